@@ -1,0 +1,155 @@
+// Picks a kernel for a problem, and says why.
+#include <algorithm>
+#include <string_view>
+#include <tuple>
+
+#include "kernstamp/detail/checks.h"
+#include "kernstamp/detail/registry.h"
+
+namespace kernstamp::detail {
+namespace {
+
+struct Candidate {
+  const Pack* pack;
+  const Kernel* kernel;
+};
+
+std::span<const AxisValue> axes_of(const Kernel& kernel) {
+  return {kernel.axes, kernel.axis_count};
+}
+
+bool is_open(const AxisValue& axis) { return std::string_view(axis.value) == "any"; }
+
+std::ptrdiff_t open_axes(const Kernel& kernel) {
+  const auto axes = axes_of(kernel);
+  return std::count_if(axes.begin(), axes.end(), is_open);
+}
+
+// The first axis on which the kernel is made for another problem, or null.
+const AxisValue* mismatch(const Kernel& kernel, std::span<const ProblemAxis> problem) {
+  for (const AxisValue& axis : axes_of(kernel)) {
+    const auto agrees = [&axis](const ProblemAxis& asked) {
+      return std::string_view(asked.axis) == axis.axis && asked.value == axis.value;
+    };
+    if (!is_open(axis) && std::none_of(problem.begin(), problem.end(), agrees)) return &axis;
+  }
+  return nullptr;
+}
+
+std::string describe(std::span<const ProblemAxis> problem) {
+  std::string text;
+  for (const auto& [axis, value] : problem) {
+    text += (text.empty() ? "" : ", ") + std::string(axis) + " = " + value;
+  }
+  return text;
+}
+
+// In the order that breaks ties: the latest pack first, each in its manifest's order.
+std::vector<Candidate> candidates_of(const ContextState& state, const Pack& reference) {
+  std::vector<const Pack*> packs = state.snapshot();
+  std::erase_if(packs, [&reference](const Pack* pack) {
+    return pack == &reference || std::string_view(pack->family) != reference.family;
+  });
+  std::reverse(packs.begin(), packs.end());
+  packs.push_back(&reference);
+  std::vector<Candidate> candidates;
+  for (const Pack* pack : packs) {
+    for (const Kernel& kernel : std::span(pack->kernels, pack->kernel_count)) {
+      candidates.push_back({pack, &kernel});
+    }
+  }
+  return candidates;
+}
+
+std::string why_it_cannot_run(const ContextState& state, Target target) {
+  if (state.device) return "this context is a GPU";
+  return target == Target::cuda ? "this context is the CPU" : state.cpu.limit;
+}
+
+Result<Candidate> find_by_name(const ContextState& state, std::span<const Candidate> candidates,
+                               std::span<const ProblemAxis> problem, const std::string& name) {
+  const auto found = std::find_if(candidates.begin(), candidates.end(),
+                                  [&name](const Candidate& c) { return c.kernel->name == name; });
+  if (found == candidates.end()) {
+    return Status::with_text(Code::not_found,
+                             "no kernel named '" + name + "' is registered for " +
+                                 candidates.back().pack->family + "; Context::kernels lists them");
+  }
+  const Kernel& kernel = *found->kernel;
+  if (const AxisValue* axis = mismatch(kernel, problem)) {
+    return Status::with_text(Code::invalid_argument,
+                             name + " is made for " + axis->axis + " = " + axis->value +
+                                 ", but the problem has " + describe(problem));
+  }
+  if (!state.runs(kernel.target)) {
+    return Status::with_text(Code::unavailable,
+                             name + " cannot run: " + why_it_cannot_run(state, kernel.target));
+  }
+  return *found;
+}
+
+const Candidate* find_best(const ContextState& state, std::span<const Candidate> candidates,
+                           std::span<const ProblemAxis> problem) {
+  const Pack* reference = candidates.back().pack;
+  // A better target beats a closer fit: any-size AVX2 code is faster than unrolled scalar code.
+  const auto merit = [reference](const Candidate& c) {
+    return std::tuple(c.pack != reference, c.kernel->target, -open_axes(*c.kernel));
+  };
+  const Candidate* best = nullptr;
+  for (const Candidate& c : candidates) {
+    if (!state.runs(c.kernel->target) || mismatch(*c.kernel, problem) != nullptr) continue;
+    if (best == nullptr || merit(c) > merit(*best)) best = &c;
+  }
+  return best;
+}
+
+std::string why_none_is_specialised(const ContextState& state,
+                                    std::span<const Candidate> candidates,
+                                    std::span<const ProblemAxis> problem) {
+  const Pack& reference = *candidates.back().pack;
+  if (candidates.front().pack == &reference) {
+    return std::string("no generated kernels are registered; see ") + reference.family +
+           "::register_kernels";
+  }
+  if (!state.cpu.limit.empty()) return state.cpu.limit;
+  return std::string("no registered ") + to_string(state.device ? Target::cuda : state.cpu.best) +
+         " kernel is specialised for " + describe(problem);
+}
+
+}  // namespace
+
+Result<Selection> choose(const Context& context, const Pack& reference,
+                         std::span<const ProblemAxis> problem, const Options& options) {
+  const ContextState& state = ContextAccess::state(context);
+  KERNSTAMP_TRY(state.cpu.status);
+  const std::vector<Candidate> candidates = candidates_of(state, reference);
+  const auto select = [&](const Candidate& chosen, Choice choice,
+                          std::string reason) -> Result<Selection> {
+    const Kernel& kernel = *chosen.kernel;
+    if (state.device) KERNSTAMP_TRY(state.device->load(kernel));
+    return Selection{context, kernel.code->entry, kernel.name, kernel.target, choice,
+                     std::move(reason)};
+  };
+
+  if (!options.kernel.empty()) {
+    const Result<Candidate> named = find_by_name(state, candidates, problem, options.kernel);
+    KERNSTAMP_TRY(named.status());
+    return select(*named, Choice::forced, "forced by name");
+  }
+  const Candidate* best = find_best(state, candidates, problem);
+  if (best != nullptr && best->pack != &reference && open_axes(*best->kernel) == 0) {
+    return select(*best, Choice::specialised,
+                  "specialised for " + describe(problem) + " in pack " + best->pack->name);
+  }
+  const std::string why = why_none_is_specialised(state, candidates, problem);
+  if (best == nullptr) return Status::with_text(Code::not_found, "no kernel fits: " + why);
+  if (options.require_specialised) {
+    return Status::with_text(Code::not_found, "a specialised kernel is required, but " + why);
+  }
+  if (best->pack == &reference) {
+    return select(*best, Choice::reference, "the scalar reference, because " + why);
+  }
+  return select(*best, Choice::any_size, "the any-size kernel, because " + why);
+}
+
+}  // namespace kernstamp::detail

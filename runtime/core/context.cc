@@ -1,0 +1,80 @@
+#include "kernstamp/context.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+
+#include "core/cpu.h"
+#include "kernstamp/detail/registry.h"
+
+namespace kernstamp {
+
+const char* to_string(Target target) {
+  switch (target) {
+    case Target::scalar: return "scalar";
+    case Target::avx2: return "avx2";
+    case Target::cuda: return "cuda";
+  }
+  return "unknown";
+}
+
+Context::Context() : state_(std::make_shared<detail::ContextState>()) {
+  static const detail::CpuRegisters registers = detail::read_cpu_registers();
+  state_->cpu = detail::detect_cpu(registers, std::getenv("KERNSTAMP_TARGET"));
+}
+
+std::string Context::name() const {
+  if (state_->device) return state_->device->name();
+  return std::string("CPU with ") + to_string(state_->cpu.best);
+}
+
+std::vector<KernelInfo> Context::kernels() const {
+  std::vector<KernelInfo> list;
+  for (const detail::Pack* pack : state_->snapshot()) {
+    for (const detail::Kernel& kernel : std::span(pack->kernels, pack->kernel_count)) {
+      KernelInfo& info = list.emplace_back(KernelInfo{
+          kernel.name, pack->family, pack->name, kernel.target, {}, state_->runs(kernel.target)});
+      for (const auto& [axis, value] : std::span(kernel.axes, kernel.axis_count)) {
+        info.axes.emplace_back(axis, value);
+      }
+    }
+  }
+  return list;
+}
+
+namespace detail {
+
+bool ContextState::runs(Target target) const {
+  if (device) return target == Target::cuda;
+  return target == Target::scalar || target == cpu.best;
+}
+
+std::vector<const Pack*> ContextState::snapshot() const {
+  const std::scoped_lock lock(mutex);
+  return packs;
+}
+
+Context ContextAccess::make(std::shared_ptr<Device> device) {
+  static std::atomic<Place> last_place = kHost;
+  auto state = std::make_shared<ContextState>();
+  state->device = std::move(device);
+  state->place = ++last_place;
+  return Context(std::move(state));
+}
+
+Status add_pack(const Context& context, const Pack& pack) {
+  if (pack.version != kPackVersion) {
+    return {Code::invalid_argument,
+            "the pack has version {have}, but this runtime reads version {required}; regenerate it",
+            pack.version, kPackVersion};
+  }
+  ContextState& state = ContextAccess::state(context);
+  const std::scoped_lock lock(state.mutex);
+  if (std::find(state.packs.begin(), state.packs.end(), &pack) == state.packs.end()) {
+    state.packs.push_back(&pack);
+  }
+  return {};
+}
+
+}  // namespace detail
+}  // namespace kernstamp

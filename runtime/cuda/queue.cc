@@ -1,0 +1,123 @@
+#include "kernstamp/detail/queue.h"
+
+#include <algorithm>
+
+#include "cuda/gpu.h"
+
+namespace kernstamp::detail {
+
+Queue::Queue(const Context& context, Gpu& gpu) : context_(context), gpu_(gpu) {}
+
+// On failure the destructor undoes the steps that were made.
+Result<std::shared_ptr<Queue>> Queue::make(const Context& context, CUstream_st* borrowed) {
+  const Result<Gpu*> gpu = Gpu::of(context);
+  KERNSTAMP_TRY(gpu.status());
+  Driver& driver = (*gpu)->driver();
+  auto queue = std::make_shared<Queue>(context, **gpu);
+
+  if (borrowed != nullptr) {
+    const Result<int> ordinal = driver.ordinal_of(borrowed);
+    KERNSTAMP_TRY(ordinal.status());
+    if (*ordinal != driver.properties().ordinal) {
+      return Status(Code::invalid_argument,
+                    "the stream is on GPU {have}, but the context is on GPU {required}", *ordinal,
+                    driver.properties().ordinal);
+    }
+  }
+  const Result<CUstream_st*> native = borrowed != nullptr ? borrowed : driver.create_stream();
+  KERNSTAMP_TRY(native.status());
+  queue->native_ = *native;
+  queue->owned_ = borrowed == nullptr;
+
+  const Result<FaultRecord*> record = (*gpu)->take_record();
+  KERNSTAMP_TRY(record.status());
+  queue->faults_.record = *record;
+
+  const Result<void*> gate = driver.allocate(sizeof(FaultGate), *native);
+  KERNSTAMP_TRY(gate.status());
+  queue->faults_.gate = static_cast<FaultGate*>(*gate);
+  KERNSTAMP_TRY(driver.zero(*gate, sizeof(FaultGate), *native));
+  return queue;
+}
+
+Queue::~Queue() {
+  if (native_ == nullptr) return;
+  Driver& driver = gpu_.driver();
+  if (faults_.gate != nullptr) driver.free(faults_.gate, native_);
+  // A kernel still queued could write the record after another stream has taken it.
+  static_cast<void>(driver.synchronize(native_));
+  if (faults_.record != nullptr) gpu_.give_back(faults_.record);
+  if (owned_) driver.destroy(native_);
+}
+
+Status Queue::launch_erased(DescribeFault describe, int (*call)(const void*, const Launch&),
+                            const void* body) noexcept {
+  faults_.describe = describe;
+  const Launch launch{native_, faults_, gpu_.driver().properties().multiprocessors};
+  ++faults_.sequence;
+  const auto bound = [&] { return call(body, launch); };
+  const auto unbind = [](const void* erased) { return (*static_cast<decltype(&bound)>(erased))(); };
+  return gpu_.driver().invoke("launching a kernel", unbind, &bound);
+}
+
+Result<std::byte*> Queue::acquire_workspace(View<std::byte> given, std::size_t bytes) noexcept {
+  if (!is_usable(extent(given), place(), 1)) {
+    return unusable("workspace", extent(given), place(), 1);
+  }
+  if (given.size() >= bytes) return given.data();
+  if (!given.empty()) return too_small("workspace", bytes, given.size());
+  const Result<void*> memory = gpu_.allocate(bytes, native_);
+  KERNSTAMP_TRY(memory.status());
+  return static_cast<std::byte*>(*memory);
+}
+
+void Queue::release_workspace(std::byte* memory, std::size_t bytes) noexcept {
+  if (bytes != 0) gpu_.free(memory, bytes, native_);
+}
+
+Status Queue::synchronize() noexcept {
+  KERNSTAMP_TRY(gpu_.driver().synchronize(native_));
+  faults_.sequence = 0;
+  Status first = take_fault();
+  for (const std::shared_ptr<Queue>& other : adopted_) {
+    Status fault = other->take_fault();
+    if (first.ok()) first = std::move(fault);
+  }
+  // The others stay, since a captured graph may use them again.
+  std::erase_if(adopted_, [](const auto& other) { return other.use_count() == 1; });
+  return first;
+}
+
+Status Queue::take_fault() noexcept {
+  if (faults_.record->describe == nullptr) return {};
+  // The second wait is for graphs, which may next run on another stream.
+  Driver& driver = gpu_.driver();
+  KERNSTAMP_TRY(driver.zero(faults_.gate, sizeof(FaultGate), native_));
+  KERNSTAMP_TRY(driver.synchronize(native_));
+  const FaultRecord record = std::exchange(*faults_.record, {});
+  return record.describe(record.fault);
+}
+
+void Queue::adopt_faults_of(const std::shared_ptr<Queue>& other) {
+  const auto adopt = [this](const std::shared_ptr<Queue>& queue) {
+    const bool known = std::find(adopted_.begin(), adopted_.end(), queue) != adopted_.end();
+    if (!known && queue.get() != this) adopted_.push_back(queue);
+  };
+  adopt(other);
+  // Handed up and not shared, so that queues never own one another.
+  for (const auto& nested : std::exchange(other->adopted_, {})) adopt(nested);
+}
+
+Result<Queue*> queue_for(const Selection& plan, const cuda::Stream& stream) noexcept {
+  Queue* queue = StreamAccess::queue(stream).get();
+  if (queue == nullptr) return moved_from("stream");
+  if (plan.target != Target::cuda) {
+    return Status(Code::invalid_argument, "the plan runs on the CPU, so it takes no stream");
+  }
+  if (queue->place() != ContextAccess::state(plan.context).place) {
+    return Status(Code::invalid_argument, "it belongs to another context").about("stream");
+  }
+  return queue;
+}
+
+}  // namespace kernstamp::detail

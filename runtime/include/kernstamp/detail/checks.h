@@ -1,0 +1,57 @@
+// The argument checks that every family makes. None of them allocates.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernstamp/status.h"
+#include "kernstamp/view.h"
+
+#define KERNSTAMP_TRY(expression)                                           \
+  do {                                                                      \
+    if (::kernstamp::Status failure = (expression); !failure.ok()) [[unlikely]] { \
+      return failure;                                                       \
+    }                                                                       \
+  } while (false)
+
+namespace kernstamp::detail {
+
+// Whether `count` elements have a byte size that pointer arithmetic can hold.
+inline bool size_fits(std::size_t count, std::size_t element_bytes) noexcept {
+  std::ptrdiff_t bytes = 0;
+  return !__builtin_mul_overflow(count, element_bytes, &bytes);
+}
+
+inline bool is_aligned(const void* data, std::size_t power_of_two) noexcept {
+  return (reinterpret_cast<std::uintptr_t>(data) & (power_of_two - 1)) == 0;
+}
+
+// Whether a kernel in `place` may use the view. A default-constructed view belongs anywhere.
+inline bool is_usable(const Extent& view, Place place, std::size_t alignment) noexcept {
+  if (view.size == 0) return view.place == place || view.place == kHost;
+  return view.place == place && view.data != nullptr && is_aligned(view.data, alignment) &&
+         size_fits(view.size, view.element_bytes);
+}
+
+// Says why is_usable() is false.
+Status unusable(const char* name, const Extent& view, Place place, std::size_t alignment) noexcept;
+
+inline bool overlap(const Extent& a, const Extent& b) noexcept {
+  const auto first = reinterpret_cast<std::uintptr_t>(a.data);
+  const auto second = reinterpret_cast<std::uintptr_t>(b.data);
+  return a.size != 0 && b.size != 0 && first < second + b.bytes() && second < first + a.bytes();
+}
+
+inline Status too_small(const char* name, std::size_t required, std::size_t have) noexcept {
+  return Status(Code::output_too_small, "{required} elements are required, but it has {have}",
+                required, have)
+      .about(name);
+}
+
+inline Status too_large(const char* name, std::size_t count, std::size_t element_bytes) noexcept {
+  return Status(Code::length_too_large, "the size of {count} items of {item_bytes} bytes overflows",
+                count, element_bytes)
+      .about(name);
+}
+
+}  // namespace kernstamp::detail

@@ -1,0 +1,47 @@
+// The plain data that a generated pack exports. No functions: AVX2 sources include this.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace kernstamp {
+
+enum class Target : std::uint8_t;
+
+namespace detail {
+
+// Defined beside each kernel, in the kernel's own source file.
+struct KernelCode {
+  const void* entry;  // the family's table of functions
+  // CUDA only. `load` brings the code onto the current device and returns a cudaError_t.
+  int (*load)() = nullptr;
+  const char* architectures = nullptr;  // as nvcc lists them: "800,900"
+};
+
+struct AxisValue {
+  const char* axis;
+  const char* value;  // "any" matches every problem
+};
+
+struct Kernel {
+  const char* name;
+  Target target;
+  const AxisValue* axes;
+  std::size_t axis_count;
+  const KernelCode* code;
+};
+
+// Raised whenever these structures, or what any family passes to its kernels, change.
+inline constexpr std::uint32_t kPackVersion = 1;
+
+// The kernels of one family from one manifest.
+struct Pack {
+  std::uint32_t version;  // first, so that any runtime can read it
+  const char* name;
+  const char* family;
+  const Kernel* kernels;
+  std::size_t kernel_count;
+};
+
+}  // namespace detail
+}  // namespace kernstamp

@@ -1,0 +1,66 @@
+// How a kernel reports bad data. Plain data only: AVX2 and CUDA sources include this.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define KERNSTAMP_HOST_DEVICE __host__ __device__
+#else
+#define KERNSTAMP_HOST_DEVICE
+#endif
+
+struct CUstream_st;
+
+namespace kernstamp {
+
+class Status;
+
+namespace detail {
+
+// The family gives `kind` and the numbers their meaning. Kind 0 is no fault.
+struct Fault {
+  std::int64_t kind;
+  std::int64_t numbers[4];
+};
+
+using DescribeFault = Status (*)(const Fault&);
+
+// In pinned host memory, so that synchronising costs no copy.
+struct FaultRecord {
+  Fault fault;
+  DescribeFault describe;  // null while there is no fault
+};
+
+// In device memory, where atomics are quick. All zeros while there is no fault.
+struct FaultGate {
+  unsigned long long priority;
+  int lock;
+};
+
+struct FaultSink {
+  FaultGate* gate;
+  FaultRecord* record;
+  DescribeFault describe;
+  std::uint64_t sequence;  // launches on this stream since it was last synchronised
+};
+
+// The fault of the earliest launch wins, and within it that of the lowest rank, so the report does
+// not depend on how the GPU schedules its threads. Never 0.
+KERNSTAMP_HOST_DEVICE static inline std::uint64_t fault_priority(std::uint64_t sequence,
+                                                                 std::uint64_t rank) {
+  constexpr int kRankBits = 40;
+  constexpr std::uint64_t kLastRank = (std::uint64_t{1} << kRankBits) - 2;
+  constexpr std::uint64_t kLastSequence = UINT64_MAX >> kRankBits;
+  return ~((sequence < kLastSequence ? sequence : kLastSequence) << kRankBits |
+           (rank < kLastRank ? rank : kLastRank));
+}
+
+// What a CUDA kernel's host side is given. The device is already current.
+struct Launch {
+  CUstream_st* stream;
+  FaultSink faults;
+  int multiprocessors;
+};
+
+}  // namespace detail
+}  // namespace kernstamp

@@ -1,0 +1,56 @@
+// Helpers for the CUDA kernels of every family.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <climits>
+#include <cstdint>
+
+#include "kernstamp/detail/descriptor.h"
+#include "kernstamp/detail/fault.h"
+
+#define KERNSTAMP_QUOTE_LIST(...) #__VA_ARGS__
+#define KERNSTAMP_QUOTE(...) KERNSTAMP_QUOTE_LIST(__VA_ARGS__)
+#define KERNSTAMP_CUDA_ARCHITECTURES KERNSTAMP_QUOTE(__CUDA_ARCH_LIST__)
+
+namespace kernstamp::detail {
+
+// Keeps the fault unless one of higher priority is known. The host sees it when it synchronises.
+static __device__ inline void report(const FaultSink& sink, std::uint64_t rank,
+                                     const Fault& fault) {
+  const unsigned long long mine = fault_priority(sink.sequence, rank);
+  if (atomicMax(&sink.gate->priority, mine) >= mine) return;
+  const volatile unsigned long long& highest = sink.gate->priority;
+  // Outranked threads leave without the lock, so a batch full of faults does not queue up here.
+  while (highest == mine) {
+    if (atomicCAS(&sink.gate->lock, 0, 1) != 0) continue;
+    __threadfence_system();
+    if (highest == mine) *sink.record = FaultRecord{fault, sink.describe};
+    __threadfence_system();
+    atomicExch(&sink.gate->lock, 0);
+    return;
+  }
+}
+
+// Unlike <<<>>>, returns this launch's own error and not one that the caller left behind.
+template <class... Parameters, class... Arguments>
+static cudaError_t launch_kernel(void (*kernel)(Parameters...), std::int64_t blocks, int threads,
+                                 const Launch& launch, const Arguments&... arguments) {
+  if (blocks > INT_MAX) return cudaErrorInvalidConfiguration;
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(blocks));
+  config.blockDim = dim3(static_cast<unsigned>(threads));
+  config.stream = launch.stream;
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+// CUDA loads a kernel on first use, which may wait for the device. This makes planning that use.
+template <class... Kernels>
+static cudaError_t load_kernels(Kernels... kernels) {
+  cudaFuncAttributes attributes;
+  cudaError_t error = cudaSuccess;
+  ((error = error != cudaSuccess ? error : cudaFuncGetAttributes(&attributes, kernels)), ...);
+  return error;
+}
+
+}  // namespace kernstamp::detail

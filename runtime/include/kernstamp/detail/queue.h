@@ -1,0 +1,89 @@
+// The state behind a cuda::Stream, through which families launch.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "kernstamp/cuda.h"
+#include "kernstamp/detail/checks.h"
+#include "kernstamp/detail/fault.h"
+#include "kernstamp/detail/registry.h"
+#include "kernstamp/detail/workspace.h"
+
+namespace kernstamp::detail {
+
+class Gpu;
+
+class Queue {
+ public:
+  // Creates a stream, unless `borrowed` is one.
+  static Result<std::shared_ptr<Queue>> make(const Context& context, CUstream_st* borrowed);
+
+  Queue(const Context& context, Gpu& gpu);
+  Queue(const Queue&) = delete;
+  Queue& operator=(const Queue&) = delete;
+  ~Queue();
+
+  [[nodiscard]] const Context& context() const noexcept { return context_; }
+  [[nodiscard]] Gpu& gpu() const noexcept { return gpu_; }
+  [[nodiscard]] Place place() const noexcept { return ContextAccess::state(context_).place; }
+  [[nodiscard]] CUstream_st* native() const noexcept { return native_; }
+
+  // Calls `body(const Launch&)`, which returns a cudaError_t, with the device current. `describe`
+  // words any fault that its kernels report, and may be null if they report none.
+  template <class Body>
+  Status launch(DescribeFault describe, const Body& body) noexcept {
+    const auto call = [](const void* erased, const Launch& launch) -> int {
+      return (*static_cast<const Body*>(erased))(launch);
+    };
+    return launch_erased(describe, call, &body);
+  }
+
+  // Measures `lay_out(Carver&)`, carves `workspace` with it, and calls `use` with what it returned.
+  // An empty `workspace` is taken from the pool and given back in stream order.
+  template <class LayOut, class Use>
+  Status with_workspace(View<std::byte> workspace, const LayOut& lay_out, const Use& use) noexcept {
+    Carver ruler;
+    lay_out(ruler);
+    const Result<std::size_t> bytes = ruler.bytes();
+    KERNSTAMP_TRY(bytes.status());
+    const Result<std::byte*> memory = acquire_workspace(workspace, *bytes);
+    KERNSTAMP_TRY(memory.status());
+    Carver carver(*memory);
+    Status status = use(lay_out(carver));
+    if (workspace.empty()) release_workspace(*memory, *bytes);
+    return status;
+  }
+
+  Status synchronize() noexcept;
+
+  // From now on synchronize() also reports the faults of `other`, whose work this queue waits for.
+  void adopt_faults_of(const std::shared_ptr<Queue>& other);
+
+ private:
+  Status launch_erased(DescribeFault describe, int (*call)(const void*, const Launch&),
+                       const void* body) noexcept;
+  Result<std::byte*> acquire_workspace(View<std::byte> given, std::size_t bytes) noexcept;
+  void release_workspace(std::byte* memory, std::size_t bytes) noexcept;
+  Status take_fault() noexcept;
+
+  Context context_;
+  Gpu& gpu_;
+  CUstream_st* native_ = nullptr;
+  bool owned_ = false;
+  FaultSink faults_{};
+  std::vector<std::shared_ptr<Queue>> adopted_;
+};
+
+struct StreamAccess {
+  // Null once the stream was moved from.
+  static const std::shared_ptr<Queue>& queue(const cuda::Stream& stream) noexcept {
+    return stream.queue_;
+  }
+};
+
+// The queue on which a plan may run: that of a live stream of the plan's own context.
+Result<Queue*> queue_for(const Selection& plan, const cuda::Stream& stream) noexcept;
+
+}  // namespace kernstamp::detail

@@ -1,0 +1,118 @@
+// Errors as values: a code to branch on, the numbers involved, a sentence for a person.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace kernstamp {
+
+enum class Code : std::uint8_t {
+  ok,
+  invalid_argument,    // the arguments do not fit the plan or one another
+  index_out_of_range,  // the data names something that does not exist
+  invalid_offsets,     // offsets or lengths do not partition their array
+  output_too_small,    // carries `required` and `have`
+  length_too_large,    // a size overflows, or is past a stated limit
+  not_found,           // no such kernel
+  unavailable,         // this machine or this build cannot do it
+  out_of_memory,       // an allocation failed; those of buffers carry `bytes`
+  device_error,        // a CUDA call failed
+};
+
+const char* to_string(Code code);
+
+class [[nodiscard]] Status {
+ public:
+  Status() = default;
+
+  // `pattern` must outlive the status. Each {name} in it stands for the next number. Nothing is
+  // formatted or allocated until message() is called, so `run` can fail without the heap.
+  template <std::integral... Numbers>
+  Status(Code code, const char* pattern, Numbers... numbers) noexcept
+      : code_(code),
+        is_signed_{std::signed_integral<Numbers>...},
+        pattern_(pattern),
+        numbers_{static_cast<std::int64_t>(numbers)...} {}
+
+  // For sentences that quote run-time text. Braces in `text` mean nothing.
+  static Status with_text(Code code, std::string text);
+
+  // The same status, with "subject: " before its sentence. `subject` must outlive it.
+  Status about(const char* subject) && noexcept {
+    subject_ = subject;
+    return std::move(*this);
+  }
+
+  [[nodiscard]] bool ok() const noexcept { return code_ == Code::ok; }
+  [[nodiscard]] Code code() const noexcept { return code_; }
+  [[nodiscard]] std::string message() const;
+
+  // A number of the sentence by name, such as "bag", "position", "value", "required" or "have".
+  [[nodiscard]] std::optional<std::int64_t> number(std::string_view name) const;
+
+  // Throws Error unless ok().
+  void throw_if_error() const;
+
+ private:
+  static constexpr std::size_t kMaxNumbers = 4;
+
+  Code code_ = Code::ok;
+  std::array<bool, kMaxNumbers> is_signed_{};
+  const char* subject_ = nullptr;
+  const char* pattern_ = "ok";
+  std::array<std::int64_t, kMaxNumbers> numbers_{};
+  std::shared_ptr<const std::string> text_;
+};
+
+// Thrown only on request: by Status::throw_if_error, and by asking a failed Result for its value.
+class Error : public std::runtime_error {
+ public:
+  explicit Error(Status status)
+      : std::runtime_error(status.message()), status_(std::move(status)) {}
+  const Status& status() const noexcept { return status_; }
+
+ private:
+  Status status_;
+};
+
+// A value, or the status that says why there is none.
+template <class T>
+class [[nodiscard]] Result {
+ public:
+  Result(T value) : value_(std::move(value)) {}
+  Result(Status error)
+      : status_(error.ok() ? Status(Code::invalid_argument, "the result holds no value")
+                           : std::move(error)) {}
+
+  [[nodiscard]] bool ok() const noexcept { return value_.has_value(); }
+  const Status& status() const noexcept { return status_; }
+
+  // These throw Error unless ok().
+  T& value() & { return checked(*this); }
+  [[nodiscard]] const T& value() const& { return checked(*this); }
+  T value() && { return std::move(checked(*this)); }
+  T* operator->() { return &value(); }
+  const T* operator->() const { return &value(); }
+  T& operator*() & { return value(); }
+  const T& operator*() const& { return value(); }
+  T operator*() && { return std::move(value()); }
+
+ private:
+  template <class Self>
+  static auto& checked(Self& self) {
+    if (!self.value_.has_value()) self.status_.throw_if_error();
+    return *self.value_;  // NOLINT(bugprone-unchecked-optional-access): the line above threw
+  }
+
+  std::optional<T> value_;
+  Status status_;
+};
+
+}  // namespace kernstamp
