@@ -71,15 +71,15 @@ Result<Candidate> find_by_name(const ContextState& state, std::span<const Candid
   const auto found = std::find_if(candidates.begin(), candidates.end(),
                                   [&name](const Candidate& c) { return c.kernel->name == name; });
   if (found == candidates.end()) {
-    return Status::with_text(Code::not_found,
-                             "no kernel named '" + name + "' is registered for " +
-                                 candidates.back().pack->family + "; Context::kernels lists them");
+    return Status::with_text(Code::not_found, "no kernel named '" + name + "' is registered for " +
+                                                  candidates.back().pack->family +
+                                                  "; Context::kernels lists them");
   }
   const Kernel& kernel = *found->kernel;
   if (const AxisValue* axis = mismatch(kernel, problem)) {
-    return Status::with_text(Code::invalid_argument,
-                             name + " is made for " + axis->axis + " = " + axis->value +
-                                 ", but the problem has " + describe(problem));
+    return Status::with_text(Code::invalid_argument, name + " is made for " + axis->axis + " = " +
+                                                         axis->value + ", but the problem has " +
+                                                         describe(problem));
   }
   if (!state.runs(kernel.target)) {
     return Status::with_text(Code::unavailable,
@@ -127,8 +127,8 @@ Result<Selection> choose(const Context& context, const Pack& reference,
                           std::string reason) -> Result<Selection> {
     const Kernel& kernel = *chosen.kernel;
     if (state.device) KERNSTAMP_TRY(state.device->load(kernel));
-    return Selection{context, kernel.code->entry, kernel.name, kernel.target, choice,
-                     std::move(reason)};
+    return Selection{context, kernel.code->entry, kernel.name, kernel.target,
+                     choice,  std::move(reason)};
   };
 
   if (!options.kernel.empty()) {

@@ -11,9 +11,12 @@ namespace kernstamp {
 
 const char* to_string(Target target) {
   switch (target) {
-    case Target::scalar: return "scalar";
-    case Target::avx2: return "avx2";
-    case Target::cuda: return "cuda";
+    case Target::scalar:
+      return "scalar";
+    case Target::avx2:
+      return "avx2";
+    case Target::cuda:
+      return "cuda";
   }
   return "unknown";
 }

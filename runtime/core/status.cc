@@ -21,16 +21,26 @@ std::string_view next_piece(std::string_view& pattern, std::string_view& name) {
 
 const char* to_string(Code code) {
   switch (code) {
-    case Code::ok: return "ok";
-    case Code::invalid_argument: return "invalid_argument";
-    case Code::index_out_of_range: return "index_out_of_range";
-    case Code::invalid_offsets: return "invalid_offsets";
-    case Code::output_too_small: return "output_too_small";
-    case Code::length_too_large: return "length_too_large";
-    case Code::not_found: return "not_found";
-    case Code::unavailable: return "unavailable";
-    case Code::out_of_memory: return "out_of_memory";
-    case Code::device_error: return "device_error";
+    case Code::ok:
+      return "ok";
+    case Code::invalid_argument:
+      return "invalid_argument";
+    case Code::index_out_of_range:
+      return "index_out_of_range";
+    case Code::invalid_offsets:
+      return "invalid_offsets";
+    case Code::output_too_small:
+      return "output_too_small";
+    case Code::length_too_large:
+      return "length_too_large";
+    case Code::not_found:
+      return "not_found";
+    case Code::unavailable:
+      return "unavailable";
+    case Code::out_of_memory:
+      return "out_of_memory";
+    case Code::device_error:
+      return "device_error";
   }
   return "unknown";
 }

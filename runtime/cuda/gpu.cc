@@ -44,11 +44,11 @@ Status Gpu::load(const Kernel& kernel) {
   const auto call = [](const void* code) { return static_cast<const KernelCode*>(code)->load(); };
   Status status = driver_->invoke("loading a kernel", call, kernel.code);
   if (status.code() != Code::unavailable) return status;
-  return Status::with_text(Code::unavailable,
-                           std::string(kernel.name) + " was compiled for " +
-                               architecture_names(kernel.code->architectures) + ", which " +
-                               name() + " cannot run; add it to CMAKE_CUDA_ARCHITECTURES (" +
-                               status.message() + ")");
+  return Status::with_text(
+      Code::unavailable, std::string(kernel.name) + " was compiled for " +
+                             architecture_names(kernel.code->architectures) + ", which " + name() +
+                             " cannot run; add it to CMAKE_CUDA_ARCHITECTURES (" +
+                             status.message() + ")");
 }
 
 Result<void*> Gpu::allocate(std::size_t bytes, CUstream_st* stream) noexcept {

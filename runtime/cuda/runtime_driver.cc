@@ -113,8 +113,9 @@ class RuntimeDriver final : public Driver {
   }
 
   Result<double> seconds_between(CUevent_st* start, CUevent_st* stop) override {
-    const Result<float> milliseconds = produce<float>(
-        "timing events", [&](float* elapsed) { return cudaEventElapsedTime(elapsed, start, stop); });
+    const Result<float> milliseconds = produce<float>("timing events", [&](float* elapsed) {
+      return cudaEventElapsedTime(elapsed, start, stop);
+    });
     KERNSTAMP_TRY(milliseconds.status());
     return *milliseconds / 1e3;
   }

@@ -30,7 +30,8 @@ class StreamSet {
 
   // Cuts [0, count) into near-equal parts and has `queue_part` queue each non-empty one on its own
   // stream. The parts follow what `origin` holds now, and what it gets later follows them, even if
-  // `queue_part` fails or throws. The host does not wait. origin.synchronize() reports their faults.
+  // `queue_part` fails or throws. The host does not wait. origin.synchronize() reports their
+  // faults.
   Status split(const Stream& origin, std::size_t count,
                const std::function<Status(const Part&)>& queue_part) const;
 

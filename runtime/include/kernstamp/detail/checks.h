@@ -7,11 +7,11 @@
 #include "kernstamp/status.h"
 #include "kernstamp/view.h"
 
-#define KERNSTAMP_TRY(expression)                                           \
-  do {                                                                      \
+#define KERNSTAMP_TRY(expression)                                                 \
+  do {                                                                            \
     if (::kernstamp::Status failure = (expression); !failure.ok()) [[unlikely]] { \
-      return failure;                                                       \
-    }                                                                       \
+      return failure;                                                             \
+    }                                                                             \
   } while (false)
 
 namespace kernstamp::detail {

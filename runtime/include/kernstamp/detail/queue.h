@@ -15,6 +15,9 @@ namespace kernstamp::detail {
 
 class Gpu;
 
+// Whether .cu sources were built. Guard calls into them with `if constexpr`.
+inline constexpr bool kHasCuda = KERNSTAMP_HAS_CUDA != 0;
+
 class Queue {
  public:
   // Creates a stream, unless `borrowed` is one.

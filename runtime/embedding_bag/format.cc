@@ -1,0 +1,67 @@
+#include "embedding_bag/format.h"
+
+#include <bit>
+#include <cmath>
+
+namespace kernstamp::embedding_bag {
+
+static_assert(std::endian::native == std::endian::little, "packed tables are little-endian");
+
+const char* to_string(Table table) {
+  return table <= Table::u2_rowwise ? detail::format_of(table).name : "unknown";
+}
+
+Result<std::size_t> row_bytes(Table table, std::int64_t dim) {
+  if (table > Table::u2_rowwise) {
+    return Status(Code::invalid_argument, "{value} is not a Table", static_cast<int>(table));
+  }
+  if (dim < 1 || dim > kMaxDim) {
+    return Status(dim < 1 ? Code::invalid_argument : Code::length_too_large,
+                  "dim is {dim}, but must be from 1 to {limit}", dim, kMaxDim);
+  }
+  const detail::Format& format = detail::format_of(table);
+  if (static_cast<std::size_t>(dim) * format.bits % 8 != 0) {
+    return Status(Code::invalid_argument, "dim is {dim}, but must be a multiple of {multiple}", dim,
+                  8 / format.bits)
+        .about(format.name);
+  }
+  return format.row_bytes(dim);
+}
+
+namespace detail {
+namespace {
+
+// Drops the low `count` bits, rounding to nearest and ties to even.
+std::uint32_t round_off(std::uint32_t bits, unsigned count) {
+  return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
+
+}  // namespace
+
+Status check_scale_bias(Table table, std::size_t rows, std::size_t floats) noexcept {
+  if (floats == (table == Table::u8 ? 2 * rows : 0)) return {};
+  if (table != Table::u8) return {Code::invalid_argument, "scale_bias: only u8 tables take it"};
+  return {Code::invalid_argument, "scale_bias: {required} floats are required, but it has {have}",
+          2 * rows, floats};
+}
+
+std::uint16_t to_f16(float value) {
+  const float size = std::fabs(value);
+  std::uint32_t rest = 0x7E00;  // NaN
+  if (size < 0x1p-14F) {
+    rest = static_cast<std::uint32_t>(std::lrint(size * 0x1p24F));
+  } else if (size < 65520.0F) {
+    rest = round_off(std::bit_cast<std::uint32_t>(size) - ((127U - 15U) << 23), 13);
+  } else if (!std::isnan(size)) {
+    rest = 0x7C00;
+  }
+  return static_cast<std::uint16_t>((std::signbit(value) ? 0x8000 : 0) | rest);
+}
+
+std::uint16_t to_bf16(float value) {
+  if (std::isnan(value)) return 0x7FC0;
+  return static_cast<std::uint16_t>(round_off(std::bit_cast<std::uint32_t>(value), 16));
+}
+
+}  // namespace detail
+}  // namespace kernstamp::embedding_bag

@@ -1,0 +1,41 @@
+// Random tables whose values are known without decoding them, and their pooling in float64.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <vector>
+
+#include "kernstamp/embedding_bag.h"
+
+namespace kernstamp::embedding_bag::detail {
+
+struct KnownTable {
+  KnownTable(Table table, std::int64_t rows, std::int64_t dim, std::mt19937& random);
+
+  // The rows with `gap` bytes of junk between them, and none after the last.
+  [[nodiscard]] std::vector<std::uint8_t> bytes(std::size_t gap) const;
+
+  std::int64_t dim;
+  std::vector<std::vector<std::uint8_t>> packed;
+  std::vector<float> scale_bias;  // for Table::u8
+  std::vector<double> values;
+  std::vector<double> magnitudes;  // |code * scale| + |bias|, which the error bound is stated in
+};
+
+struct Batch {
+  std::vector<std::int64_t> indices = {};
+  std::vector<std::int64_t> lengths = {};
+  std::vector<float> weights = {};
+  bool positional = false;
+  std::optional<std::int64_t> padding = {};
+};
+
+struct Expected {
+  double value;
+  double tolerance;  // the numeric contract's
+};
+
+std::vector<Expected> pool_exactly(const KnownTable& table, const Batch& batch, Mode mode);
+
+}  // namespace kernstamp::embedding_bag::detail

@@ -1,0 +1,198 @@
+#include "embedding_bag/validate.h"
+
+#include "embedding_bag/format.h"
+#include "kernstamp/detail/checks.h"
+
+namespace kernstamp::embedding_bag::detail {
+namespace {
+
+namespace core = kernstamp::detail;
+using core::Extent;
+using core::extent;
+
+Status refuse(const char* why) { return {Code::invalid_argument, why}; }
+
+// Every view must be usable, and none may overlap what the call writes.
+Status check_views(const Args& args, core::Place place) {
+  const Extent out = extent(args.out);
+  const Extent workspace = place == core::kHost ? Extent{} : extent(args.workspace);
+  if (!is_usable(out, place, sizeof(float))) return unusable("out", out, place, sizeof(float));
+  if (overlap(out, workspace)) return refuse("workspace: it overlaps out");
+
+  const auto sound = [&](const Extent& view, std::size_t alignment) {
+    return is_usable(view, place, alignment) && !overlap(view, out) && !overlap(view, workspace);
+  };
+  const auto explain = [&](const char* name, const Extent& view, std::size_t alignment) {
+    if (!is_usable(view, place, alignment)) return unusable(name, view, place, alignment);
+    return refuse(overlap(view, out) ? "it overlaps out" : "it overlaps workspace").about(name);
+  };
+  if (!sound(extent(args.table), 1)) return explain("table", extent(args.table), 1);
+  const std::pair<const char*, Extent> arrays[] = {
+      {"scale_bias", extent(args.scale_bias)},
+      {"indices", extent(args.indices)},
+      {"offsets", extent(args.offsets)},
+      {"lengths", extent(args.lengths)},
+      {"weights", extent(args.weights)},
+      {"positional_weights", extent(args.positional_weights)}};
+#pragma GCC unroll 6
+  for (const auto& [name, view] : arrays) {
+    if (!sound(view, view.element_bytes)) return explain(name, view, view.element_bytes);
+  }
+  return {};
+}
+
+Status set_table(const Problem& problem, const Args& args, Call& call) {
+  const Format& format = format_of(problem.table);
+  const Extent& table = extent(args.table);
+  if (table.element_bytes != 1 && table.element_bytes * 8 != format.bits) {
+    return Status(Code::invalid_argument, "a table cannot have elements of {bytes} bytes",
+                  table.element_bytes)
+        .about(format.name);
+  }
+  const std::size_t row = format.row_bytes(problem.dim);
+  const std::size_t stride = args.row_stride_bytes == 0 ? row : args.row_stride_bytes;
+  if (stride < row) {
+    return {Code::invalid_argument, "row_stride_bytes is {have}, but a row takes {required}",
+            stride, row};
+  }
+  if (!core::size_fits(1, stride)) return core::too_large("row_stride_bytes", 1, stride);
+  const std::size_t rest = table.bytes() % stride;
+  if (rest != 0 && rest < row) {
+    return {Code::invalid_argument,
+            "table: its {have} bytes are not whole rows of {row_bytes} at a stride of {stride}",
+            table.bytes(), row, stride};
+  }
+  const std::size_t rows = table.bytes() / stride + (rest != 0 ? 1 : 0);
+  if (problem.table == Table::u8 || !args.scale_bias.empty()) {
+    KERNSTAMP_TRY(check_scale_bias(problem.table, rows, args.scale_bias.size()));
+  }
+
+  call.format = static_cast<std::uint8_t>(problem.table);
+  call.dim = problem.dim;
+  call.rows = static_cast<std::int64_t>(rows);
+  call.row_stride = static_cast<std::int64_t>(stride);
+  call.table = static_cast<const std::uint8_t*>(table.data);
+  call.pairs = reinterpret_cast<const std::uint8_t*>(args.scale_bias.data());
+  call.pair_stride = problem.table == Table::u8 ? 2 * sizeof(float) : 0;
+  if (format.fused && rows != 0) {
+    call.pairs = call.table + format.code_bytes(problem.dim);
+    call.pair_stride = call.row_stride;
+  }
+
+  const std::int64_t padding = args.padding_index.value_or(-1);
+  if (args.padding_index && (padding < -call.rows || padding >= call.rows)) {
+    return {Code::index_out_of_range, "padding_index {value} is outside the table's {rows} rows",
+            padding, rows};
+  }
+  call.padding = args.padding_index && padding < 0 ? padding + call.rows : padding;
+  return {};
+}
+
+Status set_bags(const Problem& problem, const Args& args, Call& call) {
+  const Extent& indices = extent(args.indices);
+  const Extent& offsets = extent(args.offsets);
+  const Extent& lengths = extent(args.lengths);
+  call.wide_indices = problem.index == Index::i64;
+  if (indices.size != 0 && indices.element_bytes != (call.wide_indices ? 8 : 4)) {
+    return refuse(call.wide_indices ? "indices: they are i32, but the plan is for Index::i64"
+                                    : "indices: they are i64, but the plan is for Index::i32");
+  }
+  if (offsets.size != 0 && lengths.size != 0) return refuse("give offsets or lengths, not both");
+  call.lengths = offsets.size == 0;
+  call.summed_lengths = false;
+  const Extent& bounds = call.lengths ? lengths : offsets;
+  const std::size_t bags = call.lengths ? lengths.size : offsets.size - 1;
+  if (bags == 0 && indices.size != 0) {
+    return {Code::invalid_offsets, "there are {count} indices, but offsets and lengths make no bag",
+            indices.size};
+  }
+  const auto dim = static_cast<std::size_t>(problem.dim);
+  if (!core::size_fits(bags, dim * sizeof(float))) {
+    return core::too_large("out", bags, dim * sizeof(float));
+  }
+  if (args.out.size() < bags * dim) return core::too_small("out", bags * dim, args.out.size());
+
+  call.indices = indices.data;
+  call.index_count = static_cast<std::int64_t>(indices.size);
+  call.bounds = bounds.data;
+  call.wide_bounds = bounds.element_bytes == 8;
+  call.bags = static_cast<std::int64_t>(bags);
+  call.out = args.out.data();
+  return {};
+}
+
+Status set_weights(const Problem& problem, const Args& args, Call& call) {
+  call.positional = !args.positional_weights.empty();
+  const View<const float> weights = call.positional ? args.positional_weights : args.weights;
+  if (!weights.empty()) {
+    if (problem.mode == Mode::max) return refuse("Mode::max takes no weights");
+    if (call.positional && !args.weights.empty()) {
+      return refuse("give weights or positional_weights, not both");
+    }
+    if (!call.positional && weights.size() != extent(args.indices).size) {
+      return {Code::invalid_argument, "weights: there are {have} for {required} indices",
+              weights.size(), call.index_count};
+    }
+  }
+  call.weights = weights.empty() ? nullptr : weights.data();
+  call.longest_bag = call.positional ? static_cast<std::int64_t>(weights.size()) : call.index_count;
+  call.mean = problem.mode == Mode::mean;
+  call.pooling = weights.empty() ? Pooling::sum : Pooling::weighted;
+  if (problem.mode == Mode::max) call.pooling = Pooling::max;
+  return {};
+}
+
+const char* pattern_of(std::int64_t kind) {
+  switch (kind) {
+    case kBadIndex:
+      return "bag {bag}, position {position}: index {value} is outside the table's {rows} rows";
+    case kFirstOffset:
+      return "bag {bag}, position {position}: the first offset is {value}, and must be 0";
+    case kFallingOffset:
+      return "bag {bag}, position {position}: offset {value} is below the one before, {previous}";
+    case kOffsetPastEnd:
+      return "bag {bag}, position {position}: offset {value} is past the {count} indices";
+    case kNegativeLength:
+      return "bag {bag}, position {position}: length {value} is negative";
+    case kLengthPastEnd:
+      return "bag {bag}, position {position}: length {value} runs past the {count} indices";
+    case kShortOffsets:
+      return "bag {bag}, position {position}: the last offset is {value}, but there are {count} "
+             "indices";
+    case kShortLengths:
+      return "bag {bag}, position {position}: the lengths add up to {value}, but there are {count} "
+             "indices";
+    case kTooFewWeights:
+      return "bag {bag} has {required} entries, but there are {have} positional_weights";
+    default:
+      return "the indices, offsets or lengths changed while the call was reading them";
+  }
+}
+
+}  // namespace
+
+Status make_call(const Problem& problem, const Args& args, core::Place place, Call& call) noexcept {
+  KERNSTAMP_TRY(check_views(args, place));
+  KERNSTAMP_TRY(set_table(problem, args, call));
+  KERNSTAMP_TRY(set_bags(problem, args, call));
+  return set_weights(problem, args, call);
+}
+
+Fault find_fault(const Call& call) noexcept {
+  Fault fault{};
+  Range range{0, 0};
+  for (std::int64_t bag = 0; bag < call.bags && fault.kind == kNoFault; ++bag) {
+    range = range_of(call, bag, range.end);
+    fault = fault_in_bag(call, bag, range);
+  }
+  return fault;
+}
+
+Status describe(const Fault& fault) noexcept {
+  Code code = fault.kind == kBadIndex ? Code::index_out_of_range : Code::invalid_offsets;
+  if (fault.kind == kTooFewWeights || fault.kind == kNoFault) code = Code::invalid_argument;
+  const auto [a, b, c, d] = fault.numbers;
+  return {code, pattern_of(fault.kind), a, b, c, d};
+}
+
+}  // namespace kernstamp::embedding_bag::detail

@@ -1,0 +1,36 @@
+// Turns a pack's generated case list into GoogleTest tests.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "kernstamp/context.h"
+#include "kernstamp/status.h"
+
+namespace kernstamp::detail {
+
+class Rig;
+
+struct Case {
+  const char* kernel;
+  const char* sizes;  // "dim=64,reach=16"
+};
+
+// What a family's tester is given. The kernel's pack is registered with the rig's context.
+struct Trial {
+  Rig& rig;
+  KernelInfo kernel;
+  std::string_view sizes;
+
+  // Both throw on an unknown name, which fails the test.
+  [[nodiscard]] std::int64_t size(std::string_view name) const;
+  [[nodiscard]] const std::string& axis(std::string_view name) const;
+};
+
+// A case whose kernel this machine cannot run is skipped visibly. Returns true.
+bool list_cases(const char* pack, std::span<const Case> cases, Status (*add)(const Context&),
+                void (*test)(const Trial&)) noexcept;
+
+}  // namespace kernstamp::detail
