@@ -1,0 +1,1 @@
+"""kernstamp's generator: a manifest in, kernel sources out. Its interface is the command line."""

@@ -1,0 +1,72 @@
+"""Cuts a row into the slices that CUDA lanes pool."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ...model import AUTO, Axis, Value
+from .formats import Format
+
+WARP = 32
+WIDEST_LOAD = 16
+MAX_COLUMNS = 32  # in one lane; more would spill
+
+AXES = (
+    Axis("slice", (AUTO,), (AUTO,), (1, 2, 4, 8, 16), prefix="b"),
+    Axis("split", (AUTO,), (AUTO,), (1, 2, 4, 8, 16, 32), prefix="s"),
+    Axis("unroll", (AUTO,), (AUTO,), range(1, 17), prefix="u"),
+    Axis("threads", (AUTO,), (AUTO,), (32, 64, 128, 256), prefix="t"),
+)
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The bytes of a row that one lane reads."""
+
+    name: str
+    size: int
+    piece: int  # bytes in one load of the codes
+    pair_piece: int  # and of the scale and bias
+    fields: tuple[tuple[int, int], ...]  # each column's word, and its place in that word
+
+
+def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict[str, Value]:
+    """Fills in the defaults, and narrows the slice until it divides the row."""
+
+    def chosen(key: str, default: int) -> int:
+        return default if schedule[key] == AUTO else int(schedule[key])
+
+    size = min(chosen("slice", {4: 4, 2: 4, 8: 8}.get(form.bits, 16)), form.code_bytes(MAX_COLUMNS))
+    size = max(size, form.unit_bytes)
+    if dim is not None:
+        size = math.gcd(size, form.code_bytes(dim))
+    slices = 16 if dim is None else form.code_bytes(dim) // size
+    return {
+        "slice": size,
+        "split": chosen("split", 4 if slices <= 8 else 2 if slices <= 16 else 1),
+        "unroll": chosen("unroll", 4),
+        "threads": chosen("threads", 128),
+    }
+
+
+def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict[str, object]:
+    """The slices to try in turn. The last one divides every row that the kernel may get."""
+    size = int(schedule["slice"])
+    if dim is not None:
+        return {"slices": [_slice(form, "Slice", size, form.row_bytes(dim))]}
+    sizes = sorted({size, min(size, 4), form.unit_bytes}, reverse=True)
+    # The narrowest dim that a slice divides also has the least aligned rows.
+    strides = [size + (form.pair_bytes if form.fused else 0) for size in sizes]
+    return {
+        "slices": [
+            _slice(form, f"Slice{size}", size, stride)
+            for size, stride in zip(sizes, strides, strict=True)
+        ]
+    }
+
+
+def _slice(form: Format, name: str, size: int, stride: int) -> Slice:
+    """Loads are as wide as rows with no gaps allow."""
+    pair_piece = math.gcd(form.pair_bytes, stride) if form.fused else max(form.pair_bytes, 1)
+    fields = tuple(divmod(column, 32 // form.bits) for column in range(size * 8 // form.bits))
+    return Slice(name, size, math.gcd(size, stride, WIDEST_LOAD), pair_piece, fields)

@@ -1,0 +1,118 @@
+"""What a family tells the generator, and what the generator makes of a manifest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .errors import GeneratorError, quote, unknown
+
+Value = int | str
+
+ANY = "any"  # on a problem axis: the kernel serves every value
+AUTO = "auto"  # on a schedule axis: the family decides
+
+TEMPLATES = Path(__file__).resolve().parent.parent / "templates"
+SOURCE_SUFFIX = {"scalar": "cc", "avx2": "cc", "cuda": "cu"}
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A manifest key: some words, some whole numbers, or both."""
+
+    name: str
+    default: tuple[Value, ...]
+    words: tuple[str, ...] = ()
+    numbers: Sequence[int] = ()
+    prefix: str = ""  # before the value in kernel names
+    shares_file: bool = False  # kernels that differ only here are printed into one file
+
+    def parse(self, given: object) -> Value:
+        """The value that `given` spells, in any letter case."""
+        if isinstance(given, str):
+            word = given.strip().lower()
+            if word in self.words:
+                return word
+            if not self.numbers:
+                raise unknown(self.name, given, self.words)
+            if word.isascii() and word.isdigit() and len(word) < 20:
+                given = int(word)
+        if type(given) is int and given in self.numbers:
+            return given
+        raise GeneratorError(f"{self.name} is {quote(given)}, but must be {self._allowed()}")
+
+    def _allowed(self) -> str:
+        numbers = [str(number) for number in self.numbers[:16]]
+        if isinstance(self.numbers, range) and self.numbers.step == 1:
+            numbers = [f"a whole number from {self.numbers[0]} to {self.numbers[-1]}"]
+        *most, last = numbers + [f"'{word}'" for word in self.words]
+        return f"{', '.join(most)} or {last}" if most else last
+
+    def label(self, value: Value) -> str:
+        """The value's part of a kernel name."""
+        return f"{self.prefix}{value}"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One point of a manifest entry."""
+
+    family: "Family"
+    target: str
+    problem: Mapping[str, Value]
+    schedule: Mapping[str, Value]
+
+    @property
+    def name(self) -> str:
+        """Family, problem, target, schedule: the same in listings, tests and benchmarks."""
+        return ".".join([self.family.name, *self._labels(for_file=False)])
+
+    @property
+    def symbol(self) -> str:
+        """The name in C++."""
+        return self.name.replace(".", "_")
+
+    @property
+    def path(self) -> str:
+        """The source file, from the output folder."""
+        stem = "_".join(self._labels(for_file=True))
+        return f"{self.family.name}/{stem}.{SOURCE_SUFFIX[self.target]}"
+
+    def _labels(self, *, for_file: bool) -> list[str]:
+        problem = [
+            axis.label(self.problem[axis.name])
+            for axis in self.family.axes
+            if not (for_file and axis.shares_file)
+        ]
+        schedule = [
+            axis.label(self.schedule[axis.name]) for axis in self.family.schedules[self.target]
+        ]
+        return [*problem, self.target, *(["".join(schedule)] if schedule else [])]
+
+
+class Family(ABC):
+    """A kind of kernel. Target T is printed by templates/<name>/<T>.<cc or cu>.j2."""
+
+    name: str
+    axes: tuple[Axis, ...]  # these decide the answer
+    schedules: Mapping[str, tuple[Axis, ...]]  # by target; these decide the speed
+
+    @abstractmethod
+    def settle(self, kernel: Kernel) -> Mapping[str, Value]:
+        """The kernel's schedule with no AUTO left. Raises GeneratorError with any rule broken."""
+
+    @abstractmethod
+    def constants(self, kernel: Kernel) -> Mapping[str, object]:
+        """What the template needs beyond `kernels`, the list of those in its file."""
+
+    @abstractmethod
+    def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
+        """The sizes at which the family's tester must try this kernel."""
+
+
+@dataclass(frozen=True)
+class Pack:
+    """An expanded manifest."""
+
+    name: str
+    kernels: Sequence[Kernel] = field(default_factory=tuple)
