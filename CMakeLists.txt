@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.24)
+project(kernstamp VERSION 0.1.0 LANGUAGES CXX)
+
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests" OFF)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Debug, Release, ..." FORCE)
+  endif()
+endif()
+option(KERNSTAMP_BENCHMARKS "Build the benchmarks" OFF)
+set(KERNSTAMP_MANIFEST "" CACHE FILEPATH "A manifest to build in place of the shipped kernels")
+
+include(tools/cmake/Targets.cmake)
+include(tools/cmake/AddKernels.cmake)
+add_subdirectory(runtime)
+
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(KERNSTAMP_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()

@@ -1,0 +1,313 @@
+// Sums bags of 40 int64 indices. docs/performance.md gives the method.
+#include "kernstamp/embedding_bag.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <random>
+#include <tuple>
+#include <vector>
+
+#include "timing.h"
+
+namespace kernstamp::bench {
+namespace {
+
+namespace eb = embedding_bag;
+using Indices = std::vector<std::int64_t>;
+
+constexpr std::int64_t kBagSize = 40;
+constexpr std::int64_t kGpuRows = 10'000'000;
+constexpr std::size_t kIndexSets = 4;
+// Tables repeat this many random rows. It is prime, so a truncated index still reads a wrong row.
+constexpr std::int64_t kPatternRows = 16'381;
+
+struct Cell {
+  eb::Table table;
+  std::int64_t dim;
+  std::int64_t rows;
+  std::int64_t bags;
+  bool zipf = false;
+};
+
+std::mt19937_64& generator() {
+  static std::mt19937_64 random(std::random_device{}());
+  return random;
+}
+
+// Zipf has exponent 1.05, over rows in shuffled order.
+Indices draw_indices(const Cell& cell) {
+  Indices indices(cell.bags * kBagSize);
+  if (!cell.zipf) {
+    std::uniform_int_distribution<std::int64_t> row(0, cell.rows - 1);
+    std::generate(indices.begin(), indices.end(), [&] { return row(generator()); });
+    return indices;
+  }
+  static std::discrete_distribution<std::int64_t> rank(kGpuRows, 0.5, kGpuRows + 0.5,
+                                                       [](double k) { return std::pow(k, -1.05); });
+  static const Indices row_of_rank = [] {
+    Indices rows(kGpuRows);
+    std::iota(rows.begin(), rows.end(), 0);
+    std::shuffle(rows.begin(), rows.end(), generator());
+    return rows;
+  }();
+  std::generate(indices.begin(), indices.end(), [] { return row_of_rank[rank(generator())]; });
+  return indices;
+}
+
+Indices offsets_of(std::int64_t bags) {
+  Indices offsets(bags + 1);
+  for (std::int64_t bag = 0; bag <= bags; ++bag) offsets[bag] = bag * kBagSize;
+  return offsets;
+}
+
+// The rows that a table repeats, and the check of a result against the scalar reference.
+class Pattern {
+ public:
+  explicit Pattern(const Cell& cell)
+      : problem_{cell.table, cell.dim},
+        bytes_(kPatternRows * eb::row_bytes(cell.table, cell.dim).value()) {
+    std::vector<float> rows(kPatternRows * cell.dim);
+    std::normal_distribution<float> normal;
+    std::generate(rows.begin(), rows.end(), [&] { return normal(generator()); });
+    eb::quantize(cell.table, cell.dim, rows, bytes_).throw_if_error();
+  }
+
+  // Calls `copy(piece, offset)` until a table of `size` bytes is full.
+  template <class Copy>
+  void repeat(std::size_t size, const Copy& copy) const {
+    for (std::size_t at = 0; at < size; at += bytes_.size()) {
+      copy(View<const std::uint8_t>(bytes_).slice(0, size - at), at);
+    }
+  }
+
+  // Checks some 300 bags, the first and the last among them.
+  void verify(const Indices& indices, const std::vector<float>& out) const {
+    const eb::Plan reference = eb::plan(Context(), problem_).value();
+    const std::int64_t bags = std::ssize(indices) / kBagSize;
+    std::vector<float> expected(problem_.dim);
+    for (std::int64_t i = 0; i <= 300; ++i) {
+      const std::int64_t bag = (bags - 1) * i / 300;
+      Indices rows(indices.begin() + bag * kBagSize, indices.begin() + (bag + 1) * kBagSize);
+      for (std::int64_t& row : rows) row %= kPatternRows;
+      reference.run({.table = bytes_, .indices = rows, .offsets = offsets_of(1), .out = expected})
+          .throw_if_error();
+      const auto close = [](float a, float b) { return std::fabs(a - b) < 1e-3F; };
+      if (!std::equal(expected.begin(), expected.end(), out.begin() + bag * problem_.dim, close)) {
+        throw std::runtime_error("wrong result in bag " + std::to_string(bag));
+      }
+    }
+  }
+
+ private:
+  eb::Problem problem_;
+  std::vector<std::uint8_t> bytes_;
+};
+
+std::size_t table_bytes(const Cell& cell) {
+  return cell.rows * eb::row_bytes(cell.table, cell.dim).value();
+}
+
+// Keeps the last table and the last verified plan, since benchmarks that share them run in a row.
+class Runner {
+ public:
+  explicit Runner(const Context& context) : context_(context) {
+    eb::register_kernels(context).throw_if_error();
+  }
+  virtual ~Runner() = default;
+
+  [[nodiscard]] const Context& context() const { return context_; }
+
+  double sample(const std::string& name, const Cell& cell, const eb::Plan& plan) {
+    if (const auto key = std::tuple(cell.table, cell.dim, cell.rows);
+        !pattern_ || key != table_key_) {
+      pattern_ = std::make_unique<Pattern>(cell);
+      make_table(*pattern_, table_bytes(cell));
+      table_key_ = key;
+    }
+    if (name != verified_) {
+      verify(*pattern_, cell, plan);
+      for (std::size_t i = 0; i < kIndexSets; ++i) time(cell, plan);
+      verified_ = name;
+    }
+    return time(cell, plan);
+  }
+
+ private:
+  virtual void make_table(const Pattern& pattern, std::size_t bytes) = 0;
+  virtual void verify(const Pattern& pattern, const Cell& cell, const eb::Plan& plan) = 0;
+  virtual double time(const Cell& cell, const eb::Plan& plan) = 0;
+
+  Context context_;
+  std::unique_ptr<Pattern> pattern_;
+  std::tuple<eb::Table, std::int64_t, std::int64_t> table_key_;
+  std::string verified_;
+};
+
+// Every call gets new indices.
+class CpuRunner final : public Runner {
+ public:
+  CpuRunner() : Runner(Context()) {}
+
+ private:
+  void make_table(const Pattern& pattern, std::size_t bytes) override {
+    table_ = std::vector<std::uint8_t>(bytes);
+    pattern.repeat(bytes, [this](View<const std::uint8_t> piece, std::size_t at) {
+      std::copy_n(piece.data(), piece.size(), table_.data() + at);
+    });
+  }
+
+  void verify(const Pattern& pattern, const Cell& cell, const eb::Plan& plan) override {
+    out_.assign(cell.bags * cell.dim, NAN);
+    time(cell, plan);
+    pattern.verify(indices_, out_);
+  }
+
+  double time(const Cell& cell, const eb::Plan& plan) override {
+    indices_ = draw_indices(cell);
+    const Indices offsets = offsets_of(cell.bags);
+    return cpu_seconds([&] {
+      plan.run({.table = table_, .indices = indices_, .offsets = offsets, .out = out_})
+          .throw_if_error();
+    });
+  }
+
+  std::vector<std::uint8_t> table_;
+  Indices indices_;
+  std::vector<float> out_;
+};
+
+// Four sets of indices take turns.
+class GpuRunner final : public Runner {
+ public:
+  explicit GpuRunner(const Context& gpu)
+      : Runner(gpu), stream_(cuda::Stream::create(gpu).value()) {}
+
+ private:
+  using Integers = cuda::Buffer<std::int64_t>;
+  struct Batch {
+    Indices on_host;
+    Integers indices;
+    Integers offsets;
+  };
+
+  void make_table(const Pattern& pattern, std::size_t bytes) override {
+    table_.reset();
+    table_ = std::make_unique<cuda::Buffer<std::uint8_t>>(
+        cuda::Buffer<std::uint8_t>::allocate(stream_, bytes).value());
+    pattern.repeat(bytes, [this](View<const std::uint8_t> piece, std::size_t at) {
+      stream_.copy(piece, table_->view().slice(at)).throw_if_error();
+    });
+  }
+
+  const Batch& batch(const Cell& cell, std::size_t turn) {
+    std::vector<Batch>& sets = batches_[{cell.bags, cell.zipf}];
+    while (sets.size() < kIndexSets) {
+      Indices indices = draw_indices(cell);
+      const Indices offsets = offsets_of(cell.bags);
+      Integers on_gpu = Integers::copy_of(stream_, indices).value();
+      sets.push_back(
+          {std::move(indices), std::move(on_gpu), Integers::copy_of(stream_, offsets).value()});
+      stream_.synchronize().throw_if_error();
+    }
+    return sets[turn % kIndexSets];
+  }
+
+  void verify(const Pattern& pattern, const Cell& cell, const eb::Plan& plan) override {
+    std::vector<float> out(cell.bags * cell.dim, NAN);
+    out_ =
+        std::make_unique<cuda::Buffer<float>>(cuda::Buffer<float>::copy_of(stream_, out).value());
+    time(cell, plan);
+    stream_.copy(out_->view(), out).throw_if_error();
+    stream_.synchronize().throw_if_error();
+    pattern.verify(batch(cell, turn_).on_host, out);
+  }
+
+  double time(const Cell& cell, const eb::Plan& plan) override {
+    const Batch& next = batch(cell, ++turn_);
+    const eb::Args args{.table = table_->view(),
+                        .indices = next.indices.view(),
+                        .offsets = next.offsets.view(),
+                        .out = out_->view()};
+    return gpu_seconds(context(), stream_, [&] { plan.run(args, stream_).throw_if_error(); });
+  }
+
+  cuda::Stream stream_;
+  std::unique_ptr<cuda::Buffer<std::uint8_t>> table_;
+  std::unique_ptr<cuda::Buffer<float>> out_;
+  std::map<std::pair<std::int64_t, bool>, std::vector<Batch>> batches_;
+  std::size_t turn_ = 0;
+};
+
+void add_cell(const std::shared_ptr<Runner>& runner, const std::string& where, const Cell& cell,
+              bool every_kernel) {
+  std::vector<std::string> kernels = {""};
+  if (every_kernel) {
+    kernels.clear();
+    for (const KernelInfo& kernel : runner->context().kernels()) {
+      if (kernel.runs_here && kernel.pack != "reference") kernels.push_back(kernel.name);
+    }
+  }
+  for (const std::string& kernel : kernels) {
+    const Result<eb::Plan> plan = eb::plan(runner->context(), {cell.table, cell.dim}, {kernel});
+    if (!plan.ok() && every_kernel) continue;  // it is made for another problem
+    const std::string name = "embedding_bag/" + where + "/" + to_string(cell.table) + "/" +
+                             std::to_string(cell.dim) + "/" + plan->kernel();
+    add_median(name,
+               [=, plan = *plan](benchmark::State&) { return runner->sample(name, cell, plan); });
+  }
+}
+
+// A call with one bag of one row of 16 floats: all that is not the pooling itself, and a bit more.
+void add_call_overhead(const Context& cpu) {
+  const eb::Plan plan = eb::plan(cpu, {eb::Table::f32, 16}).value();
+  add_median("embedding_bag/cpu/one_row_call/f32/16/" + plan.kernel(), [plan](benchmark::State&) {
+    constexpr int kCalls = 100'000;
+    const std::vector<float> table(16, 1);
+    const Indices indices = {0};
+    const Indices offsets = {0, 1};
+    std::vector<float> out(16);
+    const double seconds = cpu_seconds([&] {
+      for (int i = 0; i < kCalls; ++i) {
+        const Status status =
+            plan.run({.table = table, .indices = indices, .offsets = offsets, .out = out});
+        if (!status.ok()) throw Error(status);
+      }
+    });
+    if (out != table) throw std::runtime_error("wrong result");
+    return seconds / kCalls;
+  });
+}
+
+void add_all(bool every_kernel) {
+  constexpr eb::Table kTables[] = {eb::Table::f32,        eb::Table::f16,
+                                   eb::Table::bf16,       eb::Table::u8_rowwise,
+                                   eb::Table::u4_rowwise, eb::Table::u2_rowwise};
+  const auto cpu = std::make_shared<CpuRunner>();
+  const Result<Context> opened = cuda::open();
+  const auto gpu = opened.ok() ? std::make_shared<GpuRunner>(*opened) : nullptr;
+  benchmark::AddCustomContext("cpu", cpu->context().name());
+  benchmark::AddCustomContext("gpu", gpu ? opened->name() : opened.status().message());
+  add_call_overhead(cpu->context());
+  for (const eb::Table table : kTables) {
+    for (const std::int64_t dim : {16, 32, 64, 128, 256}) {
+      add_cell(cpu, "cpu/cache", {table, dim, 2'000, 4'096}, every_kernel);
+      add_cell(cpu, "cpu/dram", {table, dim, 4'000'000, 4'096}, every_kernel);
+      if (!gpu) continue;
+      for (const std::int64_t bags : {2'048, 65'536}) {
+        const std::string where = "gpu/" + std::to_string(bags);
+        add_cell(gpu, where + "_uniform", {table, dim, kGpuRows, bags, false}, every_kernel);
+        add_cell(gpu, where + "_zipf", {table, dim, kGpuRows, bags, true}, every_kernel);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kernstamp::bench
+
+int main(int argc, char** argv) {
+  return kernstamp::bench::run_benchmarks(argc, argv, kernstamp::bench::add_all);
+}

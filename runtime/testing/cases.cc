@@ -1,0 +1,69 @@
+#include "kernstamp/detail/testing/cases.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "kernstamp/detail/testing/rig.h"
+
+namespace kernstamp::detail {
+namespace {
+
+// From the name, since a build without that target has no descriptor to ask.
+Target target_of(const std::string& kernel) {
+  for (const Target target : {Target::avx2, Target::cuda}) {
+    if ((kernel + ".").find(std::string(".") + to_string(target) + ".") != std::string::npos) {
+      return target;
+    }
+  }
+  return Target::scalar;
+}
+
+class CaseTest : public testing::Test {
+ public:
+  CaseTest(Case what, Status (*add)(const Context&), void (*test)(const Trial&))
+      : case_(what), add_(add), test_(test) {}
+
+  void TestBody() override {
+    const std::unique_ptr<Rig> rig = Rig::open(target_of(case_.kernel));
+    if (!rig) return;
+    KERNSTAMP_ASSERT_OK(add_(rig->context()));
+    const std::vector<KernelInfo> kernels = rig->context().kernels();
+    const auto found = std::find_if(kernels.begin(), kernels.end(),
+                                    [this](const KernelInfo& k) { return k.name == case_.kernel; });
+    ASSERT_NE(found, kernels.end()) << case_.kernel << " is not registered";
+    test_({*rig, *found, case_.sizes});
+  }
+
+ private:
+  Case case_;
+  Status (*add_)(const Context&);
+  void (*test_)(const Trial&);
+};
+
+}  // namespace
+
+std::int64_t Trial::size(std::string_view name) const {
+  const std::string all = std::string(",").append(sizes);
+  const std::size_t at = all.find(std::string(",").append(name) + "=");
+  if (at == std::string::npos) throw std::out_of_range("no size named " + std::string(name));
+  return std::stoll(all.substr(at + name.size() + 2));
+}
+
+const std::string& Trial::axis(std::string_view name) const {
+  for (const auto& [axis, value] : kernel.axes) {
+    if (axis == name) return value;
+  }
+  throw std::out_of_range("no axis named " + std::string(name));
+}
+
+bool list_cases(const char* pack, std::span<const Case> cases, Status (*add)(const Context&),
+                void (*test)(const Trial&)) noexcept {
+  for (const Case& one : cases) {
+    const std::string name = std::string(one.kernel) + "/" + one.sizes;
+    testing::RegisterTest(pack, name.c_str(), nullptr, nullptr, __FILE__, __LINE__,
+                          [=]() -> CaseTest* { return new CaseTest(one, add, test); });
+  }
+  return true;
+}
+
+}  // namespace kernstamp::detail

@@ -1,0 +1,1 @@
+add_family_tests(embedding_bag)

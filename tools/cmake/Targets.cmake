@@ -1,0 +1,47 @@
+# Decides which kernel targets this build has: KERNSTAMP_HAS_AVX2 and KERNSTAMP_HAS_CUDA.
+# A project that adds kernstamp as a subdirectory and generates CUDA kernels of its own includes
+# this file first, since CMake enables a language only for the directory that asks and those below.
+
+set(KERNSTAMP_CUDA AUTO CACHE STRING "Build CUDA kernels: AUTO, ON or OFF")
+set_property(CACHE KERNSTAMP_CUDA PROPERTY STRINGS AUTO ON OFF)
+string(TOUPPER "${KERNSTAMP_CUDA}" kernstamp_cuda)
+if(NOT kernstamp_cuda MATCHES "^(AUTO|ON|OFF|TRUE|FALSE|YES|NO|1|0)$")
+  message(FATAL_ERROR "KERNSTAMP_CUDA is '${KERNSTAMP_CUDA}', but must be AUTO, ON or OFF")
+endif()
+
+set(kernstamp_has_cuda 0)
+if(kernstamp_cuda)
+  find_package(CUDAToolkit 12.8 QUIET)
+  if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)
+    set(kernstamp_has_cuda 1)
+  elseif(NOT kernstamp_cuda STREQUAL "AUTO")
+    message(FATAL_ERROR "KERNSTAMP_CUDA is ON, but no CUDA Toolkit 12.8 or later was found")
+  endif()
+endif()
+
+if(kernstamp_has_cuda)
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+  endif()
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # CMake's own "native" fails where there is no GPU.
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                    OUTPUT_VARIABLE kernstamp_gpus RESULT_VARIABLE kernstamp_failed ERROR_QUIET)
+    string(REGEX MATCHALL "[0-9]+\\.[0-9]" kernstamp_gpus "${kernstamp_gpus}")
+    list(TRANSFORM kernstamp_gpus REPLACE "\\." "")
+    list(REMOVE_DUPLICATES kernstamp_gpus)
+    if(kernstamp_failed OR NOT kernstamp_gpus)
+      set(kernstamp_gpus 90-real 80-virtual)
+    endif()
+    set(CMAKE_CUDA_ARCHITECTURES "${kernstamp_gpus}" CACHE STRING "CUDA architectures")
+  endif()
+  enable_language(CUDA)
+endif()
+
+set(kernstamp_has_avx2 0)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set(kernstamp_has_avx2 1)
+endif()
+
+set(KERNSTAMP_HAS_AVX2 ${kernstamp_has_avx2} CACHE INTERNAL "")
+set(KERNSTAMP_HAS_CUDA ${kernstamp_has_cuda} CACHE INTERNAL "")
