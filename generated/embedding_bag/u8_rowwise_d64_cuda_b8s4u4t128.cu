@@ -14,19 +14,18 @@ struct Schedule {
   static constexpr int kDim = 64;
   static constexpr int kSplit = 4;
   static constexpr int kUnroll = 4;
+  static constexpr int kLanes = 8;
+  static constexpr int kRounds = 2;
   static constexpr int kThreads = 128;
+  static constexpr int kBlocksPerSm = 9;
 
   // Every load is issued before the first is used.
   template <class Lane>
-  static __device__ __forceinline__ void step(Lane& lane) {
-    const std::int64_t index0 = lane.index(0);
-    const std::int64_t index1 = lane.index(4);
-    const std::int64_t index2 = lane.index(8);
-    const std::int64_t index3 = lane.index(12);
-    const auto row0 = lane.fetch(0, index0);
-    const auto row1 = lane.fetch(4, index1);
-    const auto row2 = lane.fetch(8, index2);
-    const auto row3 = lane.fetch(12, index3);
+  static __device__ __forceinline__ void step(Lane& lane, int entry) {
+    const auto row0 = lane.fetch(entry + 0);
+    const auto row1 = lane.fetch(entry + 4);
+    const auto row2 = lane.fetch(entry + 8);
+    const auto row3 = lane.fetch(entry + 12);
     lane.add(row0);
     lane.add(row1);
     lane.add(row2);

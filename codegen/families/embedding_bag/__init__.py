@@ -48,7 +48,7 @@ class EmbeddingBag(Family):
             step = avx2.tile_units(form, schedule)
             units = {7, 8, step, step + 1, *range(avx2.BLOCK + 5, step, avx2.BLOCK)}
         else:
-            reach = int(schedule["split"]) * int(schedule["unroll"])
+            reach = cuda.staged_entries(form, dim, schedule)
             units = {4 // form.unit_bytes * 3, int(schedule["slice"]) // form.unit_bytes * 5}
         if dim is not None:
             return [{"dim": dim, "reach": reach}]

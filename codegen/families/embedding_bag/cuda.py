@@ -9,13 +9,16 @@ from .formats import Format
 
 WARP = 32
 WIDEST_LOAD = 16
+REGISTERS_PER_SM = 65536
+MAX_BLOCKS_PER_SM = 16
+OTHER_REGISTERS = 26  # addresses, counters and temporaries
 MAX_COLUMNS = 32  # in one lane; more would spill
 
 AXES = (
     Axis("slice", (AUTO,), (AUTO,), (1, 2, 4, 8, 16), prefix="b"),
     Axis("split", (AUTO,), (AUTO,), (1, 2, 4, 8, 16, 32), prefix="s"),
-    Axis("unroll", (AUTO,), (AUTO,), range(1, 17), prefix="u"),
-    Axis("threads", (AUTO,), (AUTO,), (32, 64, 128, 256), prefix="t"),
+    Axis("unroll", (AUTO,), (AUTO,), (1, 2, 4, 8), prefix="u"),
+    Axis("threads", (AUTO,), (AUTO,), (64, 128, 256), prefix="t"),
 )
 
 
@@ -49,11 +52,31 @@ def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict
     }
 
 
+def _lanes(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> int:
+    """The slices in a tile: a power of two, and a whole row where the warp has room."""
+    room = WARP // int(schedule["split"])
+    if dim is None:
+        return room
+    return min(room, 1 << (form.code_bytes(dim) // int(schedule["slice"]) - 1).bit_length())
+
+
+def staged_entries(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> int:
+    """How many entries a team checks at a time: two for each lane, and at least a whole step."""
+    return int(schedule["split"]) * max(2 * _lanes(form, dim, schedule), int(schedule["unroll"]))
+
+
 def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict[str, object]:
     """The slices to try in turn. The last one divides every row that the kernel may get."""
     size = int(schedule["slice"])
+    unroll = int(schedule["unroll"])
+    lanes = _lanes(form, dim, schedule)
+    shape = {
+        "lanes": lanes,
+        "rounds": staged_entries(form, dim, schedule) // (lanes * int(schedule["split"])),
+        "blocks_per_sm": _blocks_per_sm(form, size, unroll, int(schedule["threads"])),
+    }
     if dim is not None:
-        return {"slices": [_slice(form, "Slice", size, form.row_bytes(dim))]}
+        return {"slices": [_slice(form, "Slice", size, form.row_bytes(dim))], **shape}
     sizes = sorted({size, min(size, 4), form.unit_bytes}, reverse=True)
     # The narrowest dim that a slice divides also has the least aligned rows.
     strides = [size + (form.pair_bytes if form.fused else 0) for size in sizes]
@@ -61,8 +84,16 @@ def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> d
         "slices": [
             _slice(form, f"Slice{size}", size, stride)
             for size, stride in zip(sizes, strides, strict=True)
-        ]
+        ],
+        **shape,
     }
+
+
+def _blocks_per_sm(form: Format, size: int, unroll: int, threads: int) -> int:
+    """Leaves registers for a whole step's loads. With fewer, the compiler makes them in turn."""
+    loaded = unroll * (-(-size // 4) + form.pair_bytes // 4)
+    registers = -(-(OTHER_REGISTERS + size * 8 // form.bits + loaded) // 8) * 8
+    return min(REGISTERS_PER_SM // registers // threads, MAX_BLOCKS_PER_SM)
 
 
 def _slice(form: Format, name: str, size: int, stride: int) -> Slice:

@@ -76,13 +76,18 @@ KERNSTAMP_HOST_DEVICE static inline std::int64_t integer_at(const void* array, b
               : static_cast<const std::int32_t*>(array)[i];
 }
 
+KERNSTAMP_HOST_DEVICE static inline Range offset_range(const Call& call, std::int64_t bag) {
+  return {integer_at(call.bounds, call.wide_bounds, bag),
+          integer_at(call.bounds, call.wide_bounds, bag + 1)};
+}
+
 // `previous_end` is where the bag before ended. A huge length wraps, and is then refused as one.
 KERNSTAMP_HOST_DEVICE static inline Range range_of(const Call& call, std::int64_t bag,
                                                    std::int64_t previous_end) {
-  const std::int64_t bound = integer_at(call.bounds, call.wide_bounds, bag);
-  if (!call.lengths) return {bound, integer_at(call.bounds, call.wide_bounds, bag + 1)};
+  if (!call.lengths) return offset_range(call, bag);
+  const std::int64_t length = integer_at(call.bounds, call.wide_bounds, bag);
   return {previous_end, static_cast<std::int64_t>(static_cast<std::uint64_t>(previous_end) +
-                                                  static_cast<std::uint64_t>(bound))};
+                                                  static_cast<std::uint64_t>(length))};
 }
 
 // Holds for every bag exactly when the bags partition the indices, so bags can be checked apart.

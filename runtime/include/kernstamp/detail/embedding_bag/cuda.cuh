@@ -1,8 +1,10 @@
 // The part of a CUDA embedding-bag kernel that no manifest changes.
 //
-// A row is cut into slices of a few bytes. Each slice of each bag is pooled by kSplit lanes of one
-// warp, which take the bag's entries in turn and then combine. Neighbouring lanes hold neighbouring
-// slices, so loads coalesce at any dim. Generated code supplies the Slice.
+// A row is cut into slices of a few bytes, one for a lane, and kLanes slices make a tile. A team of
+// kLanes x kSplit lanes of one warp pools one tile of one bag. Its lanes first check one entry each
+// and leave the row's address in shared memory, so that the loop over rows has no test or branch.
+// Then kSplit rows are read side by side, and their sums combined at the end. Generated code
+// supplies the Slice.
 #pragma once
 
 #include <type_traits>
@@ -63,88 +65,119 @@ __device__ __forceinline__ float max_keeping_nan(float a, float b) {
 #endif
 }
 
-// One lane's share of a bag.
+// Read in place of padding, of a bad index, and of places past the bag's end.
+__device__ uint4 zero_tile[kWarp];
+
+// Where an entry's tile is, and its scale and bias.
+template <bool Scaled>
+struct alignas(8) Address {
+  const std::uint8_t* tile;
+};
+
+template <>
+struct alignas(16) Address<true> {
+  const std::uint8_t* tile;
+  const std::uint8_t* pair;
+};
+
 template <class Slice, class Index, Pooling How>
 struct Lane {
   using Format = typename Slice::Format;
   static constexpr bool kScaled = Format::kPairBytes > 0;
   static constexpr bool kAligned = !std::is_same_v<Index, Unaligned>;
+  static constexpr int kTeam = Slice::kLanes * Slice::kSplit;
+  static constexpr int kStaged = kTeam * Slice::kRounds;  // entries checked at a time
 
-  // Padding, a bad index or a place past the bag's end is not live, and stays all zeros.
+  // One for a team. The spare places keep teams on different memory banks.
+  struct Stage {
+    Address<kScaled> addresses[kStaged + Slice::kSplit];
+    // The weight; or for max, what to add: minus infinity where there is no row, and else 0.
+    float extras[How == Pooling::sum ? 1 : kStaged + Slice::kSplit];
+  };
+
   struct Row {
     std::uint32_t words[(Slice::kBytes + 3) / 4];
     std::uint32_t pair[2];
-    float weight;
-    bool live;
+    float extra;
   };
 
   const Call& call;
-  const std::uint8_t* table;  // at this lane's slice of row 0
-  std::int64_t position;      // of this lane's next entry
-  std::int64_t first_weight;
-  int left = 0;  // entries from there to the bag's end, or enough for a whole step
-  int skipped = 0;
+  Stage& stage;
+  int member;            // this lane's place in its team
+  unsigned byte_in_tile;
+  std::int64_t count = 0;  // of the entries that this lane checked and kept
   bool faulty = false;
   float bias = 0;  // summed apart: one addition a row, not one a column
   float acc[Slice::kColumns];
 
-  __device__ __forceinline__ std::int64_t index(int entry) const {
-    if (entry >= left) return -1;
-    if constexpr (kAligned) {
-      return __ldg(static_cast<const Index*>(call.indices) + position + entry);
-    } else {
-      return integer_at(call.indices, call.wide_indices, position + entry);
+  // Stages the `left` entries from `position`, whose weights begin at `first_weight`.
+  __device__ __forceinline__ void check_entries(const std::uint8_t* tile, std::int64_t position,
+                                                std::int64_t first_weight, int left) {
+    const auto* zeros = reinterpret_cast<const std::uint8_t*>(zero_tile);
+    std::int64_t indices[Slice::kRounds];
+#pragma unroll
+    for (int round = 0; round < Slice::kRounds; ++round) {
+      const int entry = round * kTeam + member;
+      indices[round] = entry < left ? index_at(position + entry) : -1;
+    }
+#pragma unroll
+    for (int round = 0; round < Slice::kRounds; ++round) {
+      const int entry = round * kTeam + member;
+      const std::int64_t index = indices[round];
+      const bool valid = is_row(call, index);
+      const bool kept = valid && index != call.padding;
+      faulty |= entry < left && !valid;
+      count += kept;
+      Address<kScaled> address{kept ? tile + index * call.row_stride : zeros};
+      if constexpr (kScaled) address.pair = kept ? call.pairs + index * call.pair_stride : zeros;
+      stage.addresses[entry] = address;
+      if constexpr (How == Pooling::max) stage.extras[entry] = kept ? 0.0F : -INFINITY;
+      if constexpr (How == Pooling::weighted) {
+        // The unaligned kernel also serves plain sums: a weight of 1 changes no bit.
+        const bool weighted = kept && (kAligned || call.weights != nullptr);
+        stage.extras[entry] = weighted ? __ldg(call.weights + first_weight + entry) : 1.0F;
+      }
     }
   }
 
-  __device__ __forceinline__ Row fetch(int entry, std::int64_t index) {
-    Row row{};
-    const bool valid = is_row(call, index);
-    faulty |= entry < left && !valid;
-    row.live = valid && index != call.padding;
-    skipped += valid && !row.live;
-    if (!row.live) return row;
-
-    const std::uint8_t* at = table + index * call.row_stride;
+  __device__ __forceinline__ std::int64_t index_at(std::int64_t position) const {
     if constexpr (kAligned) {
-      load<Slice::kBytes, Slice::kPiece>(at, row.words);
+      return __ldcs(static_cast<const Index*>(call.indices) + position);
     } else {
-      load_anywhere<Slice::kBytes>(at, row.words);
+      return integer_at(call.indices, call.wide_indices, position);
     }
-    if constexpr (kScaled) {
-      at = call.pairs + index * (Format::kFused ? call.row_stride : Format::kPairBytes);
-      if constexpr (kAligned) {
-        load<Format::kPairBytes, Slice::kPairPiece>(at, row.pair);
-      } else {
-        load_anywhere<Format::kPairBytes>(at, row.pair);
-      }
+  }
+
+  __device__ __forceinline__ Row fetch(int entry) const {
+    const Address<kScaled> address = stage.addresses[entry];
+    Row row{};
+    if constexpr (kAligned) {
+      load<Slice::kBytes, Slice::kPiece>(address.tile + byte_in_tile, row.words);
+      if constexpr (kScaled) load<Format::kPairBytes, Slice::kPairPiece>(address.pair, row.pair);
+    } else {
+      load_anywhere<Slice::kBytes>(address.tile + byte_in_tile, row.words);
+      if constexpr (kScaled) load_anywhere<Format::kPairBytes>(address.pair, row.pair);
     }
-    if constexpr (How == Pooling::weighted) {
-      // The unaligned kernel also serves plain sums: a weight of 1 changes no bit.
-      row.weight = kAligned || call.weights != nullptr
-                       ? __ldg(call.weights + (position + entry - first_weight))
-                       : 1.0F;
-    }
+    row.extra = How == Pooling::sum ? 1.0F : stage.extras[entry];
     return row;
   }
 
   __device__ __forceinline__ void add(const Row& row) {
     float scale = 1;
-    float row_bias = 0;
+    float row_bias = -0.0F;  // adding it changes no value, so the compiler drops it
     if constexpr (kScaled) {
       const bool wide = Format::kPairBytes == 8;
       scale = wide ? as_float(row.pair[0]) : F16::field<0>(row.pair[0]);
       row_bias = wide ? as_float(row.pair[1]) : F16::field<1>(row.pair[0]);
     }
     if constexpr (How == Pooling::max) {
-      if (!row.live) row_bias = -INFINITY;
+      row_bias += row.extra;
       Slice::add(acc, row.words, [&](float most, float x) {
-        return max_keeping_nan(most, kScaled ? fmaf(x, scale, row_bias) : x + row_bias);
+        return max_keeping_nan(most, fmaf(x, scale, row_bias));
       });
     } else {
-      const float weight = How == Pooling::weighted ? row.weight : 1.0F;
-      const float factor = weight * scale;
-      if constexpr (kScaled) bias = fmaf(weight, row_bias, bias);
+      const float factor = row.extra * scale;
+      if constexpr (kScaled) bias = fmaf(row.extra, row_bias, bias);
       Slice::add(acc, row.words, [&](float sum, float x) { return fmaf(factor, x, sum); });
     }
   }
@@ -153,22 +186,31 @@ struct Lane {
 // Joins the lanes that share a slice, in a fixed order. Each round halves the columns that a lane
 // keeps, so no column is passed on twice. Returns the first column that this lane is left with.
 template <int Columns, int Distance, int LastDistance, class Join>
-__device__ __forceinline__ int combine(float* acc, int lane, const Join& join) {
+__device__ __forceinline__ int combine(float* acc, int member, const Join& join) {
   if constexpr (Distance < LastDistance) {
     return 0;
   } else if constexpr (Columns == 1) {
     acc[0] = join(acc[0], __shfl_xor_sync(kAllLanes, acc[0], Distance));
-    return combine<1, Distance / 2, LastDistance>(acc, lane, join);
+    return combine<1, Distance / 2, LastDistance>(acc, member, join);
   } else {
     constexpr int kHalf = Columns / 2;
-    const bool upper = (lane & Distance) != 0;
+    const bool upper = (member & Distance) != 0;
 #pragma unroll
     for (int i = 0; i < kHalf; ++i) {
       const float given = upper ? acc[i] : acc[i + kHalf];
       acc[i] = join(upper ? acc[i + kHalf] : acc[i], __shfl_xor_sync(kAllLanes, given, Distance));
     }
-    return (upper ? kHalf : 0) + combine<kHalf, Distance / 2, LastDistance>(acc, lane, join);
+    return (upper ? kHalf : 0) + combine<kHalf, Distance / 2, LastDistance>(acc, member, join);
   }
+}
+
+template <int Distance, int LastDistance, class T>
+__device__ __forceinline__ T sum_across(T value) {
+#pragma unroll
+  for (int distance = Distance; distance >= LastDistance; distance /= 2) {
+    value += __shfl_xor_sync(kAllLanes, value, distance);
+  }
+  return value;
 }
 
 // `to` is a multiple of Count floats into the output.
@@ -188,78 +230,90 @@ __device__ __forceinline__ void store(float* to, const float* values) {
 
 __device__ __noinline__ void report_fault(const Call& call, const FaultSink& faults,
                                           std::int64_t bag) {
-  report(faults, bag, fault_in_bag(call, bag, range_of(call, bag, 0)));
+  report(faults, bag, fault_in_bag(call, bag, offset_range(call, bag)));
 }
 
 template <class Slice>
-__host__ __device__ std::int64_t slices_in_row(const Call& call) {
-  return Slice::kDim > 0 ? Slice::kDim / Slice::kColumns : call.dim / Slice::kColumns;
+__host__ __device__ int slices_in_row(const Call& call) {
+  return (Slice::kDim > 0 ? Slice::kDim : static_cast<int>(call.dim)) / Slice::kColumns;
+}
+
+template <class Slice>
+__host__ __device__ unsigned tiles_in_row(const Call& call) {
+  return (slices_in_row<Slice>(call) + Slice::kLanes - 1) / Slice::kLanes;
+}
+
+// Writes this lane's share of its slice, which starts at `out` unless it is `idle`.
+template <class Slice, class Index, Pooling How>
+__device__ __forceinline__ void finish(Lane<Slice, Index, How>& lane, float* out, bool idle) {
+  constexpr int kHalfTeam = Slice::kLanes * Slice::kSplit / 2;
+  constexpr int kKept = Slice::kColumns > Slice::kSplit ? Slice::kColumns / Slice::kSplit : 1;
+  constexpr int kCopies = Slice::kSplit * kKept / Slice::kColumns;  // lanes with the same column
+  const int column = combine<Slice::kColumns, kHalfTeam, Slice::kLanes>(
+      lane.acc, lane.member,
+      [](float a, float b) { return How == Pooling::max ? max_keeping_nan(a, b) : a + b; });
+  if constexpr (How != Pooling::max && Slice::Format::kPairBytes > 0) {
+    const float bias = sum_across<kHalfTeam, Slice::kLanes>(lane.bias);
+#pragma unroll
+    for (int i = 0; i < kKept; ++i) lane.acc[i] += bias;
+  }
+  if (How == Pooling::max || lane.call.mean) {
+    const std::int64_t count = sum_across<kHalfTeam, 1>(lane.count);
+#pragma unroll
+    for (int i = 0; i < kKept; ++i) {
+      if (How != Pooling::max) lane.acc[i] /= static_cast<float>(count);
+      if (count == 0) lane.acc[i] = 0;
+    }
+  }
+  if (!idle && lane.member / Slice::kLanes % kCopies == 0) store<kKept>(out + column, lane.acc);
 }
 
 template <class Slice, class Index, Pooling How>
-__global__ void __launch_bounds__(Slice::kThreads)
+__global__ void __launch_bounds__(Slice::kThreads, Slice::kBlocksPerSm)
     pool_bags(const __grid_constant__ Call call, const __grid_constant__ FaultSink faults) {
-  constexpr int kSplit = Slice::kSplit;
-  constexpr int kWidth = kWarp / kSplit;  // slices in a warp
-  const int lane_id = static_cast<int>(threadIdx.x % kWarp);
-  const int turn = lane_id / kWidth;
-  const std::uint64_t warp =
-      std::uint64_t{blockIdx.x} * (Slice::kThreads / kWarp) + threadIdx.x / kWarp;
-  const std::uint64_t item = warp * kWidth + lane_id % kWidth;
-  const std::uint64_t slices = slices_in_row<Slice>(call);
-  const auto bag = static_cast<std::int64_t>(item / slices);
-  const auto slice = static_cast<int>(item % slices);
+  using ThisLane = Lane<Slice, Index, How>;
+  constexpr int kTeams = Slice::kThreads / ThisLane::kTeam;
+  __shared__ typename ThisLane::Stage stages[kTeams];
+  const int member = static_cast<int>(threadIdx.x % ThisLane::kTeam);
+  const std::uint64_t team = std::uint64_t{blockIdx.x} * kTeams + threadIdx.x / ThisLane::kTeam;
+  const auto bag = static_cast<std::int64_t>(team / tiles_in_row<Slice>(call));
+  const int first_slice = static_cast<int>(team % tiles_in_row<Slice>(call)) * Slice::kLanes;
+  const int slice = first_slice + member % Slice::kLanes;
 
-  // Lanes with no bag, or an unsound one, stay for the shuffles with nothing to add.
-  Range range = bag < call.bags ? range_of(call, bag, 0) : Range{};
+  // Every lane stays to the end, for the votes and shuffles. One past the row's end reads the
+  // tile's first slice; one with no bag, or an unsound bag, has no entries.
+  const bool past_row = slice >= slices_in_row<Slice>(call);
+  Range range = bag < call.bags ? offset_range(call, bag) : Range{};
   const bool unsound = bag < call.bags && !is_sound(call, bag, range);
   if (unsound) range = {};
 
-  using ThisLane = Lane<Slice, Index, How>;
-  ThisLane lane{call, call.table + slice * Slice::kBytes, range.begin + turn,
-                call.positional ? range.begin : 0};
+  ThisLane lane{call, stages[threadIdx.x / ThisLane::kTeam], member,
+                past_row ? 0U : static_cast<unsigned>(slice - first_slice) * Slice::kBytes};
 #pragma unroll
   for (float& acc : lane.acc) acc = How == Pooling::max ? -INFINITY : 0.0F;
-  constexpr int kStep = kSplit * (ThisLane::kAligned ? Slice::kUnroll : 1);
 #pragma unroll 1
-  for (; lane.position < range.end; lane.position += kStep) {
-    const std::int64_t left = range.end - lane.position;
-    lane.left = left < kStep ? static_cast<int>(left) : kStep;
-    if constexpr (ThisLane::kAligned) {
-      Slice::step(lane);
-    } else {
-      lane.add(lane.fetch(0, lane.index(0)));
-    }
+  for (std::int64_t p = range.begin; __any_sync(kAllLanes, p < range.end); p += ThisLane::kStaged) {
+    const int left = static_cast<int>(max(min(range.end - p, std::int64_t{ThisLane::kStaged}), std::int64_t{0}));
+    __syncwarp();
+    lane.check_entries(call.table + first_slice * Slice::kBytes, p,
+                       call.positional ? p - range.begin : p, left);
+    __syncwarp();
+    int done = 0;
+#pragma unroll 1
+    do {
+      const int entry = done + member / Slice::kLanes;
+      if constexpr (ThisLane::kAligned) {
+        Slice::step(lane, entry);
+      } else {
+        lane.add(lane.fetch(entry));
+      }
+      done += Slice::kSplit * (ThisLane::kAligned ? Slice::kUnroll : 1);
+    } while (__any_sync(kAllLanes, done < left));
   }
 
-  const int column = combine<Slice::kColumns, kWarp / 2, kWidth>(
-      lane.acc, lane_id,
-      [](float a, float b) { return How == Pooling::max ? max_keeping_nan(a, b) : a + b; });
-  constexpr bool kHasBias = ThisLane::kScaled && How != Pooling::max;
-  std::int64_t count = range.end - range.begin;
-  const bool counts = call.padding >= 0 && (How == Pooling::max || call.mean);
-#pragma unroll
-  for (int distance = kWarp / 2; distance >= kWidth; distance /= 2) {
-    if (kHasBias) lane.bias += __shfl_xor_sync(kAllLanes, lane.bias, distance);
-    if (counts) lane.skipped += __shfl_xor_sync(kAllLanes, lane.skipped, distance);
-  }
-  count -= lane.skipped;
-
-  constexpr int kKept = Slice::kColumns > kSplit ? Slice::kColumns / kSplit : 1;
-  constexpr int kCopies = kSplit * kKept / Slice::kColumns;  // lanes left with the same column
-#pragma unroll
-  for (int i = 0; i < kKept; ++i) {
-    if (kHasBias) lane.acc[i] += lane.bias;
-    if (How == Pooling::max && count == 0) lane.acc[i] = 0;
-  }
-  if (How != Pooling::max && call.mean && count > 1) {
-#pragma unroll
-    for (int i = 0; i < kKept; ++i) lane.acc[i] /= static_cast<float>(count);
-  }
-  if (bag < call.bags && turn % kCopies == 0) {
-    store<kKept>(call.out + item * Slice::kColumns + column, lane.acc);
-  }
-  if (slice == 0 && (unsound || lane.faulty)) report_fault(call, faults, bag);
+  const std::int64_t dim = Slice::kDim > 0 ? Slice::kDim : call.dim;
+  finish(lane, call.out + bag * dim + slice * Slice::kColumns, past_row || bag >= call.bags);
+  if (first_slice == 0 && (unsound || lane.faulty)) report_fault(call, faults, bag);
 }
 
 template <class Slice>
@@ -287,8 +341,8 @@ int pool(const Call& call, const Launch& launch) {
                                             : pool_bags<Slice, Unaligned, Pooling::weighted>;
     }
   }
-  constexpr int kItems = Slice::kThreads / Slice::kSplit;
-  const std::int64_t blocks = (call.bags * slices_in_row<Slice>(call) + kItems - 1) / kItems;
+  constexpr int kTeams = Slice::kThreads / (Slice::kLanes * Slice::kSplit);
+  const std::int64_t blocks = (call.bags * tiles_in_row<Slice>(call) + kTeams - 1) / kTeams;
   return launch_kernel(kernel, blocks, Slice::kThreads, launch, call, launch.faults);
 }
 

@@ -48,11 +48,10 @@ struct F16 {
 };
 #endif
 
-template <int Bits, bool Fused>
+template <int Bits>
 struct Codes {
   static constexpr int kBits = Bits;
   static constexpr int kPairBytes = Bits == 8 ? 8 : 4;
-  static constexpr bool kFused = Fused;
 
   // The GPU converts integers at an eighth of its adding rate. So the code is left where it lies,
   // under the exponent that makes its lowest bit worth 1, and that float's leading 1 is subtracted.
@@ -71,9 +70,9 @@ struct Codes {
   }
 };
 
-using U8 = Codes<8, false>;
-using U8Rowwise = Codes<8, true>;
-using U4Rowwise = Codes<4, true>;
-using U2Rowwise = Codes<2, true>;
+using U8 = Codes<8>;
+using U8Rowwise = Codes<8>;
+using U4Rowwise = Codes<4>;
+using U2Rowwise = Codes<2>;
 
 }  // namespace kernstamp::embedding_bag::detail::gpu
