@@ -26,4 +26,5 @@ function(add_family_tests family)
   add_test_program(${family}_test ${ARGN} ${tester} ${cases})
 endfunction()
 
+add_subdirectory(core)
 add_subdirectory(embedding_bag)

@@ -89,11 +89,12 @@ Result<Candidate> find_by_name(const ContextState& state, std::span<const Candid
 }
 
 const Candidate* find_best(const ContextState& state, std::span<const Candidate> candidates,
-                           std::span<const ProblemAxis> problem) {
+                           std::span<const ProblemAxis> problem, bool specialised_first) {
   const Pack* reference = candidates.back().pack;
   // A better target beats a closer fit: any-size AVX2 code is faster than unrolled scalar code.
-  const auto merit = [reference](const Candidate& c) {
-    return std::tuple(c.pack != reference, c.kernel->target, -open_axes(*c.kernel));
+  const auto merit = [&](const Candidate& c) {
+    const std::ptrdiff_t open = open_axes(*c.kernel);
+    return std::tuple(c.pack != reference, specialised_first && open == 0, c.kernel->target, -open);
   };
   const Candidate* best = nullptr;
   for (const Candidate& c : candidates) {
@@ -136,7 +137,7 @@ Result<Selection> choose(const Context& context, const Pack& reference,
     KERNSTAMP_TRY(named.status());
     return select(*named, Choice::forced, "forced by name");
   }
-  const Candidate* best = find_best(state, candidates, problem);
+  const Candidate* best = find_best(state, candidates, problem, options.require_specialised);
   if (best != nullptr && best->pack != &reference && open_axes(*best->kernel) == 0) {
     return select(*best, Choice::specialised,
                   "specialised for " + describe(problem) + " in pack " + best->pack->name);

@@ -1,1 +1,20 @@
-add_family_tests(embedding_bag)
+add_family_tests(embedding_bag
+  arguments_test.cc cuda_formats_test.cc faults_test.cc gpu_test.cc quantize_test.cc results_test.cc)
+
+# A pack of its own, left out of the builds that replace the shipped manifest to be quick.
+if(NOT KERNSTAMP_MANIFEST)
+  kernstamp_add_kernels(schedules MANIFEST schedules.toml)
+  target_sources(embedding_bag_test PRIVATE
+                 "${CMAKE_CURRENT_BINARY_DIR}/schedules_generated/embedding_bag/cases.cc")
+  target_link_libraries(embedding_bag_test PRIVATE schedules)
+endif()
+
+# Alone in its program, since it replaces operator new.
+add_test_program(embedding_bag_heap_test heap_test.cc)
+
+# Code for an old GPU only, with no PTX, to see the error that a newer one gives.
+if(KERNSTAMP_HAS_CUDA)
+  kernstamp_add_kernels(old_gpu MANIFEST old_gpu.toml)
+  set_target_properties(old_gpu PROPERTIES CUDA_ARCHITECTURES 75-real)
+  target_link_libraries(embedding_bag_test PRIVATE old_gpu)
+endif()

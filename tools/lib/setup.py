@@ -7,12 +7,14 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
+MAIN_BUILD = BUILD / "main"
 _VENV = BUILD / "venv"
 _MIN_CMAKE = (3, 24)
 
@@ -23,6 +25,7 @@ _REQUIREMENTS = {
     "pytest": "pytest>=8",
 }
 _PROGRAMS = ("cmake", "ninja")
+_SKIPPED = re.compile(r"^.*: Skipped\n(.*)\n+", re.MULTILINE)
 
 
 class ToolError(Exception):
@@ -78,10 +81,41 @@ def build(
     folder: Path, *, source: Path = ROOT, options: Sequence[str] = (), targets: Sequence[str] = ()
 ) -> None:
     """Configures and builds with CMake and Ninja."""
-    python = f"-DPython3_EXECUTABLE={sys.executable}"
-    quiet = ["--log-level=WARNING", "--no-warn-unused-cli"]
-    run(["cmake", "-S", source, "-B", folder, "-G", "Ninja", *quiet, python, *options])
+    python = f"-DPython3_EXECUTABLE:FILEPATH={sys.executable}"
+    quiet = "--log-level=WARNING"
+    run(["cmake", "-S", source, "-B", folder, "-G", "Ninja", quiet, python, *options])
     run(["cmake", "--build", folder, *(["--target", *targets] if targets else [])])
+
+
+def run_test_programs(
+    folder: Path,
+    *,
+    under: Sequence[str] = (),
+    tests: str = "*",
+    env: Mapping[str, str] | None = None,
+) -> None:
+    """Runs a build's GoogleTest programs, and shows their totals and why any test was skipped."""
+    programs = sorted((folder / "bin").glob("*_test"))
+    if not programs:
+        raise ToolError(f"{folder} holds no test programs")
+    for program in programs:
+        command = [*under, str(program), "--gtest_brief=1", f"--gtest_filter={tests}"]
+        done = subprocess.run(
+            command,
+            env={**os.environ, **(env or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        # Hundreds of tests may be skipped for one reason, which is then shown once.
+        reasons = Counter(_SKIPPED.findall(done.stdout))
+        print(f"{program.name}:\n{_SKIPPED.sub('', done.stdout).strip()}")
+        for reason, count in reasons.items():
+            print(f"{count} skipped: {reason}")
+        if done.returncode:
+            raise ToolError(f"exit status {done.returncode} from: {shlex.join(command)}")
 
 
 def step(text: str) -> None:

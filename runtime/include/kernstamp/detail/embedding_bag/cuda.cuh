@@ -20,6 +20,13 @@ using kernstamp::detail::FaultSink;
 
 constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr int kThreadsPerSm = 2048;
+#elif __CUDA_ARCH__ > 800
+constexpr int kThreadsPerSm = 1536;
+#else
+constexpr int kThreadsPerSm = 1024;
+#endif
 
 // In place of an index type: the slower kernel for tables that wide loads cannot read. It adds in
 // the same order, so where a table lies never changes a result.
@@ -103,7 +110,7 @@ struct Lane {
 
   const Call& call;
   Stage& stage;
-  int member;            // this lane's place in its team
+  int member;  // this lane's place in its team
   unsigned byte_in_tile;
   std::int64_t count = 0;  // of the entries that this lane checked and kept
   bool faulty = false;
@@ -268,8 +275,14 @@ __device__ __forceinline__ void finish(Lane<Slice, Index, How>& lane, float* out
   if (!idle && lane.member / Slice::kLanes % kCopies == 0) store<kKept>(out + column, lane.acc);
 }
 
+// The schedule's blocks, or as many as this architecture has threads for.
+template <class Slice>
+constexpr int kResidentBlocks =
+    Slice::kBlocksPerSm * Slice::kThreads <= kThreadsPerSm ? Slice::kBlocksPerSm
+                                                           : kThreadsPerSm / Slice::kThreads;
+
 template <class Slice, class Index, Pooling How>
-__global__ void __launch_bounds__(Slice::kThreads, Slice::kBlocksPerSm)
+__global__ void __launch_bounds__(Slice::kThreads, kResidentBlocks<Slice>)
     pool_bags(const __grid_constant__ Call call, const __grid_constant__ FaultSink faults) {
   using ThisLane = Lane<Slice, Index, How>;
   constexpr int kTeams = Slice::kThreads / ThisLane::kTeam;
@@ -293,7 +306,8 @@ __global__ void __launch_bounds__(Slice::kThreads, Slice::kBlocksPerSm)
   for (float& acc : lane.acc) acc = How == Pooling::max ? -INFINITY : 0.0F;
 #pragma unroll 1
   for (std::int64_t p = range.begin; __any_sync(kAllLanes, p < range.end); p += ThisLane::kStaged) {
-    const int left = static_cast<int>(max(min(range.end - p, std::int64_t{ThisLane::kStaged}), std::int64_t{0}));
+    const int left =
+        static_cast<int>(max(min(range.end - p, std::int64_t{ThisLane::kStaged}), std::int64_t{0}));
     __syncwarp();
     lane.check_entries(call.table + first_slice * Slice::kBytes, p,
                        call.positional ? p - range.begin : p, left);

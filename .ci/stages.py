@@ -1,0 +1,89 @@
+"""The stages of .ci/run that build something of their own."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+from lib import setup
+
+TIMES = setup.MAIN_BUILD / "library_seconds.json"
+SMALL = [
+    "-DBUILD_TESTING=ON",
+    "-DKERNSTAMP_CUDA=OFF",
+    f"-DKERNSTAMP_MANIFEST={setup.ROOT / 'tests' / 'tiny.toml'}",
+]
+MAX_GENERATED_MB = 5
+
+
+def library() -> None:
+    """Times a clean build of the shipped kernels, for one CUDA architecture."""
+    setup.step("A clean build of the library")
+    setup.run(["cmake", "-E", "rm", "-rf", setup.MAIN_BUILD])
+    options = ["-DKERNSTAMP_CUDA=ON", "-DCMAKE_CUDA_ARCHITECTURES=90-real"]
+    began = time.monotonic()
+    setup.build(setup.MAIN_BUILD, options=options)
+    whole = time.monotonic() - began
+    log = (setup.MAIN_BUILD / ".ninja_log").read_text().splitlines()[1:]
+    steps = [(int(end) - int(start), path) for start, end, _, path, _ in map(str.split, log)]
+    share = sum(ms for ms, path in steps if not path.endswith(".cu.o")) / sum(s[0] for s in steps)
+    TIMES.write_text(json.dumps({"whole": whole, "cpu": whole * share}))
+
+
+def budgets() -> None:
+    """Reports each budget. Only the size can fail: times depend on the machine."""
+    demo = setup.BUILD / "demo"
+    with (demo / "kernels.toml").open("a") as manifest:
+        manifest.write('\n[[kernels]]\nfamily = "embedding_bag"\ntable = "f16"\ndim = 200\n')
+    began = time.monotonic()
+    setup.run(["cmake", "--build", demo])
+    one_more = time.monotonic() - began
+
+    setup.build(setup.MAIN_BUILD, options=["-DKERNSTAMP_BENCHMARKS=ON"])
+    flags = ["--benchmark_filter=one_row_call", "--benchmark_format=json"]
+    report = subprocess.check_output([setup.MAIN_BUILD / "bin" / "embedding_bag_bench", *flags])
+    (call,) = (r for r in json.loads(report)["benchmarks"] if r["aggregate_name"] == "median")
+    files = (path for path in (setup.ROOT / "generated").rglob("*") if path.is_file())
+    megabytes = sum(path.stat().st_size for path in files) / 1e6
+    times = json.loads(TIMES.read_text())
+
+    setup.step(f"Budgets, on {os.cpu_count()} cores")
+    for what, measured, budget, unit in (
+        ("clean library build, one CUDA architecture", times["whole"], 600, "s"),
+        ("its share that is not CUDA", times["cpu"], 240, "s"),
+        ("rebuild with one more specialisation", one_more, 20, "s"),
+        ("a planned CPU call on one row", call["real_time"] * 1e3, 50, "ns"),
+        ("generated/", megabytes, MAX_GENERATED_MB, "MB"),
+    ):
+        over = "  OVER BUDGET" if measured > budget else ""
+        print(f"{what:<44}{measured:8.2f} of {budget} {unit}{over}")
+    if megabytes > MAX_GENERATED_MB:
+        raise setup.ToolError("generated/ is over its budget")
+
+
+def sanitizers() -> None:
+    """The tests under ASan and UBSan."""
+    setup.step("ASan and UBSan")
+    folder = setup.BUILD / "sanitizers"
+    flags = "-DCMAKE_CXX_FLAGS=-Og -fsanitize=address,undefined -fno-sanitize-recover=all"
+    setup.build(folder, options=[*SMALL, "-DCMAKE_BUILD_TYPE=None", flags])
+    setup.run_test_programs(folder)
+
+
+def old_cpu() -> None:
+    """Unoptimised, so that every inline function is a real one for the linker to share."""
+    setup.step("A CPU with no AVX2")
+    folder = setup.BUILD / "old_cpu"
+    setup.build(folder, options=[*SMALL, "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_CXX_FLAGS=-O0"])
+    setup.run_test_programs(folder, under=["qemu-x86_64", "-cpu", "Nehalem"], tests="-*Huge*")
+
+
+def main() -> int:
+    """Runs the stage that the command line names."""
+    stages = {"library": library, "budgets": budgets, "sanitizers": sanitizers, "old-cpu": old_cpu}
+    stages[sys.argv[1]]()
+    return 0
+
+
+setup.main(main)

@@ -1,0 +1,13 @@
+# tools/demo configures this, and passes a manifest with the table's dim.
+cmake_minimum_required(VERSION 3.24)
+project(search LANGUAGES CXX)
+set(SEARCH_MANIFEST "" CACHE FILEPATH "The specialisations to generate")
+
+# Of kernstamp's own kernels, build only the any-size ones that the program compares with.
+set(KERNSTAMP_MANIFEST "${CMAKE_CURRENT_SOURCE_DIR}/any_size.toml" CACHE FILEPATH "")
+include(../../tools/cmake/Targets.cmake)
+add_subdirectory(../.. kernstamp EXCLUDE_FROM_ALL)
+kernstamp_add_kernels(search_kernels MANIFEST "${SEARCH_MANIFEST}")
+
+add_executable(search main.cc)
+target_link_libraries(search PRIVATE search_kernels kernstamp::embedding_bag)

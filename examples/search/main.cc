@@ -1,0 +1,193 @@
+// Pools token embeddings into sentence vectors, and ranks lines of text against a query.
+// tools/demo prepares the folder that it reads.
+#include <kernstamp/embedding_bag.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "search_kernels.h"
+
+namespace {
+
+namespace fs = std::filesystem;
+namespace ks = kernstamp;
+namespace eb = kernstamp::embedding_bag;
+
+using Floats = std::vector<float>;
+
+// One bag for the query, and then one for each line.
+struct Sentences {
+  std::vector<std::int32_t> tokens;
+  std::vector<std::int32_t> lengths;
+};
+
+struct Pooled {
+  Floats vectors;
+  double nanoseconds_per_token;
+};
+
+template <class T>
+std::vector<T> read_array(const fs::path& path) {
+  std::vector<T> values(fs::file_size(path) / sizeof(T));
+  std::ifstream file(path, std::ios::binary);
+  file.exceptions(std::ios::failbit);
+  file.read(reinterpret_cast<char*>(values.data()),
+            std::ssize(values) * std::streamsize{sizeof(T)});
+  return values;
+}
+
+void write_array(const fs::path& path, const Floats& values) {
+  std::ofstream file(path, std::ios::binary);
+  file.exceptions(std::ios::failbit | std::ios::badbit);
+  file.write(reinterpret_cast<const char*>(values.data()),
+             std::ssize(values) * std::streamsize{sizeof(float)});
+}
+
+// A few lines are too little work to time, so they are repeated.
+Sentences repeated(const Sentences& once, std::size_t bags) {
+  Sentences many;
+  while (many.lengths.size() < bags) {
+    many.tokens.insert(many.tokens.end(), once.tokens.begin(), once.tokens.end());
+    many.lengths.insert(many.lengths.end(), once.lengths.begin(), once.lengths.end());
+  }
+  return many;
+}
+
+template <class Work>
+double median_nanoseconds(const Work& work) {
+  std::vector<double> times(5);
+  for (double& time : times) {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    time =
+        std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::sort(times.begin(), times.end());
+  return times[times.size() / 2];
+}
+
+Pooled pool_on_cpu(const eb::Plan& plan, const std::vector<std::uint8_t>& table,
+                   const Sentences& once) {
+  const Sentences batch = repeated(once, 512);
+  Floats out(batch.lengths.size() * plan.problem().dim);
+  const double time = median_nanoseconds([&] {
+    plan.run({.table = table, .indices = batch.tokens, .lengths = batch.lengths, .out = out})
+        .throw_if_error();
+  });
+  out.resize(once.lengths.size() * plan.problem().dim);
+  return {out, time / static_cast<double>(batch.tokens.size())};
+}
+
+Pooled pool_on_gpu(const ks::Context& gpu, const eb::Plan& plan,
+                   const std::vector<std::uint8_t>& table, const Sentences& once) {
+  using ks::cuda::Buffer;
+  const Sentences batch = repeated(once, 65'536);
+  const auto stream = ks::cuda::Stream::create(gpu).value();
+  const auto rows = Buffer<std::uint8_t>::copy_of(stream, table).value();
+  const auto tokens = Buffer<std::int32_t>::copy_of(stream, batch.tokens).value();
+  const auto lengths = Buffer<std::int32_t>::copy_of(stream, batch.lengths).value();
+  auto out = Buffer<float>::allocate(stream, batch.lengths.size() * plan.problem().dim).value();
+  const double time = median_nanoseconds([&] {
+    plan.run({.table = rows.view(),
+              .indices = tokens.view(),
+              .lengths = lengths.view(),
+              .out = out.view()},
+             stream)
+        .throw_if_error();
+    stream.synchronize().throw_if_error();
+  });
+  Floats vectors(once.lengths.size() * plan.problem().dim);
+  stream.copy(out.view().slice(0, vectors.size()), vectors).throw_if_error();
+  stream.synchronize().throw_if_error();
+  return {vectors, time / static_cast<double>(batch.tokens.size())};
+}
+
+void print_best_lines(const Floats& vectors, std::int64_t dim,
+                      const std::vector<std::string>& lines, std::size_t top) {
+  const auto dot = [&](std::size_t a, std::size_t b) {
+    return std::inner_product(&vectors[a * dim], &vectors[a * dim] + dim, &vectors[b * dim], 0.0);
+  };
+  std::vector<std::pair<double, std::size_t>> ranked;
+  for (std::size_t line = 1; line <= lines.size(); ++line) {
+    const double cosine = dot(0, line) / std::sqrt(dot(0, 0) * dot(line, line));
+    ranked.emplace_back(std::isfinite(cosine) ? -cosine : 0, line - 1);
+  }
+  std::sort(ranked.begin(), ranked.end());
+  ranked.resize(std::min(top, ranked.size()));
+  for (const auto& [score, line] : ranked)
+    std::printf("  %6.3f  %s\n", -score, lines[line].c_str());
+}
+
+// From best to worst: with the program's own pack, with kernstamp's kernels alone, and with none.
+std::vector<eb::Plan> plans_on(const ks::Context& context, const eb::Problem& problem) {
+  eb::register_kernels(context).throw_if_error();
+  std::vector<eb::Plan> plans = {eb::plan(context, problem).value()};
+  if (plans[0].target() == ks::Target::avx2)
+    plans.push_back(eb::plan(ks::Context(), problem).value());
+  ks::packs::register_search_kernels(context).throw_if_error();
+  const eb::Plan best = eb::plan(context, problem).value();
+  if (best.kernel() != plans[0].kernel()) plans.insert(plans.begin(), best);
+  return plans;
+}
+
+void search(const fs::path& folder, std::int64_t dim, std::size_t top) {
+  const Floats weights = read_array<float>(folder / "table");
+  const Sentences sentences = {read_array<std::int32_t>(folder / "tokens"),
+                               read_array<std::int32_t>(folder / "lengths")};
+  std::vector<std::string> lines;
+  std::ifstream text(folder / "lines");
+  for (std::string line; std::getline(text, line);) lines.push_back(line);
+  if (sentences.lengths.size() != lines.size() + 1)
+    throw std::runtime_error("lines and lengths disagree");
+
+  for (const eb::Table format : {eb::Table::f32, eb::Table::u8_rowwise, eb::Table::u4_rowwise}) {
+    const ks::Result<std::size_t> row = eb::row_bytes(format, dim);
+    if (!row.ok() && format == eb::Table::u4_rowwise) continue;  // it has no odd dims
+    std::vector<std::uint8_t> table(weights.size() / dim * row.value());
+    eb::quantize(format, dim, weights, table).throw_if_error();
+    std::printf("\n%s table, %.1f MB\n", to_string(format),
+                static_cast<double>(table.size()) / 1e6);
+
+    for (const ks::Result<ks::Context>& context : {ks::Result(ks::Context()), ks::cuda::open()}) {
+      if (!context.ok()) {
+        if (format == eb::Table::f32) std::printf("  %s\n", context.status().message().c_str());
+        continue;
+      }
+      double best_time = 0;
+      for (const eb::Plan& plan :
+           plans_on(*context, {format, dim, eb::Index::i32, eb::Mode::mean})) {
+        const bool gpu = plan.target() == ks::Target::cuda;
+        const Pooled pooled = gpu ? pool_on_gpu(*context, plan, table, sentences)
+                                  : pool_on_cpu(plan, table, sentences);
+        write_array(folder / "vectors" / (plan.kernel() + "." + to_string(format)), pooled.vectors);
+        if (best_time == 0) {
+          best_time = pooled.nanoseconds_per_token;
+          if (!gpu) print_best_lines(pooled.vectors, dim, lines, top);
+          std::printf("  %s; chosen: %s\n", context->name().c_str(), plan.reason().c_str());
+        }
+        std::printf("    %-56s %9.3f ns a token  %6.2fx\n", plan.kernel().c_str(),
+                    pooled.nanoseconds_per_token, pooled.nanoseconds_per_token / best_time);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    if (argc != 4) throw std::runtime_error("usage: search FOLDER DIM TOP");
+    search(argv[1], std::stoll(argv[2]), std::stoul(argv[3]));
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "error: %s\n", error.what());
+    return 2;
+  }
+}

@@ -1,0 +1,19 @@
+# A user's project, as test_build.py builds it: the kernels reach the program through another
+# static library, with link-time optimisation and unused sections dropped.
+cmake_minimum_required(VERSION 3.24)
+project(consumer LANGUAGES CXX)
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
+add_compile_options(-ffunction-sections -fdata-sections)
+add_link_options(-Wl,--gc-sections)
+
+set(KERNSTAMP_CUDA OFF CACHE STRING "")
+set(KERNSTAMP_MANIFEST "${CMAKE_CURRENT_SOURCE_DIR}/base.toml" CACHE FILEPATH "")
+add_subdirectory(kernstamp EXCLUDE_FROM_ALL)
+kernstamp_add_kernels(mine MANIFEST mine.toml)
+
+add_library(middle STATIC middle.cc)
+target_link_libraries(middle PRIVATE mine kernstamp::embedding_bag)
+add_executable(consumer main.cc)
+target_link_libraries(consumer PRIVATE middle)
+add_executable(readme readme.cc)
+target_link_libraries(readme PRIVATE kernstamp::embedding_bag)

@@ -1,0 +1,17 @@
+#include <kernstamp/embedding_bag.h>
+
+#include <iostream>
+
+#include "mine.h"
+
+int report() {
+  const kernstamp::Context cpu;
+  if (!kernstamp::embedding_bag::register_kernels(cpu).ok()) return 1;
+  if (!kernstamp::packs::register_mine(cpu).ok()) return 1;
+  for (const kernstamp::KernelInfo& kernel : cpu.kernels()) {
+    std::cout << kernel.pack << ' ' << kernel.name << '\n';
+  }
+  std::cout << kernstamp::embedding_bag::plan(cpu, {.dim = 8})->reason() << '\n'
+            << kernstamp::cuda::open().status().message() << '\n';
+  return 0;
+}

@@ -1,0 +1,101 @@
+"""One user's project, in a path with spaces, built once and then edited."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from lib.setup import ROOT
+from manifests import HEAD, entry, snapshot
+
+pytestmark = pytest.mark.skipif(
+    "avx2" not in Path("/proc/cpuinfo").read_text(), reason="this CPU lacks AVX2"
+)
+
+
+def manifest(dims):
+    return HEAD + entry('target = "avx2"', 'index = "i64"', f"dim = {dims}")
+
+
+def run(*command, check=True):
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert (done.returncode == 0) == check, done.stdout
+    return done.stdout
+
+
+def build(project, check=True):
+    return run("cmake", "--build", project / "build", check=check)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("build") / "my project"
+    shutil.copytree(Path(__file__).parent / "consumer", folder)
+    for part in ("codegen", "runtime", "templates", "tools"):
+        shutil.copytree(ROOT / part, folder / "kernstamp" / part)
+    shutil.copy(ROOT / "CMakeLists.txt", folder / "kernstamp")
+    (folder / "base.toml").write_text(manifest([8]))
+    (folder / "mine.toml").write_text(manifest([8, 24]))
+    (example,) = re.findall(r"```cpp\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (folder / "readme.cc").write_text(example)
+    options = ["-GNinja", "-DCMAKE_BUILD_TYPE=Release", f"-DPython3_EXECUTABLE={sys.executable}"]
+    run("cmake", "-S", folder, "-B", folder / "build", *options)
+    build(folder)
+    return folder
+
+
+def registered(project):
+    return re.findall(r"^(\w+) \S+\.d(\d+)\.avx2", run(project / "build/consumer"), re.MULTILINE)
+
+
+def test_every_kernel_survives_linking_and_the_later_pack_wins(project):
+    assert registered(project) == [("shipped", "8"), ("mine", "8"), ("mine", "24")]
+    output = run(project / "build/consumer")
+    assert "dim = 8 in pack mine" in output
+    assert "CUDA is unavailable: kernstamp was built without it" in output
+
+
+def test_the_readmes_example_prints_what_it_says(project):
+    (promised,) = re.findall(r"// prints (.*)", (project / "readme.cc").read_text())
+    assert run(project / "build/readme").strip() == promised
+
+
+def test_a_second_build_does_nothing(project):
+    assert "no work to do" in build(project)
+
+
+def test_a_new_specialisation_compiles_its_own_file_and_the_table(project):
+    (project / "mine.toml").write_text(manifest([8, 24, 33]))
+    compiled = re.findall(r"Building CXX object .*/(\w+?)(?:_avx2\w+)?\.cc", build(project))
+    assert sorted(compiled) == ["f32_d33", "table"]
+    assert ("mine", "33") in registered(project)
+    (project / "mine.toml").write_text(manifest([8, 24]))
+    build(project)
+    assert ("mine", "33") not in registered(project)
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new"),
+    [
+        ("templates/pack/macros.j2", "// {{ kernel.name }}", "// Holds {{ kernel.name }}"),
+        ("codegen/families/embedding_bag/avx2.py", 'prefix="p"', 'prefix="q"'),
+    ],
+)
+def test_an_incremental_build_equals_a_clean_one(project, tmp_path, path, old, new):
+    before = snapshot(project / "build/mine_generated")
+    edited = project / "kernstamp" / path
+    edited.write_text(edited.read_text().replace(old, new))
+    assert "Building CXX" in build(project)
+    flags = ["--manifest", project / "mine.toml", "--out", tmp_path, "--name", "mine"]
+    run(sys.executable, project / "kernstamp/tools/generate", *flags)
+    assert before != snapshot(project / "build/mine_generated") == snapshot(tmp_path)
+    assert "no work to do" in build(project)
+
+
+def test_a_generator_error_fails_the_build_with_its_message(project):
+    (project / "mine.toml").write_text(HEAD + entry("dims = 3"))
+    assert "entry 1 (line 2): unknown key 'dims'; did you mean 'dim'?" in build(project, False)
+    (project / "mine.toml").write_text(manifest([8, 24]))
+    build(project)

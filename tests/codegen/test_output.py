@@ -1,0 +1,117 @@
+import os
+import resource
+import shutil
+import subprocess
+import sys
+
+import pytest
+from lib.setup import ROOT
+from manifests import HEAD, entry, snapshot
+
+ONE = HEAD + entry('target = "avx2"', "dim = 8")
+TWO = HEAD + entry('target = "avx2"', "dim = [8, 24]")
+
+
+@pytest.fixture
+def out(tmp_path, generate):
+    assert generate(ONE).returncode == 0
+    return tmp_path / "out"
+
+
+def kernel_file(out, dim):
+    (path,) = out.glob(f"embedding_bag/f32_d{dim}_*")
+    return path
+
+
+def test_the_committed_files_are_current_whatever_the_hash_seed_and_locale(tmp_path):
+    environment = {**os.environ, "PYTHONHASHSEED": "123", "LC_ALL": "C"}
+    command = [sys.executable, ROOT / "tools/generate", "--out", tmp_path / "a b"]
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    files = snapshot(tmp_path / "a b")
+    assert files == snapshot(ROOT / "generated")
+    assert max(len(f"generated/{name}") for name in files) < 100
+
+
+def test_a_kernel_is_unrolled_under_a_banner(out, generate):
+    generate(TWO)
+    text = kernel_file(out, 24).read_text()
+    assert "templates/embedding_bag/avx2.cc.j2, and run tools/generate" in text.splitlines()[1]
+    assert "acc2 = join(acc2, Format::block(row + 64));" in text
+    assert "acc3" not in text
+
+
+def test_only_changed_files_are_written(out, generate):
+    for path in out.rglob("*"):
+        os.utime(path, (1, 1))
+    assert "0 written" in generate(ONE).stdout
+    generate(TWO)
+    written = {name for name in snapshot(out) if (out / name).stat().st_mtime != 1}
+    lists = {"sources.cmake", "embedding_bag/table.cc", "embedding_bag/cases.cc"}
+    assert written == {*lists, f"embedding_bag/{kernel_file(out, 24).name}"}
+
+
+def test_orphans_go_and_other_peoples_files_stay(out, generate):
+    before = snapshot(out)
+    generate(TWO)
+    (out / "notes.txt").write_text("mine")
+    shutil.copy(kernel_file(out, 24), out / "embedding_bag/my_copy.cc")
+    (out / "link.cc").symlink_to(kernel_file(out, 8))
+    theirs = {"notes.txt", "embedding_bag/my_copy.cc", "link.cc"}
+    generate(ONE)
+    after = snapshot(out)
+    assert theirs <= set(after)
+    assert {name: data for name, data in after.items() if name not in theirs} == before
+
+
+def test_check_names_each_kind_and_writes_nothing(out, generate):
+    assert generate(ONE, "--check").returncode == 0
+    generate(TWO)
+    edited, orphan = kernel_file(out, 8), kernel_file(out, 24)
+    edited.write_text(edited.read_text() + "// edit\n")
+    (out / "custom.h").unlink()
+    before = snapshot(out)
+    done = generate(ONE, "--check")
+    assert done.returncode == 1
+    assert f"stale: out/embedding_bag/{edited.name}\n" in done.stdout
+    assert f"orphaned: out/embedding_bag/{orphan.name}\n" in done.stdout
+    assert "missing: out/custom.h\n" in done.stdout
+    assert snapshot(out) == before
+    generate(ONE)
+    assert generate(ONE, "--check").returncode == 0
+
+
+@pytest.mark.parametrize("obstacle", ["file", "link", "linked folder"])
+def test_someone_elses_file_in_the_way_stops_everything(out, generate, tmp_path, obstacle):
+    if obstacle == "file":
+        (out / "sources.cmake").write_text("mine")
+    else:
+        moved = out / ("sources.cmake" if obstacle == "link" else "embedding_bag")
+        moved.symlink_to(moved.rename(tmp_path / "elsewhere"))
+    (tmp_path / "m.toml").write_text(TWO)
+    before = snapshot(tmp_path)
+    done = generate(TWO)
+    assert (done.returncode, "is in the way" in done.stderr) == (2, True)
+    assert snapshot(tmp_path) == before
+
+
+def test_an_error_leaves_the_old_output_whole(out, generate):
+    before = snapshot(out)
+    done = generate(TWO + entry("dim = -1"))
+    assert (done.returncode, done.stderr.startswith("error: m.toml: entry 2")) == (2, True)
+    assert snapshot(out) == before
+
+
+def test_a_failed_write_leaves_the_old_output_whole(out, generate):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+
+    before = snapshot(out)
+    done = generate(HEAD + entry('dim = [8, "any"]'), preexec_fn=limit_file_size)
+    assert (done.returncode, "File too large" in done.stderr) == (2, True)
+    assert snapshot(out) == before
+
+
+def test_bad_paths_are_plain_errors(generate, tmp_path):
+    assert "cannot read the manifest" in generate(ONE, "--manifest=absent.toml").stderr
+    (tmp_path / "out").write_text("a file")
+    assert "out is not a folder" in generate(ONE).stderr

@@ -1,0 +1,147 @@
+// Dispatch, on a made-up family: the core must know nothing of the real ones.
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "kernstamp/detail/registry.h"
+
+namespace kernstamp::detail {
+namespace {
+
+constexpr KernelCode kCode = {nullptr};
+constexpr AxisValue kAny = {"n", "any"};
+constexpr AxisValue kFour = {"n", "4"};
+constexpr AxisValue kFive = {"n", "5"};
+
+constexpr Kernel kReferenceKernel = {"reference", Target::scalar, &kAny, 1, &kCode};
+constexpr Pack kReference = {kPackVersion, "reference", "toy", &kReferenceKernel, 1};
+constexpr Kernel kKernels[] = {{"any_avx2", Target::avx2, &kAny, 1, &kCode},
+                               {"four_avx2", Target::avx2, &kFour, 1, &kCode},
+                               {"four_later", Target::avx2, &kFour, 1, &kCode},
+                               {"five_scalar", Target::scalar, &kFive, 1, &kCode},
+                               {"four_cuda", Target::cuda, &kFour, 1, &kCode}};
+constexpr Pack kBase = {kPackVersion, "base", "toy", kKernels, std::size(kKernels)};
+constexpr Kernel kMine = {"mine", Target::avx2, &kFour, 1, &kCode};
+
+Context cpu_with(Target best) {
+  const Context context;
+  ContextAccess::state(context).cpu = {best, best == Target::scalar ? "this CPU is old" : "", {}};
+  add_pack(context, kBase).throw_if_error();
+  return context;
+}
+
+Result<Selection> choose_for(const Context& context, int n, const Options& options = {}) {
+  const ProblemAxis problem[] = {{"n", std::to_string(n)}};
+  return choose(context, kReference, problem, options);
+}
+
+TEST(Choose, FallsFromSpecialisedToAnySizeToReference) {
+  const Selection exact = choose_for(cpu_with(Target::avx2), 4).value();
+  EXPECT_EQ(exact.kernel, "four_avx2");
+  EXPECT_EQ(exact.choice, Choice::specialised);
+  EXPECT_EQ(exact.reason, "specialised for n = 4 in pack base");
+
+  const Selection any = choose_for(cpu_with(Target::avx2), 6).value();
+  EXPECT_EQ(any.kernel, "any_avx2");
+  EXPECT_EQ(any.choice, Choice::any_size);
+  EXPECT_EQ(any.reason,
+            "the any-size kernel, because no registered avx2 kernel is specialised for n = 6");
+
+  const Selection old = choose_for(cpu_with(Target::scalar), 4).value();
+  EXPECT_EQ(old.choice, Choice::reference);
+  EXPECT_EQ(old.reason, "the scalar reference, because this CPU is old");
+}
+
+TEST(Choose, PrefersTheBetterTargetToTheCloserFit) {
+  EXPECT_EQ(choose_for(cpu_with(Target::avx2), 5)->kernel, "any_avx2");
+  EXPECT_EQ(choose_for(cpu_with(Target::scalar), 5)->kernel, "five_scalar");
+}
+
+TEST(Choose, RequiringASpecialisationFindsOneOnAnyTarget) {
+  const Options strict{.require_specialised = true};
+  EXPECT_EQ(choose_for(cpu_with(Target::avx2), 5, strict)->kernel, "five_scalar");
+  EXPECT_EQ(choose_for(cpu_with(Target::avx2), 6, strict).status().code(), Code::not_found);
+}
+
+TEST(Choose, SaysWhenNothingWasRegistered) {
+  EXPECT_NE(choose_for(Context(), 4)->reason.find("toy::register_kernels"), std::string::npos);
+}
+
+TEST(Choose, TheLatestPackOfTheFamilyWinsATie) {
+  static constexpr Pack kOtherFamily = {kPackVersion, "other", "other", &kMine, 1};
+  static constexpr Pack kOwn = {kPackVersion, "own", "toy", &kMine, 1};
+  const Context context = cpu_with(Target::avx2);
+  add_pack(context, kOtherFamily).throw_if_error();
+  EXPECT_EQ(choose_for(context, 4)->kernel, "four_avx2");
+  add_pack(context, kOwn).throw_if_error();
+  add_pack(context, kBase).throw_if_error();  // a second time, which changes nothing
+  EXPECT_EQ(choose_for(context, 4)->kernel, "mine");
+}
+
+TEST(Choose, ForcesByNameOrSaysWhyNot) {
+  const Context context = cpu_with(Target::avx2);
+  EXPECT_EQ(choose_for(context, 4, {"four_later"})->choice, Choice::forced);
+  EXPECT_EQ(choose_for(context, 4, {"reference"})->target, Target::scalar);
+  EXPECT_EQ(choose_for(context, 4, {"four"}).status().code(), Code::not_found);
+  EXPECT_EQ(choose_for(context, 6, {"four_avx2"}).status().message(),
+            "four_avx2 is made for n = 4, but the problem has n = 6");
+  EXPECT_EQ(choose_for(context, 4, {"four_cuda"}).status().code(), Code::unavailable);
+  EXPECT_EQ(choose_for(cpu_with(Target::scalar), 4, {"four_avx2"}).status().message(),
+            "four_avx2 cannot run: this CPU is old");
+}
+
+TEST(Choose, AGpuNeverFallsBackToTheCpu) {
+  struct Idle : Device {
+    [[nodiscard]] std::string name() const override { return "idle"; }
+    Status load(const Kernel& /*kernel*/) override { return {}; }
+  };
+  const Context gpu = ContextAccess::make(std::make_shared<Idle>());
+  add_pack(gpu, kBase).throw_if_error();
+  EXPECT_EQ(choose_for(gpu, 4)->kernel, "four_cuda");
+  EXPECT_EQ(choose_for(gpu, 5).status().code(), Code::not_found);
+}
+
+TEST(Context, ListsKernelsAndWhetherTheyRun) {
+  const std::vector<KernelInfo> kernels = cpu_with(Target::avx2).kernels();
+  ASSERT_EQ(kernels.size(), std::size(kKernels));
+  EXPECT_EQ(kernels[1].name, "four_avx2");
+  EXPECT_EQ(kernels[1].pack, "base");
+  EXPECT_EQ(kernels[1].axes.at(0).second, "4");
+  EXPECT_TRUE(kernels[1].runs_here);
+  EXPECT_FALSE(kernels[4].runs_here);
+}
+
+TEST(Context, RefusesAPackOfAnotherVersion) {
+  const Pack future = {kPackVersion + 1, nullptr, nullptr, nullptr, 9};
+  const Context context;
+  EXPECT_EQ(add_pack(context, future).number("have"), kPackVersion + 1);
+  EXPECT_TRUE(context.kernels().empty());
+}
+
+TEST(Context, ReadsTheCapFromTheEnvironment) {
+  const char* set = std::getenv("KERNSTAMP_TARGET");
+  const std::string before = set == nullptr ? "" : set;
+  setenv("KERNSTAMP_TARGET", "scalar", 1);
+  EXPECT_EQ(Context().name(), "CPU with scalar");
+  setenv("KERNSTAMP_TARGET", "avx9", 1);
+  EXPECT_NE(choose_for(Context(), 4).status().message().find("'avx9'"), std::string::npos);
+  setenv("KERNSTAMP_TARGET", before.c_str(), 1);
+}
+
+TEST(Context, RegistersAndPlansFromManyThreads) {
+  const Context context;
+  {
+    std::array<std::jthread, 8> threads;
+    for (std::jthread& thread : threads) {
+      thread = std::jthread([&context] {
+        EXPECT_TRUE(add_pack(context, kBase).ok());
+        EXPECT_TRUE(choose_for(context, 4).ok());
+      });
+    }
+  }
+  EXPECT_EQ(context.kernels().size(), std::size(kKernels));
+}
+
+}  // namespace
+}  // namespace kernstamp::detail

@@ -1,0 +1,67 @@
+#include "kernstamp/status.h"
+
+#include <gtest/gtest.h>
+
+#include <array>
+#include <vector>
+
+#include "kernstamp/view.h"
+
+namespace kernstamp {
+namespace {
+
+TEST(Status, NamesItsNumbers) {
+  const Status status =
+      Status(Code::output_too_small, "needs {required}, has {have}", SIZE_MAX, -3).about("out");
+  EXPECT_FALSE(status.ok());
+  EXPECT_EQ(status.message(), "out: needs 18446744073709551615, has -3");
+  EXPECT_EQ(status.number("have"), -3);
+  EXPECT_EQ(status.number("bag"), std::nullopt);
+  EXPECT_STREQ(to_string(status.code()), "output_too_small");
+}
+
+TEST(Status, QuotedTextStaysText) {
+  const Status status = Status::with_text(Code::not_found, "no kernel {value} %s");
+  EXPECT_EQ(status.message(), "no kernel {value} %s");
+  EXPECT_EQ(status.number("value"), std::nullopt);
+}
+
+TEST(Result, ThrowsOnlyWhenAskedForAMissingValue) {
+  EXPECT_EQ(Result<int>(7).value(), 7);
+  EXPECT_FALSE(Result<int>(Status()).status().ok());
+  const Result<int> failed = Status(Code::unavailable, "no {count}", 2);
+  try {
+    FAIL() << *failed;
+  } catch (const Error& error) {
+    EXPECT_STREQ(error.what(), "no 2");
+    EXPECT_EQ(error.status().code(), Code::unavailable);
+  }
+}
+
+TEST(View, SlicesStayInside) {
+  std::array<int, 5> values{};
+  const View view(values);
+  EXPECT_EQ(view.slice(1, 2).data(), &values[1]);
+  EXPECT_EQ(view.slice(1, 2).size(), 2U);
+  EXPECT_EQ(view.slice(3).size(), 2U);
+  EXPECT_TRUE(view.slice(9, SIZE_MAX).empty());
+}
+
+TEST(View, KeepsItsPlaceThroughEveryConversion) {
+  int value = 0;
+  View<int> device = detail::ViewAccess::make(&value, 1, 42);
+  const View<int>& constant = device;
+  EXPECT_FALSE(View<int>(device).on_host());
+  EXPECT_FALSE(View<const int>(device).on_host());
+  EXPECT_FALSE(device.slice(0).on_host());
+  EXPECT_EQ(detail::extent(AnyView(device)).place, 42U);
+  EXPECT_EQ(detail::extent(IndexView(constant)).place, 42U);
+}
+
+static_assert(!std::is_convertible_v<const std::vector<float>&, View<float>>);
+static_assert(!std::is_convertible_v<std::vector<double>&, View<const float>>);
+static_assert(!std::is_convertible_v<std::vector<unsigned>&, IndexView>);
+static_assert(!std::is_convertible_v<std::vector<float>&, IndexView>);
+
+}  // namespace
+}  // namespace kernstamp

@@ -1,0 +1,72 @@
+"""Beside torch itself: its bytes, and its results."""
+
+import pytest
+from lib.setup import MAIN_BUILD
+
+torch = pytest.importorskip("torch")
+
+from lib import torch_peer  # noqa: E402
+from lib.bridge import Bridge  # noqa: E402
+
+TABLES = [*torch_peer.FLOATS, *torch_peer.QUANTISED]
+
+
+@pytest.fixture(scope="module")
+def bridge():
+    return Bridge(MAIN_BUILD)
+
+
+def awkward_rows(dim):
+    torch.manual_seed(dim)
+    normal = torch.randn(300, dim)
+    return torch.cat(
+        [
+            normal,
+            normal * torch.logspace(-12, 3.5, 300)[:, None],
+            normal[:, :1].expand(-1, dim),  # constant
+            normal + 1000,
+            torch.randint(1, 512, (300, dim)) / 2,  # ties
+            normal * 1e-40,  # subnormal
+            normal.half().float(),
+        ]
+    )
+
+
+@pytest.mark.parametrize("dim", [4, 12, 64, 100, 1028])
+@pytest.mark.parametrize("table", TABLES)
+def test_packing_and_unpacking_give_torchs_bytes(bridge, table, dim):
+    rows = awkward_rows(dim)
+    expected = torch_peer.pack(table, rows)
+    packed, unpacked = torch.zeros_like(expected), torch.empty_like(rows)
+    bridge.convert(table, rows, packed, pack=True)
+    assert torch.equal(packed.view(torch.uint8), expected.view(torch.uint8))
+    bridge.convert(table, unpacked, packed, pack=False)
+    assert torch.equal(unpacked, torch_peer.unpack(table, expected))
+
+
+def batch(table, dim):
+    torch.manual_seed(1)
+    offsets = torch.cat([torch.zeros(1, dtype=torch.long), torch.randint(30, (200,)).cumsum(0)])
+    indices = torch.randint(50, (int(offsets[-1]),))
+    return torch_peer.pack(table, torch.randn(50, dim)), indices, offsets, torch.empty(200, dim)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("table", ["f32", *torch_peer.QUANTISED])
+def test_the_references_sums_have_torchs_bits(bridge, table, weighted):
+    packed, indices, offsets, out = batch(table, 64)
+    weights = torch.randn(len(indices)) if weighted else None
+    kernel = "embedding_bag.reference.scalar"
+    bridge.prepare(table, packed, indices, offsets, out, weights=weights, kernel=kernel)()
+    assert torch.equal(out, torch_peer.pool(table, packed, indices, offsets, weights=weights))
+
+
+@pytest.mark.parametrize("dim", [32, 100])
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("table", TABLES)
+def test_the_planned_kernel_agrees_with_torch_in_float64(bridge, table, mode, dim):
+    packed, indices, offsets, out = batch(table, dim)
+    bridge.prepare(table, packed, indices, offsets, out, mode=mode, padding=7)()
+    exact = torch_peer.unpack(table, packed).double()
+    expected = torch_peer.pool("f32", exact, indices, offsets, mode=mode, padding=7)
+    torch.testing.assert_close(out.double(), expected, rtol=0, atol=0 if mode == "max" else 1e-4)
