@@ -1,4 +1,4 @@
-"""Times kernstamp and torch in turn, in one process and on one table. Run by tools/bench --torch."""
+"""Times kernstamp and torch in turn, on one table. Run by tools/bench --torch."""
 
 import itertools
 import re

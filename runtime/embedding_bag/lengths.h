@@ -17,7 +17,14 @@ inline constexpr std::size_t kMaxRuns = 1024;
 int sum_lengths(const Call& call, std::uint64_t* offsets, std::uint64_t* run_totals,
                 const Launch& launch);
 
-// For loading those kernels at planning.
+inline void use_summed_lengths(Call& call, const std::uint64_t* offsets) {
+  call.bounds = offsets;
+  call.wide_bounds = true;
+  call.lengths = false;
+  call.summed_lengths = true;
+}
+
+// For loading the kernels of sum_lengths at planning.
 extern const kernstamp::detail::KernelCode kSumLengthsCode;
 
 }  // namespace kernstamp::embedding_bag::detail

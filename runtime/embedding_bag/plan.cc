@@ -29,10 +29,7 @@ int launch_pooling(const detail::CudaEntry& entry, detail::Call call, const Work
     if (call.lengths) {
       const int error = sum_lengths(call, workspace.offsets, workspace.run_totals, launch);
       if (error != 0) return error;
-      call.bounds = workspace.offsets;
-      call.wide_bounds = true;
-      call.lengths = false;
-      call.summed_lengths = true;
+      use_summed_lengths(call, workspace.offsets);
     }
   }
   return entry.pool(call, launch);

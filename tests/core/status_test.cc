@@ -5,6 +5,7 @@
 #include <array>
 #include <vector>
 
+#include "kernstamp/detail/fault.h"
 #include "kernstamp/view.h"
 
 namespace kernstamp {
@@ -56,6 +57,13 @@ TEST(View, KeepsItsPlaceThroughEveryConversion) {
   EXPECT_FALSE(device.slice(0).on_host());
   EXPECT_EQ(detail::extent(AnyView(device)).place, 42U);
   EXPECT_EQ(detail::extent(IndexView(constant)).place, 42U);
+}
+
+TEST(FaultPriority, AnEarlierLaunchAndThenALowerRankWins) {
+  using detail::fault_priority;
+  EXPECT_GT(fault_priority(0, 5), fault_priority(0, 6));
+  EXPECT_GT(fault_priority(0, UINT64_MAX), fault_priority(1, 0));
+  EXPECT_GT(fault_priority(UINT64_MAX, UINT64_MAX), 0U);
 }
 
 static_assert(!std::is_convertible_v<const std::vector<float>&, View<float>>);

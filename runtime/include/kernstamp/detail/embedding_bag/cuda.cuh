@@ -235,8 +235,8 @@ __device__ __forceinline__ void store(float* to, const float* values) {
   }
 }
 
-__device__ __noinline__ void report_fault(const Call& call, const FaultSink& faults,
-                                          std::int64_t bag) {
+__device__ __attribute__((noinline)) void report_fault(const Call& call, const FaultSink& faults,
+                                                       std::int64_t bag) {
   report(faults, bag, fault_in_bag(call, bag, offset_range(call, bag)));
 }
 

@@ -1,19 +1,14 @@
-// How CUDA kernels turn the 32-bit words of a row into floats. Also compiles for the host, where
-// it is tested.
+// How CUDA kernels turn the 32-bit words of a row into floats.
 #pragma once
+
+#include <cuda_fp16.h>
 
 #include <cstdint>
 #include <cstring>
 
-#include "kernstamp/detail/fault.h"
-
-#ifdef __CUDACC__
-#include <cuda_fp16.h>
-#endif
-
 namespace kernstamp::embedding_bag::detail::gpu {
 
-KERNSTAMP_HOST_DEVICE inline float as_float(std::uint32_t bits) {
+__device__ inline float as_float(std::uint32_t bits) {
   float value = 0;
   std::memcpy(&value, &bits, sizeof value);
   return value;
@@ -23,21 +18,11 @@ struct F32 {
   static constexpr int kBits = 32;
   static constexpr int kPairBytes = 0;
   template <int Field>
-  static KERNSTAMP_HOST_DEVICE float field(std::uint32_t word) {
+  static __device__ float field(std::uint32_t word) {
     return as_float(word);
   }
 };
 
-struct BF16 {
-  static constexpr int kBits = 16;
-  static constexpr int kPairBytes = 0;
-  template <int Field>
-  static KERNSTAMP_HOST_DEVICE float field(std::uint32_t word) {
-    return as_float(Field == 0 ? word << 16 : word & 0xFFFF0000U);
-  }
-};
-
-#ifdef __CUDACC__
 struct F16 {
   static constexpr int kBits = 16;
   static constexpr int kPairBytes = 0;
@@ -46,7 +31,15 @@ struct F16 {
     return __half2float(__ushort_as_half(static_cast<unsigned short>(word >> (16 * Field))));
   }
 };
-#endif
+
+struct BF16 {
+  static constexpr int kBits = 16;
+  static constexpr int kPairBytes = 0;
+  template <int Field>
+  static __device__ float field(std::uint32_t word) {
+    return as_float(Field == 0 ? word << 16 : word & 0xFFFF0000U);
+  }
+};
 
 template <int Bits>
 struct Codes {
@@ -56,7 +49,7 @@ struct Codes {
   // The GPU converts integers at an eighth of its adding rate. So the code is left where it lies,
   // under the exponent that makes its lowest bit worth 1, and that float's leading 1 is subtracted.
   template <int Field>
-  static KERNSTAMP_HOST_DEVICE float field(std::uint32_t word) {
+  static __device__ float field(std::uint32_t word) {
     constexpr int kShift = Field * Bits % 16;  // the upper half moves down into the mantissa
     constexpr std::uint32_t kMask = ((1U << Bits) - 1) << kShift;
     constexpr std::uint32_t kExponent = (127U + 23U - kShift) << 23;
