@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -76,9 +77,17 @@ def _parse(text: str) -> dict[str, object]:
     try:
         return tomllib.loads(text)
     except ValueError as error:  # also for a number of thousands of digits
-        raise GeneratorError(f"not valid TOML: {error}") from None
+        raise GeneratorError(f"not valid TOML: {error}{_look_alike(text, error)}") from None
     except RecursionError:
         raise GeneratorError("its lists or tables are nested too deeply") from None
+
+
+def _look_alike(text: str, error: ValueError) -> str:
+    """Pasted text brings spaces and quotes that look right, and are not TOML's."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1] if place else ""
+    odd = next((c for c in line.partition("#")[0] if not c.isascii()), None)
+    return f"; that line has a {unicodedata.name(odd, 'strange character').lower()}" if odd else ""
 
 
 def _entry_lines(text: str) -> list[int]:
@@ -95,7 +104,8 @@ def _expand(
         raise GeneratorError(f"version is {quote(version)}, but this kernstamp reads {VERSION}")
     _check_keys(document, ("version", "name", "kernels"), "key")
     if type(version) is not int:
-        raise GeneratorError(f"the manifest must begin with: version = {VERSION}")
+        found = "" if version is None else f"version is {quote(version)}, but "
+        raise GeneratorError(f"{found}the manifest must begin with: version = {VERSION}")
     tables = document.get("kernels", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise GeneratorError("each entry must begin with [[kernels]], in double brackets")

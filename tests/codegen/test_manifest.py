@@ -100,6 +100,8 @@ def test_an_error_names_the_file_the_entry_and_the_cause(load, line, message):
     ("text", "message"),
     [
         ("", "must begin with: version = 1"),
+        ("version = '1'", "version is '1', but"),
+        ("version =\u00a01", "that line has a no-break space"),
         ("version = 2\nnew = 1", "version is 2, but this kernstamp reads 1"),
         (HEAD + "[[kernel]]", "did you mean 'kernels'?"),
         (HEAD + "[kernels]", "in double brackets"),
