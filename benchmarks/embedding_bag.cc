@@ -87,12 +87,13 @@ class Pattern {
   void verify(const Indices& indices, const std::vector<float>& out) const {
     const eb::Plan reference = eb::plan(Context(), problem_).value();
     const std::int64_t bags = std::ssize(indices) / kBagSize;
+    const Indices one_bag = offsets_of(1);
     std::vector<float> expected(problem_.dim);
     for (std::int64_t i = 0; i <= 300; ++i) {
       const std::int64_t bag = (bags - 1) * i / 300;
       Indices rows(indices.begin() + bag * kBagSize, indices.begin() + (bag + 1) * kBagSize);
       for (std::int64_t& row : rows) row %= kPatternRows;
-      reference.run({.table = bytes_, .indices = rows, .offsets = offsets_of(1), .out = expected})
+      reference.run({.table = bytes_, .indices = rows, .offsets = one_bag, .out = expected})
           .throw_if_error();
       const auto close = [](float a, float b) { return std::fabs(a - b) < 1e-3F; };
       if (!std::equal(expected.begin(), expected.end(), out.begin() + bag * problem_.dim, close)) {

@@ -24,7 +24,7 @@ exit status: 0 done, or up to date; 1 out of date; 2 an error, with nothing chan
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the generator and returns its exit status."""
     arguments = _parser().parse_args(argv)
-    folder = arguments.out or arguments.manifest.parent / "generated"
+    folder = arguments.out or _default_folder(arguments.manifest)
     try:
         pack = manifest.load(arguments.manifest, families.shipped())
         if arguments.name is not None:
@@ -41,6 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         f"{len(found.stale) + len(found.missing)} written, {len(found.orphaned)} removed"
     )
     return 0
+
+
+def _default_folder(path: Path) -> Path:
+    """Two manifests in one folder must not take each other's files for orphans."""
+    return path.parent / ("generated" if path.name == "kernels.toml" else f"{path.stem}_generated")
 
 
 def _check(folder: Path, files: Mapping[str, str]) -> int:
@@ -71,7 +76,12 @@ def _parser() -> argparse.ArgumentParser:
     shipped = TEMPLATES.parent / "kernels.toml"
     add = parser.add_argument
     add("--manifest", type=Path, metavar="FILE", default=shipped, help="default: the shipped one")
-    add("--out", type=Path, metavar="DIR", help="default: generated/ beside the manifest")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="default: generated/ beside kernels.toml, or X_generated/ beside X.toml",
+    )
     add("--name", help="the pack's name, in place of the manifest's")
     add("--check", action="store_true", help="name stale, missing and orphaned files; write none")
     return parser

@@ -45,7 +45,7 @@ def render(pack: Pack) -> dict[str, str]:
         }
         emit(f"{family}/table.cc", "pack/table.cc.j2", family=family, targets=targets)
         emit(f"{family}/cases.cc", "pack/cases.cc.j2", family=family, kernels=kernels)
-    emit(f"{pack.name}.h", "pack/header.h.j2", families=list(families))
+    emit(f"{pack.name}_kernels.h", "pack/header.h.j2", families=list(families))
     emit("sources.cmake", "pack/sources.cmake.j2", sources=sources)
     return files
 

@@ -12,7 +12,7 @@
 #include <string>
 #include <vector>
 
-#include "search_kernels.h"
+#include "demo_kernels.h"
 
 namespace {
 
@@ -131,7 +131,7 @@ std::vector<eb::Plan> plans_on(const ks::Context& context, const eb::Problem& pr
   std::vector<eb::Plan> plans = {eb::plan(context, problem).value()};
   if (plans[0].target() == ks::Target::avx2)
     plans.push_back(eb::plan(ks::Context(), problem).value());
-  ks::packs::register_search_kernels(context).throw_if_error();
+  ks::packs::register_demo(context).throw_if_error();
   const eb::Plan best = eb::plan(context, problem).value();
   if (best.kernel() != plans[0].kernel()) plans.insert(plans.begin(), best);
   return plans;

@@ -47,7 +47,12 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-int load() { return kernstamp::detail::load_kernels(total_runs, scan_runs); }
+__global__ void report_first_offset(const Call call, const kernstamp::detail::FaultSink faults) {
+  if (const Fault fault = first_offset_fault(call); fault.kind != kNoFault)
+    report(faults, 0, fault);
+}
+
+int load() { return kernstamp::detail::load_kernels(total_runs, scan_runs, report_first_offset); }
 
 std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
@@ -63,6 +68,10 @@ int sum_lengths(const Call& call, std::uint64_t* offsets, std::uint64_t* run_tot
     if (error != cudaSuccess) return error;
   }
   return launch_kernel(scan_runs, runs, kThreads, launch, call, run, run_totals, offsets);
+}
+
+int check_first_offset(const Call& call, const Launch& launch) {
+  return launch_kernel(report_first_offset, 1, 1, launch, call, launch.faults);
 }
 
 const kernstamp::detail::KernelCode kSumLengthsCode = {nullptr, load, KERNSTAMP_CUDA_ARCHITECTURES};

@@ -24,7 +24,10 @@ inline void use_summed_lengths(Call& call, const std::uint64_t* offsets) {
   call.summed_lengths = true;
 }
 
-// For loading the kernels of sum_lengths at planning.
+// For a call with no bags. Returns a cudaError_t.
+int check_first_offset(const Call& call, const Launch& launch);
+
+// For loading the kernels of those two at planning.
 extern const kernstamp::detail::KernelCode kSumLengthsCode;
 
 }  // namespace kernstamp::embedding_bag::detail

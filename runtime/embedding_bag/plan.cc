@@ -26,6 +26,7 @@ Workspace lay_out(core::Carver& carver, std::size_t lengths) {
 int launch_pooling(const detail::CudaEntry& entry, detail::Call call, const Workspace& workspace,
                    const core::Launch& launch) {
   if constexpr (core::kHasCuda) {
+    if (call.bags == 0) return check_first_offset(call, launch);
     if (call.lengths) {
       const int error = sum_lengths(call, workspace.offsets, workspace.run_totals, launch);
       if (error != 0) return error;
@@ -81,7 +82,10 @@ Status Plan::run(const Args& args) const noexcept {
   }
   detail::Call call;
   KERNSTAMP_TRY(detail::make_call(problem_, args, core::kHost, call));
-  if (static_cast<const detail::CpuEntry*>(selection().entry)->pool(call)) return {};
+  if (call.bags == 0 ? call.lengths || first_offset_fault(call).kind == detail::kNoFault
+                     : static_cast<const detail::CpuEntry*>(selection().entry)->pool(call)) {
+    return {};
+  }
   return detail::describe(detail::find_fault(call));
 }
 
@@ -91,7 +95,7 @@ Status Plan::run(const Args& args, const cuda::Stream& stream) const noexcept {
   core::Queue& queue = **found;
   detail::Call call;
   KERNSTAMP_TRY(detail::make_call(problem_, args, queue.place(), call));
-  if (call.bags == 0) return {};
+  if (call.bags == 0 && call.lengths) return {};
 
   const auto& entry = *static_cast<const detail::CudaEntry*>(selection().entry);
   return queue.with_workspace(

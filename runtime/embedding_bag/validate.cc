@@ -12,36 +12,52 @@ using core::extent;
 
 Status refuse(const char* why) { return {Code::invalid_argument, why}; }
 
-// Every view must be usable, and none may overlap what the call writes.
-Status check_views(const Args& args, core::Place place) {
-  const Extent out = extent(args.out);
-  const Extent workspace = place == core::kHost ? Extent{} : extent(args.workspace);
-  if (!is_usable(out, place, sizeof(float))) return unusable("out", out, place, sizeof(float));
-  if (overlap(out, workspace)) return refuse("workspace: it overlaps out");
+// Inlined, so that a good call builds no Status but the last.
+#define KERNSTAMP_STEP [[gnu::always_inline]] inline
 
-  const auto sound = [&](const Extent& view, std::size_t alignment) {
-    return is_usable(view, place, alignment) && !overlap(view, out) && !overlap(view, workspace);
-  };
-  const auto explain = [&](const char* name, const Extent& view, std::size_t alignment) {
-    if (!is_usable(view, place, alignment)) return unusable(name, view, place, alignment);
-    return refuse(overlap(view, out) ? "it overlaps out" : "it overlaps workspace").about(name);
-  };
-  if (!sound(extent(args.table), 1)) return explain("table", extent(args.table), 1);
-  const std::pair<const char*, Extent> arrays[] = {
-      {"scale_bias", extent(args.scale_bias)},
-      {"indices", extent(args.indices)},
-      {"offsets", extent(args.offsets)},
-      {"lengths", extent(args.lengths)},
-      {"weights", extent(args.weights)},
-      {"positional_weights", extent(args.positional_weights)}};
-#pragma GCC unroll 6
-  for (const auto& [name, view] : arrays) {
-    if (!sound(view, view.element_bytes)) return explain(name, view, view.element_bytes);
+// Every view must be usable, and none may overlap what the call writes.
+class Inputs {
+ public:
+  Inputs(const Args& args, core::Place place)
+      : place_(place),
+        out_(extent(args.out)),
+        workspace_(place == core::kHost ? Extent{} : extent(args.workspace)) {}
+
+  KERNSTAMP_STEP Status check_outputs() const {
+    if (!is_usable(out_, place_, sizeof(float)))
+      return unusable("out", out_, place_, sizeof(float));
+    return overlap(out_, workspace_) ? refuse("workspace: it overlaps out") : Status();
   }
-  return {};
+
+  KERNSTAMP_STEP Status check(const char* name, const Extent& view, std::size_t alignment) const {
+    if (!is_usable(view, place_, alignment)) return unusable(name, view, place_, alignment);
+    if (overlap(view, out_)) return refuse("it overlaps out").about(name);
+    return overlap(view, workspace_) ? refuse("it overlaps workspace").about(name) : Status();
+  }
+
+ private:
+  core::Place place_;
+  Extent out_;
+  Extent workspace_;
+};
+
+KERNSTAMP_STEP Status check_views(const Args& args, core::Place place) {
+  const Inputs inputs(args, place);
+  const auto check =
+      [&inputs](const char* name, const Extent& view)
+          __attribute__((always_inline)) { return inputs.check(name, view, view.element_bytes); };
+  KERNSTAMP_TRY(inputs.check_outputs());
+  KERNSTAMP_TRY(inputs.check("table", extent(args.table), 1));
+  KERNSTAMP_TRY(check("scale_bias", extent(args.scale_bias)));
+  KERNSTAMP_TRY(check("indices", extent(args.indices)));
+  KERNSTAMP_TRY(check("offsets", extent(args.offsets)));
+  KERNSTAMP_TRY(check("lengths", extent(args.lengths)));
+  if (args.weights) KERNSTAMP_TRY(check("weights", extent(*args.weights)));
+  return args.positional_weights ? check("positional_weights", extent(*args.positional_weights))
+                                 : Status();
 }
 
-Status set_table(const Problem& problem, const Args& args, Call& call) {
+KERNSTAMP_STEP Status set_table(const Problem& problem, const Args& args, Call& call) {
   const Format& format = format_of(problem.table);
   const Extent& table = extent(args.table);
   if (table.element_bytes != 1 && table.element_bytes * 8 != format.bits) {
@@ -49,6 +65,8 @@ Status set_table(const Problem& problem, const Args& args, Call& call) {
                   table.element_bytes)
         .about(format.name);
   }
+  if (table.element_bytes == 4 && table.integers)
+    return refuse("f32: a table cannot be of integers");
   const std::size_t row = format.row_bytes(problem.dim);
   const std::size_t stride = args.row_stride_bytes == 0 ? row : args.row_stride_bytes;
   if (stride < row) {
@@ -88,7 +106,7 @@ Status set_table(const Problem& problem, const Args& args, Call& call) {
   return {};
 }
 
-Status set_bags(const Problem& problem, const Args& args, Call& call) {
+KERNSTAMP_STEP Status set_bags(const Problem& problem, const Args& args, Call& call) {
   const Extent& indices = extent(args.indices);
   const Extent& offsets = extent(args.offsets);
   const Extent& lengths = extent(args.lengths);
@@ -121,24 +139,26 @@ Status set_bags(const Problem& problem, const Args& args, Call& call) {
   return {};
 }
 
-Status set_weights(const Problem& problem, const Args& args, Call& call) {
-  call.positional = !args.positional_weights.empty();
-  const View<const float> weights = call.positional ? args.positional_weights : args.weights;
-  if (!weights.empty()) {
-    if (problem.mode == Mode::max) return refuse("Mode::max takes no weights");
-    if (call.positional && !args.weights.empty()) {
-      return refuse("give weights or positional_weights, not both");
-    }
-    if (!call.positional && weights.size() != extent(args.indices).size) {
-      return {Code::invalid_argument, "weights: there are {have} for {required} indices",
-              weights.size(), call.index_count};
-    }
-  }
-  call.weights = weights.empty() ? nullptr : weights.data();
-  call.longest_bag = call.positional ? static_cast<std::int64_t>(weights.size()) : call.index_count;
+KERNSTAMP_STEP Status set_weights(const Problem& problem, const Args& args, Call& call) {
+  call.positional = args.positional_weights.has_value();
+  call.weights = nullptr;
+  call.longest_bag = call.index_count;
   call.mean = problem.mode == Mode::mean;
-  call.pooling = weights.empty() ? Pooling::sum : Pooling::weighted;
-  if (problem.mode == Mode::max) call.pooling = Pooling::max;
+  call.pooling = problem.mode == Mode::max ? Pooling::max : Pooling::sum;
+  const auto& weights = call.positional ? args.positional_weights : args.weights;
+  if (!weights) return {};
+
+  const auto count = static_cast<std::int64_t>(weights->size());
+  if (problem.mode == Mode::max) return refuse("Mode::max takes no weights");
+  if (call.positional && args.weights)
+    return refuse("give weights or positional_weights, not both");
+  if (!call.positional && count != call.index_count) {
+    return {Code::invalid_argument, "weights: there are {have} for {required} indices", count,
+            call.index_count};
+  }
+  call.weights = weights->data();
+  call.longest_bag = count;
+  call.pooling = Pooling::weighted;
   return {};
 }
 
@@ -179,7 +199,7 @@ Status make_call(const Problem& problem, const Args& args, core::Place place, Ca
 }
 
 Fault find_fault(const Call& call) noexcept {
-  Fault fault{};
+  Fault fault = call.lengths ? Fault{} : first_offset_fault(call);
   Range range{0, 0};
   for (std::int64_t bag = 0; bag < call.bags && fault.kind == kNoFault; ++bag) {
     range = range_of(call, bag, range.end);

@@ -99,3 +99,20 @@ def test_a_generator_error_fails_the_build_with_its_message(project):
     assert "entry 1 (line 2): unknown key 'dims'; did you mean 'dim'?" in build(project, False)
     (project / "mine.toml").write_text(manifest([8, 24]))
     build(project)
+
+
+@pytest.mark.skipif(shutil.which("nvcc") is None, reason="there is no nvcc")
+@pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="the default is then its GPU")
+def test_the_readmes_cmake_lines_give_optimised_code_and_ptx_for_newer_gpus(project, tmp_path):
+    (lines,) = re.findall(r"```cmake\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    head = "cmake_minimum_required(VERSION 3.24)\nproject(p CXX)\nadd_executable(my_program p.cc)\n"
+    (tmp_path / "CMakeLists.txt").write_text(head + lines)
+    (tmp_path / "m.toml").write_text(HEAD + entry('index = "i64"', "dim = 2"))
+    (tmp_path / "kernstamp").symlink_to(ROOT)
+    shutil.copy(project / "readme.cc", tmp_path / "p.cc")
+    options = [f"-DKERNSTAMP_MANIFEST={tmp_path}/m.toml", f"-DPython3_EXECUTABLE={sys.executable}"]
+    run("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-GNinja", *options)
+    commands = run("cmake", "--build", tmp_path / "build", "-v", "-t", "my_program").splitlines()
+    assert all(" -O3 " in line for line in commands if "-mavx2" in line)
+    assert any("code=[sm_90]" in line and "code=[compute_80]" in line for line in commands)
+    assert run(tmp_path / "build/my_program") == run(project / "build/readme")

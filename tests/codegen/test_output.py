@@ -35,7 +35,8 @@ def test_the_committed_files_are_current_whatever_the_hash_seed_and_locale(tmp_p
 def test_a_kernel_is_unrolled_under_a_banner(out, generate):
     generate(TWO)
     text = kernel_file(out, 24).read_text()
-    assert "templates/embedding_bag/avx2.cc.j2, and run tools/generate" in text.splitlines()[1]
+    assert "templates/embedding_bag/avx2.cc.j2" in text.splitlines()[1]
+    assert "tools/generate" in text.splitlines()[2]
     assert "acc2 = join(acc2, Format::block(row + 64));" in text
     assert "acc3" not in text
 
@@ -68,13 +69,13 @@ def test_check_names_each_kind_and_writes_nothing(out, generate):
     generate(TWO)
     edited, orphan = kernel_file(out, 8), kernel_file(out, 24)
     edited.write_text(edited.read_text() + "// edit\n")
-    (out / "custom.h").unlink()
+    (out / "custom_kernels.h").unlink()
     before = snapshot(out)
     done = generate(ONE, "--check")
     assert done.returncode == 1
     assert f"stale: out/embedding_bag/{edited.name}\n" in done.stdout
     assert f"orphaned: out/embedding_bag/{orphan.name}\n" in done.stdout
-    assert "missing: out/custom.h\n" in done.stdout
+    assert "missing: out/custom_kernels.h\n" in done.stdout
     assert snapshot(out) == before
     generate(ONE)
     assert generate(ONE, "--check").returncode == 0
@@ -115,3 +116,11 @@ def test_bad_paths_are_plain_errors(generate, tmp_path):
     assert "cannot read the manifest" in generate(ONE, "--manifest=absent.toml").stderr
     (tmp_path / "out").write_text("a file")
     assert "out is not a folder" in generate(ONE).stderr
+
+
+def test_two_manifests_in_one_folder_keep_their_own_output(tmp_path):
+    for name in ("kernels.toml", "mine.toml"):
+        (tmp_path / name).write_text(ONE)
+        command = [sys.executable, ROOT / "tools/generate", "--manifest", tmp_path / name]
+        subprocess.run(command, check=True)
+    assert kernel_file(tmp_path / "generated", 8) != kernel_file(tmp_path / "mine_generated", 8)

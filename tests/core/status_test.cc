@@ -67,6 +67,10 @@ TEST(FaultPriority, AnEarlierLaunchAndThenALowerRankWins) {
 }
 
 static_assert(!std::is_convertible_v<const std::vector<float>&, View<float>>);
+static_assert(std::is_convertible_v<std::span<const int>, IndexView>);
+static_assert(!std::is_convertible_v<std::vector<float>, View<const float>>);
+static_assert(!std::is_convertible_v<std::vector<float>, AnyView>);
+static_assert(!std::is_convertible_v<std::vector<int>, IndexView>);
 static_assert(!std::is_convertible_v<std::vector<double>&, View<const float>>);
 static_assert(!std::is_convertible_v<std::vector<unsigned>&, IndexView>);
 static_assert(!std::is_convertible_v<std::vector<float>&, IndexView>);

@@ -49,6 +49,8 @@ TEST_P(Arguments, Table) {
          [](Args& args) { args.row_stride_bytes = kDim; });
   expect("f32: a table cannot have elements of 8 bytes",
          [&](Args& args) { args.table = rig().place(std::vector<double>(32)); });
+  expect("f32: a table cannot be of integers",
+         [&](Args& args) { args.table = rig().place(std::vector<int>(64)); });
   expect("scale_bias: only u8 tables take it",
          [&](Args& args) { args.scale_bias = rig().place(Floats(8)); });
   expect("scale_bias: 8 floats are required, but it has 0",
@@ -66,6 +68,7 @@ TEST_P(Arguments, BagsAndWeights) {
          {.dim = kDim, .index = Index::i32});
   expect("give offsets or lengths, not both", [](Args& args) { args.lengths = args.offsets; });
   expect("weights: there are 2 for 3 indices", [&](Args& args) { args.weights = three.slice(1); });
+  expect("weights: there are 0 for 3 indices", [&](Args& args) { args.weights = three.slice(3); });
   expect("give weights or positional_weights, not both",
          [&](Args& args) { args.weights = args.positional_weights = three; });
   expect("Mode::max takes no weights", [&](Args& args) { args.weights = three; },

@@ -3,7 +3,7 @@
 
 #include "embedding_bag/lengths.h"
 #include "embedding_bag/validate.h"
-#include "emulated.h"
+#include "emulated_kernels.h"
 #include "kernstamp/detail/registry.h"
 #include "kernstamp/detail/testing/cases.h"
 #include "kernstamp/detail/testing/rig.h"

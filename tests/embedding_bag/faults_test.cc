@@ -34,6 +34,7 @@ TEST_P(Faults, Offsets) {
          "bag 0, position 1: the last offset is 2, but there are 3 indices");
   expect({.indices = {0, 1, 2}, .offsets = {0, 2, 1, 3}}, kCode,
          "bag 1, position 2: offset 1 is below the one before, 2");
+  expect({.offsets = {7}}, kCode, "bag 0, position 0: the first offset is 7, and must be 0");
   expect({.offsets = {0, 2, 0}}, kCode, "bag 0, position 1: offset 2 is past the 0 indices");
   expect({.indices = {0, 1}, .offsets = {1, 2}}, kCode,
          "bag 0, position 0: the first offset is 1, and must be 0");

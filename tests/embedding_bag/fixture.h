@@ -51,6 +51,11 @@ class LookupTest : public kernstamp::detail::OnEachTarget {
     return chosen;
   }
 
+  [[nodiscard]] std::optional<View<const float>> place_if_any(const Floats& weights) const {
+    if (weights.empty()) return std::nullopt;
+    return rig().place(weights);
+  }
+
   [[nodiscard]] Args place(const Lookup& lookup) const {
     const std::size_t bags =
         lookup.offsets.empty() ? lookup.lengths.size() : lookup.offsets.size() - 1;
@@ -58,8 +63,8 @@ class LookupTest : public kernstamp::detail::OnEachTarget {
             .indices = rig().place(lookup.indices),
             .offsets = rig().place(lookup.offsets),
             .lengths = rig().place(lookup.lengths),
-            .weights = rig().place(lookup.weights),
-            .positional_weights = rig().place(lookup.positional_weights),
+            .weights = place_if_any(lookup.weights),
+            .positional_weights = place_if_any(lookup.positional_weights),
             .padding_index = lookup.padding_index,
             .out = rig().place(Floats(bags * kDim, kUnwritten))};
   }

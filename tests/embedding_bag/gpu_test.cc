@@ -4,7 +4,7 @@
 #if KERNSTAMP_HAS_CUDA
 #include <cuda_runtime_api.h>
 
-#include "old_gpu.h"
+#include "old_gpu_kernels.h"
 #endif
 
 namespace kernstamp::embedding_bag {

@@ -67,7 +67,8 @@ TEST(Quantize, RefusesARowThatItCannotHoldAndWritesNothing) {
       {Table::f16, 0, 65520, "f16: row 1, column 3 is too large for it"}};
   for (const auto& [table, first, last, message] : cases) {
     Bytes bytes(64, 0xAB);
-    EXPECT_EQ(quantize(table, 4, Floats{0, 1, 2, 3, first, 1, 2, last}, bytes).message(), message);
+    const Floats rows = {0, 1, 2, 3, first, 1, 2, last};
+    EXPECT_EQ(quantize(table, 4, rows, bytes).message(), message);
     EXPECT_EQ(bytes, Bytes(64, 0xAB));
   }
 }

@@ -1,7 +1,7 @@
 # kernstamp_add_kernels(<name> MANIFEST <file>)
 #
 # Generates the manifest's kernels into the build tree and makes the static library <name>, whose
-# header <name>.h declares kernstamp::packs::register_<name>.
+# header <name>_kernels.h declares kernstamp::packs::register_<name>.
 function(kernstamp_add_kernels name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "MANIFEST" "")
   if(NOT arg_MANIFEST OR arg_UNPARSED_ARGUMENTS)
@@ -15,7 +15,7 @@ function(kernstamp_add_kernels name)
   include("${folder}/sources.cmake")
 
   # An archive needs a member even when the manifest names no kernel.
-  file(CONFIGURE OUTPUT "${folder}.cc" CONTENT "#include \"${name}.h\"\n")
+  file(CONFIGURE OUTPUT "${folder}.cc" CONTENT "#include \"${name}_kernels.h\"\n")
   add_library(${name} STATIC "${folder}.cc")
   _kernstamp_configure(${name})
   target_include_directories(${name} PUBLIC "${folder}")
@@ -73,6 +73,7 @@ function(_kernstamp_configure library)
     set_target_properties(${library} PROPERTIES CUDA_STANDARD 20)
   endif()
   target_compile_options(${library} PRIVATE
+    "$<$<CONFIG:>:-O3>"  # a project that sets no build type still wants fast kernels
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-fast-math;-ffp-contract=off>"
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xfatbin=-compress-all>")
 endfunction()

@@ -86,7 +86,8 @@ const char* bridge_prepare(eb::Table table, std::int64_t dim, eb::Mode mode, con
         .table = on.view<std::uint8_t>(arrays[0]),
         .indices = on.view<std::int64_t>(arrays[1]),
         .offsets = on.view<std::int64_t>(arrays[2]),
-        .weights = on.view<float>(arrays[3]),
+        .weights = arrays[3].data != nullptr ? std::optional(on.view<const float>(arrays[3]))
+                                             : std::nullopt,
         .padding_index = padding != nullptr ? std::optional(*padding) : std::nullopt,
         .out = on.view<float>(arrays[4])};
     *lookup = new Lookup{eb::plan(on.context, {table, dim, eb::Index::i64, mode}, {kernel}).value(),

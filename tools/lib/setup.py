@@ -49,8 +49,6 @@ def require(*names: str) -> None:
     Whatever is missing goes into build/venv, and the script starts again in there. Nothing is
     fetched on a machine that has it all.
     """
-    if sys.version_info < (3, 11):  # noqa: UP036 - the message is for those who run an older one
-        raise ToolError(f"Python 3.11 or later is needed, and this is {sys.version.split()[0]}")
     inside = Path(sys.prefix).resolve() == _VENV.resolve()
     if inside:
         os.environ["PATH"] = f"{_VENV / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"

@@ -41,6 +41,8 @@ def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict
     defaults: dict[str, Value] = {"prefetch": 16, "tile": 8}
     if dim is not None and form.row_bytes(dim) <= CACHE_LINE:
         defaults["prefetch"] = 32
+    if dim is not None and dim > 64 and form.bits == 16:
+        defaults["tile"] = 16
     return {key: defaults[key] if value == AUTO else value for key, value in schedule.items()}
 
 

@@ -59,8 +59,10 @@ Outcome run(Rig& rig, const Plan& plan, const KnownTable& table, const Batch& ba
       place_integers(rig, batch.indices, plan.problem().index == Index::i64, layout.guard);
   (layout.lengths ? args.lengths : args.offsets) = place_integers(
       rig, layout.lengths ? batch.lengths : offsets, layout.wide_bounds, layout.guard);
-  (batch.positional ? args.positional_weights : args.weights) =
-      rig.place(batch.weights, layout.guard);
+  if (!batch.weights.empty()) {
+    (batch.positional ? args.positional_weights : args.weights) =
+        rig.place(batch.weights, layout.guard);
+  }
   args.padding_index = batch.padding;
   args.out =
       rig.place(std::vector(batch.lengths.size() * table.dim, kPoison), layout.guard, layout.shift);

@@ -56,8 +56,8 @@ struct Args {
 
   // At most one of these, and neither with Mode::max: a weight for each index, or one for each
   // place in a bag, enough for the longest.
-  View<const float> weights = {};
-  View<const float> positional_weights = {};
+  std::optional<View<const float>> weights = {};
+  std::optional<View<const float>> positional_weights = {};
   // Entries that name this row are skipped. Negative values count from the end, as in torch.
   std::optional<std::int64_t> padding_index = {};
 

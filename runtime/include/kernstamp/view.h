@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <span>
 #include <type_traits>
 
 namespace kernstamp {
@@ -23,6 +24,10 @@ using ElementOf = std::remove_pointer_t<decltype(std::data(std::declval<Array&>(
 template <class From, class To>
 concept SameOrAddsConst = std::is_same_v<From, To> || std::is_same_v<const From, To>;
 
+// A temporary container would be gone before its view was used.
+template <class Array>
+concept Lasting = std::ranges::borrowed_range<Array>;
+
 }  // namespace detail
 
 // Host views come from any contiguous container. Device views come from cuda::Buffer::view() and
@@ -38,8 +43,7 @@ class View {
   View(View<U> other) : data_(other.data_), size_(other.size_), place_(other.place_) {}
 
   template <class Array>
-    requires detail::SameOrAddsConst<detail::ElementOf<Array>, T> &&
-                 requires(Array& array) { std::begin(array); }
+    requires detail::Lasting<Array> && detail::SameOrAddsConst<detail::ElementOf<Array>, T>
   View(Array&& array)  // NOLINT(bugprone-forwarding-reference-overload): a View has no begin()
       : data_(std::data(array)), size_(std::size(array)) {}
 
@@ -78,9 +82,13 @@ struct Extent {
   std::size_t size = 0;
   std::size_t element_bytes = 1;
   Place place = kHost;
+  bool integers = false;
 
   [[nodiscard]] std::size_t bytes() const noexcept { return size * element_bytes; }
 };
+
+template <class Array>
+concept Viewable = requires { View(std::declval<Array>()); };
 
 struct ViewAccess {
   template <class T>
@@ -92,7 +100,7 @@ struct ViewAccess {
 
   template <class T>
   static Extent extent(View<T> view) noexcept {
-    return {view.data_, view.size_, sizeof(T), view.place_};
+    return {view.data_, view.size_, sizeof(T), view.place_, std::is_integral_v<T>};
   }
 
   template <class Erased>
@@ -108,9 +116,9 @@ class AnyView {
  public:
   AnyView() = default;
 
-  template <class Array>
-    requires std::is_trivially_copyable_v<detail::ElementOf<const Array>>
-  AnyView(const Array& array) : extent_(detail::ViewAccess::extent(View(array))) {}
+  template <detail::Viewable Array>
+    requires std::is_trivially_copyable_v<detail::ElementOf<Array>>
+  AnyView(Array&& array) : extent_(detail::ViewAccess::extent(View(array))) {}
 
  private:
   friend struct detail::ViewAccess;
@@ -122,9 +130,9 @@ class IndexView {
  public:
   IndexView() = default;
 
-  template <class Array, class T = std::remove_const_t<detail::ElementOf<const Array>>>
+  template <detail::Viewable Array, class T = detail::ElementOf<Array>>
     requires(std::is_integral_v<T> && std::is_signed_v<T> && (sizeof(T) == 4 || sizeof(T) == 8))
-  IndexView(const Array& array) : extent_(detail::ViewAccess::extent(View(array))) {}
+  IndexView(Array&& array) : extent_(detail::ViewAccess::extent(View(array))) {}
 
  private:
   friend struct detail::ViewAccess;

@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "mine.h"
+#include "mine_kernels.h"
 
 int report() {
   const kernstamp::Context cpu;

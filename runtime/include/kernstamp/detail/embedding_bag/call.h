@@ -104,13 +104,19 @@ KERNSTAMP_HOST_DEVICE static inline bool is_row(const Call& call, std::int64_t i
   return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(call.rows);
 }
 
+// A call with no bags still has this offset, and no kernel to look at it.
+KERNSTAMP_HOST_DEVICE static inline Fault first_offset_fault(const Call& call) {
+  const std::int64_t offset = integer_at(call.bounds, call.wide_bounds, 0);
+  return {offset == 0 ? kNoFault : kFirstOffset, {0, 0, offset}};
+}
+
 // Why is_sound() is false, given that it holds for the bags before.
 KERNSTAMP_HOST_DEVICE static inline Fault range_fault(const Call& call, std::int64_t bag,
                                                       Range range) {
   const bool lengths = call.lengths || call.summed_lengths;
   const auto length = static_cast<std::int64_t>(static_cast<std::uint64_t>(range.end) -
                                                 static_cast<std::uint64_t>(range.begin));
-  if (bag == 0 && range.begin != 0) return {kFirstOffset, {bag, 0, range.begin}};
+  if (bag == 0 && range.begin != 0) return first_offset_fault(call);
   if (lengths && length < 0) return {kNegativeLength, {bag, bag, length}};
   if (lengths && (range.end < range.begin || range.end > call.index_count)) {
     return {kLengthPastEnd, {bag, bag, length, call.index_count}};
