@@ -42,6 +42,7 @@ class Driver {
   virtual Result<CUstream_st*> create_stream() = 0;
   virtual void destroy(CUstream_st* stream) = 0;
   virtual Result<int> ordinal_of(CUstream_st* stream) = 0;
+  virtual Result<bool> is_capturing(CUstream_st* stream) = 0;
   virtual Status synchronize(CUstream_st* stream) = 0;
 
   virtual Result<CUevent_st*> create_event(bool timing) = 0;

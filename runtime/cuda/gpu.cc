@@ -53,14 +53,14 @@ Status Gpu::load(const Kernel& kernel) {
 
 Result<void*> Gpu::allocate(std::size_t bytes, CUstream_st* stream) noexcept {
   // Counted first, so that threads cannot pass the cap together.
-  std::size_t before = current_bytes_;
+  std::size_t before = claimed_bytes_;
   do {
     if (bytes > max_bytes_ - before) {
       return Status(Code::out_of_memory,
                     "{bytes} bytes were asked for, but {in_use} of the {limit} allowed are in use",
                     bytes, before, max_bytes_);
     }
-  } while (!current_bytes_.compare_exchange_weak(before, before + bytes));
+  } while (!claimed_bytes_.compare_exchange_weak(before, before + bytes));
 
   Result<void*> memory = driver_->allocate(bytes, stream);
   if (memory.status().code() == Code::out_of_memory) {
@@ -68,14 +68,15 @@ Result<void*> Gpu::allocate(std::size_t bytes, CUstream_st* stream) noexcept {
     memory = released.ok() ? driver_->allocate(bytes, stream) : released;
   }
   if (!memory.ok()) {
-    current_bytes_ -= bytes;
+    claimed_bytes_ -= bytes;
     if (memory.status().code() != Code::out_of_memory) return memory;
     return Status(Code::out_of_memory,
                   "the GPU has no room for {bytes} bytes, with {in_use} in use by this context",
-                  bytes, before);
+                  bytes, current_bytes_.load());
   }
+  const std::size_t now = current_bytes_ += bytes;
   std::size_t peak = peak_bytes_;
-  while (peak < before + bytes && !peak_bytes_.compare_exchange_weak(peak, before + bytes)) {
+  while (peak < now && !peak_bytes_.compare_exchange_weak(peak, now)) {
   }
   return memory;
 }
@@ -83,6 +84,7 @@ Result<void*> Gpu::allocate(std::size_t bytes, CUstream_st* stream) noexcept {
 void Gpu::free(void* memory, std::size_t bytes, CUstream_st* stream) noexcept {
   driver_->free(memory, stream);
   current_bytes_ -= bytes;
+  claimed_bytes_ -= bytes;
 }
 
 Result<cuda::MemoryUse> Gpu::memory_use() const {

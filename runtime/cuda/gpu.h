@@ -41,6 +41,7 @@ class Gpu final : public Device {
  private:
   std::unique_ptr<Driver> driver_;
   std::size_t max_bytes_;
+  std::atomic<std::size_t> claimed_bytes_ = 0;  // also by requests that may yet fail
   std::atomic<std::size_t> current_bytes_ = 0;
   std::atomic<std::size_t> peak_bytes_ = 0;
 

@@ -16,6 +16,13 @@ Result<std::shared_ptr<Queue>> Queue::make(const Context& context, CUstream_st* 
   auto queue = std::make_shared<Queue>(context, **gpu);
 
   if (borrowed != nullptr) {
+    // The fault gate would belong to the graph, and exist only while that runs.
+    const Result<bool> capturing = driver.is_capturing(borrowed);
+    KERNSTAMP_TRY(capturing.status());
+    if (*capturing) {
+      return Status(Code::invalid_argument,
+                    "the stream is being captured; borrow it before the capture begins");
+    }
     const Result<int> ordinal = driver.ordinal_of(borrowed);
     KERNSTAMP_TRY(ordinal.status());
     if (*ordinal != driver.properties().ordinal) {
@@ -77,7 +84,6 @@ void Queue::release_workspace(std::byte* memory, std::size_t bytes) noexcept {
 
 Status Queue::synchronize() noexcept {
   KERNSTAMP_TRY(gpu_.driver().synchronize(native_));
-  faults_.sequence = 0;
   Status first = take_fault();
   for (const std::shared_ptr<Queue>& other : adopted_) {
     Status fault = other->take_fault();
@@ -89,6 +95,7 @@ Status Queue::synchronize() noexcept {
 }
 
 Status Queue::take_fault() noexcept {
+  faults_.sequence = 0;
   if (faults_.record->describe == nullptr) return {};
   // The second wait is for graphs, which may next run on another stream.
   Driver& driver = gpu_.driver();

@@ -86,6 +86,13 @@ class RuntimeDriver final : public Driver {
                         [&](int* ordinal) { return cudaStreamGetDevice(stream, ordinal); });
   }
 
+  Result<bool> is_capturing(CUstream_st* stream) override {
+    cudaStreamCaptureStatus capture{};
+    KERNSTAMP_TRY(
+        on_device("checking a stream", [&] { return cudaStreamIsCapturing(stream, &capture); }));
+    return capture != cudaStreamCaptureStatusNone;
+  }
+
   Status synchronize(CUstream_st* stream) override {
     return on_device("waiting for a stream", [&] { return cudaStreamSynchronize(stream); });
   }
@@ -131,12 +138,11 @@ class RuntimeDriver final : public Driver {
   }
 
   Status release_cached(CUstream_st* stream) override {
+    const Result<bool> capturing = is_capturing(stream);
+    if (!capturing.ok() || *capturing) return capturing.status();
     return on_device("releasing cached memory", [&] {
-      cudaStreamCaptureStatus capture{};
-      cudaError_t error = cudaStreamIsCapturing(stream, &capture);
-      if (error != cudaSuccess || capture != cudaStreamCaptureStatusNone) return error;
       // The pool can give back only what the host has seen freed.
-      error = cudaStreamSynchronize(stream);
+      const cudaError_t error = cudaStreamSynchronize(stream);
       return error != cudaSuccess ? error : cudaMemPoolTrimTo(pool_, 0);
     });
   }

@@ -41,9 +41,13 @@ Status StreamSet::split(const Stream& origin, std::size_t count,
   KERNSTAMP_TRY(fork->record(origin));
   const auto join = [&](const Member& member) -> Status {
     if (&member.stream == &origin) return {};
-    queue->adopt_faults_of(detail::StreamAccess::queue(member.stream));
-    KERNSTAMP_TRY(member.done.record(member.stream));
-    return origin.wait(member.done);
+    const std::shared_ptr<detail::Queue>& part = detail::StreamAccess::queue(member.stream);
+    queue->adopt_faults_of(part);
+    Status joined = member.done.record(member.stream);
+    if (joined.ok()) joined = origin.wait(member.done);
+    // Otherwise the caller could free, in `origin`'s order, memory that the part still uses.
+    if (!joined.ok()) static_cast<void>(part->gpu().driver().synchronize(part->native()));
+    return joined;
   };
 
   const std::size_t parts = std::min(count, members_.size());

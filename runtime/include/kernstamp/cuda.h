@@ -48,6 +48,7 @@ class Stream {
  public:
   static Result<Stream> create(const Context& context);
   // The caller's stream must be on the context's device, and outlive this one and its buffers.
+  // Borrow it before a graph capture begins, and destroy this one after the capture ends.
   static Result<Stream> borrow(const Context& context, CUstream_st* stream);
 
   Stream(Stream&&) = default;
