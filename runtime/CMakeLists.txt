@@ -53,3 +53,5 @@ endfunction()
 add_family(embedding_bag
   SOURCES format.cc plan.cc quantize.cc reference.cc register.cc validate.cc
   CUDA_SOURCES lengths.cu)
+
+add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)

@@ -1,0 +1,79 @@
+"""Fills. The value, the pitch and the list of ranges are run-time arguments."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+
+from ..model import AUTO, Axis, Family, Kernel, Value
+
+WIDTHS = (8, 16, 32, 64, 128)
+VECTOR_BYTES = {"scalar": 16, "avx2": 32, "cuda": 16}
+WORD_BITS = 64
+KIB = 1024
+
+_DEFAULTS = {
+    "scalar": {"unroll": 4},
+    "avx2": {"unroll": 8, "stream": 32 * KIB},
+    "cuda": {"unroll": 4, "threads": 256},
+}
+_UNROLL = Axis("unroll", (AUTO,), (AUTO,), (1, 2, 4, 8, 16), prefix="u")
+_STREAM = Axis("stream", (AUTO,), (AUTO,), range(256 * KIB + 1), prefix="s")  # KiB; 0 is never
+_THREADS = Axis("threads", (AUTO,), (AUTO,), (32, 64, 128, 256, 512, 1024), prefix="t")
+
+
+@dataclass(frozen=True)
+class Element:
+    """How elements of one width lie in the two 64-bit words of a 16-byte pattern."""
+
+    bits: int
+    ones: int  # a word with 1 in each element, so that multiplying by it repeats a value
+    counts: tuple[int, int]  # the two words of the elements 0, 1, 2, ...
+
+
+def element(bits: int) -> Element:
+    """The constants of one width."""
+    shifts = range(0, 2 * WORD_BITS, bits)
+    ones = sum(1 << shift for shift in shifts if shift < WORD_BITS)
+    high, low = divmod(sum(index << shift for index, shift in enumerate(shifts)), 1 << WORD_BITS)
+    return Element(bits, ones, (low, high))
+
+
+class Fill(Family):
+    """Writes one value, or an index sequence, over memory."""
+
+    name = "fill"
+    axes = (Axis("bits", WIDTHS, numbers=WIDTHS, prefix="b", shares_file=True),)
+    schedules = MappingProxyType(
+        {"scalar": (_UNROLL,), "avx2": (_UNROLL, _STREAM), "cuda": (_UNROLL, _THREADS)}
+    )
+
+    def settle(self, kernel: Kernel) -> Mapping[str, Value]:
+        defaults = _DEFAULTS[kernel.target]
+        return {
+            key: defaults[key] if value == AUTO else value for key, value in kernel.schedule.items()
+        }
+
+    def constants(self, kernel: Kernel) -> Mapping[str, object]:
+        stride = _stride(kernel)
+        return {
+            "schedule": kernel.schedule,
+            "elements": {bits: element(bits) for bits in WIDTHS},
+            "offsets": range(0, _step(kernel), stride),
+            "step": _step(kernel),
+        }
+
+    def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
+        """The bytes of one unrolled step, and those from which stores stream (0 for never)."""
+        return [{"step": _step(kernel), "stream": int(kernel.schedule.get("stream", 0)) * KIB}]
+
+
+def _stride(kernel: Kernel) -> int:
+    """The bytes from one of a thread's stores to its next."""
+    return VECTOR_BYTES[kernel.target] * int(kernel.schedule.get("threads", 1))
+
+
+def _step(kernel: Kernel) -> int:
+    return _stride(kernel) * int(kernel.schedule["unroll"])
+
+
+FAMILY = Fill()

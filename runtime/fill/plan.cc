@@ -1,0 +1,101 @@
+#include "kernstamp/detail/fill/plan.h"
+
+#include <array>
+#include <string>
+
+#include "fill/reference.h"
+#include "fill/validate.h"
+#include "kernstamp/detail/queue.h"
+
+namespace kernstamp::fill::detail {
+namespace {
+
+namespace core = kernstamp::detail;
+
+ConstantCall call_for(const RangeRequest& request) {
+  const std::size_t bytes = request.count * request.out.element_bytes;
+  return {data_of(request.out), request.out.element_bytes, bytes, 1, bytes, request.value};
+}
+
+ConstantCall call_for(const PitchedRequest& request) {
+  const auto& [out, rows, columns, pitch, value] = request;
+  if (pitch == columns) return call_for(RangeRequest{out, rows * columns, value});
+  const std::size_t width = out.element_bytes;
+  return {data_of(out), width, columns * width, rows, pitch * width, value};
+}
+
+SequenceCall call_for(const SequenceRequest& request) {
+  const std::size_t width = request.out.element_bytes;
+  return {data_of(request.out), width, request.count * width, request.first};
+}
+
+ListCall call_for(const ListRequest& request) {
+  return {&request, request.items.size, [](const void* list, std::size_t i) {
+            const auto [out, count, value] = (*static_cast<const ListRequest*>(list))[i];
+            return Range{data_of(out), count * out.element_bytes, value};
+          }};
+}
+
+// An empty call reaches no kernel.
+void run_on_cpu(const CpuEntry& entry, const PitchedRequest& request) {
+  const ConstantCall call = call_for(request);
+  if (call.rows != 0 && call.row_bytes != 0) entry.constant(call);
+}
+
+void run_on_cpu(const CpuEntry& entry, const SequenceRequest& request) {
+  if (request.count != 0) entry.sequence(call_for(request));
+}
+
+void run_on_cpu(const CpuEntry& entry, const ListRequest& list) {
+  for (std::size_t i = 0; i < list.items.size; ++i) detail::run_on_cpu(entry, list[i]);
+}
+
+int start(const CudaEntry& entry, const ConstantCall& call, const Launch& launch) {
+  return call.rows != 0 && call.row_bytes != 0 ? entry.constant(call, launch) : 0;
+}
+
+int start(const CudaEntry& entry, const SequenceCall& call, const Launch& launch) {
+  return call.bytes != 0 ? entry.sequence(call, launch) : 0;
+}
+
+int start(const CudaEntry& entry, const ListCall& call, const Launch& launch) {
+  return entry.list(call, launch);
+}
+
+template <class Request>
+Status submit_to_gpu(const core::Selection& plan, std::size_t alignment, const Request& request,
+                     const cuda::Stream& stream) {
+  const Result<core::Queue*> found = core::queue_for(plan, stream);
+  KERNSTAMP_TRY(found.status());
+  core::Queue& queue = **found;
+  KERNSTAMP_TRY(validate(request, {queue.place(), alignment}));
+  return queue.launch(nullptr, [&](const Launch& launch) {
+    return start(*static_cast<const CudaEntry*>(plan.entry), call_for(request), launch);
+  });
+}
+
+}  // namespace
+
+Result<core::Selection> choose(const Context& context, std::size_t element_bytes,
+                               const Options& options) {
+  const std::array<core::ProblemAxis, 1> axes = {{{"bits", std::to_string(8 * element_bytes)}}};
+  return core::choose(context, kReference, axes, options);
+}
+
+template <class Request>
+Status UntypedPlan::submit(const Request& request, const cuda::Stream* stream) const noexcept {
+  if (stream != nullptr) return submit_to_gpu(selection(), alignment_, request, *stream);
+  if (target() == Target::cuda) {
+    return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
+  }
+  KERNSTAMP_TRY(validate(request, {core::kHost, alignment_}));
+  run_on_cpu(*static_cast<const CpuEntry*>(selection().entry), request);
+  return {};
+}
+
+template Status UntypedPlan::submit(const RangeRequest&, const cuda::Stream*) const noexcept;
+template Status UntypedPlan::submit(const PitchedRequest&, const cuda::Stream*) const noexcept;
+template Status UntypedPlan::submit(const SequenceRequest&, const cuda::Stream*) const noexcept;
+template Status UntypedPlan::submit(const ListRequest&, const cuda::Stream*) const noexcept;
+
+}  // namespace kernstamp::fill::detail

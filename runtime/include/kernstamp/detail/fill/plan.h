@@ -1,0 +1,116 @@
+// The part of a fill's plan that does not depend on the element's type.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+#include <utility>
+
+#include "kernstamp/cuda.h"
+#include "kernstamp/detail/checks.h"
+#include "kernstamp/detail/fill/call.h"
+#include "kernstamp/plan.h"
+#include "kernstamp/status.h"
+#include "kernstamp/view.h"
+
+namespace kernstamp::fill::detail {
+
+using kernstamp::detail::Extent;
+
+// What the caller asked for, not yet checked.
+struct RangeRequest {
+  Extent out;
+  std::size_t count;
+  Bits value;
+};
+
+struct PitchedRequest {
+  Extent out;
+  std::size_t rows;
+  std::size_t columns;
+  std::size_t pitch;
+  Bits value;
+};
+
+struct SequenceRequest {
+  Extent out;
+  std::size_t count;
+  std::uint64_t first;
+  std::uint64_t largest;
+};
+
+// Items are converted as they are read, since there is nowhere to keep a converted list.
+struct ListRequest {
+  Extent items;
+  RangeRequest (*convert)(const void* item);
+
+  RangeRequest operator[](std::size_t i) const {
+    return convert(static_cast<const std::byte*>(items.data) + i * items.element_bytes);
+  }
+};
+
+// What a plan asks of every `out`.
+struct Memory {
+  kernstamp::detail::Place place;
+  std::size_t alignment;
+};
+
+// A count within a usable view cannot overflow.
+inline bool holds(const Extent& out, std::size_t count, Memory memory) noexcept {
+  return kernstamp::detail::is_usable(out, memory.place, memory.alignment) && count <= out.size;
+}
+
+// Extents forget that the view was writable.
+inline std::uint8_t* data_of(const Extent& out) noexcept {
+  return static_cast<std::uint8_t*>(const_cast<void*>(out.data));
+}
+
+inline void run_on_cpu(const CpuEntry& entry, const RangeRequest& request) noexcept {
+  const std::size_t width = request.out.element_bytes;
+  entry.range(data_of(request.out), request.count * width, request.value, width);
+}
+
+template <class T>
+Bits bits_of(const T& value) noexcept {
+  Bits bits{};
+  std::memcpy(&bits, &value, sizeof(T));
+  return bits;
+}
+
+template <class T>
+constexpr std::uint64_t largest_index() noexcept {
+  static_assert((std::is_integral_v<T> && !std::is_same_v<T, bool>) ||
+                    std::is_same_v<T, __int128_t> || std::is_same_v<T, __uint128_t>,
+                "a sequence is made of integers");
+  constexpr std::size_t kDigits = 8 * sizeof(T) - (T(-1) < T(1) ? 1 : 0);
+  return UINT64_MAX >> (kDigits < 64 ? 64 - kDigits : 0);
+}
+
+Result<kernstamp::detail::Selection> choose(const Context& context, std::size_t element_bytes,
+                                            const Options& options);
+
+class UntypedPlan : public kernstamp::detail::PlanBase {
+ protected:
+  UntypedPlan(kernstamp::detail::Selection selection, std::size_t alignment)
+      : PlanBase(std::move(selection)), alignment_(alignment) {}
+
+  // What submit() does with a good range on the CPU, inline: 4 KiB take only some 40 ns.
+  [[nodiscard]] bool try_on_cpu(const RangeRequest& request) const noexcept {
+    if (target() == Target::cuda ||
+        !holds(request.out, request.count, {kernstamp::detail::kHost, alignment_})) [[unlikely]] {
+      return false;
+    }
+    run_on_cpu(*static_cast<const CpuEntry*>(selection().entry), request);
+    return true;
+  }
+
+  // Checks the request, then runs or queues it. `stream` is null on the CPU.
+  template <class Request>
+  Status submit(const Request& request, const cuda::Stream* stream) const noexcept;
+
+ private:
+  std::size_t alignment_;
+};
+
+}  // namespace kernstamp::fill::detail
