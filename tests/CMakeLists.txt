@@ -32,3 +32,5 @@ endfunction()
 
 add_subdirectory(core)
 add_subdirectory(embedding_bag)
+add_subdirectory(cuda)
+add_subdirectory(fill)
