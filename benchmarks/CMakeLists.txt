@@ -17,3 +17,4 @@ function(add_benchmark family)
 endfunction()
 
 add_benchmark(embedding_bag embedding_bag.cc)
+add_benchmark(fill fill.cc)
