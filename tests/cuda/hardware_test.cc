@@ -34,7 +34,7 @@ TEST_F(Hardware, EveryKindOfCudaMemoryCanBeBorrowed) {
     // From a thread that has made no CUDA call.
     Result<View<int>> view = Status();
     std::jthread([&] { view = cuda::borrow(gpu(), ints, 1024); }).join();
-    KERNSTAMP_ASSERT_OK(view.status());
+    ASSERT_TRUE(is(view.status(), Code::ok));
     KERNSTAMP_ASSERT_OK(stream().copy(values, *view));
     EXPECT_EQ(download(stream(), *view), values);
     EXPECT_EQ(cuda::borrow(gpu(), ints + 1, 1024).status().number("have"), kBytes - sizeof(int));

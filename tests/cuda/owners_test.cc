@@ -35,7 +35,7 @@ class Owners : public testing::TestWithParam<bool> {
   void SetUp() override {
     if (real() && !Rig::open(Target::cuda)) return;
     context_ = open();
-    stream_ = Stream::create(context_).value();
+    stream_ = std::make_unique<Stream>(Stream::create(context_).value());
   }
 
   void TearDown() override {
@@ -49,7 +49,7 @@ class Owners : public testing::TestWithParam<bool> {
     return real() ? cuda::open(0, limits).value() : model_.open(0, limits);
   }
   [[nodiscard]] const Context& context() const { return context_; }
-  [[nodiscard]] const Stream& stream() const { return stream_.value(); }
+  [[nodiscard]] const Stream& stream() const { return *stream_; }
   [[nodiscard]] cuda::MemoryUse use() const { return cuda::memory_use(context_).value(); }
 
   // The model's streams are always as late as can be.
@@ -81,7 +81,7 @@ class Owners : public testing::TestWithParam<bool> {
  private:
   Model model_;
   Context context_;
-  std::optional<Stream> stream_;
+  std::unique_ptr<Stream> stream_;
 };
 
 INSTANTIATE_TEST_SUITE_P(, Owners, testing::Bool(),

@@ -129,11 +129,11 @@ class Tester {
     }
   }
 
-  // Uneven ranges, some of them empty, in no order.
-  void check_list(std::size_t ranges) {
+  // Uneven ranges in no order.
+  void check_list(std::size_t ranges, std::size_t min_count) {
     std::vector<Spot> spots;
     for (std::size_t i = 0, offset = 0; i < ranges; ++i) {
-      const std::size_t count = random_() % (i % 16 == 1 ? 3 * step_ : 40) + (ranges < 2000);
+      const std::size_t count = random_() % (i % 16 == 1 ? 3 * step_ : 40) + min_count;
       spots.push_back({offset, count});
       offset += count * width_ + random_() % 3;
     }
@@ -210,7 +210,7 @@ class Tester {
     return arena_.slice(spot.offset, spot.count * width_);
   }
 
-  // No byte of it is kUntouched.
+  // Its bytes are odd, so none of them is kUntouched.
   Bits fresh_value() { return {random_() | kLowBits, random_() | kLowBits}; }
 
   Bits expect_constant(const Spot& spot, const Bits& value) {
@@ -271,7 +271,8 @@ void test_subject(const Trial& trial, const Subject& subject, std::size_t width)
   tester.check_sequences();
   tester.check_pitched();
   // Around the capacities of the GPU's two kernels.
-  for (const std::size_t ranges : {1, 32, 33, 1020, 1021, 2500}) tester.check_list(ranges);
+  for (const std::size_t ranges : {1, 32, 33, 1020, 1021}) tester.check_list(ranges, 1);
+  tester.check_list(2500, 0);
   tester.check_edges();
   tester.check_streaming();
 }
