@@ -1,2 +1,18 @@
 add_family_tests(fill api_test.cc gpu_test.cc heap.cc)
 target_link_libraries(fill_test PRIVATE kernstamp_model)
+
+# The CUDA kernels on emulated warps. The quick builds leave them out: ASan cannot follow the lanes.
+if(NOT KERNSTAMP_MANIFEST)
+  set(pack "${CMAKE_CURRENT_BINARY_DIR}/emulated_generated")
+  _kernstamp_generate(emulated_fill emulated.toml "${pack}")
+  include("${pack}/sources.cmake")
+  list(TRANSFORM pack_fill_cuda PREPEND "${pack}/")
+  set_source_files_properties(${pack_fill_cuda} PROPERTIES LANGUAGE CXX)
+  add_library(emulated_fill OBJECT ../emulation/warp.cc "${pack}/fill/table.cc" ${pack_fill_cuda})
+  target_compile_features(emulated_fill PRIVATE cxx_std_20)
+  target_compile_options(emulated_fill PRIVATE -O1)
+  target_compile_definitions(emulated_fill PRIVATE KERNSTAMP_HAS_CUDA=1)
+  target_include_directories(emulated_fill PRIVATE ../emulation "${runtime}/include" PUBLIC "${pack}")
+  add_test_program(fill_emulated_test emulated_test.cc)
+  target_link_libraries(fill_emulated_test PRIVATE emulated_fill fill_tester kernstamp_model)
+endif()

@@ -69,7 +69,9 @@ struct Counting {
 template <class Source>
 __device__ __forceinline__ void store_vector(std::uint8_t* vector, const Source& source) {
   const Bits bits = source.at(vector);
-  *reinterpret_cast<ulonglong2*>(vector) = {bits.low, bits.high};
+  *reinterpret_cast<uint4*>(vector) = {
+      static_cast<unsigned>(bits.low), static_cast<unsigned>(bits.low >> 32),
+      static_cast<unsigned>(bits.high), static_cast<unsigned>(bits.high >> 32)};
 }
 
 // Stores what lies in both the aligned vector and [begin, end).
@@ -139,6 +141,7 @@ struct List {
   };
 
   unsigned size;
+  float ranges_per_tile;
   Item items[kCapacity];
 };
 
@@ -147,7 +150,8 @@ __global__ void __launch_bounds__(Schedule::kThreads)
     fill_list(const __grid_constant__ List<Element, kCapacity> list) {
   const std::uint64_t position = blockIdx.x * Schedule::kTileBytes;
   // A binary search, whose first guess is right when the ranges are equally long.
-  unsigned i = static_cast<unsigned>(std::uint64_t{blockIdx.x} * list.size / gridDim.x);
+  const float guess = (static_cast<float>(blockIdx.x) + 0.5F) * list.ranges_per_tile;
+  unsigned i = min(static_cast<unsigned>(guess), list.size - 1);
   std::uint64_t before = 0;
   for (unsigned low = 0, high = list.size;; i = (low + high) / 2) {
     before = i == 0 ? 0 : list.items[i - 1].end;
@@ -210,6 +214,7 @@ int launch_lists(const ListCall& call, const Launch& launch) {
       tiles += tiles_of<Schedule>(range.data, range.bytes);
     }
     if (tiles == 0) break;
+    list.ranges_per_tile = static_cast<float>(list.size) / static_cast<float>(tiles);
     const int error = launch_kernel(fill_list<Schedule, Element, kCapacity>, tiles,
                                     Schedule::kThreads, launch, list);
     if (error != cudaSuccess) return error;
