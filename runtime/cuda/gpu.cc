@@ -70,6 +70,8 @@ Result<void*> Gpu::allocate(std::size_t bytes, CUstream_st* stream) noexcept {
   if (!memory.ok()) {
     claimed_bytes_ -= bytes;
     if (memory.status().code() != Code::out_of_memory) return memory;
+    // A pool keeps what it gathered for a request that failed, which is all of the GPU's memory.
+    static_cast<void>(driver_->release_cached(stream));
     return Status(Code::out_of_memory,
                   "the GPU has no room for {bytes} bytes, with {in_use} in use by this context",
                   bytes, current_bytes_.load());

@@ -81,7 +81,7 @@ TEST(Failures, AFullPoolIsReleasedAndTriedOnceMore) {
   EXPECT_TRUE(is(refused, Code::out_of_memory));
   EXPECT_EQ(refused.number("bytes"), 500);
   EXPECT_EQ(refused.number("in_use"), 700);
-  EXPECT_EQ(model.releases, 2U);
+  EXPECT_EQ(model.cached, 0U);
   EXPECT_EQ(cuda::memory_use(gpu)->peak_bytes, 700U);
   EXPECT_TRUE(Buffer<char>::allocate(stream, 200).ok());
   EXPECT_EQ(cuda::PinnedBuffer<char>::allocate(gpu, 1001).status().number("bytes"), 1001);

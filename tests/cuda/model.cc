@@ -90,6 +90,7 @@ class Model::ModelDriver final : public Driver {
     if (const auto hook = std::exchange(model_.during_next_allocation, {})) hook();
     KERNSTAMP_TRY(step());
     if (model_.used_ + model_.cached + bytes > model_.capacity) {
+      model_.cached = model_.capacity - model_.used_;  // as CUDA's pools do
       return Status(Code::out_of_memory, "the model is full");
     }
     model_.used_ += bytes;
