@@ -95,24 +95,29 @@ class Arena {
     }
   }
 
-  // On the CPU, a mean over enough calls to outlast the clock, with the caches as a call leaves
-  // them.
+  // With the caches as a call leaves them. On the CPU, a mean over enough calls for the clock.
   double time(std::size_t bytes, const Work& work) const {
+    work();
     if (stream_) return gpu_seconds(context_, *stream_, work);
     const std::size_t calls = std::max<std::size_t>(1, 64 * kMiB / bytes);
-    work();
     return cpu_seconds([&] {
              for (std::size_t i = 0; i < calls; ++i) work();
            }) /
            static_cast<double>(calls);
   }
 
-  // From the first call until the host knows that the GPU has finished.
+  // From a call until the host knows that the GPU has finished: a mean, with the caches warm.
   double time_on_host(const Work& work) const {
-    return cpu_seconds([&] {
+    constexpr int kCalls = 8;
+    const auto call = [&] {
       work();
       stream()->synchronize().throw_if_error();
+    };
+    call();
+    const double seconds = cpu_seconds([&] {
+      for (int i = 0; i < kCalls; ++i) call();
     });
+    return seconds / kCalls;
   }
 
  private:

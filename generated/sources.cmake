@@ -97,5 +97,5 @@ set(pack_fill_avx2
     fill/avx2_u8s32768.cc
 )
 set(pack_fill_cuda
-    fill/cuda_u4t256.cu
+    fill/cuda_u2t256.cu
 )

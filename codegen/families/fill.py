@@ -14,7 +14,7 @@ KIB = 1024
 _DEFAULTS = {
     "scalar": {"unroll": 4},
     "avx2": {"unroll": 8, "stream": 32 * KIB},
-    "cuda": {"unroll": 4, "threads": 256},
+    "cuda": {"unroll": 2, "threads": 256},
 }
 _UNROLL = Axis("unroll", (AUTO,), (AUTO,), (1, 2, 4, 8, 16), prefix="u")
 _STREAM = Axis("stream", (AUTO,), (AUTO,), range(256 * KIB + 1), prefix="s")  # KiB; 0 is never

@@ -23,11 +23,11 @@ constexpr Case kCases[] = {
     {"fill.b32.avx2.u8s32768", "step=256,stream=33554432"},
     {"fill.b64.avx2.u8s32768", "step=256,stream=33554432"},
     {"fill.b128.avx2.u8s32768", "step=256,stream=33554432"},
-    {"fill.b8.cuda.u4t256", "step=16384,stream=0"},
-    {"fill.b16.cuda.u4t256", "step=16384,stream=0"},
-    {"fill.b32.cuda.u4t256", "step=16384,stream=0"},
-    {"fill.b64.cuda.u4t256", "step=16384,stream=0"},
-    {"fill.b128.cuda.u4t256", "step=16384,stream=0"},
+    {"fill.b8.cuda.u2t256", "step=8192,stream=0"},
+    {"fill.b16.cuda.u2t256", "step=8192,stream=0"},
+    {"fill.b32.cuda.u2t256", "step=8192,stream=0"},
+    {"fill.b64.cuda.u2t256", "step=8192,stream=0"},
+    {"fill.b128.cuda.u2t256", "step=8192,stream=0"},
 };
 
 const bool kListed = list_cases("shipped", kCases, add_fill, fill::detail::test_kernel);

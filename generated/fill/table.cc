@@ -22,11 +22,11 @@ extern const KernelCode fill_b64_avx2_u8s32768;
 extern const KernelCode fill_b128_avx2_u8s32768;
 #endif
 #if KERNSTAMP_HAS_CUDA
-extern const KernelCode fill_b8_cuda_u4t256;
-extern const KernelCode fill_b16_cuda_u4t256;
-extern const KernelCode fill_b32_cuda_u4t256;
-extern const KernelCode fill_b64_cuda_u4t256;
-extern const KernelCode fill_b128_cuda_u4t256;
+extern const KernelCode fill_b8_cuda_u2t256;
+extern const KernelCode fill_b16_cuda_u2t256;
+extern const KernelCode fill_b32_cuda_u2t256;
+extern const KernelCode fill_b64_cuda_u2t256;
+extern const KernelCode fill_b128_cuda_u2t256;
 #endif
 
 namespace {
@@ -73,16 +73,16 @@ constexpr Kernel kKernels[] = {
      &fill_b128_avx2_u8s32768},
 #endif
 #if KERNSTAMP_HAS_CUDA
-    {"fill.b8.cuda.u4t256", Target::cuda, kAxes[10], 1,
-     &fill_b8_cuda_u4t256},
-    {"fill.b16.cuda.u4t256", Target::cuda, kAxes[11], 1,
-     &fill_b16_cuda_u4t256},
-    {"fill.b32.cuda.u4t256", Target::cuda, kAxes[12], 1,
-     &fill_b32_cuda_u4t256},
-    {"fill.b64.cuda.u4t256", Target::cuda, kAxes[13], 1,
-     &fill_b64_cuda_u4t256},
-    {"fill.b128.cuda.u4t256", Target::cuda, kAxes[14], 1,
-     &fill_b128_cuda_u4t256},
+    {"fill.b8.cuda.u2t256", Target::cuda, kAxes[10], 1,
+     &fill_b8_cuda_u2t256},
+    {"fill.b16.cuda.u2t256", Target::cuda, kAxes[11], 1,
+     &fill_b16_cuda_u2t256},
+    {"fill.b32.cuda.u2t256", Target::cuda, kAxes[12], 1,
+     &fill_b32_cuda_u2t256},
+    {"fill.b64.cuda.u2t256", Target::cuda, kAxes[13], 1,
+     &fill_b64_cuda_u2t256},
+    {"fill.b128.cuda.u2t256", Target::cuda, kAxes[14], 1,
+     &fill_b128_cuda_u2t256},
 #endif
     {},  // not counted: a build may have none of these targets, and an array cannot be empty
 };

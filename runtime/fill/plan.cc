@@ -30,10 +30,7 @@ SequenceCall call_for(const SequenceRequest& request) {
 }
 
 ListCall call_for(const ListRequest& request) {
-  return {&request, request.items.size, [](const void* list, std::size_t i) {
-            const auto [out, count, value] = (*static_cast<const ListRequest*>(list))[i];
-            return Range{data_of(out), count * out.element_bytes, value};
-          }};
+  return {request.items.data, request.items.size, request.range_at};
 }
 
 // An empty call reaches no kernel.
@@ -47,7 +44,8 @@ void run_on_cpu(const CpuEntry& entry, const SequenceRequest& request) {
 }
 
 void run_on_cpu(const CpuEntry& entry, const ListRequest& list) {
-  for (std::size_t i = 0; i < list.items.size; ++i) detail::run_on_cpu(entry, list[i]);
+  for (std::size_t i = 0; i < list.items.size; ++i)
+    detail::run_on_cpu(entry, list.request_at(list.items.data, i));
 }
 
 int start(const CudaEntry& entry, const ConstantCall& call, const Launch& launch) {

@@ -86,15 +86,11 @@ Status validate(const ListRequest& request, Memory memory) noexcept {
   const Extent& items = request.items;
   if (!core::is_usable(items, core::kHost, 1))
     return core::unusable("ranges", items, core::kHost, 1);
-  for (std::size_t i = 0; i < items.size; ++i) {
-    const RangeRequest range = request[i];
-    if (!holds(range.out, range.count, memory)) return refusal_in_list(i, range, memory);
-    // It would change the ranges that come after it, which are checked already.
-    if (core::overlap({range.out.data, range.count, range.out.element_bytes}, items)) {
-      return {Code::invalid_argument, "range {range}: it overlaps the list of ranges", i};
-    }
-  }
-  return {};
+  const std::size_t i = request.first_refused(items, memory);
+  if (i == items.size) return {};
+  const RangeRequest range = request.request_at(items.data, i);
+  if (!holds(range.out, range.count, memory)) return refusal_in_list(i, range, memory);
+  return {Code::invalid_argument, "range {range}: it overlaps the list of ranges", i};
 }
 
 }  // namespace kernstamp::fill::detail

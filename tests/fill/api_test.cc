@@ -197,9 +197,13 @@ TEST_P(Fill, HugeRangesDoNotWrap) {
   KERNSTAMP_ASSERT_OK(rig().run(bytes, Args<std::uint8_t>{out.slice(k4GiB - 2), 0}));
   KERNSTAMP_ASSERT_OK(rig().run(bytes, Args<std::uint8_t>{out, 1, k4GiB + 3}));
   EXPECT_EQ(around_4_gib(), (Bytes{1, 1, 1, 1, 1, 0}));
+  const Args<std::uint8_t> halves[] = {{out, 5, k4GiB / 2},
+                                       {out.slice(k4GiB / 2), 6, k4GiB / 2 + 2}};
+  KERNSTAMP_ASSERT_OK(rig().run(bytes, halves));
+  EXPECT_EQ(around_4_gib(), (Bytes{6, 6, 6, 6, 1, 0}));
   const Args<std::uint8_t> ranges[] = {{out, 2, k4GiB + 1}, {out.slice(k4GiB + 2, 1), 3}};
   KERNSTAMP_ASSERT_OK(rig().run(bytes, ranges));
-  EXPECT_EQ(around_4_gib(), (Bytes{2, 2, 2, 1, 3, 0}));
+  EXPECT_EQ(around_4_gib(), (Bytes{2, 2, 2, 6, 3, 0}));
   KERNSTAMP_ASSERT_OK(rig().run(bytes, Pitched<std::uint8_t>{out, 4, 65537, 2, 65536}));
   EXPECT_EQ(around_4_gib(), (Bytes{2, 2, 4, 4, 3, 0}));
   const View<std::uint32_t> words =

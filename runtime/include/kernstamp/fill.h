@@ -101,8 +101,11 @@ class Plan : public detail::UntypedPlan {
   }
 
   static detail::ListRequest erase(std::span<const Args<T>> list) noexcept {
-    return {{list.data(), list.size(), sizeof(Args<T>)},
-            [](const void* item) { return erase(*static_cast<const Args<T>*>(item)); }};
+    return detail::list_request<erase_item>({list.data(), list.size(), sizeof(Args<T>)});
+  }
+
+  static detail::RangeRequest erase_item(const void* list, std::size_t i) {
+    return erase(static_cast<const Args<T>*>(list)[i]);
   }
 };
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "kernstamp/detail/fill/pattern.h"
 #include "kernstamp/detail/kernel.cuh"
@@ -19,7 +20,7 @@ constexpr std::size_t kLineBytes = 128;
 // A list travels in the kernel's parameters, so it needs no memory and a graph keeps a copy. Their
 // size adds to the time of a launch, so short lists have a kernel of their own.
 constexpr std::size_t kShortList = 32;
-constexpr std::size_t kLongList = 1020;  // of 32 bytes each; CUDA allows 32,764 bytes
+constexpr std::size_t kLongList = 1020;  // of up to 28 bytes each; CUDA allows 32,764 bytes
 
 __host__ __device__ constexpr std::size_t divide_up(std::size_t n, std::size_t by) {
   return (n + by - 1) / by;
@@ -132,17 +133,13 @@ __global__ void __launch_bounds__(Schedule::kThreads)
 // The ranges are laid end to end, each from the start of a tile, and block b takes tile b.
 template <class Element, std::size_t kCapacity>
 struct List {
-  static constexpr std::size_t kWords = divide_up(Element::kBytes, 8);
-
-  struct Item {
-    std::uint64_t end;  // in that layout, which gives both the range's length and its blocks
-    std::uint8_t* data;
-    std::uint64_t value[kWords];
-  };
+  static constexpr std::size_t kWords = divide_up(Element::kBytes, 4);
 
   unsigned size;
   float ranges_per_tile;
-  Item items[kCapacity];
+  std::uint8_t* data[kCapacity];
+  std::uint32_t ends[kCapacity];  // in that layout: they give both a range's length and its blocks
+  std::uint32_t values[kCapacity][kWords];
 };
 
 template <class Schedule, class Element, std::size_t kCapacity>
@@ -154,22 +151,24 @@ __global__ void __launch_bounds__(Schedule::kThreads)
   unsigned i = min(static_cast<unsigned>(guess), list.size - 1);
   std::uint64_t before = 0;
   for (unsigned low = 0, high = list.size;; i = (low + high) / 2) {
-    before = i == 0 ? 0 : list.items[i - 1].end;
+    before = i == 0 ? 0 : list.ends[i - 1];
     if (position < before) {
       high = i;
-    } else if (position >= list.items[i].end) {
+    } else if (position >= list.ends[i]) {
       low = i + 1;
     } else {
       break;
     }
   }
-  const auto& item = list.items[i];
+  std::uint8_t* const data = list.data[i];
   const std::size_t first_tile = divide_up(before, Schedule::kTileBytes);
-  const std::size_t reach = item.end - first_tile * Schedule::kTileBytes;
-  const Bits pattern =
-      Element::repeat({item.value[0], list.kWords == 2 ? item.value[list.kWords - 1] : 0});
-  write_tile<Schedule>(item.data, item.data - past(kLineBytes, item.data) + reach,
-                       blockIdx.x - first_tile, Repeating::starting_at(item.data, pattern));
+  const std::size_t reach = list.ends[i] - first_tile * Schedule::kTileBytes;
+  const auto word = [&](std::size_t w) -> std::uint64_t {
+    return w < List<Element, kCapacity>::kWords ? list.values[i][w] : 0;
+  };
+  const Bits pattern = Element::repeat({word(0) | word(1) << 32, word(2) | word(3) << 32});
+  write_tile<Schedule>(data, data - past(kLineBytes, data) + reach, blockIdx.x - first_tile,
+                       Repeating::starting_at(data, pattern));
 }
 
 template <class Schedule, class Source>
@@ -197,26 +196,33 @@ int launch_sequence(const SequenceCall& call, const Launch& launch) {
                                 launch);
 }
 
-// One launch for every kCapacity ranges that are not empty.
+// A launch ends when its list is full, or its layout reaches 4 GiB.
 template <class Schedule, class Element, std::size_t kCapacity>
 int launch_lists(const ListCall& call, const Launch& launch) {
+  List<Element, kCapacity> list{};
   for (std::size_t next = 0; next < call.size;) {
-    List<Element, kCapacity> list{};
     std::size_t tiles = 0;
-    while (next < call.size && list.size < kCapacity) {
-      const Range range = call.at(call.list, next++);
+    for (list.size = 0; next < call.size && list.size < kCapacity; ++next) {
+      const Range range = call.at(call.list, next);
       if (range.bytes == 0) continue;
-      auto& item = list.items[list.size++];
-      item.end = tiles * Schedule::kTileBytes + past(kLineBytes, range.data) + range.bytes;
-      item.data = range.data;
-      item.value[0] = range.value.low;
-      if constexpr (sizeof(item.value) == sizeof(Bits)) item.value[1] = range.value.high;
-      tiles += tiles_of<Schedule>(range.data, range.bytes);
+      const std::size_t end =
+          tiles * Schedule::kTileBytes + past(kLineBytes, range.data) + range.bytes;
+      if (end > UINT32_MAX) break;
+      list.data[list.size] = range.data;
+      list.ends[list.size] = static_cast<std::uint32_t>(end);
+      std::memcpy(list.values[list.size++], &range.value, sizeof(list.values[0]));
+      tiles = divide_up(end, Schedule::kTileBytes);
     }
-    if (tiles == 0) break;
-    list.ranges_per_tile = static_cast<float>(list.size) / static_cast<float>(tiles);
-    const int error = launch_kernel(fill_list<Schedule, Element, kCapacity>, tiles,
-                                    Schedule::kThreads, launch, list);
+    int error = cudaSuccess;
+    if (tiles != 0) {
+      list.ranges_per_tile = static_cast<float>(list.size) / static_cast<float>(tiles);
+      error = launch_kernel(fill_list<Schedule, Element, kCapacity>, tiles, Schedule::kThreads,
+                            launch, list);
+    } else if (next < call.size) {  // a range too long for any list
+      const auto [data, bytes, value] = call.at(call.list, next++);
+      error = launch_constant<Schedule, Element>({data, Element::kBytes, bytes, 1, bytes, value},
+                                                 launch);
+    }
     if (error != cudaSuccess) return error;
   }
   return cudaSuccess;

@@ -40,16 +40,6 @@ struct SequenceRequest {
   std::uint64_t largest;
 };
 
-// Items are converted as they are read, since there is nowhere to keep a converted list.
-struct ListRequest {
-  Extent items;
-  RangeRequest (*convert)(const void* item);
-
-  RangeRequest operator[](std::size_t i) const {
-    return convert(static_cast<const std::byte*>(items.data) + i * items.element_bytes);
-  }
-};
-
 // What a plan asks of every `out`.
 struct Memory {
   kernstamp::detail::Place place;
@@ -69,6 +59,35 @@ inline std::uint8_t* data_of(const Extent& out) noexcept {
 inline void run_on_cpu(const CpuEntry& entry, const RangeRequest& request) noexcept {
   const std::size_t width = request.out.element_bytes;
   entry.range(data_of(request.out), request.count * width, request.value, width);
+}
+
+// There is nowhere to keep a converted list, so these functions read the caller's own.
+struct ListRequest {
+  Extent items;
+  RangeRequest (*request_at)(const void* list, std::size_t i);
+  Range (*range_at)(const void* list, std::size_t i);
+  std::size_t (*first_refused)(const Extent& items, Memory memory);  // items.size for none
+};
+
+// The loops are made for each type: on a GPU, reading a list takes longer than filling its ranges.
+template <RangeRequest (*kAt)(const void* list, std::size_t i)>
+ListRequest list_request(const Extent& items) noexcept {
+  const auto range_at = [](const void* list, std::size_t i) {
+    const RangeRequest range = kAt(list, i);
+    return Range{data_of(range.out), range.count * range.out.element_bytes, range.value};
+  };
+  const auto first_refused = [](const Extent& list, Memory memory) {
+    for (std::size_t i = 0; i < list.size; ++i) {
+      const auto [out, count, value] = kAt(list.data, i);
+      // A range over the list itself would change those after it, once they are checked.
+      if (!holds(out, count, memory) ||
+          kernstamp::detail::overlap({out.data, count, out.element_bytes}, list)) {
+        return i;
+      }
+    }
+    return list.size;
+  };
+  return {items, kAt, range_at, first_refused};
 }
 
 template <class T>
