@@ -3,7 +3,7 @@
 #include "kernstamp/detail/checks.h"
 #include "kernstamp/detail/registry.h"
 #include "kernstamp/fill.h"
-#include "shipped.h"
+#include "shipped_kernels.h"
 
 namespace kernstamp::fill {
 

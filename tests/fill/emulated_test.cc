@@ -1,6 +1,6 @@
 // Runs the generated CUDA kernels on the CPU, in the memory of a model GPU.
 #include "cuda/model.h"
-#include "emulated_fill.h"
+#include "emulated_fill_kernels.h"
 #include "kernstamp/detail/testing/cases.h"
 #include "kernstamp/detail/testing/rig.h"
 

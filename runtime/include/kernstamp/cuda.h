@@ -134,8 +134,9 @@ class Owner {
   Owner& operator=(Owner&&) = default;
 
   // Empty once moved from.
-  [[nodiscard]] View<T> view() noexcept { return block_.view<T>(); }
-  [[nodiscard]] View<const T> view() const noexcept { return block_.view<const T>(); }
+  [[nodiscard]] View<T> view() & noexcept { return block_.view<T>(); }
+  [[nodiscard]] View<const T> view() const& noexcept { return block_.view<const T>(); }
+  void view() const&& = delete;  // it would outlive the memory
   [[nodiscard]] std::size_t size() const noexcept { return view().size(); }
 
  protected:
