@@ -44,11 +44,15 @@ def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict
     if dim is not None:
         size = math.gcd(size, form.code_bytes(dim))
     slices = 16 if dim is None else form.code_bytes(dim) // size
+    # Tuned on an H100. More splitting helps small batches, and costs large ones.
+    floats = form.pair_bytes == 0
+    most = 2 if floats and slices <= 4 else 4
+    split = chosen("split", most if slices <= 8 else 2 if slices <= 16 else 1)
     return {
         "slice": size,
-        "split": chosen("split", 4 if slices <= 8 else 2 if slices <= 16 else 1),
-        "unroll": chosen("unroll", 4),
-        "threads": chosen("threads", 128),
+        "split": split,
+        "unroll": chosen("unroll", 8 if floats and split == 1 else 4),
+        "threads": chosen("threads", 64),
     }
 
 
