@@ -15,46 +15,52 @@ Status refuse(const char* why) { return {Code::invalid_argument, why}; }
 // Inlined, so that a good call builds no Status but the last.
 #define KERNSTAMP_STEP [[gnu::always_inline]] inline
 
-// Every view must be usable, and none may overlap what the call writes.
-class Inputs {
- public:
-  Inputs(const Args& args, core::Place place)
-      : place_(place),
-        out_(extent(args.out)),
-        workspace_(place == core::kHost ? Extent{} : extent(args.workspace)) {}
+// Calls `visit(name, view, alignment)` on each input until it returns false.
+template <class Visit>
+KERNSTAMP_STEP bool all_inputs(const Args& args, const Visit& visit) {
+  const Extent& indices = extent(args.indices);
+  const Extent& offsets = extent(args.offsets);
+  const Extent& lengths = extent(args.lengths);
+  return visit("table", extent(args.table), 1) &&
+         visit("scale_bias", extent(args.scale_bias), sizeof(float)) &&
+         visit("indices", indices, indices.element_bytes) &&
+         visit("offsets", offsets, offsets.element_bytes) &&
+         visit("lengths", lengths, lengths.element_bytes) &&
+         (!args.weights || visit("weights", extent(*args.weights), sizeof(float))) &&
+         (!args.positional_weights ||
+          visit("positional_weights", extent(*args.positional_weights), sizeof(float)));
+}
 
-  KERNSTAMP_STEP Status check_outputs() const {
-    if (!is_usable(out_, place_, sizeof(float)))
-      return unusable("out", out_, place_, sizeof(float));
-    return overlap(out_, workspace_) ? refuse("workspace: it overlaps out") : Status();
-  }
+// Every input must be usable, and none may overlap what the call writes.
+KERNSTAMP_STEP Status check_inputs(const Args& args, core::Place place, const Extent& written,
+                                   const char* complaint) {
+  const auto sound = [&](const char*, const Extent& view, std::size_t alignment)
+                         __attribute__((always_inline)) {
+                           return is_usable(view, place, alignment) && !overlap(view, written);
+                         };
+  if (all_inputs(args, sound)) [[likely]]
+    return {};
+  Status status;
+  all_inputs(args, [&](const char* name, const Extent& view, std::size_t alignment) {
+    if (sound(name, view, alignment)) return true;
+    status = is_usable(view, place, alignment) ? refuse(complaint).about(name)
+                                               : unusable(name, view, place, alignment);
+    return false;
+  });
+  return status;
+}
 
-  KERNSTAMP_STEP Status check(const char* name, const Extent& view, std::size_t alignment) const {
-    if (!is_usable(view, place_, alignment)) return unusable(name, view, place_, alignment);
-    if (overlap(view, out_)) return refuse("it overlaps out").about(name);
-    return overlap(view, workspace_) ? refuse("it overlaps workspace").about(name) : Status();
-  }
-
- private:
-  core::Place place_;
-  Extent out_;
-  Extent workspace_;
-};
+[[gnu::noinline]] Status check_workspace(const Args& args, core::Place place) {
+  if (overlap(extent(args.out), extent(args.workspace)))
+    return refuse("workspace: it overlaps out");
+  return check_inputs(args, place, extent(args.workspace), "it overlaps workspace");
+}
 
 KERNSTAMP_STEP Status check_views(const Args& args, core::Place place) {
-  const Inputs inputs(args, place);
-  const auto check =
-      [&inputs](const char* name, const Extent& view)
-          __attribute__((always_inline)) { return inputs.check(name, view, view.element_bytes); };
-  KERNSTAMP_TRY(inputs.check_outputs());
-  KERNSTAMP_TRY(inputs.check("table", extent(args.table), 1));
-  KERNSTAMP_TRY(check("scale_bias", extent(args.scale_bias)));
-  KERNSTAMP_TRY(check("indices", extent(args.indices)));
-  KERNSTAMP_TRY(check("offsets", extent(args.offsets)));
-  KERNSTAMP_TRY(check("lengths", extent(args.lengths)));
-  if (args.weights) KERNSTAMP_TRY(check("weights", extent(*args.weights)));
-  return args.positional_weights ? check("positional_weights", extent(*args.positional_weights))
-                                 : Status();
+  const Extent out = extent(args.out);
+  if (!is_usable(out, place, sizeof(float))) return unusable("out", out, place, sizeof(float));
+  if (place != core::kHost && !args.workspace.empty()) KERNSTAMP_TRY(check_workspace(args, place));
+  return check_inputs(args, place, out, "it overlaps out");
 }
 
 KERNSTAMP_STEP Status set_table(const Problem& problem, const Args& args, Call& call) {

@@ -49,6 +49,10 @@ TEST_P(OnGpu, ACallersWorkspaceReplacesThePool) {
   args.workspace = workspace.slice(1);
   EXPECT_EQ(sums.run(args, stream()).number("required"), bytes);
 
+  Args overlapping = args;
+  overlapping.table = workspace.slice(256, kDim * sizeof(float));
+  EXPECT_EQ(sums.run(overlapping, stream()).message(), "table: it overlaps workspace");
+
   const std::size_t peak = cuda::memory_use(rig().context())->peak_bytes;
   args.workspace = workspace;
   EXPECT_EQ(pool({.dim = kDim}, args), Floats(3000 * kDim, 9));

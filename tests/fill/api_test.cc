@@ -4,7 +4,7 @@
 #include <complex>
 
 #include "cuda/support.h"
-#include "fill/heap.h"
+#include "heap.h"
 #include "kernstamp/fill.h"
 
 namespace kernstamp::detail {

@@ -93,10 +93,8 @@ def run_test_programs(
     env: Mapping[str, str] | None = None,
 ) -> None:
     """Runs a build's GoogleTest programs, and shows their totals and why any test was skipped."""
-    programs = sorted((folder / "bin").glob("*_test"))
-    if not programs:
-        raise ToolError(f"{folder} holds no test programs")
-    for program in programs:
+    ran = False
+    for program in sorted((folder / "bin").glob("*_test")):
         command = [*under, str(program), "--gtest_brief=1", f"--gtest_filter={tests}"]
         done = subprocess.run(
             command,
@@ -107,6 +105,9 @@ def run_test_programs(
             errors="replace",
             check=False,
         )
+        if not done.returncode and "] 0 tests from" in done.stdout and tests != "*":
+            continue
+        ran = True
         # Hundreds of tests may be skipped for one reason, which is then shown once.
         reasons = Counter(_SKIPPED.findall(done.stdout))
         print(f"{program.name}:\n{_SKIPPED.sub('', done.stdout).strip()}")
@@ -114,6 +115,8 @@ def run_test_programs(
             print(f"{count} skipped: {reason}")
         if done.returncode:
             raise ToolError(f"exit status {done.returncode} from: {shlex.join(command)}")
+    if not ran:
+        raise ToolError(f"no test under {folder} matches {tests}")
 
 
 def step(text: str) -> None:

@@ -1,5 +1,5 @@
 // Replaces the program's operator new with one that counts.
-#include "fill/heap.h"
+#include "heap.h"
 
 #include <cstdlib>
 #include <new>
