@@ -41,7 +41,7 @@ def budgets() -> None:
     one_more = time.monotonic() - began
 
     setup.build(setup.MAIN_BUILD, options=["-DKERNSTAMP_BENCHMARKS=ON"])
-    flags = ["--benchmark_filter=one_row_call", "--benchmark_format=json"]
+    flags = ["--benchmark_filter=call_overhead", "--benchmark_format=json"]
     report = subprocess.check_output([setup.MAIN_BUILD / "bin" / "embedding_bag_bench", *flags])
     (call,) = (r for r in json.loads(report)["benchmarks"] if r["aggregate_name"] == "median")
     files = (path for path in (setup.ROOT / "generated").rglob("*") if path.is_file())
@@ -53,7 +53,7 @@ def budgets() -> None:
         ("clean library build, one CUDA architecture", times["whole"], 600, "s"),
         ("its share that is not CUDA", times["cpu"], 240, "s"),
         ("rebuild with one more specialisation", one_more, 20, "s"),
-        ("a planned CPU call on one row", call["real_time"] * 1e3, 50, "ns"),
+        ("what a planned CPU call adds to its kernel", call["real_time"] * 1e3, 50, "ns"),
         ("generated/", megabytes, MAX_GENERATED_MB, "MB"),
     ):
         over = "  OVER BUDGET" if measured > budget else ""

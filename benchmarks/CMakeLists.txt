@@ -16,5 +16,6 @@ function(add_benchmark family)
   target_link_libraries(${family}_bench PRIVATE kernstamp::${family} kernstamp_timing)
 endfunction()
 
-add_benchmark(embedding_bag embedding_bag.cc)
+add_benchmark(embedding_bag call_overhead.cc embedding_bag.cc)
+target_include_directories(embedding_bag_bench PRIVATE ../runtime)
 add_benchmark(fill fill.cc)

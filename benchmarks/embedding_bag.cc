@@ -10,6 +10,7 @@
 #include <tuple>
 #include <vector>
 
+#include "call_overhead.h"
 #include "timing.h"
 
 namespace kernstamp::bench {
@@ -261,27 +262,6 @@ void add_cell(const std::shared_ptr<Runner>& runner, const std::string& where, c
   }
 }
 
-// A call with one bag of one row of 16 floats: all that is not the pooling itself, and a bit more.
-void add_call_overhead(const Context& cpu) {
-  const eb::Plan plan = eb::plan(cpu, {eb::Table::f32, 16}).value();
-  add_median("embedding_bag/cpu/one_row_call/f32/16/" + plan.kernel(), [plan](benchmark::State&) {
-    constexpr int kCalls = 100'000;
-    const std::vector<float> table(16, 1);
-    const Indices indices = {0};
-    const Indices offsets = {0, 1};
-    std::vector<float> out(16);
-    const double seconds = cpu_seconds([&] {
-      for (int i = 0; i < kCalls; ++i) {
-        const Status status =
-            plan.run({.table = table, .indices = indices, .offsets = offsets, .out = out});
-        if (!status.ok()) throw Error(status);
-      }
-    });
-    if (out != table) throw std::runtime_error("wrong result");
-    return seconds / kCalls;
-  });
-}
-
 void add_all(bool every_kernel) {
   constexpr eb::Table kTables[] = {eb::Table::f32,        eb::Table::f16,
                                    eb::Table::bf16,       eb::Table::u8_rowwise,
@@ -291,7 +271,7 @@ void add_all(bool every_kernel) {
   const auto gpu = opened.ok() ? std::make_shared<GpuRunner>(*opened) : nullptr;
   benchmark::AddCustomContext("cpu", cpu->context().name());
   benchmark::AddCustomContext("gpu", gpu ? opened->name() : opened.status().message());
-  add_call_overhead(cpu->context());
+  add_call_overhead();
   for (const eb::Table table : kTables) {
     for (const std::int64_t dim : {16, 32, 64, 128, 256}) {
       add_cell(cpu, "cpu/cache", {table, dim, 2'000, 4'096}, every_kernel);
