@@ -12,7 +12,13 @@ using core::extent;
 
 Status refuse(const char* why) { return {Code::invalid_argument, why}; }
 
-// Inlined, so that a good call builds no Status but the last.
+// The steps below return whether they passed, and touch a Status only if not. Returning one from
+// each costs a small call several nanoseconds.
+[[gnu::cold, gnu::noinline]] bool fail(Status& why, Status status) {
+  why = std::move(status);
+  return false;
+}
+
 #define KERNSTAMP_STEP [[gnu::always_inline]] inline
 
 // Calls `visit(name, view, alignment)` on each input until it returns false.
@@ -32,63 +38,64 @@ KERNSTAMP_STEP bool all_inputs(const Args& args, const Visit& visit) {
 }
 
 // Every input must be usable, and none may overlap what the call writes.
-KERNSTAMP_STEP Status check_inputs(const Args& args, core::Place place, const Extent& written,
-                                   const char* complaint) {
+KERNSTAMP_STEP bool check_inputs(const Args& args, core::Place place, const Extent& written,
+                                 const char* complaint, Status& why) {
   const auto sound = [&](const char*, const Extent& view, std::size_t alignment)
                          __attribute__((always_inline)) {
                            return is_usable(view, place, alignment) && !overlap(view, written);
                          };
   if (all_inputs(args, sound)) [[likely]]
-    return {};
-  Status status;
-  all_inputs(args, [&](const char* name, const Extent& view, std::size_t alignment) {
-    if (sound(name, view, alignment)) return true;
-    status = is_usable(view, place, alignment) ? refuse(complaint).about(name)
-                                               : unusable(name, view, place, alignment);
-    return false;
+    return true;
+  return all_inputs(args, [&](const char* name, const Extent& view, std::size_t alignment) {
+    return sound(name, view, alignment) ||
+           fail(why, is_usable(view, place, alignment) ? refuse(complaint).about(name)
+                                                       : unusable(name, view, place, alignment));
   });
-  return status;
 }
 
-[[gnu::noinline]] Status check_workspace(const Args& args, core::Place place) {
+[[gnu::noinline]] bool check_workspace(const Args& args, core::Place place, Status& why) {
   if (overlap(extent(args.out), extent(args.workspace)))
-    return refuse("workspace: it overlaps out");
-  return check_inputs(args, place, extent(args.workspace), "it overlaps workspace");
+    return fail(why, refuse("workspace: it overlaps out"));
+  return check_inputs(args, place, extent(args.workspace), "it overlaps workspace", why);
 }
 
-KERNSTAMP_STEP Status check_views(const Args& args, core::Place place) {
+KERNSTAMP_STEP bool check_views(const Args& args, core::Place place, Status& why) {
   const Extent out = extent(args.out);
-  if (!is_usable(out, place, sizeof(float))) return unusable("out", out, place, sizeof(float));
-  if (place != core::kHost && !args.workspace.empty()) KERNSTAMP_TRY(check_workspace(args, place));
-  return check_inputs(args, place, out, "it overlaps out");
+  if (!is_usable(out, place, sizeof(float)))
+    return fail(why, unusable("out", out, place, sizeof(float)));
+  if (place != core::kHost && !args.workspace.empty() && !check_workspace(args, place, why))
+    return false;
+  return check_inputs(args, place, out, "it overlaps out", why);
 }
 
-KERNSTAMP_STEP Status set_table(const Problem& problem, const Args& args, Call& call) {
+KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, Call& call, Status& why) {
   const Format& format = format_of(problem.table);
   const Extent& table = extent(args.table);
   if (table.element_bytes != 1 && table.element_bytes * 8 != format.bits) {
-    return Status(Code::invalid_argument, "a table cannot have elements of {bytes} bytes",
-                  table.element_bytes)
-        .about(format.name);
+    return fail(why, Status(Code::invalid_argument, "a table cannot have elements of {bytes} bytes",
+                            table.element_bytes)
+                         .about(format.name));
   }
   if (table.element_bytes == 4 && table.integers)
-    return refuse("f32: a table cannot be of integers");
+    return fail(why, refuse("f32: a table cannot be of integers"));
   const std::size_t row = format.row_bytes(problem.dim);
   const std::size_t stride = args.row_stride_bytes == 0 ? row : args.row_stride_bytes;
   if (stride < row) {
-    return {Code::invalid_argument, "row_stride_bytes is {have}, but a row takes {required}",
-            stride, row};
+    return fail(why, {Code::invalid_argument,
+                      "row_stride_bytes is {have}, but a row takes {required}", stride, row});
   }
-  if (!core::size_fits(1, stride)) return core::too_large("row_stride_bytes", 1, stride);
+  if (!core::size_fits(1, stride)) return fail(why, core::too_large("row_stride_bytes", 1, stride));
   const std::size_t rest = table.bytes() % stride;
   if (rest != 0 && rest < row) {
-    return {Code::invalid_argument,
-            "table: its {have} bytes are not whole rows of {row_bytes} at a stride of {stride}",
-            table.bytes(), row, stride};
+    return fail(
+        why, {Code::invalid_argument,
+              "table: its {have} bytes are not whole rows of {row_bytes} at a stride of {stride}",
+              table.bytes(), row, stride});
   }
   const std::size_t rows = table.bytes() / stride + (rest != 0 ? 1 : 0);
   if (problem.table == Table::u8 || !args.scale_bias.empty()) {
-    KERNSTAMP_TRY(check_scale_bias(problem.table, rows, args.scale_bias.size()));
+    why = check_scale_bias(problem.table, rows, args.scale_bias.size());
+    if (!why.ok()) return false;
   }
 
   call.format = static_cast<std::uint8_t>(problem.table);
@@ -105,36 +112,40 @@ KERNSTAMP_STEP Status set_table(const Problem& problem, const Args& args, Call& 
 
   const std::int64_t padding = args.padding_index.value_or(-1);
   if (args.padding_index && (padding < -call.rows || padding >= call.rows)) {
-    return {Code::index_out_of_range, "padding_index {value} is outside the table's {rows} rows",
-            padding, rows};
+    return fail(why, {Code::index_out_of_range,
+                      "padding_index {value} is outside the table's {rows} rows", padding, rows});
   }
   call.padding = args.padding_index && padding < 0 ? padding + call.rows : padding;
-  return {};
+  return true;
 }
 
-KERNSTAMP_STEP Status set_bags(const Problem& problem, const Args& args, Call& call) {
+KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, Call& call, Status& why) {
   const Extent& indices = extent(args.indices);
   const Extent& offsets = extent(args.offsets);
   const Extent& lengths = extent(args.lengths);
   call.wide_indices = problem.index == Index::i64;
   if (indices.size != 0 && indices.element_bytes != (call.wide_indices ? 8 : 4)) {
-    return refuse(call.wide_indices ? "indices: they are i32, but the plan is for Index::i64"
-                                    : "indices: they are i64, but the plan is for Index::i32");
+    return fail(
+        why, refuse(call.wide_indices ? "indices: they are i32, but the plan is for Index::i64"
+                                      : "indices: they are i64, but the plan is for Index::i32"));
   }
-  if (offsets.size != 0 && lengths.size != 0) return refuse("give offsets or lengths, not both");
+  if (offsets.size != 0 && lengths.size != 0)
+    return fail(why, refuse("give offsets or lengths, not both"));
   call.lengths = offsets.size == 0;
   call.summed_lengths = false;
   const Extent& bounds = call.lengths ? lengths : offsets;
   const std::size_t bags = call.lengths ? lengths.size : offsets.size - 1;
   if (bags == 0 && indices.size != 0) {
-    return {Code::invalid_offsets, "there are {count} indices, but offsets and lengths make no bag",
-            indices.size};
+    return fail(why,
+                {Code::invalid_offsets,
+                 "there are {count} indices, but offsets and lengths make no bag", indices.size});
   }
   const auto dim = static_cast<std::size_t>(problem.dim);
   if (!core::size_fits(bags, dim * sizeof(float))) {
-    return core::too_large("out", bags, dim * sizeof(float));
+    return fail(why, core::too_large("out", bags, dim * sizeof(float)));
   }
-  if (args.out.size() < bags * dim) return core::too_small("out", bags * dim, args.out.size());
+  if (args.out.size() < bags * dim)
+    return fail(why, core::too_small("out", bags * dim, args.out.size()));
 
   call.indices = indices.data;
   call.index_count = static_cast<std::int64_t>(indices.size);
@@ -142,30 +153,30 @@ KERNSTAMP_STEP Status set_bags(const Problem& problem, const Args& args, Call& c
   call.wide_bounds = bounds.element_bytes == 8;
   call.bags = static_cast<std::int64_t>(bags);
   call.out = args.out.data();
-  return {};
+  return true;
 }
 
-KERNSTAMP_STEP Status set_weights(const Problem& problem, const Args& args, Call& call) {
+KERNSTAMP_STEP bool set_weights(const Problem& problem, const Args& args, Call& call, Status& why) {
   call.positional = args.positional_weights.has_value();
   call.weights = nullptr;
   call.longest_bag = call.index_count;
   call.mean = problem.mode == Mode::mean;
   call.pooling = problem.mode == Mode::max ? Pooling::max : Pooling::sum;
   const auto& weights = call.positional ? args.positional_weights : args.weights;
-  if (!weights) return {};
+  if (!weights) return true;
 
   const auto count = static_cast<std::int64_t>(weights->size());
-  if (problem.mode == Mode::max) return refuse("Mode::max takes no weights");
+  if (problem.mode == Mode::max) return fail(why, refuse("Mode::max takes no weights"));
   if (call.positional && args.weights)
-    return refuse("give weights or positional_weights, not both");
+    return fail(why, refuse("give weights or positional_weights, not both"));
   if (!call.positional && count != call.index_count) {
-    return {Code::invalid_argument, "weights: there are {have} for {required} indices", count,
-            call.index_count};
+    return fail(why, {Code::invalid_argument, "weights: there are {have} for {required} indices",
+                      count, call.index_count});
   }
   call.weights = weights->data();
   call.longest_bag = count;
   call.pooling = Pooling::weighted;
-  return {};
+  return true;
 }
 
 const char* pattern_of(std::int64_t kind) {
@@ -198,10 +209,12 @@ const char* pattern_of(std::int64_t kind) {
 }  // namespace
 
 Status make_call(const Problem& problem, const Args& args, core::Place place, Call& call) noexcept {
-  KERNSTAMP_TRY(check_views(args, place));
-  KERNSTAMP_TRY(set_table(problem, args, call));
-  KERNSTAMP_TRY(set_bags(problem, args, call));
-  return set_weights(problem, args, call);
+  Status why;
+  if (check_views(args, place, why) && set_table(problem, args, call, why) &&
+      set_bags(problem, args, call, why)) {
+    set_weights(problem, args, call, why);
+  }
+  return why;
 }
 
 Fault find_fault(const Call& call) noexcept {
