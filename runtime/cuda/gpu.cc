@@ -51,6 +51,19 @@ Status Gpu::load(const Kernel& kernel) {
                              status.message() + ")");
 }
 
+Result<void*> Gpu::allocate_uncounted(std::size_t bytes, CUstream_st* stream) noexcept {
+  Result<void*> memory = driver_->allocate(bytes, stream);
+  if (memory.status().code() != Code::out_of_memory) return memory;
+  const Status released = driver_->release_cached(stream);
+  memory = released.ok() ? driver_->allocate(bytes, stream) : released;
+  if (memory.status().code() != Code::out_of_memory) return memory;
+  // A pool keeps what it gathered for a request that failed, which is all of the GPU's memory.
+  static_cast<void>(driver_->release_cached(stream));
+  return Status(Code::out_of_memory,
+                "the GPU has no room for {bytes} bytes, with {in_use} in use by this context",
+                bytes, current_bytes_.load());
+}
+
 Result<void*> Gpu::allocate(std::size_t bytes, CUstream_st* stream) noexcept {
   // Counted first, so that threads cannot pass the cap together.
   std::size_t before = claimed_bytes_;
@@ -62,19 +75,10 @@ Result<void*> Gpu::allocate(std::size_t bytes, CUstream_st* stream) noexcept {
     }
   } while (!claimed_bytes_.compare_exchange_weak(before, before + bytes));
 
-  Result<void*> memory = driver_->allocate(bytes, stream);
-  if (memory.status().code() == Code::out_of_memory) {
-    const Status released = driver_->release_cached(stream);
-    memory = released.ok() ? driver_->allocate(bytes, stream) : released;
-  }
+  Result<void*> memory = allocate_uncounted(bytes, stream);
   if (!memory.ok()) {
     claimed_bytes_ -= bytes;
-    if (memory.status().code() != Code::out_of_memory) return memory;
-    // A pool keeps what it gathered for a request that failed, which is all of the GPU's memory.
-    static_cast<void>(driver_->release_cached(stream));
-    return Status(Code::out_of_memory,
-                  "the GPU has no room for {bytes} bytes, with {in_use} in use by this context",
-                  bytes, current_bytes_.load());
+    return memory;
   }
   const std::size_t now = current_bytes_ += bytes;
   std::size_t peak = peak_bytes_;

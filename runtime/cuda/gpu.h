@@ -32,6 +32,8 @@ class Gpu final : public Device {
   // Stream-ordered, and counted against the cap. `bytes` is not 0.
   Result<void*> allocate(std::size_t bytes, CUstream_st* stream) noexcept;
   void free(void* memory, std::size_t bytes, CUstream_st* stream) noexcept;
+  // With the same second try, for a stream's own few bytes. Freed through the driver.
+  Result<void*> allocate_uncounted(std::size_t bytes, CUstream_st* stream) noexcept;
   Result<cuda::MemoryUse> memory_use() const;
 
   // Records are reused, since unpinning memory waits for the whole device.

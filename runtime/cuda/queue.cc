@@ -40,10 +40,12 @@ Result<std::shared_ptr<Queue>> Queue::make(const Context& context, CUstream_st* 
   KERNSTAMP_TRY(record.status());
   queue->faults_.record = *record;
 
-  const Result<void*> gate = driver.allocate(sizeof(FaultGate), *native);
+  const Result<void*> gate = (*gpu)->allocate_uncounted(sizeof(FaultGate), *native);
   KERNSTAMP_TRY(gate.status());
   queue->faults_.gate = static_cast<FaultGate*>(*gate);
   KERNSTAMP_TRY(driver.zero(*gate, sizeof(FaultGate), *native));
+  // A graph captured here may run on another stream. A caller's stream is not ours to wait for.
+  if (queue->owned_) KERNSTAMP_TRY(driver.synchronize(*native));
   return queue;
 }
 
@@ -85,6 +87,7 @@ void Queue::release_workspace(std::byte* memory, std::size_t bytes) noexcept {
 Status Queue::synchronize() noexcept {
   KERNSTAMP_TRY(gpu_.driver().synchronize(native_));
   Status first = take_fault();
+  std::erase_if(adopted_, [this](const auto& other) { return other->adopter_ != this; });
   for (const std::shared_ptr<Queue>& other : adopted_) {
     Status fault = other->take_fault();
     if (first.ok()) first = std::move(fault);
@@ -107,12 +110,15 @@ Status Queue::take_fault() noexcept {
 
 void Queue::adopt_faults_of(const std::shared_ptr<Queue>& other) {
   const auto adopt = [this](const std::shared_ptr<Queue>& queue) {
+    queue->adopter_ = this;
     const bool known = std::find(adopted_.begin(), adopted_.end(), queue) != adopted_.end();
     if (!known && queue.get() != this) adopted_.push_back(queue);
   };
   adopt(other);
   // Handed up and not shared, so that queues never own one another.
-  for (const auto& nested : std::exchange(other->adopted_, {})) adopt(nested);
+  for (const auto& nested : std::exchange(other->adopted_, {})) {
+    if (nested->adopter_ == other.get()) adopt(nested);
+  }
 }
 
 Result<Queue*> queue_for(const Selection& plan, const cuda::Stream& stream) noexcept {

@@ -62,8 +62,8 @@ TEST(Failures, EachStepMayFailWithNothingLeaked) {
       }
       EXPECT_EQ(model.live(), 0U);
     }
-    // All are reported but the waits of four dying streams, and three allocations that are retried.
-    EXPECT_EQ(reported, clean.calls - 4 - (code == Code::out_of_memory ? 3 : 0));
+    // All are reported but the waits of four dying streams, and seven allocations that are retried.
+    EXPECT_EQ(reported, clean.calls - 4 - (code == Code::out_of_memory ? 7 : 0));
   }
 }
 

@@ -103,15 +103,17 @@ TEST_P(Owners, DataGoesThroughEveryKindOfMemory) {
 TEST_P(Owners, CopiesAreChecked) {
   const Ints values = counting(8);
   auto buffer = Buffer<int>::copy_of(stream(), values).value();
-  const Status too_short = stream().copy(Ints(9), buffer.view());
+  Ints host(9);
+  const Status too_short = stream().copy(host, buffer.view());
   EXPECT_TRUE(is(too_short, Code::output_too_small));
   EXPECT_EQ(too_short.number("required"), 9);
   EXPECT_EQ(too_short.number("have"), 8);
   EXPECT_TRUE(is(stream().copy(buffer.view().slice(0, 4), buffer.view().slice(3)),
                  Code::invalid_argument, "overlap"));
   const Stream other = Stream::create(open()).value();
-  EXPECT_TRUE(is(other.copy(Ints(8), buffer.view()), Code::invalid_argument, "another context"));
-  EXPECT_TRUE(is(other.copy(buffer.view(), Ints(8)), Code::invalid_argument, "another context"));
+  EXPECT_TRUE(is(other.copy(View(host).slice(1), buffer.view()), Code::invalid_argument,
+                 "another context"));
+  EXPECT_TRUE(is(other.copy(buffer.view(), host), Code::invalid_argument, "another context"));
   EXPECT_EQ(download(stream(), buffer.view()), values);
 }
 
@@ -184,11 +186,12 @@ TEST_P(Owners, WhatWasMovedFromRefuses) {
   EXPECT_EQ(old_stream.native(), nullptr);
   const auto nothing = [](const StreamSet::Part&) { return Status(); };
   for (const Status& status :
-       {old_stream.synchronize(), old_stream.wait(new_event), old_stream.copy(Ints(1), Ints(1)),
-        Buffer<int>::allocate(old_stream, 1).status(), new_event.record(old_stream),
-        old_event.record(new_stream), old_event.synchronize(), new_stream.wait(old_event),
-        old_event.seconds_since(new_event).status(), new_event.seconds_since(old_event).status(),
-        old_set.split(new_stream, 1, nothing), new_set.split(old_stream, 1, nothing)}) {
+       {old_stream.synchronize(), old_stream.wait(new_event),
+        old_stream.copy(View<int>(), View<int>()), Buffer<int>::allocate(old_stream, 1).status(),
+        new_event.record(old_stream), old_event.record(new_stream), old_event.synchronize(),
+        new_stream.wait(old_event), old_event.seconds_since(new_event).status(),
+        new_event.seconds_since(old_event).status(), old_set.split(new_stream, 1, nothing),
+        new_set.split(old_stream, 1, nothing)}) {
     EXPECT_TRUE(is(status, Code::invalid_argument, "moved from"));
   }
 }
@@ -398,6 +401,20 @@ TEST_P(Owners, TheOriginReportsThePartsFaults) {
     }));
   }
   EXPECT_EQ(stream().synchronize().number("number"), 3);
+}
+
+TEST_P(Owners, AFormerOriginLeavesThePartsFaultsToTheLatest) {
+  const StreamSet set = StreamSet::create(std::array{context()}, 2).value();
+  const Stream latest = Stream::create(context()).value();
+  KERNSTAMP_ASSERT_OK(set.split(stream(), 2, [](const StreamSet::Part&) { return Status(); }));
+  KERNSTAMP_ASSERT_OK(stream().synchronize());
+  KERNSTAMP_ASSERT_OK(set.split(
+      latest, 1, [&](const StreamSet::Part& part) { return queue_fault(part.stream, 5); }));
+  const Event done = Event::create(context()).value();
+  KERNSTAMP_ASSERT_OK(done.record(latest));
+  KERNSTAMP_ASSERT_OK(done.synchronize());
+  KERNSTAMP_ASSERT_OK(stream().synchronize());
+  EXPECT_EQ(latest.synchronize().number("number"), 5);
 }
 
 TEST_P(Owners, StreamSetsAreChecked) {

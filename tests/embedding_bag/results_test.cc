@@ -130,6 +130,7 @@ TEST_P(Results, HugeTable) {
   constexpr std::int32_t kRows = (1 << 27) + 3;
   constexpr std::size_t kBytes = kRows * kDim * sizeof(float);
   const Floats last = spread({42}, kDim);
+  const Bytes last_bytes = packed(Table::f32, kDim, last);
   std::shared_ptr<void> memory;
   View<std::uint8_t> table;
   if (const cuda::Stream* stream = rig().stream()) {
@@ -137,8 +138,7 @@ TEST_P(Results, HugeTable) {
     const auto buffer = std::make_shared<Buffer>(Buffer::allocate(*stream, kBytes).value());
     memory = buffer;
     table = buffer->view();
-    KERNSTAMP_ASSERT_OK(
-        stream->copy(packed(Table::f32, kDim, last), table.slice(kBytes - sizeof(float) * kDim)));
+    KERNSTAMP_ASSERT_OK(stream->copy(last_bytes, table.slice(kBytes - sizeof(float) * kDim)));
   } else {
     void* pages = mmap(nullptr, kBytes, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

@@ -61,10 +61,11 @@ class Stream {
   // Queues a copy between any two of host memory and this context's memory. Both sides must stay
   // alive until it has run.
   template <class From, class To>
-  Status copy(const From& from, To&& to) const noexcept {
+  Status copy(From&& from, To&& to) const noexcept {
     using T = detail::ElementOf<To>;
     static_assert(!std::is_const_v<T> && std::is_trivially_copyable_v<T>);
-    return copy_extent(detail::extent(View<const T>(from)), detail::extent(View<T>(to)));
+    return copy_extent(detail::extent(View<const T>(std::forward<From>(from))),
+                       detail::extent(View<T>(std::forward<To>(to))));
   }
 
   // Later work on this stream waits for the event. The host does not.
@@ -176,6 +177,7 @@ class Buffer : public detail::Owner<T> {
 };
 
 // Page-locked host memory, which copies can use without the host waiting. Its view is a host view.
+// Destroying it waits for the whole device.
 template <class T>
 class PinnedBuffer : public detail::Owner<T> {
  public:

@@ -1,6 +1,7 @@
 // The state behind a cuda::Stream, through which families launch.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <vector>
@@ -77,6 +78,7 @@ class Queue {
   bool owned_ = false;
   FaultSink faults_{};
   std::vector<std::shared_ptr<Queue>> adopted_;
+  std::atomic<const Queue*> adopter_ = nullptr;  // the latest, which alone takes our faults
 };
 
 struct StreamAccess {
