@@ -57,7 +57,7 @@ const std::string& Trial::axis(std::string_view name) const {
 }
 
 bool list_cases(const char* pack, std::span<const Case> cases, Status (*add)(const Context&),
-                void (*test)(const Trial&)) noexcept {
+                void (*test)(const Trial&)) {
   for (const Case& one : cases) {
     const std::string name = std::string(one.kernel) + "/" + one.sizes;
     testing::RegisterTest(pack, name.c_str(), nullptr, nullptr, __FILE__, __LINE__,

@@ -31,6 +31,6 @@ struct Trial {
 
 // A case whose kernel this machine cannot run is skipped visibly. Returns true.
 bool list_cases(const char* pack, std::span<const Case> cases, Status (*add)(const Context&),
-                void (*test)(const Trial&)) noexcept;
+                void (*test)(const Trial&));
 
 }  // namespace kernstamp::detail
