@@ -1,5 +1,6 @@
 """Where the demo's embedding table and tokens come from."""
 
+import json
 import random
 import re
 import zlib
@@ -46,12 +47,13 @@ def pretrained(name: str) -> Model:
 
     weights, vocabulary = _files_of(name)
     try:
-        # Its type stubs lack most methods.
-        tokenizer: Any = tokenizers.Tokenizer.from_file(str(vocabulary))
+        # Whole texts, with no padding. The calls for that differ between the library's versions.
+        settings = json.loads(vocabulary.read_bytes()) | {"padding": None, "truncation": None}
+        tokenizer: Any = tokenizers.Tokenizer.from_str(json.dumps(settings))
     except Exception as error:  # the library raises nothing narrower
         raise ToolError(f"cannot read {vocabulary}: {error}") from None
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
+    if hasattr(tokenizer, "compile"):  # from 1.0, only a compiled tokenizer encodes
+        tokenizer = tokenizer.compile()
     try:
         with safetensors.safe_open(weights, framework="numpy") as file:
             keys = list(file.keys())
