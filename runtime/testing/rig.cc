@@ -57,7 +57,8 @@ Extent Rig::place_bytes(const void* data, std::size_t bytes, Guard guard, std::s
   if (start == MAP_FAILED) throw std::bad_alloc();
   arrays_.emplace_back(start, [mapped](void* memory) { munmap(memory, mapped); });
   std::byte* first = static_cast<std::byte*>(start) + page;
-  if (mprotect(first, open, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+  // qemu refuses a length of 0.
+  if (open != 0 && mprotect(first, open, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
   first += guard == Guard::after ? open - bytes : shift;
   if (bytes != 0) std::memcpy(first, data, bytes);
   return {first, bytes};
