@@ -1,4 +1,4 @@
-"""The command line of tools/generate."""
+"""The command line of `kernstamp generate`, which tools/generate shares."""
 
 import argparse
 import sys
@@ -6,36 +6,77 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from . import families, manifest, output
+from . import loader, manifest, output
 from .errors import GeneratorError
-from .model import TEMPLATES
+from .model import ROOT
 from .render import render
 
-_EXAMPLES = """\
+DESCRIPTION = "Writes the kernels that a manifest names."
+EXAMPLES = """\
 examples:
-  tools/generate                                   bring generated/ up to date
-  tools/generate --check                           name what is out of date
-  tools/generate --manifest mine.toml --out mine   generate a pack of your own
+  %(prog)s                                   bring generated/ up to date
+  %(prog)s --check                           name what is out of date
+  %(prog)s --manifest mine.toml --out mine   generate a pack of your own
+  %(prog)s --family-dir row_norm             with a family of your own
 
 exit status: 0 done, or up to date; 1 out of date; 2 an error, with nothing changed
 """
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs the generator and returns its exit status."""
-    arguments = _parser().parse_args(argv)
-    folder = arguments.out or _default_folder(arguments.manifest)
+    """Runs tools/generate and returns its exit status."""
+    parser = argparse.ArgumentParser(
+        prog="tools/generate",
+        description=DESCRIPTION,
+        epilog=EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add_arguments(parser, ROOT / "kernels.toml", "the shipped one")
     try:
-        pack = manifest.load(arguments.manifest, families.shipped())
-        if arguments.name is not None:
-            pack = replace(pack, name=manifest.pack_name(arguments.name))
-        files = render(pack)
-        if arguments.check:
-            return _check(folder, files)
-        found = output.update(folder, files)
+        return generate(parser.parse_args(argv))
     except (GeneratorError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
+
+
+def add_arguments(parser: argparse.ArgumentParser, default: Path, described: str) -> None:
+    """The flags of `generate`, with its default manifest."""
+    add = parser.add_argument
+    add("--manifest", type=Path, metavar="FILE", default=default, help=f"default: {described}")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="default: generated/ beside kernels.toml, or X_generated/ beside X.toml",
+    )
+    add("--name", help="the pack's name, in place of the manifest's")
+    add("--check", action="store_true", help="name stale, missing and orphaned files; write none")
+    add_family_dirs(parser)
+
+
+def add_family_dirs(parser: argparse.ArgumentParser) -> None:
+    """The flag that loads users' families."""
+    parser.add_argument(
+        "--family-dir",
+        type=Path,
+        metavar="DIR",
+        action="append",
+        default=[],
+        help="the folder of a family of your own, or the one above several; may be repeated",
+    )
+
+
+def generate(arguments: argparse.Namespace) -> int:
+    """Returns the exit status, or raises GeneratorError or OSError."""
+    folder = arguments.out or _default_folder(arguments.manifest)
+    with loader.load(arguments.family_dir) as catalogue:
+        pack = manifest.load(arguments.manifest, catalogue.families)
+        if arguments.name is not None:
+            pack = replace(pack, name=manifest.pack_name(arguments.name))
+        files = render(pack, catalogue.folders)
+    if arguments.check:
+        return _check(folder, files)
+    found = output.update(folder, files)
     print(
         f"{len(pack.kernels)} kernels in {len(files)} files under {folder}: "
         f"{len(found.stale) + len(found.missing)} written, {len(found.orphaned)} removed"
@@ -64,24 +105,3 @@ def _check(folder: Path, files: Mapping[str, str]) -> int:
     ]
     print(*lines, f"{folder} is {'out of' if lines else 'up to'} date", sep="\n")
     return 1 if lines else 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="tools/generate",
-        description="Writes the kernels that a manifest names.",
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    shipped = TEMPLATES.parent / "kernels.toml"
-    add = parser.add_argument
-    add("--manifest", type=Path, metavar="FILE", default=shipped, help="default: the shipped one")
-    add(
-        "--out",
-        type=Path,
-        metavar="DIR",
-        help="default: generated/ beside kernels.toml, or X_generated/ beside X.toml",
-    )
-    add("--name", help="the pack's name, in place of the manifest's")
-    add("--check", action="store_true", help="name stale, missing and orphaned files; write none")
-    return parser

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from . import contract
 from .errors import GeneratorError, quote, unknown
 from .model import Axis, Family, Kernel, Pack, Value
 
@@ -34,7 +35,7 @@ class _Entry:
         for target, choices in self.schedules.items():
             for problem, schedule in itertools.product(_points(self.problem), _points(choices)):
                 kernel = Kernel(self.family, target, problem, schedule)
-                yield replace(kernel, schedule=self.family.settle(kernel))
+                yield replace(kernel, schedule=contract.settled(kernel))
 
 
 def load(path: Path, families: Mapping[str, Family]) -> Pack:
@@ -110,7 +111,7 @@ def _expand(
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise GeneratorError("each entry must begin with [[kernels]], in double brackets")
 
-    kernels: dict[str, Kernel] = {}
+    kernels: dict[str, Kernel] = {}  # by symbol
     total = 0
     for number, table in enumerate(tables, 1):
         try:
@@ -121,7 +122,11 @@ def _expand(
                     f"it brings the manifest to {total} kernels, and the limit is {MAX_KERNELS}"
                 )
             for kernel in entry.kernels():
-                kernels.setdefault(kernel.name, kernel)
+                if (first := kernels.setdefault(kernel.symbol, kernel)) != kernel:
+                    raise GeneratorError(
+                        f"two different kernels would be named {first.name} and {kernel.name}; "
+                        "give the family's axes a prefix each"
+                    )
         except GeneratorError as error:
             line = f" (line {lines[number - 1]})" if len(lines) == len(tables) else ""
             raise GeneratorError(f"entry {number}{line}: {error}") from None

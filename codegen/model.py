@@ -12,8 +12,10 @@ Value = int | str
 ANY = "any"  # on a problem axis: the kernel serves every value
 AUTO = "auto"  # on a schedule axis: the family decides
 
-TEMPLATES = Path(__file__).resolve().parent.parent / "templates"
+ROOT = Path(__file__).resolve().parent.parent  # an install has the checkout's layout
+TEMPLATES = ROOT / "templates"
 SOURCE_SUFFIX = {"scalar": "cc", "avx2": "cc", "cuda": "cu"}
+_LISTED = 16
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,15 @@ class Axis:
                 given = int(word)
         if type(given) is int and given in self.numbers:
             return given
-        raise GeneratorError(f"{self.name} is {quote(given)}, but must be {self._allowed()}")
+        raise GeneratorError(f"{self.name} is {quote(given)}, but must be {self.allowed()}")
 
-    def _allowed(self) -> str:
-        numbers = [str(number) for number in self.numbers[:16]]
-        if isinstance(self.numbers, range) and self.numbers.step == 1:
+    def allowed(self) -> str:
+        """The values, for a person."""
+        numbers = [str(number) for number in self.numbers[: _LISTED + 1]]
+        if isinstance(self.numbers, range) and numbers and self.numbers.step == 1:
             numbers = [f"a whole number from {self.numbers[0]} to {self.numbers[-1]}"]
+        elif len(numbers) > _LISTED:
+            numbers = [*numbers[:3], "...", str(self.numbers[-1])]
         *most, last = numbers + [f"'{word}'" for word in self.words]
         return f"{', '.join(most)} or {last}" if most else last
 
@@ -78,6 +83,11 @@ class Kernel:
         stem = "_".join(self._labels(for_file=True))
         return f"{self.family.name}/{stem}.{SOURCE_SUFFIX[self.target]}"
 
+    @property
+    def template(self) -> str:
+        """The template's name, from the folder above the family's."""
+        return f"{self.family.name}/{self.target}.{SOURCE_SUFFIX[self.target]}.j2"
+
     def _labels(self, *, for_file: bool) -> list[str]:
         problem = [
             axis.label(self.problem[axis.name])
@@ -91,19 +101,19 @@ class Kernel:
 
 
 class Family(ABC):
-    """A kind of kernel. Target T is printed by templates/<name>/<T>.<cc or cu>.j2."""
+    """A kind of kernel. Target T is printed by <T>.<cc or cu>.j2, in the family's folder."""
 
     name: str
     axes: tuple[Axis, ...]  # these decide the answer
     schedules: Mapping[str, tuple[Axis, ...]]  # by target; these decide the speed
 
-    @abstractmethod
     def settle(self, kernel: Kernel) -> Mapping[str, Value]:
         """The kernel's schedule with no AUTO left. Raises GeneratorError with any rule broken."""
+        return kernel.schedule
 
-    @abstractmethod
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
-        """What the template needs beyond `kernels`, the list of those in its file."""
+        """What the template needs beyond `kernel`, and `kernels`: all of those in its file."""
+        return {**kernel.problem, **kernel.schedule}
 
     @abstractmethod
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:

@@ -1,53 +1,84 @@
 """Prints a pack's files. The text depends on the pack alone: no date, path or machine."""
 
-from collections.abc import Callable, Iterable
+import traceback
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import TypeVar
 
 import jinja2
 
+from . import contract
 from .errors import GeneratorError
-from .model import SOURCE_SUFFIX, TEMPLATES, Kernel, Pack
+from .model import TEMPLATES, Kernel, Pack
 from .output import banner
 
 _Key = TypeVar("_Key")
 
 
-def render(pack: Pack) -> dict[str, str]:
-    """The text of every file, by its path from the output folder."""
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
+def render(pack: Pack, folders: Mapping[str, Path] | None = None) -> dict[str, str]:
+    """The text of every file, by its path from the output folder.
+
+    `folders` has the templates of users' families.
+    """
+    own = folders or {}
+    environment = _environment(pack, own)
     files: dict[str, str] = {}
 
-    def emit(path: str, template: str, **values: object) -> None:
+    def emit(path: str, template: str, /, **values: object) -> None:
+        shown = template if template.partition("/")[0] in own else f"templates/{template}"
         try:
-            text = environment.get_template(template).render(pack=pack.name, **values)
-        except jinja2.TemplateError as error:
-            line = f", line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
-            raise GeneratorError(f"templates/{template}{line}: {error}") from None
-        files[path] = banner(path, f"templates/{template}") + text
+            files[path] = banner(path, shown) + environment.get_template(template).render(values)
+        except jinja2.TemplateNotFound as error:
+            raise GeneratorError(f"{_place(error, path)}: there is no template {error}") from None
+        except (jinja2.TemplateError, UnicodeDecodeError) as error:
+            text = error.message if isinstance(error, jinja2.TemplateError) else "it is not UTF-8"
+            raise GeneratorError(f"{_place(error, shown)}: {text}") from None
 
     for path, kernels in _group(pack.kernels, lambda kernel: kernel.path).items():
         first = kernels[0]
-        template = f"{first.family.name}/{first.target}.{SOURCE_SUFFIX[first.target]}.j2"
-        emit(path, template, kernels=kernels, **first.family.constants(first))
+        constants = first.family.constants(first)
+        if not isinstance(constants, Mapping):
+            raise GeneratorError(f"{first.family.name}'s constants() must return a dict")
+        emit(path, first.template, **{**constants, "kernel": first, "kernels": kernels})
+        if missing := [kernel for kernel in kernels if kernel.symbol not in files[path]]:
+            raise GeneratorError(
+                f"{first.template} does not export {missing[0].name}; end it with "
+                '{{ export(kernel, "your_function") }}, for each of `kernels`'
+            )
 
     families = _group(pack.kernels, lambda kernel: kernel.family.name)
     sources = {}
     for family, kernels in families.items():
         targets = _group(kernels, lambda kernel: kernel.target)
         sources[family] = {
-            target: sorted({kernel.path for kernel in own}) for target, own in targets.items()
+            target: sorted({kernel.path for kernel in its}) for target, its in targets.items()
         }
         emit(f"{family}/table.cc", "pack/table.cc.j2", family=family, targets=targets)
-        emit(f"{family}/cases.cc", "pack/cases.cc.j2", family=family, kernels=kernels)
+        listed = {"family": family, "kernels": kernels, "cases": contract.cases}
+        emit(f"{family}/cases.cc", "pack/cases.cc.j2", **listed)
     emit(f"{pack.name}_kernels.h", "pack/header.h.j2", families=list(families))
     emit("sources.cmake", "pack/sources.cmake.j2", sources=sources)
     return files
+
+
+def _environment(pack: Pack, folders: Mapping[str, Path]) -> jinja2.Environment:
+    own = {name: jinja2.FileSystemLoader(path, "utf-8-sig") for name, path in folders.items()}
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PrefixLoader(own), jinja2.FileSystemLoader(TEMPLATES)]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals["pack"] = pack.name
+    environment.globals["export"] = vars(environment.get_template("pack/macros.j2").module)["export"]
+    return environment
+
+
+def _place(error: Exception, otherwise: str) -> str:
+    """Jinja2 puts templates' own lines into the traceback."""
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.endswith(".j2")]
+    return f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else otherwise
 
 
 def _group(kernels: Iterable[Kernel], key: Callable[[Kernel], _Key]) -> dict[_Key, list[Kernel]]:

@@ -1,14 +1,21 @@
-function(add_runtime_library name)
-  add_library(kernstamp_${name} STATIC ${ARGN})
-  add_library(kernstamp::${name} ALIAS kernstamp_${name})
-  _kernstamp_configure(kernstamp_${name})
-  target_include_directories(kernstamp_${name} PRIVATE .)
-endfunction()
+set(kernstamp_libraries "")  # the static ones, each after those that it needs
 
-add_runtime_library(core
-  core/checks.cc core/choose.cc core/context.cc core/cpu.cc core/status.cc
+# Gives the library kernstamp_<name> its public name.
+macro(_kernstamp_publish name)
+  add_library(kernstamp::${name} ALIAS kernstamp_${name})
+  set_target_properties(kernstamp_${name} PROPERTIES EXPORT_NAME ${name} UNITY_BUILD OFF)
+  target_include_directories(kernstamp_${name} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+endmacro()
+
+add_library(kernstamp_core STATIC
+  core/checks.cc core/choose.cc core/context.cc core/cpu.cc core/family_checks.cc core/status.cc
   cuda/gpu.cc cuda/memory.cc cuda/queue.cc cuda/stream.cc cuda/stream_set.cc)
-target_include_directories(kernstamp_core PUBLIC include)
+_kernstamp_configure(kernstamp_core)
+_kernstamp_publish(core)
+list(APPEND kernstamp_libraries kernstamp_core)
+set(headers "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
+            "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_include_directories(kernstamp_core PUBLIC ${headers})
 target_compile_features(kernstamp_core PUBLIC cxx_std_20)
 target_compile_definitions(kernstamp_core PUBLIC
   KERNSTAMP_HAS_AVX2=${KERNSTAMP_HAS_AVX2} KERNSTAMP_HAS_CUDA=${KERNSTAMP_HAS_CUDA})
@@ -22,6 +29,7 @@ endif()
 set(shipped "${PROJECT_SOURCE_DIR}/generated")
 if(KERNSTAMP_MANIFEST)
   set(shipped "${PROJECT_BINARY_DIR}/generated")
+  cmake_path(ABSOLUTE_PATH KERNSTAMP_MANIFEST BASE_DIRECTORY "${CMAKE_SOURCE_DIR}")
   _kernstamp_generate(shipped "${KERNSTAMP_MANIFEST}" "${shipped}")
 endif()
 set(KERNSTAMP_SHIPPED "${shipped}" CACHE INTERNAL "")
@@ -30,28 +38,31 @@ include("${shipped}/sources.cmake")
 add_library(kernstamp INTERFACE)
 add_library(kernstamp::kernstamp ALIAS kernstamp)
 
-# One library a family: its hand-written sources, and the shipped kernels.
-function(add_family name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;CUDA_SOURCES")
+# One library a family: the shipped kernels, and its hand-written sources.
+function(_kernstamp_add_family name)
+  cmake_parse_arguments(PARSE_ARGV 1 own "" "" "SOURCES;CUDA_SOURCES")
+  kernstamp_add_kernels(kernstamp_${name} GENERATED "${shipped}" _AS_FAMILY ${name})
+  _kernstamp_publish(${name})
   if(KERNSTAMP_HAS_CUDA)
-    list(APPEND arg_SOURCES ${arg_CUDA_SOURCES})
+    list(APPEND own_SOURCES ${own_CUDA_SOURCES})
   endif()
-  list(TRANSFORM arg_SOURCES PREPEND ${name}/)
-  add_runtime_library(${name} ${arg_SOURCES})
-  target_link_libraries(kernstamp_${name} PUBLIC kernstamp::core)
+  list(TRANSFORM own_SOURCES PREPEND ${name}/)
+  target_sources(kernstamp_${name} PRIVATE ${own_SOURCES})
   target_link_libraries(kernstamp INTERFACE kernstamp::${name})
-  target_include_directories(kernstamp_${name} PRIVATE "${shipped}")
-  if(name IN_LIST pack_families)
-    _kernstamp_add_family_sources(kernstamp_${name} "${shipped}" ${name})
-  else()
+  if(NOT name IN_LIST pack_families)
     # KERNSTAMP_MANIFEST names none of this family, so register_kernels adds the reference alone.
-    set_source_files_properties(${name}/register.cc PROPERTIES
-                                COMPILE_DEFINITIONS KERNSTAMP_NO_SHIPPED_KERNELS)
+    target_compile_definitions(kernstamp_${name} PRIVATE KERNSTAMP_NO_SHIPPED_KERNELS)
   endif()
+  set(kernstamp_libraries ${kernstamp_libraries} kernstamp_${name} PARENT_SCOPE)
 endfunction()
 
-add_family(embedding_bag
+_kernstamp_add_family(embedding_bag
   SOURCES format.cc plan.cc quantize.cc reference.cc register.cc validate.cc
   CUDA_SOURCES lengths.cu)
 
-add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
+_kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
+
+include(c/Libraries.cmake)
+
+set(kernstamp_libraries ${kernstamp_libraries} PARENT_SCOPE)
+set(kernstamp_cxx_runtime ${kernstamp_cxx_runtime} PARENT_SCOPE)

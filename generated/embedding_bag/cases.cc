@@ -5,8 +5,8 @@
 #include "../shipped_kernels.h"
 #include "kernstamp/detail/testing/cases.h"
 
-namespace kernstamp::embedding_bag::detail {
-void test_kernel(const kernstamp::detail::Trial& trial);
+namespace kernstamp::detail::testers {
+void test_embedding_bag(const Trial& trial);
 }
 
 namespace kernstamp::detail::pack_shipped {
@@ -427,7 +427,7 @@ constexpr Case kCases[] = {
     {"embedding_bag.u2_rowwise.i64.dany.cuda.b4s2u4t64", "dim=4100,reach=64"},
 };
 
-const bool kListed = list_cases("shipped", kCases, add_embedding_bag, embedding_bag::detail::test_kernel);
+const bool kListed = list_cases("shipped", kCases, add_embedding_bag, testers::test_embedding_bag);
 
 }  // namespace
 }  // namespace kernstamp::detail::pack_shipped

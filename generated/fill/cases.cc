@@ -5,8 +5,8 @@
 #include "../shipped_kernels.h"
 #include "kernstamp/detail/testing/cases.h"
 
-namespace kernstamp::fill::detail {
-void test_kernel(const kernstamp::detail::Trial& trial);
+namespace kernstamp::detail::testers {
+void test_fill(const Trial& trial);
 }
 
 namespace kernstamp::detail::pack_shipped {
@@ -30,7 +30,7 @@ constexpr Case kCases[] = {
     {"fill.b128.cuda.u2t256", "step=8192,stream=0"},
 };
 
-const bool kListed = list_cases("shipped", kCases, add_fill, fill::detail::test_kernel);
+const bool kListed = list_cases("shipped", kCases, add_fill, testers::test_fill);
 
 }  // namespace
 }  // namespace kernstamp::detail::pack_shipped

@@ -44,13 +44,16 @@ std::string describe(std::span<const ProblemAxis> problem) {
   return text;
 }
 
-// In the order that breaks ties: the latest pack first, each in its manifest's order.
+// In the order that breaks ties: the latest pack first, but the shipped one after any of the
+// user's, and each in its manifest's order.
 std::vector<Candidate> candidates_of(const ContextState& state, const Pack& reference) {
   std::vector<const Pack*> packs = state.snapshot();
   std::erase_if(packs, [&reference](const Pack* pack) {
     return pack == &reference || std::string_view(pack->family) != reference.family;
   });
   std::reverse(packs.begin(), packs.end());
+  std::stable_partition(packs.begin(), packs.end(),
+                        [](const Pack* pack) { return std::string_view(pack->name) != "shipped"; });
   packs.push_back(&reference);
   std::vector<Candidate> candidates;
   for (const Pack* pack : packs) {
@@ -109,8 +112,8 @@ std::string why_none_is_specialised(const ContextState& state,
                                     std::span<const ProblemAxis> problem) {
   const Pack& reference = *candidates.back().pack;
   if (candidates.front().pack == &reference) {
-    return std::string("no generated kernels are registered; see ") + reference.family +
-           "::register_kernels";
+    return std::string("no generated kernels of ") + reference.family +
+           " are registered; call its register_kernels, or your pack's packs::register_<name>";
   }
   if (!state.cpu.limit.empty()) return state.cpu.limit;
   return std::string("no registered ") + to_string(state.device ? Target::cuda : state.cpu.best) +

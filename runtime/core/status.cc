@@ -65,6 +65,18 @@ std::string Status::message() const {
   return sentence += rest;
 }
 
+std::vector<std::pair<std::string_view, std::int64_t>> Status::numbers() const {
+  std::vector<std::pair<std::string_view, std::int64_t>> named;
+  std::string_view rest = pattern_;
+  std::string_view name;
+  for (const std::int64_t value : numbers_) {
+    next_piece(rest, name);
+    if (name.empty()) break;
+    named.emplace_back(name, value);
+  }
+  return named;
+}
+
 std::optional<std::int64_t> Status::number(std::string_view name) const {
   std::string_view rest = pattern_;
   std::string_view found;

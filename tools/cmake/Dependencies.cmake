@@ -1,5 +1,5 @@
 # GoogleTest and Google Benchmark: the machine's own, or else a pinned download.
-include_guard()
+include_guard(DIRECTORY)
 include(FetchContent)
 
 macro(kernstamp_find_googletest)

@@ -1,6 +1,4 @@
 # Decides which kernel targets this build has: KERNSTAMP_HAS_AVX2 and KERNSTAMP_HAS_CUDA.
-# A project that adds kernstamp as a subdirectory and generates CUDA kernels of its own includes
-# this file first, since CMake enables a language only for the directory that asks and those below.
 
 set(KERNSTAMP_CUDA AUTO CACHE STRING "Build CUDA kernels: AUTO, ON or OFF")
 set_property(CACHE KERNSTAMP_CUDA PROPERTY STRINGS AUTO ON OFF)
@@ -20,22 +18,7 @@ if(kernstamp_cuda)
 endif()
 
 if(kernstamp_has_cuda)
-  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
-    set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
-  endif()
-  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    # CMake's own "native" fails where there is no GPU.
-    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-                    OUTPUT_VARIABLE kernstamp_gpus RESULT_VARIABLE kernstamp_failed ERROR_QUIET)
-    string(REGEX MATCHALL "[0-9]+\\.[0-9]" kernstamp_gpus "${kernstamp_gpus}")
-    list(TRANSFORM kernstamp_gpus REPLACE "\\." "")
-    list(REMOVE_DUPLICATES kernstamp_gpus)
-    if(kernstamp_failed OR NOT kernstamp_gpus)
-      set(kernstamp_gpus 90-real 80-virtual)
-    endif()
-    set(CMAKE_CUDA_ARCHITECTURES "${kernstamp_gpus}" CACHE STRING "CUDA architectures")
-  endif()
-  enable_language(CUDA)
+  include("${CMAKE_CURRENT_LIST_DIR}/EnableCuda.cmake")
 endif()
 
 set(kernstamp_has_avx2 0)

@@ -15,13 +15,15 @@ from typing import NoReturn
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
 MAIN_BUILD = BUILD / "main"
-_VENV = BUILD / "venv"
+# CMake names a folder in the user's build tree, since ROOT may be an install.
+_VENV = Path(os.environ.get("KERNSTAMP_VENV") or BUILD / "venv")
 _MIN_CMAKE = (3, 24)
 
 # PyPI requirements, by the module or program that each provides.
 _REQUIREMENTS = {
     "jinja2": "jinja2>=3.1",
     "cmake": "cmake>=3.24",
+    "nanobind": "nanobind>=2.10",
     "pytest": "pytest>=8",
 }
 _PROGRAMS = ("cmake", "ninja")
@@ -79,9 +81,9 @@ def build(
     folder: Path, *, source: Path = ROOT, options: Sequence[str] = (), targets: Sequence[str] = ()
 ) -> None:
     """Configures and builds with CMake and Ninja."""
-    python = f"-DPython3_EXECUTABLE:FILEPATH={sys.executable}"
-    quiet = "--log-level=WARNING"
-    run(["cmake", "-S", source, "-B", folder, "-G", "Ninja", quiet, python, *options])
+    python = [f"-D{name}_EXECUTABLE:FILEPATH={sys.executable}" for name in ("Python", "Python3")]
+    quiet = ["--log-level=WARNING", "--no-warn-unused-cli"]
+    run(["cmake", "-S", source, "-B", folder, "-G", "Ninja", *quiet, *python, *options])
     run(["cmake", "--build", folder, *(["--target", *targets] if targets else [])])
 
 

@@ -5,8 +5,7 @@
 #include <numeric>
 
 #include "embedding_bag/testing/oracle.h"
-#include "kernstamp/detail/testing/cases.h"
-#include "kernstamp/detail/testing/rig.h"
+#include "kernstamp/family/tester.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
@@ -196,3 +195,5 @@ void test_kernel(const Trial& trial) {
 }
 
 }  // namespace kernstamp::embedding_bag::detail
+
+KERNSTAMP_TESTER(embedding_bag, kernstamp::embedding_bag::detail::test_kernel)

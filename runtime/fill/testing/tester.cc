@@ -5,8 +5,7 @@
 #include <random>
 #include <vector>
 
-#include "kernstamp/detail/testing/cases.h"
-#include "kernstamp/detail/testing/rig.h"
+#include "kernstamp/family/tester.h"
 #include "kernstamp/fill.h"
 
 namespace kernstamp::fill::detail {
@@ -296,3 +295,5 @@ void test_kernel(const Trial& trial) {
 }
 
 }  // namespace kernstamp::fill::detail
+
+KERNSTAMP_TESTER(fill, kernstamp::fill::detail::test_kernel)

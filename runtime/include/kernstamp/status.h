@@ -10,6 +10,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace kernstamp {
 
@@ -56,6 +57,9 @@ class [[nodiscard]] Status {
 
   // A number of the sentence by name, such as "bag", "position", "value", "required" or "have".
   [[nodiscard]] std::optional<std::int64_t> number(std::string_view name) const;
+
+  // All of them, in the sentence's order.
+  [[nodiscard]] std::vector<std::pair<std::string_view, std::int64_t>> numbers() const;
 
   // Throws Error unless ok().
   void throw_if_error() const;

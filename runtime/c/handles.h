@@ -1,0 +1,120 @@
+// What stands behind the C interface's handles, and the helpers of all its functions.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "kernstamp/c_api.h"
+#include "kernstamp/context.h"
+#include "kernstamp/cuda.h"
+#include "kernstamp/detail/checks.h"
+#include "kernstamp/plan.h"
+
+struct ks_error {
+  kernstamp::Status status;
+  std::string message;
+};
+
+struct ks_context {
+  kernstamp::Context context;
+  std::string name = context.name();
+};
+
+struct ks_stream {
+  kernstamp::Context context;
+  kernstamp::cuda::Stream stream;
+};
+
+struct ks_buffer {
+  kernstamp::cuda::Buffer<std::byte> buffer;
+};
+
+struct ks_plan {
+  const char* family;  // says which type `plan` has
+  std::shared_ptr<const kernstamp::detail::PlanBase> plan;
+};
+
+namespace kernstamp::c {
+
+// Hands a status to the caller.
+ks_status finish(const Status& status, ks_error** error) noexcept;
+// The same for the exception that is being handled.
+ks_status finish_exception(ks_error** error) noexcept;
+
+// Runs `body`, which returns a Status or throws Error. No exception may reach C.
+template <class Body>
+ks_status guarded(ks_error** error, const Body& body) noexcept {
+  try {
+    return finish(body(), error);
+  } catch (...) {
+    return finish_exception(error);
+  }
+}
+
+[[noreturn]] void refuse(const char* name, const char* why);
+
+template <class T>
+T& required(const char* name, T* pointer) {
+  if (pointer == nullptr) refuse(name, "it is null");
+  return *pointer;
+}
+
+// Sets *handle to what `make` returns, or to null.
+template <class Handle, class Make>
+ks_status create(const char* name, Handle** handle, ks_error** error, const Make& make) noexcept {
+  return guarded(error, [&] {
+    required(name, handle) = nullptr;
+    *handle = new Handle(make());
+    return Status();
+  });
+}
+
+// Copies a struct of any release into `size` bytes at `to`. `least` is its size in the first.
+void read_struct(const char* name, const void* from, void* to, std::size_t size, std::size_t least);
+
+template <class T>
+T read(const char* name, const T* given, std::size_t least) {
+  T whole{};
+  read_struct(name, given, &whole, sizeof whole, least);
+  return whole;
+}
+
+Options read(const ks_options* options);
+
+template <class Plan>
+ks_plan wrap(const char* family, Plan plan) {
+  return {family, std::make_shared<const Plan>(std::move(plan))};
+}
+
+template <class Plan>
+const Plan& unwrap(const char* family, const ks_plan* plan) {
+  if (std::strcmp(required("plan", plan).family, family) != 0) {
+    refuse("plan", "it is of another family");
+  }
+  return static_cast<const Plan&>(*plan->plan);
+}
+
+// The memory of one run: the host's, or with a stream its GPU's.
+class Memory {
+ public:
+  Memory(const detail::PlanBase& plan, const ks_stream* stream);
+
+  [[nodiscard]] const cuda::Stream* stream() const { return stream_ ? &stream_->stream : nullptr; }
+
+  // On a GPU, checks the pointer and its length against their allocation.
+  [[nodiscard]] detail::Extent extent(const char* name, const void* data, std::size_t count,
+                                      std::size_t element_bytes) const;
+
+  template <class T>
+  [[nodiscard]] View<T> view(const char* name, T* data, std::size_t count) const {
+    return detail::ViewAccess::make(data, count, extent(name, data, count, sizeof(T)).place);
+  }
+
+ private:
+  const ks_stream* stream_;
+};
+
+}  // namespace kernstamp::c

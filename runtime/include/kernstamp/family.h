@@ -1,0 +1,107 @@
+// Plans for a family of your own. docs/new-family.md is the tutorial. `F` is a struct with:
+//
+//   kName                                              the family's name, a literal
+//   Problem, Args                                      what plan and run take
+//   Call                                               plain data, which the kernels take
+//   static Result<Axes> axes(const Problem&)           checks the problem, and places it
+//   static Call prepare(const Problem&, const Args&, Checks&)
+//   static void reference(const Call&)                 the plain scalar kernel
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "kernstamp/context.h"
+#include "kernstamp/cuda.h"
+#include "kernstamp/detail/entry.h"
+#include "kernstamp/detail/queue.h"
+#include "kernstamp/family/checks.h"
+#include "kernstamp/plan.h"
+#include "kernstamp/status.h"
+#include "kernstamp/view.h"
+
+namespace kernstamp::family {
+
+// Where a problem lies on one of the manifest's axes.
+struct Axis : detail::ProblemAxis {
+  Axis(const char* name, std::string word) : ProblemAxis{name, std::move(word)} {}
+  template <std::integral Number>
+  Axis(const char* name, Number number) : Axis(name, std::to_string(number)) {}
+};
+
+using Axes = std::vector<Axis>;
+
+template <class F>
+class Plan;
+
+template <class F>
+Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
+                     const Options& options = {});
+
+template <class F>
+class Plan : public detail::PlanBase {
+ public:
+  using Problem = typename F::Problem;
+  using Args = typename F::Args;
+
+  [[nodiscard]] const Problem& problem() const noexcept { return problem_; }
+
+  // On the CPU.
+  Status run(const Args& args) const noexcept {
+    if (target() == Target::cuda) {
+      return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
+    }
+    Checks checks(detail::kHost);
+    const Call call = F::prepare(problem_, args, checks);
+    if (checks.status().ok()) entry<detail::HostEntry<Call>>().run(call);
+    return checks.status();
+  }
+
+  // On a GPU: queues the work.
+  Status run(const Args& args, const cuda::Stream& stream) const noexcept {
+    const Result<detail::Queue*> queue = detail::queue_for(selection(), stream);
+    KERNSTAMP_TRY(queue.status());
+    Checks checks((*queue)->place());
+    const Call call = F::prepare(problem_, args, checks);
+    KERNSTAMP_TRY(checks.status());
+    return (*queue)->launch(nullptr, [&](const detail::Launch& launch) {
+      return entry<detail::DeviceEntry<Call>>().run(call, launch);
+    });
+  }
+
+ private:
+  using Call = typename F::Call;
+
+  friend Result<Plan> plan<F>(const Context&, const Problem&, const Options&);
+  Plan(detail::Selection selection, Problem problem)
+      : PlanBase(std::move(selection)), problem_(std::move(problem)) {}
+
+  template <class Entry>
+  [[nodiscard]] const Entry& entry() const noexcept {
+    return *static_cast<const Entry*>(selection().entry);
+  }
+
+  Problem problem_;
+};
+
+template <class F>
+Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
+                     const Options& options) {
+  const Result<Axes> axes = F::axes(problem);
+  KERNSTAMP_TRY(axes.status());
+  const std::vector<detail::ProblemAxis> place(axes->begin(), axes->end());
+
+  static constexpr detail::HostEntry<typename F::Call> kEntry = {&F::reference};
+  static constexpr detail::KernelCode kCode = {&kEntry};
+  const std::string name = std::string(F::kName) + ".reference.scalar";
+  const detail::Kernel kernel = {name.c_str(), Target::scalar, nullptr, 0, &kCode};
+  const detail::Pack reference = {detail::kPackVersion, "reference", F::kName, &kernel, 1};
+
+  Result<detail::Selection> selection = detail::choose(context, reference, place, options);
+  KERNSTAMP_TRY(selection.status());
+  return Plan<F>(*std::move(selection), problem);
+}
+
+}  // namespace kernstamp::family

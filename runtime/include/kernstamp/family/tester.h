@@ -1,0 +1,18 @@
+// For the tester of a family of your own. It brings GoogleTest, and KERNSTAMP_ASSERT_OK(status).
+#pragma once
+
+#include "kernstamp/detail/testing/cases.h"
+#include "kernstamp/detail/testing/rig.h"
+
+namespace kernstamp::family {
+
+// One kernel at one of its cases. docs/new-family.md lists what a tester may use of it.
+using Trial = detail::Trial;
+
+}  // namespace kernstamp::family
+
+// Outside any namespace: `function(const Trial&)` tests the kernels of the family `name`.
+#define KERNSTAMP_TESTER(name, function)                      \
+  namespace kernstamp::detail::testers {                      \
+  void test_##name(const Trial& trial) { ::function(trial); } \
+  }

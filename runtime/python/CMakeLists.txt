@@ -1,0 +1,28 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+                OUTPUT_VARIABLE nanobind_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_hint}")
+
+nanobind_add_module(kernstamp_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN kernstamp
+                    array.cc device.cc embedding_bag.cc fill.cc module.cc)
+_kernstamp_configure(kernstamp_native)
+target_include_directories(kernstamp_native PRIVATE ..)
+target_compile_definitions(kernstamp_native PRIVATE "KERNSTAMP_VERSION=\"${PROJECT_VERSION}\"")
+target_link_libraries(kernstamp_native PRIVATE kernstamp::kernstamp)
+# Keeps our CUDA runtime apart from those of torch and others in the process.
+target_link_options(kernstamp_native PRIVATE LINKER:--exclude-libs,ALL)
+
+# With <build>/python on its path, Python imports the checkout's own files.
+set(package "${PROJECT_BINARY_DIR}/python/kernstamp")
+set_target_properties(kernstamp_native PROPERTIES
+                      OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>")
+file(MAKE_DIRECTORY "${package}")
+file(GLOB modules CONFIGURE_DEPENDS kernstamp/*.py)
+foreach(path IN LISTS modules ITEMS "${PROJECT_SOURCE_DIR}/codegen")
+  cmake_path(GET path FILENAME name)
+  file(CREATE_LINK "${path}" "${package}/${name}" SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS kernstamp_native DESTINATION .)
+endif()

@@ -1,0 +1,81 @@
+#include "python/device.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "python/array.h"
+
+namespace kernstamp::python {
+namespace {
+
+// Memory from the context's pool, as an object with __dlpack__.
+nb::ndarray<nb::array_api> allocate(Stream& stream, int device,
+                                    const std::vector<std::size_t>& shape, std::uint8_t code,
+                                    std::uint8_t bits) {
+  std::size_t bytes = bits / 8;
+  for (const std::size_t length : shape) {
+    if (__builtin_mul_overflow(bytes, length, &bytes)) bytes = SIZE_MAX;
+  }
+  using Bytes = cuda::Buffer<std::byte>;
+  std::unique_ptr<Bytes> buffer;
+  stream.run([&](const cuda::Stream& on) {
+    // Some consumers refuse a null pointer even for an empty array.
+    buffer = std::make_unique<Bytes>(*Bytes::allocate(on, std::max<std::size_t>(bytes, 1)));
+    return Status();
+  });
+  void* data = buffer->view().data();
+  const nb::capsule owner(buffer.release(),
+                          [](void* held) noexcept { delete static_cast<Bytes*>(held); });
+  const nb::dlpack::dtype dtype{code, bits, 1};
+  return {data, shape.size(), shape.data(), owner, nullptr, dtype, nb::device::cuda::value, device};
+}
+
+// Both are dense. CUDA itself knows which is on the GPU.
+void copy(Stream& stream, const Array& to, const Array& from) {
+  stream.run([&](const cuda::Stream& on) {
+    return on.copy(from.view<const std::byte>(detail::kHost), to.view<std::byte>(detail::kHost));
+  });
+}
+
+}  // namespace
+
+const Context& context_on(int device) {
+  if (device == kCpu) {
+    static const Context& cpu = *new Context;
+    return cpu;
+  }
+  static auto& gpus = *new std::map<int, Context>;
+  if (const auto found = gpus.find(device); found != gpus.end()) return found->second;
+  return gpus.emplace(device, *cuda::open(device)).first->second;
+}
+
+Stream::Stream(int device, std::uintptr_t native, nb::object owner, bool waits)
+    : owner_(std::move(owner)),
+      context_(context_on(device)),
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has it as a number
+      stream_(*cuda::Stream::borrow(context_, reinterpret_cast<CUstream_st*>(native))),
+      waits_(waits) {}
+
+nb::tuple describe(const detail::PlanBase& plan) {
+  constexpr const char* kChoices[] = {"forced", "specialised", "any_size", "reference"};
+  return nb::make_tuple(plan.kernel(), to_string(plan.target()),
+                        kChoices[static_cast<std::size_t>(plan.choice())], plan.reason());
+}
+
+void bind_devices(nb::module_& module) {
+  nb::class_<Stream>(module, "Stream")
+      .def(nb::init<int, std::uintptr_t, nb::object, bool>(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg())
+      .def("allocate", allocate)
+      .def("copy", copy)
+      .def("synchronize",
+           [](Stream& stream) { stream.run([](const cuda::Stream&) { return Status(); }, true); });
+  module.def("device_name", [](int device) { return context_on(device).name(); });
+}
+
+}  // namespace kernstamp::python

@@ -1,0 +1,11 @@
+// Each adds one family's functions to the module.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace kernstamp::python {
+
+void bind_embedding_bag(nanobind::module_& module);
+void bind_fill(nanobind::module_& module);
+
+}  // namespace kernstamp::python

@@ -1,0 +1,19 @@
+"""Generated AVX2 and CUDA kernels, on NumPy arrays and anything with DLPack."""
+
+from ._embedding_bag import embedding_bag
+from ._errors import Error
+from ._fill import fill, fill_sequence
+from ._native import VERSION as _VERSION
+from ._streams import synchronize
+from ._tables import dequantize, quantize
+
+__version__ = _VERSION
+__all__ = [
+    "Error",
+    "dequantize",
+    "embedding_bag",
+    "fill",
+    "fill_sequence",
+    "quantize",
+    "synchronize",
+]

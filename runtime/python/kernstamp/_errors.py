@@ -1,0 +1,68 @@
+"""The one exception, and the checks on arguments that are not arrays."""
+
+import operator
+import re
+import reprlib
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+# The runtime words its errors for C++, and a fault in data does not say whose it is.
+_REWORDINGS = (
+    (r"^padding_index ", "padding_idx: "),
+    (r"^Mode::max takes no weights", "weights: mode 'max' takes none"),
+    (r"^(?=bag \d+, position \d+: index )", "indices: "),
+    (r"^(?=bag \d+, position \d+: .*length)", "lengths: "),
+    (r"^(?=bag \d+, position \d+: .*offset)", "offsets: "),
+    (r"^(?=dim is|u\d\w*: dim is|row \d+)", "table: "),
+    (r"^(?=no kernel named|\S+ is made for|\S+ cannot run)", "kernel: "),
+    (r"Context::kernels", "`kernstamp list`"),
+)
+
+
+class Error(ValueError):
+    """Raised for all bad input, and when a device fails.
+
+    `code` is a word to branch on, such as "index_out_of_range". `numbers` has the message's
+    numbers by name, such as "bag", "position" and "value".
+    """
+
+    __module__ = "kernstamp"
+
+    def __init__(
+        self, message: str, code: str = "invalid_argument", numbers: Iterable[tuple[str, int]] = ()
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.numbers = dict(numbers)
+
+
+def from_status(code: str, message: str, numbers: Iterable[tuple[str, int]]) -> Error:
+    """What the extension raises for a status."""
+    for pattern, replacement in _REWORDINGS:
+        message = re.sub(pattern, replacement, message)
+    return Error(message, code, numbers)
+
+
+def shown(value: object) -> str:
+    """A user's value, kept short."""
+    if isinstance(value, int) and value.bit_length() > 128:
+        return "a number past 128 bits"  # repr refuses very long ones
+    return reprlib.repr(value)
+
+
+def one_of(name: str, given: object, choices: Sequence[str]) -> str:
+    """Checks a word."""
+    if isinstance(given, str) and given in choices:
+        return given
+    raise Error(f"{name}: it is {shown(given)}, but must be one of {', '.join(choices)}")
+
+
+def integer(name: str, given: Any, least: int = -(2**63), most: int = 2**63 - 1) -> int:
+    """Checks a whole number, which may be NumPy's or torch's."""
+    try:
+        number = None if isinstance(given, bool) else operator.index(given)
+    except TypeError:
+        number = None
+    if number is None or not least <= number <= most:
+        raise Error(f"{name}: it is {shown(given)}, but must be an integer from {least} to {most}")
+    return number

@@ -1,0 +1,197 @@
+"""Brings a call's arguments into a form that kernels take, and its result back in kind."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _native, _streams
+from ._errors import Error
+from ._libraries import CPU, NUMPY, Library, library_of
+from ._native import Array
+
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_FLOATS = ["float16", "bfloat16", "float32", "float64"]
+_DLPACK_CODES = {"i": 0, "u": 1, "f": 2}
+
+
+class Wanted(NamedTuple):
+    """What an argument may be."""
+
+    described: str
+    dtypes: Mapping[str, str]  # from each that is accepted, to the one that kernels get
+    ndim: int
+    gaps_between_rows: bool = False
+
+
+INDICES = Wanted("integers", {**dict.fromkeys(_INTEGERS, "int64"), "int32": "int32"}, 1)
+VECTOR = Wanted("real numbers", dict.fromkeys([*_FLOATS, *_INTEGERS], "float32"), 1)
+MATRIX = VECTOR._replace(ndim=2)
+
+
+class Operand(NamedTuple):
+    """An argument as it was given."""
+
+    name: str
+    array: Array
+    source: Any  # on the host a NumPy view, and on a GPU the library's own array
+    library: Library
+
+    def is_native(self) -> bool:
+        """Whether it has this machine's byte order."""
+        return self.library is not NUMPY or self.source.dtype.isnative
+
+    def is_plain(self) -> bool:
+        """Whether kernels can take it as a flat array."""
+        return self.array.dense and self.is_native()
+
+
+def _attempt(name: str, action: Callable[..., Any], *arguments: object) -> Any:
+    """Another library's complaint about an argument becomes ours, with the argument's name."""
+    try:
+        return action(*arguments)
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        raise Error(f"{name}: {error}") from error
+
+
+def is_list(value: object) -> bool:
+    """Plain Python has no dtype and no device, so it takes those that the call needs."""
+    return isinstance(value, list | tuple | range)
+
+
+class Place:
+    """Where one call runs, which its leading argument decides."""
+
+    def __init__(self, name: str, lead: object, wait: bool = True) -> None:
+        self._lead_name, self._lead = name, lead
+        self._library = library_of(lead)
+        self._device: int = _attempt(name, self._library.device, lead)
+        self._own_stream = None
+        if self._device != CPU:
+            self._own_stream = self._library.current_stream(self._device)
+        self._borrowed = self._own_stream or _streams.Borrowed(_streams.LEGACY)
+        # Only one library's memory, on its own stream, is safe to let go of before the work ends.
+        self._waits = wait or not self._own_stream or self._borrowed.handle == _streams.PER_THREAD
+
+    @property
+    def on_gpu(self) -> bool:
+        """Otherwise on the CPU."""
+        return self._device != CPU
+
+    def stream(self) -> _native.Stream | None:
+        """The stream for the call's kernel, once all arguments are taken. None on the CPU."""
+        if not self.on_gpu:
+            return None
+        stream = _streams.get(self._device, self._borrowed, self._waits)
+        if not self._waits:
+            _streams.check_later(stream)
+        return stream
+
+    def look_at(self, name: str, value: object) -> Operand:
+        """Copies nothing but a list."""
+        library = library_of(value)
+        device = _attempt(name, library.device, value)
+        if device != self._device and not is_list(value):
+            here, there = (f"GPU {d}" if d != CPU else "the CPU" for d in (device, self._device))
+            raise Error(f"{name}: it is on {here}, but {self._lead_name} is on {there}")
+        if device == CPU:
+            view, dtype = _attempt(name, library.on_host, value)
+            return Operand(name, _attempt(name, Array, view, dtype), view, NUMPY)
+        ours = self._own_stream is not None and library is self._library
+        self._waits = self._waits or not ours
+        array = _attempt(name, library.export, value, None if ours else self._borrowed.handle)
+        return Operand(name, array, value, library)
+
+    def take(self, name: str, value: object, wanted: Wanted) -> Array:
+        """An input, copied only if its dtype or layout is not what kernels read."""
+        return self.convert(self.look_at(name, value), wanted)
+
+    def convert(self, given: Operand, wanted: Wanted) -> Array:
+        """The second half of `take`."""
+        name, array, source, library = given
+        dtype = wanted.dtypes.get(array.dtype)
+        if dtype is None and array.size == 0:  # NumPy makes floats of an empty list
+            dtype = next(iter(wanted.dtypes.values()))
+        if dtype is None:
+            raise Error(f"{name}: it holds {array.dtype}, but must hold {wanted.described}")
+        if len(array.shape) != wanted.ndim:
+            raise Error(f"{name}: its shape is {array.shape}, but it must be {wanted.ndim}-D")
+        fits = dtype == array.dtype and (array.has_rows if wanted.gaps_between_rows else array.dense)
+        if library is NUMPY:
+            if not (fits and given.is_native()):
+                array = Array(_host_copy(given, dtype), dtype)
+            return self._upload(array) if self.on_gpu else array
+        if not fits:
+            array = self.look_at(name, _attempt(name, library.dense_copy, source, dtype)).array
+            if array.dtype != dtype or not array.dense:
+                raise Error(f"{name}: make it a contiguous array of {dtype}")
+        return array
+
+    def output(self, name: str, value: object) -> Operand:
+        """An array that the call will write."""
+        _attempt(name, library_of(value).check_output, value)
+        given = self.look_at(name, value)
+        if not given.array.writable:
+            raise Error(f"{name}: it is read-only")
+        return given
+
+    def empty(self, shape: tuple[int, ...], dtype: str) -> Operand:
+        """A new array, for `in_kind` once it is written."""
+        if not self.on_gpu:
+            return self.look_at("out", np.empty(shape, dtype))
+        if (own := self._library.empty(self._lead, shape, dtype)) is not None:
+            return self.look_at("out", own)
+        return self._from_pool(shape, dtype)
+
+    def in_kind(self, result: Operand) -> Any:
+        """What `empty` made, as an array of the leading argument's library."""
+        return self._library.adopt(self._lead, result.source)
+
+    def assign(self, to: Operand, result: Operand) -> None:
+        """Copies what `empty` made into an output of any layout."""
+        if self.on_gpu and not (self._own_stream and to.library is self._library):
+            raise Error(f"{to.name}: make it a contiguous array")
+        _attempt(to.name, to.source.__setitem__, ..., result.source)
+
+    def to_host(self, array: Array) -> Array:
+        """A dense array where the CPU can read it."""
+        if not self.on_gpu:
+            return array
+        copy = Array(np.empty(array.shape, f"u{array.itemsize}"), array.dtype)
+        _streams.get(self._device, self._borrowed, True).copy(copy, array)
+        return copy
+
+    def from_host(self, result: np.ndarray[Any, Any]) -> Any:
+        """A result that the CPU made, in kind and on the call's device."""
+        if not self.on_gpu:
+            return self._library.adopt(self._lead, result)
+        copy = self.empty(result.shape, result.dtype.name)
+        _streams.get(self._device, self._borrowed, True).copy(copy.array, Array(result, ""))
+        return self.in_kind(copy)
+
+    def _from_pool(self, shape: tuple[int, ...], dtype: str) -> Operand:
+        kind = np.dtype(dtype)
+        stream = _streams.get(self._device, self._borrowed, self._waits)
+        made = stream.allocate(self._device, shape, _DLPACK_CODES[kind.kind], 8 * kind.itemsize)
+        return Operand("out", Array(made.__dlpack__()), made, self._library)
+
+    def _upload(self, array: Array) -> Array:
+        """CUDA stages pageable memory before the copy returns, so `array` may go at once."""
+        copy = self._from_pool(array.shape, array.dtype).array
+        _streams.get(self._device, self._borrowed, self._waits).copy(copy, array)
+        return copy
+
+
+def _host_copy(given: Operand, dtype: str) -> np.ndarray[Any, Any]:
+    source: np.ndarray[Any, Any] = given.source
+    if given.array.dtype == "bfloat16":
+        bits = source.view(np.uint16)
+        if dtype == "bfloat16":
+            return np.array(bits, order="C")
+        source = (bits.astype(np.uint32) << 16).view(np.float32)
+    if dtype == "int64" and given.array.dtype == "uint64" and source.max(initial=0) >= 2**63:
+        raise Error(f"{given.name}: {source.max()} is past the largest signed 64-bit integer")
+    with np.errstate(over="ignore"):  # to infinity, as a float32 sum would
+        return np.array(source, dtype=dtype, order="C")

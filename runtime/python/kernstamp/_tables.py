@@ -1,0 +1,86 @@
+"""Embedding tables: their formats, packing and unpacking."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _native
+from ._errors import Error, one_of
+from ._native import Array
+from ._place import MATRIX, Place, Wanted, is_list
+
+_FORMAT_OF = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+
+
+class Table(NamedTuple):
+    """A table that kernels can read."""
+
+    array: Array
+    format: str
+    dim: int
+    scale_bias: Array | None
+
+
+def take_table(
+    place: Place, table: object, format: str | None, scale_bias: object, *, gaps: bool
+) -> Table:
+    """Works out the format and the dim. With `gaps`, a slice of rows or columns is not copied."""
+    given = place.look_at("table", table)
+    dtype = given.array.dtype
+    if format is not None:
+        format = one_of("format", format, _native.FORMATS)
+    elif scale_bias is not None and (dtype == "uint8" or is_list(table)):
+        format = "u8"
+    elif is_list(table):
+        format = "f32"
+    elif dtype == "uint8":
+        raise Error(f"format: a table of uint8 needs one of {', '.join(_native.FORMATS)}")
+    elif (format := _FORMAT_OF.get(dtype)) is None:
+        raise Error(f"table: it holds {dtype}; convert it to float32, float16 or bfloat16")
+
+    accepted = [*(name for name, own in _FORMAT_OF.items() if own == format), "uint8"]
+    if format in ("f16", "bf16"):
+        accepted += ["uint16", "int16"]  # the bits, for libraries that lack the type
+    wanted = Wanted(f"{' or '.join(accepted)} for {format}", {d: d for d in accepted}, 2, gaps)
+    if is_list(table):
+        if format != "f32":
+            raise Error(f"table: it is a list, but format {format} needs an array")
+        wanted = MATRIX
+    array = place.convert(given, wanted)
+    row_bytes = array.shape[1] * array.itemsize
+    if not (dim := _native.dim_of(format, row_bytes)):
+        raise Error(f"table: no row of {format} has {row_bytes} bytes")
+
+    pairs = None if scale_bias is None else place.take("scale_bias", scale_bias, MATRIX)
+    if pairs is not None and pairs.shape != (array.shape[0], 2):
+        raise Error(f"scale_bias: its shape is {pairs.shape}, but must be {(array.shape[0], 2)}")
+    return Table(array, format, dim, pairs)
+
+
+def quantize(table: Any, format: str) -> Any:
+    """Packs real numbers [rows, dim] into uint8 [rows, row bytes].
+
+    `format` is "u8_rowwise", "u4_rowwise" or "u2_rowwise", which give the bytes that torch does,
+    or "f32", "f16" or "bf16". "u8" gives a pair: the codes, and `scale_bias` [rows, 2]. The CPU
+    does the work, so a table on a GPU is copied to the host and the result back.
+    """
+    format = one_of("format", format, _native.FORMATS)
+    place = Place("table", table)
+    rows = place.take("table", table, MATRIX)
+    count, dim = rows.shape
+    packed = np.empty((count, _native.row_bytes(format, dim)), np.uint8)
+    pairs = np.empty((count if format == "u8" else 0, 2), np.float32)
+    _native.convert_table(True, format, place.to_host(rows), Array(packed, ""), Array(pairs, ""))
+    if format == "u8":
+        return place.from_host(packed), place.from_host(pairs)
+    return place.from_host(packed)
+
+
+def dequantize(table: Any, format: str | None = None, *, scale_bias: Any = None) -> Any:
+    """Unpacks a table into float32 [rows, dim]: the inverse of `quantize`, up to rounding."""
+    place = Place("table", table)
+    packed, format, dim, pairs = take_table(place, table, format, scale_bias, gaps=False)
+    rows = np.empty((packed.shape[0], dim), np.float32)
+    on_host = None if pairs is None else place.to_host(pairs)
+    _native.convert_table(False, format, Array(rows, ""), place.to_host(packed), on_host)
+    return place.from_host(rows)

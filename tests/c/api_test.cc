@@ -1,0 +1,294 @@
+// The C interface, used as a C program would. Each test of `OnDevice` runs on the CPU and on a GPU.
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <string>
+#include <vector>
+
+#include "kernstamp/c_api.h"
+#include "kernstamp/detail/testing/rig.h"
+#include "kernstamp/embedding_bag.h"
+
+namespace kernstamp {
+namespace {
+
+// Calls a function with an error argument, and gives "status: message".
+template <class Function, class... Arguments>
+std::string said(Function function, Arguments... arguments) {
+  auto* error = reinterpret_cast<ks_error*>(&function);  // must be overwritten, never read
+  const ks_status status = function(arguments..., &error);
+  EXPECT_EQ(status == KS_OK, error == nullptr);
+  const std::string text = std::string(ks_status_name(status)) + ": " + ks_error_message(error);
+  ks_error_free(error);
+  return text;
+}
+
+constexpr const char* kOk = "ok: ";
+
+class OnDevice : public testing::TestWithParam<Target> {
+ protected:
+  void SetUp() override {
+    if (GetParam() != Target::cuda) {
+      ASSERT_EQ(said(ks_context_cpu, &context), kOk);
+    } else if (const std::string opened = said(ks_context_cuda, 0, &context); opened != kOk) {
+      ASSERT_EQ(context, nullptr);
+      ASSERT_TRUE(opened.starts_with("unavailable: ")) << opened;
+      detail::skip_for_lack_of(Target::cuda, opened);
+    } else {
+      ASSERT_EQ(said(ks_stream_create, context, &stream), kOk);
+    }
+  }
+
+  // The context first: handles may go in any order.
+  void TearDown() override {
+    ks_context_free(context);
+    ks_stream_free(stream);
+    ks_plan_free(plan);
+    for (ks_buffer* buffer : buffers_) ks_buffer_free(buffer);
+  }
+
+  template <class T>
+  T* place(const std::vector<T>& values) {
+    const std::size_t bytes = values.size() * sizeof(T);
+    if (stream == nullptr) {
+      return static_cast<T*>(std::memcpy(host_.emplace_back(bytes).data(), values.data(), bytes));
+    }
+    EXPECT_EQ(said(ks_buffer_allocate, stream, bytes, &buffers_.emplace_back()), kOk);
+    void* data = ks_buffer_data(buffers_.back());
+    EXPECT_EQ(said(ks_stream_copy, stream, data, values.data(), bytes), kOk);
+    EXPECT_EQ(finish(kOk), kOk);
+    return static_cast<T*>(data);
+  }
+
+  template <class T>
+  std::vector<T> fetch(const T* data, std::size_t count) {
+    if (stream == nullptr) return {data, data + count};
+    std::vector<T> values(count);
+    EXPECT_EQ(finish(said(ks_stream_copy, stream, values.data(), data, count * sizeof(T))), kOk);
+    return values;
+  }
+
+  std::string finish(const std::string& queued) {
+    return queued == kOk && stream != nullptr ? said(ks_stream_synchronize, stream) : queued;
+  }
+
+  // Rows 1, 5, 9 and -3 at dim 2, and the bags {0, 1} and {3}.
+  ks_embedding_bag_args bags(std::int64_t mode, std::int32_t last_index = 3) {
+    const ks_embedding_bag_problem problem{sizeof problem, KS_TABLE_F32, 2, KS_INDEX_I32, mode};
+    ks_plan_free(plan);
+    EXPECT_EQ(said(ks_embedding_bag_plan, context, &problem, nullptr, &plan), kOk);
+    ks_embedding_bag_args args{};
+    args.size = sizeof args;
+    args.table = place<float>({1, 1, 5, 5, 9, 9, -3, -3});
+    args.table_bytes = 8 * sizeof(float);
+    args.indices = place<std::int32_t>({0, 1, last_index});
+    args.offsets = place<std::int32_t>({0, 2, 3});
+    args.index_count = args.offset_count = 3;
+    args.out = place<float>({7, 7, 7, 7});
+    args.out_count = 4;
+    return args;
+  }
+
+  std::vector<float> pooled(const ks_embedding_bag_args& args) {
+    EXPECT_EQ(finish(said(ks_embedding_bag_run, plan, &args, stream)), kOk);
+    return fetch(static_cast<const float*>(args.out), 4);
+  }
+
+  ks_context* context = nullptr;
+  ks_stream* stream = nullptr;
+  ks_plan* plan = nullptr;
+
+ private:
+  std::vector<std::vector<std::byte>> host_;
+  std::vector<ks_buffer*> buffers_;
+};
+
+INSTANTIATE_TEST_SUITE_P(, OnDevice, testing::Values(Target::scalar, Target::cuda),
+                         [](const auto& info) { return info.index == 0 ? "cpu" : "cuda"; });
+
+using Floats = std::vector<float>;
+
+TEST_P(OnDevice, EachFieldOfABagsArgumentsIsUsed) {
+  EXPECT_EQ(pooled(bags(KS_MODE_MEAN)), (Floats{3, 3, -3, -3}));
+  EXPECT_EQ(pooled(bags(KS_MODE_MAX)), (Floats{5, 5, -3, -3}));
+  const ks_embedding_bag_args plain = bags(KS_MODE_SUM);
+  EXPECT_EQ(pooled(plain), (Floats{6, 6, -3, -3}));
+
+  ks_embedding_bag_args args = plain;
+  args.weights = place<float>({1, 10, 100});
+  args.weight_count = 3;
+  EXPECT_EQ(pooled(args), (Floats{51, 51, -300, -300}));
+
+  args = plain;
+  args.positional_weights = place<float>({2, 10});
+  args.positional_weight_count = 2;
+  EXPECT_EQ(pooled(args), (Floats{52, 52, -6, -6}));
+
+  args = plain;
+  args.has_padding_index = 1;
+  EXPECT_EQ(pooled(args), (Floats{5, 5, -3, -3}));
+
+  args = plain;
+  args.offsets = nullptr;
+  args.offset_count = 0;
+  args.lengths = place<std::int32_t>({1, 2});
+  args.length_count = 2;
+  ASSERT_EQ(said(ks_embedding_bag_workspace_bytes, plan, 2, &args.workspace_bytes), kOk);
+  if (stream != nullptr) args.workspace = place(std::vector<char>(args.workspace_bytes));
+  EXPECT_EQ(pooled(args), (Floats{1, 1, 2, 2}));
+
+  args = plain;
+  args.row_stride_bytes = 6 * sizeof(float);
+  args.indices = place<std::int32_t>({0, 0, 1});
+  EXPECT_EQ(pooled(args), (Floats{2, 2, -3, -3}));
+}
+
+TEST_P(OnDevice, AFaultHasItsCodeAndNumbers) {
+  const ks_embedding_bag_args args = bags(KS_MODE_SUM, 4);
+  ks_error* error = nullptr;
+  ks_status status = ks_embedding_bag_run(plan, &args, stream, &error);
+  if (stream != nullptr && status == KS_OK) status = ks_stream_synchronize(stream, &error);
+  EXPECT_EQ(status, KS_INDEX_OUT_OF_RANGE);
+  std::int64_t number = -1;
+  EXPECT_EQ(ks_error_number(error, "value", &number), 1);
+  EXPECT_EQ(number, 4);
+  EXPECT_EQ(ks_error_number(error, "absent", &number), 0);
+  ks_error_free(error);
+}
+
+TEST_P(OnDevice, ARefusalNamesItsArgument) {
+  const ks_embedding_bag_args good = bags(KS_MODE_SUM);
+  const auto refusal = [&](auto change) {
+    ks_embedding_bag_args args = good;
+    change(args);
+    return said(ks_embedding_bag_run, plan, &args, stream);
+  };
+  EXPECT_EQ(refusal([](auto& args) { args.out_count = 3; }),
+            "output_too_small: out: 4 elements are required, but it has 3");
+  EXPECT_EQ(refusal([](auto& args) { args.indices = nullptr; }),
+            "invalid_argument: indices: it has a length, but its pointer is null");
+  EXPECT_EQ(refusal([](auto& args) { args.weight_count = 3; }),
+            "invalid_argument: weights: it has a length, but its pointer is null");
+  EXPECT_EQ(refusal([](auto& args) { args.size = 0; }),
+            "invalid_argument: args: its size is 0; set that to its sizeof");
+  EXPECT_TRUE(refusal([](auto& args) {
+                args.index_count = SIZE_MAX;
+              }).starts_with("length_too_large: indices: "));
+  EXPECT_EQ(said(ks_fill_run, plan, good.out, 1, &good, stream),
+            "invalid_argument: plan: it is of another family");
+  if (stream == nullptr) return;
+
+  const Floats host(4);
+  EXPECT_EQ(refusal([&](auto& args) { args.table = host.data(); }),
+            "invalid_argument: table: the pointer is not in device, managed or pinned memory");
+  EXPECT_TRUE(refusal([](auto& args) {
+                args.out_count = 1 << 30;
+              }).starts_with("invalid_argument: out: 4294967296 bytes were claimed"));
+  EXPECT_TRUE(said(ks_stream_copy, stream, good.out, good.table, std::size_t{1} << 32)
+                  .starts_with("invalid_argument: to: "));
+  EXPECT_EQ(said(ks_embedding_bag_run, plan, &good, nullptr),
+            "invalid_argument: stream: it is null, but the plan runs on a GPU");
+}
+
+TEST_P(OnDevice, EveryFormOfFill) {
+  using Shorts = std::vector<std::uint16_t>;
+  ASSERT_EQ(said(ks_fill_plan, context, 2, nullptr, &plan), kOk);
+  std::uint16_t* out = place(Shorts(6, 1));
+  const std::uint16_t seven = 7;
+  EXPECT_EQ(said(ks_fill_run, plan, out + 1, 4, &seven, stream), kOk);
+  EXPECT_EQ(fetch(out, 6), (Shorts{1, 7, 7, 7, 7, 1}));
+  EXPECT_EQ(said(ks_fill_run_sequence, plan, out, 6, 65530, stream), kOk);
+  EXPECT_EQ(said(ks_fill_run_pitched, plan, out, 6, 2, 2, 3, &seven, stream), kOk);
+  EXPECT_EQ(fetch(out, 6), (Shorts{7, 7, 65532, 7, 7, 65535}));
+  std::array<ks_fill_range, 2> ranges = {{{out, 2, {3}}, {out + 4, 2, {0, 1}}}};
+  EXPECT_EQ(said(ks_fill_run_ranges, plan, ranges.data(), 2, stream), kOk);
+
+  EXPECT_TRUE(said(ks_fill_run_sequence, plan, out, 6, 65531, stream).starts_with("length_too"));
+  EXPECT_TRUE(said(ks_fill_run_pitched, plan, out, 6, 3, 1, 3, &seven, stream)
+                  .starts_with("output_too_small"));
+  EXPECT_EQ(said(ks_fill_run_sequence, plan, reinterpret_cast<char*>(out) + 1, 2, 0, stream),
+            "invalid_argument: out: it is not aligned to 2 bytes");
+  ranges = {{{out, 6, {9}}, {nullptr, 1, {}}}};
+  EXPECT_TRUE(said(ks_fill_run_ranges, plan, ranges.data(), 2, stream)
+                  .starts_with("invalid_argument: range 1: "));
+  EXPECT_EQ(fetch(out, 6), (Shorts{3, 3, 65532, 7, 256, 256}));
+}
+
+TEST_P(OnDevice, AStructOfBytesIsFilledAtAnyAddress) {
+  ASSERT_EQ(said(ks_fill_plan, context, 16, nullptr, &plan), kOk);
+  char* out = place(std::vector<char>(36, '.'));
+  EXPECT_EQ(said(ks_fill_run, plan, out + 3, 2, "0123456789abcdef", stream), kOk);
+  EXPECT_EQ(std::string(fetch(out, 36).data(), 36), "...0123456789abcdef0123456789abcdef.");
+}
+
+class Cpu : public OnDevice {};
+INSTANTIATE_TEST_SUITE_P(, Cpu, testing::Values(Target::scalar));
+
+TEST_P(Cpu, NullIsAnErrorOrNothingButNeverACrash) {
+  const ks_embedding_bag_args args = bags(KS_MODE_SUM);
+  ks_plan* made = plan;
+  ks_stream* no_stream = nullptr;
+  const auto null = [](const char* name) {
+    return std::string("invalid_argument: ") + name + ": it is null";
+  };
+  EXPECT_EQ(said(ks_context_cpu, nullptr), null("context"));
+  EXPECT_EQ(said(ks_embedding_bag_plan, context, nullptr, nullptr, &made), null("problem"));
+  EXPECT_EQ(made, nullptr);
+  EXPECT_EQ(said(ks_fill_plan, nullptr, 4, nullptr, &made), null("context"));
+  EXPECT_EQ(said(ks_embedding_bag_run, nullptr, &args, nullptr), null("plan"));
+  EXPECT_EQ(said(ks_embedding_bag_run, plan, nullptr, nullptr), null("args"));
+  EXPECT_EQ(said(ks_embedding_bag_row_bytes, KS_TABLE_F32, 1, nullptr), null("bytes"));
+  EXPECT_EQ(said(ks_stream_synchronize, nullptr), null("stream"));
+  EXPECT_TRUE(said(ks_stream_create, context, &no_stream).starts_with("invalid_argument"));
+  EXPECT_EQ(ks_embedding_bag_run(plan, nullptr, nullptr, nullptr), KS_INVALID_ARGUMENT);
+  EXPECT_STREQ(ks_plan_kernel(nullptr), "");
+  EXPECT_STREQ(ks_status_name(-1), "unknown");
+}
+
+TEST_P(Cpu, ValuesThatAreNoConstantAreRefused) {
+  for (const std::int64_t bad : {-1, 200, 256}) {
+    const ks_embedding_bag_problem problem{sizeof problem, KS_TABLE_F32, 2, KS_INDEX_I64, bad};
+    EXPECT_EQ(said(ks_embedding_bag_plan, context, &problem, nullptr, &plan),
+              "invalid_argument: mode: " + std::to_string(bad) + " is none of its constants");
+  }
+  EXPECT_EQ(said(ks_fill_plan, context, 3, nullptr, &plan),
+            "invalid_argument: an element has 3 bytes, but must have 1, 2, 4, 8 or 16");
+}
+
+TEST_P(Cpu, AStructOfALaterReleaseIsTakenIfItsNewFieldsAreZero) {
+  struct {
+    ks_options known;
+    std::int64_t later;
+  } options{{sizeof options, "fill.reference.scalar", 0}, 1};
+  EXPECT_EQ(said(ks_fill_plan, context, 4, &options.known, &plan),
+            "invalid_argument: options: it sets a field of a later release than this library's");
+  options.later = 0;
+  ASSERT_EQ(said(ks_fill_plan, context, 4, &options.known, &plan), kOk);
+  EXPECT_STREQ(ks_plan_kernel(plan), "fill.reference.scalar");
+  EXPECT_STREQ(ks_plan_reason(plan), "forced by name");
+  EXPECT_FALSE(context_of(*context).kernels().empty());
+}
+
+TEST(C, TablesArePackedAsInCxx) {
+  Floats rows(16);
+  std::iota(rows.begin(), rows.end(), -3.5F);
+  for (const int table : {KS_TABLE_F16, KS_TABLE_BF16, KS_TABLE_U8, KS_TABLE_U4_ROWWISE}) {
+    std::size_t bytes = 0;
+    ASSERT_EQ(said(ks_embedding_bag_row_bytes, table, 8, &bytes), kOk);
+    std::vector<std::uint8_t> packed(2 * bytes), expected(2 * bytes);
+    Floats pairs(table == KS_TABLE_U8 ? 4 : 0), back(16);
+    KERNSTAMP_ASSERT_OK(quantize(embedding_bag::Table(table), 8, rows, expected, pairs));
+    ASSERT_EQ(said(ks_embedding_bag_quantize, table, 8, rows.data(), 16, packed.data(),
+                   packed.size(), pairs.data(), pairs.size()),
+              kOk);
+    EXPECT_EQ(packed, expected);
+    ASSERT_EQ(said(ks_embedding_bag_dequantize, table, 8, packed.data(), packed.size(), back.data(),
+                   16, pairs.data(), pairs.size()),
+              kOk);
+    for (std::size_t i = 0; i < 16; ++i) EXPECT_NEAR(back[i], rows[i], 0.25);
+  }
+}
+
+}  // namespace
+}  // namespace kernstamp

@@ -1,0 +1,69 @@
+// What kernstamp/family.h does for a user's family.
+#include <vector>
+
+#include "kernstamp/detail/testing/rig.h"
+#include "row_norm/family.h"
+#include "row_norm_kernels.h"
+
+namespace kernstamp {
+namespace {
+
+using Args = RowNormFamily::Args;
+using Floats = std::vector<float>;
+
+class OwnFamily : public detail::OnEachTarget {
+ protected:
+  family::Plan<RowNormFamily> plan(std::size_t dim) {
+    packs::register_row_norm(rig().context()).throw_if_error();
+    return *family::plan<RowNormFamily>(rig().context(), {dim});
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, OwnFamily, detail::all_targets(), OwnFamily::name);
+
+TEST_P(OwnFamily, PlansAsAShippedOneDoes) {
+  const bool scalar = GetParam() == Target::scalar;
+  EXPECT_EQ(plan(64).choice(), scalar ? Choice::reference : Choice::specialised);
+  EXPECT_EQ(plan(2).choice(), scalar ? Choice::reference : Choice::any_size);
+  EXPECT_EQ(plan(2).target(), GetParam());
+  EXPECT_EQ(family::plan<RowNormFamily>(rig().context(), {0}).status().message(), "dim is 0");
+
+  const View<float> out = rig().place(Floats(4, 7));
+  KERNSTAMP_ASSERT_OK(rig().run(plan(2), Args{rig().place(Floats{0, -4, 0, 0}), out}));
+  EXPECT_EQ(rig().fetch(out), (Floats{0, -1, 0, 0}));
+}
+
+TEST_P(OwnFamily, ARefusedCallWritesNothing) {
+  const View<float> in = rig().place(Floats(4, 1));
+  const View<float> out = rig().place(Floats(6, 7));
+  const auto refusal = [&](const Args& args) { return rig().run(plan(2), args).message(); };
+  EXPECT_EQ(refusal({in.slice(1), out}), "in: 3 floats are not whole rows of 2");
+  EXPECT_EQ(refusal({in, out.slice(3)}), "out: 4 elements are required, but it has 3");
+  EXPECT_EQ(refusal({out.slice(2), out}), "out: it is written, and overlaps another argument");
+  if (rig().stream() != nullptr) {
+    const Floats host(4);
+    EXPECT_TRUE(refusal({host, out}).starts_with("in: it is in host memory"));
+    EXPECT_EQ(plan(2).run({in, out}).message(), "the plan runs on a GPU, so run needs a stream");
+  }
+  EXPECT_EQ(rig().fetch(out), Floats(6, 7));
+}
+
+TEST(OwnFamilyChecks, InputsMayOverlapUpToTheLimitOnViews) {
+  const Floats values(2);
+  family::Checks checks(detail::kHost);
+  for (std::size_t i = 0; i < family::Checks::kMaxViews; ++i) checks.input("x", View(values), 2);
+  KERNSTAMP_ASSERT_OK(checks.status());
+  checks.input("last", View(values), 2);
+  EXPECT_EQ(checks.status().message(), "last: a call may have 16 views");
+}
+
+TEST(OwnFamilyChecks, TheFirstRefusalIsKept) {
+  const Floats values(2);
+  family::Checks checks(detail::kHost);
+  checks.input("short", View(values), 3);
+  checks.require(false, "later");
+  EXPECT_EQ(checks.status().message(), "short: 3 elements are required, but it has 2");
+}
+
+}  // namespace
+}  // namespace kernstamp

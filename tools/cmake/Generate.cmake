@@ -1,0 +1,54 @@
+# Runs the generator from CMake. An install has the checkout's layout, two folders up from here.
+
+# The list of sources is an output, so this runs at configure time, and again whenever an input or
+# an output changes. Unchanged files keep their times, and are not compiled again.
+# Further arguments are the folders of users' families.
+function(_kernstamp_generate name manifest folder)
+  cmake_path(ABSOLUTE_PATH manifest NORMALIZE)
+  cmake_path(SET root NORMALIZE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../..")
+  set(patterns "${root}codegen/*.py" "${root}templates/*.j2")
+  set(flags "")
+  foreach(family IN LISTS ARGN)
+    list(APPEND patterns "${family}/*.py" "${family}/*.j2")
+    list(APPEND flags "--family-dir=${family}")
+  endforeach()
+  file(GLOB_RECURSE inputs CONFIGURE_DEPENDS ${patterns})
+
+  # Installed by pip into a virtual environment, whose Python has Jinja2.
+  if(EXISTS "${root}../../../../pyvenv.cfg" AND NOT DEFINED Python3_EXECUTABLE)
+    cmake_path(SET Python3_EXECUTABLE NORMALIZE "${root}../../../../bin/python")
+  endif()
+  find_package(Python3 3.11 QUIET COMPONENTS Interpreter)
+  if(NOT Python3_Interpreter_FOUND)
+    message(FATAL_ERROR "generating from ${manifest} needs Python 3.11 or later; set "
+                        "Python3_EXECUTABLE, or give sources that are generated already")
+  endif()
+  execute_process(
+    COMMAND "${CMAKE_COMMAND}" -E env "KERNSTAMP_VENV=${CMAKE_BINARY_DIR}/kernstamp_venv"
+            "${Python3_EXECUTABLE}" -B "${root}tools/generate" "--manifest=${manifest}"
+            "--out=${folder}" "--name=${name}" ${flags}
+    RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE complaint)
+  if(failed)
+    message(FATAL_ERROR " ${complaint}")  # the space stops CMake from wrapping it
+  endif()
+  file(GLOB_RECURSE outputs "${folder}/*")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${manifest}" ${inputs} ${outputs})
+endfunction()
+
+# Each further argument is a family's folder, or the folder above some.
+function(_kernstamp_find_families result)
+  set(found "")
+  foreach(folder IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH folder NORMALIZE)
+    cmake_path(APPEND folder family.py OUTPUT_VARIABLE modules)
+    if(NOT EXISTS "${modules}")
+      file(GLOB modules CONFIGURE_DEPENDS "${folder}/*/family.py")
+    endif()
+    if(NOT modules)
+      message(FATAL_ERROR "FAMILY_DIRS: there is no family.py in ${folder}, or in a folder inside it")
+    endif()
+    list(TRANSFORM modules REPLACE "/+family\\.py$" "")
+    list(APPEND found ${modules})
+  endforeach()
+  set(${result} ${found} PARENT_SCOPE)
+endfunction()

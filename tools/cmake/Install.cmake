@@ -1,0 +1,63 @@
+# Install rules, the package files and the CPack archive. Nothing installed names its prefix.
+include(CMakePackageConfigHelpers)
+
+set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/kernstamp")
+install(TARGETS kernstamp ${kernstamp_libraries} EXPORT kernstampTargets)
+if(NOT SKBUILD)  # a wheel would hold a copy for each of its links
+  install(TARGETS kernstamp_c_shared EXPORT kernstampTargets)
+endif()
+install(EXPORT kernstampTargets NAMESPACE kernstamp:: DESTINATION "${package_dir}")
+install(DIRECTORY runtime/include/kernstamp TYPE INCLUDE)
+
+# What kernstamp_add_kernels and the `kernstamp` command read, laid out as in the checkout.
+file(GLOB_RECURSE data RELATIVE "${PROJECT_SOURCE_DIR}" codegen/*.py templates/*.j2)
+file(GLOB more LIST_DIRECTORIES false RELATIVE "${PROJECT_SOURCE_DIR}"
+     runtime/testing/* runtime/*/testing/* examples/new_family/* examples/new_family/row_norm/*)
+list(APPEND data ${more} kernels.toml LICENSE tools/generate tools/lib/__init__.py tools/lib/setup.py)
+foreach(helper AddKernels.cmake Dependencies.cmake EnableCuda.cmake Generate.cmake pack/CMakeLists.txt)
+  list(APPEND data tools/cmake/${helper})
+endforeach()
+foreach(file IN LISTS data)
+  cmake_path(GET file PARENT_PATH folder)
+  set(kind FILES)
+  if(file STREQUAL "tools/generate")
+    set(kind PROGRAMS)
+  endif()
+  install(${kind} "${file}" DESTINATION "${KERNSTAMP_INSTALL_DATADIR}/${folder}")
+endforeach()
+
+configure_package_config_file(tools/cmake/kernstampConfig.cmake.in package/kernstampConfig.cmake
+  INSTALL_DESTINATION "${package_dir}" PATH_VARS KERNSTAMP_INSTALL_DATADIR)
+# Every release keeps the programs of earlier ones working.
+write_basic_package_version_file(package/kernstampConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES "${PROJECT_BINARY_DIR}/package/kernstampConfig.cmake"
+              "${PROJECT_BINARY_DIR}/package/kernstampConfigVersion.cmake"
+        DESTINATION "${package_dir}")
+
+file(RELATIVE_PATH pc_prefix "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_PREFIX}")
+string(REGEX REPLACE "/$" "" pc_prefix "${pc_prefix}")
+file(RELATIVE_PATH pc_includedir "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
+file(RELATIVE_PATH pc_libdir "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+set(pc_libraries ${kernstamp_libraries})
+list(REVERSE pc_libraries)  # each before those that it needs
+if(KERNSTAMP_HAS_CUDA)
+  list(APPEND pc_libraries cudart_static dl rt pthread)
+endif()
+list(APPEND pc_libraries ${kernstamp_cxx_runtime})
+list(TRANSFORM pc_libraries PREPEND -l)
+if(KERNSTAMP_HAS_CUDA)
+  list(PREPEND pc_libraries "-L${CUDAToolkit_LIBRARY_DIR}")
+endif()
+list(JOIN pc_libraries " " pc_libraries)
+configure_file(tools/cmake/kernstamp.pc.in package/kernstamp.pc @ONLY)
+install(FILES "${PROJECT_BINARY_DIR}/package/kernstamp.pc"
+        DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_SOURCE_GENERATOR TGZ)
+  set(CPACK_SOURCE_IGNORE_FILES "^${PROJECT_SOURCE_DIR}/(build/|[.])" "^${PROJECT_BINARY_DIR}/" /__pycache__/)
+  set(CPACK_VERBATIM_VARIABLES ON)
+  set(CPACK_SYSTEM_NAME "${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR}")
+  include(CPack)
+endif()
