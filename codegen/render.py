@@ -13,6 +13,7 @@ from .model import TEMPLATES, Kernel, Pack
 from .output import banner
 
 _Key = TypeVar("_Key")
+_MACROS = "pack/macros.j2"
 
 
 def render(pack: Pack, folders: Mapping[str, Path] | None = None) -> dict[str, str]:
@@ -71,13 +72,14 @@ def _environment(pack: Pack, folders: Mapping[str, Path]) -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.globals["pack"] = pack.name
-    environment.globals["export"] = vars(environment.get_template("pack/macros.j2").module)["export"]
+    environment.globals["export"] = vars(environment.get_template(_MACROS).module)["export"]
     return environment
 
 
 def _place(error: Exception, otherwise: str) -> str:
     """Jinja2 puts templates' own lines into the traceback."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.endswith(".j2")]
+    frames = [f for f in frames if Path(f.filename) != TEMPLATES / _MACROS] or frames
     return f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else otherwise
 
 

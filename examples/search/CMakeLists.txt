@@ -5,7 +5,6 @@ set(SEARCH_MANIFEST "" CACHE FILEPATH "The specialisations to generate")
 
 # Of kernstamp's own kernels, build only the any-size ones that the program compares with.
 set(KERNSTAMP_MANIFEST "${CMAKE_CURRENT_SOURCE_DIR}/any_size.toml" CACHE FILEPATH "")
-include(../../tools/cmake/Targets.cmake)
 add_subdirectory(../.. kernstamp EXCLUDE_FROM_ALL)
 kernstamp_add_kernels(demo MANIFEST "${SEARCH_MANIFEST}")
 

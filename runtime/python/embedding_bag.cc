@@ -105,53 +105,90 @@ eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std:
   });
 }
 
-nb::object pool(nb::handle table_given, nb::handle indices_given, nb::handle offsets_given,
-                nb::handle lengths_given, nb::handle format_given, nb::handle mode_given,
-                nb::handle weights_given, nb::handle positional_given, nb::handle scale_bias_given,
-                nb::handle padding, nb::object result, nb::handle kernel_given, Stream* stream) {
-  const Argument table(table_given);
-  if (!table || !table->has_rows()) return nb::none();
-  const Argument indices(indices_given);
-  const Argument bounds(offsets_given.is_none() ? lengths_given : offsets_given);
-  const Argument weights(weights_given);
-  const Argument positional(positional_given);
-  const Argument scale_bias(scale_bias_given);
-  const std::optional<Table> format = format_of(*table, format_given);
-  const std::optional<eb::Mode> mode = parse<eb::Mode>(mode_given);
-  const bool by_lengths = !lengths_given.is_none();
-  std::int64_t padding_index = 0;
-  std::string kernel;
-  if (!format || !mode || !is_integers(indices) || !is_integers(bounds) ||
-      (by_lengths && !offsets_given.is_none()) || !(weights.is_none() || is_floats(weights, 1)) ||
-      !(positional.is_none() || is_floats(positional, 1)) ||
-      !(scale_bias.is_none() || (is_floats(scale_bias, 2) && scale_bias->shape(1) == 2)) ||
-      !(padding.is_none() || nb::try_cast(padding, padding_index, false)) ||
-      !(kernel_given.is_none() || nb::try_cast(kernel_given, kernel))) {
-    return nb::none();
-  }
-  const std::int64_t dim = dim_of(*format, table->shape(1) * table->item_bytes());
-  if (dim == 0) return nb::none();
+// The tuple that _embedding_bag.py calls a request.
+class Request {
+ public:
+  explicit Request(const nb::tuple& given)
+      : table_(given[0]),
+        indices_(given[1]),
+        offsets_(given[2]),
+        lengths_(given[3]),
+        weights_(given[4]),
+        positional_weights_(given[5]),
+        scale_bias_(given[6]),
+        fits_(arrays_fit() && read_settings(given[7], given[8], given[9], given[10])) {}
 
+  // The rest may be called only if this is true.
+  [[nodiscard]] bool fits() const { return fits_; }
+
+  [[nodiscard]] std::size_t dim() const { return static_cast<std::size_t>(problem_.dim); }
+  [[nodiscard]] std::size_t bags() const {
+    return lengths_ ? lengths_->size() : std::max<std::size_t>(offsets_->size(), 1) - 1;
+  }
+
+  [[nodiscard]] eb::Plan plan(const Context& context) const {
+    return plan_for(context, problem_, kernel_);
+  }
+
+  [[nodiscard]] eb::Args args(const Array& out, detail::Place place) const {
+    eb::Args args{.indices = integers(*indices_, place),
+                  .padding_index = padding_,
+                  .out = out.view<float>(place)};
+    set_table(*table_, place, args);
+    if (offsets_) args.offsets = integers(*offsets_, place);
+    if (lengths_) args.lengths = integers(*lengths_, place);
+    if (weights_) args.weights = weights_->view<const float>(place);
+    if (positional_weights_) args.positional_weights = positional_weights_->view<const float>(place);
+    if (scale_bias_) args.scale_bias = scale_bias_->view<const float>(place);
+    return args;
+  }
+
+ private:
+  [[nodiscard]] bool arrays_fit() const {
+    return table_ && table_->has_rows() && is_integers(indices_) &&
+           (offsets_.is_none() ? is_integers(lengths_) : is_integers(offsets_) && lengths_.is_none()) &&
+           (weights_.is_none() || is_floats(weights_, 1)) &&
+           (positional_weights_.is_none() || is_floats(positional_weights_, 1)) &&
+           (scale_bias_.is_none() || (is_floats(scale_bias_, 2) && scale_bias_->shape(1) == 2));
+  }
+
+  bool read_settings(nb::handle format, nb::handle mode, nb::handle padding, nb::handle kernel) {
+    const std::optional<Table> table = format_of(*table_, format);
+    const std::optional<eb::Mode> pooling = parse<eb::Mode>(mode);
+    if (!table || !pooling) return false;
+    problem_ = {*table, dim_of(*table, table_->shape(1) * table_->item_bytes()),
+                indices_->element() == Element::i32 ? eb::Index::i32 : eb::Index::i64, *pooling};
+    return problem_.dim != 0 &&
+           (padding.is_none() || nb::try_cast(padding, padding_.emplace(), false)) &&
+           (kernel.is_none() || nb::try_cast(kernel, kernel_));
+  }
+
+  Argument table_, indices_, offsets_, lengths_, weights_, positional_weights_, scale_bias_;
+  eb::Problem problem_;
+  std::optional<std::int64_t> padding_;
+  std::string kernel_;
+  bool fits_;
+};
+
+nb::object result_shape(const nb::tuple& given) {
+  const Request request(given);
+  if (!request.fits()) return nb::none();
+  return nb::make_tuple(request.bags(), request.dim());
+}
+
+// On the CPU, a `result` of None stands for a new NumPy array.
+nb::object pool(const nb::tuple& given, nb::object result, Stream* stream) {
+  const Request request(given);
+  if (!request.fits()) return nb::none();
   const Context& context = context_of(stream);
-  const eb::Index index = indices->element() == Element::i32 ? eb::Index::i32 : eb::Index::i64;
-  const eb::Plan plan = plan_for(context, {*format, dim, index, *mode}, kernel);
-
-  const std::size_t bags = bounds->size() - (by_lengths || bounds->size() == 0 ? 0 : 1);
-  if (result.is_none()) result = new_matrix(bags, static_cast<std::size_t>(dim));
+  const eb::Plan plan = request.plan(context);
+  if (result.is_none()) result = new_matrix(request.bags(), request.dim());
   const Argument out(result);
-  if (!is_floats(out, 2) || !out->writable() || out->shape(0) != bags ||
-      std::cmp_not_equal(out->shape(1), dim)) {
+  if (!is_floats(out, 2) || !out->writable() || out->shape(0) != request.bags() ||
+      out->shape(1) != request.dim()) {
     return nb::none();
   }
-
-  const detail::Place place = place_of(context);
-  eb::Args args{.indices = integers(*indices, place), .out = out->view<float>(place)};
-  set_table(*table, place, args);
-  (by_lengths ? args.lengths : args.offsets) = integers(*bounds, place);
-  if (weights) args.weights = weights->view<const float>(place);
-  if (positional) args.positional_weights = positional->view<const float>(place);
-  if (scale_bias) args.scale_bias = scale_bias->view<const float>(place);
-  if (!padding.is_none()) args.padding_index = padding_index;
+  const eb::Args args = request.args(*out, place_of(context));
   run_on(stream, [&](const cuda::Stream* on) { return on ? plan.run(args, *on) : plan.run(args); });
   return result;
 }
@@ -176,7 +213,8 @@ void bind_embedding_bag(nb::module_& module) {
   module.attr("FORMATS") = names<Table>();
   module.attr("MODES") = names<eb::Mode>();
   const auto any = nb::arg().none();
-  module.def("embedding_bag", pool, any, any, any, any, any, any, any, any, any, any, any, any, any);
+  module.def("embedding_bag", pool, nb::arg(), any, any);
+  module.def("embedding_bag_shape", result_shape);
   module.def("convert_table", convert, nb::arg(), nb::arg(), nb::arg(), nb::arg(), any);
   module.def("row_bytes", [](nb::handle format, std::int64_t dim) {
     return *eb::row_bytes(named<Table>(format), dim);

@@ -2,13 +2,13 @@
 
 import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from lib.setup import ROOT
 from manifests import HEAD, entry, snapshot
+from projects import build, run
 
 pytestmark = pytest.mark.skipif(
     "avx2" not in Path("/proc/cpuinfo").read_text(), reason="this CPU lacks AVX2"
@@ -17,16 +17,6 @@ pytestmark = pytest.mark.skipif(
 
 def manifest(dims):
     return HEAD + entry('target = "avx2"', 'index = "i64"', f"dim = {dims}")
-
-
-def run(*command, check=True):
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    assert (done.returncode == 0) == check, done.stdout
-    return done.stdout
-
-
-def build(project, check=True):
-    return run("cmake", "--build", project / "build", check=check)
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +96,8 @@ def test_a_generator_error_fails_the_build_with_its_message(project):
 def test_the_readmes_cmake_lines_give_optimised_code_and_ptx_for_newer_gpus(project, tmp_path):
     (lines,) = re.findall(r"```cmake\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     head = "cmake_minimum_required(VERSION 3.24)\nproject(p CXX)\nadd_executable(my_program p.cc)\n"
-    (tmp_path / "CMakeLists.txt").write_text(head + lines)
+    own = "kernstamp_add_kernels(own MANIFEST m.toml)\ntarget_link_libraries(my_program PRIVATE own)"
+    (tmp_path / "CMakeLists.txt").write_text(head + lines + own)
     (tmp_path / "m.toml").write_text(HEAD + entry('index = "i64"', "dim = 2"))
     (tmp_path / "kernstamp").symlink_to(ROOT)
     shutil.copy(project / "readme.cc", tmp_path / "p.cc")
@@ -114,5 +105,7 @@ def test_the_readmes_cmake_lines_give_optimised_code_and_ptx_for_newer_gpus(proj
     run("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-GNinja", *options)
     commands = run("cmake", "--build", tmp_path / "build", "-v", "-t", "my_program").splitlines()
     assert all(" -O3 " in line for line in commands if "-mavx2" in line)
-    assert any("code=[sm_90]" in line and "code=[compute_80]" in line for line in commands)
+    both = [line for line in commands if "code=[sm_90]" in line and "code=[compute_80]" in line]
+    assert any("own_generated" in line for line in both)
+    assert any("kernstamp_embedding_bag" in line for line in both)
     assert run(tmp_path / "build/my_program") == run(project / "build/readme")

@@ -1,10 +1,11 @@
 """Embedding bags."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from . import _native
 from ._errors import Error, integer, one_of, shown
-from ._place import INDICES, VECTOR, Place
+from ._place import INDICES, VECTOR, Place, Wanted
 from ._tables import take_table
 
 _pool = _native.embedding_bag
@@ -41,14 +42,25 @@ def embedding_bag(
     kernel: forces the one of this name; `kernstamp list` shows them.
     wait: on a GPU, False only queues the work, and `synchronize` raises for bad data.
     """
-    # NumPy arrays that need no conversion take this line alone.
-    result = _pool(
-        table, indices, offsets, lengths, format, mode, weights, positional_weights, scale_bias,
-        padding_idx, out, kernel, None,
-    )  # fmt: skip
-    if result is not None:
-        return result
+    # A request is these two, joined. The extension returns None for one that it cannot take.
+    arrays = (table, indices, offsets, lengths, weights, positional_weights, scale_bias)
+    settings = (format, mode, padding_idx, kernel)
+    if (result := _pool(arrays + settings, out, None)) is not None:
+        return result  # NumPy arrays that need no conversion
 
+    place = Place("table", table, wait)
+    if (plain := place.as_they_are(*arrays)) is not None:
+        result = _run(place, (*plain, *settings), out)
+    if result is None:
+        result = _run(place, _converted(place, arrays, settings), out)
+    assert result is not None, "the extension declined a request that was prepared for it"
+    return result
+
+
+def _converted(place: Place, arrays: Sequence[Any], settings: Sequence[Any]) -> tuple[object, ...]:
+    """A request that the extension takes, or an Error."""
+    table, indices, offsets, lengths, weights, positional_weights, scale_bias = arrays
+    format, mode, padding_idx, kernel = settings
     mode = one_of("mode", mode, _native.MODES)
     if (offsets is None) == (lengths is None):
         raise Error("offsets: give either these or lengths")
@@ -57,31 +69,35 @@ def embedding_bag(
     if padding_idx is not None:
         padding_idx = integer("padding_idx", padding_idx)
 
-    place = Place("table", table, wait)
-    rows = take_table(place, table, format, scale_bias, gaps=True)
-    indices = place.take("indices", indices, INDICES)
-    if offsets is not None:
-        offsets = place.take("offsets", offsets, INDICES)
-        shape = (max(offsets.size - 1, 0), rows.dim)
-    else:
-        lengths = place.take("lengths", lengths, INDICES)
-        shape = (lengths.size, rows.dim)
-    if weights is not None:
-        weights = place.take("weights", weights, VECTOR)
-    if positional_weights is not None:
-        positional_weights = place.take("positional_weights", positional_weights, VECTOR)
+    def optional(name: str, value: object, wanted: Wanted) -> object:
+        return None if value is None else place.take(name, value, wanted)
 
+    rows = take_table(place, table, format, scale_bias, gaps=True)
+    return (
+        rows.array,
+        place.take("indices", indices, INDICES),
+        optional("offsets", offsets, INDICES),
+        optional("lengths", lengths, INDICES),
+        optional("weights", weights, VECTOR),
+        optional("positional_weights", positional_weights, VECTOR),
+        rows.scale_bias,
+        *(rows.format, mode, padding_idx, kernel),
+    )
+
+
+def _run(place: Place, request: tuple[object, ...], out: Any) -> Any:
+    """Returns None, with nothing done, if the request needs converting."""
+    if out is None and not place.on_gpu:
+        result = _pool(request, None, None)
+        return None if result is None else place.from_host(result)
+    if (shape := _native.embedding_bag_shape(request)) is None:
+        return None
     given = None if out is None else place.output("out", out)
     if given and (given.array.dtype, given.array.shape) != ("float32", shape):
         found = f"{given.array.dtype} {given.array.shape}"
         raise Error(f"out: it is {found}, but must be float32 {shape}")
     written = given if given and given.is_plain() else place.empty(shape, "float32")
-
-    if not _pool(
-        rows.array, indices, offsets, lengths, rows.format, mode, weights, positional_weights,
-        rows.scale_bias, padding_idx, written.array, kernel, place.stream(),
-    ):  # fmt: skip
-        raise AssertionError("the extension declined arguments that were prepared for it")
+    _pool(request, written.array, place.stream())
     if given is None:
         return place.in_kind(written)
     if written is not given:

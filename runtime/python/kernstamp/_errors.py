@@ -13,7 +13,11 @@ _REWORDINGS = (
     (r"^(?=bag \d+, position \d+: index )", "indices: "),
     (r"^(?=bag \d+, position \d+: .*length)", "lengths: "),
     (r"^(?=bag \d+, position \d+: .*offset)", "offsets: "),
-    (r"^(?=dim is|u\d\w*: dim is|row \d+)", "table: "),
+    (r"^(?=there are \d+ indices)", "offsets: "),
+    (r"^give weights or", "weights: give these or"),
+    (r"^(?=bag \d+ has .* positional_weights)", "positional_weights: "),
+    (r"^(?=\d+ indices from)", "first: "),
+    (r"^(?=(\w+: )?(dim is|row \d+))", "table: "),
     (r"^(?=no kernel named|\S+ is made for|\S+ cannot run)", "kernel: "),
     (r"Context::kernels", "`kernstamp list`"),
 )

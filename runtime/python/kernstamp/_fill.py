@@ -1,5 +1,7 @@
 """Fills."""
 
+import itertools
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,13 +17,14 @@ _Out = TypeVar("_Out")
 def fill(out: _Out, value: Any, *, wait: bool = True) -> _Out:
     """Sets every element of `out` to `value`, and returns `out`.
 
-    Its elements have 1, 2, 4, 8 or 16 bytes, and lie in one range or in rows at one pitch: any
-    contiguous array, any 1-D slice, or a block of a matrix. On a GPU, `wait=False` only queues it.
+    Its elements have 1, 2, 4, 8 or 16 bytes. A contiguous array, a 1-D slice or a block of a matrix
+    is one kernel call, and any other view is several. On a GPU, `wait=False` only queues them.
     """
     place = Place("out", out, wait)
     given = place.output("out", out)
     bits = _element(given, value)
-    _native.fill(given.array, *_rectangle(given.array), bits, place.stream())
+    for rectangle in _rectangles(given.array):
+        _native.fill(given.array, *rectangle, bits, place.stream())
     return out
 
 
@@ -76,20 +79,24 @@ def _bfloat16(single: np.ndarray[Any, Any]) -> bytes:
     return (0x7FC0 if np.isnan(single) else to_even).to_bytes(2, "little")
 
 
-def _rectangle(out: _native.Array) -> tuple[int, int, int, int]:
-    """The start in bytes, then rows, columns and pitch. Order does not matter to a fill."""
+def _rectangles(out: _native.Array) -> Iterator[tuple[int, int, int, int]]:
+    """Each one's start in bytes, then its rows, columns and pitch. A fill may go in any order."""
     if out.size == 0:
-        return 0, 0, 0, 0
+        return
     axes = [(step, n) for step, n in zip(out.strides, out.shape, strict=True) if n > 1 and step]
-    start = sum(step * (n - 1) for step, n in axes if step < 0)
-    rows, columns, pitch = 1, 1, 1
-    for step, n in sorted((abs(step), n) for step, n in axes):
-        if rows == 1 and step == columns * out.itemsize:
-            columns = pitch = columns * n
-        elif rows == 1 and step % out.itemsize == 0 and step > columns * out.itemsize:
-            rows, pitch = n, step // out.itemsize
-        elif step == rows * pitch * out.itemsize:
-            rows *= n
+    if any(step % out.itemsize for step, _ in axes):
+        raise Error(f"out: its strides, {out.strides} bytes, are not whole elements")
+    lowest = sum(step * (n - 1) for step, n in axes if step < 0)
+    merged = [(1, 1)]  # steps in elements, and lengths; the first is the columns
+    for step, n in sorted((abs(step) // out.itemsize, n) for step, n in axes):
+        inner, count = merged[-1]
+        if step == inner * count:
+            merged[-1] = (inner, count * n)
         else:
-            raise Error(f"out: with the strides {out.strides}, it is not rows at one pitch")
-    return start, rows, columns, pitch
+            merged.append((step, n))
+    (_, columns), *outer = merged
+    # The longest axis is the rows, and Python walks those that are left.
+    outer.sort(key=lambda axis: (axis[0] >= columns, axis[1]))
+    pitch, rows = outer.pop() if outer and outer[-1][0] >= columns else (columns, 1)
+    for steps in itertools.product(*(range(0, step * n, step) for step, n in outer)):
+        yield lowest + sum(steps) * out.itemsize, rows, columns, pitch

@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,13 @@ class Library:
         except TypeError:  # from before DLPack 1.0
             capsule = value.__dlpack__(stream=stream) if stream else value.__dlpack__()
         return _native.Array(capsule)
+
+    def export_all(self, lead: Any, values: Iterable[Any]) -> list[_native.Array | None] | None:
+        """A short cut for values that are all None, or this library's own on the device of `lead`.
+
+        Returns None if they are not, or if the library has none.
+        """
+        return None
 
     def on_host(self, value: Any) -> tuple[np.ndarray[Any, Any], str]:
         """A view, and the name of its dtype. Types that NumPy lacks are viewed as integers."""
@@ -91,6 +98,7 @@ class NumPy(Library):
 class Torch(Library):
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
+        self._to_dlpack = self._torch.utils.dlpack.to_dlpack  # much quicker than __dlpack__
 
     def device(self, value: Any) -> int:
         if not (value.is_cpu or value.is_cuda):
@@ -104,8 +112,23 @@ class Torch(Library):
     def export(self, value: Any, stream: int | None) -> _native.Array:
         plain = value.detach().resolve_conj().resolve_neg()
         if stream is None:  # the call is on torch's own stream
-            return _native.Array(self._torch.utils.dlpack.to_dlpack(plain))
+            return _native.Array(self._to_dlpack(plain))
         return super().export(plain, stream)
+
+    def export_all(self, lead: Any, values: Iterable[Any]) -> list[_native.Array | None] | None:
+        plain, device = (self._torch.Tensor, self._torch.nn.Parameter), lead.device
+        arrays: list[_native.Array | None] = []
+        try:
+            for value in values:
+                if value is None:
+                    arrays.append(None)
+                elif type(value) in plain and value.device == device and not value.is_neg():
+                    arrays.append(_native.Array(self._to_dlpack(value)))
+                else:
+                    return None
+        except (RuntimeError, BufferError):  # a sparse tensor, say
+            return None
+        return arrays
 
     def check_output(self, value: Any) -> None:
         if value.requires_grad and self._torch.is_grad_enabled():

@@ -45,22 +45,8 @@ class Stream:
 def device_name(device: int, /) -> str: ...
 def cpu() -> tuple[str, str, list[str]]: ...
 def kernels() -> list[tuple[str, str, str, list[tuple[str, str]]]]: ...
-def embedding_bag(
-    table: object,
-    indices: object,
-    offsets: object,
-    lengths: object,
-    format: object,
-    mode: object,
-    weights: object,
-    positional_weights: object,
-    scale_bias: object,
-    padding_idx: object,
-    out: object,
-    kernel: object,
-    stream: Stream | None,
-    /,
-) -> Any: ...
+def embedding_bag(request: tuple[object, ...], out: object, stream: Stream | None, /) -> Any: ...
+def embedding_bag_shape(request: tuple[object, ...], /) -> tuple[int, int] | None: ...
 def convert_table(
     pack: bool, format: str, rows: Array, packed: Array, scale_bias: Array | None, /
 ) -> None: ...

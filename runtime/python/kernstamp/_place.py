@@ -89,6 +89,10 @@ class Place:
             _streams.check_later(stream)
         return stream
 
+    def as_they_are(self, *values: object) -> list[Array | None] | None:
+        """The arguments with no check or conversion, where the library has a quick way."""
+        return self._library.export_all(self._lead, values)
+
     def look_at(self, name: str, value: object) -> Operand:
         """Copies nothing but a list."""
         library = library_of(value)
@@ -142,7 +146,8 @@ class Place:
         if not self.on_gpu:
             return self.look_at("out", np.empty(shape, dtype))
         if (own := self._library.empty(self._lead, shape, dtype)) is not None:
-            return self.look_at("out", own)
+            (array,) = self.as_they_are(own) or [None]
+            return Operand("out", array, own, self._library) if array else self.look_at("out", own)
         return self._from_pool(shape, dtype)
 
     def in_kind(self, result: Operand) -> Any:
@@ -153,6 +158,8 @@ class Place:
         """Copies what `empty` made into an output of any layout."""
         if self.on_gpu and not (self._own_stream and to.library is self._library):
             raise Error(f"{to.name}: make it a contiguous array")
+        if any(n > 1 and not step for n, step in zip(to.array.shape, to.array.strides, strict=True)):
+            raise Error(f"{to.name}: some of its elements share their memory")
         _attempt(to.name, to.source.__setitem__, ..., result.source)
 
     def to_host(self, array: Array) -> Array:

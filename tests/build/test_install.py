@@ -1,0 +1,152 @@
+"""The examples, against the main build's CPack archive, unpacked in a path with spaces."""
+
+import ctypes
+import os
+import re
+import shlex
+import shutil
+import sys
+
+import pytest
+from lib.setup import MAIN_BUILD, ROOT
+from manifests import HEAD, entry, snapshot
+from projects import NO_PYTHON, PYTHON, build, build_and_test, configure, example, run
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    run("cpack", "--config", MAIN_BUILD / "CPackConfig.cmake", "-B", folder / "cpack")
+    (archive,) = (folder / "cpack").glob("kernstamp-*.tar.gz")
+    run("tar", "-xf", archive, "-C", folder)
+    shutil.rmtree(folder / "cpack")
+    installed = (folder / archive.name.removesuffix(".tar.gz")).rename(folder / "moved prefix")
+    before = snapshot(installed)
+    yield installed
+    assert snapshot(installed) == before, "using an install must not write to it"
+
+
+@pytest.fixture(scope="module")
+def found(prefix):
+    return f"-DCMAKE_PREFIX_PATH={prefix}"
+
+
+def project_with(folder, *lines):
+    head = ["cmake_minimum_required(VERSION 3.16)", "project(p CXX)", "enable_testing()"]
+    text = "\n".join([*head, "find_package(kernstamp 0.1 REQUIRED COMPONENTS fill)", *lines])
+    (folder / "CMakeLists.txt").write_text(text)
+    return folder
+
+
+def test_no_installed_text_names_the_checkout(prefix):
+    texts = {name: data for name, data in snapshot(prefix).items() if b"\0" not in data}
+    assert any(name.endswith("kernstamp.pc") for name in texts)
+    assert [name for name, data in texts.items() if bytes(ROOT) in data] == []
+
+
+def test_linking_needs_no_python_and_takes_only_the_family_that_is_called(found, tmp_path):
+    project = example("link", tmp_path)
+    assert "101 202, 10 20" in build_and_test(project, found, NO_PYTHON)
+    symbols = run("nm", "-C", project / "build/link_example")
+    assert "kernstamp::embedding_bag::" in symbols
+    assert "kernstamp::fill::" not in symbols
+
+
+def test_specialising(found, tmp_path):
+    output = build_and_test(example("specialize", tmp_path), found, PYTHON)
+    assert "dim = 48 in pack mine" in output
+    assert "OK ] mine.embedding_bag.u8_rowwise.i64.d48.avx2" in output
+
+
+def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
+    project = example("new_family", tmp_path)
+    assert "OK ] own.row_norm.dany.avx2/dim=33" in build_and_test(project, found, PYTHON)
+    assert "no work to do" in build(project)
+
+    next(project.glob("build/own_generated/row_norm/d64_avx2*")).unlink()
+    template = project / "row_norm/avx2.cc.j2"
+    template.write_text(template.read_text().replace("i = whole; i < dim", "i = dim; i < dim"))
+    assert ".cu" not in build(project)
+    failed = re.findall(r"FAILED  \] own\.(\S+)$", run(project / "build/own_test", check=False), re.M)
+    assert failed == [f"row_norm.dany.avx2/dim={dim}" for dim in (1, 7, 33)]
+
+    module = project / "row_norm/family.py"
+    module.write_text(module.read_text().replace("**kernel.schedule", "**kernel.plan"))
+    assert "family.py, line 12: AttributeError" in build(project, check=False)
+
+
+def test_overlapping_packs_one_of_them_generated_beforehand(prefix, found, tmp_path):
+    (tmp_path / "a.toml").write_text(HEAD + entry('target = "avx2"', "dim = [48, 64]"))
+    (tmp_path / "b.toml").write_text(HEAD + entry('target = "avx2"', "dim = [48, 40]"))
+    generator = prefix / "share/kernstamp/tools/generate"
+    run(sys.executable, "-B", generator, "--manifest", tmp_path / "b.toml", "--name=second")
+    (tmp_path / "main.cc").write_text("""
+        #include <kernstamp/embedding_bag.h>
+        #include <iostream>
+        #include "first_pack_kernels.h"
+        #include "second_kernels.h"
+        int main() {
+          const kernstamp::Context cpu;
+          kernstamp::packs::register_first_pack(cpu).throw_if_error();
+          kernstamp::packs::register_second(cpu).throw_if_error();
+          kernstamp::embedding_bag::register_kernels(cpu).throw_if_error();
+          for (int dim : {64, 48, 32})
+            std::cout << kernstamp::embedding_bag::plan(cpu, {.dim = dim})->reason() << '\\n';
+        }""")
+    project_with(
+        tmp_path,
+        "set(CMAKE_UNITY_BUILD ON)",
+        "kernstamp_add_kernels(first-pack MANIFEST a.toml)",
+        "kernstamp_add_kernels(b GENERATED b_generated)",
+        "add_library(whole SHARED main.cc)",  # which takes position-independent code
+        "add_executable(p main.cc)",
+        "target_link_libraries(whole first-pack b)",
+        "target_link_libraries(p first-pack b)",
+        "add_test(NAME p COMMAND p)",
+    )
+    output = build_and_test(tmp_path, found, PYTHON)
+    assert re.findall(r"in pack (\w+)", output) == ["first_pack", "second", "shipped"]
+
+
+@pytest.mark.parametrize(
+    ("calls", "message"),
+    [
+        ("a", "usage: kernstamp_add_kernels"),
+        ("a MANIFEST m.toml TEST", "but it was given: a;MANIFEST;m.toml;TEST"),
+        ("a MANIFEST absent.toml", "absent.toml: cannot read the manifest"),
+        ("a GENERATED .", "has no sources.cmake"),
+        ("a MANIFEST m.toml FAMILY_DIRS absent", "there is no family.py in"),
+        ("shipped MANIFEST m.toml", "is kernstamp's own"),
+        ("a-b MANIFEST m.toml, a_b MANIFEST m.toml", "a-b is already a pack named 'a_b'"),
+    ],
+)
+def test_a_wrong_call_is_explained(found, tmp_path, calls, message):
+    (tmp_path / "m.toml").write_text(HEAD)
+    project_with(tmp_path, *(f"kernstamp_add_kernels({call})" for call in calls.split(", ")))
+    assert message in " ".join(configure(tmp_path, found, PYTHON, check=False).split())
+
+
+def test_a_project_in_c_alone(found, tmp_path):
+    strict = "-DCMAKE_C_FLAGS=-std=c99 -pedantic -Wall -Wextra -Werror"
+    assert "101 202, 10 20" in build_and_test(example("c", tmp_path), found, NO_PYTHON, strict)
+
+
+@pytest.mark.skipif(shutil.which("pkg-config") is None, reason="there is no pkg-config")
+@pytest.mark.parametrize(("compiler", "source"), [("cc", "c/main.c"), ("c++ -std=c++20", "link/main.cc")])
+def test_pkg_config(prefix, tmp_path, compiler, source):
+    (folder,) = prefix.glob("lib*/**/pkgconfig")
+    environment = {**os.environ, "PKG_CONFIG_PATH": str(folder)}
+    flags = shlex.split(run("pkg-config", "--cflags", "--libs", "kernstamp", env=environment))
+    run(*compiler.split(), ROOT / "examples" / source, *flags, "-o", tmp_path / "program")
+    assert "101 202, 10 20" in run(tmp_path / "program")
+
+
+def test_the_shared_library_exports_the_header_and_nothing_else(prefix):
+    (library,) = prefix.glob("lib*/**/libkernstamp.so")
+    exported = run("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
+    declared = re.findall(r"\b(ks_\w+)\(", (prefix / "include/kernstamp/c_api.h").read_text())
+    assert sorted(exported) == sorted(declared)
+    size = ctypes.c_size_t()
+    row_bytes = ctypes.CDLL(library).ks_embedding_bag_row_bytes
+    assert row_bytes(ctypes.c_int64(4), ctypes.c_int64(64), ctypes.byref(size), None) == 0
+    assert size.value == 72

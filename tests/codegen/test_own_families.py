@@ -1,0 +1,96 @@
+"""A user's family: a copy of the example, with one thing changed."""
+
+import shutil
+
+import pytest
+from lib.setup import ROOT
+from manifests import HEAD, snapshot
+
+MANIFEST = HEAD + '[[kernels]]\nfamily = "row_norm"\n'
+SCHEDULES = 'schedules = {"avx2": (), '
+
+
+@pytest.fixture
+def family(tmp_path):
+    return shutil.copytree(ROOT / "examples/new_family/row_norm", tmp_path / "own/row_norm")
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+
+
+def test_the_output_names_no_folder_and_leaves_none_behind(family, generate, tmp_path):
+    before = snapshot(family)
+    assert generate(MANIFEST, "--family-dir", family).returncode == 0
+    assert b"or row_norm/avx2.cc.j2" in snapshot(tmp_path / "out")["row_norm/dany_avx2.cc"]
+    assert snapshot(family) == before
+    family.parent.rename(tmp_path / "moved here")
+    for same in (["moved here"], ["moved here/row_norm/", "moved here"]):
+        flags = [f"--family-dir={folder}" for folder in same]
+        assert generate(MANIFEST, "--check", *flags).returncode == 0
+
+
+def test_a_family_may_import_its_own_modules_and_macros(family, generate, tmp_path):
+    (family / "sizes.py").write_text("STEP = 123456\n")
+    (family / "macros.j2").write_text("{% macro note(n) %}// step {{ n }}{% endmacro %}")
+    edit(family / "family.py", "Kernel\n", "Kernel\nfrom .sizes import STEP\n")
+    edit(family / "family.py", "**kernel.schedule", '**kernel.schedule, "step": STEP')
+    first = '{% from "row_norm/macros.j2" import note %}{{ note(step) }}\n#include <imm'
+    edit(family / "avx2.cc.j2", "#include <imm", first)
+    generate(MANIFEST, "--family-dir", family)
+    assert "// step 123456" in (tmp_path / "out/row_norm/dany_avx2.cc").read_text()
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "message"),
+    [
+        ("family.py", "class Row", "class 1Row", "family.py, line 4: SyntaxError"),
+        ("family.py", "ANY, Axis", "ANY, Axes", "family.py, line 1: ImportError"),
+        ("family.py", 'problem["dim"]  #', 'problem["d"]  #', "family.py, line 11: KeyError: 'd'"),
+        ("family.py", "def cases", "def sizes", "TypeError: Can't instantiate abstract class"),
+        ("family.py", "FAMILY = RowNormFamily()", "raise SystemExit(0)", "SystemExit"),
+        ("family.py", "FAMILY = RowNormFamily()", "FAMILY = RowNormFamily", "must set FAMILY"),
+        ("family.py", "    axes =", '    name = "x"\n    axes =', "named 'x', but its folder"),
+        ("family.py", 'prefix="d"),)', 'prefix="d"))', "a tuple of one is written (axis,)"),
+        ("family.py", "default=(ANY,)", "default=ANY", "axis dim: default must be a tuple"),
+        ("family.py", "default=(ANY,)", "default=(0,)", "dim is 0, but must be"),
+        ("family.py", 'Axis("dim"', 'Axis("target"', "the axis name 'target' is taken"),
+        ("family.py", 'Axis("dim"', "Axis('d\"'", "the name of an axis is 'd\"'"),
+        ("family.py", "words=(ANY,)", "words=(ANY, '../x')", "'d../x' cannot be part"),
+        ("family.py", "range(1, 4097)", "range(-1, 9)", "'d-1' cannot be part"),
+        ("family.py", '"avx2": ()', '"neon": ()', "schedules must map one or more of scalar"),
+        ("family.py", '"warps", (4,),', '"warps", ("auto",), ("auto",),', "must decide warps"),
+        ("family.py", '[{"dim": int(size)}', '[{"dim": size / 2}', "dim = 0.5, not a whole"),
+        ("family.py", "(1, 7, 8, 33, 1000)", "()", "must return a list of one or more"),
+        ("family.py", 'return {"dim": "call', 'print or {"dim": "call', "must return a dict"),
+        ("family.py", SCHEDULES, SCHEDULES + '"scalar": (), ', "no template row_norm/scalar.cc.j2"),
+        ("avx2.cc.j2", "{{ dim }}", "{{ size }}", "avx2.cc.j2, line 6: 'size' is undefined"),
+        ("avx2.cc.j2", "{{ dim }}", "{{ dim }", "avx2.cc.j2, line 6: unexpected '}'"),
+        ("avx2.cc.j2", "{{ dim }}", "{{ 1 // 0 }}", "avx2.cc.j2, line 6: ZeroDivisionError"),
+        ("avx2.cc.j2", '{{ export(kernel, "run") }}', "", "does not export row_norm.dany.avx2"),
+        ("cuda.cu.j2", 'kernel, "run", ', "kernel, ", "cuda.cu.j2, line 20: parameter 'function'"),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(family, generate, tmp_path, file, old, new, message):
+    edit(family / file, old, new)
+    done = generate(MANIFEST, "--family-dir", family)
+    assert done.returncode == 2
+    assert message in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_two_kernels_cannot_share_a_name(family, generate):
+    axes = ", ".join(f'Axis("{name}", (1, 11), numbers=(1, 11))' for name in "ab")
+    edit(family / "family.py", '"avx2": ()', f'"avx2": ({axes})')
+    assert "two different kernels" in generate(MANIFEST, "--family-dir", family).stderr
+
+
+def test_folders_that_cannot_be_families(family, generate, tmp_path):
+    assert "there is no family.py in absent" in generate(MANIFEST, "--family-dir=absent").stderr
+    twin = shutil.copytree(family, tmp_path / "row_norm")
+    both = generate(MANIFEST, f"--family-dir={family}", f"--family-dir={twin}")
+    assert "families of one name" in both.stderr
+    shipped = twin.rename(tmp_path / "fill")
+    assert "kernstamp's own" in generate(MANIFEST, "--family-dir", shipped).stderr

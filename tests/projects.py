@@ -1,0 +1,39 @@
+"""Builds users' projects outside the checkout, for the tests."""
+
+import shutil
+import subprocess
+import sys
+
+from lib.setup import ROOT
+
+PYTHON = f"-DPython3_EXECUTABLE={sys.executable}"
+NO_PYTHON = "-DCMAKE_DISABLE_FIND_PACKAGE_Python3=ON"
+NO_CUDA = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
+
+
+def run(*command, check=True, **options):
+    """The program's output. It must succeed, or with `check=False` fail."""
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    )
+    assert (done.returncode == 0) == check, done.stdout
+    return done.stdout
+
+
+def example(name, folder):
+    return shutil.copytree(ROOT / "examples" / name, folder / f"my {name}")
+
+
+def configure(project, *options, check=True):
+    return run("cmake", "-S", project, "-B", project / "build", "-GNinja", *options, check=check)
+
+
+def build(project, check=True):
+    return run("cmake", "--build", project / "build", check=check)
+
+
+def build_and_test(project, *options):
+    """CTest's full output."""
+    configure(project, *options)
+    assert "warning" not in build(project)
+    return run("ctest", "--test-dir", project / "build", "--no-tests=error", "-V")

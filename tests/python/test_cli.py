@@ -1,0 +1,122 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from lib.setup import ROOT
+from manifests import HEAD, entry, snapshot
+
+import kernstamp as ks
+
+AVX2 = pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="no AVX2 here")
+
+
+@pytest.fixture
+def cli(tmp_path):
+    def run(*words, status=0, **environment):
+        done = subprocess.run(
+            [sys.executable, "-m", "kernstamp", *map(str, words)],
+            env={**os.environ, "PYTHONPATH": str(Path(ks.__file__).parents[1]), **environment},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+        assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
+        if status:
+            return done.stderr
+        return json.loads(done.stdout) if "--json" in words else done.stdout
+
+    return run
+
+
+@pytest.mark.parametrize("command", ["", "generate", "list", "explain", "info", "families"])
+def test_help_has_examples(cli, command):
+    assert f"examples:\n  kernstamp {command}" in cli(*command.split(), "--help")
+
+
+def test_generate_writes_what_the_script_does(cli, tmp_path, generate):
+    (tmp_path / "kernels.toml").write_text(HEAD + entry("dim = 8"))
+    cli("generate", "--check", status=1)
+    cli("generate")
+    generate(HEAD + entry("dim = 8"))
+    assert snapshot(tmp_path / "generated") == snapshot(tmp_path / "out")
+
+
+def test_the_package_has_the_kernels_of_the_shipped_manifest(cli):
+    flags = ["list", "target=avx2,scalar", "--json"]
+    built = [kernel for kernel in cli(*flags) if "reference" not in kernel["name"]]
+    listed = cli(*flags, "--manifest", ROOT / "kernels.toml")
+    assert sorted(built, key=str) == sorted(listed, key=str)
+
+
+def test_filters_combine(cli):
+    found = cli("list", "table=F16,bf16", "--target", "avx2", "dim=64", "i3?.d", "--json")
+    assert [kernel["axes"] for kernel in found] == [
+        {"table": table, "index": "i32", "dim": 64} for table in ("f16", "bf16")
+    ]
+    assert cli("list", "--family", "fill", "b8.scalar").split()[0] == "fill.b8.scalar.u4"
+
+
+@AVX2
+def test_explain_gives_the_kernel_and_the_reason(cli):
+    assert cli("explain", "embedding_bag", "dim=64", "--json")["choice"] == "specialised"
+    assert "kernel   fill.b32.avx2" in cli("explain", "fill", "bits=32")
+    other = cli("explain", "embedding_bag", "table=f16", "--json", "dim=100000")
+    assert other["kernel"].startswith("embedding_bag.f16.i64.dany.avx2")
+    assert "no registered avx2 kernel is specialised for table = f16" in other["reason"]
+    assert "KERNSTAMP_TARGET" in cli("explain", "embedding_bag", "dim=64", KERNSTAMP_TARGET="scalar")
+
+
+def test_info_agrees_with_the_machine(cli):
+    found = cli("info", "--json")
+    flags = Path("/proc/cpuinfo").read_text().split()
+    assert found["cpu"]["features"] == [f for f in ("avx", "avx2", "fma", "f16c") if f in flags]
+    assert f"version       {ks.__version__}\n" in cli("info")
+    if found["cuda"]["gpus"]:
+        assert ".cuda" in cli("explain", "fill", "bits=8", "--device", "cuda")
+    else:
+        assert found["cuda"]["limit"] in cli("explain", "fill", "bits=8", "--device=cuda", status=2)
+
+
+def test_families_shows_axes_values_and_defaults(cli):
+    shown = [line.split() for line in cli("families", "embedding_bag").splitlines()]
+    assert ["index", "i32,", "i64", "'i32'", "or", "'i64'"] in shown
+    (own,) = cli("families", "row_norm", "--family-dir", ROOT / "examples/new_family", "--json")
+    assert own["axes"][0]["numbers"] == {"from": 1, "to": 4096, "step": 1}
+    assert own["schedules"]["cuda"][0]["default"] == [4]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "usage: "),
+        ("generate", "kernels.toml: cannot read the manifest"),
+        ("list dims=3", "unknown key 'dims'; did you mean 'dim'?"),
+        ("list --target=avx", "did you mean 'avx2'?"),
+        ("list --fast", "unrecognized arguments: --fast"),
+        ("explain embedding", "did you mean 'embedding_bag'?"),
+        ("explain embedding_bag", "embedding_bag needs dim="),
+        ("explain embedding_bag 64", "'64' must be key=value"),
+        ("explain embedding_bag dim=any", "dim is 'any', but must be a whole number"),
+        ("explain embedding_bag dim=3 table=u4_rowwise", "must be a multiple of 2"),
+        ("explain fill bits=8 --device gpu", "it must be cpu, cuda or cuda:N"),
+        ("families fil", "did you mean 'fill'?"),
+        ("new-family Row-Norm", "must be like row_norm"),
+        ("new-family ../up", "must be like row_norm"),
+        ("new-family fill", "kernstamp's own"),
+    ],
+)
+def test_errors_are_plain_and_write_nothing(cli, tmp_path, words, message):
+    assert message in cli(*words.split(), status=2)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_skeleton_never_replaces_a_file(cli, tmp_path):
+    cli("new-family", "soft_max", "--out", ".")
+    before = snapshot(tmp_path)
+    assert b"struct SoftMaxFamily" in before["soft_max/family.h"]
+    assert not any(b"row_norm" in text or b"RowNorm" in text for text in before.values())
+    assert "exists already" in cli("new-family", "soft_max", status=2)
+    assert snapshot(tmp_path) == before

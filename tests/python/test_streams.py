@@ -1,0 +1,101 @@
+"""Ordering and deferred faults, which need a GPU."""
+
+import numpy as np
+import pytest
+from kinds import Wrapped, for_kinds, need_gpu
+
+import kernstamp as ks
+
+DELAY = 200_000_000  # cycles, for which the stream is held up
+
+
+@pytest.fixture
+def torch():
+    return need_gpu()
+
+
+def problem(torch):
+    indices, offsets = torch.tensor([[0, 1], [0, 2]], device="cuda")
+    table = torch.ones(2, 64, device="cuda")
+    ks.embedding_bag(table, indices, offsets)  # planning may wait for the device
+    return table, indices, offsets
+
+
+@pytest.mark.parametrize("wrap", [lambda table: table, Wrapped])
+def test_a_call_comes_after_the_producers_queued_work(torch, wrap):
+    table, indices, offsets = problem(torch)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        ks.embedding_bag(wrap(table.mul_(1)), indices, offsets)
+        torch.cuda._sleep(DELAY)
+        got = ks.embedding_bag(wrap(table.mul_(3)), indices, offsets)
+        assert torch.from_dlpack(got).eq(6).all()
+
+
+def test_two_libraries_on_two_streams(torch):
+    cupy = pytest.importorskip("cupy")
+    table, indices, offsets = problem(torch)
+    with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True):
+        theirs = cupy.from_dlpack(table)
+        ks.embedding_bag(theirs, indices.mul_(1), offsets)
+        torch.cuda._sleep(DELAY)
+        with pytest.raises(ks.Error, match="index 7 is"):
+            ks.embedding_bag(theirs, indices.mul_(7), offsets, wait=False)
+
+
+def test_a_deferred_call_returns_before_its_work_runs(torch):
+    table, indices, offsets = problem(torch)
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        ks.embedding_bag(table, indices, offsets, weights=[1, 2], wait=False)
+        torch.cuda._sleep(DELAY)
+        got = ks.embedding_bag(table, indices, offsets, weights=[1, 2], wait=False)
+    assert not stream.query()
+    ks.synchronize()
+    assert stream.query()
+    assert got.eq(3).all()
+
+
+@for_kinds("torch_cuda", "cupy")
+def test_a_deferred_fault_is_raised_once_and_only_by_synchronize(kind):
+    table = kind.make(np.ones((2, 4), np.float32))
+    ks.embedding_bag(table, [9], [0, 1], wait=False)
+    assert kind.fetch(ks.embedding_bag(table, [1], [0, 1])).sum() == 4
+    with pytest.raises(ks.Error, match=r"^indices: bag 0, position 0: index 9"):
+        ks.synchronize()
+    ks.synchronize()
+
+
+def test_a_fault_outlives_its_stream(torch):
+    cupy = pytest.importorskip("cupy")
+    table = cupy.array(np.ones((2, 4), np.float32))
+    for number in range(100):
+        with cupy.cuda.Stream():
+            ks.embedding_bag(table, [0 if number else 5], [0, 1], wait=False)
+    with pytest.raises(ks.Error, match="index 5 is"):
+        ks.synchronize()
+
+
+def test_a_deferred_call_is_captured_in_a_graph(torch):
+    table, indices, offsets = problem(torch)
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.stream(stream):
+        ks.embedding_bag(table, indices, offsets, wait=False)
+        with torch.cuda.graph(graph, stream=stream):
+            got = ks.embedding_bag(table, indices, offsets, wait=False)
+        table.mul_(5)
+        graph.replay()
+        ks.synchronize()
+        assert got.eq(10).all()
+        indices.add_(1)
+        graph.replay()
+    with pytest.raises(ks.Error, match="index 2 is"):
+        ks.synchronize()
+
+
+def test_arrays_never_move_between_devices_unasked(torch):
+    table, indices, offsets = problem(torch)
+    with pytest.raises(ks.Error, match=r"^indices: it is on the CPU, but table is on GPU 0"):
+        ks.embedding_bag(table, indices.cpu(), offsets)
+    with pytest.raises(ks.Error, match=r"^indices: it is on GPU 0, but table is on the CPU"):
+        ks.embedding_bag(table.cpu().numpy(), indices, offsets)
+    assert ks.embedding_bag(table.cpu().pin_memory(), [0], [0, 1]).is_cpu
