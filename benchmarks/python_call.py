@@ -3,10 +3,9 @@
 import timeit
 from collections.abc import Callable
 
+import kernstamp as ks
 import numpy as np
 import torch
-
-import kernstamp as ks
 
 CALLS = 2_000
 ROUNDS = 50

@@ -51,7 +51,9 @@ def cases(kernel: Kernel) -> Sequence[Mapping[str, int]]:
     """What the family's `cases` returns, each once."""
     listed = kernel.family.cases(kernel)
     where = f"{kernel.family.name}'s cases()"
-    if not (isinstance(listed, Sequence) and listed and all(isinstance(c, Mapping) for c in listed)):
+    if not (
+        isinstance(listed, Sequence) and listed and all(isinstance(c, Mapping) for c in listed)
+    ):
         raise GeneratorError(f"{where} must return a list of one or more dicts for {kernel.name}")
     for sizes in listed:
         for key, value in sizes.items():
@@ -73,7 +75,9 @@ def _check_axis(axis: Axis) -> None:
     where = f"axis {name('the name of an axis', axis.name)}"
     for field in ("default", "words", "numbers"):
         if not isinstance(getattr(axis, field), tuple | list | range):
-            raise GeneratorError(f"{where}: {field} must be a tuple; one of one is written (value,)")
+            raise GeneratorError(
+                f"{where}: {field} must be a tuple; one of one is written (value,)"
+            )
     if not axis.default or not (axis.words or axis.numbers):
         raise GeneratorError(f"{where} needs a default, and words or numbers")
     numbers = axis.numbers

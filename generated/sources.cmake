@@ -3,6 +3,8 @@
 #   tools/generate [--manifest FILE] [--out DIR]
 set(pack_name shipped)
 set(pack_families embedding_bag fill)
+set(pack_embedding_bag_scalar
+)
 set(pack_embedding_bag_avx2
     embedding_bag/bf16_d128_avx2_p16t16.cc
     embedding_bag/bf16_d16_avx2_p32t8.cc

@@ -6,7 +6,8 @@ int main(void) {
   const int64_t indices[] = {0, 2, 1}, offsets[] = {0, 2, 3};
   float out[4] = {0};
 
-  const ks_embedding_bag_problem problem = {.size = sizeof problem, .table = KS_TABLE_F32, .dim = 2};
+  const ks_embedding_bag_problem problem = {
+      .size = sizeof problem, .table = KS_TABLE_F32, .dim = 2};
   const ks_embedding_bag_args args = {.size = sizeof args,
                                       .table = table,
                                       .table_bytes = sizeof table,

@@ -1,6 +1,5 @@
-import numpy as np
-
 import kernstamp as ks
+import numpy as np
 
 table = np.random.default_rng(0).standard_normal((1000, 64), dtype=np.float32)
 indices, offsets = [3, 14, 159, 26], [0, 3, 4]  # two bags

@@ -20,6 +20,7 @@ int main() {
   plan.run({.table = table, .indices = indices, .offsets = offsets, .out = out}).throw_if_error();
 
   // A CPU with no AVX2 gets the scalar reference.
-  const bool best = plan.choice() == kernstamp::Choice::specialised || cpu.name() != "CPU with avx2";
+  const bool best =
+      plan.choice() == kernstamp::Choice::specialised || cpu.name() != "CPU with avx2";
   return best && out == std::vector<float>(48, 1.5F) ? 0 : 1;
 }

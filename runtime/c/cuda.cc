@@ -51,7 +51,8 @@ ks_status ks_stream_copy(ks_stream* stream, void* to, const void* from, size_t b
   return c::guarded(error, [&] {
     const ks_stream& on = c::required("stream", stream);
     // Memory that CUDA knows must hold all the bytes. The rest is the host's.
-    for (const auto& [name, data] : {std::pair<const char*, const void*>{"to", to}, {"from", from}}) {
+    for (const auto& [name, data] :
+         {std::pair<const char*, const void*>{"to", to}, {"from", from}}) {
       const Status found = detail::check_borrowed(on.context, {data, bytes}).status();
       if (found.number("required")) return Status(found).about(name);
     }

@@ -19,7 +19,8 @@ template <class Enum>
 Enum enumerator(const char* name, std::int64_t value) {
   if (value < 0 || value > UINT8_MAX ||
       std::string_view(to_string(static_cast<Enum>(value))) == "unknown") {
-    throw Error(Status(Code::invalid_argument, "{value} is none of its constants", value).about(name));
+    throw Error(
+        Status(Code::invalid_argument, "{value} is none of its constants", value).about(name));
   }
   return static_cast<Enum>(value);
 }

@@ -46,7 +46,8 @@ class Array {
 
   template <class T>
   [[nodiscard]] View<T> view(detail::Place place) const {
-    return detail::ViewAccess::make(static_cast<T*>(data_), size() * item_bytes_ / sizeof(T), place);
+    return detail::ViewAccess::make(static_cast<T*>(data_), size() * item_bytes_ / sizeof(T),
+                                    place);
   }
 
  private:

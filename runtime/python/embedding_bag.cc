@@ -69,7 +69,8 @@ std::optional<Table> format_of(const Array& table, nb::handle given) {
   if (given.is_none()) return own;
   const std::optional<Table> format = parse<Table>(given);
   const bool halves = format == Table::f16 || format == Table::bf16;
-  const bool fits = format == own || element == Element::u8 || (halves && element == Element::bits16);
+  const bool fits =
+      format == own || element == Element::u8 || (halves && element == Element::bits16);
   return fits ? format : std::nullopt;
 }
 
@@ -91,9 +92,9 @@ void set_table(const Array& table, detail::Place place, eb::Args& args) {
   const std::size_t rows = table.shape(0);
   const std::size_t row = table.shape(1) * table.item_bytes();
   args.row_stride_bytes = rows > 1 ? static_cast<std::size_t>(table.stride_bytes(0)) : row;
-  args.table = detail::ViewAccess::make(static_cast<const std::byte*>(table.data()),
-                                        rows == 0 ? 0 : (rows - 1) * args.row_stride_bytes + row,
-                                        place);
+  args.table =
+      detail::ViewAccess::make(static_cast<const std::byte*>(table.data()),
+                               rows == 0 ? 0 : (rows - 1) * args.row_stride_bytes + row, place);
 }
 
 eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std::string& kernel) {
@@ -138,7 +139,8 @@ class Request {
     if (offsets_) args.offsets = integers(*offsets_, place);
     if (lengths_) args.lengths = integers(*lengths_, place);
     if (weights_) args.weights = weights_->view<const float>(place);
-    if (positional_weights_) args.positional_weights = positional_weights_->view<const float>(place);
+    if (positional_weights_)
+      args.positional_weights = positional_weights_->view<const float>(place);
     if (scale_bias_) args.scale_bias = scale_bias_->view<const float>(place);
     return args;
   }
@@ -146,7 +148,8 @@ class Request {
  private:
   [[nodiscard]] bool arrays_fit() const {
     return table_ && table_->has_rows() && is_integers(indices_) &&
-           (offsets_.is_none() ? is_integers(lengths_) : is_integers(offsets_) && lengths_.is_none()) &&
+           (offsets_.is_none() ? is_integers(lengths_)
+                               : is_integers(offsets_) && lengths_.is_none()) &&
            (weights_.is_none() || is_floats(weights_, 1)) &&
            (positional_weights_.is_none() || is_floats(positional_weights_, 1)) &&
            (scale_bias_.is_none() || (is_floats(scale_bias_, 2) && scale_bias_->shape(1) == 2));

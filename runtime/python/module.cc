@@ -20,9 +20,9 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const Status& status = error.status();
-    const nb::object raised = nb::module_::import_("kernstamp._errors")
-                                  .attr("from_status")(to_string(status.code()), error.what(),
-                                                       status.numbers());
+    const nb::object raised =
+        nb::module_::import_("kernstamp._errors")
+            .attr("from_status")(to_string(status.code()), error.what(), status.numbers());
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }

@@ -96,7 +96,9 @@ def test_a_generator_error_fails_the_build_with_its_message(project):
 def test_the_readmes_cmake_lines_give_optimised_code_and_ptx_for_newer_gpus(project, tmp_path):
     (lines,) = re.findall(r"```cmake\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     head = "cmake_minimum_required(VERSION 3.24)\nproject(p CXX)\nadd_executable(my_program p.cc)\n"
-    own = "kernstamp_add_kernels(own MANIFEST m.toml)\ntarget_link_libraries(my_program PRIVATE own)"
+    own = (
+        "kernstamp_add_kernels(own MANIFEST m.toml)\ntarget_link_libraries(my_program PRIVATE own)"
+    )
     (tmp_path / "CMakeLists.txt").write_text(head + lines + own)
     (tmp_path / "m.toml").write_text(HEAD + entry('index = "i64"', "dim = 2"))
     (tmp_path / "kernstamp").symlink_to(ROOT)

@@ -58,7 +58,9 @@ def test_the_wheel_has_the_bindings_and_their_types(from_wheel, home):
     assert "d8.avx2" in from_wheel("kernstamp", "explain", "embedding_bag", "dim=8")
     assert "torch" not in from_wheel("pip", "list")
     project = example("new_family", home)
-    from_wheel("mypy", "--strict", ROOT / "examples/python/lookup.py", project / "row_norm/family.py")
+    from_wheel(
+        "mypy", "--strict", ROOT / "examples/python/lookup.py", project / "row_norm/family.py"
+    )
 
 
 def test_a_new_family_builds_and_passes_with_the_printed_commands(from_wheel, home):

@@ -66,8 +66,10 @@ def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
     next(project.glob("build/own_generated/row_norm/d64_avx2*")).unlink()
     template = project / "row_norm/avx2.cc.j2"
     template.write_text(template.read_text().replace("i = whole; i < dim", "i = dim; i < dim"))
-    assert ".cu" not in build(project)
-    failed = re.findall(r"FAILED  \] own\.(\S+)$", run(project / "build/own_test", check=False), re.M)
+    assert "Building CUDA" not in build(project)
+    failed = re.findall(
+        r"FAILED  \] own\.(\S+)$", run(project / "build/own_test", check=False), re.M
+    )
     assert failed == [f"row_norm.dany.avx2/dim={dim}" for dim in (1, 7, 33)]
 
     module = project / "row_norm/family.py"
@@ -132,7 +134,9 @@ def test_a_project_in_c_alone(found, tmp_path):
 
 
 @pytest.mark.skipif(shutil.which("pkg-config") is None, reason="there is no pkg-config")
-@pytest.mark.parametrize(("compiler", "source"), [("cc", "c/main.c"), ("c++ -std=c++20", "link/main.cc")])
+@pytest.mark.parametrize(
+    ("compiler", "source"), [("cc", "c/main.c"), ("c++ -std=c++20", "link/main.cc")]
+)
 def test_pkg_config(prefix, tmp_path, compiler, source):
     (folder,) = prefix.glob("lib*/**/pkgconfig")
     environment = {**os.environ, "PKG_CONFIG_PATH": str(folder)}

@@ -65,7 +65,8 @@ TEST(Choose, RequiringASpecialisationFindsOneOnAnyTarget) {
 }
 
 TEST(Choose, SaysWhenNothingWasRegistered) {
-  EXPECT_NE(choose_for(Context(), 4)->reason.find("kernels of toy are registered"), std::string::npos);
+  EXPECT_NE(choose_for(Context(), 4)->reason.find("kernels of toy are registered"),
+            std::string::npos);
 }
 
 TEST(Choose, TheLatestPackOfTheFamilyWinsATie) {

@@ -4,11 +4,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import kernstamp as ks
 import pytest
 from lib.setup import ROOT
 from manifests import HEAD, entry, snapshot
-
-import kernstamp as ks
 
 AVX2 = pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="no AVX2 here")
 
@@ -66,7 +65,9 @@ def test_explain_gives_the_kernel_and_the_reason(cli):
     other = cli("explain", "embedding_bag", "table=f16", "--json", "dim=100000")
     assert other["kernel"].startswith("embedding_bag.f16.i64.dany.avx2")
     assert "no registered avx2 kernel is specialised for table = f16" in other["reason"]
-    assert "KERNSTAMP_TARGET" in cli("explain", "embedding_bag", "dim=64", KERNSTAMP_TARGET="scalar")
+    assert "KERNSTAMP_TARGET" in cli(
+        "explain", "embedding_bag", "dim=64", KERNSTAMP_TARGET="scalar"
+    )
 
 
 def test_info_agrees_with_the_machine(cli):

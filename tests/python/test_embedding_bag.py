@@ -5,12 +5,11 @@ import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import kernstamp as ks
 import numpy as np
 import pytest
 from kinds import Wrapped, for_kinds
 from numpy.testing import assert_allclose, assert_array_equal
-
-import kernstamp as ks
 
 TABLE = np.arange(24, dtype=np.float32).reshape(6, 4)
 INDICES = np.array([0, 5, 2, 2, 1])
@@ -58,7 +57,9 @@ def test_lists_go_with_any_table(kind):
 
 def test_a_fault_raises_with_its_place_and_the_next_call_works(kind):
     table, offsets = kind.make(TABLE), kind.make(OFFSETS)
-    with pytest.raises(ks.Error, match=r"^indices: bag 2, position 3: index 6 is outside") as raised:
+    with pytest.raises(
+        ks.Error, match=r"^indices: bag 2, position 3: index 6 is outside"
+    ) as raised:
         ks.embedding_bag(table, kind.make(np.array([0, 5, 2, 6, 1])), offsets)
     copy = pickle.loads(pickle.dumps(raised.value))
     assert isinstance(copy, ValueError)

@@ -1,11 +1,10 @@
 import itertools
 
+import kernstamp as ks
 import numpy as np
 import pytest
 from kinds import Wrapped, for_kinds
 from numpy.testing import assert_array_equal
-
-import kernstamp as ks
 
 WRITABLE = for_kinds("numpy", "torch", "dlpack", "torch_cuda", "cupy", "dlpack_cuda")
 
@@ -49,7 +48,11 @@ def test_bfloat16_rounds_as_torch_does(kind, value):
 
 
 def test_structs_and_other_byte_orders():
-    for dtype, value in (([("a", "u1"), ("b", "S3")], (1, b"abc")), (">i4", 258), ("M8[D]", "2020")):
+    for dtype, value in (
+        ([("a", "u1"), ("b", "S3")], (1, b"abc")),
+        (">i4", 258),
+        ("M8[D]", "2020"),
+    ):
         assert_array_equal(ks.fill(np.zeros(3, dtype), value), np.array([value] * 3, dtype))
 
 

@@ -1,10 +1,9 @@
 """Ordering and deferred faults, which need a GPU."""
 
+import kernstamp as ks
 import numpy as np
 import pytest
 from kinds import Wrapped, for_kinds, need_gpu
-
-import kernstamp as ks
 
 DELAY = 200_000_000  # cycles, for which the stream is held up
 

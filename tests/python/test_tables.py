@@ -1,8 +1,7 @@
+import kernstamp as ks
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-
-import kernstamp as ks
 
 ROWS = np.random.default_rng(0).standard_normal((7, 8), dtype=np.float32)
 

@@ -26,13 +26,15 @@ struct RowNormFamily {
   static Call prepare(const Problem& problem, const Args& args, kernstamp::family::Checks& checks) {
     const std::size_t size = args.in.size(), dim = problem.dim;
     checks.require(size % dim == 0, "in: {have} floats are not whole rows of {dim}", size, dim);
-    return {checks.input("in", args.in, size), checks.output("out", args.out, size), size / dim, dim};
+    return {checks.input("in", args.in, size), checks.output("out", args.out, size), size / dim,
+            dim};
   }
 
   static void reference(const Call& call) {
     for (std::size_t first = 0; first < call.rows * call.dim; first += call.dim) {
       double length = 0;
-      for (std::size_t i = first; i < first + call.dim; ++i) length = std::hypot(length, call.in[i]);
+      for (std::size_t i = first; i < first + call.dim; ++i)
+        length = std::hypot(length, call.in[i]);
       for (std::size_t i = first; i < first + call.dim; ++i) {
         call.out[i] = length == 0 ? 0 : static_cast<float>(call.in[i] / length);
       }

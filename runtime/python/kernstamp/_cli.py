@@ -176,7 +176,10 @@ def _families(arguments: argparse.Namespace) -> int:
         print(f"{family['name']}: {family['summary']}")
         targets = ", ".join(family["targets"])
         rows = [("  axis", "default", "values"), ("  target", targets, targets)]
-        groups = {"": family["axes"], **{f"schedule.{t}.": a for t, a in family["schedules"].items()}}
+        groups = {
+            "": family["axes"],
+            **{f"schedule.{t}.": a for t, a in family["schedules"].items()},
+        }
         for prefix, axes in groups.items():
             rows += [
                 (f"  {prefix}{axis['name']}", ", ".join(map(str, axis["default"])), axis["values"])

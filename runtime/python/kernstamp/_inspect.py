@@ -38,7 +38,7 @@ def kernels_of(kernels: Iterable[Kernel]) -> list[Record]:
 def select(
     kernels: Sequence[Record], filters: Sequence[str], families: Mapping[str, Family]
 ) -> list[Record]:
-    """Keeps those that pass every filter: key=value[,value...], or part of a name with wildcards."""
+    """Keeps those that pass every filter: key=value[,value...], or a glob for part of a name."""
     axes = [axis for family in families.values() for axis in family.axes]
     axes += [Axis("family", (), tuple(families)), Axis("target", (), tuple(SOURCE_SUFFIX))]
     kept = list(kernels)

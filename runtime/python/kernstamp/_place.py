@@ -122,7 +122,9 @@ class Place:
             raise Error(f"{name}: it holds {array.dtype}, but must hold {wanted.described}")
         if len(array.shape) != wanted.ndim:
             raise Error(f"{name}: its shape is {array.shape}, but it must be {wanted.ndim}-D")
-        fits = dtype == array.dtype and (array.has_rows if wanted.gaps_between_rows else array.dense)
+        fits = dtype == array.dtype and (
+            array.has_rows if wanted.gaps_between_rows else array.dense
+        )
         if library is NUMPY:
             if not (fits and given.is_native()):
                 array = Array(_host_copy(given, dtype), dtype)
@@ -158,7 +160,9 @@ class Place:
         """Copies what `empty` made into an output of any layout."""
         if self.on_gpu and not (self._own_stream and to.library is self._library):
             raise Error(f"{to.name}: make it a contiguous array")
-        if any(n > 1 and not step for n, step in zip(to.array.shape, to.array.strides, strict=True)):
+        if any(
+            n > 1 and not step for n, step in zip(to.array.shape, to.array.strides, strict=True)
+        ):
             raise Error(f"{to.name}: some of its elements share their memory")
         _attempt(to.name, to.source.__setitem__, ..., result.source)
 

@@ -2,6 +2,13 @@
 cmake_policy(VERSION 3.24)
 cmake_path(SET root NORMALIZE "${CMAKE_CURRENT_SOURCE_DIR}/../../..")
 
+# Before the library is made, which copies the language's defaults.
+foreach(family IN LISTS pack_families)
+  if(KERNSTAMP_HAS_CUDA AND pack_${family}_cuda)
+    include(../EnableCuda.cmake)
+  endif()
+endforeach()
+
 # An archive needs a member even when the manifest names no kernel.
 file(CONFIGURE OUTPUT header.cc CONTENT "#include \"${pack_name}_kernels.h\"\n")
 add_library(${name} STATIC "${CMAKE_CURRENT_BINARY_DIR}/header.cc")
@@ -34,9 +41,6 @@ foreach(family IN LISTS pack_families)
     set_source_files_properties(${avx2} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
   endif()
   if(KERNSTAMP_HAS_CUDA AND cuda)
-    include(../EnableCuda.cmake)
-    # The library was made before there was a default.
-    set_target_properties(${name} PROPERTIES CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
     target_sources(${name} PRIVATE ${cuda})
   endif()
 
