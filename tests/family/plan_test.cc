@@ -52,7 +52,7 @@ TEST(OwnFamilyChecks, InputsMayOverlapUpToTheLimitOnViews) {
   const Floats values(2);
   family::Checks checks(detail::kHost);
   for (std::size_t i = 0; i < family::Checks::kMaxViews; ++i) checks.input("x", View(values), 2);
-  KERNSTAMP_ASSERT_OK(checks.status());
+  EXPECT_TRUE(checks.status().ok());
   checks.input("last", View(values), 2);
   EXPECT_EQ(checks.status().message(), "last: a call may have 16 views");
 }
