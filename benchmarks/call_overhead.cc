@@ -40,9 +40,11 @@ double sample(const Context& cpu, const eb::Plan& plan, bool less_kernel) {
       {"table", "f32"}, {"index", "i64"}, {"dim", std::to_string(plan.problem().dim)}};
   const auto* entry = static_cast<const eb::detail::CpuEntry*>(
       detail::choose(cpu, eb::detail::kReference, axes, {plan.kernel()})->entry);
-  eb::detail::Call call{};
+  eb::detail::CpuCall call{};
   make_call(plan.problem(), args(), detail::kHost, call).throw_if_error();
-  return whole - seconds_a_call([&] { return entry->pool(call); });
+  const eb::detail::Share share{{0, 0}, {1, 1}, reinterpret_cast<std::uint8_t*>(out.data())};
+  std::int64_t skipped = 0;
+  return whole - seconds_a_call([&] { return entry->pool(call, share, skipped); });
 }
 
 }  // namespace

@@ -51,7 +51,12 @@ function(add_family name)
 endfunction()
 
 add_family(embedding_bag
-  SOURCES format.cc plan.cc quantize.cc reference.cc register.cc validate.cc
+  SOURCES faults.cc format.cc group.cc plan.cc quantize.cc reference.cc register.cc staging.cc
+          table_memory.cc threads.cc validate.cc
   CUDA_SOURCES lengths.cu)
+find_package(OpenMP QUIET COMPONENTS CXX)
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(kernstamp_embedding_bag PRIVATE OpenMP::OpenMP_CXX)
+endif()
 
 add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)

@@ -8,11 +8,11 @@ namespace kernstamp::embedding_bag {
 static_assert(std::endian::native == std::endian::little, "packed tables are little-endian");
 
 const char* to_string(Table table) {
-  return table <= Table::u2_rowwise ? detail::format_of(table).name : "unknown";
+  return table <= Table::u2_scale_first ? detail::format_of(table).name : "unknown";
 }
 
 Result<std::size_t> row_bytes(Table table, std::int64_t dim) {
-  if (table > Table::u2_rowwise) {
+  if (table > Table::u2_scale_first) {
     return Status(Code::invalid_argument, "{value} is not a Table", static_cast<int>(table));
   }
   if (dim < 1 || dim > kMaxDim) {

@@ -59,7 +59,10 @@ Status check_row(Table table, Row row, std::size_t number) {
   }
   if (format.pair_bytes == 0) return {};
   const Grid grid = grid_for(format, row);
-  if (std::isfinite(grid.scale) && std::isfinite(grid.bias)) return {};
+  const Table pair = format.pair_bytes == 4 ? Table::f16 : Table::f32;
+  if (std::isfinite(as_stored(pair, grid.scale)) && std::isfinite(as_stored(pair, grid.bias))) {
+    return {};
+  }
   return Status(Code::invalid_argument, "the scale or bias of row {row} is too large for it",
                 number)
       .about(format.name);
@@ -85,7 +88,7 @@ void pack_codes(const Format& format, Row row, std::uint8_t* codes, void* pair) 
     const auto code = static_cast<unsigned>(std::rint(clamped));
     codes[column * format.bits / 8] |= code << (column * format.bits % 8);
   }
-  if (format.bits == 8) {
+  if (format.pair_bytes == 8) {
     std::memcpy(pair, std::array{grid.scale, grid.bias}.data(), format.pair_bytes);
   } else {
     std::memcpy(pair, std::array{detail::to_f16(grid.scale), detail::to_f16(grid.bias)}.data(),
@@ -146,7 +149,7 @@ Status quantize(Table table, std::int64_t dim, View<const float> rows, View<std:
     if (format.pair_bytes == 0) {
       pack_floats(table, row(r), to);
     } else if (format.fused) {
-      pack_codes(format, row(r), to, to + format.code_bytes(dim));
+      pack_codes(format, row(r), to + format.codes_at(), to + format.pair_at(dim));
     } else {
       pack_codes(format, row(r), to, scale_bias.data() + 2 * r);
     }
@@ -164,9 +167,9 @@ Status dequantize(Table table, std::int64_t dim, View<const std::uint8_t> packed
   for (std::size_t r = 0; r < *count; ++r) {
     const std::uint8_t* from = packed.data() + r * format.row_bytes(dim);
     const detail::RowReader row(
-        table, from,
+        table, from + format.codes_at(),
         table == Table::u8 ? reinterpret_cast<const std::uint8_t*>(scale_bias.data() + 2 * r)
-                           : from + format.code_bytes(dim));
+                           : from + format.pair_at(dim));
     for (std::size_t c = 0; c < columns; ++c) rows.data()[r * columns + c] = row.decoded(c);
   }
   return {};

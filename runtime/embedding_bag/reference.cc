@@ -4,62 +4,101 @@
 #include <algorithm>
 #include <cmath>
 #include <span>
+#include <utility>
 
+#include "embedding_bag/entries.h"
 #include "embedding_bag/format.h"
-#include "kernstamp/detail/embedding_bag/call.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
-void add_row(const Call& call, const RowReader& row, float weight, std::span<float> out) {
+constexpr std::size_t kWindow = 1024;  // columns pooled at a time
+
+// The sums of the columns from `first` on.
+struct Window {
+  std::size_t first;
+  std::span<float> sums;
+};
+
+void add_row(const Call& call, const RowReader& row, float weight, Window window) {
   const bool scaled = format_of(static_cast<Table>(call.format)).pair_bytes != 0;
-  for (std::size_t c = 0; c < out.size(); ++c) {
+  std::size_t column = window.first;
+  for (float& sum : window.sums) {
+    const float x = row.stored(column++);
     if (scaled) {
-      out[c] = std::fma(weight * row.scale(), row.stored(c), out[c] + weight * row.bias());
+      sum = std::fma(weight * row.scale(), x, sum + weight * row.bias());
     } else {
-      out[c] = weight == 1 ? out[c] + row.stored(c) : std::fma(weight, row.stored(c), out[c]);
+      sum = weight == 1 ? sum + x : std::fma(weight, x, sum);
     }
   }
 }
 
-void max_row(const RowReader& row, bool first, std::span<float> out) {
-  for (std::size_t c = 0; c < out.size(); ++c) {
-    const float x = row.decoded(c);
-    if (first || x > out[c] || std::isnan(x)) out[c] = x;
+void max_row(const RowReader& row, bool first, Window window) {
+  std::size_t column = window.first;
+  for (float& most : window.sums) {
+    const float x = row.decoded(column++);
+    if (first || x > most || std::isnan(x)) most = x;
   }
 }
 
-bool pool(const Call& call) {
-  Range range{0, 0};
-  for (std::int64_t bag = 0; bag < call.bags; ++bag) {
-    range = range_of(call, bag, range.end);
-    if (!is_sound(call, bag, range)) return false;
-    const std::span<float> out(call.out + bag * call.dim, call.dim);
-    std::fill(out.begin(), out.end(), 0.0F);
-    std::int64_t count = 0;
-    for (std::int64_t p = range.begin; p < range.end; ++p) {
-      const std::int64_t index = integer_at(call.indices, call.wide_indices, p);
-      if (index < 0 || index >= call.rows) return false;
-      if (index == call.padding) continue;
-      const RowReader row(static_cast<Table>(call.format), call.table + index * call.row_stride,
-                          call.pairs + index * call.pair_stride);
-      if (call.pooling == Pooling::max) {
-        max_row(row, count == 0, out);
-      } else if (call.pooling == Pooling::weighted) {
-        add_row(call, row, call.weights[call.positional ? p - range.begin : p], out);
-      } else {
-        add_row(call, row, 1, out);
-      }
-      ++count;
+bool pool_window(const CpuCall& call, Range range, Window window, std::int64_t& skipped) {
+  using enum Entry::Kind;
+  std::fill(window.sums.begin(), window.sums.end(), 0.0F);
+  double divisor = 0;
+  bool first = true;
+  for (std::int64_t p = range.begin; p < range.end; ++p) {
+    const auto [kind, index] = entry_at(call, p);
+    if (kind == bad_map_value || (kind == bad_index && !call.skip_bad)) return false;
+    if (kind == bad_index && window.first == 0) ++skipped;
+    if (kind == bad_index || kind == padding) continue;
+    const float weight =
+        call.pooling == Pooling::weighted ? call.weights[call.positional ? p - range.begin : p] : 1;
+    divisor += call.by_weight ? weight : 1;
+    if (kind == pruned) continue;
+    const RowReader reader(static_cast<Table>(call.format), call.table + index * call.row_stride,
+                           call.pairs + index * call.pair_stride);
+    if (call.pooling == Pooling::max) {
+      max_row(reader, std::exchange(first, false), window);
+    } else {
+      add_row(call, reader, weight, window);
     }
-    if (call.mean && count > 0) {
-      for (float& sum : out) sum /= static_cast<float>(count);
-    }
+  }
+  if (call.mean) {
+    for (float& sum : window.sums) sum = divisor == 0 ? 0 : sum / static_cast<float>(divisor);
   }
   return true;
 }
 
-constexpr CpuEntry kEntry = {pool};
+void store(Element element, Window window, std::uint8_t* row) {
+  if (element == Element::f32) {
+    std::memcpy(row + window.first * sizeof(float), window.sums.data(), window.sums.size_bytes());
+    return;
+  }
+  std::size_t column = window.first;
+  for (const float sum : window.sums) {
+    const std::uint16_t bits = element == Element::f16 ? to_f16(sum) : to_bf16(sum);
+    std::memcpy(row + column++ * sizeof bits, &bits, sizeof bits);
+  }
+}
+
+bool pool(const CpuCall& call, const Share& share, std::int64_t& skipped) {
+  std::array<float, kWindow> sums;
+  const auto dim = static_cast<std::size_t>(call.dim);
+  Cut at = share.from;
+  while (at.bag < share.to.bag) {
+    const Range range{at.position, end_of(call, at)};
+    if (!fits(call, range, share.to.position)) return false;
+    for (std::size_t first = 0; first < dim; first += kWindow) {
+      const Window window{first, {sums.data(), std::min(kWindow, dim - first)}};
+      if (!pool_window(call, range, window, skipped)) return false;
+      store(call.element, window, share.out + (at.bag - share.from.bag) * call.out_stride);
+    }
+    at = {at.bag + 1, range.end};
+  }
+  return at.position == share.to.position;
+}
+
+constexpr CpuEntry kEntry = {pool, false};
 constexpr kernstamp::detail::KernelCode kCode = {&kEntry};
 constexpr kernstamp::detail::AxisValue kAxes[] = {
     {"table", "any"}, {"index", "any"}, {"dim", "any"}};

@@ -1,6 +1,7 @@
 #include "embedding_bag/validate.h"
 
 #include "embedding_bag/format.h"
+#include "embedding_bag/threads.h"
 #include "kernstamp/detail/checks.h"
 
 namespace kernstamp::embedding_bag::detail {
@@ -32,6 +33,8 @@ KERNSTAMP_STEP bool all_inputs(const Args& args, const Visit& visit) {
          visit("indices", indices, indices.element_bytes) &&
          visit("offsets", offsets, offsets.element_bytes) &&
          visit("lengths", lengths, lengths.element_bytes) &&
+         (!args.pruning.map ||
+          visit("pruning.map", extent(*args.pruning.map), sizeof(std::int32_t))) &&
          (!args.weights || visit("weights", extent(*args.weights), sizeof(float))) &&
          (!args.positional_weights ||
           visit("positional_weights", extent(*args.positional_weights), sizeof(float)));
@@ -53,22 +56,47 @@ KERNSTAMP_STEP bool check_inputs(const Args& args, core::Place place, const Exte
   });
 }
 
-[[gnu::noinline]] bool check_workspace(const Args& args, core::Place place, Status& why) {
-  if (overlap(extent(args.out), extent(args.workspace)))
-    return fail(why, refuse("workspace: it overlaps out"));
+[[gnu::noinline]] bool check_workspace(const Args& args, core::Place place, const Extent& out,
+                                       Status& why) {
+  if (overlap(out, extent(args.workspace))) return fail(why, refuse("workspace: it overlaps out"));
   return check_inputs(args, place, extent(args.workspace), "it overlaps workspace", why);
 }
 
-KERNSTAMP_STEP bool check_views(const Args& args, core::Place place, Status& why) {
-  const Extent out = extent(args.out);
-  if (!is_usable(out, place, sizeof(float)))
-    return fail(why, unusable("out", out, place, sizeof(float)));
-  if (place != core::kHost && !args.workspace.empty() && !check_workspace(args, place, why))
+[[gnu::noinline]] bool check_skipped(const Args& args, core::Place place, const Extent& out,
+                                     Status& why) {
+  const Extent skipped = extent(args.skipped);
+  if (skipped.size != 1) {
+    return fail(why, {Code::invalid_argument, "skipped: it has {have} elements, and must have one",
+                      skipped.size});
+  }
+  if (!is_usable(skipped, place, skipped.element_bytes)) {
+    return fail(why, unusable("skipped", skipped, place, skipped.element_bytes));
+  }
+  if (overlap(out, skipped)) return fail(why, refuse("skipped: it overlaps out"));
+  return check_inputs(args, place, skipped, "it overlaps skipped", why);
+}
+
+KERNSTAMP_STEP const char* name_of_out(Output output) {
+  return output == Output::f32 ? "out" : "out16";
+}
+
+KERNSTAMP_STEP bool check_views(Output output, const Args& args, core::Place place, Status& why) {
+  if (output == Output::f32 ? !args.out16.empty() : !args.out.empty()) {
+    return fail(why, refuse(output == Output::f32
+                                ? "out16: the plan is for Output::f32, which goes to out"
+                                : "out: the plan is for a 16-bit Output, which goes to out16"));
+  }
+  const Extent out = out_of(output, args);
+  if (!is_usable(out, place, out.element_bytes))
+    return fail(why, unusable(name_of_out(output), out, place, out.element_bytes));
+  if (place != core::kHost && !args.workspace.empty() && !check_workspace(args, place, out, why))
     return false;
+  if (!args.skipped.empty() && !check_skipped(args, place, out, why)) return false;
   return check_inputs(args, place, out, "it overlaps out", why);
 }
 
-KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, Call& call, Status& why) {
+KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, CpuCall& call,
+                              Status& why) {
   const Format& format = format_of(problem.table);
   const Extent& table = extent(args.table);
   if (table.element_bytes != 1 && table.element_bytes * 8 != format.bits) {
@@ -105,21 +133,53 @@ KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, Call& ca
   call.table = static_cast<const std::uint8_t*>(table.data);
   call.pairs = reinterpret_cast<const std::uint8_t*>(args.scale_bias.data());
   call.pair_stride = problem.table == Table::u8 ? 2 * sizeof(float) : 0;
+  call.scale_first = format.scale_first;
   if (format.fused && rows != 0) {
-    call.pairs = call.table + format.code_bytes(problem.dim);
+    call.pairs = call.table + format.pair_at(problem.dim);
     call.pair_stride = call.row_stride;
+    call.table += format.codes_at();
   }
-
-  const std::int64_t padding = args.padding_index.value_or(-1);
-  if (args.padding_index && (padding < -call.rows || padding >= call.rows)) {
-    return fail(why, {Code::index_out_of_range,
-                      "padding_index {value} is outside the table's {rows} rows", padding, rows});
-  }
-  call.padding = args.padding_index && padding < 0 ? padding + call.rows : padding;
   return true;
 }
 
-KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, Call& call, Status& why) {
+// What the indices stand for.
+KERNSTAMP_STEP bool set_ids(const Args& args, CpuCall& call, Status& why) {
+  const auto& map = args.pruning.map;
+  call.minus_one = args.pruning.minus_one;
+  call.mapped = map.has_value();
+  call.map = map && !map->empty() ? map->data() : nullptr;
+  call.ids = map ? static_cast<std::int64_t>(map->size()) : call.rows;
+
+  const std::int64_t padding = args.padding_index.value_or(-1);
+  if (args.padding_index && (padding < -call.ids || padding >= call.ids)) {
+    return fail(why, {Code::index_out_of_range,
+                      map ? "padding_index {value} is outside the pruning map's {size} entries"
+                          : "padding_index {value} is outside the table's {rows} rows",
+                      padding, call.ids});
+  }
+  call.padding = args.padding_index && padding < 0 ? padding + call.ids : padding;
+  return true;
+}
+
+[[gnu::noinline]] bool set_fixed_bags(Mode mode, const Args& args, CpuCall& call, Status& why) {
+  const bool bounded = extent(args.offsets).size != 0 || extent(args.lengths).size != 0;
+  if (mode == Mode::unpooled && (bounded || args.bag_size != 0)) {
+    return fail(why, refuse("Mode::unpooled takes no offsets, lengths or bag_size"));
+  }
+  if (bounded) return fail(why, refuse("bags that have a bag_size take no offsets or lengths"));
+  if (args.bag_size < 0) {
+    return fail(why, {Code::invalid_argument, "bag_size {value} is negative", args.bag_size});
+  }
+  call.bag_size = mode == Mode::unpooled ? 1 : args.bag_size;
+  if (call.index_count % call.bag_size != 0) {
+    return fail(why, {Code::invalid_offsets, "the {count} indices are not a multiple of {bag_size}",
+                      call.index_count, call.bag_size});
+  }
+  call.bags = call.index_count / call.bag_size;
+  return true;
+}
+
+KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, CpuCall& call, Status& why) {
   const Extent& indices = extent(args.indices);
   const Extent& offsets = extent(args.offsets);
   const Extent& lengths = extent(args.lengths);
@@ -131,42 +191,58 @@ KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, Call& cal
   }
   if (offsets.size != 0 && lengths.size != 0)
     return fail(why, refuse("give offsets or lengths, not both"));
+  call.indices = indices.data;
+  call.index_count = static_cast<std::int64_t>(indices.size);
   call.lengths = offsets.size == 0;
   call.summed_lengths = false;
   const Extent& bounds = call.lengths ? lengths : offsets;
-  const std::size_t bags = call.lengths ? lengths.size : offsets.size - 1;
-  if (bags == 0 && indices.size != 0) {
+  call.bounds = bounds.data;
+  call.wide_bounds = bounds.element_bytes == 8;
+  call.bags = static_cast<std::int64_t>(call.lengths ? lengths.size : offsets.size - 1);
+  call.bag_size = 0;
+  if (args.bag_size != 0 || problem.mode == Mode::unpooled) {
+    return set_fixed_bags(problem.mode, args, call, why);
+  }
+  if (call.bags == 0 && indices.size != 0) {
     return fail(why,
                 {Code::invalid_offsets,
                  "there are {count} indices, but offsets and lengths make no bag", indices.size});
   }
-  const auto dim = static_cast<std::size_t>(problem.dim);
-  if (!core::size_fits(bags, dim * sizeof(float))) {
-    return fail(why, core::too_large("out", bags, dim * sizeof(float)));
-  }
-  if (args.out.size() < bags * dim)
-    return fail(why, core::too_small("out", bags * dim, args.out.size()));
-
-  call.indices = indices.data;
-  call.index_count = static_cast<std::int64_t>(indices.size);
-  call.bounds = bounds.data;
-  call.wide_bounds = bounds.element_bytes == 8;
-  call.bags = static_cast<std::int64_t>(bags);
-  call.out = args.out.data();
   return true;
 }
 
-KERNSTAMP_STEP bool set_weights(const Problem& problem, const Args& args, Call& call, Status& why) {
+KERNSTAMP_STEP bool set_out(const Problem& problem, const Args& args, std::size_t rows,
+                            CpuCall& call, Status& why) {
+  const char* name = name_of_out(problem.output);
+  const Extent out = out_of(problem.output, args);
+  const auto dim = static_cast<std::size_t>(problem.dim);
+  const std::size_t stride = args.out_stride == 0 ? dim : args.out_stride;
+  if (stride < dim) {
+    return fail(why, {Code::invalid_argument,
+                      "out_stride is {have}, but a row has {required} columns", stride, dim});
+  }
+  if (!core::size_fits(stride, out.element_bytes)) {
+    return fail(why, core::too_large("out_stride", stride, out.element_bytes));
+  }
+  if (!core::size_fits(rows, stride * out.element_bytes)) {
+    return fail(why, core::too_large(name, rows, stride * out.element_bytes));
+  }
+  if (rows != 0 && out.size < (rows - 1) * stride + dim)
+    return fail(why, core::too_small(name, (rows - 1) * stride + dim, out.size));
+  call.out = static_cast<float*>(const_cast<void*>(out.data));
+  call.out_stride = static_cast<std::int64_t>(stride * out.element_bytes);
+  call.element = static_cast<Element>(problem.output);
+  return true;
+}
+
+KERNSTAMP_STEP bool set_weights(const Args& args, CpuCall& call, Status& why) {
   call.positional = args.positional_weights.has_value();
   call.weights = nullptr;
   call.longest_bag = call.index_count;
-  call.mean = problem.mode == Mode::mean;
-  call.pooling = problem.mode == Mode::max ? Pooling::max : Pooling::sum;
   const auto& weights = call.positional ? args.positional_weights : args.weights;
   if (!weights) return true;
 
   const auto count = static_cast<std::int64_t>(weights->size());
-  if (problem.mode == Mode::max) return fail(why, refuse("Mode::max takes no weights"));
   if (call.positional && args.weights)
     return fail(why, refuse("give weights or positional_weights, not both"));
   if (!call.positional && count != call.index_count) {
@@ -175,63 +251,76 @@ KERNSTAMP_STEP bool set_weights(const Problem& problem, const Args& args, Call& 
   }
   call.weights = weights->data();
   call.longest_bag = count;
-  call.pooling = Pooling::weighted;
   return true;
 }
 
-const char* pattern_of(std::int64_t kind) {
-  switch (kind) {
-    case kBadIndex:
-      return "bag {bag}, position {position}: index {value} is outside the table's {rows} rows";
-    case kFirstOffset:
-      return "bag {bag}, position {position}: the first offset is {value}, and must be 0";
-    case kFallingOffset:
-      return "bag {bag}, position {position}: offset {value} is below the one before, {previous}";
-    case kOffsetPastEnd:
-      return "bag {bag}, position {position}: offset {value} is past the {count} indices";
-    case kNegativeLength:
-      return "bag {bag}, position {position}: length {value} is negative";
-    case kLengthPastEnd:
-      return "bag {bag}, position {position}: length {value} runs past the {count} indices";
-    case kShortOffsets:
-      return "bag {bag}, position {position}: the last offset is {value}, but there are {count} "
-             "indices";
-    case kShortLengths:
-      return "bag {bag}, position {position}: the lengths add up to {value}, but there are {count} "
-             "indices";
-    case kTooFewWeights:
-      return "bag {bag} has {required} entries, but there are {have} positional_weights";
-    default:
-      return "the indices, offsets or lengths changed while the call was reading them";
+KERNSTAMP_STEP bool set_mode(Mode mode, const Args& args, CpuCall& call, Status& why) {
+  const bool weighted = args.weights || args.positional_weights;
+  if (weighted && !takes_weights(mode)) {
+    return fail(why, refuse(mode == Mode::max ? "Mode::max takes no weights"
+                                              : "Mode::unpooled takes no weights"));
   }
+  set_pooling(mode, weighted, call);
+  return true;
+}
+
+[[gnu::noinline]] bool check_threads(const Threads& threads, Status& why) {
+  if (threads.count < 1 || threads.count > kMaxThreads) {
+    return fail(why,
+                {Code::invalid_argument, "threads.count is {value}, but must be from 1 to {limit}",
+                 threads.count, kMaxThreads});
+  }
+  if (threads.share && (*threads.share < 0 || *threads.share >= threads.count)) {
+    return fail(why,
+                {Code::invalid_argument, "threads.share is {value}, but must be from 0 to {limit}",
+                 *threads.share, threads.count - 1});
+  }
+  if (!threads.share && !kHasThreads) {
+    return fail(why, {Code::unavailable,
+                      "threads: this build has no OpenMP; run each threads.share on a thread of "
+                      "your own"});
+  }
+  return true;
+}
+
+KERNSTAMP_STEP bool set_policy(const Args& args, CpuCall& call, Status& why) {
+  if (args.bad_index > BadIndex::skip) {
+    return fail(why, {Code::invalid_argument, "{value} is not a BadIndex",
+                      static_cast<int>(args.bad_index)});
+  }
+  call.skip_bad = args.bad_index == BadIndex::skip;
+  return is_serial(args.threads) || check_threads(args.threads, why);
 }
 
 }  // namespace
 
-Status make_call(const Problem& problem, const Args& args, core::Place place, Call& call) noexcept {
+Status make_call(const Problem& problem, const Args& args, core::Place place,
+                 CpuCall& call) noexcept {
   Status why;
-  if (check_views(args, place, why) && set_table(problem, args, call, why) &&
-      set_bags(problem, args, call, why)) {
-    set_weights(problem, args, call, why);
+  if (check_views(problem.output, args, place, why) && set_table(problem, args, call, why) &&
+      set_ids(args, call, why) && set_bags(problem, args, call, why) &&
+      set_out(problem, args, call.bags, call, why) && set_mode(problem.mode, args, call, why) &&
+      set_weights(args, call, why)) {
+    set_policy(args, call, why);
   }
   return why;
 }
 
-Fault find_fault(const Call& call) noexcept {
-  Fault fault = call.lengths ? Fault{} : first_offset_fault(call);
-  Range range{0, 0};
-  for (std::int64_t bag = 0; bag < call.bags && fault.kind == kNoFault; ++bag) {
-    range = range_of(call, bag, range.end);
-    fault = fault_in_bag(call, bag, range);
+Status make_batch(const Problem& whole, std::int64_t features, const Args& args,
+                  CpuCall& call) noexcept {
+  Status why;
+  if (!check_views(whole.output, args, core::kHost, why) || !set_bags(whole, args, call, why)) {
+    return why;
   }
-  return fault;
-}
-
-Status describe(const Fault& fault) noexcept {
-  Code code = fault.kind == kBadIndex ? Code::index_out_of_range : Code::invalid_offsets;
-  if (fault.kind == kTooFewWeights || fault.kind == kNoFault) code = Code::invalid_argument;
-  const auto [a, b, c, d] = fault.numbers;
-  return {code, pattern_of(fault.kind), a, b, c, d};
+  if (call.bag_size != 0) call.bags *= features;
+  if (call.bags % features != 0) {
+    return {Code::invalid_offsets, "the {bags} bags are not a multiple of the {features} features",
+            call.bags, features};
+  }
+  if (set_out(whole, args, call.bags / features, call, why) && set_weights(args, call, why)) {
+    set_policy(args, call, why);
+  }
+  return why;
 }
 
 }  // namespace kernstamp::embedding_bag::detail

@@ -1,18 +1,34 @@
-// Checks of the arguments before a kernel runs, and the wording of what a kernel finds.
+// Checks of the arguments before a kernel runs. None of them reads the arrays.
 #pragma once
 
-#include "kernstamp/detail/embedding_bag/call.h"
+#include "kernstamp/detail/embedding_bag/cpu_call.h"
 #include "kernstamp/embedding_bag.h"
 
 namespace kernstamp::embedding_bag::detail {
 
-// Fills `call` if the arguments fit the problem and one another. Reads none of their memory.
+// Fills `call` if the arguments fit the problem and one another.
 Status make_call(const Problem& problem, const Args& args, kernstamp::detail::Place place,
-                 Call& call) noexcept;
+                 CpuCall& call) noexcept;
 
-// The first fault in a call on host memory.
-Fault find_fault(const Call& call) noexcept;
+// The same for a group, leaving out all that belongs to a feature. The dim of `whole`, and the
+// bag_size of `args`, are sums over the features.
+Status make_batch(const Problem& whole, std::int64_t features, const Args& args,
+                  CpuCall& call) noexcept;
 
-Status describe(const Fault& fault) noexcept;
+inline kernstamp::detail::Extent out_of(Output output, const Args& args) {
+  using kernstamp::detail::extent;
+  return output == Output::f32 ? extent(args.out) : extent(args.out16);
+}
+
+inline bool is_serial(const Threads& threads) { return threads.count == 1 && !threads.share; }
+
+inline bool takes_weights(Mode mode) { return mode != Mode::max && mode != Mode::unpooled; }
+
+// An unpooled row is the max of a bag of one, which is exact where a sum would round twice.
+inline void set_pooling(Mode mode, bool weighted, CpuCall& call) {
+  call.pooling = !takes_weights(mode) ? Pooling::max : weighted ? Pooling::weighted : Pooling::sum;
+  call.mean = mode == Mode::mean || mode == Mode::mean_by_weight;
+  call.by_weight = mode == Mode::mean_by_weight && weighted;
+}
 
 }  // namespace kernstamp::embedding_bag::detail

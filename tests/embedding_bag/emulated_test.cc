@@ -1,8 +1,8 @@
 // Runs the generated CUDA kernels on the CPU, dressed as CPU kernels for the family's tester.
 #include <vector>
 
+#include "embedding_bag/faults.h"
 #include "embedding_bag/lengths.h"
-#include "embedding_bag/validate.h"
 #include "emulated_kernels.h"
 #include "kernstamp/detail/registry.h"
 #include "kernstamp/detail/testing/cases.h"
@@ -18,8 +18,9 @@ namespace {
 
 const CudaEntry* under_test = nullptr;
 
-bool pool(const Call& given) {
-  Call call = given;
+// The tester gives a CUDA kernel whole calls only.
+bool pool(const CpuCall& given, const Share& /*share*/, std::int64_t& /*skipped*/) {
+  Call call = static_cast<const Call&>(given);
   std::vector<std::uint64_t> offsets = {0};
   if (call.lengths) {
     for (std::int64_t bag = 0; bag < call.bags; ++bag) {
@@ -41,7 +42,7 @@ TEST(Emulated, EveryKernelPassesTheTester) {
   ASSERT_GT(pack.kernel_count, 0U);
   for (core::Kernel kernel : std::span(pack.kernels, pack.kernel_count)) {
     under_test = static_cast<const CudaEntry*>(kernel.code->entry);
-    const CpuEntry entry = {pool};
+    const CpuEntry entry = {pool, false};
     const core::KernelCode code = {&entry};
     kernel.target = Target::scalar;
     kernel.code = &code;

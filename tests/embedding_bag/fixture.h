@@ -90,4 +90,6 @@ class LookupTest : public kernstamp::detail::OnEachTarget {
   }
 };
 
+inline auto cpu_targets() { return testing::Values(Target::scalar, Target::avx2); }
+
 }  // namespace kernstamp::embedding_bag

@@ -22,6 +22,25 @@ TEST_P(Heap, RunLeavesItAlone) {
   EXPECT_EQ(kernstamp::detail::heap_allocations(), before);
 }
 
+class CpuHeap : public LookupTest {};
+
+TEST_P(CpuHeap, SoDoGroupsAndStaging) {
+  const Floats table = spread({1, 2}, kDim);
+  const Feature feature{.dim = kDim, .table = table, .pruning = {.minus_one = true}};
+  register_kernels(rig().context()).throw_if_error();
+  const GroupPlan group = plan_group(rig().context(), {{feature, feature}}).value();
+  Integers indices(5000, -1);
+  const Integers lengths = {1, 4999};
+  Floats out(2 * kDim);
+  const std::size_t before = kernstamp::detail::heap_allocations();
+  EXPECT_EQ(group.run({.indices = indices, .lengths = lengths, .out = out}).code(), Code::ok);
+  indices.back() = 2;
+  EXPECT_EQ(group.run({.indices = indices, .lengths = lengths, .out = out}).code(),
+            Code::index_out_of_range);
+  EXPECT_EQ(kernstamp::detail::heap_allocations(), before);
+}
+
+INSTANTIATE_TEST_SUITE_P(, CpuHeap, cpu_targets(), CpuHeap::name);
 INSTANTIATE_TEST_SUITE_P(, Heap, kernstamp::detail::all_targets(), Heap::name);
 
 }  // namespace

@@ -70,3 +70,35 @@ def test_the_planned_kernel_agrees_with_torch_in_float64(bridge, table, mode, di
     exact = torch_peer.unpack(table, packed).double()
     expected = torch_peer.pool("f32", exact, indices, offsets, mode=mode, padding=7)
     torch.testing.assert_close(out.double(), expected, rtol=0, atol=0 if mode == "max" else 1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_output_is_torchs_rounding_of_the_f32_one(bridge, dtype):
+    packed, indices, offsets, out = batch("bf16", 100)  # sums of these often tie
+    wide = bridge.prepare("bf16", packed, indices, offsets, out)()
+    narrow = bridge.prepare("bf16", packed, indices, offsets, out.to(dtype).zero_())()
+    assert torch.equal(narrow, wide.to(dtype))
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_unpooled_rows_are_torchs_unpacked_ones(bridge, table):
+    packed, indices, offsets, _ = batch(table, 64)
+    out = torch.empty(len(indices), 64)
+    bridge.prepare(table, packed, indices, offsets[:0], out, mode="unpooled")()
+    assert torch.equal(out, torch_peer.unpack(table, packed)[indices])
+
+
+def test_a_pruning_map_means_what_it_does_to_torch(bridge):
+    packed, indices, offsets, out = batch("u8_rowwise", 64)
+    mapping = torch.randint(-50, 50, (80,), dtype=torch.int32).clamp(min=-1)
+    indices.random_(80)
+    bridge.prepare("u8_rowwise", packed, indices, offsets, out, pruning_map=mapping)()
+    expected = torch.ops.quantized.embedding_bag_byte_rowwise_offsets(
+        packed,
+        indices,
+        offsets,
+        pruned_weights=True,
+        compressed_indices_mapping=mapping,
+        include_last_offset=True,
+    )
+    torch.testing.assert_close(out, expected, rtol=0, atol=1e-4)

@@ -31,18 +31,16 @@ class Tile:
     name: str
     summary: str
     blocks: tuple[Block, ...]
-    prefetches: tuple[str, ...]
+    units: int  # the most, if it is open-ended
+    whole_row: bool = False
     narrow: bool = False  # the whole row is shorter than a block
     open_ended: bool = False  # its length in units is a run-time value
 
 
 def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict[str, Value]:
     """Fills in the defaults."""
-    defaults: dict[str, Value] = {"prefetch": 16, "tile": 8}
-    if dim is not None and form.row_bytes(dim) <= CACHE_LINE:
-        defaults["prefetch"] = 32
-    if dim is not None and dim > 64 and form.bits == 16:
-        defaults["tile"] = 16
+    short = dim is not None and form.row_bytes(dim) <= 2 * CACHE_LINE
+    defaults: dict[str, Value] = {"prefetch": 16 if short else 8, "tile": 16}
     return {key: defaults[key] if value == AUTO else value for key, value in schedule.items()}
 
 
@@ -56,13 +54,12 @@ def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> d
     step = tile_units(form, schedule)
     if dim is None:
         rests = [_open_tile(form, blocks) for blocks in range(1, step // BLOCK + 1)]
-        full = _tile(form, "FullTile", step)
         narrow = _narrow_tile(form, None)
-        return {"tiles": [narrow, full, *rests], "step": step, "rests": rests}
+        return {"tiles": [narrow, *rests], "step": step, "rests": rests}
 
     units = dim // form.unit_columns
     full_end = units - units % step
-    tiles = [_tile(form, "FullTile", step)] if full_end else []
+    tiles = [_tile(form, "FullTile", step, units)] if full_end else []
     rest = None
     if units < BLOCK:
         tiles.append(_narrow_tile(form, units))
@@ -70,7 +67,7 @@ def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> d
     elif units > full_end:
         # A rest under one block starts early, and pools a few columns again to the same bits.
         start = min(full_end, units - BLOCK)
-        tiles.append(_tile(form, "LastTile", units - start))
+        tiles.append(_tile(form, "LastTile", units - start, units))
         rest = (tiles[-1].name, start)
     return {"tiles": tiles, "step": step, "full_end": full_end, "rest": rest}
 
@@ -85,41 +82,39 @@ def _block_at(form: Format, number: int, unit: int) -> Block:
     return _block(form, number, load, str(unit * form.unit_columns))
 
 
-def _prefetches(form: Format, units: int) -> tuple[str, ...]:
-    """An offset in each cache line that the units may touch, wherever the row begins."""
-    size = units * form.unit_bytes
-    offsets = list(range(0, size, CACHE_LINE))
-    if not form.fused:  # there the prefetch of the pair covers the row's end
-        offsets.append(size - 1)
-    return tuple(str(offset) for offset in dict.fromkeys(offsets))
-
-
-def _tile(form: Format, name: str, units: int) -> Tile:
+def _tile(form: Format, name: str, units: int, row_units: int) -> Tile:
     """The last block overlaps the one before, so that nothing past the row is read."""
     starts = [min(unit, units - BLOCK) for unit in range(0, units, BLOCK)]
     blocks = tuple(_block_at(form, number, unit) for number, unit in enumerate(starts))
     overlap = "; the last load overlaps the one before" if units % BLOCK else ""
     summary = f"{units * form.unit_columns} columns{overlap}"
-    return Tile(name, summary, blocks, _prefetches(form, units))
+    return Tile(name, summary, blocks, units, whole_row=units == row_units)
 
 
 def _open_tile(form: Format, count: int) -> Tile:
     last = _block(
         form,
         count - 1,
-        f"Format::block(row + {_times(f'(units - {BLOCK})', form.unit_bytes)})",
-        _times(f"(units - {BLOCK})", form.unit_columns),
+        f"Format::block(row + {_times(f'(length - {BLOCK})', form.unit_bytes)})",
+        _times(f"(length - {BLOCK})", form.unit_columns),
     )
     blocks = (*(_block_at(form, number, number * BLOCK) for number in range(count - 1)), last)
-    summary = f"The end of a row, in {count} load{'s' if count > 1 else ''}"
-    return Tile(f"Tile{count}", summary, blocks, _prefetches(form, count * BLOCK), open_ended=True)
+    summary = f"Part of a row, in {count} load{'s' if count > 1 else ''}"
+    return Tile(f"Tile{count}", summary, blocks, count * BLOCK, open_ended=True)
 
 
 def _narrow_tile(form: Format, units: int | None) -> Tile:
-    block = _block(form, 0, f"Format::part(row, {units or 'units'})", "0")
-    prefetches = _prefetches(form, units or BLOCK - 1)
+    block = _block(form, 0, f"Format::part(row, {units or 'length'})", "0")
     summary = "A row that is shorter than one load"
-    return Tile("NarrowTile", summary, (block,), prefetches, narrow=True, open_ended=units is None)
+    return Tile(
+        "NarrowTile",
+        summary,
+        (block,),
+        units or BLOCK - 1,
+        whole_row=True,
+        narrow=True,
+        open_ended=units is None,
+    )
 
 
 def _times(expression: str, factor: int) -> str:

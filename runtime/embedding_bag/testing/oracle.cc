@@ -1,4 +1,4 @@
-#include "embedding_bag/testing/oracle.h"
+#include "oracle.h"
 
 #include <algorithm>
 #include <bit>
@@ -33,17 +33,45 @@ void append(std::vector<std::uint8_t>& row, std::size_t& used, std::uint32_t val
 }
 
 int code_bits(Table table) {
-  if (table == Table::u8 || table == Table::u8_rowwise) return 8;
-  if (table == Table::u4_rowwise) return 4;
-  return table == Table::u2_rowwise ? 2 : 0;
+  if (table == Table::u8 || table == Table::u8_rowwise || table == Table::u8_scale_first) return 8;
+  if (table == Table::u4_rowwise || table == Table::u4_scale_first) return 4;
+  return table == Table::u2_rowwise || table == Table::u2_scale_first ? 2 : 0;
 }
+
+struct Term {
+  std::int64_t row;
+  double weight;
+};
+
+// The rows that a bag pools, and what its sum is divided by.
+std::vector<Term> terms_of(const KnownTable& table, const Batch& batch, Mode mode,
+                           std::int64_t begin, std::int64_t length, double& divisor) {
+  const std::int64_t ids = batch.map ? std::ssize(*batch.map) : std::ssize(table.packed);
+  std::vector<Term> terms;
+  divisor = mode == Mode::mean || mode == Mode::mean_by_weight ? 0 : 1;
+  for (std::int64_t j = 0; j < length; ++j) {
+    const std::int64_t index = batch.indices[begin + j];
+    if (index == batch.padding || index >= ids || index < (batch.minus_one ? -1 : 0)) continue;
+    const double weight =
+        batch.weights.empty() ? 1 : batch.weights[batch.positional ? j : begin + j];
+    if (mode == Mode::mean) divisor += 1;
+    if (mode == Mode::mean_by_weight) divisor += weight;
+    const std::int64_t row = batch.map && index >= 0 ? (*batch.map)[index] : index;
+    if (row >= 0) terms.push_back({row, weight});
+  }
+  return terms;
+}
+
+int fraction_bits_of(Output output) { return output == Output::f16 ? 10 : 7; }
+int excess_of(Output output) { return output == Output::f16 ? 15 : 127; }
 
 }  // namespace
 
 KnownTable::KnownTable(Table table, std::int64_t rows, std::int64_t columns, std::mt19937& random)
     : dim(columns), packed(rows) {
   const int bits = code_bits(table);
-  const int float_bits = table == Table::f32 || bits == 8 ? 32 : 16;
+  const bool scale_first = table >= Table::u8_scale_first;
+  const int float_bits = table == Table::f32 || (bits == 8 && !scale_first) ? 32 : 16;
   const int exponent_bits = float_bits == 32 || table == Table::bf16 ? 8 : 5;
   const auto draw = [&] {
     return draw_float(exponent_bits, float_bits - 1 - exponent_bits, random);
@@ -72,6 +100,7 @@ KnownTable::KnownTable(Table table, std::int64_t rows, std::int64_t columns, std
         append(row, used, half_of_pair.bits, float_bits);
       }
     }
+    if (scale_first) std::rotate(row.begin(), row.end() - 4, row.end());
   }
 }
 
@@ -89,33 +118,47 @@ std::vector<Expected> pool_exactly(const KnownTable& table, const Batch& batch, 
   std::vector<Expected> expected;
   std::int64_t begin = 0;
   for (const std::int64_t length : batch.lengths) {
+    double divisor = 0;
+    const std::vector<Term> terms = terms_of(table, batch, mode, begin, length, divisor);
+    const auto count = static_cast<double>(terms.size());
     for (std::int64_t column = 0; column < table.dim; ++column) {
       double sum = 0;
       double magnitude = 0;
       double most = -HUGE_VAL;
-      double count = 0;
-      for (std::int64_t j = 0; j < length; ++j) {
-        const std::int64_t index = batch.indices[begin + j];
-        if (index == batch.padding) continue;
-        const double weight =
-            batch.weights.empty() ? 1 : batch.weights[batch.positional ? j : begin + j];
-        sum += weight * table.values[index * table.dim + column];
-        magnitude += std::fabs(weight) * table.magnitudes[index * table.dim + column];
-        most = std::max(most, table.values[index * table.dim + column]);
-        ++count;
+      for (const auto [row, weight] : terms) {
+        sum += weight * table.values[row * table.dim + column];
+        magnitude += std::fabs(weight) * table.magnitudes[row * table.dim + column];
+        most = std::max(most, table.values[row * table.dim + column]);
       }
-      if (count == 0) {
+      if (terms.empty() || divisor == 0) {
         expected.push_back({0, 0});
-      } else if (mode == Mode::max) {
+      } else if (mode == Mode::max || mode == Mode::unpooled) {
         expected.push_back({static_cast<float>(most), 0});
       } else {
-        const double divisor = mode == Mode::mean ? count : 1;
-        expected.push_back({sum / divisor, (2 * count + 4) * kRounding * magnitude / divisor});
+        expected.push_back(
+            {sum / divisor, (2 * count + 4) * kRounding * magnitude / std::fabs(divisor)});
       }
     }
     begin += length;
   }
   return expected;
+}
+
+double round_to(Output output, double value) {
+  const int excess = excess_of(output);
+  const int step = std::max(std::ilogb(value), 1 - excess) - fraction_bits_of(output);
+  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -step)), step);
+  return std::ilogb(rounded) > excess ? std::copysign(HUGE_VAL, value) : rounded;
+}
+
+double value_of(Output output, std::uint16_t bits) {
+  const int width = fraction_bits_of(output);
+  const int exponent = (bits & 0x7FFF) >> width;
+  const int fraction = bits & ((1 << width) - 1);
+  double size = std::ldexp(fraction + (exponent == 0 ? 0 : 1 << width),
+                           std::max(exponent, 1) - excess_of(output) - width);
+  if (exponent > 2 * excess_of(output)) size = fraction == 0 ? HUGE_VAL : std::nan("");
+  return bits >> 15 != 0 ? -size : size;
 }
 
 }  // namespace kernstamp::embedding_bag::detail

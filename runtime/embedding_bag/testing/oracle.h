@@ -29,6 +29,9 @@ struct Batch {
   std::vector<float> weights = {};
   bool positional = false;
   std::optional<std::int64_t> padding = {};
+  std::optional<std::vector<std::int32_t>> map = {};
+  bool minus_one = false;
+  bool skip_bad = false;
 };
 
 struct Expected {
@@ -37,5 +40,10 @@ struct Expected {
 };
 
 std::vector<Expected> pool_exactly(const KnownTable& table, const Batch& batch, Mode mode);
+
+// The nearest number of a 16-bit format, with ties to even; and the number that some bits stand
+// for.
+double round_to(Output output, double value);
+double value_of(Output output, std::uint16_t bits);
 
 }  // namespace kernstamp::embedding_bag::detail

@@ -1,110 +1,13 @@
 // Tries one kernel, forced by name, on everything that a call may vary.
 #include <algorithm>
-#include <bit>
-#include <cmath>
-#include <numeric>
 
-#include "embedding_bag/testing/oracle.h"
+#include "harness.h"
 #include "kernstamp/detail/testing/cases.h"
-#include "kernstamp/detail/testing/rig.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
-using kernstamp::detail::Rig;
 using kernstamp::detail::Trial;
-
-constexpr std::int64_t kRows = 23;
-constexpr float kPoison = -12345;
-
-enum class Weights : std::uint8_t { none, per_entry, positional };
-
-// How a batch is handed over. None of it may change a bit of the result.
-struct Layout {
-  bool lengths;
-  bool wide_bounds;
-  std::size_t gap;
-  Rig::Guard guard;
-  std::size_t shift;
-};
-
-constexpr Layout kPlain = {false, true, 0, Rig::Guard::after, 0};
-constexpr Layout kLayouts[] = {{true, false, 1, Rig::Guard::after, 0},
-                               {false, false, 0, Rig::Guard::before, 0},
-                               {true, true, 16, Rig::Guard::before, 4},
-                               {false, true, 4, Rig::Guard::after, 0},
-                               {true, false, 0, Rig::Guard::before, 1}};
-
-struct Outcome {
-  Status status;
-  std::vector<float> out;
-};
-
-IndexView place_integers(Rig& rig, const std::vector<std::int64_t>& values, bool wide,
-                         Rig::Guard guard) {
-  if (wide) return rig.place(values, guard);
-  return rig.place(std::vector<std::int32_t>(values.begin(), values.end()), guard);
-}
-
-Outcome run(Rig& rig, const Plan& plan, const KnownTable& table, const Batch& batch,
-            const Layout& layout) {
-  rig.clear();
-  std::vector<std::int64_t> offsets(batch.lengths.size() + 1);
-  std::partial_sum(batch.lengths.begin(), batch.lengths.end(), offsets.begin() + 1);
-  Args args;
-  args.table = rig.place(table.bytes(layout.gap), layout.guard, layout.shift);
-  args.row_stride_bytes = layout.gap == 0 ? 0 : table.packed[0].size() + layout.gap;
-  args.scale_bias = rig.place(table.scale_bias, layout.guard, layout.shift);
-  args.indices =
-      place_integers(rig, batch.indices, plan.problem().index == Index::i64, layout.guard);
-  (layout.lengths ? args.lengths : args.offsets) = place_integers(
-      rig, layout.lengths ? batch.lengths : offsets, layout.wide_bounds, layout.guard);
-  if (!batch.weights.empty()) {
-    (batch.positional ? args.positional_weights : args.weights) =
-        rig.place(batch.weights, layout.guard);
-  }
-  args.padding_index = batch.padding;
-  args.out =
-      rig.place(std::vector(batch.lengths.size() * table.dim, kPoison), layout.guard, layout.shift);
-  const Status status = rig.run(plan, args);
-  return {status, rig.fetch(args.out)};
-}
-
-// Bag lengths on both sides of the kernel's reach, and short bags in between.
-Batch draw_batch(std::int64_t reach, Weights weights, bool padded, std::mt19937& random) {
-  Batch batch{.lengths = {0, 1, 2, reach - 1, reach, reach + 1, 2 * reach + 3, 0, 3, 5}};
-  std::shuffle(batch.lengths.begin(), batch.lengths.end(), random);
-  if (padded) batch.padding = random() % kRows;
-  for (const std::int64_t length : batch.lengths) {
-    for (std::int64_t j = 0; j < length; ++j) {
-      const bool pad = padded && (length == 2 || random() % 4 == 0);
-      batch.indices.push_back(pad ? batch.padding.value_or(0)
-                                  : static_cast<std::int64_t>(random() % kRows));
-    }
-  }
-  // The table's ends lie against the guard pages.
-  batch.indices.front() = 0;
-  batch.indices.back() = kRows - 1;
-  batch.positional = weights == Weights::positional;
-  if (weights != Weights::none) {
-    batch.weights.resize(batch.positional ? 2 * reach + 3 : batch.indices.size());
-  }
-  for (float& weight : batch.weights) weight = std::uniform_real_distribution(-2.0F, 2.0F)(random);
-  return batch;
-}
-
-void expect_within_contract(const Outcome& got, const std::vector<Expected>& expected,
-                            std::int64_t dim) {
-  KERNSTAMP_ASSERT_OK(got.status);
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    ASSERT_NEAR(got.out[i], expected[i].value, expected[i].tolerance)
-        << "bag " << i / dim << ", column " << i % dim;
-  }
-}
-
-bool same_bits(float a, float b) {
-  return std::bit_cast<std::uint32_t>(a) == std::bit_cast<std::uint32_t>(b);
-}
 
 class Tester {
  public:
@@ -116,7 +19,7 @@ class Tester {
   void check_results(Mode mode, Weights weights, bool padded) {
     SCOPED_TRACE(testing::Message() << to_string(mode) << ", weights " << static_cast<int>(weights)
                                     << ", padded " << padded);
-    const Batch batch = draw_batch(trial_.size("reach"), weights, padded, random_);
+    const Batch batch = draw_batch(lengths_around(trial_.size("reach")), weights, padded, random_);
     const std::vector<Expected> expected = pool_exactly(table_, batch, mode);
     const Plan forced = plan_for(mode, trial_.rig, trial_.kernel.name);
     const Outcome got = run(trial_.rig, forced, table_, batch, kPlain);
@@ -125,8 +28,7 @@ class Tester {
     const Layout& layout = kLayouts[turn_++ % std::size(kLayouts)];
     const Outcome moved = run(trial_.rig, forced, table_, batch, layout);
     KERNSTAMP_ASSERT_OK(moved.status);
-    EXPECT_TRUE(std::equal(got.out.begin(), got.out.end(), moved.out.begin(), same_bits))
-        << "gap " << layout.gap << ", shift " << layout.shift;
+    EXPECT_TRUE(same_bits(got, moved)) << "gap " << layout.gap << ", shift " << layout.shift;
 
     // Within the contract of float64, and so within twice that of the kernel.
     expect_within_contract(run(host_, plan_for(mode, host_, ""), table_, batch, layout), expected,
@@ -135,7 +37,7 @@ class Tester {
 
   // The kernel must give the reference's verdict, which names the first of two bad indices.
   void check_bad_index(Mode mode, Weights weights, std::int64_t from_end, std::int64_t value) {
-    Batch batch = draw_batch(trial_.size("reach"), weights, true, random_);
+    Batch batch = draw_batch(lengths_around(trial_.size("reach")), weights, true, random_);
     const std::int64_t position = std::ssize(batch.indices) - from_end;
     batch.indices.back() = kRows + 7;
     batch.indices[position] = value;
@@ -150,9 +52,76 @@ class Tester {
               run(host_, plan_for(mode, host_, ""), table_, batch, layout).status.message());
   }
 
+  // All that only the CPU has, in a random mix.
+  void check_mix(Mode mode, const std::vector<std::int64_t>& lengths) {
+    Problem problem = problem_;
+    problem.mode = mode;
+    if (problem.table >= Table::u8_rowwise && coin()) {
+      problem.table = static_cast<Table>(static_cast<int>(problem.table) + 3);  // scale first
+    }
+    const bool weighs = mode != Mode::max && mode != Mode::unpooled;
+    const auto weights = static_cast<Weights>(weighs ? random_() % 3 : 0);
+    const KnownTable table(problem.table, kRows, problem.dim, random_);
+    Batch batch = draw_batch(lengths, weights, coin(), random_);
+    const std::int64_t bad = prune_and_spoil(batch);
+    SCOPED_TRACE(testing::Message()
+                 << to_string(problem.table) << ", " << to_string(mode) << ", weights "
+                 << static_cast<int>(weights) << ", padded " << batch.padding.has_value()
+                 << ", map " << batch.map.has_value() << ", -1 " << batch.minus_one << ", bad "
+                 << bad);
+
+    Layout layout = kLayouts[turn_++ % std::size(kLayouts)];
+    layout.out_gap = random_() % 3;
+    layout.fixed = std::equal(lengths.begin() + 1, lengths.end(), lengths.begin());
+    layout.shares = 1 + static_cast<int>(random_() % 4);
+    const std::vector<Expected> expected = pool_exactly(table, batch, mode);
+    const auto check = [&](Rig& rig, const std::string& kernel) {
+      const auto pool = [&](Output output, const Layout& how) {
+        problem.output = output;
+        Outcome got = run(rig, plan(rig.context(), problem, {kernel}).value(), table, batch, how);
+        EXPECT_TRUE(got.status.ok()) << got.status.message();
+        EXPECT_EQ(got.skipped, bad);
+        return got;
+      };
+      Outcome wide = pool(Output::f32, kPlain);
+      expect_within_contract(wide, expected, problem.dim);
+      const auto output = static_cast<Output>(random_() % 3);
+      if (output != Output::f32) {
+        for (float& value : wide.out) value = static_cast<float>(round_to(output, value));
+      }
+      EXPECT_TRUE(same_bits(wide, pool(output, layout))) << kernel << " to " << to_string(output);
+    };
+    check(trial_.rig, trial_.kernel.name);
+    check(host_, "");
+  }
+
   [[nodiscard]] bool wide_indices() const { return problem_.index == Index::i64; }
 
  private:
+  bool coin() { return random_() % 2 == 0; }
+
+  // Returns the number of indices that it puts out of range.
+  std::int64_t prune_and_spoil(Batch& batch) {
+    if (coin()) {
+      batch.map.emplace(kRows);
+      for (std::int32_t& row : *batch.map) row = coin() ? static_cast<int>(random_() % kRows) : -1;
+    }
+    batch.minus_one = coin();
+    batch.skip_bad = coin();
+    const std::int64_t spoilers[] = {kRows, batch.minus_one ? -2 : -1,
+                                     wide_indices() ? INT64_MIN : INT32_MIN,
+                                     wide_indices() ? std::int64_t{1} << 32 : INT32_MAX};
+    std::int64_t bad = 0;
+    for (std::int64_t& index : batch.indices) {
+      if (batch.skip_bad && random_() % 8 == 0) {
+        index = spoilers[bad++ % std::size(spoilers)];
+      } else if (batch.minus_one && random_() % 4 == 0) {
+        index = -1;
+      }
+    }
+    return bad;
+  }
+
   static Problem problem_of(const Trial& trial) {
     Table table = Table::f32;
     while (table < Table::u2_rowwise && trial.axis("table") != to_string(table)) {
@@ -193,6 +162,16 @@ void test_kernel(const Trial& trial) {
   tester.check_bad_index(Mode::mean, Weights::per_entry, reach + 1, wide ? INT64_MIN : INT32_MIN);
   tester.check_bad_index(Mode::sum, Weights::none, 3 * reach,
                          wide ? std::int64_t{1} << 32 : INT32_MAX);
+
+  // By its name, since an emulated one runs as a CPU kernel.
+  if (trial.kernel.name.find(".cuda.") != std::string::npos) return;
+  for (const Mode mode : {Mode::sum, Mode::mean, Mode::max, Mode::mean_by_weight}) {
+    for (int i = 0; i < 3; ++i) tester.check_mix(mode, lengths_around(reach));
+    tester.check_mix(mode, std::vector<std::int64_t>(11, 3));
+    // Around the 1,024 entries that are staged at a time.
+    if (trial.size("dim") < 1024) tester.check_mix(mode, {1024, 0, 1025, 2, 2100});
+  }
+  for (int i = 0; i < 3; ++i) tester.check_mix(Mode::unpooled, std::vector<std::int64_t>(19, 1));
 }
 
 }  // namespace kernstamp::embedding_bag::detail

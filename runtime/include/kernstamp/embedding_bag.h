@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <vector>
 
 #include "kernstamp/context.h"
 #include "kernstamp/cuda.h"
@@ -21,22 +23,54 @@ enum class Table : std::uint8_t {
   u8_rowwise,  // codes, then an f32 scale and bias
   u4_rowwise,  // codes from the low bits up, then an f16 scale and bias; dim is even
   u2_rowwise,  // the same; dim is a multiple of 4
+  // FBGEMM's table-batched rows: an f16 scale and bias, then the codes. The _rowwise kernel of the
+  // same width serves each.
+  u8_scale_first,
+  u4_scale_first,
+  u2_scale_first,
 };
 enum class Index : std::uint8_t { i32, i64 };
-// `mean` divides by the number of entries that are not padding, with or without weights.
-enum class Mode : std::uint8_t { sum, mean, max };
+enum class Mode : std::uint8_t {
+  sum,
+  mean,  // divides by the number of entries that are not padding, with or without weights
+  max,
+  mean_by_weight,  // divides by the sum of those entries' weights, and gives zeros if that is 0
+  unpooled,        // no bags: an output row for each index
+};
+// The 16-bit ones are the f32 result, rounded once to nearest and ties to even.
+enum class Output : std::uint8_t { f32, f16, bf16 };
+enum class BadIndex : std::uint8_t { fail, skip };
 
 const char* to_string(Table table);
 const char* to_string(Index index);
 const char* to_string(Mode mode);
+const char* to_string(Output output);
 
 inline constexpr std::int64_t kMaxDim = std::int64_t{1} << 24;
+inline constexpr int kMaxThreads = 1024;
 
 struct Problem {
   Table table = Table::f32;
   std::int64_t dim = 0;
   Index index = Index::i64;
   Mode mode = Mode::sum;
+  Output output = Output::f32;
+};
+
+// Rows that were dropped from a table. A pruned entry adds nothing, but counts in a mean's divisor.
+struct Pruning {
+  // Whether the index -1 stands for a pruned row.
+  bool minus_one = false;
+  // With this, index i names the row map[i], or a pruned one if that is -1.
+  std::optional<View<const std::int32_t>> map = {};
+};
+
+// The same bits come out at any count.
+struct Threads {
+  // The most threads that the call uses, the caller's among them.
+  int count = 1;
+  // For a thread pool of your own: does only this one of `count` shares, on the calling thread.
+  std::optional<int> share = {};
 };
 
 // Every view must be in the plan's own memory: the host's, or its GPU context's.
@@ -49,8 +83,8 @@ struct Args {
   View<const float> scale_bias = {};
 
   IndexView indices = {};
-  // Give one of these, in either width. Offsets rise from 0 to the number of indices, and there is
-  // one more than there are bags.
+  // Give one of these, in either width, or `bag_size`. Offsets rise from 0 to the number of
+  // indices, and there is one more than there are bags.
   IndexView offsets = {};
   IndexView lengths = {};
 
@@ -58,14 +92,31 @@ struct Args {
   // place in a bag, enough for the longest.
   std::optional<View<const float>> weights = {};
   std::optional<View<const float>> positional_weights = {};
-  // Entries that name this row are skipped. Negative values count from the end, as in torch.
+  // Entries with this index are skipped. Negative values count from the end, as in torch.
   std::optional<std::int64_t> padding_index = {};
 
   // Bags x dim. Untouched if the arguments are refused; undefined after a fault in the data.
   View<float> out = {};
   // Optional on a GPU, where lengths otherwise borrow from the pool; ignored on the CPU.
   View<std::byte> workspace = {};
+
+  // In place of `out`, for Output::f16 and Output::bf16.
+  View<std::uint16_t> out16 = {};
+  // Elements from one output row to the next; 0 for no gap. Gaps are not written.
+  std::size_t out_stride = 0;
+  // In place of offsets and lengths: every bag has this many entries.
+  std::int64_t bag_size = 0;
+  Pruning pruning = {};
+  // BadIndex::skip treats an index that is out of range as padding.
+  BadIndex bad_index = BadIndex::fail;
+  // Optional: one element, which a call that succeeds sets to the number of such indices.
+  View<std::int64_t> skipped = {};
+  Threads threads = {};
 };
+
+namespace detail {
+struct GroupState;
+}
 
 class Plan : public kernstamp::detail::PlanBase {
  public:
@@ -81,6 +132,7 @@ class Plan : public kernstamp::detail::PlanBase {
 
  private:
   friend Result<Plan> plan(const Context& context, const Problem& problem, const Options& options);
+  friend struct detail::GroupState;
   Plan(kernstamp::detail::Selection selection, const Problem& problem)
       : PlanBase(std::move(selection)), problem_(problem) {}
 
@@ -91,6 +143,103 @@ class Plan : public kernstamp::detail::PlanBase {
 Status register_kernels(const Context& context);
 
 Result<Plan> plan(const Context& context, const Problem& problem, const Options& options = {});
+
+// One table of a group, and how it is pooled. Features share a table by viewing the same memory,
+// which must outlive the plan. The fields mean what they do in Problem and Args.
+struct Feature {
+  Table format = Table::f32;
+  std::int64_t dim = 0;
+  AnyView table = {};
+  std::size_t row_stride_bytes = 0;
+  View<const float> scale_bias = {};
+  Mode mode = Mode::sum;  // any but Mode::unpooled
+  std::optional<std::int64_t> padding_index = {};
+  Pruning pruning = {};
+  std::int64_t bag_size = 0;  // set it on every feature, or on none
+};
+
+// Many tables, pooled in one call.
+struct Group {
+  std::vector<Feature> features = {};
+  Index index = Index::i64;
+  Output output = Output::f32;
+};
+
+// Bags are feature-major: in a batch of B samples, bag f * B + b is feature f of sample b.
+struct GroupArgs {
+  IndexView indices = {};
+  // One of these, unless the features have bag sizes.
+  IndexView offsets = {};
+  IndexView lengths = {};
+  std::optional<View<const float>> weights = {};
+
+  // B x GroupPlan::columns(): a sample's features lie side by side.
+  View<float> out = {};
+  View<std::uint16_t> out16 = {};
+  std::size_t out_stride = 0;
+
+  BadIndex bad_index = BadIndex::fail;
+  View<std::int64_t> skipped = {};
+  Threads threads = {};
+};
+
+// Immutable, cheap to copy, and may be shared between threads.
+class GroupPlan {
+ public:
+  // Moving copies, so that no plan is ever empty.
+  GroupPlan(const GroupPlan&) = default;
+  GroupPlan& operator=(const GroupPlan&) = default;
+  ~GroupPlan() = default;
+
+  // The sum of the features' dims.
+  [[nodiscard]] std::int64_t columns() const noexcept;
+  // What was chosen for each feature.
+  [[nodiscard]] const std::vector<Plan>& plans() const noexcept;
+
+  Status run(const GroupArgs& args) const noexcept;
+
+ private:
+  friend Result<GroupPlan> plan_group(const Context& context, const Group& group,
+                                      const Options& options);
+  explicit GroupPlan(std::shared_ptr<const detail::GroupState> state) : state_(std::move(state)) {}
+
+  std::shared_ptr<const detail::GroupState> state_;
+};
+
+// Checks the tables once, so that calls need not. The options apply to every feature.
+Result<GroupPlan> plan_group(const Context& context, const Group& group,
+                             const Options& options = {});
+
+// Host memory for a table, laid out for look-ups: in huge pages where the system gives them, and
+// with no row touching more cache lines than it must.
+class TableMemory {
+ public:
+  // Every row starts as zero bytes.
+  static Result<TableMemory> allocate(Table table, std::int64_t dim, std::size_t rows);
+
+  TableMemory(TableMemory&&) = default;
+  TableMemory& operator=(TableMemory&&) = default;
+  ~TableMemory() = default;
+
+  // For the fields `table` and `row_stride_bytes`. The view is empty once moved from.
+  [[nodiscard]] View<std::uint8_t> view() & noexcept { return block_.view<std::uint8_t>(); }
+  [[nodiscard]] View<const std::uint8_t> view() const& noexcept {
+    return block_.view<const std::uint8_t>();
+  }
+  void view() const&& = delete;  // it would outlive the memory
+  [[nodiscard]] std::size_t row_stride_bytes() const noexcept { return stride_; }
+
+  // Copies in rows that have no gaps, such as those of quantize().
+  Status write(std::size_t first_row, View<const std::uint8_t> packed) noexcept;
+
+ private:
+  TableMemory(kernstamp::detail::Block block, std::size_t row, std::size_t stride)
+      : block_(std::move(block)), row_(row), stride_(stride) {}
+
+  kernstamp::detail::Block block_;
+  std::size_t row_;
+  std::size_t stride_;
+};
 
 // The size of a row with no gap after it.
 Result<std::size_t> row_bytes(Table table, std::int64_t dim);

@@ -4,197 +4,236 @@
 
 #include "kernstamp/detail/descriptor.h"
 #include "kernstamp/detail/embedding_bag/avx2_formats.h"
-#include "kernstamp/detail/embedding_bag/call.h"
+#include "kernstamp/detail/embedding_bag/avx2_joins.h"
+#include "kernstamp/detail/embedding_bag/avx2_output.h"
+#include "kernstamp/detail/embedding_bag/cpu_call.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 
-// The ways in which a row's values join the accumulators.
-struct Add {
-  KERNSTAMP_INLINE __m256 operator()(__m256 acc, __m256 x) const { return _mm256_add_ps(acc, x); }
-};
-
-struct AddTimes {
-  __m256 factor;
-  KERNSTAMP_INLINE __m256 operator()(__m256 acc, __m256 x) const {
-    return _mm256_fmadd_ps(factor, x, acc);
-  }
-};
-
-struct Max {
-  // maxps keeps a NaN only in its second operand.
-  KERNSTAMP_INLINE __m256 operator()(__m256 acc, __m256 x) const {
-    return _mm256_or_ps(_mm256_max_ps(x, acc), _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
-  }
-};
-
-struct MaxDecoded {
-  __m256 scale;
-  __m256 bias;
-  KERNSTAMP_INLINE __m256 operator()(__m256 acc, __m256 code) const {
-    return Max{}(acc, _mm256_fmadd_ps(code, scale, bias));
-  }
-};
-
-// Turns a block's accumulators into output columns. `Narrow` rows are shorter than a block.
-template <bool Narrow>
-struct Output {
-  float* out;
-  std::int64_t dim;
-  __m256 bias;
-  float divisor;
-
-  KERNSTAMP_INLINE void store(std::int64_t column, __m256 a) const {
-    a = _mm256_add_ps(a, bias);
-    if (divisor != 1) a = _mm256_div_ps(a, _mm256_set1_ps(divisor));
-    if constexpr (!Narrow) {
-      _mm256_storeu_ps(out + column, a);
-    } else if (column < dim) {
-      _mm256_maskstore_ps(out + column, first_lanes(dim - column), a);
-    }
-  }
-
-  // Two fields to a byte: the columns go a0 b0 a1 b1 ...
-  KERNSTAMP_INLINE void store(std::int64_t column, __m256 a, __m256 b) const {
-    zip(a, b);
-    store(column, a);
-    store(column + 8, b);
-  }
-
-  KERNSTAMP_INLINE void store(std::int64_t column, __m256 a, __m256 b, __m256 c, __m256 d) const {
-    zip(a, c);
-    zip(b, d);
-    store(column, a, b);
-    store(column + 16, c, d);
-  }
-
-  static KERNSTAMP_INLINE void zip(__m256& a, __m256& b) {
-    const __m256 low = _mm256_unpacklo_ps(a, b);
-    const __m256 high = _mm256_unpackhi_ps(a, b);
-    a = _mm256_permute2f128_ps(low, high, 0x20);
-    b = _mm256_permute2f128_ps(low, high, 0x31);
-  }
-};
+constexpr std::int64_t kCacheLine = 64;
+// A larger table is taken to lie in main memory.
+constexpr std::int64_t kCachedBytes = std::int64_t{4} << 20;
+// The bags that each tile of a wide row pools before the next tile has its turn.
+constexpr std::int64_t kBagsInTurn = 8;
 
 // A prefetch never faults, so its address is a plain number made from an index not yet checked.
+template <int Locality = 3>
 KERNSTAMP_INLINE void prefetch_line(std::uint64_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Locality);
 }
 
-template <class Format, class Index, Pooling How, int Prefetch>
-struct Bag {
-  const Call& call;
-  Range range;
-  float* out;
+// One tile's part of every row.
+template <class Row, class Pairs, class Tile>
+struct Strip {
+  static constexpr bool kScaled = Pairs::kBytes > 0;
+  static constexpr bool kFused = Row::Format::kFused;
+  static constexpr std::int64_t kFusedBytes = kFused ? Pairs::kBytes : 0;
 
-  // Pools the tile that starts at `unit` of every row. False if an index is out of range.
-  template <class Tile>
-  KERNSTAMP_INLINE bool pool(Tile tile, std::int64_t unit) const {
-    const auto* indices = static_cast<const Index*>(call.indices);
-    // A table of no rows may be null, and is never read.
-    const Bytes table = call.rows == 0 ? nullptr : call.table + unit * Format::kUnitBytes;
-    const std::int64_t first_weight = call.positional ? range.begin : 0;
-    std::int64_t count = range.end - range.begin;
-    __m256 odd_bias = _mm256_setzero_ps();  // summed apart: one addition a row, not one a vector
-    tile.reset(_mm256_set1_ps(How == Pooling::max ? -__builtin_inff() : 0.0F));
+  KERNSTAMP_INLINE Strip(const CpuCall& call, const Tile& tile, std::int64_t unit)
+      : stride(call.row_stride),
+        codes(reinterpret_cast<std::uint64_t>(call.table) + unit * Row::Format::kUnitBytes),
+        pairs(reinterpret_cast<std::uint64_t>(call.pairs)),
+        first(kFused && call.scale_first ? codes - kFusedBytes : codes),
+        last(first + tile.units() * Row::Format::kUnitBytes + kFusedBytes - 1) {}
 
-    for (std::int64_t p = range.begin; p < range.end;) {
-      // Only the last few entries of a call have nothing to look ahead to.
-      const std::int64_t ahead = p + Prefetch < call.index_count ? Prefetch : 0;
-      const std::int64_t stop =
-          range.end + ahead < call.index_count ? range.end : call.index_count - ahead;
-      for (; p < stop; ++p) {
-        if constexpr (Prefetch > 0) prefetch(tile, table, indices[p + ahead]);
-        const std::int64_t index = indices[p];
-        if (!is_row(call, index)) [[unlikely]] {
-          return false;
-        }
-        if (index == call.padding) [[unlikely]] {
-          --count;
-          continue;
-        }
-        const __m256 weight = How == Pooling::weighted
-                                  ? _mm256_set1_ps(call.weights[p - first_weight])
-                                  : _mm256_setzero_ps();
-        add_row(tile, table, index, weight, odd_bias);
-      }
+  [[nodiscard]] KERNSTAMP_INLINE std::uint64_t offset(std::int64_t index) const {
+    return static_cast<std::uint64_t>(index) * stride;
+  }
+  [[nodiscard]] KERNSTAMP_INLINE std::uint64_t pair_of(std::int64_t index) const {
+    return pairs + (kFused ? offset(index) : static_cast<std::uint64_t>(index) * Pairs::kBytes);
+  }
+
+  // Every line that the tile reads, wherever the row begins.
+  KERNSTAMP_INLINE void prefetch(std::int64_t index) const {
+#pragma GCC unroll 16
+    for (std::int64_t at = 0; at < Tile::kUnits * Row::Format::kUnitBytes + kFusedBytes;
+         at += kCacheLine) {
+      prefetch_line(first + offset(index) + at);
     }
+    prefetch_line(last + offset(index));
+    if constexpr (kScaled && !(kFused && Tile::kWholeRow)) prefetch_line(pair_of(index));
+  }
 
-    if (How == Pooling::max && count == 0) tile.reset(_mm256_setzero_ps());
-    // Adding -0 changes no value, and the compiler drops it.
-    const bool has_bias = Format::kScaled && How != Pooling::max;
-    tile.store(Output<Tile::kNarrow>{
-        out + unit * Format::kUnitColumns, call.dim,
-        has_bias ? _mm256_movehdup_ps(odd_bias) : _mm256_set1_ps(-0.0F),
-        How != Pooling::max && call.mean && count > 0 ? static_cast<float>(count) : 1.0F});
+  // The first line alone, and only to the second-level cache. That starts the page walk early, and
+  // holds none of the first level's few places for misses.
+  KERNSTAMP_INLINE void announce(std::int64_t index) const {
+    prefetch_line<1>(first + offset(index));
+  }
+
+  static KERNSTAMP_INLINE Bytes bytes_at(std::uint64_t address) {
+    return reinterpret_cast<Bytes>(address);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  // Addresses are numbers, since a table of no rows may be null.
+  std::uint64_t stride;
+  std::uint64_t codes;
+  std::uint64_t pairs;
+  std::uint64_t first;  // the bytes to prefetch
+  std::uint64_t last;
+};
+
+// Some bags of a share, which each tile of the row pools in turn.
+template <class Row, class Index, Pooling How, class Pairs>
+struct Turn {
+  using Format = typename Row::Format;
+  static constexpr std::int64_t kNear = Row::kPrefetch;
+  static constexpr std::int64_t kFar = 2 * kNear;
+
+  const CpuCall& call;
+  const Share& share;
+  Cut from;
+  std::int64_t end_bag;
+  std::int64_t end_position = 0;  // set by pool()
+
+  // Pools the tile that starts at `unit` of every row. `length` is its units, if they are not
+  // fixed. False if there is a fault.
+  template <class Tile>
+  __attribute__((noinline)) bool pool(std::int64_t length, std::int64_t unit) {
+    Tile tile{length};
+    const Strip<Row, Pairs, Tile> strip(call, tile, unit);
+    const std::int64_t element_bytes = call.element == Element::f32 ? 4 : 2;
+    std::uint8_t* out = share.out + (from.bag - share.from.bag) * call.out_stride +
+                        unit * Format::kUnitColumns * element_bytes;
+    const bool direct = call.element == Element::f32 && !call.mean;
+    const std::int64_t columns = tile.units() * Format::kUnitColumns;
+    alignas(__m256) float sums[(Tile::kUnits + 7) * Format::kUnitColumns];
+    if constexpr (Tile::kNarrow) _mm256_store_ps(sums, _mm256_setzero_ps());
+    if (from.bag == share.from.bag) start_prefetching(strip, from.position, share.to.position);
+
+    Cut at = from;
+    for (; at.bag < end_bag; ++at.bag, out += call.out_stride) {
+      Range range{at.position, end_of(call, at)};
+      if (!fits(call, range, share.to.position)) return false;
+      at.position = range.end;
+      std::int64_t limit = share.to.position;
+      std::int64_t count = 0;
+      __m256 odd_bias = _mm256_setzero_ps();
+      tile.reset(_mm256_set1_ps(How == Pooling::max ? -__builtin_inff() : 0.0F));
+      for (bool first = true;; first = false) {
+        if (!add(tile, strip, range, limit, odd_bias)) return false;
+        count += range.end - range.begin;
+        if (share.pieces == nullptr) [[likely]] {
+          break;
+        }
+        range.end = limit = next_piece(tile, odd_bias, first);
+        if (limit < 0) break;
+        start_prefetching(strip, 0, limit);
+      }
+
+      if (How == Pooling::max && count == 0) tile.reset(_mm256_setzero_ps());
+      // Adding -0 changes no value, and the compiler drops it.
+      const bool has_bias = Pairs::kBytes > 0 && How != Pooling::max;
+      tile.store(
+          Columns<Tile::kNarrow>{direct ? reinterpret_cast<float*>(out) : sums, columns,
+                                 has_bias ? Pairs::spread(odd_bias) : _mm256_set1_ps(-0.0F)});
+      if (!direct) finish(sums, columns, divisor(at.bag, count), call.element, out);
+    }
+    end_position = at.position;
     return true;
   }
 
+  // The sums are put away by hand. Were they live across the call, the compiler would keep them in
+  // memory for short bags too.
   template <class Tile>
-  KERNSTAMP_INLINE void add_row(Tile& tile, Bytes table, std::int64_t index, __m256 weight,
-                                __m256& odd_bias) const {
-    const Bytes row = table + index * call.row_stride;
-    if constexpr (Format::kScaled) {
-      const Pair pair = Format::pair(call.pairs + index * pair_stride());
-      if constexpr (How == Pooling::sum) {
-        tile.add(row, AddTimes{pair.scale});
-        odd_bias = _mm256_add_ps(odd_bias, pair.odd_bias);
-      } else if constexpr (How == Pooling::weighted) {
-        tile.add(row, AddTimes{_mm256_mul_ps(weight, pair.scale)});
-        odd_bias = _mm256_fmadd_ps(weight, pair.odd_bias, odd_bias);
-      } else {
-        tile.add(row, MaxDecoded{pair.scale, _mm256_movehdup_ps(pair.odd_bias)});
-      }
-    } else if constexpr (How == Pooling::sum) {
-      tile.add(row, Add{});
-    } else if constexpr (How == Pooling::weighted) {
-      tile.add(row, AddTimes{weight});
-    } else {
-      tile.add(row, Max{});
+  KERNSTAMP_INLINE std::int64_t next_piece(Tile& tile, __m256& odd_bias, bool first) const {
+    volatile __m256 kept[Tile::kAccumulators + 1];
+    tile.save(kept);
+    kept[Tile::kAccumulators] = odd_bias;
+    const std::int64_t length = share.pieces->next(*share.pieces, first);
+    tile.restore(kept);
+    odd_bias = kept[Tile::kAccumulators];
+    return length;
+  }
+
+  [[nodiscard]] KERNSTAMP_INLINE float divisor(std::int64_t bag, std::int64_t count) const {
+    if (How == Pooling::max || !call.mean) return 1;
+    return share.divisors != nullptr ? share.divisors[bag] : static_cast<float>(count);
+  }
+
+  // The entries that no earlier one looks ahead to.
+  template <class Rows>
+  KERNSTAMP_INLINE void start_prefetching(const Rows& strip, std::int64_t position,
+                                          std::int64_t limit) const {
+    if (position + kNear < limit) limit = position + kNear;
+#pragma GCC unroll 1
+    for (; position < limit; ++position) {
+      strip.prefetch(static_cast<const Index*>(call.indices)[position]);
     }
   }
 
-  template <class Tile>
-  KERNSTAMP_INLINE void prefetch(const Tile& tile, Bytes table, std::int64_t index) const {
-    const auto address = [index](Bytes base, std::int64_t stride) {
-      return reinterpret_cast<std::uint64_t>(base) +
-             static_cast<std::uint64_t>(index) * static_cast<std::uint64_t>(stride);
-    };
-    tile.prefetch(address(table, call.row_stride));
-    if constexpr (Format::kScaled) {
-      // The pair's last byte, which in a fused row is also the row's.
-      prefetch_line(address(call.pairs, pair_stride()) + (Format::kUnitColumns == 1 ? 7 : 3));
-    }
-  }
+  // Looks ahead past the end of the bag, as far as `limit`.
+  template <class Tile, class Rows>
+  KERNSTAMP_INLINE bool add(Tile& tile, const Rows& strip, Range range, std::int64_t limit,
+                            __m256& odd_bias) const {
+    const auto* indices = static_cast<const Index*>(call.indices);
+    const auto rows = static_cast<std::uint64_t>(call.rows);
+    const bool distant = call.rows * call.row_stride > kCachedBytes;
+    const std::int64_t first_weight = call.positional ? range.begin : 0;
+    const float* weights = call.weights;
+    __m256 weight = _mm256_set1_ps(1);
+    if constexpr (How == Pooling::sum && Format::kAddsByFma) __asm__("" : "+x"(weight));
 
-  // Spelled out, so that the compiler sees that a fused row needs one multiplication.
-  [[nodiscard]] KERNSTAMP_INLINE std::int64_t pair_stride() const {
-    return Format::kFused ? call.row_stride : 2 * sizeof(float);
+    for (std::int64_t p = range.begin; p < range.end;) {
+      // Only the last few entries of a share have nothing to look ahead to.
+      const std::int64_t near = p + kNear < limit ? kNear : 0;
+      const bool far = kNear > 0 && distant && p + kFar < limit;
+      const std::int64_t reach = limit - (far ? kFar : near);
+      const std::int64_t stop = range.end < reach ? range.end : reach;
+      const Index* ahead = indices + near;
+      do {
+        if (far) strip.announce(indices[p + kFar]);
+        if constexpr (kNear > 0) strip.prefetch(ahead[p]);
+        const std::int64_t index = indices[p];
+        if (static_cast<std::uint64_t>(index) >= rows) [[unlikely]] {
+          return false;
+        }
+        if constexpr (How == Pooling::weighted) weight = _mm256_set1_ps(weights[p - first_weight]);
+        const Bytes row = Rows::bytes_at(strip.codes + strip.offset(index));
+        if constexpr (Rows::kScaled) {
+          join_codes<Pairs, How>(tile, row, Rows::bytes_at(strip.pair_of(index)), weight, odd_bias);
+        } else {
+          join_floats<Format, How>(tile, row, weight);
+        }
+      } while (++p < stop);
+    }
+    return true;
   }
 };
 
-template <class Row, class Index, Pooling How>
-bool pool_bags(const Call& shared) {
-  const Call call = shared;  // a copy that the stores to `out` cannot alias
-  Range range{0, 0};
-  for (std::int64_t bag = 0; bag < call.bags; ++bag) {
-    range = range_of(call, bag, range.end);
-    if (!is_sound(call, bag, range)) return false;
-    using Entries = Bag<typename Row::Format, Index, How, Row::kPrefetch>;
-    if (!Row::pool(Entries{call, range, call.out + bag * call.dim})) return false;
+template <class Row, class Index, Pooling How, class Pairs>
+bool pool_turns(const CpuCall& call, const Share& share) {
+  const std::int64_t bags = Row::is_one_tile(call.dim) ? share.to.bag : kBagsInTurn;
+  Cut at = share.from;
+  while (at.bag < share.to.bag) {
+    const std::int64_t end_bag = bags < share.to.bag - at.bag ? at.bag + bags : share.to.bag;
+    Turn<Row, Index, How, Pairs> turn{call, share, at, end_bag};
+    if (!Row::pool(turn)) return false;
+    at = {end_bag, turn.end_position};
   }
-  return true;
+  return at.position == share.to.position;
+}
+
+template <class Row, class Index, class Pairs>
+bool pool_with(const CpuCall& call, const Share& share) {
+  if (call.pooling == Pooling::sum) return pool_turns<Row, Index, Pooling::sum, Pairs>(call, share);
+  if (call.pooling == Pooling::max) return pool_turns<Row, Index, Pooling::max, Pairs>(call, share);
+  return pool_turns<Row, Index, Pooling::weighted, Pairs>(call, share);
 }
 
 template <class Row, class Index>
-bool pool(const Call& call) {
-  if (call.pooling == Pooling::sum) return pool_bags<Row, Index, Pooling::sum>(call);
-  if (call.pooling == Pooling::weighted) return pool_bags<Row, Index, Pooling::weighted>(call);
-  return pool_bags<Row, Index, Pooling::max>(call);
+bool pool(const CpuCall& call, const Share& share, std::int64_t& /*skipped*/) {
+  using Pairs = typename Row::Format::Pairs;
+  // Only at 8 bits does a scale-first row have a pair of another width.
+  if constexpr (Row::Format::kFused && Pairs::kBytes != HalfPairs::kBytes) {
+    if (call.scale_first) return pool_with<Row, Index, HalfPairs>(call, share);
+  }
+  return pool_with<Row, Index, Pairs>(call, share);
 }
 
 template <class Row, class Index>
-constexpr CpuEntry kEntry = {pool<Row, Index>};
+constexpr CpuEntry kEntry = {pool<Row, Index>, true};
 
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail

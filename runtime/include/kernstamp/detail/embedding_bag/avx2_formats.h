@@ -45,8 +45,46 @@ KERNSTAMP_INLINE __m256i first_lanes(std::int64_t count) {
                             _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
+// A row's scale in every lane, and its bias in at least the odd ones.
+struct Pair {
+  __m256 scale;
+  __m256 odd_bias;
+};
+
+struct NoPairs {
+  static constexpr int kBytes = 0;
+  static KERNSTAMP_INLINE __m256 spread(__m256 odd_bias) { return odd_bias; }
+};
+
+struct FloatPairs {
+  static constexpr int kBytes = 8;
+  static KERNSTAMP_INLINE Pair read(Bytes at) {
+    return {_mm256_set1_ps(detail::read<float>(at)), _mm256_set1_ps(detail::read<float>(at + 4))};
+  }
+  static KERNSTAMP_INLINE __m256 spread(__m256 odd_bias) { return odd_bias; }
+  // Adding 1 to an exponent of all ones carries into the sign.
+  static KERNSTAMP_INLINE bool is_finite(Bytes at) {
+    const std::uint64_t exponents = detail::read<std::uint64_t>(at) & 0x7F800000'7F800000U;
+    return ((exponents + 0x00800000'00800000U) & 0x80000000'80000000U) == 0;
+  }
+};
+
+struct HalfPairs {
+  static constexpr int kBytes = 4;
+  static KERNSTAMP_INLINE Pair read(Bytes at) {
+    const __m256 both = _mm256_cvtph_ps(_mm_set1_epi32(detail::read<std::int32_t>(at)));
+    return {_mm256_moveldup_ps(both), both};
+  }
+  static KERNSTAMP_INLINE __m256 spread(__m256 odd_bias) { return _mm256_movehdup_ps(odd_bias); }
+  static KERNSTAMP_INLINE bool is_finite(Bytes at) {
+    return (((detail::read<std::uint32_t>(at) & 0x7C00'7C00U) + 0x0400'0400U) & 0x8000'8000U) == 0;
+  }
+};
+
 struct Floats {
-  static constexpr bool kScaled = false;
+  using Pairs = NoPairs;
+  static constexpr bool kFused = false;
+  static constexpr bool kAddsByFma = false;
   static constexpr int kUnitColumns = 1;
 };
 
@@ -62,6 +100,8 @@ struct F32 : Floats {
 };
 
 struct F16 : Floats {
+  // On AMD's cores the conversion shares its pipes with addition, but not with FMA.
+  static constexpr bool kAddsByFma = true;
   static constexpr int kUnitBytes = 2;
   static KERNSTAMP_INLINE __m256 block(Bytes at) { return _mm256_cvtph_ps(read<__m128i>(at)); }
   static KERNSTAMP_INLINE __m256 part(Bytes at, std::int64_t units) {
@@ -80,15 +120,10 @@ struct BF16 : Floats {
   }
 };
 
-// A row's scale in every lane, and its bias in at least the odd ones.
-struct Pair {
-  __m256 scale;
-  __m256 odd_bias;
-};
-
-template <int Bits, bool Fused>
+template <int Bits, bool Fused, class OwnPairs>
 struct Codes {
-  static constexpr bool kScaled = true;
+  using Pairs = OwnPairs;
+  static constexpr bool kAddsByFma = false;
   static constexpr bool kFused = Fused;
   static constexpr int kUnitBytes = 1;
   static constexpr int kUnitColumns = 8 / Bits;
@@ -110,21 +145,12 @@ struct Codes {
     }
     return _mm256_cvtepi32_ps(bytes);
   }
-
-  static KERNSTAMP_INLINE Pair pair(Bytes at) {
-    if constexpr (Bits == 8) {
-      return {_mm256_set1_ps(read<float>(at)), _mm256_set1_ps(read<float>(at + 4))};
-    } else {
-      const __m256 both = _mm256_cvtph_ps(_mm_set1_epi32(read<std::int32_t>(at)));
-      return {_mm256_moveldup_ps(both), both};
-    }
-  }
 };
 
-using U8 = Codes<8, false>;
-using U8Rowwise = Codes<8, true>;
-using U4Rowwise = Codes<4, true>;
-using U2Rowwise = Codes<2, true>;
+using U8 = Codes<8, false, FloatPairs>;
+using U8Rowwise = Codes<8, true, FloatPairs>;
+using U4Rowwise = Codes<4, true, HalfPairs>;
+using U2Rowwise = Codes<2, true, HalfPairs>;
 
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail

@@ -41,11 +41,6 @@ struct Call {
   bool summed_lengths;  // so that a fault there is still worded in terms of lengths
 };
 
-struct CpuEntry {
-  // False at the first fault; find_fault() then says which.
-  bool (*pool)(const Call& call);
-};
-
 struct CudaEntry {
   // Returns a cudaError_t.
   int (*pool)(const Call& call, const Launch& launch);
@@ -68,6 +63,8 @@ enum FaultKind : std::uint8_t {
   kShortOffsets,
   kShortLengths,
   kTooFewWeights,
+  kOutsideMap,
+  kBadMapValue,
 };
 
 KERNSTAMP_HOST_DEVICE static inline std::int64_t integer_at(const void* array, bool wide,

@@ -1,0 +1,113 @@
+#include "embedding_bag/faults.h"
+
+#include "embedding_bag/entries.h"
+
+namespace kernstamp::embedding_bag::detail {
+namespace {
+
+const char* pattern_of(std::int64_t kind) {
+  switch (kind) {
+    case kBadIndex:
+      return "bag {bag}, position {position}: index {value} is outside the table's {rows} rows";
+    case kFirstOffset:
+      return "bag {bag}, position {position}: the first offset is {value}, and must be 0";
+    case kFallingOffset:
+      return "bag {bag}, position {position}: offset {value} is below the one before, {previous}";
+    case kOffsetPastEnd:
+      return "bag {bag}, position {position}: offset {value} is past the {count} indices";
+    case kNegativeLength:
+      return "bag {bag}, position {position}: length {value} is negative";
+    case kLengthPastEnd:
+      return "bag {bag}, position {position}: length {value} runs past the {count} indices";
+    case kShortOffsets:
+      return "bag {bag}, position {position}: the last offset is {value}, but there are {count} "
+             "indices";
+    case kShortLengths:
+      return "bag {bag}, position {position}: the lengths add up to {value}, but there are {count} "
+             "indices";
+    case kTooFewWeights:
+      return "bag {bag} has {required} entries, but there are {have} positional_weights";
+    case kOutsideMap:
+      return "bag {bag}, position {position}: index {value} is outside the pruning map's {size} "
+             "entries";
+    case kBadMapValue:
+      return "bag {bag}, position {position}: the pruning map gives row {value}, outside the "
+             "table's {rows} rows";
+    default:
+      return "the indices, offsets or lengths changed while the call was reading them";
+  }
+}
+
+// A status holds four numbers, so the feature takes the place of the table's size.
+const char* group_pattern_of(std::int64_t kind) {
+  switch (kind) {
+    case kBadIndex:
+      return "feature {feature}, bag {bag}, position {position}: index {value} is outside the "
+             "table";
+    case kOutsideMap:
+      return "feature {feature}, bag {bag}, position {position}: index {value} is outside the "
+             "pruning map";
+    case kBadMapValue:
+      return "feature {feature}, bag {bag}, position {position}: the pruning map gives row "
+             "{value}, "
+             "outside the table";
+    default:
+      return nullptr;
+  }
+}
+
+Code code_of(std::int64_t kind) {
+  if (kind == kBadIndex || kind == kOutsideMap || kind == kBadMapValue) {
+    return Code::index_out_of_range;
+  }
+  return kind == kTooFewWeights || kind == kNoFault ? Code::invalid_argument
+                                                    : Code::invalid_offsets;
+}
+
+Fault fault_in_entries(const CpuCall& call, std::int64_t bag, Range range) {
+  for (std::int64_t position = range.begin; position < range.end; ++position) {
+    const auto [kind, value] = entry_at(call, position);
+    if (kind == Entry::Kind::bad_index && !call.skip_bad) {
+      return {call.mapped ? kOutsideMap : kBadIndex, {bag, position, value, call.ids}};
+    }
+    if (kind == Entry::Kind::bad_map_value)
+      return {kBadMapValue, {bag, position, value, call.rows}};
+  }
+  return {};
+}
+
+}  // namespace
+
+Fault find_fault(const CpuCall& call, Cut& at, std::int64_t end_bag) noexcept {
+  if (at.bag == 0 && !call.lengths) {
+    if (const Fault fault = first_offset_fault(call); fault.kind != kNoFault) return fault;
+  }
+  while (at.bag < end_bag) {
+    const Range range{at.position, end_of(call, at)};
+    if (!is_sound(call, at.bag, range)) return range_fault(call, at.bag, range);
+    if (const Fault fault = fault_in_entries(call, at.bag, range); fault.kind != kNoFault) {
+      return fault;
+    }
+    at = {at.bag + 1, range.end};
+  }
+  return {};
+}
+
+Fault find_fault(const CpuCall& call) noexcept {
+  Cut at{0, 0};
+  return find_fault(call, at, call.bags);
+}
+
+Status describe(const Fault& fault) noexcept {
+  const auto [a, b, c, d] = fault.numbers;
+  return {code_of(fault.kind), pattern_of(fault.kind), a, b, c, d};
+}
+
+Status describe_in_group(const Fault& fault, std::size_t feature) noexcept {
+  const char* pattern = group_pattern_of(fault.kind);
+  if (pattern == nullptr) return describe(fault);
+  const auto [bag, position, value, size] = fault.numbers;
+  return {code_of(fault.kind), pattern, feature, bag, position, value};
+}
+
+}  // namespace kernstamp::embedding_bag::detail

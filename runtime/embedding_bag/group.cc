@@ -1,0 +1,194 @@
+// Many tables in one call. Each feature's bags go to that feature's own kernel.
+#include <algorithm>
+#include <string>
+
+#include "embedding_bag/faults.h"
+#include "embedding_bag/staging.h"
+#include "embedding_bag/threads.h"
+#include "embedding_bag/validate.h"
+#include "kernstamp/detail/checks.h"
+#include "kernstamp/detail/registry.h"
+#include "kernstamp/embedding_bag.h"
+
+namespace kernstamp::embedding_bag {
+
+namespace core = kernstamp::detail;
+
+namespace detail {
+
+struct Member {
+  Feature feature;
+  const CpuEntry* entry;
+  CpuCall call;              // with no bags
+  std::int64_t column;       // its first in the output
+  std::int64_t size_before;  // the sum of the bag sizes of earlier features
+};
+
+struct GroupState {
+  Status add(const Context& context, const Feature& feature, const Options& options);
+
+  Problem whole;              // its dim is the sum of the features'
+  std::int64_t bag_size = 0;  // and this of their bag sizes
+  std::vector<Plan> plans = {};
+  std::vector<Member> members = {};
+};
+
+Status GroupState::add(const Context& context, const Feature& feature, const Options& options) {
+  if (feature.mode == Mode::unpooled) {
+    return {Code::invalid_argument, "Mode::unpooled needs a plan of its own"};
+  }
+  const Problem problem{feature.format, feature.dim, whole.index, feature.mode, whole.output};
+  const Result<Plan> planned = plan(context, problem, options);
+  KERNSTAMP_TRY(planned.status());
+  CpuCall call;
+  KERNSTAMP_TRY(make_call(problem,
+                          {.table = feature.table,
+                           .row_stride_bytes = feature.row_stride_bytes,
+                           .scale_bias = feature.scale_bias,
+                           .padding_index = feature.padding_index,
+                           .bag_size = feature.bag_size,
+                           .pruning = feature.pruning},
+                          core::kHost, call));
+  if (!members.empty() && (feature.bag_size == 0) != (bag_size == 0)) {
+    return {Code::invalid_argument, "set bag_size on every feature, or on none"};
+  }
+  if (feature.bag_size > INT64_MAX - bag_size) {
+    return {Code::length_too_large, "the sum of the bag sizes overflows"};
+  }
+  const auto* entry = static_cast<const CpuEntry*>(planned->selection().entry);
+  plans.push_back(*planned);
+  members.push_back({feature, entry, call, whole.dim, bag_size});
+  whole.dim += feature.dim;
+  bag_size += feature.bag_size;
+  return {};
+}
+
+namespace {
+
+class ManyTables final : public Work {
+ public:
+  ManyTables(const GroupState& group, const CpuCall& batch, bool weighted)
+      : Work(batch),
+        members_(group.members),
+        samples_(batch.bags / std::ssize(members_)),
+        weighted_(weighted) {}
+
+  [[nodiscard]] Cut advance(Cut from, std::int64_t bag) const noexcept override {
+    if (batch().bag_size == 0) return Work::advance(from, bag);
+    if (bag == batch().bags) return {bag, batch().index_count};
+    const Member& member = members_[bag / samples_];
+    return {bag, member.size_before * samples_ + bag % samples_ * member.feature.bag_size};
+  }
+
+  bool pool(Cut from, Cut to, std::int64_t& skipped) const noexcept override {
+    const std::int64_t element_bytes = batch().element == Element::f32 ? 4 : 2;
+    for (std::int64_t feature = from.bag / samples_; from.bag < to.bag; ++feature) {
+      const std::int64_t end_bag = (feature + 1) * samples_;
+      const Cut next = end_bag < to.bag ? advance(from, end_bag) : to;
+      if (next.position < from.position || next.position > to.position) return false;
+      const Member& member = members_[feature];
+      auto* out = reinterpret_cast<std::uint8_t*>(batch().out) + member.column * element_bytes +
+                  (from.bag - feature * samples_) * batch().out_stride;
+      if (!pool_share(*member.entry, call_of(member), {from, next, out}, skipped)) return false;
+      from = next;
+    }
+    return true;
+  }
+
+  [[nodiscard]] Status first_fault() const noexcept {
+    Cut at{0, 0};
+    for (std::size_t feature = 0; feature < members_.size(); ++feature) {
+      const Fault fault = find_fault(call_of(members_[feature]), at, at.bag + samples_);
+      if (fault.kind != kNoFault) return describe_in_group(fault, feature);
+    }
+    return describe({});
+  }
+
+ private:
+  // The feature's table, with this call's bags.
+  [[nodiscard]] CpuCall call_of(const Member& member) const {
+    CpuCall call = member.call;
+    call.indices = batch().indices;
+    call.index_count = call.longest_bag = batch().index_count;
+    call.bounds = batch().bounds;
+    call.wide_bounds = batch().wide_bounds;
+    call.lengths = batch().lengths;
+    call.bags = batch().bags;
+    call.weights = batch().weights;
+    call.out_stride = batch().out_stride;
+    call.skip_bad = batch().skip_bad;
+    set_pooling(member.feature.mode, weighted_, call);
+    return call;
+  }
+
+  const std::vector<Member>& members_;
+  std::int64_t samples_;
+  bool weighted_;
+};
+
+// What make_batch() cannot see.
+Status check_members(const GroupState& group, const Args& args) {
+  const core::Extent out = out_of(group.whole.output, args);
+  const auto is_written = [&](const core::Extent& input) {
+    return overlap(input, out) || overlap(input, core::extent(args.skipped));
+  };
+  for (std::size_t number = 0; number < group.members.size(); ++number) {
+    const Feature& feature = group.members[number].feature;
+    if (is_written(core::extent(feature.table)) || is_written(core::extent(feature.scale_bias)) ||
+        (feature.pruning.map && is_written(core::extent(*feature.pruning.map)))) {
+      return {Code::invalid_argument, "feature {feature}: its memory overlaps out or skipped",
+              number};
+    }
+    if (args.weights && !takes_weights(feature.mode)) {
+      return {Code::invalid_argument, "feature {feature}: Mode::max takes no weights", number};
+    }
+  }
+  return {};
+}
+
+}  // namespace
+}  // namespace detail
+
+Result<GroupPlan> plan_group(const Context& context, const Group& group, const Options& options) {
+  if (core::ContextAccess::state(context).device) {
+    return Status(Code::unavailable, "a group runs on the CPU only; on a GPU, plan each table");
+  }
+  if (group.features.empty()) return Status(Code::invalid_argument, "the group has no feature");
+  auto state = std::make_shared<detail::GroupState>(
+      detail::GroupState{{.index = group.index, .output = group.output}});
+  for (const Feature& feature : group.features) {
+    if (const Status added = state->add(context, feature, options); !added.ok()) {
+      return Status::with_text(added.code(), "feature " + std::to_string(state->members.size()) +
+                                                 ": " + added.message());
+    }
+  }
+  return GroupPlan(std::move(state));
+}
+
+std::int64_t GroupPlan::columns() const noexcept { return state_->whole.dim; }
+
+const std::vector<Plan>& GroupPlan::plans() const noexcept { return state_->plans; }
+
+Status GroupPlan::run(const GroupArgs& args) const noexcept {
+  const Args whole{.indices = args.indices,
+                   .offsets = args.offsets,
+                   .lengths = args.lengths,
+                   .weights = args.weights,
+                   .out = args.out,
+                   .out16 = args.out16,
+                   .out_stride = args.out_stride,
+                   .bag_size = state_->bag_size,
+                   .bad_index = args.bad_index,
+                   .skipped = args.skipped,
+                   .threads = args.threads};
+  detail::CpuCall batch{};
+  KERNSTAMP_TRY(detail::make_batch(state_->whole, std::ssize(state_->members), whole, batch));
+  KERNSTAMP_TRY(detail::check_members(*state_, whole));
+  const detail::ManyTables work(*state_, batch, args.weights.has_value());
+  std::int64_t skipped = 0;
+  if (!work.run(args.threads, skipped)) return work.first_fault();
+  if (!args.skipped.empty()) *args.skipped.data() = skipped;
+  return {};
+}
+
+}  // namespace kernstamp::embedding_bag

@@ -1,0 +1,97 @@
+#include "embedding_bag/threads.h"
+
+#include <algorithm>
+#include <atomic>
+
+namespace kernstamp::embedding_bag::detail {
+namespace {
+
+// Threads take shares as they finish, which evens out wide rows, cache misses and busy cores.
+constexpr std::int64_t kSharesPerThread = 16;
+// In look-ups. A smaller share would not repay its start.
+constexpr std::int64_t kSmallestShare = 512;
+
+// The work before a cut. Writing a bag's row counts as one look-up.
+std::uint64_t cost(Cut cut) {
+  return static_cast<std::uint64_t>(cut.bag) + static_cast<std::uint64_t>(cut.position);
+}
+
+}  // namespace
+
+#ifdef _OPENMP
+const bool kHasThreads = true;
+#else
+const bool kHasThreads = false;
+#endif
+
+Cut Work::advance(Cut from, std::int64_t bag) const noexcept {
+  if (!batch_.lengths) return {bag, integer_at(batch_.bounds, batch_.wide_bounds, bag)};
+  if (batch_.bag_size != 0) return {bag, bag * batch_.bag_size};
+  while (from.bag < bag) from = {from.bag + 1, end_of(batch_, from)};
+  return from;
+}
+
+// Whatever the offsets or lengths hold, a later share never starts at an earlier bag, and every
+// thread finds the same one. So no output row is written twice, even by a call that fails.
+Cut Work::start_of(std::int64_t share, std::int64_t shares, Cut earlier) const {
+  const Cut end{batch_.bags, batch_.index_count};
+  if (share == 0) return {0, 0};
+  if (share == shares) return end;
+  const std::uint64_t wanted = cost(end) / shares * share + cost(end) % shares * share / shares;
+  if (batch_.lengths && batch_.bag_size == 0) {
+    while (earlier.bag < end.bag && cost(earlier) < wanted) {
+      earlier = {earlier.bag + 1, end_of(batch_, earlier)};
+    }
+    return earlier;
+  }
+  std::int64_t low = 0;
+  for (std::int64_t high = end.bag; low < high;) {
+    const std::int64_t middle = low + (high - low) / 2;
+    if (cost(advance({0, 0}, middle)) < wanted) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return advance({0, 0}, low);
+}
+
+// `cursor` is the end of this thread's last share, so that each thread reads the lengths once.
+bool Work::pool_one(std::int64_t share, std::int64_t shares, Cut& cursor,
+                    std::int64_t& skipped) const {
+  const Cut from = start_of(share, shares, cursor);
+  cursor = start_of(share + 1, shares, from);
+  if (from.position < 0 || from.position > cursor.position ||
+      cursor.position > batch_.index_count) {
+    return false;
+  }
+  return from.bag == cursor.bag ? from.position == cursor.position : pool(from, cursor, skipped);
+}
+
+bool Work::run(const Threads& threads, std::int64_t& skipped) const noexcept {
+  if (!starts_soundly(batch_)) return false;
+  Cut start{0, 0};
+  if (threads.share) return pool_one(*threads.share, threads.count, start, skipped);
+  const std::int64_t shares = std::min(threads.count * kSharesPerThread,
+                                       (batch_.bags + batch_.index_count) / kSmallestShare);
+  if (threads.count == 1 || shares < 2) return pool_one(0, 1, start, skipped);
+
+  std::atomic<std::int64_t> next = 0;
+  std::atomic<std::int64_t> total = 0;
+  std::atomic<bool> sound = true;
+#ifdef _OPENMP
+#pragma omp parallel num_threads(static_cast<int>(std::min<std::int64_t>(threads.count, shares)))
+#endif
+  {
+    Cut cursor{0, 0};
+    std::int64_t own = 0;
+    for (std::int64_t share = next++; share < shares; share = next++) {
+      if (!pool_one(share, shares, cursor, own)) sound = false;
+    }
+    total += own;
+  }
+  skipped += total;
+  return sound;
+}
+
+}  // namespace kernstamp::embedding_bag::detail

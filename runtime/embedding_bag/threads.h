@@ -1,0 +1,45 @@
+// Splits a call's bags between threads, by look-ups. No bag is split, so no bit depends on how.
+#pragma once
+
+#include <cstdint>
+
+#include "kernstamp/detail/embedding_bag/cpu_call.h"
+#include "kernstamp/embedding_bag.h"
+
+namespace kernstamp::embedding_bag::detail {
+
+// Whether this build can start threads.
+extern const bool kHasThreads;
+
+// The bags of one table, or of a group.
+class Work {
+ public:
+  // The cut before `bag`, given an earlier one. With bad offsets or lengths its position may be
+  // anything.
+  [[nodiscard]] virtual Cut advance(Cut from, std::int64_t bag) const noexcept;
+  // As CpuEntry::pool. The positions are in order, and within the indices.
+  virtual bool pool(Cut from, Cut to, std::int64_t& skipped) const noexcept = 0;
+
+  // False if there is a fault.
+  bool run(const Threads& threads, std::int64_t& skipped) const noexcept;
+
+ protected:
+  // Only the bags and the number of indices are read from `batch`.
+  explicit Work(const CpuCall& batch) : batch_(batch) {}
+  ~Work() = default;
+
+  [[nodiscard]] const CpuCall& batch() const { return batch_; }
+
+ private:
+  [[nodiscard]] Cut start_of(std::int64_t share, std::int64_t shares, Cut earlier) const;
+  bool pool_one(std::int64_t share, std::int64_t shares, Cut& cursor, std::int64_t& skipped) const;
+
+  const CpuCall& batch_;
+};
+
+// Offsets begin at 0. The shares of a call take that on trust.
+inline bool starts_soundly(const CpuCall& call) {
+  return call.lengths || first_offset_fault(call).kind == kNoFault;
+}
+
+}  // namespace kernstamp::embedding_bag::detail

@@ -1,0 +1,76 @@
+// What a CPU embedding-bag kernel is given. AVX2 sources include this, so every function here has
+// internal linkage.
+#pragma once
+
+#include <cstdint>
+
+#include "kernstamp/detail/embedding_bag/call.h"
+
+namespace kernstamp::embedding_bag::detail {
+
+// In the order of Output.
+enum class Element : std::uint8_t { f32, f16, bf16 };
+
+// `table` is where the first row's values or codes begin, and `out` may hold any Element.
+struct CpuCall : Call {
+  std::int64_t ids;         // indices lie below this: the map's size, or else `rows`
+  const std::int32_t* map;  // null for none, and for an empty one
+  std::int64_t bag_size;    // 0 where `bounds` has the bags
+  std::int64_t out_stride;  // in bytes
+  Element element;
+  bool mapped;
+  bool minus_one;
+  bool skip_bad;
+  bool by_weight;  // a mean's divisor
+  bool scale_first;
+};
+
+// A place between two bags: the next one, and its first entry.
+struct Cut {
+  std::int64_t bag;
+  std::int64_t position;
+};
+
+// Feeds a kernel one bag that is too long to stage at once.
+struct Pieces {
+  // Stages the next piece, or the first, and returns its length; -1 when there are no more.
+  std::int64_t (*next)(Pieces& self, bool first);
+};
+
+// Some bags in a row. 0 <= from.position <= to.position <= index_count, but whether the bags fill
+// that range is for the kernel to check.
+struct Share {
+  Cut from;
+  Cut to;
+  std::uint8_t* out;  // the first bag's row
+  // Only staged shares have these.
+  const float* divisors = nullptr;  // of a mean, for each bag
+  Pieces* pieces = nullptr;         // in place of the only bag's entries
+};
+
+struct CpuEntry {
+  // False at the first fault; find_fault() then says which. Adds to `skipped`.
+  bool (*pool)(const CpuCall& call, const Share& share, std::int64_t& skipped);
+  // Whether every index must name a row to pool. Such a kernel knows nothing of padding, pruning,
+  // skipping or a sum of weights, and gets calls that have them through pool_staged().
+  bool plain;
+};
+
+// Where the bag that begins at `at` ends. A huge length wraps, and is then refused by fits().
+static inline std::int64_t end_of(const CpuCall& call, Cut at) {
+  if (!call.lengths) return integer_at(call.bounds, call.wide_bounds, at.bag + 1);
+  const std::int64_t length =
+      call.bag_size != 0 ? call.bag_size : integer_at(call.bounds, call.wide_bounds, at.bag);
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(at.position) +
+                                   static_cast<std::uint64_t>(length));
+}
+
+// Whether a bag that begins soundly ends by `limit`, and has weights enough.
+static inline bool fits(const CpuCall& call, Range range, std::int64_t limit) {
+  const auto length =
+      static_cast<std::uint64_t>(range.end) - static_cast<std::uint64_t>(range.begin);
+  return length <= static_cast<std::uint64_t>(limit - range.begin) &&
+         length <= static_cast<std::uint64_t>(call.longest_bag);
+}
+
+}  // namespace kernstamp::embedding_bag::detail

@@ -1,0 +1,72 @@
+"""Beside FBGEMM's table-batched operator, on its own buffer."""
+
+import pytest
+from lib.setup import MAIN_BUILD
+
+torch = pytest.importorskip("torch")
+pytest.importorskip("fbgemm_gpu")
+
+from lib import fbgemm_peer  # noqa: E402
+from lib.bridge import Bridge  # noqa: E402
+
+QUANTISED = ["u8_scale_first", "u4_scale_first", "u2_scale_first"]
+ROWS = 50
+
+
+@pytest.fixture(scope="module")
+def bridge():
+    return Bridge(MAIN_BUILD)
+
+
+def filled(shapes, alignment):
+    torch.manual_seed(1)
+    tables = fbgemm_peer.Tables([(table, dim, ROWS) for table, dim in shapes], alignment)
+    for (table, dim), view in zip(shapes, tables.views, strict=True):
+        packed = fbgemm_peer.pack(table, torch.randn(ROWS, dim))
+        view.fill_(0xFF)[:, : packed.shape[1]] = packed
+    return tables
+
+
+def draw(bags, lowest=0):
+    offsets = torch.cat([torch.zeros(1, dtype=torch.long), torch.randint(20, (bags,)).cumsum(0)])
+    return torch.randint(lowest, ROWS, (int(offsets[-1]),)), offsets
+
+
+@pytest.mark.parametrize("table", QUANTISED)
+def test_packing_gives_torchs_codes_after_an_f16_scale_and_bias(bridge, table):
+    rows = torch.randn(300, 24) * torch.logspace(-8, 3, 300)[:, None]
+    expected = fbgemm_peer.pack(table, rows)
+    packed = torch.zeros_like(expected)
+    bridge.convert(table, rows, packed, pack=True)
+    assert torch.equal(packed, expected)
+    with pytest.raises(ValueError, match="the scale or bias of row 1 is too large"):
+        bridge.convert(table, torch.tensor([[0.0] * 24, [-1e6] * 24]), packed, pack=True)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize(("dim", "alignment"), [(12, 1), (32, 16), (128, 1), (200, 16)])
+@pytest.mark.parametrize("table", QUANTISED)
+def test_scale_first_rows_with_pruned_indices(bridge, table, dim, alignment, mode, weighted):
+    tables = filled([(table, dim)], alignment)
+    indices, offsets = draw(100, lowest=-1)
+    options = {"mode": mode, "weights": torch.randn(len(indices)) if weighted else None}
+    expected = tables.prepare(indices, offsets, **options)()
+    arrays = (tables.views[0], indices, offsets, torch.empty(100, dim))
+    got = bridge.prepare(table, *arrays, minus_one=True, **options)()
+    torch.testing.assert_close(got, expected, rtol=0, atol=1e-4)
+    if mode == "sum":
+        kernel = "embedding_bag.reference.scalar"
+        got = bridge.prepare(table, *arrays, minus_one=True, kernel=kernel, **options)()
+        assert torch.equal(got, expected)
+
+
+@pytest.mark.parametrize("alignment", [1, 16])
+def test_a_group_of_mixed_tables(bridge, alignment):
+    shapes = [(table, dim) for dim in (8, 64, 100) for table in ("f32", "f16", *QUANTISED)]
+    tables = filled(shapes, alignment)
+    indices, offsets = draw(len(shapes) * 7)
+    expected = tables.prepare(indices, offsets)()
+    features = [(*shape, view) for shape, view in zip(shapes, tables.views, strict=True)]
+    got = bridge.prepare_group(features, indices, offsets, torch.empty_like(expected))()
+    torch.testing.assert_close(got, expected, rtol=0, atol=1e-4)
