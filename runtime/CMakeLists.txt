@@ -57,12 +57,27 @@ function(_kernstamp_add_family name)
 endfunction()
 
 _kernstamp_add_family(embedding_bag
-  SOURCES format.cc plan.cc quantize.cc reference.cc register.cc validate.cc
+  SOURCES faults.cc format.cc group.cc plan.cc quantize.cc reference.cc register.cc staging.cc
+          table_memory.cc threads.cc validate.cc
   CUDA_SOURCES lengths.cu)
+# The runtime is linked by name, since OpenMP::OpenMP_CXX does not exist in a project of C alone.
+if(KERNSTAMP_OPENMP)
+  find_package(OpenMP QUIET COMPONENTS CXX)
+endif()
+set(kernstamp_openmp "")
+if(KERNSTAMP_OPENMP AND OpenMP_CXX_FOUND)
+  set(kernstamp_openmp ${OpenMP_CXX_LIB_NAMES})
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")  # whose runtime is on the linker's own path
+    set(kernstamp_openmp ${OpenMP_CXX_LIBRARIES})
+  endif()
+  target_compile_options(kernstamp_embedding_bag PRIVATE
+                         "$<$<COMPILE_LANGUAGE:CXX>:SHELL:${OpenMP_CXX_FLAGS}>")
+  target_link_libraries(kernstamp_embedding_bag PRIVATE ${kernstamp_openmp})
+endif()
 
 _kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
 
 include(c/Libraries.cmake)
 
 set(kernstamp_libraries ${kernstamp_libraries} PARENT_SCOPE)
-set(kernstamp_cxx_runtime ${kernstamp_cxx_runtime} PARENT_SCOPE)
+set(kernstamp_system_libraries ${kernstamp_openmp} ${kernstamp_cxx_runtime} PARENT_SCOPE)

@@ -105,8 +105,8 @@ const char* ks_context_name(const ks_context* context) {
 
 void ks_context_free(ks_context* context) { delete context; }
 
-const char* ks_plan_kernel(const ks_plan* plan) { return plan ? plan->plan->kernel().c_str() : ""; }
+const char* ks_plan_kernel(const ks_plan* plan) { return plan ? plan->kernel.c_str() : ""; }
 
-const char* ks_plan_reason(const ks_plan* plan) { return plan ? plan->plan->reason().c_str() : ""; }
+const char* ks_plan_reason(const ks_plan* plan) { return plan ? plan->reason.c_str() : ""; }
 
 void ks_plan_free(ks_plan* plan) { delete plan; }

@@ -3,8 +3,9 @@
 
 namespace kernstamp::c {
 
-Memory::Memory(const detail::PlanBase& plan, const ks_stream* stream) : stream_(stream) {
-  const bool on_gpu = plan.target() == Target::cuda;
+Memory::Memory(const ks_plan* plan, const ks_stream* stream)
+    : context_(required("plan", plan).context), stream_(stream) {
+  const bool on_gpu = detail::ContextAccess::state(context_).device != nullptr;
   if (on_gpu && stream == nullptr) refuse("stream", "it is null, but the plan runs on a GPU");
   if (!on_gpu && stream != nullptr) refuse("stream", "the plan runs on the CPU, so it takes none");
 }
@@ -12,8 +13,8 @@ Memory::Memory(const detail::PlanBase& plan, const ks_stream* stream) : stream_(
 detail::Extent Memory::extent(const char* name, const void* data, std::size_t count,
                               std::size_t element_bytes) const {
   detail::Extent extent{data, count, element_bytes};
-  if (stream_ == nullptr || count == 0) return extent;
-  const Result<detail::Place> place = detail::check_borrowed(stream_->context, extent);
+  if (!detail::ContextAccess::state(context_).device || count == 0) return extent;
+  const Result<detail::Place> place = detail::check_borrowed(context_, extent);
   if (!place.ok()) throw Error(Status(place.status()).about(name));
   extent.place = *place;
   return extent;
@@ -70,13 +71,12 @@ void ks_stream_free(ks_stream* stream) { delete stream; }
 ks_status ks_buffer_allocate(ks_stream* stream, size_t bytes, ks_buffer** buffer,
                              ks_error** error) {
   return c::create("buffer", buffer, error, [&] {
-    return ks_buffer{
-        *cuda::Buffer<std::byte>::allocate(c::required("stream", stream).stream, bytes)};
+    return ks_buffer::of(*cuda::Buffer<std::byte>::allocate(c::required("stream", stream).stream, bytes));
   });
 }
 
 void* ks_buffer_data(const ks_buffer* buffer) {
-  return buffer ? const_cast<std::byte*>(buffer->buffer.view().data()) : nullptr;
+  return buffer ? buffer->data.get() : nullptr;
 }
 
 void ks_buffer_free(ks_buffer* buffer) { delete buffer; }

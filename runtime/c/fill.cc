@@ -10,12 +10,10 @@ namespace {
 using fill::detail::ErasedPlan;
 using fill::detail::RangeRequest;
 
-constexpr const char* kFamily = "fill";
-
 // One call's plan and memory.
 struct Run {
   Run(const ks_plan* handle, const ks_stream* stream)
-      : plan(c::unwrap<ErasedPlan>(kFamily, handle)), memory(plan, stream) {}
+      : plan(c::unwrap<ErasedPlan>(handle)), memory(handle, stream) {}
 
   [[nodiscard]] RangeRequest range(void* out, std::size_t count, const void* value) const {
     const auto& first_byte = c::required("value", static_cast<const std::byte*>(value));
@@ -37,7 +35,7 @@ ks_status ks_fill_plan(const ks_context* context, size_t element_bytes, const ks
                        ks_plan** plan, ks_error** error) {
   return c::create("plan", plan, error, [&] {
     const Context& where = c::required("context", context).context;
-    return c::wrap(kFamily, *ErasedPlan::make(where, element_bytes, c::read(options)));
+    return c::wrap(where, *ErasedPlan::make(where, element_bytes, c::read(options)));
   });
 }
 

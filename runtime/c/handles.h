@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <any>
 #include <cstring>
 #include <memory>
 #include <string>
@@ -11,6 +12,7 @@
 #include "kernstamp/context.h"
 #include "kernstamp/cuda.h"
 #include "kernstamp/detail/checks.h"
+#include "kernstamp/detail/registry.h"
 #include "kernstamp/plan.h"
 
 struct ks_error {
@@ -29,12 +31,20 @@ struct ks_stream {
 };
 
 struct ks_buffer {
-  kernstamp::cuda::Buffer<std::byte> buffer;
+  template <class Owner>
+  static ks_buffer of(Owner owner) {
+    const auto kept = std::make_shared<Owner>(std::move(owner));
+    return {{kept, kept->view().data()}};
+  }
+
+  std::shared_ptr<void> data;
 };
 
 struct ks_plan {
-  const char* family;  // says which type `plan` has
-  std::shared_ptr<const kernstamp::detail::PlanBase> plan;
+  kernstamp::Context context;
+  std::string kernel;
+  std::string reason;
+  std::any plan;  // a family's own
 };
 
 namespace kernstamp::c {
@@ -85,22 +95,23 @@ T read(const char* name, const T* given, std::size_t least) {
 Options read(const ks_options* options);
 
 template <class Plan>
-ks_plan wrap(const char* family, Plan plan) {
-  return {family, std::make_shared<const Plan>(std::move(plan))};
+ks_plan wrap(const Context& context, const Plan& plan) {
+  return {context, plan.kernel(), plan.reason(), plan};
 }
 
 template <class Plan>
-const Plan& unwrap(const char* family, const ks_plan* plan) {
-  if (std::strcmp(required("plan", plan).family, family) != 0) {
-    refuse("plan", "it is of another family");
-  }
-  return static_cast<const Plan&>(*plan->plan);
+const Plan& unwrap(const ks_plan* plan) {
+  const Plan* own = std::any_cast<Plan>(&required("plan", plan).plan);
+  if (own == nullptr) refuse("plan", "it is of another family");
+  return *own;
 }
 
-// The memory of one run: the host's, or with a stream its GPU's.
+// The memory of a context: the host's, or its GPU's.
 class Memory {
  public:
-  Memory(const detail::PlanBase& plan, const ks_stream* stream);
+  explicit Memory(const Context& context) : context_(context) {}
+  // For a run, which has a stream on a GPU and none on the CPU.
+  Memory(const ks_plan* plan, const ks_stream* stream);
 
   [[nodiscard]] const cuda::Stream* stream() const { return stream_ ? &stream_->stream : nullptr; }
 
@@ -114,7 +125,8 @@ class Memory {
   }
 
  private:
-  const ks_stream* stream_;
+  const Context& context_;
+  const ks_stream* stream_ = nullptr;
 };
 
 }  // namespace kernstamp::c

@@ -74,8 +74,8 @@ class OnDevice : public testing::TestWithParam<Target> {
   }
 
   // Rows 1, 5, 9 and -3 at dim 2, and the bags {0, 1} and {3}.
-  ks_embedding_bag_args bags(std::int64_t mode, std::int32_t last_index = 3) {
-    const ks_embedding_bag_problem problem{sizeof problem, KS_TABLE_F32, 2, KS_INDEX_I32, mode};
+  ks_embedding_bag_args bags(std::int64_t mode, std::int32_t last_index = 3, std::int64_t output = KS_OUTPUT_F32) {
+    const ks_embedding_bag_problem problem{sizeof problem, KS_TABLE_F32, 2, KS_INDEX_I32, mode, output};
     ks_plan_free(plan);
     EXPECT_EQ(said(ks_embedding_bag_plan, context, &problem, nullptr, &plan), kOk);
     ks_embedding_bag_args args{};
@@ -142,6 +142,53 @@ TEST_P(OnDevice, EachFieldOfABagsArgumentsIsUsed) {
   args.row_stride_bytes = 6 * sizeof(float);
   args.indices = place<std::int32_t>({0, 0, 1});
   EXPECT_EQ(pooled(args), (Floats{2, 2, -3, -3}));
+}
+
+TEST_P(OnDevice, EachServingFieldIsUsed) {
+  ks_embedding_bag_args args = bags(KS_MODE_SUM, -1);
+  args.minus_one_is_pruned = 1;
+  EXPECT_EQ(pooled(args), (Floats{6, 6, 0, 0}));
+  args.pruning_map = place<std::int32_t>({2, 0});
+  args.pruning_map_count = 2;
+  EXPECT_EQ(pooled(args), (Floats{10, 10, 0, 0}));
+
+  args = bags(KS_MODE_MEAN, 99);
+  args.offset_count = 0;
+  args.bag_size = 3;
+  args.bad_index = KS_BAD_INDEX_SKIP;
+  args.skipped = place<std::int64_t>({7});
+  EXPECT_EQ(pooled(args), (Floats{3, 3, 7, 7}));
+  EXPECT_EQ(fetch(args.skipped, 1)[0], 1);
+
+  args = bags(KS_MODE_MAX, 3, KS_OUTPUT_BF16);
+  auto* out = place<std::uint16_t>({1, 1, 1, 1, 1});
+  args.out = out;
+  args.out_count = 5;
+  args.out_stride = 3;
+  EXPECT_EQ(finish(said(ks_embedding_bag_run, plan, &args, stream)), kOk);
+  EXPECT_EQ(fetch(out, 5), (std::vector<std::uint16_t>{0x40A0, 0x40A0, 1, 0xC040, 0xC040}));
+}
+
+TEST_P(OnDevice, AGroupPoolsEachFeatureIntoItsColumns) {
+  ks_embedding_bag_args args = bags(KS_MODE_SUM);
+  std::array<ks_embedding_feature, 2> features{};
+  for (ks_embedding_feature& feature : features) {
+    feature.size = sizeof feature;
+    feature.table = args.table;
+    feature.table_bytes = args.table_bytes;
+  }
+  const ks_embedding_group group{sizeof group, features.data(), 2, KS_INDEX_I32, KS_OUTPUT_F32};
+  ks_plan_free(plan);
+  features[0].dim = 2;
+  features[1].mode = 77;
+  EXPECT_EQ(said(ks_embedding_group_plan, context, &group, nullptr, &plan),
+            "invalid_argument: feature 1: mode: 77 is none of its constants");
+  features[1].dim = 1;
+  features[1].mode = KS_MODE_MAX;
+  ASSERT_EQ(said(ks_embedding_group_plan, context, &group, nullptr, &plan), kOk);
+  EXPECT_TRUE(said(ks_embedding_bag_run, plan, &args, stream).starts_with("invalid_argument: args"));
+  args.table_bytes = 0;
+  EXPECT_EQ(pooled(args), (Floats{6, 6, 5, 7}));
 }
 
 TEST_P(OnDevice, AFaultHasItsCodeAndNumbers) {
@@ -248,7 +295,7 @@ TEST_P(Cpu, NullIsAnErrorOrNothingButNeverACrash) {
 
 TEST_P(Cpu, ValuesThatAreNoConstantAreRefused) {
   for (const std::int64_t bad : {-1, 200, 256}) {
-    const ks_embedding_bag_problem problem{sizeof problem, KS_TABLE_F32, 2, KS_INDEX_I64, bad};
+    const ks_embedding_bag_problem problem{sizeof problem, KS_TABLE_F32, 2, KS_INDEX_I64, bad, 0};
     EXPECT_EQ(said(ks_embedding_bag_plan, context, &problem, nullptr, &plan),
               "invalid_argument: mode: " + std::to_string(bad) + " is none of its constants");
   }
@@ -268,6 +315,23 @@ TEST_P(Cpu, AStructOfALaterReleaseIsTakenIfItsNewFieldsAreZero) {
   EXPECT_STREQ(ks_plan_kernel(plan), "fill.reference.scalar");
   EXPECT_STREQ(ks_plan_reason(plan), "forced by name");
   EXPECT_FALSE(context_of(*context).kernels().empty());
+}
+
+TEST_P(Cpu, AShareOfThreadsWritesItsOwnBags) {
+  ks_embedding_bag_args args = bags(KS_MODE_SUM);
+  args.threads = 2;
+  args.has_share = args.share = 1;
+  EXPECT_EQ(pooled(args), (Floats{7, 7, -3, -3}));
+}
+
+TEST(C, ATableIsAllocatedAsZeros) {
+  std::size_t stride = 0;
+  ks_buffer* table = nullptr;
+  ASSERT_EQ(said(ks_embedding_bag_allocate_table, KS_TABLE_U8_ROWWISE, 32, 9, &stride, &table), kOk);
+  EXPECT_EQ(stride, 64U);
+  const auto* bytes = static_cast<const char*>(ks_buffer_data(table));
+  EXPECT_EQ(std::string(bytes, 9 * stride), std::string(9 * stride, '\0'));
+  ks_buffer_free(table);
 }
 
 TEST(C, TablesArePackedAsInCxx) {

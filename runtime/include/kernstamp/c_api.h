@@ -62,6 +62,7 @@ typedef struct ks_options {
   int64_t require_specialised; /* if not 0, fail where planning would fall back */
 } ks_options;
 
+/* For a group of tables, each has a line for every feature. */
 const char* ks_plan_kernel(const ks_plan* plan);
 const char* ks_plan_reason(const ks_plan* plan);
 void ks_plan_free(ks_plan* plan);
@@ -96,10 +97,15 @@ enum {
   KS_TABLE_U8 = 3,
   KS_TABLE_U8_ROWWISE = 4,
   KS_TABLE_U4_ROWWISE = 5,
-  KS_TABLE_U2_ROWWISE = 6
+  KS_TABLE_U2_ROWWISE = 6,
+  KS_TABLE_U8_SCALE_FIRST = 7,
+  KS_TABLE_U4_SCALE_FIRST = 8,
+  KS_TABLE_U2_SCALE_FIRST = 9
 };
 enum { KS_INDEX_I64 = 0, KS_INDEX_I32 = 1 };
-enum { KS_MODE_SUM = 0, KS_MODE_MEAN = 1, KS_MODE_MAX = 2 };
+enum { KS_MODE_SUM = 0, KS_MODE_MEAN = 1, KS_MODE_MAX = 2, KS_MODE_MEAN_BY_WEIGHT = 3, KS_MODE_UNPOOLED = 4 };
+enum { KS_OUTPUT_F32 = 0, KS_OUTPUT_F16 = 1, KS_OUTPUT_BF16 = 2 };
+enum { KS_BAD_INDEX_FAIL = 0, KS_BAD_INDEX_SKIP = 1 };
 
 typedef struct ks_embedding_bag_problem {
   size_t size;
@@ -107,6 +113,7 @@ typedef struct ks_embedding_bag_problem {
   int64_t dim;
   int64_t index; /* KS_INDEX_: the type of indices, offsets and lengths */
   int64_t mode;  /* KS_MODE_ */
+  int64_t output; /* KS_OUTPUT_ */
 } ks_embedding_bag_problem;
 
 /* An optional array is left out by a NULL pointer and a count of 0. */
@@ -129,10 +136,20 @@ typedef struct ks_embedding_bag_args {
   size_t positional_weight_count;
   int64_t has_padding_index;
   int64_t padding_index;
-  void* out; /* floats */
+  void* out; /* of the problem's output type */
   size_t out_count;
   void* workspace; /* optional */
   size_t workspace_bytes;
+  size_t out_stride; /* 0 for rows with no gap */
+  int64_t bag_size; /* if not 0, in place of offsets and lengths */
+  int64_t minus_one_is_pruned;
+  const int32_t* pruning_map; /* optional */
+  size_t pruning_map_count;
+  int64_t bad_index; /* KS_BAD_INDEX_ */
+  int64_t* skipped; /* optional: one element, in the plan's memory */
+  int64_t threads; /* 0 stands for 1 */
+  int64_t has_share; /* if not 0, do only this share of `threads`, on the calling thread */
+  int64_t share;
 } ks_embedding_bag_args;
 
 ks_status ks_embedding_bag_plan(const ks_context* context, const ks_embedding_bag_problem* problem,
@@ -141,6 +158,43 @@ ks_status ks_embedding_bag_workspace_bytes(const ks_plan* plan, size_t bags, siz
                                            ks_error** error);
 ks_status ks_embedding_bag_run(const ks_plan* plan, const ks_embedding_bag_args* args,
                                ks_stream* stream, ks_error** error);
+
+/* One table of a group. The arrays must outlive the plan. */
+typedef struct ks_embedding_feature {
+  size_t size;
+  int64_t format; /* KS_TABLE_ */
+  int64_t dim;
+  int64_t mode; /* KS_MODE_ */
+  const void* table;
+  size_t table_bytes;
+  size_t row_stride_bytes;
+  const float* scale_bias;
+  size_t scale_bias_count;
+  int64_t has_padding_index;
+  int64_t padding_index;
+  int64_t minus_one_is_pruned;
+  const int32_t* pruning_map;
+  size_t pruning_map_count;
+  int64_t bag_size;
+} ks_embedding_feature;
+
+typedef struct ks_embedding_group {
+  size_t size;
+  const ks_embedding_feature* features;
+  size_t feature_count;
+  int64_t index; /* KS_INDEX_ */
+  int64_t output; /* KS_OUTPUT_ */
+} ks_embedding_group;
+
+/* Many tables in one call. ks_embedding_bag_run runs such a plan too: its bags are feature-major,
+ * and its arguments leave positional_weights, and all that a feature has, at zero. */
+ks_status ks_embedding_group_plan(const ks_context* context, const ks_embedding_group* group,
+                                  const ks_options* options, ks_plan** plan, ks_error** error);
+
+/* Zeroed host memory for rows * *row_stride_bytes bytes, laid out for look-ups. */
+ks_status ks_embedding_bag_allocate_table(int64_t table, int64_t dim, size_t rows,
+                                          size_t* row_stride_bytes, ks_buffer** buffer,
+                                          ks_error** error);
 
 ks_status ks_embedding_bag_row_bytes(int64_t table, int64_t dim, size_t* bytes, ks_error** error);
 /* On the host. `scale_bias` is for KS_TABLE_U8 only. */
