@@ -22,13 +22,13 @@ def render(pack: Pack, folders: Mapping[str, Path] | None = None) -> dict[str, s
     `folders` has the templates of users' families.
     """
     own = folders or {}
-    environment = _environment(pack, own)
+    templates = environment(pack, own)
     files: dict[str, str] = {}
 
     def emit(path: str, template: str, /, **values: object) -> None:
         shown = template if template.partition("/")[0] in own else f"templates/{template}"
         try:
-            files[path] = banner(path, shown) + environment.get_template(template).render(values)
+            files[path] = banner(path, shown) + templates.get_template(template).render(values)
         except jinja2.TemplateNotFound as error:
             raise GeneratorError(f"{_place(error, path)}: there is no template {error}") from None
         except (jinja2.TemplateError, UnicodeDecodeError) as error:
@@ -62,18 +62,19 @@ def render(pack: Pack, folders: Mapping[str, Path] | None = None) -> dict[str, s
     return files
 
 
-def _environment(pack: Pack, folders: Mapping[str, Path]) -> jinja2.Environment:
+def environment(pack: Pack, folders: Mapping[str, Path]) -> jinja2.Environment:
+    """The shipped templates, and those of users' families."""
     own = {name: jinja2.FileSystemLoader(path, "utf-8-sig") for name, path in folders.items()}
-    environment = jinja2.Environment(
+    made = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PrefixLoader(own), jinja2.FileSystemLoader(TEMPLATES)]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals["pack"] = pack.name
-    environment.globals["export"] = vars(environment.get_template(_MACROS).module)["export"]
-    return environment
+    made.globals["pack"] = pack.name
+    made.globals["export"] = vars(made.get_template(_MACROS).module)["export"]
+    return made
 
 
 def _place(error: Exception, otherwise: str) -> str:

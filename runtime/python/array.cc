@@ -125,6 +125,11 @@ bool Array::has_rows() const {
           (shape(0) == 1 || std::cmp_greater_equal(stride_bytes(0), shape(1) * item_bytes_)));
 }
 
+bool Array::has_aligned_rows() const {
+  return has_rows() && (size() == 0 || (detail::is_aligned(data_, item_bytes_) &&
+                                        (shape(0) == 1 || stride_bytes(0) % item_bytes_ == 0)));
+}
+
 Argument::Argument(nb::handle value) : none_(value.is_none()) {
   if (none_) return;
   const PyObject* type = value.type().ptr();
@@ -160,7 +165,8 @@ void bind_arrays(nb::module_& module) {
       .def_prop_ro("strides", [](const Array& a) { return per_axis(a, &Array::stride_bytes); })
       .def_prop_ro("size", &Array::size)
       .def_prop_ro("dense", &Array::dense)
-      .def_prop_ro("has_rows", &Array::has_rows);
+      .def_prop_ro("has_rows", &Array::has_rows)
+      .def_prop_ro("has_aligned_rows", &Array::has_aligned_rows);
 }
 
 }  // namespace kernstamp::python

@@ -43,6 +43,7 @@ class Array {
   [[nodiscard]] bool dense() const;
   // A matrix whose rows have no gaps within them, and rise through memory without overlapping.
   [[nodiscard]] bool has_rows() const;
+  [[nodiscard]] bool has_aligned_rows() const;
 
   template <class T>
   [[nodiscard]] View<T> view(detail::Place place) const {

@@ -75,6 +75,10 @@ void bind_devices(nb::module_& module) {
       .def("copy", copy)
       .def("synchronize",
            [](Stream& stream) { stream.run([](const cuda::Stream&) { return Status(); }, true); });
+  module.def("is_pinned", [](int device, std::uintptr_t address, std::size_t bytes) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has it as a number
+    return cuda::borrow(context_on(device), reinterpret_cast<const char*>(address), bytes).ok();
+  });
   module.def("device_name", [](int device) { return context_on(device).name(); });
 }
 

@@ -1,200 +1,117 @@
-// Takes only arguments that the kernels can use as they are. For others embedding_bag returns None,
-// and _embedding_bag.py converts them or says what is wrong.
-#include "kernstamp/embedding_bag.h"
-
+// Look-ups return None, with nothing done, for a request that does not fit.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
 
-#include <optional>
-#include <string>
-#include <string_view>
+#include <memory>
 #include <tuple>
+#include <utility>
 
-#include "python/array.h"
 #include "python/device.h"
 #include "python/families.h"
+#include "python/names.h"
+#include "python/requests.h"
 
 namespace kernstamp::python {
 namespace {
 
-namespace eb = embedding_bag;
 using eb::Table;
-
-// Calls `visit(value, name)` on each enumerator until it returns true, and returns that one.
-template <class Enum, class Visit>
-std::optional<Enum> find_in(const Visit& visit) {
-  for (std::uint8_t number = 0;; ++number) {
-    const std::string_view name = to_string(static_cast<Enum>(number));
-    if (name == "unknown") return std::nullopt;
-    if (visit(name)) return static_cast<Enum>(number);
-  }
-}
-
-template <class Enum>
-std::optional<Enum> parse(nb::handle given) {
-  std::string_view text;
-  if (!nb::try_cast(given, text)) return std::nullopt;
-  return find_in<Enum>([text](std::string_view name) { return name == text; });
-}
-
-template <class Enum>
-Enum named(nb::handle given) {
-  const std::optional<Enum> value = parse<Enum>(given);
-  if (!value) throw nb::value_error("unknown name");
-  return *value;
-}
-
-template <class Enum>
-nb::tuple names() {
-  nb::list all;
-  find_in<Enum>([&all](std::string_view name) { return all.append(name), false; });
-  return nb::tuple(all);
-}
-
-// The inverse of row_bytes, or 0 if no dim has that size.
-std::int64_t dim_of(Table table, std::size_t row_bytes) {
-  const std::size_t four = *eb::row_bytes(table, 4);
-  const std::size_t step = *eb::row_bytes(table, 8) - four;  // the codes of four columns
-  const std::size_t pair = four - step;
-  if (row_bytes <= pair || row_bytes > SIZE_MAX / 8 || (row_bytes - pair) * 4 % step != 0) return 0;
-  return static_cast<std::int64_t>((row_bytes - pair) * 4 / step);
-}
-
-std::optional<Table> format_of(const Array& table, nb::handle given) {
-  const Element element = table.element();
-  const std::optional<Table> own = element == Element::f32    ? std::optional(Table::f32)
-                                   : element == Element::f16  ? std::optional(Table::f16)
-                                   : element == Element::bf16 ? std::optional(Table::bf16)
-                                                              : std::nullopt;
-  if (given.is_none()) return own;
-  const std::optional<Table> format = parse<Table>(given);
-  const bool halves = format == Table::f16 || format == Table::bf16;
-  const bool fits =
-      format == own || element == Element::u8 || (halves && element == Element::bits16);
-  return fits ? format : std::nullopt;
-}
-
-bool is_integers(const Argument& given) {
-  return given && given->ndim() == 1 && given->dense() &&
-         (given->element() == Element::i32 || given->element() == Element::i64);
-}
-
-bool is_floats(const Argument& given, std::size_t ndim) {
-  return given && given->ndim() == ndim && given->dense() && given->element() == Element::f32;
-}
-
-IndexView integers(const Array& array, detail::Place place) {
-  if (array.element() == Element::i32) return array.view<const std::int32_t>(place);
-  return array.view<const std::int64_t>(place);
-}
-
-void set_table(const Array& table, detail::Place place, eb::Args& args) {
-  const std::size_t rows = table.shape(0);
-  const std::size_t row = table.shape(1) * table.item_bytes();
-  args.row_stride_bytes = rows > 1 ? static_cast<std::size_t>(table.stride_bytes(0)) : row;
-  args.table =
-      detail::ViewAccess::make(static_cast<const std::byte*>(table.data()),
-                               rows == 0 ? 0 : (rows - 1) * args.row_stride_bytes + row, place);
-}
+using Shape = std::optional<std::pair<std::size_t, std::size_t>>;
 
 eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std::string& kernel) {
   const auto key = std::tuple(place_of(context), problem.dim, problem.table, problem.index,
-                              problem.mode, kernel);
+                              problem.mode, problem.output, kernel);
   return cached<eb::Plan>(key, [&] {
     eb::register_kernels(context).throw_if_error();
     return *eb::plan(context, problem, {.kernel = kernel});
   });
 }
 
-// The tuple that _embedding_bag.py calls a request.
-class Request {
+// On the CPU, a `result` of None stands for a new NumPy array of float32.
+template <class Plan, class Args>
+nb::object run(const Plan& plan, Args& args, const BatchRequest& batch, const Shape& shape,
+               nb::object result, Stream* stream) {
+  if (!shape) return nb::none();
+  const auto [rows, columns] = *shape;
+  if (result.is_none() && batch.output() == eb::Output::f32) result = new_matrix(rows, columns);
+  const Argument out(result);
+  if (!batch.can_write(out, rows, columns)) return nb::none();
+  batch.set(*out, place_of(context_of(stream)), args);
+  run_on(stream, [&](const cuda::Stream* on) {
+    if constexpr (requires { plan.run(args, *on); }) if (on) return plan.run(args, *on);
+    return plan.run(args);
+  });
+  return result;
+}
+
+Shape shape_of(const TableRequest& table, const BatchRequest& batch) {
+  if (!table.fits() || !batch.fits()) return std::nullopt;
+  const eb::Feature& settings = table.settings();
+  const bool unpooled = settings.mode == eb::Mode::unpooled;
+  const std::optional<std::size_t> rows = batch.rows(1, unpooled ? 1 : settings.bag_size);
+  if (!rows || (unpooled && settings.bag_size != 0)) return std::nullopt;
+  return std::pair(*rows, static_cast<std::size_t>(settings.dim));
+}
+
+nb::object pool(const nb::tuple& table_given, const nb::tuple& batch_given, nb::object result,
+                Stream* stream) {
+  const TableRequest table(table_given);
+  if (!table.fits()) return nb::none();
+  const BatchRequest batch(batch_given);
+  const Shape shape = shape_of(table, batch);
+  if (!shape) return nb::none();
+  const Context& context = context_of(stream);
+  const eb::Feature& settings = table.settings();
+  const eb::Problem problem{settings.format, settings.dim, batch.index(), settings.mode,
+                            batch.output()};
+  eb::Args args;
+  table.set(place_of(context), args);
+  return run(plan_for(context, problem, batch.kernel()), args, batch, shape, std::move(result),
+             stream);
+}
+
+// Holds its tables, and a plan for each index type and output that it has met.
+class Group {
  public:
-  explicit Request(const nb::tuple& given)
-      : table_(given[0]),
-        indices_(given[1]),
-        offsets_(given[2]),
-        lengths_(given[3]),
-        weights_(given[4]),
-        positional_weights_(given[5]),
-        scale_bias_(given[6]),
-        fits_(arrays_fit() && read_settings(given[7], given[8], given[9], given[10])) {}
-
-  // The rest may be called only if this is true.
-  [[nodiscard]] bool fits() const { return fits_; }
-
-  [[nodiscard]] std::size_t dim() const { return static_cast<std::size_t>(problem_.dim); }
-  [[nodiscard]] std::size_t bags() const {
-    return lengths_ ? lengths_->size() : std::max<std::size_t>(offsets_->size(), 1) - 1;
+  // The requests fit.
+  Group(nb::list tables, int device) : tables_(std::move(tables)), context_(context_on(device)) {
+    eb::register_kernels(context_).throw_if_error();
+    for (const nb::handle given : tables_) {
+      const TableRequest table(nb::cast<nb::tuple>(given));
+      if (!table.fits()) throw nb::value_error("a table was not prepared");
+      table.set(place_of(context_), features_.emplace_back(table.settings()));
+    }
+    columns_ = static_cast<std::size_t>(plan(eb::Index::i64, eb::Output::f32).columns());
+    for (const eb::Feature& feature : features_) bag_size_ += feature.bag_size;
   }
 
-  [[nodiscard]] eb::Plan plan(const Context& context) const {
-    return plan_for(context, problem_, kernel_);
+  [[nodiscard]] Shape shape(const BatchRequest& batch) const {
+    const auto rows = batch.fits() ? batch.rows(features_.size(), bag_size_) : std::nullopt;
+    return rows ? Shape({*rows, columns_}) : std::nullopt;
   }
 
-  [[nodiscard]] eb::Args args(const Array& out, detail::Place place) const {
-    eb::Args args{.indices = integers(*indices_, place),
-                  .padding_index = padding_,
-                  .out = out.view<float>(place)};
-    set_table(*table_, place, args);
-    if (offsets_) args.offsets = integers(*offsets_, place);
-    if (lengths_) args.lengths = integers(*lengths_, place);
-    if (weights_) args.weights = weights_->view<const float>(place);
-    if (positional_weights_)
-      args.positional_weights = positional_weights_->view<const float>(place);
-    if (scale_bias_) args.scale_bias = scale_bias_->view<const float>(place);
-    return args;
+  nb::object pool(const nb::tuple& given, nb::object result, Stream* stream) {
+    const BatchRequest batch(given);
+    if (!batch.fits()) return nb::none();
+    eb::GroupArgs args;
+    return run(plan(batch.index(), batch.output()), args, batch, shape(batch), std::move(result),
+               stream);
   }
 
  private:
-  [[nodiscard]] bool arrays_fit() const {
-    return table_ && table_->has_rows() && is_integers(indices_) &&
-           (offsets_.is_none() ? is_integers(lengths_)
-                               : is_integers(offsets_) && lengths_.is_none()) &&
-           (weights_.is_none() || is_floats(weights_, 1)) &&
-           (positional_weights_.is_none() || is_floats(positional_weights_, 1)) &&
-           (scale_bias_.is_none() || (is_floats(scale_bias_, 2) && scale_bias_->shape(1) == 2));
+  const eb::GroupPlan& plan(eb::Index index, eb::Output output) {
+    const auto key = std::pair(index, output);
+    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+    return plans_.emplace(key, *eb::plan_group(context_, {features_, index, output})).first->second;
   }
 
-  bool read_settings(nb::handle format, nb::handle mode, nb::handle padding, nb::handle kernel) {
-    const std::optional<Table> table = format_of(*table_, format);
-    const std::optional<eb::Mode> pooling = parse<eb::Mode>(mode);
-    if (!table || !pooling) return false;
-    problem_ = {*table, dim_of(*table, table_->shape(1) * table_->item_bytes()),
-                indices_->element() == Element::i32 ? eb::Index::i32 : eb::Index::i64, *pooling};
-    return problem_.dim != 0 &&
-           (padding.is_none() || nb::try_cast(padding, padding_.emplace(), false)) &&
-           (kernel.is_none() || nb::try_cast(kernel, kernel_));
-  }
-
-  Argument table_, indices_, offsets_, lengths_, weights_, positional_weights_, scale_bias_;
-  eb::Problem problem_;
-  std::optional<std::int64_t> padding_;
-  std::string kernel_;
-  bool fits_;
+  nb::list tables_;
+  const Context& context_;
+  std::vector<eb::Feature> features_;
+  std::size_t columns_ = 0;
+  std::int64_t bag_size_ = 0;
+  std::map<std::pair<eb::Index, eb::Output>, eb::GroupPlan> plans_;
 };
-
-nb::object result_shape(const nb::tuple& given) {
-  const Request request(given);
-  if (!request.fits()) return nb::none();
-  return nb::make_tuple(request.bags(), request.dim());
-}
-
-// On the CPU, a `result` of None stands for a new NumPy array.
-nb::object pool(const nb::tuple& given, nb::object result, Stream* stream) {
-  const Request request(given);
-  if (!request.fits()) return nb::none();
-  const Context& context = context_of(stream);
-  const eb::Plan plan = request.plan(context);
-  if (result.is_none()) result = new_matrix(request.bags(), request.dim());
-  const Argument out(result);
-  if (!is_floats(out, 2) || !out->writable() || out->shape(0) != request.bags() ||
-      out->shape(1) != request.dim()) {
-    return nb::none();
-  }
-  const eb::Args args = request.args(*out, place_of(context));
-  run_on(stream, [&](const cuda::Stream* on) { return on ? plan.run(args, *on) : plan.run(args); });
-  return result;
-}
 
 // The arrays are dense, and on the host.
 void convert(bool pack, nb::handle format, const Array& rows, const Array& packed,
@@ -210,15 +127,39 @@ void convert(bool pack, nb::handle format, const Array& rows, const Array& packe
   });
 }
 
+// [rows, stride] bytes.
+nb::ndarray<nb::numpy, std::uint8_t> allocate(nb::handle format, std::int64_t dim,
+                                              std::size_t rows) {
+  auto memory =
+      std::make_unique<eb::TableMemory>(*eb::TableMemory::allocate(named<Table>(format), dim, rows));
+  std::uint8_t* data = memory->view().data();
+  const std::size_t stride = memory->row_stride_bytes();
+  const nb::capsule owner(memory.release(),
+                          [](void* held) noexcept { delete static_cast<eb::TableMemory*>(held); });
+  return {data, {rows, stride}, owner};
+}
+
 }  // namespace
 
 void bind_embedding_bag(nb::module_& module) {
   module.attr("FORMATS") = names<Table>();
   module.attr("MODES") = names<eb::Mode>();
+  module.attr("MAX_THREADS") = eb::kMaxThreads;
+  const nb::arg one;
   const auto any = nb::arg().none();
-  module.def("embedding_bag", pool, nb::arg(), any, any);
-  module.def("embedding_bag_shape", result_shape);
-  module.def("convert_table", convert, nb::arg(), nb::arg(), nb::arg(), nb::arg(), any);
+  module.def("embedding_bag", pool, one, one, any, any);
+  module.def("embedding_bag_shape", [](const nb::tuple& table, const nb::tuple& batch) {
+    return shape_of(TableRequest(table), BatchRequest(batch));
+  });
+  nb::class_<Group>(module, "Group")
+      .def(nb::init<nb::list, int>())
+      .def("pool", &Group::pool, one, any, any)
+      .def("shape", [](const Group& group, const nb::tuple& batch) {
+        return group.shape(BatchRequest(batch));
+      });
+
+  module.def("allocate_table", allocate);
+  module.def("convert_table", convert, one, one, one, one, any);
   module.def("row_bytes", [](nb::handle format, std::int64_t dim) {
     return *eb::row_bytes(named<Table>(format), dim);
   });

@@ -106,6 +106,8 @@ def test_families_shows_axes_values_and_defaults(cli):
         ("families fil", "did you mean 'fill'?"),
         ("new-family Row-Norm", "must be like row_norm"),
         ("new-family ../up", "must be like row_norm"),
+        ("caffe2 -f absent/x.cc", "cannot write absent/x.cc: No such file"),
+        ("caffe2 -f .", "cannot write .: Is a directory"),
         ("new-family fill", "kernstamp's own"),
     ],
 )

@@ -95,6 +95,17 @@ def test_arrays_never_move_between_devices_unasked(torch):
     table, indices, offsets = problem(torch)
     with pytest.raises(ks.Error, match=r"^indices: it is on the CPU, but table is on GPU 0"):
         ks.embedding_bag(table, indices.cpu(), offsets)
-    with pytest.raises(ks.Error, match=r"^indices: it is on GPU 0, but table is on the CPU"):
+    with pytest.raises(
+        ks.Error, match=r"^table: it is on the CPU, but indices is on GPU 0; .*pinned"
+    ):
         ks.embedding_bag(table.cpu().numpy(), indices, offsets)
     assert ks.embedding_bag(table.cpu().pin_memory(), [0], [0, 1]).is_cpu
+
+
+def test_a_gpu_reads_a_table_in_pinned_host_memory(torch):
+    _, indices, offsets = problem(torch)
+    table = torch.arange(256.0).reshape(2, 128).pin_memory()
+    expected = table[:, :64].sum(0, keepdim=True).cuda()
+    for same in (table[:, :64], table.numpy()[:, :64]):
+        assert ks.embedding_bag(same, indices, offsets).equal(expected)
+        assert ks.EmbeddingGroup([same], like=indices)(indices, offsets).equal(expected)

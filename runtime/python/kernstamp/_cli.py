@@ -15,6 +15,7 @@ from ._libraries import CPU
 from .codegen import GeneratorError, loader, manifest, skeleton
 from .codegen import cli as generator
 from .codegen.errors import unknown
+from .codegen.families.embedding_bag import caffe2
 
 _Command = Callable[[argparse.Namespace], int]
 
@@ -69,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
             name, help=about, description=about, epilog=shown, formatter_class=raw
         )
         own.set_defaults(command=run)
-        if name not in ("generate", "new-family"):
+        if name not in ("generate", "new-family", "caffe2"):
             own.add_argument("--json", action="store_true", help="print JSON")
         return own
 
@@ -99,6 +100,11 @@ def _parser() -> argparse.ArgumentParser:
     own = add("new-family", _new_family, "softmax", "softmax --out projects/softmax")
     own.add_argument("name", metavar="NAME", help="in lower case, like row_norm")
     own.add_argument("--out", type=Path, metavar="DIR", help="a new or empty folder; default: NAME")
+
+    own = add("caffe2", _caffe2, "", "--fused --use-offsets -f lookup.cc")
+    own.add_argument("-f", "--filename", type=Path, metavar="FILE", help="default: caffe2's name")
+    own.add_argument("--fused", action="store_true", help="rows end in their scale and bias")
+    own.add_argument("--use-offsets", action="store_true", help="offsets in place of lengths")
     return parser
 
 
@@ -201,6 +207,15 @@ def _new_family(arguments: argparse.Namespace) -> int:
     print(f"  cmake -B build {shlex.quote(found)}")
     print("  cmake --build build")
     print("  ctest --test-dir build")
+    return 0
+
+
+def _caffe2(arguments: argparse.Namespace) -> int:
+    """Writes caffe2's AVX2 embedding look-ups, as one source file that stands alone."""
+    variant = {"fused": arguments.fused, "use_offsets": arguments.use_offsets}
+    path = arguments.filename or Path(caffe2.default_name(**variant))
+    caffe2.write(path, caffe2.source(**variant))
+    print(f"Created {path}", file=sys.stderr)
     return 0
 
 

@@ -1,12 +1,12 @@
-"""Embedding bags."""
+"""Embedding bags, on one table."""
 
-from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from . import _native
-from ._errors import Error, integer, one_of, shown
-from ._place import INDICES, VECTOR, Place, Wanted
-from ._tables import take_table
+from . import _native, _requests
+from ._errors import Error
+from ._place import Place
+from ._requests import BatchRequest, TableRequest
 
 _pool = _native.embedding_bag
 
@@ -22,84 +22,65 @@ def embedding_bag(
     padding_idx: int | None = None,
     out: Any = None,
     lengths: Any = None,
+    bag_size: int | None = None,
     positional_weights: Any = None,
+    dim: int | None = None,
     scale_bias: Any = None,
+    pruned: bool = False,
+    pruning_map: Any = None,
+    bad_index: str = "fail",
+    skipped: Any = None,
+    output: str = "f32",
+    threads: int = 1,
     kernel: str | None = None,
     wait: bool = True,
 ) -> Any:
     """Pools the rows that each bag of indices names, into float32 [bags, dim].
 
-    The call runs where `table` is, and the result is of its kind.
+    The call runs where `table` is, and the result is of its kind. But with a table in pinned host
+    memory and `indices` on a GPU, it runs there, and the result is of their kind.
 
     table: [rows, dim] of floats, or uint8 [rows, row bytes] as `quantize` makes them.
-    offsets: one more than there are bags, from 0 to len(indices). Or give `lengths`.
+    offsets: one more than there are bags, from 0 to len(indices). Or give `lengths`, or a
+        `bag_size` that all bags have.
     format: the table's dtype by default; a packed table needs its format.
-    mode: "sum", "mean" or "max".
+    mode: "sum", "mean", "max", "mean_by_weight", or "unpooled" for a row for each index.
     weights: one for each index. Or `positional_weights`: one for each place in a bag.
-    padding_idx: a row whose entries are skipped; negative values count from the end.
-    out: written and returned, in place of a new array.
+    padding_idx: an index whose entries are skipped; negative values count from the end.
+    out: written and returned, in place of a new array. It may be some columns of a wider one.
+    dim: for a table whose rows end in padding.
     scale_bias: [rows, 2], for format "u8".
+    pruned: whether the index -1 stands for a row that was dropped.
+    pruning_map: index i names row pruning_map[i], or a dropped one if that is -1.
+    bad_index: "fail", or "skip" to treat an index that is out of range as padding.
+    skipped: one int64, which is set to the number of such indices.
+    output: "f32", "f16" or "bf16". Except for torch, bf16 comes as its bits in uint16.
+    threads: the most CPU threads to use. The result is the same for any number.
     kernel: forces the one of this name; `kernstamp list` shows them.
     wait: on a GPU, False only queues the work, and `synchronize` raises for bad data.
     """
-    # A request is these two, joined. The extension returns None for one that it cannot take.
-    arrays = (table, indices, offsets, lengths, weights, positional_weights, scale_bias)
-    settings = (format, mode, padding_idx, kernel)
-    if (result := _pool(arrays + settings, out, None)) is not None:
+    rows = (table, scale_bias, pruning_map, format, dim, mode, padding_idx, pruned, bag_size)
+    batch = (
+        indices, offsets, lengths, weights, positional_weights, skipped,
+        output, bad_index, threads, kernel,
+    )  # fmt: skip
+    if (result := _pool(rows, batch, out, None)) is not None:
         return result  # NumPy arrays that need no conversion
 
-    place = Place("table", table, wait)
-    if (plain := place.as_they_are(*arrays)) is not None:
-        result = _run(place, (*plain, *settings), out)
+    place = Place("table", table, wait).or_gpu_of("indices", indices)
+    if skipped is None and (plain := place.as_they_are(*rows[:3], *batch[:5])) is not None:
+        result = _run(place, (*plain[:3], *rows[3:]), (*plain[3:], *batch[5:]), output, out)
     if result is None:
-        result = _run(place, _converted(place, arrays, settings), out)
+        own = _requests.convert_table(place, TableRequest(*rows))
+        if own.mode == "unpooled" and own.bag_size:
+            raise Error("bag_size: there can be none with mode 'unpooled'")
+        fixed_by = "mode 'unpooled'" if own.mode == "unpooled" else own.bag_size and "a bag_size"
+        bags = _requests.convert_batch(place, BatchRequest(*batch), fixed_by)
+        result = _run(place, own, bags, output, out)
     assert result is not None, "the extension declined a request that was prepared for it"
     return result
 
 
-def _converted(place: Place, arrays: Sequence[Any], settings: Sequence[Any]) -> tuple[object, ...]:
-    """A request that the extension takes, or an Error."""
-    table, indices, offsets, lengths, weights, positional_weights, scale_bias = arrays
-    format, mode, padding_idx, kernel = settings
-    mode = one_of("mode", mode, _native.MODES)
-    if (offsets is None) == (lengths is None):
-        raise Error("offsets: give either these or lengths")
-    if not isinstance(kernel, str | None) or not (kernel or "").isascii():
-        raise Error(f"kernel: it is {shown(kernel)}, but must be a kernel's name")
-    if padding_idx is not None:
-        padding_idx = integer("padding_idx", padding_idx)
-
-    def optional(name: str, value: object, wanted: Wanted) -> object:
-        return None if value is None else place.take(name, value, wanted)
-
-    rows = take_table(place, table, format, scale_bias, gaps=True)
-    return (
-        rows.array,
-        place.take("indices", indices, INDICES),
-        optional("offsets", offsets, INDICES),
-        optional("lengths", lengths, INDICES),
-        optional("weights", weights, VECTOR),
-        optional("positional_weights", positional_weights, VECTOR),
-        rows.scale_bias,
-        *(rows.format, mode, padding_idx, kernel),
-    )
-
-
-def _run(place: Place, request: tuple[object, ...], out: Any) -> Any:
-    """Returns None, with nothing done, if the request needs converting."""
-    if out is None and not place.on_gpu:
-        result = _pool(request, None, None)
-        return None if result is None else place.from_host(result)
-    if (shape := _native.embedding_bag_shape(request)) is None:
-        return None
-    given = None if out is None else place.output("out", out)
-    if given and (given.array.dtype, given.array.shape) != ("float32", shape):
-        found = f"{given.array.dtype} {given.array.shape}"
-        raise Error(f"out: it is {found}, but must be float32 {shape}")
-    written = given if given and given.is_plain() else place.empty(shape, "float32")
-    _pool(request, written.array, place.stream())
-    if given is None:
-        return place.in_kind(written)
-    if written is not given:
-        place.assign(given, written)
-    return out
+def _run(place: Place, rows: tuple[Any, ...], batch: tuple[Any, ...], output: str, out: Any) -> Any:
+    shape = partial(_native.embedding_bag_shape, rows, batch)
+    return _requests.run(place, partial(_pool, rows, batch), shape, output, out)

@@ -8,9 +8,14 @@ from typing import Any
 
 # The runtime words its errors for C++, and a fault in data does not say whose it is.
 _REWORDINGS = (
-    (r"^padding_index ", "padding_idx: "),
-    (r"^Mode::max takes no weights", "weights: mode 'max' takes none"),
-    (r"^(?=bag \d+, position \d+: index )", "indices: "),
+    (r"\bpadding_index ", "padding_idx: "),
+    (r"^(feature \d+: )?Mode::(\w+) takes no weights", r"weights: \1mode '\2' takes none"),
+    (r"Mode::unpooled needs a plan of its own", "mode: a group cannot be 'unpooled'"),
+    (r"^(?=.*the pruning map gives)", "pruning_map: "),
+    (r"^(?=the \d+ indices are not)", "indices: "),
+    (r"^(?=the \d+ bags are not)", "offsets: "),
+    (r"\bout16\b", "out"),
+    (r"^(?=(feature \d+, )?bag \d+, position \d+: index )", "indices: "),
     (r"^(?=bag \d+, position \d+: .*length)", "lengths: "),
     (r"^(?=bag \d+, position \d+: .*offset)", "offsets: "),
     (r"^(?=there are \d+ indices)", "offsets: "),

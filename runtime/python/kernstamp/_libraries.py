@@ -18,6 +18,12 @@ _GPU_KINDS = (2, 13)  # CUDA, and its managed memory
 class Library:
     """Any producer of DLPack. Methods raise whatever the producer does."""
 
+    has_bfloat16 = False
+
+    def as_bfloat16(self, bits: Any) -> Any:
+        """A view, where `has_bfloat16`."""
+        return bits
+
     def device(self, value: Any) -> int:
         """A GPU's number, or CPU."""
         kind, number = value.__dlpack_device__()
@@ -96,9 +102,14 @@ class NumPy(Library):
 
 
 class Torch(Library):
+    has_bfloat16 = True
+
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
         self._to_dlpack = self._torch.utils.dlpack.to_dlpack  # much quicker than __dlpack__
+
+    def as_bfloat16(self, bits: Any) -> Any:
+        return bits.view(self._torch.bfloat16)
 
     def device(self, value: Any) -> int:
         if not (value.is_cpu or value.is_cuda):

@@ -25,6 +25,7 @@ class Wanted(NamedTuple):
 
 
 INDICES = Wanted("integers", {**dict.fromkeys(_INTEGERS, "int64"), "int32": "int32"}, 1)
+MAP = Wanted("integers", dict.fromkeys(_INTEGERS, "int32"), 1)
 VECTOR = Wanted("real numbers", dict.fromkeys([*_FLOATS, *_INTEGERS], "float32"), 1)
 MATRIX = VECTOR._replace(ndim=2)
 
@@ -36,6 +37,11 @@ class Operand(NamedTuple):
     array: Array
     source: Any  # on the host a NumPy view, and on a GPU the library's own array
     library: Library
+    pinned: bool = False  # on the host, where a GPU reads it
+
+    def described(self) -> str:
+        """Its dtype and shape."""
+        return f"{self.array.dtype} {self.array.shape}"
 
     def is_native(self) -> bool:
         """Whether it has this machine's byte order."""
@@ -65,12 +71,12 @@ class Place:
     """Where one call runs, which its leading argument decides."""
 
     def __init__(self, name: str, lead: object, wait: bool = True) -> None:
-        self._lead_name, self._lead = name, lead
+        self._lead_name, self._lead, self._asked_to_wait = name, lead, wait
         self._library = library_of(lead)
-        self._device: int = _attempt(name, self._library.device, lead)
+        self.device: int = _attempt(name, self._library.device, lead)
         self._own_stream = None
-        if self._device != CPU:
-            self._own_stream = self._library.current_stream(self._device)
+        if self.device != CPU:
+            self._own_stream = self._library.current_stream(self.device)
         self._borrowed = self._own_stream or _streams.Borrowed(_streams.LEGACY)
         # Only one library's memory, on its own stream, is safe to let go of before the work ends.
         self._waits = wait or not self._own_stream or self._borrowed.handle == _streams.PER_THREAD
@@ -78,13 +84,29 @@ class Place:
     @property
     def on_gpu(self) -> bool:
         """Otherwise on the CPU."""
-        return self._device != CPU
+        return self.device != CPU
+
+    @property
+    def is_numpy(self) -> bool:
+        """Whether results are NumPy arrays."""
+        return self._library is NUMPY
+
+    def or_gpu_of(self, name: str, value: object) -> "Place":
+        """If this is the CPU and `value` is on a GPU, the place that `value` leads."""
+        if self.on_gpu or _attempt(name, library_of(value).device, value) == CPU:
+            return self
+        return Place(name, value, self._asked_to_wait)
+
+    def wait(self) -> None:
+        """Returns once all that was queued for the call has run."""
+        if self.on_gpu:
+            _streams.get(self.device, self._borrowed, True).synchronize()
 
     def stream(self) -> _native.Stream | None:
         """The stream for the call's kernel, once all arguments are taken. None on the CPU."""
         if not self.on_gpu:
             return None
-        stream = _streams.get(self._device, self._borrowed, self._waits)
+        stream = _streams.get(self.device, self._borrowed, self._waits)
         if not self._waits:
             _streams.check_later(stream)
         return stream
@@ -93,16 +115,21 @@ class Place:
         """The arguments with no check or conversion, where the library has a quick way."""
         return self._library.export_all(self._lead, values)
 
-    def look_at(self, name: str, value: object) -> Operand:
+    def look_at(self, name: str, value: object, *, may_be_pinned: bool = False) -> Operand:
         """Copies nothing but a list."""
         library = library_of(value)
         device = _attempt(name, library.device, value)
-        if device != self._device and not is_list(value):
-            here, there = (f"GPU {d}" if d != CPU else "the CPU" for d in (device, self._device))
-            raise Error(f"{name}: it is on {here}, but {self._lead_name} is on {there}")
         if device == CPU:
             view, dtype = _attempt(name, library.on_host, value)
-            return Operand(name, _attempt(name, Array, view, dtype), view, NUMPY)
+            found = Operand(name, _attempt(name, Array, view, dtype), view, NUMPY)
+            if not self.on_gpu or is_list(value):
+                return found
+            if may_be_pinned and self._can_read(found):
+                return found._replace(library=library, pinned=True)
+        if device != self.device:
+            here, there = (f"GPU {d}" if d != CPU else "the CPU" for d in (device, self.device))
+            hint = "; a GPU reads host rows only if they are pinned" if may_be_pinned else ""
+            raise Error(f"{name}: it is on {here}, but {self._lead_name} is on {there}{hint}")
         ours = self._own_stream is not None and library is self._library
         self._waits = self._waits or not ours
         array = _attempt(name, library.export, value, None if ours else self._borrowed.handle)
@@ -114,7 +141,7 @@ class Place:
 
     def convert(self, given: Operand, wanted: Wanted) -> Array:
         """The second half of `take`."""
-        name, array, source, library = given
+        name, array, source, library, pinned = given
         dtype = wanted.dtypes.get(array.dtype)
         if dtype is None and array.size == 0:  # NumPy makes floats of an empty list
             dtype = next(iter(wanted.dtypes.values()))
@@ -125,11 +152,13 @@ class Place:
         fits = dtype == array.dtype and (
             array.has_rows if wanted.gaps_between_rows else array.dense
         )
-        if library is NUMPY:
+        if library is NUMPY and not pinned:
             if not (fits and given.is_native()):
                 array = Array(_host_copy(given, dtype), dtype)
             return self._upload(array) if self.on_gpu else array
         if not fits:
+            if dtype == "int32" and array.dtype in ("uint32", "int64", "uint64"):
+                raise Error(f"{name}: on a GPU it must hold int32")  # narrowing could hide a fault
             array = self.look_at(name, _attempt(name, library.dense_copy, source, dtype)).array
             if array.dtype != dtype or not array.dense:
                 raise Error(f"{name}: make it a contiguous array of {dtype}")
@@ -145,8 +174,11 @@ class Place:
 
     def empty(self, shape: tuple[int, ...], dtype: str) -> Operand:
         """A new array, for `in_kind` once it is written."""
+        if dtype == "bfloat16" and not self._library.has_bfloat16:
+            dtype = "uint16"
         if not self.on_gpu:
-            return self.look_at("out", np.empty(shape, dtype))
+            made = np.empty(shape, "uint16" if dtype == "bfloat16" else dtype)
+            return Operand("out", Array(made, dtype), made, NUMPY)
         if (own := self._library.empty(self._lead, shape, dtype)) is not None:
             (array,) = self.as_they_are(own) or [None]
             return Operand("out", array, own, self._library) if array else self.look_at("out", own)
@@ -154,7 +186,8 @@ class Place:
 
     def in_kind(self, result: Operand) -> Any:
         """What `empty` made, as an array of the leading argument's library."""
-        return self._library.adopt(self._lead, result.source)
+        adopted = self._library.adopt(self._lead, result.source)
+        return self._library.as_bfloat16(adopted) if result.array.dtype == "bfloat16" else adopted
 
     def assign(self, to: Operand, result: Operand) -> None:
         """Copies what `empty` made into an output of any layout."""
@@ -171,7 +204,7 @@ class Place:
         if not self.on_gpu:
             return array
         copy = Array(np.empty(array.shape, f"u{array.itemsize}"), array.dtype)
-        _streams.get(self._device, self._borrowed, True).copy(copy, array)
+        _streams.get(self.device, self._borrowed, True).copy(copy, array)
         return copy
 
     def from_host(self, result: np.ndarray[Any, Any]) -> Any:
@@ -179,19 +212,28 @@ class Place:
         if not self.on_gpu:
             return self._library.adopt(self._lead, result)
         copy = self.empty(result.shape, result.dtype.name)
-        _streams.get(self._device, self._borrowed, True).copy(copy.array, Array(result, ""))
+        _streams.get(self.device, self._borrowed, True).copy(copy.array, Array(result, ""))
         return self.in_kind(copy)
+
+    def _can_read(self, given: Operand) -> bool:
+        array = given.array
+        if not (array.has_rows and given.is_native()):
+            return False
+        size = (
+            array.size and (array.shape[0] - 1) * array.strides[0] + array.shape[1] * array.itemsize
+        )
+        return _native.is_pinned(self.device, array.address, size)
 
     def _from_pool(self, shape: tuple[int, ...], dtype: str) -> Operand:
         kind = np.dtype(dtype)
-        stream = _streams.get(self._device, self._borrowed, self._waits)
-        made = stream.allocate(self._device, shape, _DLPACK_CODES[kind.kind], 8 * kind.itemsize)
+        stream = _streams.get(self.device, self._borrowed, self._waits)
+        made = stream.allocate(self.device, shape, _DLPACK_CODES[kind.kind], 8 * kind.itemsize)
         return Operand("out", Array(made.__dlpack__()), made, self._library)
 
     def _upload(self, array: Array) -> Array:
         """CUDA stages pageable memory before the copy returns, so `array` may go at once."""
         copy = self._from_pool(array.shape, array.dtype).array
-        _streams.get(self._device, self._borrowed, self._waits).copy(copy, array)
+        _streams.get(self.device, self._borrowed, self._waits).copy(copy, array)
         return copy
 
 
@@ -202,7 +244,9 @@ def _host_copy(given: Operand, dtype: str) -> np.ndarray[Any, Any]:
         if dtype == "bfloat16":
             return np.array(bits, order="C")
         source = (bits.astype(np.uint32) << 16).view(np.float32)
-    if dtype == "int64" and given.array.dtype == "uint64" and source.max(initial=0) >= 2**63:
-        raise Error(f"{given.name}: {source.max()} is past the largest signed 64-bit integer")
+    if dtype in ("int32", "int64") and source.size and not np.can_cast(source.dtype, dtype):
+        for end in (int(source.min()), int(source.max())):
+            if not np.iinfo(dtype).min <= end <= np.iinfo(dtype).max:
+                raise Error(f"{given.name}: {end} is past the range of {dtype}")
     with np.errstate(over="ignore"):  # to infinity, as a float32 sum would
         return np.array(source, dtype=dtype, order="C")

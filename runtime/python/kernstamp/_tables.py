@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._errors import Error, one_of
+from ._errors import Error, integer, one_of
 from ._native import Array
 from ._place import MATRIX, Place, Wanted, is_list
 
@@ -22,10 +22,16 @@ class Table(NamedTuple):
 
 
 def take_table(
-    place: Place, table: object, format: str | None, scale_bias: object, *, gaps: bool
+    place: Place,
+    table: object,
+    format: str | None,
+    scale_bias: object,
+    *,
+    dim: int | None = None,
+    gaps: bool = False,
 ) -> Table:
     """Works out the format and the dim. With `gaps`, a slice of rows or columns is not copied."""
-    given = place.look_at("table", table)
+    given = place.look_at("table", table, may_be_pinned=gaps)
     dtype = given.array.dtype
     if format is not None:
         format = one_of("format", format, _native.FORMATS)
@@ -48,8 +54,12 @@ def take_table(
         wanted = MATRIX
     array = place.convert(given, wanted)
     row_bytes = array.shape[1] * array.itemsize
-    if not (dim := _native.dim_of(format, row_bytes)):
+    if dim is None and not (dim := _native.dim_of(format, row_bytes)):
         raise Error(f"table: no row of {format} has {row_bytes} bytes")
+    if (needed := _native.row_bytes(format, dim)) > row_bytes:
+        raise Error(
+            f"dim: {dim} columns of {format} take {needed} bytes, but a row has {row_bytes}"
+        )
 
     pairs = None if scale_bias is None else place.take("scale_bias", scale_bias, MATRIX)
     if pairs is not None and pairs.shape != (array.shape[0], 2):
@@ -60,9 +70,11 @@ def take_table(
 def quantize(table: Any, format: str) -> Any:
     """Packs real numbers [rows, dim] into uint8 [rows, row bytes].
 
-    `format` is "u8_rowwise", "u4_rowwise" or "u2_rowwise", which give the bytes that torch does,
-    or "f32", "f16" or "bf16". "u8" gives a pair: the codes, and `scale_bias` [rows, 2]. The CPU
-    does the work, so a table on a GPU is copied to the host and the result back.
+    `format` is "u8_rowwise", "u4_rowwise" or "u2_rowwise", which give the bytes that torch does;
+    FBGEMM's "u8_scale_first", "u4_scale_first" or "u2_scale_first"; or "f32", "f16" or "bf16".
+    "u8" gives a pair: the codes, and `scale_bias` [rows, 2].
+
+    The CPU does the work, so a table on a GPU is copied to the host and the result back.
     """
     format = one_of("format", format, _native.FORMATS)
     place = Place("table", table)
@@ -79,8 +91,21 @@ def quantize(table: Any, format: str) -> Any:
 def dequantize(table: Any, format: str | None = None, *, scale_bias: Any = None) -> Any:
     """Unpacks a table into float32 [rows, dim]: the inverse of `quantize`, up to rounding."""
     place = Place("table", table)
-    packed, format, dim, pairs = take_table(place, table, format, scale_bias, gaps=False)
+    packed, format, dim, pairs = take_table(place, table, format, scale_bias)
     rows = np.empty((packed.shape[0], dim), np.float32)
     on_host = None if pairs is None else place.to_host(pairs)
     _native.convert_table(False, format, Array(rows, ""), place.to_host(packed), on_host)
     return place.from_host(rows)
+
+
+def allocate_table(rows: int, dim: int, format: str = "f32") -> np.ndarray[Any, Any]:
+    """A NumPy table of zeros, in huge pages and with rows that touch the fewest cache lines.
+
+    Fill it with `table[:] = ...`. It is [rows, dim] of floats for "f32" and "f16", and otherwise
+    uint8 [rows, row bytes].
+    """
+    format = one_of("format", format, _native.FORMATS)
+    rows, dim = integer("rows", rows, 0), integer("dim", dim, 1)
+    memory = _native.allocate_table(format, dim, rows)[:, : _native.row_bytes(format, dim)]
+    table: np.ndarray[Any, Any] = memory.view({"f32": "f4", "f16": "f2"}.get(format, "u1"))
+    return table
