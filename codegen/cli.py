@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from . import loader, manifest, output
+from . import inputs, loader, manifest, output
 from .errors import GeneratorError
-from .model import ROOT
+from .model import ROOT, TEMPLATES
 from .render import render
 
 DESCRIPTION = "Writes the kernels that a manifest names."
@@ -51,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser, default: Path, described: str
     )
     add("--name", help="the pack's name, in place of the manifest's")
     add("--check", action="store_true", help="name stale, missing and orphaned files; write none")
+    add("--list-files", type=Path, help=argparse.SUPPRESS)  # what was read and written, for CMake
     add_family_dirs(parser)
 
 
@@ -69,6 +70,7 @@ def add_family_dirs(parser: argparse.ArgumentParser) -> None:
 def generate(arguments: argparse.Namespace) -> int:
     """Returns the exit status, or raises GeneratorError or OSError."""
     folder = arguments.out or _default_folder(arguments.manifest)
+    watch = inputs.Watch()
     with loader.load(arguments.family_dir) as catalogue:
         pack = manifest.load(arguments.manifest, catalogue.families)
         if arguments.name is not None:
@@ -76,7 +78,11 @@ def generate(arguments: argparse.Namespace) -> int:
         files = render(pack, catalogue.folders)
     if arguments.check:
         return _check(folder, files)
+    read = watch.files_under([Path(__file__).parent, TEMPLATES, *catalogue.folders.values()])
     found = output.update(folder, files)
+    if arguments.list_files:
+        listed = [arguments.manifest, *read, *(folder / name for name in files)]
+        arguments.list_files.write_bytes(b"\n".join(map(bytes, listed)))
     print(
         f"{len(pack.kernels)} kernels in {len(files)} files under {folder}: "
         f"{len(found.stale) + len(found.missing)} written, {len(found.orphaned)} removed"

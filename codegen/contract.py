@@ -1,5 +1,6 @@
 """Checks what a family says, since its names and values are written into C++ and CMake."""
 
+import inspect
 import re
 from collections.abc import Mapping, Sequence
 
@@ -28,6 +29,11 @@ def check(family: Family) -> None:
     if not isinstance(schedules, Mapping) or not schedules or set(schedules) - set(SOURCE_SUFFIX):
         targets = ", ".join(SOURCE_SUFFIX)
         raise GeneratorError(f"schedules must map one or more of {targets} to a tuple of Axis")
+    for method in ("settle", "constants", "cases"):
+        try:
+            inspect.signature(getattr(family, method)).bind("kernel")
+        except TypeError:
+            raise GeneratorError(f"{method} must be a method: def {method}(self, kernel)") from None
     problem = _axis_names("axes", getattr(family, "axes", None))
     for target, axes in schedules.items():
         names = [*_ENTRY_KEYS, *problem, *_axis_names(f"schedules['{target}']", axes)]

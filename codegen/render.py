@@ -38,8 +38,8 @@ def render(pack: Pack, folders: Mapping[str, Path] | None = None) -> dict[str, s
     for path, kernels in _group(pack.kernels, lambda kernel: kernel.path).items():
         first = kernels[0]
         constants = first.family.constants(first)
-        if not isinstance(constants, Mapping):
-            raise GeneratorError(f"{first.family.name}'s constants() must return a dict")
+        if not isinstance(constants, Mapping) or not all(isinstance(k, str) for k in constants):
+            raise GeneratorError(f"{first.family.name}'s constants() must return a dict, by name")
         emit(path, first.template, **{**constants, "kernel": first, "kernels": kernels})
         if missing := [kernel for kernel in kernels if kernel.symbol not in files[path]]:
             raise GeneratorError(

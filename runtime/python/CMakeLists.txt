@@ -17,7 +17,7 @@ set(package "${PROJECT_BINARY_DIR}/python/kernstamp")
 set_target_properties(kernstamp_native PROPERTIES
                       OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>")
 file(MAKE_DIRECTORY "${package}")
-file(GLOB modules CONFIGURE_DEPENDS kernstamp/*.py)
+_kernstamp_glob(modules "${CMAKE_CURRENT_SOURCE_DIR}/kernstamp" *.py)
 foreach(path IN LISTS modules ITEMS "${PROJECT_SOURCE_DIR}/codegen")
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK "${path}" "${package}/${name}" SYMBOLIC)

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "cuda/gpu.h"
+#include "kernstamp/detail/queue.h"
 #include "python/array.h"
 
 namespace kernstamp::python {
@@ -42,6 +44,8 @@ void copy(Stream& stream, const Array& to, const Array& from) {
   });
 }
 
+detail::Driver& driver_of(const Context& gpu) { return (*detail::Gpu::of(gpu))->driver(); }
+
 }  // namespace
 
 const Context& context_on(int device) {
@@ -61,6 +65,27 @@ Stream::Stream(int device, std::uintptr_t native, nb::object owner, bool waits)
       stream_(*cuda::Stream::borrow(context_, reinterpret_cast<CUstream_st*>(native))),
       waits_(waits) {}
 
+Stream::~Stream() {
+  const Unlocked unlocked;  // destroying it waits
+  const cuda::Stream last = std::move(stream_);
+}
+
+void Stream::check_capture() {
+  if (!*driver_of(context_).is_capturing(stream_.native())) return;
+  if (waits_) {
+    throw Error({Code::invalid_argument, "wait: a call that waits cannot be captured in a graph"});
+  }
+  captured_ = true;
+}
+
+void Stream::synchronize() {
+  const Unlocked unlocked;
+  // First without the lock, so that other threads go on queueing.
+  driver_of(context_).synchronize(stream_.native()).throw_if_error();
+  const std::scoped_lock lock(mutex_);
+  stream_.synchronize().throw_if_error();
+}
+
 nb::tuple describe(const detail::PlanBase& plan) {
   constexpr const char* kChoices[] = {"forced", "specialised", "any_size", "reference"};
   return nb::make_tuple(plan.kernel(), to_string(plan.target()),
@@ -73,8 +98,8 @@ void bind_devices(nb::module_& module) {
            nb::arg().none(), nb::arg())
       .def("allocate", allocate)
       .def("copy", copy)
-      .def("synchronize",
-           [](Stream& stream) { stream.run([](const cuda::Stream&) { return Status(); }, true); });
+      .def("synchronize", &Stream::synchronize)
+      .def_prop_ro("captured", &Stream::captured);
   module.def("is_pinned", [](int device, std::uintptr_t address, std::size_t bytes) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has it as a number
     return cuda::borrow(context_on(device), reinterpret_cast<const char*>(address), bytes).ok();

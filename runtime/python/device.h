@@ -2,7 +2,9 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -18,6 +20,25 @@ namespace nb = nanobind;
 
 inline constexpr int kCpu = -1;
 
+// Releases the GIL. Before 3.14, Python ends a daemon thread that takes it back during exit by
+// unwinding its stack, which would abort the process. This parks the thread, as 3.14 does.
+class Unlocked {
+ public:
+  Unlocked() = default;
+  Unlocked(const Unlocked&) = delete;
+  Unlocked& operator=(const Unlocked&) = delete;
+  ~Unlocked() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
 // Opened on first use, and never closed: at exit CUDA may be gone. Call with the GIL.
 const Context& context_on(int device);
 
@@ -27,22 +48,34 @@ class Stream {
   // `owner` keeps the stream alive. Calls on one that `waits` return with their faults.
   Stream(int device, std::uintptr_t native, nb::object owner, bool waits);
 
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+  ~Stream();
+
   [[nodiscard]] const Context& context() const { return context_; }
+  // Whether a graph holds some of its work, and so may report faults to it at any time.
+  [[nodiscard]] bool captured() const { return captured_; }
 
   // Calls `queue(const cuda::Stream&)`, which returns a Status, without the GIL.
   template <class Queue>
-  void run(const Queue& queue, bool must_wait = false) {
-    const nb::gil_scoped_release unlocked;
+  void run(const Queue& queue) {
+    const Unlocked unlocked;
     const std::scoped_lock lock(mutex_);
+    check_capture();
     queue(stream_).throw_if_error();
-    if (waits_ || must_wait) stream_.synchronize().throw_if_error();
+    if (waits_) stream_.synchronize().throw_if_error();
   }
 
+  void synchronize();
+
  private:
-  nb::object owner_;  // first, so that it is destroyed last
+  void check_capture();
+
+  nb::object owner_;
   const Context& context_;
   cuda::Stream stream_;
   bool waits_;
+  std::atomic<bool> captured_ = false;
   std::mutex mutex_;
 };
 
@@ -60,7 +93,7 @@ inline detail::Place place_of(const Context& context) {
 template <class Body>
 void run_on(Stream* stream, const Body& body) {
   if (stream != nullptr) return stream->run([&](const cuda::Stream& on) { return body(&on); });
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   body(nullptr).throw_if_error();
 }
 

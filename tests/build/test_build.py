@@ -29,6 +29,7 @@ def project(tmp_path_factory):
     (folder / "base.toml").write_text(manifest([8]))
     (folder / "mine.toml").write_text(manifest([8, 24]))
     (example,) = re.findall(r"```cpp\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    shutil.copy(ROOT / "examples/c/main.c", folder / "in_c.c")
     (folder / "readme.cc").write_text(example)
     options = ["-GNinja", "-DCMAKE_BUILD_TYPE=Release", f"-DPython3_EXECUTABLE={sys.executable}"]
     run("cmake", "-S", folder, "-B", folder / "build", *options)
@@ -50,6 +51,7 @@ def test_every_kernel_survives_linking_and_the_later_pack_wins(project):
 def test_the_readmes_example_prints_what_it_says(project):
     (promised,) = re.findall(r"// prints (.*)", (project / "readme.cc").read_text())
     assert run(project / "build/readme").strip() == promised
+    assert run(project / "build/in_c").strip() == promised
 
 
 def test_a_second_build_does_nothing(project):

@@ -59,9 +59,20 @@ def test_specialising(found, tmp_path):
 
 
 def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
-    project = example("new_family", tmp_path)
-    assert "OK ] own.row_norm.dany.avx2/dim=33" in build_and_test(project, found, PYTHON)
+    project = example("new_family", tmp_path / "odd[1]")
+    lists, included = project / "CMakeLists.txt", project / "row_norm/notes.inc"
+    lists.write_text(lists.read_text().replace("enable_testing()", "") + "include(CTest)")
+    included.write_text("// first\n")
+    with (project / "row_norm/avx2.cc.j2").open("a") as file:
+        file.write('{% include "row_norm/notes.inc" %}')
+    habits = ["-DCMAKE_CUDA_SEPARABLE_COMPILATION=ON", "-DCMAKE_CUDA_FLAGS=--use_fast_math"]
+    assert "OK ] own.row_norm.dany.avx2/dim=33" in build_and_test(project, found, PYTHON, *habits)
     assert "no work to do" in build(project)
+    if shutil.which("cuobjdump"):
+        ptx = run("cuobjdump", "-ptx", project / "build/own_build/libown.a")
+        assert ("sqrt.rn" in ptx, ".ftz" in ptx) == (True, False)
+    included.write_text("// second\n")
+    assert "dany_avx2.cc" in build(project)
 
     next(project.glob("build/own_generated/row_norm/d64_avx2*")).unlink()
     template = project / "row_norm/avx2.cc.j2"

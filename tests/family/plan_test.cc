@@ -48,6 +48,19 @@ TEST_P(OwnFamily, ARefusedCallWritesNothing) {
   EXPECT_EQ(rig().fetch(out), Floats(6, 7));
 }
 
+// A copy of the family that kept its name.
+struct Twin : RowNormFamily {
+  struct Call {};
+  static void reference(const Call& /*call*/) {}
+};
+
+TEST_P(OwnFamily, AKernelForAnotherCallIsRefused) {
+  const std::string kernel = plan(64).kernel();
+  const Status status = family::plan<Twin>(rig().context(), {64}).status();
+  EXPECT_EQ(status.message().starts_with(kernel + " takes another type"),
+            GetParam() != Target::scalar);
+}
+
 TEST(OwnFamilyChecks, InputsMayOverlapUpToTheLimitOnViews) {
   const Floats values(2);
   family::Checks checks(detail::kHost);

@@ -1,9 +1,11 @@
 import itertools
 import pickle
+import subprocess
 import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import kernstamp as ks
 import numpy as np
@@ -159,7 +161,7 @@ def read_only(array):
         ({"format": 3}, "format: it is 3"),
         ({"mode": "\ud800"}, "mode: it is"),
         ({"mode": None}, "mode: it is None"),
-        ({"mode": "max", "weights": [1] * 5}, "weights: mode 'max' takes none"),
+        ({"mode": "max", "weights": [1] * 5}, "mode: 'max' takes no weights"),
         ({"indices": INDICES * 1.0}, "indices: it holds float64, but must hold integers"),
         ({"indices": INDICES > 0}, "indices: it holds bool"),
         ({"indices": [2**70] * 5}, "indices: it holds object"),
@@ -171,7 +173,7 @@ def read_only(array):
         ({"lengths": np.diff(OFFSETS)}, "offsets: give either these or lengths"),
         ({"offsets": [0, 2]}, "offsets: .*the last offset is 2, but there are 5"),
         ({"offsets": [0, 3, 2, 5]}, "offsets: bag 1, .*below the one before"),
-        ({"offsets": []}, "offsets: there are 5 indices"),
+        ({"offsets": []}, "indices: there are 5 indices"),
         ({"offsets": None, "lengths": [6, -1]}, "lengths: bag 0"),
         ({"weights": [1, 2]}, "weights: there are 2 for 5 indices"),
         ({"weights": [1j] * 5}, "weights: it holds complex128"),
@@ -188,7 +190,7 @@ def read_only(array):
         ({"out": read_only(np.zeros((3, 4), np.float32))}, "out: it is read-only"),
         ({"out": Wrapped(read_only(np.zeros((3, 4), np.float32)))}, "out: it is read-only"),
         ({"out": np.lib.stride_tricks.as_strided(TABLE + 0, (3, 4), (0, 4))}, "out: some of its"),
-        ({"out": TABLE[:3]}, "table: it overlaps out"),
+        ({"out": TABLE[:3]}, "out: it overlaps table"),
         ({"kernel": "fastest"}, "kernel: no kernel named 'fastest'.*kernstamp list"),
         ({"kernel": 1}, "kernel: it is 1"),
     ],
@@ -241,3 +243,16 @@ def test_more_problems_than_the_cache_of_plans_holds():
     table = np.ones((1, 5000), np.float32)
     for dim in (*range(1, 5000), 1):
         assert ks.embedding_bag(table[:, :dim], INDICES[:1], np.arange(2)).sum() == dim
+
+
+def test_the_process_ends_cleanly_while_daemon_threads_are_in_calls():
+    script = """if True:
+        import threading, time, numpy as np, kernstamp as ks
+        arrays = np.ones((9, 64), "f4"), np.zeros(200_000, int), np.array([0, 200_000])
+        def loop():
+            while True:
+                ks.embedding_bag(*arrays)
+        for _ in range(2):
+            threading.Thread(target=loop, daemon=True).start()
+        time.sleep(0.1)"""
+    subprocess.run([sys.executable, "-c", script], cwd=Path(ks.__file__).parents[1], check=True)

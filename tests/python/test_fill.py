@@ -52,6 +52,7 @@ def test_structs_and_other_byte_orders():
         ([("a", "u1"), ("b", "S3")], (1, b"abc")),
         (">i4", 258),
         ("M8[D]", "2020"),
+        ("m8[s]", np.timedelta64(5, "ns")),
     ):
         assert_array_equal(ks.fill(np.zeros(3, dtype), value), np.array([value] * 3, dtype))
 
@@ -79,6 +80,9 @@ def test_a_sequence(kind):
         (lambda: ks.fill(np.zeros(2, [("a", object)]), (1,)), "out: "),
         (lambda: ks.fill(Wrapped(np.frombuffer(b"ab", "u1")), 1), "out: it is read-only"),
         (lambda: ks.fill(np.zeros(2, "u1,f4")["f1"], 1), "out: its strides"),
+        (lambda: ks.fill(np.zeros(2, "u1,u1,u2")[["f0", "f2"]], (1, 3)), "out: .* have gaps"),
+        (lambda: ks.fill(np.zeros(2), np.array(1j)), "value: "),
+        (lambda: ks.fill(np.zeros(2), 1, wait=np.zeros(2)), "wait: "),
         (lambda: ks.fill([0], 1), "out: a list"),
         (lambda: ks.fill_sequence(np.zeros(2)), "out: it holds float64"),
         (lambda: ks.fill_sequence(np.zeros(4, int)[::2]), "out: it must be contiguous"),
@@ -94,3 +98,22 @@ def test_what_cannot_work_names_its_argument(call, message):
 def test_an_immutable_array_is_refused(kind):
     with pytest.raises(ks.Error, match=r"^out: JAX"):
         ks.fill(kind.make(np.zeros(2, np.float32)), 1)
+
+
+@for_kinds("torch", "torch_cuda")
+def test_torchs_own_types_and_values(kind):
+    import torch
+
+    with pytest.raises(ks.Error, match=r"^out: opaque8 elements cannot be filled"):
+        ks.fill(kind.make(np.zeros(2)).to(torch.float8_e5m2), 2)
+    with pytest.raises(ks.Error, match=r"^value: "):
+        ks.fill(np.zeros(3, bool), kind.make([1, 2]))
+    assert ks.fill(np.zeros(1, np.int8), kind.make(7))[0] == 7
+
+
+def test_a_producer_is_asked_not_to_copy():
+    class Copying(Wrapped):
+        def __dlpack__(self, copy=None, **options):
+            return self.array.__dlpack__(copy=copy is not False, **options)
+
+    assert ks.fill(Copying(np.zeros(2)), 3).array.tolist() == [3, 3]

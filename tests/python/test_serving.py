@@ -126,7 +126,7 @@ def pool(**options):
         (lambda: pool(bag_size=2, lengths=[2]), "lengths: there can be none with a bag_size"),
         (lambda: pool(mode="unpooled", offsets=[0, 2]), "offsets: there can be none with mode"),
         (lambda: pool(mode="unpooled", bag_size=1), "bag_size: there can be none"),
-        (lambda: pool(mode="unpooled", weights=[1, 1]), "weights: mode 'unpooled' takes none"),
+        (lambda: pool(mode="unpooled", weights=[1, 1]), "mode: 'unpooled' takes no weights"),
         (lambda: pool(bag_size=2, dim=5), "dim: 5 columns of f32 take 20 bytes"),
         (lambda: pool(bag_size=2, pruned="yes"), "pruned: it is 'yes'"),
         (lambda: pool(bag_size=2, pruning_map=[0, 4]), "pruning_map: bag 0, position 1"),

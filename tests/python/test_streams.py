@@ -1,6 +1,7 @@
 """Ordering and deferred faults, which need a GPU."""
 
 import kernstamp as ks
+from kernstamp import _streams
 import numpy as np
 import pytest
 from kinds import Wrapped, for_kinds, need_gpu
@@ -76,8 +77,9 @@ def test_a_fault_outlives_its_stream(torch):
 
 def test_a_deferred_call_is_captured_in_a_graph(torch):
     table, indices, offsets = problem(torch)
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream, graph, spoilt = torch.cuda.Stream(), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
     with torch.cuda.stream(stream):
+        ks.embedding_bag(table, indices, offsets)
         ks.embedding_bag(table, indices, offsets, wait=False)
         with torch.cuda.graph(graph, stream=stream):
             got = ks.embedding_bag(table, indices, offsets, wait=False)
@@ -85,8 +87,13 @@ def test_a_deferred_call_is_captured_in_a_graph(torch):
         graph.replay()
         ks.synchronize()
         assert got.eq(10).all()
-        indices.add_(1)
-        graph.replay()
+        with pytest.raises(ks.Error, match=r"^wait: "), torch.cuda.graph(spoilt, stream=stream):
+            ks.embedding_bag(table, indices, offsets)
+    _streams._kept.clear()  # as the use of many other streams would
+    ks.fill(got, 0, wait=np.True_)
+    indices.add_(1)
+    graph.replay()
+    torch.cuda.current_stream().synchronize()
     with pytest.raises(ks.Error, match="index 2 is"):
         ks.synchronize()
 

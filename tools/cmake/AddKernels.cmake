@@ -17,6 +17,10 @@ function(kernstamp_add_kernels name)
   if(NOT CMAKE_CXX_COMPILER_LOADED)
     message(FATAL_ERROR "kernstamp_add_kernels needs CXX among the project's languages")
   endif()
+  if(NOT TARGET kernstamp::core)
+    message(FATAL_ERROR "kernstamp_add_kernels: call find_package(kernstamp) in this directory, "
+                        "or in one above it")
+  endif()
   _kernstamp_find_families(family_dirs ${arg_FAMILY_DIRS})
 
   if(DEFINED arg_MANIFEST)
@@ -37,6 +41,9 @@ function(kernstamp_add_kernels name)
   # A directory of its own, since only a directory can enable CUDA.
   set(caller_binary_dir "${CMAKE_CURRENT_BINARY_DIR}")
   add_subdirectory("${CMAKE_CURRENT_FUNCTION_LIST_DIR}/pack" "${name}_build")
+  if(arg_TESTS)
+    add_test(NAME ${name}_test COMMAND ${name}_test)
+  endif()
 endfunction()
 
 # Two packs of one name would define the same symbols, and the linker would pick between them.
@@ -52,7 +59,8 @@ endfunction()
 
 # The numeric contract rests on these flags: nothing is fused or reordered unless the source says so.
 function(_kernstamp_configure library)
-  set_target_properties(${library} PROPERTIES POSITION_INDEPENDENT_CODE ON CUDA_RUNTIME_LIBRARY Static)
+  set_target_properties(${library} PROPERTIES POSITION_INDEPENDENT_CODE ON
+                        CUDA_RUNTIME_LIBRARY Static CUDA_SEPARABLE_COMPILATION OFF)
   if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which does not know that nvcc has C++20
     set_property(TARGET ${library} PROPERTY CUDA_STANDARD)
     target_compile_options(${library} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
@@ -62,5 +70,6 @@ function(_kernstamp_configure library)
   target_compile_options(${library} PRIVATE
     "$<$<CONFIG:>:-O3>"  # a project that sets no build type still wants fast kernels
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-fast-math;-ffp-contract=off>"
-    "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;-Xfatbin=-compress-all>")
+    "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--ftz=false;--prec-div=true;--prec-sqrt=true>"
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>")
 endfunction()

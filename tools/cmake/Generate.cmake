@@ -4,15 +4,10 @@
 # an output changes. Unchanged files keep their times, and are not compiled again.
 # Further arguments are the folders of users' families.
 function(_kernstamp_generate name manifest folder)
+  set(families ${ARGN})
   cmake_path(ABSOLUTE_PATH manifest NORMALIZE)
   cmake_path(SET root NORMALIZE "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../..")
-  set(patterns "${root}codegen/*.py" "${root}templates/*.j2")
-  set(flags "")
-  foreach(family IN LISTS ARGN)
-    list(APPEND patterns "${family}/*.py" "${family}/*.j2")
-    list(APPEND flags "--family-dir=${family}")
-  endforeach()
-  file(GLOB_RECURSE inputs CONFIGURE_DEPENDS ${patterns})
+  list(TRANSFORM families PREPEND "--family-dir=" OUTPUT_VARIABLE flags)
 
   # Installed by pip into a virtual environment, whose Python has Jinja2.
   if(EXISTS "${root}../../../../pyvenv.cfg" AND NOT DEFINED Python3_EXECUTABLE)
@@ -26,13 +21,21 @@ function(_kernstamp_generate name manifest folder)
   execute_process(
     COMMAND "${CMAKE_COMMAND}" -E env "KERNSTAMP_VENV=${CMAKE_BINARY_DIR}/kernstamp_venv"
             "${Python3_EXECUTABLE}" -B "${root}tools/generate" "--manifest=${manifest}"
-            "--out=${folder}" "--name=${name}" ${flags}
+            "--out=${folder}" "--name=${name}" "--list-files=${folder}.files" ${flags}
     RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE complaint)
   if(failed)
     message(FATAL_ERROR " ${complaint}")  # the space stops CMake from wrapping it
   endif()
-  file(GLOB_RECURSE outputs "${folder}/*")
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${manifest}" ${inputs} ${outputs})
+  file(READ "${folder}.files" files)
+  string(REPLACE "\n" ";" files "${files}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+endfunction()
+
+# The files that match `pattern` in `folder`, whose own name is taken literally.
+function(_kernstamp_glob result folder pattern)
+  string(REGEX REPLACE "[[*?]" "[\\0]" folder "${folder}")
+  file(GLOB found LIST_DIRECTORIES false CONFIGURE_DEPENDS "${folder}/${pattern}")
+  set(${result} ${found} PARENT_SCOPE)
 endfunction()
 
 # Each further argument is a family's folder, or the folder above some.
@@ -42,7 +45,7 @@ function(_kernstamp_find_families result)
     cmake_path(ABSOLUTE_PATH folder NORMALIZE)
     cmake_path(APPEND folder family.py OUTPUT_VARIABLE modules)
     if(NOT EXISTS "${modules}")
-      file(GLOB modules CONFIGURE_DEPENDS "${folder}/*/family.py")
+      _kernstamp_glob(modules "${folder}" */family.py)
     endif()
     if(NOT modules)
       message(FATAL_ERROR "FAMILY_DIRS: there is no family.py in ${folder}, or in a folder inside it")

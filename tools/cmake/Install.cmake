@@ -10,10 +10,16 @@ install(EXPORT kernstampTargets NAMESPACE kernstamp:: DESTINATION "${package_dir
 install(DIRECTORY runtime/include/kernstamp TYPE INCLUDE)
 
 # What kernstamp_add_kernels and the `kernstamp` command read, laid out as in the checkout.
-file(GLOB_RECURSE data RELATIVE "${PROJECT_SOURCE_DIR}" codegen/*.py templates/*.j2)
-file(GLOB more LIST_DIRECTORIES false RELATIVE "${PROJECT_SOURCE_DIR}"
-     runtime/testing/* runtime/*/testing/* examples/new_family/* examples/new_family/row_norm/*)
-list(APPEND data ${more} kernels.toml LICENSE tools/generate tools/lib/__init__.py tools/lib/setup.py)
+set(data "")
+foreach(pattern codegen/*.py codegen/*/*.py codegen/*/*/*.py templates/*/*.j2 runtime/testing/*
+                runtime/*/testing/* examples/new_family/* examples/new_family/row_norm/*)
+  _kernstamp_glob(found "${PROJECT_SOURCE_DIR}" ${pattern})
+  foreach(file IN LISTS found)
+    cmake_path(RELATIVE_PATH file BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    list(APPEND data "${file}")
+  endforeach()
+endforeach()
+list(APPEND data kernels.toml LICENSE tools/generate tools/lib/__init__.py tools/lib/setup.py)
 foreach(helper AddKernels.cmake Dependencies.cmake EnableCuda.cmake Generate.cmake pack/CMakeLists.txt)
   list(APPEND data tools/cmake/${helper})
 endforeach()

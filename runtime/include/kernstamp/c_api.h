@@ -4,7 +4,7 @@
  *   NULL. If it is not, *error becomes NULL on success, and else a ks_error that the caller frees.
  * - A function that makes a handle sets it to NULL on failure. Handles may be freed in any order,
  *   and freeing NULL does nothing.
- * - Set a struct to zeros, then its `size` to its sizeof. Later releases add fields at the end.
+ * - Set a struct to zeros, then any `size` to its sizeof. Those that have one grow at the end.
  * - Counts are in elements, unless their names say bytes.
  */
 #ifndef KERNSTAMP_C_API_H
@@ -17,6 +17,7 @@
 extern "C" {
 #endif
 
+#pragma GCC visibility push(default)
 /* NOLINTBEGIN(performance-enum-size): C has no say in it */
 
 typedef int32_t ks_status;
@@ -230,6 +231,7 @@ ks_status ks_fill_run_ranges(const ks_plan* plan, const ks_fill_range* ranges, s
                              ks_stream* stream, ks_error** error);
 
 /* NOLINTEND(performance-enum-size) */
+#pragma GCC visibility pop
 
 #ifdef __cplusplus
 } /* extern "C" */

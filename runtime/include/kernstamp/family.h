@@ -93,7 +93,7 @@ Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
   KERNSTAMP_TRY(axes.status());
   const std::vector<detail::ProblemAxis> place(axes->begin(), axes->end());
 
-  static constexpr detail::HostEntry<typename F::Call> kEntry = {&F::reference};
+  static constexpr detail::HostEntry<typename F::Call> kEntry = {.run = &F::reference};
   static constexpr detail::KernelCode kCode = {&kEntry};
   const std::string name = std::string(F::kName) + ".reference.scalar";
   const detail::Kernel kernel = {name.c_str(), Target::scalar, nullptr, 0, &kCode};
@@ -101,6 +101,12 @@ Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
 
   Result<detail::Selection> selection = detail::choose(context, reference, place, options);
   KERNSTAMP_TRY(selection.status());
+  const std::type_info* theirs = static_cast<const detail::Entry*>(selection->entry)->call;
+  if (theirs != nullptr && kEntry.head.call != nullptr && *theirs != *kEntry.head.call) {
+    return Status::with_text(Code::invalid_argument,
+                             selection->kernel + " takes another type than this family's Call; " +
+                                 "check kName, and the function that its template exports");
+  }
   return Plan<F>(*std::move(selection), problem);
 }
 

@@ -1,6 +1,10 @@
 // Errors as values: a code to branch on, the numbers involved, a sentence for a person.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "kernstamp's headers need C++20, in .cu files too: compile with -std=c++20"
+#endif
+
 #include <array>
 #include <concepts>
 #include <cstdint>

@@ -138,7 +138,7 @@ def _list(arguments: argparse.Namespace) -> int:
 
 
 def _explain(arguments: argparse.Namespace) -> int:
-    """Says which kernel a problem gets on this machine, and why."""
+    """Says which of this package's kernels a problem gets on this machine, and why."""
     with loader.load([]) as catalogue:
         if arguments.family not in catalogue.families:
             raise unknown("family", arguments.family, catalogue.families)

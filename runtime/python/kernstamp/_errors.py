@@ -9,7 +9,7 @@ from typing import Any
 # The runtime words its errors for C++, and a fault in data does not say whose it is.
 _REWORDINGS = (
     (r"\bpadding_index ", "padding_idx: "),
-    (r"^(feature \d+: )?Mode::(\w+) takes no weights", r"weights: \1mode '\2' takes none"),
+    (r"^(feature \d+: )?Mode::(\w+) takes no weights", r"\1mode: '\2' takes no weights"),
     (r"Mode::unpooled needs a plan of its own", "mode: a group cannot be 'unpooled'"),
     (r"^(?=.*the pruning map gives)", "pruning_map: "),
     (r"^(?=the \d+ indices are not)", "indices: "),
@@ -18,7 +18,8 @@ _REWORDINGS = (
     (r"^(?=(feature \d+, )?bag \d+, position \d+: index )", "indices: "),
     (r"^(?=bag \d+, position \d+: .*length)", "lengths: "),
     (r"^(?=bag \d+, position \d+: .*offset)", "offsets: "),
-    (r"^(?=there are \d+ indices)", "offsets: "),
+    (r"^(?=there are \d+ indices)", "indices: "),
+    (r"^(\S+): it overlaps (out|skipped)$", r"\2: it overlaps \1"),
     (r"^give weights or", "weights: give these or"),
     (r"^(?=bag \d+ has .* positional_weights)", "positional_weights: "),
     (r"^(?=\d+ indices from)", "first: "),

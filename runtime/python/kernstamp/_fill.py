@@ -1,6 +1,7 @@
 """Fills."""
 
 import itertools
+import numbers
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -47,30 +48,38 @@ def _element(out: Operand, value: Any) -> bytes:
     name = out.array.dtype
     if not 0 < out.array.itemsize <= 16 or 16 % out.array.itemsize:
         raise Error(f"out: an element has {out.array.itemsize} bytes, not 1, 2, 4, 8 or 16")
-    if name in ("object", "packed") or name.startswith(("opaque", "String")):
-        raise Error(f"out: {name} elements cannot be filled")
-    dtype = np.dtype(np.float32 if name == "bfloat16" else _numpy_dtype(out))
-    if dtype.hasobject:
-        raise Error("out: elements that hold objects cannot be filled")
+    dtype = np.dtype(np.float32) if name == "bfloat16" else _numpy_dtype(out)
     try:
-        if dtype.kind in "biufc" and isinstance(value, str | bytes | None):
+        number = dtype.kind in "biufc"
+        plain = value.item() if number and hasattr(value, "item") else value
+        if number and not isinstance(plain, numbers.Number):
             raise TypeError("not a number")
         with np.errstate(over="raise", invalid="raise"):
             element = np.zeros((), dtype)
-            element[()] = value.item() if isinstance(value, np.number) else value
-        if dtype.kind in "biu" and element.item() != value:
+            element[()] = plain
+        if dtype.kind in "biu" and element.item() != plain:
             raise ValueError("not exact")
-    except (TypeError, ValueError, ArithmeticError) as error:
+    except (TypeError, ValueError, ArithmeticError, RuntimeError) as error:
         raise Error(f"value: {shown(value)} is not one {name}") from error
     return _bfloat16(element) if name == "bfloat16" else element.tobytes()
 
 
-def _numpy_dtype(out: Operand) -> Any:
-    if out.library is NUMPY:
-        return out.source.dtype
-    if not hasattr(np, out.array.dtype):
-        raise Error(f"out: {out.array.dtype} elements cannot be filled")
-    return out.array.dtype
+def _numpy_dtype(out: Operand) -> np.dtype[Any]:
+    name = out.array.dtype
+    # A host view of a type that NumPy lacks is of integers, and has another name.
+    own = out.source.dtype if out.library is NUMPY else getattr(np, name, object)
+    dtype: np.dtype[Any] = np.dtype(own)
+    if dtype.name != name or dtype.hasobject:
+        raise Error(f"out: {name} elements cannot be filled")
+    if _used_bytes(dtype) != dtype.itemsize:
+        raise Error("out: its elements have gaps, which may be the fields of a wider struct")
+    return dtype
+
+
+def _used_bytes(dtype: np.dtype[Any]) -> int:
+    if dtype.names is None:
+        return dtype.itemsize
+    return sum(_used_bytes(dtype[name]) for name in dtype.names)
 
 
 def _bfloat16(single: np.ndarray[Any, Any]) -> bytes:

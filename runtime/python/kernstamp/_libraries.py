@@ -36,9 +36,9 @@ class Library:
         return None
 
     def export(self, value: Any, stream: int | None) -> _native.Array:
-        """The producer makes `stream` wait for what it has queued."""
+        """The producer makes `stream` wait for what it has queued. A copy would lose writes."""
         try:
-            capsule = value.__dlpack__(stream=stream, max_version=(1, 0))
+            capsule = value.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
         except TypeError:  # from before DLPack 1.0
             capsule = value.__dlpack__(stream=stream) if stream else value.__dlpack__()
         return _native.Array(capsule)

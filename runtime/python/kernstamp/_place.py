@@ -71,6 +71,7 @@ class Place:
     """Where one call runs, which its leading argument decides."""
 
     def __init__(self, name: str, lead: object, wait: bool = True) -> None:
+        wait = _attempt("wait", bool, wait)
         self._lead_name, self._lead, self._asked_to_wait = name, lead, wait
         self._library = library_of(lead)
         self.device: int = _attempt(name, self._library.device, lead)

@@ -30,8 +30,8 @@ def get(device: int, stream: Borrowed, waits: bool) -> _native.Stream:
     with _lock:
         found = _kept.pop(key, None) or _native.Stream(device, stream.handle, stream.owner, waits)
         _kept[key] = found
-        if len(_kept) > _MAX_KEPT:
-            del _kept[next(iter(_kept))]
+        evicted = _kept.pop(next(iter(_kept))) if len(_kept) > _MAX_KEPT else None
+    del evicted  # outside the lock, since that waits for its stream
     return found
 
 
@@ -44,12 +44,15 @@ def check_later(stream: _native.Stream) -> None:
 def synchronize() -> None:
     """Waits for all calls made with `wait=False`, and raises Error if one found bad data.
 
+    After replaying a graph of such calls, first wait for the stream that replayed it.
+
     Each stream reports its first fault. Those of further streams become notes on the exception.
     """
     with _lock:
-        # A captured graph may have run again on any stream that ever put off a check.
-        streams = {**_unchecked, **{s: None for (*_, waits), s in _kept.items() if not waits}}
-        _unchecked.clear()
+        streams = list(_unchecked)
+        for stream in streams:
+            if not stream.captured:  # a graph may run again, and needs its stream to report to
+                del _unchecked[stream]
     faults = []
     for stream in streams:
         try:

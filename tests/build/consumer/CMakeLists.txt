@@ -1,8 +1,9 @@
 # A user's project, as test_build.py builds it: the kernels reach the program through another
 # static library, with link-time optimisation and unused sections dropped.
 cmake_minimum_required(VERSION 3.24)
-project(consumer LANGUAGES CXX)
+project(consumer LANGUAGES C CXX)
 set(CMAKE_INTERPROCEDURAL_OPTIMIZATION ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 add_compile_options(-ffunction-sections -fdata-sections)
 add_link_options(-Wl,--gc-sections)
 
@@ -17,3 +18,5 @@ add_executable(consumer main.cc)
 target_link_libraries(consumer PRIVATE middle)
 add_executable(readme readme.cc)
 target_link_libraries(readme PRIVATE kernstamp::embedding_bag)
+add_executable(in_c in_c.c)
+target_link_libraries(in_c PRIVATE kernstamp::c_shared)

@@ -1,22 +1,39 @@
-// How a plan calls a kernel of a user's family. No functions: AVX2 sources include this.
+// How a plan calls a kernel of a user's family. No run-time code: AVX2 sources include this.
 #pragma once
+
+#include <typeinfo>
 
 #include "kernstamp/detail/descriptor.h"
 #include "kernstamp/detail/fault.h"
 
 namespace kernstamp::detail {
 
+#ifdef __GXX_RTTI
+#define KERNSTAMP_TYPE_OF(Call) &typeid(Call)
+#else
+#define KERNSTAMP_TYPE_OF(Call) nullptr
+#endif
+
+// A template and its family's header are compiled apart, so only planning can compare their types.
+struct Entry {
+  const std::type_info* call;
+};
+
 template <class Call>
 struct HostEntry {
+  Entry head = {KERNSTAMP_TYPE_OF(Call)};
   void (*run)(const Call& call);
 };
 
 template <class Call>
-HostEntry(void (*)(const Call&)) -> HostEntry<Call>;
-
-template <class Call>
 struct DeviceEntry {
+  Entry head = {KERNSTAMP_TYPE_OF(Call)};
   int (*run)(const Call& call, const Launch& launch);  // returns a cudaError_t
 };
+
+template <class Call>
+static constexpr HostEntry<Call> host_entry(void (*run)(const Call&)) {
+  return {.run = run};
+}
 
 }  // namespace kernstamp::detail

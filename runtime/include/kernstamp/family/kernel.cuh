@@ -25,7 +25,7 @@ namespace detail {
 // The argument is kRun again, from which its Call is deduced.
 template <auto kRun, class Call>
 static constexpr DeviceEntry<Call> device_entry(cudaError_t (*)(const Call&, const Launch&)) {
-  return {[](const Call& call, const Launch& launch) -> int { return kRun(call, launch); }};
+  return {.run = [](const Call& call, const Launch& launch) -> int { return kRun(call, launch); }};
 }
 
 }  // namespace detail
