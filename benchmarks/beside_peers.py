@@ -39,10 +39,13 @@ DLRM_CALLS = {1: 3_000, 32: 1_000, 2_048: 100}  # by batch
 def race(
     works: Mapping[str, Work], redraw: Callable[[], object], calls: int
 ) -> dict[str, list[float]]:
-    """Seconds for each call. The works take turns, and each call gets new indices."""
+    """Seconds for each call. The works take turns, and each call gets new indices. An untimed call
+    comes before each, or one that follows another on the same table would find warmer caches."""
     times: dict[str, list[float]] = {name: [] for name in works}
     for _ in range(calls):
         for name, work in works.items():
+            redraw()
+            work()
             redraw()
             began = time.perf_counter()
             work()

@@ -6,80 +6,107 @@
 #include "kernstamp/detail/embedding_bag/avx2_formats.h"
 #include "kernstamp/detail/embedding_bag/avx2_joins.h"
 #include "kernstamp/detail/embedding_bag/avx2_output.h"
+#include "kernstamp/detail/embedding_bag/avx2_strip.h"
 #include "kernstamp/detail/embedding_bag/cpu_call.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 
-constexpr std::int64_t kCacheLine = 64;
-// A larger table is taken to lie in main memory.
-constexpr std::int64_t kCachedBytes = std::int64_t{4} << 20;
+// A larger table is taken to lie far from the core.
+constexpr std::int64_t kCachedBytes = std::int64_t{2} << 20;
 // The bags that each tile of a wide row pools before the next tile has its turn.
 constexpr std::int64_t kBagsInTurn = 8;
 
-// A prefetch never faults, so its address is a plain number made from an index not yet checked.
-template <int Locality = 3>
-KERNSTAMP_INLINE void prefetch_line(std::uint64_t address) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, Locality);
+// Rows with gaps between them defeat the hardware's own prefetching.
+template <std::int64_t Columns>
+KERNSTAMP_INLINE void prefetch_output(const std::uint8_t* row, std::uint64_t stride) {
+  constexpr std::uint64_t kBagsAhead = 2;
+  const std::uint64_t later = reinterpret_cast<std::uint64_t>(row) + kBagsAhead * stride;
+#pragma GCC unroll 8
+  for (std::int64_t at = 0; at < Columns * 4; at += kCacheLine) {
+    __builtin_prefetch(bytes_at(later + at));
+  }
 }
 
-// One tile's part of every row.
-template <class Row, class Pairs, class Tile>
-struct Strip {
-  static constexpr bool kScaled = Pairs::kBytes > 0;
-  static constexpr bool kFused = Row::Format::kFused;
-  static constexpr std::int64_t kFusedBytes = kFused ? Pairs::kBytes : 0;
+// What a tile has summed of one bag so far.
+template <class Format, class Index, Pooling How, class Pairs, class Tile, int Prefetch>
+struct Sums {
+  const Strip<Format, Pairs> strip;
+  const Index* const indices;
+  const std::uint64_t rows;
+  Tile tile;
+  const float* weights = nullptr;
+  std::int64_t first_weight = 0;  // the position that weights[0] belongs to
+  __m256 weight = _mm256_set1_ps(1);
+  __m256 odd_bias = _mm256_setzero_ps();
 
-  KERNSTAMP_INLINE Strip(const CpuCall& call, const Tile& tile, std::int64_t unit)
-      : stride(call.row_stride),
-        codes(reinterpret_cast<std::uint64_t>(call.table) + unit * Row::Format::kUnitBytes),
-        pairs(reinterpret_cast<std::uint64_t>(call.pairs)),
-        first(kFused && call.scale_first ? codes - kFusedBytes : codes),
-        last(first + tile.units() * Row::Format::kUnitBytes + kFusedBytes - 1) {}
-
-  [[nodiscard]] KERNSTAMP_INLINE std::uint64_t offset(std::int64_t index) const {
-    return static_cast<std::uint64_t>(index) * stride;
-  }
-  [[nodiscard]] KERNSTAMP_INLINE std::uint64_t pair_of(std::int64_t index) const {
-    return pairs + (kFused ? offset(index) : static_cast<std::uint64_t>(index) * Pairs::kBytes);
-  }
-
-  // Every line that the tile reads, wherever the row begins.
-  KERNSTAMP_INLINE void prefetch(std::int64_t index) const {
-#pragma GCC unroll 16
-    for (std::int64_t at = 0; at < Tile::kUnits * Row::Format::kUnitBytes + kFusedBytes;
-         at += kCacheLine) {
-      prefetch_line(first + offset(index) + at);
+  KERNSTAMP_INLINE void reset(float start) {
+    tile.reset(_mm256_set1_ps(start));
+    odd_bias = _mm256_setzero_ps();
+    if constexpr (How == Pooling::sum && kAddsByFma<Format, Tile>) {
+      weight = _mm256_set1_ps(1);
+      __asm__("" : "+x"(weight));  // or the compiler would turn the FMA back into an addition
     }
-    prefetch_line(last + offset(index));
-    if constexpr (kScaled && !(kFused && Tile::kWholeRow)) prefetch_line(pair_of(index));
   }
 
-  // The first line alone, and only to the second-level cache. That starts the page walk early, and
-  // holds none of the first level's few places for misses.
-  KERNSTAMP_INLINE void announce(std::int64_t index) const {
-    prefetch_line<1>(first + offset(index));
+  // False if the index is out of range.
+  KERNSTAMP_INLINE bool add_entry(std::int64_t p) {
+    const auto index = static_cast<std::uint64_t>(indices[p]);
+    if (index >= rows) [[unlikely]] {
+      return false;
+    }
+    if constexpr (How == Pooling::weighted) weight = _mm256_set1_ps(weights[p - first_weight]);
+    if constexpr (Pairs::kBytes > 0) {
+      join_codes<Pairs, How>(tile, strip.codes_of(index), strip.pair_of(index), weight, odd_bias);
+    } else {
+      join_floats<Format, How>(tile, strip.codes_of(index), weight);
+    }
+    return true;
   }
 
-  static KERNSTAMP_INLINE Bytes bytes_at(std::uint64_t address) {
-    return reinterpret_cast<Bytes>(address);  // NOLINT(performance-no-int-to-ptr)
+  // Both loops look ahead past the end of the bag, but not to `limit`.
+  KERNSTAMP_INLINE bool add_cached(Range range, std::int64_t limit) {
+    const Index* ahead = indices + (range.end + Prefetch <= limit ? Prefetch : 0);
+    for (std::int64_t p = range.begin; p < range.end; ++p) {
+      // Several short rows are in flight at once without help.
+      if constexpr (Prefetch > 0 && Tile::kAccumulators > 4) {
+        strip.template prefetch_most<Tile>(ahead[p]);
+      }
+      if (!add_entry(p)) return false;
+    }
+    return true;
   }
 
-  // Addresses are numbers, since a table of no rows may be null.
-  std::uint64_t stride;
-  std::uint64_t codes;
-  std::uint64_t pairs;
-  std::uint64_t first;  // the bytes to prefetch
-  std::uint64_t last;
+  KERNSTAMP_INLINE bool add_distant(Range range, std::int64_t limit) {
+    for (std::int64_t p = range.begin; p < range.end; ++p) {
+      if (Prefetch > 0 && p < limit - Prefetch) [[likely]] {
+        if (p < limit - 2 * Prefetch) strip.announce(indices[p + 2 * Prefetch]);
+        strip.template prefetch_all<Tile>(indices[p + Prefetch]);
+      }
+      if (!add_entry(p)) return false;
+    }
+    return true;
+  }
+
+  // The sums are put away by hand. Were they live across the call, the compiler would keep them in
+  // memory for short bags too.
+  KERNSTAMP_INLINE std::int64_t next_piece(Pieces& pieces, bool first) {
+    volatile __m256 kept[Tile::kAccumulators + 2];
+    tile.save(kept + 2);
+    kept[0] = odd_bias;
+    kept[1] = weight;
+    const std::int64_t length = pieces.next(pieces, first);
+    tile.restore(kept + 2);
+    odd_bias = kept[0];
+    weight = kept[1];
+    return length;
+  }
 };
 
 // Some bags of a share, which each tile of the row pools in turn.
 template <class Row, class Index, Pooling How, class Pairs>
 struct Turn {
   using Format = typename Row::Format;
-  static constexpr std::int64_t kNear = Row::kPrefetch;
-  static constexpr std::int64_t kFar = 2 * kNear;
 
   const CpuCall& call;
   const Share& share;
@@ -91,116 +118,77 @@ struct Turn {
   // fixed. False if there is a fault.
   template <class Tile>
   __attribute__((noinline)) bool pool(std::int64_t length, std::int64_t unit) {
-    Tile tile{length};
-    const Strip<Row, Pairs, Tile> strip(call, tile, unit);
-    const std::int64_t element_bytes = call.element == Element::f32 ? 4 : 2;
+    const std::int64_t units = Tile{length}.units();
+    const std::int64_t columns = units * Format::kUnitColumns;
+    Sums<Format, Index, How, Pairs, Tile, Row::kPrefetch> sums{
+        {call, unit, units},
+        static_cast<const Index*>(call.indices),
+        static_cast<std::uint64_t>(call.rows),
+        {length},
+        call.weights};
     std::uint8_t* out = share.out + (from.bag - share.from.bag) * call.out_stride +
-                        unit * Format::kUnitColumns * element_bytes;
+                        unit * Format::kUnitColumns * (call.element == Element::f32 ? 4 : 2);
     const bool direct = call.element == Element::f32 && !call.mean;
-    const std::int64_t columns = tile.units() * Format::kUnitColumns;
-    alignas(__m256) float sums[(Tile::kUnits + 7) * Format::kUnitColumns];
-    if constexpr (Tile::kNarrow) _mm256_store_ps(sums, _mm256_setzero_ps());
-    if (from.bag == share.from.bag) start_prefetching(strip, from.position, share.to.position);
+    // A loop of its own pays for its build time only where a row takes few instructions.
+    const bool cached = (How == Pooling::sum || Tile::kAccumulators <= 8) &&
+                        call.rows * call.row_stride <= kCachedBytes;
+    alignas(__m256) float unfinished[(Tile::kUnits + 7) * Format::kUnitColumns];
+    if constexpr (Tile::kNarrow) _mm256_store_ps(unfinished, _mm256_setzero_ps());
 
     Cut at = from;
     for (; at.bag < end_bag; ++at.bag, out += call.out_stride) {
       Range range{at.position, end_of(call, at)};
-      if (!fits(call, range, share.to.position)) return false;
-      at.position = range.end;
       std::int64_t limit = share.to.position;
-      std::int64_t count = 0;
-      __m256 odd_bias = _mm256_setzero_ps();
-      tile.reset(_mm256_set1_ps(How == Pooling::max ? -__builtin_inff() : 0.0F));
+      if (!fits(call, range, limit)) return false;
+      at.position = range.end;
+      std::int64_t count = range.end - range.begin;
+      sums.reset(How == Pooling::max ? -__builtin_inff() : 0.0F);
+      prefetch_output<Tile::kUnits * Format::kUnitColumns>(out, call.out_stride);
+      if (How == Pooling::weighted && call.positional) sums.first_weight = range.begin;
       for (bool first = true;; first = false) {
-        if (!add(tile, strip, range, limit, odd_bias)) return false;
-        count += range.end - range.begin;
+        if (!(cached ? sums.add_cached(range, limit) : sums.add_distant(range, limit)))
+          return false;
         if (share.pieces == nullptr) [[likely]] {
           break;
         }
-        range.end = limit = next_piece(tile, odd_bias, first);
+        range.end = limit = sums.next_piece(*share.pieces, first);
         if (limit < 0) break;
-        start_prefetching(strip, 0, limit);
+        count += limit;
       }
 
-      if (How == Pooling::max && count == 0) tile.reset(_mm256_setzero_ps());
+      if (How == Pooling::max && count == 0) sums.reset(0);
       // Adding -0 changes no value, and the compiler drops it.
       const bool has_bias = Pairs::kBytes > 0 && How != Pooling::max;
-      tile.store(
-          Columns<Tile::kNarrow>{direct ? reinterpret_cast<float*>(out) : sums, columns,
-                                 has_bias ? Pairs::spread(odd_bias) : _mm256_set1_ps(-0.0F)});
-      if (!direct) finish(sums, columns, divisor(at.bag, count), call.element, out);
+      sums.tile.store(
+          Columns<Tile::kNarrow>{direct ? reinterpret_cast<float*>(out) : unfinished, columns,
+                                 has_bias ? Pairs::spread(sums.odd_bias) : _mm256_set1_ps(-0.0F)});
+      if (!direct) [[unlikely]] {
+        finish(unfinished, columns, divisor(at.bag, count), call.element, out);
+      }
     }
     end_position = at.position;
     return true;
-  }
-
-  // The sums are put away by hand. Were they live across the call, the compiler would keep them in
-  // memory for short bags too.
-  template <class Tile>
-  KERNSTAMP_INLINE std::int64_t next_piece(Tile& tile, __m256& odd_bias, bool first) const {
-    volatile __m256 kept[Tile::kAccumulators + 1];
-    tile.save(kept);
-    kept[Tile::kAccumulators] = odd_bias;
-    const std::int64_t length = share.pieces->next(*share.pieces, first);
-    tile.restore(kept);
-    odd_bias = kept[Tile::kAccumulators];
-    return length;
   }
 
   [[nodiscard]] KERNSTAMP_INLINE float divisor(std::int64_t bag, std::int64_t count) const {
     if (How == Pooling::max || !call.mean) return 1;
     return share.divisors != nullptr ? share.divisors[bag] : static_cast<float>(count);
   }
-
-  // The entries that no earlier one looks ahead to.
-  template <class Rows>
-  KERNSTAMP_INLINE void start_prefetching(const Rows& strip, std::int64_t position,
-                                          std::int64_t limit) const {
-    if (position + kNear < limit) limit = position + kNear;
-#pragma GCC unroll 1
-    for (; position < limit; ++position) {
-      strip.prefetch(static_cast<const Index*>(call.indices)[position]);
-    }
-  }
-
-  // Looks ahead past the end of the bag, as far as `limit`.
-  template <class Tile, class Rows>
-  KERNSTAMP_INLINE bool add(Tile& tile, const Rows& strip, Range range, std::int64_t limit,
-                            __m256& odd_bias) const {
-    const auto* indices = static_cast<const Index*>(call.indices);
-    const auto rows = static_cast<std::uint64_t>(call.rows);
-    const bool distant = call.rows * call.row_stride > kCachedBytes;
-    const std::int64_t first_weight = call.positional ? range.begin : 0;
-    const float* weights = call.weights;
-    __m256 weight = _mm256_set1_ps(1);
-    if constexpr (How == Pooling::sum && Format::kAddsByFma) __asm__("" : "+x"(weight));
-
-    for (std::int64_t p = range.begin; p < range.end;) {
-      // Only the last few entries of a share have nothing to look ahead to.
-      const std::int64_t near = p + kNear < limit ? kNear : 0;
-      const bool far = kNear > 0 && distant && p + kFar < limit;
-      const std::int64_t reach = limit - (far ? kFar : near);
-      const std::int64_t stop = range.end < reach ? range.end : reach;
-      const Index* ahead = indices + near;
-      do {
-        if (far) strip.announce(indices[p + kFar]);
-        if constexpr (kNear > 0) strip.prefetch(ahead[p]);
-        const std::int64_t index = indices[p];
-        if (static_cast<std::uint64_t>(index) >= rows) [[unlikely]] {
-          return false;
-        }
-        if constexpr (How == Pooling::weighted) weight = _mm256_set1_ps(weights[p - first_weight]);
-        const Bytes row = Rows::bytes_at(strip.codes + strip.offset(index));
-        if constexpr (Rows::kScaled) {
-          join_codes<Pairs, How>(tile, row, Rows::bytes_at(strip.pair_of(index)), weight, odd_bias);
-        } else {
-          join_floats<Format, How>(tile, row, weight);
-        }
-      } while (++p < stop);
-    }
-    return true;
-  }
 };
+
+// Prefetches the entries of a share that no earlier one looks ahead to.
+template <class Row, class Index, class Pairs>
+KERNSTAMP_INLINE void start_prefetching(const CpuCall& call, const Share& share) {
+  constexpr std::int64_t kMostUnits = 1024 / Row::Format::kUnitBytes;
+  const std::int64_t units = call.dim / Row::Format::kUnitColumns;
+  const Strip<typename Row::Format, Pairs> strip(call, 0, units < kMostUnits ? units : kMostUnits);
+  const std::int64_t reach = share.from.position + Row::kPrefetch;
+  const std::int64_t end = reach < share.to.position ? reach : share.to.position;
+#pragma GCC unroll 1
+  for (std::int64_t p = share.from.position; p < end; ++p) {
+    strip.prefetch_by_loop(static_cast<const Index*>(call.indices)[p]);
+  }
+}
 
 template <class Row, class Index, Pooling How, class Pairs>
 bool pool_turns(const CpuCall& call, const Share& share) {
@@ -217,6 +205,7 @@ bool pool_turns(const CpuCall& call, const Share& share) {
 
 template <class Row, class Index, class Pairs>
 bool pool_with(const CpuCall& call, const Share& share) {
+  start_prefetching<Row, Index, Pairs>(call, share);
   if (call.pooling == Pooling::sum) return pool_turns<Row, Index, Pooling::sum, Pairs>(call, share);
   if (call.pooling == Pooling::max) return pool_turns<Row, Index, Pooling::max, Pairs>(call, share);
   return pool_turns<Row, Index, Pooling::weighted, Pairs>(call, share);

@@ -72,7 +72,8 @@ struct FloatPairs {
 struct HalfPairs {
   static constexpr int kBytes = 4;
   static KERNSTAMP_INLINE Pair read(Bytes at) {
-    const __m256 both = _mm256_cvtph_ps(_mm_set1_epi32(detail::read<std::int32_t>(at)));
+    // Copied as a float, since GCC then broadcasts it straight from memory.
+    const __m256 both = _mm256_cvtph_ps(_mm_castps_si128(_mm_set1_ps(detail::read<float>(at))));
     return {_mm256_moveldup_ps(both), both};
   }
   static KERNSTAMP_INLINE __m256 spread(__m256 odd_bias) { return _mm256_movehdup_ps(odd_bias); }

@@ -54,12 +54,16 @@ KERNSTAMP_INLINE void join_codes(Tile& tile, Bytes row, Bytes pair_at, __m256 we
   }
 }
 
+// The factor takes a register, which a full tile cannot spare.
+template <class Format, class Tile>
+constexpr bool kAddsByFma = Format::kAddsByFma && Tile::kAccumulators <= 14;
+
 // In a plain sum the weight is 1.
 template <class Format, Pooling How, class Tile>
 KERNSTAMP_INLINE void join_floats(Tile& tile, Bytes row, __m256 weight) {
   if constexpr (How == Pooling::max) {
     tile.add(row, Max{});
-  } else if constexpr (How == Pooling::weighted || Format::kAddsByFma) {
+  } else if constexpr (How == Pooling::weighted || kAddsByFma<Format, Tile>) {
     tile.add(row, AddTimes{weight});
   } else {
     tile.add(row, Add{});

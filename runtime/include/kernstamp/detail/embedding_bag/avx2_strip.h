@@ -1,0 +1,78 @@
+// Where an AVX2 embedding-bag kernel finds a row, and how it fetches one early. Addresses are plain
+// numbers here: a prefetch is made from an index not yet checked, and never faults.
+#pragma once
+
+#include "kernstamp/detail/embedding_bag/avx2_formats.h"
+#include "kernstamp/detail/embedding_bag/cpu_call.h"
+
+namespace kernstamp::embedding_bag::detail {
+namespace {  // NOLINT(misc-anonymous-namespace-in-header)
+
+constexpr std::int64_t kCacheLine = 64;
+
+KERNSTAMP_INLINE Bytes bytes_at(std::uint64_t address) {
+  return reinterpret_cast<Bytes>(address);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// The same `units` of every row, from `unit` on.
+template <class Format, class Pairs>
+struct Strip {
+  static constexpr std::int64_t kFusedBytes = Format::kFused ? Pairs::kBytes : 0;
+
+  KERNSTAMP_INLINE Strip(const CpuCall& call, std::int64_t unit, std::int64_t units)
+      : stride(call.row_stride),
+        codes(reinterpret_cast<std::uint64_t>(call.table) + unit * Format::kUnitBytes),
+        pairs(reinterpret_cast<std::uint64_t>(call.pairs)),
+        first(Format::kFused && call.scale_first ? codes - kFusedBytes : codes),
+        last(first + units * Format::kUnitBytes + kFusedBytes - 1) {}
+
+  [[nodiscard]] KERNSTAMP_INLINE Bytes codes_of(std::uint64_t index) const {
+    return bytes_at(codes + index * stride);
+  }
+  [[nodiscard]] KERNSTAMP_INLINE Bytes pair_of(std::uint64_t index) const {
+    return bytes_at(pairs + index * (Format::kFused ? stride : Pairs::kBytes));
+  }
+
+  // All the lines that the tile reads, or all but the last.
+  template <class Tile>
+  KERNSTAMP_INLINE void prefetch_most(std::uint64_t index) const {
+    constexpr std::int64_t kBytes = Tile::kUnits * Format::kUnitBytes + kFusedBytes;
+#pragma GCC unroll 16
+    for (std::int64_t at = 0; at < kBytes; at += kCacheLine) {
+      __builtin_prefetch(bytes_at(first + index * stride + at));
+    }
+  }
+
+  template <class Tile>
+  KERNSTAMP_INLINE void prefetch_all(std::uint64_t index) const {
+    prefetch_most<Tile>(index);
+    __builtin_prefetch(bytes_at(last + index * stride));
+    if constexpr (Pairs::kBytes > 0 && !(Format::kFused && Tile::kWholeRow)) {
+      __builtin_prefetch(pair_of(index));
+    }
+  }
+
+  // The same for a strip of any width.
+  KERNSTAMP_INLINE void prefetch_by_loop(std::uint64_t index) const {
+#pragma GCC unroll 1
+    for (std::uint64_t at = first; at < last; at += kCacheLine) {
+      __builtin_prefetch(bytes_at(at + index * stride));
+    }
+    __builtin_prefetch(bytes_at(last + index * stride));
+    if constexpr (Pairs::kBytes > 0 && !Format::kFused) __builtin_prefetch(pair_of(index));
+  }
+
+  // The first line alone, and only to the second-level cache. That starts the page walk early.
+  KERNSTAMP_INLINE void announce(std::uint64_t index) const {
+    __builtin_prefetch(bytes_at(first + index * stride), 0, 1);
+  }
+
+  std::uint64_t stride;
+  std::uint64_t codes;
+  std::uint64_t pairs;
+  std::uint64_t first;  // of the bytes to prefetch
+  std::uint64_t last;
+};
+
+}  // namespace
+}  // namespace kernstamp::embedding_bag::detail
