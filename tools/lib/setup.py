@@ -20,6 +20,7 @@ _MIN_CMAKE = (3, 24)
 
 # PyPI requirements, by the module or program that each provides.
 _REQUIREMENTS = {
+    "fbgemm_gpu": "fbgemm-gpu-cpu==1.8.0",  # for torch 2.13
     "jinja2": "jinja2>=3.1",
     "cmake": "cmake>=3.24",
     "pytest": "pytest>=8",
