@@ -15,6 +15,7 @@ from lib import fbgemm_peer, torch_peer
 from lib.bridge import Bridge
 
 Work = Callable[[], torch.Tensor]
+Times = dict[str, list[float]]
 
 BAGS = 4_096
 BAG_SIZE = 40
@@ -33,15 +34,13 @@ DLRM = (
     *((11_938, 9), (155, 5), (4, 1), (976, 1), (14, 1), (40_000_000, 12), (40_000_000, 100)),
     *((40_000_000, 27), (590_152, 10), (12_973, 3), (108, 1), (36, 1)),
 )
-DLRM_CALLS = {1: 3_000, 32: 1_000, 2_048: 100}  # by batch
+DLRM_CALLS = {1: 2_000, 32: 500, 2_048: 100}  # by batch
 
 
-def race(
-    works: Mapping[str, Work], redraw: Callable[[], object], calls: int
-) -> dict[str, list[float]]:
+def race(works: Mapping[str, Work], redraw: Callable[[], object], calls: int) -> Times:
     """Seconds for each call. The works take turns, and each call gets new indices. An untimed call
     comes before each, or one that follows another on the same table would find warmer caches."""
-    times: dict[str, list[float]] = {name: [] for name in works}
+    times: Times = {name: [] for name in works}
     for _ in range(calls):
         for name, work in works.items():
             redraw()
@@ -51,6 +50,11 @@ def race(
             work()
             times[name].append(time.perf_counter() - began)
     return times
+
+
+def ratio(times: Times, above: str, below: str) -> float:
+    """The median over turns, so that a busy spell of the machine falls on both sides."""
+    return median(a / b for a, b in zip(times[above], times[below], strict=True))
 
 
 def verify(ours: Work, theirs: Work) -> None:
@@ -86,8 +90,8 @@ class Cell:
         self.ours = partial(self.bridge.prepare, out=self.out, **batch)
         self.torch = partial(torch_peer.pool, self.table, self.packed, **batch)
 
-    def nanoseconds(self, works: Mapping[str, Work], padding: float = 0) -> dict[str, float]:
-        """The median for one look-up. A share `padding` of them name row 0."""
+    def nanoseconds(self, works: Mapping[str, Work], padding: float = 0) -> Times:
+        """Each call's time for one look-up. A share `padding` of them name row 0."""
 
         def redraw() -> None:
             self.indices.random_(self.rows)
@@ -95,7 +99,7 @@ class Cell:
                 self.indices.mul_(torch.rand(len(self.indices)) >= padding)
 
         times = race(works, redraw, 41 if self.rows == CACHE_ROWS else 15)
-        return {name: median(own) * 1e9 / len(self.indices) for name, own in times.items()}
+        return {name: [t * 1e9 / len(self.indices) for t in own] for name, own in times.items()}
 
 
 def beside_peers(cell: Cell) -> tuple[str, dict[str, float]]:
@@ -115,11 +119,11 @@ def beside_peers(cell: Cell) -> tuple[str, dict[str, float]]:
     for name, work in works.items():
         verify(work, works["FBGEMM" if "FBGEMM" in name else "torch"])
     times = cell.nanoseconds(works)
-    peer = min("torch", "FBGEMM", key=times.__getitem__)
-    ratios = {"speed-up": times[peer] / times[f"on {peer}'s"]}
+    peer = min("torch", "FBGEMM", key=lambda name: median(times[name]))
+    ratios = {"speed-up": ratio(times, peer, f"on {peer}'s")}
     if "TableMemory" in times:
-        ratios["with TableMemory"] = times[peer] / times["TableMemory"]
-    return show(times, "ns"), ratios
+        ratios["with TableMemory"] = ratio(times, peer, "TableMemory")
+    return show_times(times), ratios
 
 
 def beside_own_sum(cell: Cell) -> tuple[str, dict[str, float]]:
@@ -143,38 +147,40 @@ def beside_own_sum(cell: Cell) -> tuple[str, dict[str, float]]:
     for pair in pairs.values():
         verify(*pair)
     times = cell.nanoseconds({name: work for name, (work, _) in pairs.items()}, padding=0.1)
-    plain = times.pop("sum")
-    return f"sum {plain:.2f} ns", {name: own / plain for name, own in times.items()}
+    ratios = {name: ratio(times, name, "sum") for name in times if name != "sum"}
+    return show_times({"sum": times["sum"]}), ratios
 
 
 def beside_one_thread(cell: Cell) -> tuple[str, dict[str, float]]:
-    """Two threads."""
+    """Two threads. Then again on one batch repeated, which no core has just written."""
     works = {
         name: cell.ours(cell.table, cell.packed, threads=n) for name, n in (("one", 1), ("two", 2))
     }
     verify(works["two"], cell.torch)
     times = cell.nanoseconds(works)
-    return show(times, "ns"), {"speed-up": times["one"] / times["two"]}
+    repeated = ratio(race(works, lambda: None, 41), "one", "two")
+    return show_times(times), {"speed-up": ratio(times, "one", "two"), "repeated": repeated}
 
 
 def beside_a_small_batch(cell: Cell) -> tuple[str, dict[str, float]]:
     """The time for a look-up in a batch ten times as large."""
-    times = {}
+    times: Times = {}
     for own in (cell, Cell(cell.bridge, cell.table, cell.dim, cell.rows, 10 * BAGS)):
         work = own.ours(own.table, own.packed)
         verify(work, own.torch)
         times |= own.nanoseconds({f"{own.bags} bags": work})
-    small, large = times.values()
-    return show(times, "ns"), {"times as long": large / small}
+    small, large = map(median, times.values())
+    return show_times(times), {"times as long": large / small}
 
 
 def dlrm(bridge: Bridge, table: str) -> Iterator[str]:
-    """Both sides read FBGEMM's buffer."""
+    """Both sides read FBGEMM's buffer. A third run reads copies of its tables."""
     rows = [min(count, DRAM_ROWS) for count, _ in DLRM]
     sizes = torch.tensor([size for _, size in DLRM])
     tables = fbgemm_peer.Tables([(table, DLRM_DIM, count) for count in rows])
     pattern = fbgemm_peer.pack(table, torch.randn(PATTERN_ROWS, DLRM_DIM))
     features = [(table, DLRM_DIM, fill(view, pattern)) for view in tables.views]
+    copies = [(table, DLRM_DIM, bridge.copy_table(*feature)) for feature in features]
     for batch, calls in DLRM_CALLS.items():
         offsets = torch.cat([sizes[:1] * 0, sizes.repeat_interleave(batch).cumsum(0)])
         limits = torch.tensor(rows).repeat_interleave(sizes * batch)
@@ -188,12 +194,17 @@ def dlrm(bridge: Bridge, table: str) -> Iterator[str]:
         works = {
             "ours": bridge.prepare_group(features, indices, offsets, out),
             "FBGEMM": tables.prepare(indices, offsets),
+            "TableMemory": bridge.prepare_group(copies, indices, offsets, out),
         }
-        verify(*works.values())
-        ours, theirs = (quantiles(own, n=100) for own in race(works, redraw, calls).values())
+        verify(works["ours"], works["FBGEMM"])
+        verify(works["TableMemory"], works["FBGEMM"])
+        ours, theirs, copied = (
+            quantiles(own, n=100) for own in race(works, redraw, calls).values()
+        )
         yield f"batch {batch:<5}" + "".join(
             f"  p{p}: {ours[p - 1] * 1e6:8.1f} us, FBGEMM {theirs[p - 1] * 1e6:8.1f},"
-            f" {theirs[p - 1] / ours[p - 1]:.2f}x"
+            f" {theirs[p - 1] / ours[p - 1]:.2f}x,"
+            f" with TableMemory {theirs[p - 1] / copied[p - 1]:.2f}x"
             for p in (50, 99)
         )
 
@@ -201,6 +212,11 @@ def dlrm(bridge: Bridge, table: str) -> Iterator[str]:
 def show(figures: Mapping[str, float], unit: str) -> str:
     """On one line."""
     return ", ".join(f"{name} {figure:.2f}" for name, figure in figures.items()) + f" {unit}"
+
+
+def show_times(times: Times) -> str:
+    """The medians."""
+    return show({name: median(own) for name, own in times.items()}, "ns")
 
 
 GRIDS = {

@@ -3,48 +3,48 @@
 #   tools/generate [--manifest FILE] [--out DIR]
 set(pack_families embedding_bag fill)
 set(pack_embedding_bag_avx2
-    embedding_bag/bf16_d128_avx2_p8t16.cc
+    embedding_bag/bf16_d128_avx2_p16t16.cc
     embedding_bag/bf16_d16_avx2_p16t16.cc
-    embedding_bag/bf16_d256_avx2_p8t16.cc
+    embedding_bag/bf16_d256_avx2_p16t16.cc
     embedding_bag/bf16_d32_avx2_p16t16.cc
     embedding_bag/bf16_d64_avx2_p16t16.cc
-    embedding_bag/bf16_dany_avx2_p8t16.cc
-    embedding_bag/f16_d128_avx2_p8t16.cc
+    embedding_bag/bf16_dany_avx2_p16t16.cc
+    embedding_bag/f16_d128_avx2_p16t16.cc
     embedding_bag/f16_d16_avx2_p16t16.cc
-    embedding_bag/f16_d256_avx2_p8t16.cc
+    embedding_bag/f16_d256_avx2_p16t16.cc
     embedding_bag/f16_d32_avx2_p16t16.cc
     embedding_bag/f16_d64_avx2_p16t16.cc
-    embedding_bag/f16_dany_avx2_p8t16.cc
-    embedding_bag/f32_d128_avx2_p8t16.cc
+    embedding_bag/f16_dany_avx2_p16t16.cc
+    embedding_bag/f32_d128_avx2_p16t16.cc
     embedding_bag/f32_d16_avx2_p16t16.cc
     embedding_bag/f32_d256_avx2_p8t16.cc
     embedding_bag/f32_d32_avx2_p16t16.cc
-    embedding_bag/f32_d64_avx2_p8t16.cc
-    embedding_bag/f32_dany_avx2_p8t16.cc
+    embedding_bag/f32_d64_avx2_p16t16.cc
+    embedding_bag/f32_dany_avx2_p16t16.cc
     embedding_bag/u2_rowwise_d128_avx2_p16t16.cc
     embedding_bag/u2_rowwise_d16_avx2_p16t16.cc
     embedding_bag/u2_rowwise_d256_avx2_p16t16.cc
     embedding_bag/u2_rowwise_d32_avx2_p16t16.cc
     embedding_bag/u2_rowwise_d64_avx2_p16t16.cc
-    embedding_bag/u2_rowwise_dany_avx2_p8t16.cc
+    embedding_bag/u2_rowwise_dany_avx2_p16t16.cc
     embedding_bag/u4_rowwise_d128_avx2_p16t16.cc
     embedding_bag/u4_rowwise_d16_avx2_p16t16.cc
-    embedding_bag/u4_rowwise_d256_avx2_p8t16.cc
+    embedding_bag/u4_rowwise_d256_avx2_p16t16.cc
     embedding_bag/u4_rowwise_d32_avx2_p16t16.cc
     embedding_bag/u4_rowwise_d64_avx2_p16t16.cc
-    embedding_bag/u4_rowwise_dany_avx2_p8t16.cc
+    embedding_bag/u4_rowwise_dany_avx2_p16t16.cc
     embedding_bag/u8_d128_avx2_p16t16.cc
     embedding_bag/u8_d16_avx2_p16t16.cc
-    embedding_bag/u8_d256_avx2_p8t16.cc
+    embedding_bag/u8_d256_avx2_p16t16.cc
     embedding_bag/u8_d32_avx2_p16t16.cc
     embedding_bag/u8_d64_avx2_p16t16.cc
-    embedding_bag/u8_dany_avx2_p8t16.cc
-    embedding_bag/u8_rowwise_d128_avx2_p8t16.cc
+    embedding_bag/u8_dany_avx2_p16t16.cc
+    embedding_bag/u8_rowwise_d128_avx2_p16t16.cc
     embedding_bag/u8_rowwise_d16_avx2_p16t16.cc
-    embedding_bag/u8_rowwise_d256_avx2_p8t16.cc
+    embedding_bag/u8_rowwise_d256_avx2_p16t16.cc
     embedding_bag/u8_rowwise_d32_avx2_p16t16.cc
     embedding_bag/u8_rowwise_d64_avx2_p16t16.cc
-    embedding_bag/u8_rowwise_dany_avx2_p8t16.cc
+    embedding_bag/u8_rowwise_dany_avx2_p16t16.cc
 )
 set(pack_embedding_bag_cuda
     embedding_bag/bf16_d128_cuda_b16s2u4t64.cu

@@ -12,88 +12,88 @@ namespace kernstamp::detail::pack_shipped {
 #if KERNSTAMP_HAS_AVX2
 extern const KernelCode embedding_bag_f32_i32_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_f32_i32_d32_avx2_p16t16;
-extern const KernelCode embedding_bag_f32_i32_d64_avx2_p8t16;
-extern const KernelCode embedding_bag_f32_i32_d128_avx2_p8t16;
+extern const KernelCode embedding_bag_f32_i32_d64_avx2_p16t16;
+extern const KernelCode embedding_bag_f32_i32_d128_avx2_p16t16;
 extern const KernelCode embedding_bag_f32_i32_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_f32_i32_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_f32_i32_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_f32_i64_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_f32_i64_d32_avx2_p16t16;
-extern const KernelCode embedding_bag_f32_i64_d64_avx2_p8t16;
-extern const KernelCode embedding_bag_f32_i64_d128_avx2_p8t16;
+extern const KernelCode embedding_bag_f32_i64_d64_avx2_p16t16;
+extern const KernelCode embedding_bag_f32_i64_d128_avx2_p16t16;
 extern const KernelCode embedding_bag_f32_i64_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_f32_i64_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_f32_i64_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_f16_i32_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_f16_i32_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_f16_i32_d64_avx2_p16t16;
-extern const KernelCode embedding_bag_f16_i32_d128_avx2_p8t16;
-extern const KernelCode embedding_bag_f16_i32_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_f16_i32_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_f16_i32_d128_avx2_p16t16;
+extern const KernelCode embedding_bag_f16_i32_d256_avx2_p16t16;
+extern const KernelCode embedding_bag_f16_i32_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_f16_i64_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_f16_i64_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_f16_i64_d64_avx2_p16t16;
-extern const KernelCode embedding_bag_f16_i64_d128_avx2_p8t16;
-extern const KernelCode embedding_bag_f16_i64_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_f16_i64_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_f16_i64_d128_avx2_p16t16;
+extern const KernelCode embedding_bag_f16_i64_d256_avx2_p16t16;
+extern const KernelCode embedding_bag_f16_i64_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_bf16_i32_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_bf16_i32_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_bf16_i32_d64_avx2_p16t16;
-extern const KernelCode embedding_bag_bf16_i32_d128_avx2_p8t16;
-extern const KernelCode embedding_bag_bf16_i32_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_bf16_i32_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_bf16_i32_d128_avx2_p16t16;
+extern const KernelCode embedding_bag_bf16_i32_d256_avx2_p16t16;
+extern const KernelCode embedding_bag_bf16_i32_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_bf16_i64_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_bf16_i64_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_bf16_i64_d64_avx2_p16t16;
-extern const KernelCode embedding_bag_bf16_i64_d128_avx2_p8t16;
-extern const KernelCode embedding_bag_bf16_i64_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_bf16_i64_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_bf16_i64_d128_avx2_p16t16;
+extern const KernelCode embedding_bag_bf16_i64_d256_avx2_p16t16;
+extern const KernelCode embedding_bag_bf16_i64_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_i32_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_i32_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_i32_d64_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_i32_d128_avx2_p16t16;
-extern const KernelCode embedding_bag_u8_i32_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_u8_i32_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_u8_i32_d256_avx2_p16t16;
+extern const KernelCode embedding_bag_u8_i32_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_i64_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_i64_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_i64_d64_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_i64_d128_avx2_p16t16;
-extern const KernelCode embedding_bag_u8_i64_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_u8_i64_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_u8_i64_d256_avx2_p16t16;
+extern const KernelCode embedding_bag_u8_i64_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_rowwise_i32_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_rowwise_i32_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_rowwise_i32_d64_avx2_p16t16;
-extern const KernelCode embedding_bag_u8_rowwise_i32_d128_avx2_p8t16;
-extern const KernelCode embedding_bag_u8_rowwise_i32_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_u8_rowwise_i32_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_u8_rowwise_i32_d128_avx2_p16t16;
+extern const KernelCode embedding_bag_u8_rowwise_i32_d256_avx2_p16t16;
+extern const KernelCode embedding_bag_u8_rowwise_i32_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_rowwise_i64_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_rowwise_i64_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_u8_rowwise_i64_d64_avx2_p16t16;
-extern const KernelCode embedding_bag_u8_rowwise_i64_d128_avx2_p8t16;
-extern const KernelCode embedding_bag_u8_rowwise_i64_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_u8_rowwise_i64_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_u8_rowwise_i64_d128_avx2_p16t16;
+extern const KernelCode embedding_bag_u8_rowwise_i64_d256_avx2_p16t16;
+extern const KernelCode embedding_bag_u8_rowwise_i64_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_u4_rowwise_i32_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_u4_rowwise_i32_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_u4_rowwise_i32_d64_avx2_p16t16;
 extern const KernelCode embedding_bag_u4_rowwise_i32_d128_avx2_p16t16;
-extern const KernelCode embedding_bag_u4_rowwise_i32_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_u4_rowwise_i32_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_u4_rowwise_i32_d256_avx2_p16t16;
+extern const KernelCode embedding_bag_u4_rowwise_i32_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_u4_rowwise_i64_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_u4_rowwise_i64_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_u4_rowwise_i64_d64_avx2_p16t16;
 extern const KernelCode embedding_bag_u4_rowwise_i64_d128_avx2_p16t16;
-extern const KernelCode embedding_bag_u4_rowwise_i64_d256_avx2_p8t16;
-extern const KernelCode embedding_bag_u4_rowwise_i64_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_u4_rowwise_i64_d256_avx2_p16t16;
+extern const KernelCode embedding_bag_u4_rowwise_i64_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i32_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i32_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i32_d64_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i32_d128_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i32_d256_avx2_p16t16;
-extern const KernelCode embedding_bag_u2_rowwise_i32_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_u2_rowwise_i32_dany_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i64_d16_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i64_d32_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i64_d64_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i64_d128_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i64_d256_avx2_p16t16;
-extern const KernelCode embedding_bag_u2_rowwise_i64_dany_avx2_p8t16;
+extern const KernelCode embedding_bag_u2_rowwise_i64_dany_avx2_p16t16;
 #endif
 #if KERNSTAMP_HAS_CUDA
 extern const KernelCode embedding_bag_f32_i32_d16_cuda_b16s2u4t64;
@@ -361,74 +361,74 @@ constexpr Kernel kKernels[] = {
      &embedding_bag_f32_i32_d16_avx2_p16t16},
     {"embedding_bag.f32.i32.d32.avx2.p16t16", Target::avx2, kAxes[1], 3,
      &embedding_bag_f32_i32_d32_avx2_p16t16},
-    {"embedding_bag.f32.i32.d64.avx2.p8t16", Target::avx2, kAxes[2], 3,
-     &embedding_bag_f32_i32_d64_avx2_p8t16},
-    {"embedding_bag.f32.i32.d128.avx2.p8t16", Target::avx2, kAxes[3], 3,
-     &embedding_bag_f32_i32_d128_avx2_p8t16},
+    {"embedding_bag.f32.i32.d64.avx2.p16t16", Target::avx2, kAxes[2], 3,
+     &embedding_bag_f32_i32_d64_avx2_p16t16},
+    {"embedding_bag.f32.i32.d128.avx2.p16t16", Target::avx2, kAxes[3], 3,
+     &embedding_bag_f32_i32_d128_avx2_p16t16},
     {"embedding_bag.f32.i32.d256.avx2.p8t16", Target::avx2, kAxes[4], 3,
      &embedding_bag_f32_i32_d256_avx2_p8t16},
-    {"embedding_bag.f32.i32.dany.avx2.p8t16", Target::avx2, kAxes[5], 3,
-     &embedding_bag_f32_i32_dany_avx2_p8t16},
+    {"embedding_bag.f32.i32.dany.avx2.p16t16", Target::avx2, kAxes[5], 3,
+     &embedding_bag_f32_i32_dany_avx2_p16t16},
     {"embedding_bag.f32.i64.d16.avx2.p16t16", Target::avx2, kAxes[6], 3,
      &embedding_bag_f32_i64_d16_avx2_p16t16},
     {"embedding_bag.f32.i64.d32.avx2.p16t16", Target::avx2, kAxes[7], 3,
      &embedding_bag_f32_i64_d32_avx2_p16t16},
-    {"embedding_bag.f32.i64.d64.avx2.p8t16", Target::avx2, kAxes[8], 3,
-     &embedding_bag_f32_i64_d64_avx2_p8t16},
-    {"embedding_bag.f32.i64.d128.avx2.p8t16", Target::avx2, kAxes[9], 3,
-     &embedding_bag_f32_i64_d128_avx2_p8t16},
+    {"embedding_bag.f32.i64.d64.avx2.p16t16", Target::avx2, kAxes[8], 3,
+     &embedding_bag_f32_i64_d64_avx2_p16t16},
+    {"embedding_bag.f32.i64.d128.avx2.p16t16", Target::avx2, kAxes[9], 3,
+     &embedding_bag_f32_i64_d128_avx2_p16t16},
     {"embedding_bag.f32.i64.d256.avx2.p8t16", Target::avx2, kAxes[10], 3,
      &embedding_bag_f32_i64_d256_avx2_p8t16},
-    {"embedding_bag.f32.i64.dany.avx2.p8t16", Target::avx2, kAxes[11], 3,
-     &embedding_bag_f32_i64_dany_avx2_p8t16},
+    {"embedding_bag.f32.i64.dany.avx2.p16t16", Target::avx2, kAxes[11], 3,
+     &embedding_bag_f32_i64_dany_avx2_p16t16},
     {"embedding_bag.f16.i32.d16.avx2.p16t16", Target::avx2, kAxes[12], 3,
      &embedding_bag_f16_i32_d16_avx2_p16t16},
     {"embedding_bag.f16.i32.d32.avx2.p16t16", Target::avx2, kAxes[13], 3,
      &embedding_bag_f16_i32_d32_avx2_p16t16},
     {"embedding_bag.f16.i32.d64.avx2.p16t16", Target::avx2, kAxes[14], 3,
      &embedding_bag_f16_i32_d64_avx2_p16t16},
-    {"embedding_bag.f16.i32.d128.avx2.p8t16", Target::avx2, kAxes[15], 3,
-     &embedding_bag_f16_i32_d128_avx2_p8t16},
-    {"embedding_bag.f16.i32.d256.avx2.p8t16", Target::avx2, kAxes[16], 3,
-     &embedding_bag_f16_i32_d256_avx2_p8t16},
-    {"embedding_bag.f16.i32.dany.avx2.p8t16", Target::avx2, kAxes[17], 3,
-     &embedding_bag_f16_i32_dany_avx2_p8t16},
+    {"embedding_bag.f16.i32.d128.avx2.p16t16", Target::avx2, kAxes[15], 3,
+     &embedding_bag_f16_i32_d128_avx2_p16t16},
+    {"embedding_bag.f16.i32.d256.avx2.p16t16", Target::avx2, kAxes[16], 3,
+     &embedding_bag_f16_i32_d256_avx2_p16t16},
+    {"embedding_bag.f16.i32.dany.avx2.p16t16", Target::avx2, kAxes[17], 3,
+     &embedding_bag_f16_i32_dany_avx2_p16t16},
     {"embedding_bag.f16.i64.d16.avx2.p16t16", Target::avx2, kAxes[18], 3,
      &embedding_bag_f16_i64_d16_avx2_p16t16},
     {"embedding_bag.f16.i64.d32.avx2.p16t16", Target::avx2, kAxes[19], 3,
      &embedding_bag_f16_i64_d32_avx2_p16t16},
     {"embedding_bag.f16.i64.d64.avx2.p16t16", Target::avx2, kAxes[20], 3,
      &embedding_bag_f16_i64_d64_avx2_p16t16},
-    {"embedding_bag.f16.i64.d128.avx2.p8t16", Target::avx2, kAxes[21], 3,
-     &embedding_bag_f16_i64_d128_avx2_p8t16},
-    {"embedding_bag.f16.i64.d256.avx2.p8t16", Target::avx2, kAxes[22], 3,
-     &embedding_bag_f16_i64_d256_avx2_p8t16},
-    {"embedding_bag.f16.i64.dany.avx2.p8t16", Target::avx2, kAxes[23], 3,
-     &embedding_bag_f16_i64_dany_avx2_p8t16},
+    {"embedding_bag.f16.i64.d128.avx2.p16t16", Target::avx2, kAxes[21], 3,
+     &embedding_bag_f16_i64_d128_avx2_p16t16},
+    {"embedding_bag.f16.i64.d256.avx2.p16t16", Target::avx2, kAxes[22], 3,
+     &embedding_bag_f16_i64_d256_avx2_p16t16},
+    {"embedding_bag.f16.i64.dany.avx2.p16t16", Target::avx2, kAxes[23], 3,
+     &embedding_bag_f16_i64_dany_avx2_p16t16},
     {"embedding_bag.bf16.i32.d16.avx2.p16t16", Target::avx2, kAxes[24], 3,
      &embedding_bag_bf16_i32_d16_avx2_p16t16},
     {"embedding_bag.bf16.i32.d32.avx2.p16t16", Target::avx2, kAxes[25], 3,
      &embedding_bag_bf16_i32_d32_avx2_p16t16},
     {"embedding_bag.bf16.i32.d64.avx2.p16t16", Target::avx2, kAxes[26], 3,
      &embedding_bag_bf16_i32_d64_avx2_p16t16},
-    {"embedding_bag.bf16.i32.d128.avx2.p8t16", Target::avx2, kAxes[27], 3,
-     &embedding_bag_bf16_i32_d128_avx2_p8t16},
-    {"embedding_bag.bf16.i32.d256.avx2.p8t16", Target::avx2, kAxes[28], 3,
-     &embedding_bag_bf16_i32_d256_avx2_p8t16},
-    {"embedding_bag.bf16.i32.dany.avx2.p8t16", Target::avx2, kAxes[29], 3,
-     &embedding_bag_bf16_i32_dany_avx2_p8t16},
+    {"embedding_bag.bf16.i32.d128.avx2.p16t16", Target::avx2, kAxes[27], 3,
+     &embedding_bag_bf16_i32_d128_avx2_p16t16},
+    {"embedding_bag.bf16.i32.d256.avx2.p16t16", Target::avx2, kAxes[28], 3,
+     &embedding_bag_bf16_i32_d256_avx2_p16t16},
+    {"embedding_bag.bf16.i32.dany.avx2.p16t16", Target::avx2, kAxes[29], 3,
+     &embedding_bag_bf16_i32_dany_avx2_p16t16},
     {"embedding_bag.bf16.i64.d16.avx2.p16t16", Target::avx2, kAxes[30], 3,
      &embedding_bag_bf16_i64_d16_avx2_p16t16},
     {"embedding_bag.bf16.i64.d32.avx2.p16t16", Target::avx2, kAxes[31], 3,
      &embedding_bag_bf16_i64_d32_avx2_p16t16},
     {"embedding_bag.bf16.i64.d64.avx2.p16t16", Target::avx2, kAxes[32], 3,
      &embedding_bag_bf16_i64_d64_avx2_p16t16},
-    {"embedding_bag.bf16.i64.d128.avx2.p8t16", Target::avx2, kAxes[33], 3,
-     &embedding_bag_bf16_i64_d128_avx2_p8t16},
-    {"embedding_bag.bf16.i64.d256.avx2.p8t16", Target::avx2, kAxes[34], 3,
-     &embedding_bag_bf16_i64_d256_avx2_p8t16},
-    {"embedding_bag.bf16.i64.dany.avx2.p8t16", Target::avx2, kAxes[35], 3,
-     &embedding_bag_bf16_i64_dany_avx2_p8t16},
+    {"embedding_bag.bf16.i64.d128.avx2.p16t16", Target::avx2, kAxes[33], 3,
+     &embedding_bag_bf16_i64_d128_avx2_p16t16},
+    {"embedding_bag.bf16.i64.d256.avx2.p16t16", Target::avx2, kAxes[34], 3,
+     &embedding_bag_bf16_i64_d256_avx2_p16t16},
+    {"embedding_bag.bf16.i64.dany.avx2.p16t16", Target::avx2, kAxes[35], 3,
+     &embedding_bag_bf16_i64_dany_avx2_p16t16},
     {"embedding_bag.u8.i32.d16.avx2.p16t16", Target::avx2, kAxes[36], 3,
      &embedding_bag_u8_i32_d16_avx2_p16t16},
     {"embedding_bag.u8.i32.d32.avx2.p16t16", Target::avx2, kAxes[37], 3,
@@ -437,10 +437,10 @@ constexpr Kernel kKernels[] = {
      &embedding_bag_u8_i32_d64_avx2_p16t16},
     {"embedding_bag.u8.i32.d128.avx2.p16t16", Target::avx2, kAxes[39], 3,
      &embedding_bag_u8_i32_d128_avx2_p16t16},
-    {"embedding_bag.u8.i32.d256.avx2.p8t16", Target::avx2, kAxes[40], 3,
-     &embedding_bag_u8_i32_d256_avx2_p8t16},
-    {"embedding_bag.u8.i32.dany.avx2.p8t16", Target::avx2, kAxes[41], 3,
-     &embedding_bag_u8_i32_dany_avx2_p8t16},
+    {"embedding_bag.u8.i32.d256.avx2.p16t16", Target::avx2, kAxes[40], 3,
+     &embedding_bag_u8_i32_d256_avx2_p16t16},
+    {"embedding_bag.u8.i32.dany.avx2.p16t16", Target::avx2, kAxes[41], 3,
+     &embedding_bag_u8_i32_dany_avx2_p16t16},
     {"embedding_bag.u8.i64.d16.avx2.p16t16", Target::avx2, kAxes[42], 3,
      &embedding_bag_u8_i64_d16_avx2_p16t16},
     {"embedding_bag.u8.i64.d32.avx2.p16t16", Target::avx2, kAxes[43], 3,
@@ -449,34 +449,34 @@ constexpr Kernel kKernels[] = {
      &embedding_bag_u8_i64_d64_avx2_p16t16},
     {"embedding_bag.u8.i64.d128.avx2.p16t16", Target::avx2, kAxes[45], 3,
      &embedding_bag_u8_i64_d128_avx2_p16t16},
-    {"embedding_bag.u8.i64.d256.avx2.p8t16", Target::avx2, kAxes[46], 3,
-     &embedding_bag_u8_i64_d256_avx2_p8t16},
-    {"embedding_bag.u8.i64.dany.avx2.p8t16", Target::avx2, kAxes[47], 3,
-     &embedding_bag_u8_i64_dany_avx2_p8t16},
+    {"embedding_bag.u8.i64.d256.avx2.p16t16", Target::avx2, kAxes[46], 3,
+     &embedding_bag_u8_i64_d256_avx2_p16t16},
+    {"embedding_bag.u8.i64.dany.avx2.p16t16", Target::avx2, kAxes[47], 3,
+     &embedding_bag_u8_i64_dany_avx2_p16t16},
     {"embedding_bag.u8_rowwise.i32.d16.avx2.p16t16", Target::avx2, kAxes[48], 3,
      &embedding_bag_u8_rowwise_i32_d16_avx2_p16t16},
     {"embedding_bag.u8_rowwise.i32.d32.avx2.p16t16", Target::avx2, kAxes[49], 3,
      &embedding_bag_u8_rowwise_i32_d32_avx2_p16t16},
     {"embedding_bag.u8_rowwise.i32.d64.avx2.p16t16", Target::avx2, kAxes[50], 3,
      &embedding_bag_u8_rowwise_i32_d64_avx2_p16t16},
-    {"embedding_bag.u8_rowwise.i32.d128.avx2.p8t16", Target::avx2, kAxes[51], 3,
-     &embedding_bag_u8_rowwise_i32_d128_avx2_p8t16},
-    {"embedding_bag.u8_rowwise.i32.d256.avx2.p8t16", Target::avx2, kAxes[52], 3,
-     &embedding_bag_u8_rowwise_i32_d256_avx2_p8t16},
-    {"embedding_bag.u8_rowwise.i32.dany.avx2.p8t16", Target::avx2, kAxes[53], 3,
-     &embedding_bag_u8_rowwise_i32_dany_avx2_p8t16},
+    {"embedding_bag.u8_rowwise.i32.d128.avx2.p16t16", Target::avx2, kAxes[51], 3,
+     &embedding_bag_u8_rowwise_i32_d128_avx2_p16t16},
+    {"embedding_bag.u8_rowwise.i32.d256.avx2.p16t16", Target::avx2, kAxes[52], 3,
+     &embedding_bag_u8_rowwise_i32_d256_avx2_p16t16},
+    {"embedding_bag.u8_rowwise.i32.dany.avx2.p16t16", Target::avx2, kAxes[53], 3,
+     &embedding_bag_u8_rowwise_i32_dany_avx2_p16t16},
     {"embedding_bag.u8_rowwise.i64.d16.avx2.p16t16", Target::avx2, kAxes[54], 3,
      &embedding_bag_u8_rowwise_i64_d16_avx2_p16t16},
     {"embedding_bag.u8_rowwise.i64.d32.avx2.p16t16", Target::avx2, kAxes[55], 3,
      &embedding_bag_u8_rowwise_i64_d32_avx2_p16t16},
     {"embedding_bag.u8_rowwise.i64.d64.avx2.p16t16", Target::avx2, kAxes[56], 3,
      &embedding_bag_u8_rowwise_i64_d64_avx2_p16t16},
-    {"embedding_bag.u8_rowwise.i64.d128.avx2.p8t16", Target::avx2, kAxes[57], 3,
-     &embedding_bag_u8_rowwise_i64_d128_avx2_p8t16},
-    {"embedding_bag.u8_rowwise.i64.d256.avx2.p8t16", Target::avx2, kAxes[58], 3,
-     &embedding_bag_u8_rowwise_i64_d256_avx2_p8t16},
-    {"embedding_bag.u8_rowwise.i64.dany.avx2.p8t16", Target::avx2, kAxes[59], 3,
-     &embedding_bag_u8_rowwise_i64_dany_avx2_p8t16},
+    {"embedding_bag.u8_rowwise.i64.d128.avx2.p16t16", Target::avx2, kAxes[57], 3,
+     &embedding_bag_u8_rowwise_i64_d128_avx2_p16t16},
+    {"embedding_bag.u8_rowwise.i64.d256.avx2.p16t16", Target::avx2, kAxes[58], 3,
+     &embedding_bag_u8_rowwise_i64_d256_avx2_p16t16},
+    {"embedding_bag.u8_rowwise.i64.dany.avx2.p16t16", Target::avx2, kAxes[59], 3,
+     &embedding_bag_u8_rowwise_i64_dany_avx2_p16t16},
     {"embedding_bag.u4_rowwise.i32.d16.avx2.p16t16", Target::avx2, kAxes[60], 3,
      &embedding_bag_u4_rowwise_i32_d16_avx2_p16t16},
     {"embedding_bag.u4_rowwise.i32.d32.avx2.p16t16", Target::avx2, kAxes[61], 3,
@@ -485,10 +485,10 @@ constexpr Kernel kKernels[] = {
      &embedding_bag_u4_rowwise_i32_d64_avx2_p16t16},
     {"embedding_bag.u4_rowwise.i32.d128.avx2.p16t16", Target::avx2, kAxes[63], 3,
      &embedding_bag_u4_rowwise_i32_d128_avx2_p16t16},
-    {"embedding_bag.u4_rowwise.i32.d256.avx2.p8t16", Target::avx2, kAxes[64], 3,
-     &embedding_bag_u4_rowwise_i32_d256_avx2_p8t16},
-    {"embedding_bag.u4_rowwise.i32.dany.avx2.p8t16", Target::avx2, kAxes[65], 3,
-     &embedding_bag_u4_rowwise_i32_dany_avx2_p8t16},
+    {"embedding_bag.u4_rowwise.i32.d256.avx2.p16t16", Target::avx2, kAxes[64], 3,
+     &embedding_bag_u4_rowwise_i32_d256_avx2_p16t16},
+    {"embedding_bag.u4_rowwise.i32.dany.avx2.p16t16", Target::avx2, kAxes[65], 3,
+     &embedding_bag_u4_rowwise_i32_dany_avx2_p16t16},
     {"embedding_bag.u4_rowwise.i64.d16.avx2.p16t16", Target::avx2, kAxes[66], 3,
      &embedding_bag_u4_rowwise_i64_d16_avx2_p16t16},
     {"embedding_bag.u4_rowwise.i64.d32.avx2.p16t16", Target::avx2, kAxes[67], 3,
@@ -497,10 +497,10 @@ constexpr Kernel kKernels[] = {
      &embedding_bag_u4_rowwise_i64_d64_avx2_p16t16},
     {"embedding_bag.u4_rowwise.i64.d128.avx2.p16t16", Target::avx2, kAxes[69], 3,
      &embedding_bag_u4_rowwise_i64_d128_avx2_p16t16},
-    {"embedding_bag.u4_rowwise.i64.d256.avx2.p8t16", Target::avx2, kAxes[70], 3,
-     &embedding_bag_u4_rowwise_i64_d256_avx2_p8t16},
-    {"embedding_bag.u4_rowwise.i64.dany.avx2.p8t16", Target::avx2, kAxes[71], 3,
-     &embedding_bag_u4_rowwise_i64_dany_avx2_p8t16},
+    {"embedding_bag.u4_rowwise.i64.d256.avx2.p16t16", Target::avx2, kAxes[70], 3,
+     &embedding_bag_u4_rowwise_i64_d256_avx2_p16t16},
+    {"embedding_bag.u4_rowwise.i64.dany.avx2.p16t16", Target::avx2, kAxes[71], 3,
+     &embedding_bag_u4_rowwise_i64_dany_avx2_p16t16},
     {"embedding_bag.u2_rowwise.i32.d16.avx2.p16t16", Target::avx2, kAxes[72], 3,
      &embedding_bag_u2_rowwise_i32_d16_avx2_p16t16},
     {"embedding_bag.u2_rowwise.i32.d32.avx2.p16t16", Target::avx2, kAxes[73], 3,
@@ -511,8 +511,8 @@ constexpr Kernel kKernels[] = {
      &embedding_bag_u2_rowwise_i32_d128_avx2_p16t16},
     {"embedding_bag.u2_rowwise.i32.d256.avx2.p16t16", Target::avx2, kAxes[76], 3,
      &embedding_bag_u2_rowwise_i32_d256_avx2_p16t16},
-    {"embedding_bag.u2_rowwise.i32.dany.avx2.p8t16", Target::avx2, kAxes[77], 3,
-     &embedding_bag_u2_rowwise_i32_dany_avx2_p8t16},
+    {"embedding_bag.u2_rowwise.i32.dany.avx2.p16t16", Target::avx2, kAxes[77], 3,
+     &embedding_bag_u2_rowwise_i32_dany_avx2_p16t16},
     {"embedding_bag.u2_rowwise.i64.d16.avx2.p16t16", Target::avx2, kAxes[78], 3,
      &embedding_bag_u2_rowwise_i64_d16_avx2_p16t16},
     {"embedding_bag.u2_rowwise.i64.d32.avx2.p16t16", Target::avx2, kAxes[79], 3,
@@ -523,8 +523,8 @@ constexpr Kernel kKernels[] = {
      &embedding_bag_u2_rowwise_i64_d128_avx2_p16t16},
     {"embedding_bag.u2_rowwise.i64.d256.avx2.p16t16", Target::avx2, kAxes[82], 3,
      &embedding_bag_u2_rowwise_i64_d256_avx2_p16t16},
-    {"embedding_bag.u2_rowwise.i64.dany.avx2.p8t16", Target::avx2, kAxes[83], 3,
-     &embedding_bag_u2_rowwise_i64_dany_avx2_p8t16},
+    {"embedding_bag.u2_rowwise.i64.dany.avx2.p16t16", Target::avx2, kAxes[83], 3,
+     &embedding_bag_u2_rowwise_i64_dany_avx2_p16t16},
 #endif
 #if KERNSTAMP_HAS_CUDA
     {"embedding_bag.f32.i32.d16.cuda.b16s2u4t64", Target::cuda, kAxes[84], 3,

@@ -111,7 +111,7 @@ struct Row {
   using Format = detail::Format;
   static constexpr int kPrefetch = 16;  // entries ahead
 
-  static bool is_one_tile(std::int64_t dim) { return dim <= 128; }
+  static constexpr int tile_columns(bool) { return 128; }
 
   template <class Turn>
   static KERNSTAMP_INLINE bool pool(Turn& turn) {

@@ -1,6 +1,7 @@
 add_family_tests(embedding_bag
   arguments_test.cc faults_test.cc gpu_test.cc group_test.cc quantize_test.cc results_test.cc
   serving_test.cc table_memory_test.cc threads_test.cc)
+target_sources(embedding_bag_test PRIVATE model_test.cc ../cuda/model.cc)
 
 # A pack of its own, left out of the builds that replace the shipped manifest to be quick.
 if(NOT KERNSTAMP_MANIFEST)

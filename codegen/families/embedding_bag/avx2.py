@@ -8,6 +8,8 @@ from .formats import Format
 
 BLOCK = 8  # units in one load
 CACHE_LINE = 64
+# An any-size kernel has a tile for every width. Only plain sums repay the build time of wide ones.
+OTHER_POOLINGS_TILE = 8
 
 AXES = (
     Axis("prefetch", (AUTO,), (AUTO,), range(257), prefix="p"),
@@ -39,8 +41,8 @@ class Tile:
 
 def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict[str, Value]:
     """Fills in the defaults."""
-    short = dim is not None and form.row_bytes(dim) <= 2 * CACHE_LINE
-    defaults: dict[str, Value] = {"prefetch": 16 if short else 8, "tile": 16}
+    long = dim is not None and form.row_bytes(dim) > 8 * CACHE_LINE
+    defaults: dict[str, Value] = {"prefetch": 8 if long else 16, "tile": 16}
     return {key: defaults[key] if value == AUTO else value for key, value in schedule.items()}
 
 
@@ -55,7 +57,8 @@ def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> d
     if dim is None:
         rests = [_open_tile(form, blocks) for blocks in range(1, step // BLOCK + 1)]
         narrow = _narrow_tile(form, None)
-        return {"tiles": [narrow, *rests], "step": step, "rests": rests}
+        others = rests[: OTHER_POOLINGS_TILE // form.unit_columns]
+        return {"tiles": [narrow, *rests], "step": step, "rests": rests, "other_rests": others}
 
     units = dim // form.unit_columns
     full_end = units - units % step

@@ -77,11 +77,15 @@ struct Sums {
     return true;
   }
 
+  // Rows of several whole lines keep the memory busy as it is, and more prefetches only slow them.
   KERNSTAMP_INLINE bool add_distant(Range range, std::int64_t limit) {
+    const bool whole_lines = Pairs::kBytes == 0 && strip.is_whole_lines();
+    const std::int64_t announcing = Prefetch == 0 || whole_lines ? 0 : limit - 2 * Prefetch;
     for (std::int64_t p = range.begin; p < range.end; ++p) {
+      if (p < announcing) strip.announce(indices[p + 2 * Prefetch]);
       if (Prefetch > 0 && p < limit - Prefetch) [[likely]] {
-        if (p < limit - 2 * Prefetch) strip.announce(indices[p + 2 * Prefetch]);
-        strip.template prefetch_all<Tile>(indices[p + Prefetch]);
+        strip.template prefetch_most<Tile>(indices[p + Prefetch]);
+        if (!whole_lines) strip.template prefetch_rest<Tile>(indices[p + Prefetch]);
       }
       if (!add_entry(p)) return false;
     }
@@ -107,6 +111,7 @@ struct Sums {
 template <class Row, class Index, Pooling How, class Pairs>
 struct Turn {
   using Format = typename Row::Format;
+  static constexpr bool kPlainSum = How == Pooling::sum;
 
   const CpuCall& call;
   const Share& share;
@@ -130,7 +135,7 @@ struct Turn {
                         unit * Format::kUnitColumns * (call.element == Element::f32 ? 4 : 2);
     const bool direct = call.element == Element::f32 && !call.mean;
     // A loop of its own pays for its build time only where a row takes few instructions.
-    const bool cached = (How == Pooling::sum || Tile::kAccumulators <= 8) &&
+    const bool cached = (How == Pooling::sum || (Tile::kWholeRow && Tile::kAccumulators <= 8)) &&
                         call.rows * call.row_stride <= kCachedBytes;
     alignas(__m256) float unfinished[(Tile::kUnits + 7) * Format::kUnitColumns];
     if constexpr (Tile::kNarrow) _mm256_store_ps(unfinished, _mm256_setzero_ps());
@@ -192,7 +197,8 @@ KERNSTAMP_INLINE void start_prefetching(const CpuCall& call, const Share& share)
 
 template <class Row, class Index, Pooling How, class Pairs>
 bool pool_turns(const CpuCall& call, const Share& share) {
-  const std::int64_t bags = Row::is_one_tile(call.dim) ? share.to.bag : kBagsInTurn;
+  const std::int64_t bags =
+      call.dim <= Row::tile_columns(How == Pooling::sum) ? share.to.bag : kBagsInTurn;
   Cut at = share.from;
   while (at.bag < share.to.bag) {
     const std::int64_t end_bag = bags < share.to.bag - at.bag ? at.bag + bags : share.to.bag;

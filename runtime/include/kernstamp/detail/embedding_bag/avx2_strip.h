@@ -33,6 +33,11 @@ struct Strip {
     return bytes_at(pairs + index * (Format::kFused ? stride : Pairs::kBytes));
   }
 
+  // Whether every row's part is two or more cache lines exactly.
+  [[nodiscard]] KERNSTAMP_INLINE bool is_whole_lines() const {
+    return (first | stride | (last + 1)) % kCacheLine == 0 && last - first > kCacheLine;
+  }
+
   // All the lines that the tile reads, or all but the last.
   template <class Tile>
   KERNSTAMP_INLINE void prefetch_most(std::uint64_t index) const {
@@ -44,15 +49,14 @@ struct Strip {
   }
 
   template <class Tile>
-  KERNSTAMP_INLINE void prefetch_all(std::uint64_t index) const {
-    prefetch_most<Tile>(index);
+  KERNSTAMP_INLINE void prefetch_rest(std::uint64_t index) const {
     __builtin_prefetch(bytes_at(last + index * stride));
     if constexpr (Pairs::kBytes > 0 && !(Format::kFused && Tile::kWholeRow)) {
       __builtin_prefetch(pair_of(index));
     }
   }
 
-  // The same for a strip of any width.
+  // All the lines of a strip of any width.
   KERNSTAMP_INLINE void prefetch_by_loop(std::uint64_t index) const {
 #pragma GCC unroll 1
     for (std::uint64_t at = first; at < last; at += kCacheLine) {
