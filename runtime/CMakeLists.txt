@@ -40,11 +40,13 @@ add_library(kernstamp::kernstamp ALIAS kernstamp)
 
 # One library a family: the shipped kernels, and its hand-written sources.
 function(_kernstamp_add_family name)
-  cmake_parse_arguments(PARSE_ARGV 1 own "" "" "SOURCES;CUDA_SOURCES")
+  cmake_parse_arguments(PARSE_ARGV 1 own "" "" "SOURCES;CUDA_SOURCES;NO_CUDA_SOURCES")
   kernstamp_add_kernels(kernstamp_${name} GENERATED "${shipped}" _AS_FAMILY ${name})
   _kernstamp_publish(${name})
   if(KERNSTAMP_HAS_CUDA)
     list(APPEND own_SOURCES ${own_CUDA_SOURCES})
+  else()
+    list(APPEND own_SOURCES ${own_NO_CUDA_SOURCES})
   endif()
   list(TRANSFORM own_SOURCES PREPEND ${name}/)
   target_sources(kernstamp_${name} PRIVATE ${own_SOURCES})
@@ -57,9 +59,10 @@ function(_kernstamp_add_family name)
 endfunction()
 
 _kernstamp_add_family(embedding_bag
-  SOURCES faults.cc format.cc group.cc plan.cc quantize.cc reference.cc register.cc staging.cc
+  SOURCES faults.cc format.cc gpu.cc group.cc group_gpu.cc plan.cc quantize.cc reference.cc register.cc staging.cc
           table_memory.cc threads.cc validate.cc
-  CUDA_SOURCES lengths.cu)
+  CUDA_SOURCES group_kernel.cu lengths.cu
+  NO_CUDA_SOURCES no_cuda.cc)
 # The runtime is linked by name, since OpenMP::OpenMP_CXX does not exist in a project of C alone.
 if(KERNSTAMP_OPENMP)
   find_package(OpenMP QUIET COMPONENTS CXX)

@@ -96,90 +96,90 @@ extern const KernelCode embedding_bag_u2_rowwise_i64_d256_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i64_dany_avx2_p16t16;
 #endif
 #if KERNSTAMP_HAS_CUDA
-extern const KernelCode embedding_bag_f32_i32_d16_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f32_i32_d32_cuda_b16s4u4t64;
-extern const KernelCode embedding_bag_f32_i32_d64_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f32_i32_d128_cuda_b16s1u8t64;
-extern const KernelCode embedding_bag_f32_i32_d256_cuda_b16s1u8t64;
-extern const KernelCode embedding_bag_f32_i32_dany_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f32_i64_d16_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f32_i64_d32_cuda_b16s4u4t64;
-extern const KernelCode embedding_bag_f32_i64_d64_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f32_i64_d128_cuda_b16s1u8t64;
-extern const KernelCode embedding_bag_f32_i64_d256_cuda_b16s1u8t64;
-extern const KernelCode embedding_bag_f32_i64_dany_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f16_i32_d16_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f16_i32_d32_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f16_i32_d64_cuda_b16s4u4t64;
-extern const KernelCode embedding_bag_f16_i32_d128_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f16_i32_d256_cuda_b16s1u8t64;
-extern const KernelCode embedding_bag_f16_i32_dany_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f16_i64_d16_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f16_i64_d32_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f16_i64_d64_cuda_b16s4u4t64;
-extern const KernelCode embedding_bag_f16_i64_d128_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_f16_i64_d256_cuda_b16s1u8t64;
-extern const KernelCode embedding_bag_f16_i64_dany_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_bf16_i32_d16_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_bf16_i32_d32_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_bf16_i32_d64_cuda_b16s4u4t64;
-extern const KernelCode embedding_bag_bf16_i32_d128_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_bf16_i32_d256_cuda_b16s1u8t64;
-extern const KernelCode embedding_bag_bf16_i32_dany_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_bf16_i64_d16_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_bf16_i64_d32_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_bf16_i64_d64_cuda_b16s4u4t64;
-extern const KernelCode embedding_bag_bf16_i64_d128_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_bf16_i64_d256_cuda_b16s1u8t64;
-extern const KernelCode embedding_bag_bf16_i64_dany_cuda_b16s2u4t64;
-extern const KernelCode embedding_bag_u8_i32_d16_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_i32_d32_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_i32_d64_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_i32_d128_cuda_b8s2u4t64;
-extern const KernelCode embedding_bag_u8_i32_d256_cuda_b8s1u4t64;
-extern const KernelCode embedding_bag_u8_i32_dany_cuda_b8s2u4t64;
-extern const KernelCode embedding_bag_u8_i64_d16_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_i64_d32_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_i64_d64_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_i64_d128_cuda_b8s2u4t64;
-extern const KernelCode embedding_bag_u8_i64_d256_cuda_b8s1u4t64;
-extern const KernelCode embedding_bag_u8_i64_dany_cuda_b8s2u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i32_d16_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i32_d32_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i32_d64_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i32_d128_cuda_b8s2u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i32_d256_cuda_b8s1u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i32_dany_cuda_b8s2u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i64_d16_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i64_d32_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i64_d64_cuda_b8s4u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i64_d128_cuda_b8s2u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i64_d256_cuda_b8s1u4t64;
-extern const KernelCode embedding_bag_u8_rowwise_i64_dany_cuda_b8s2u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i32_d16_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i32_d32_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i32_d64_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i32_d128_cuda_b4s2u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i32_d256_cuda_b4s1u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i32_dany_cuda_b4s2u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i64_d16_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i64_d32_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i64_d64_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i64_d128_cuda_b4s2u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i64_d256_cuda_b4s1u4t64;
-extern const KernelCode embedding_bag_u4_rowwise_i64_dany_cuda_b4s2u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i32_d16_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i32_d32_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i32_d64_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i32_d128_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i32_d256_cuda_b4s2u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i32_dany_cuda_b4s2u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i64_d16_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i64_d32_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i64_d64_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i64_d128_cuda_b4s4u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i64_d256_cuda_b4s2u4t64;
-extern const KernelCode embedding_bag_u2_rowwise_i64_dany_cuda_b4s2u4t64;
+extern const KernelCode embedding_bag_f32_i32_d16_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f32_i32_d32_cuda_b16s4u4t64r48;
+extern const KernelCode embedding_bag_f32_i32_d64_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f32_i32_d128_cuda_b16s1u8t64r64;
+extern const KernelCode embedding_bag_f32_i32_d256_cuda_b16s1u8t64r64;
+extern const KernelCode embedding_bag_f32_i32_dany_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f32_i64_d16_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f32_i64_d32_cuda_b16s4u4t64r48;
+extern const KernelCode embedding_bag_f32_i64_d64_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f32_i64_d128_cuda_b16s1u8t64r64;
+extern const KernelCode embedding_bag_f32_i64_d256_cuda_b16s1u8t64r64;
+extern const KernelCode embedding_bag_f32_i64_dany_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f16_i32_d16_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_f16_i32_d32_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_f16_i32_d64_cuda_b16s4u4t64r56;
+extern const KernelCode embedding_bag_f16_i32_d128_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_f16_i32_d256_cuda_b16s1u8t64r72;
+extern const KernelCode embedding_bag_f16_i32_dany_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_f16_i64_d16_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_f16_i64_d32_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_f16_i64_d64_cuda_b16s4u4t64r56;
+extern const KernelCode embedding_bag_f16_i64_d128_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_f16_i64_d256_cuda_b16s1u8t64r72;
+extern const KernelCode embedding_bag_f16_i64_dany_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_bf16_i32_d16_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_bf16_i32_d32_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_bf16_i32_d64_cuda_b16s4u4t64r56;
+extern const KernelCode embedding_bag_bf16_i32_d128_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_bf16_i32_d256_cuda_b16s1u8t64r72;
+extern const KernelCode embedding_bag_bf16_i32_dany_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_bf16_i64_d16_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_bf16_i64_d32_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_bf16_i64_d64_cuda_b16s4u4t64r56;
+extern const KernelCode embedding_bag_bf16_i64_d128_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_bf16_i64_d256_cuda_b16s1u8t64r72;
+extern const KernelCode embedding_bag_bf16_i64_dany_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_u8_i32_d16_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_i32_d32_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_i32_d64_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_i32_d128_cuda_b8s2u4t64r56;
+extern const KernelCode embedding_bag_u8_i32_d256_cuda_b8s1u4t64r56;
+extern const KernelCode embedding_bag_u8_i32_dany_cuda_b8s2u4t64r56;
+extern const KernelCode embedding_bag_u8_i64_d16_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_i64_d32_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_i64_d64_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_i64_d128_cuda_b8s2u4t64r56;
+extern const KernelCode embedding_bag_u8_i64_d256_cuda_b8s1u4t64r56;
+extern const KernelCode embedding_bag_u8_i64_dany_cuda_b8s2u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i32_d16_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i32_d32_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i32_d64_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i32_d128_cuda_b8s2u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i32_d256_cuda_b8s1u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i32_dany_cuda_b8s2u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i64_d16_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i64_d32_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i64_d64_cuda_b8s4u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i64_d128_cuda_b8s2u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i64_d256_cuda_b8s1u4t64r56;
+extern const KernelCode embedding_bag_u8_rowwise_i64_dany_cuda_b8s2u4t64r56;
+extern const KernelCode embedding_bag_u4_rowwise_i32_d16_cuda_b4s4u4t64r48;
+extern const KernelCode embedding_bag_u4_rowwise_i32_d32_cuda_b4s4u4t64r48;
+extern const KernelCode embedding_bag_u4_rowwise_i32_d64_cuda_b4s4u4t64r48;
+extern const KernelCode embedding_bag_u4_rowwise_i32_d128_cuda_b4s2u4t64r48;
+extern const KernelCode embedding_bag_u4_rowwise_i32_d256_cuda_b4s1u4t64r48;
+extern const KernelCode embedding_bag_u4_rowwise_i32_dany_cuda_b4s2u4t64r48;
+extern const KernelCode embedding_bag_u4_rowwise_i64_d16_cuda_b4s4u4t64r48;
+extern const KernelCode embedding_bag_u4_rowwise_i64_d32_cuda_b4s4u4t64r48;
+extern const KernelCode embedding_bag_u4_rowwise_i64_d64_cuda_b4s4u4t64r48;
+extern const KernelCode embedding_bag_u4_rowwise_i64_d128_cuda_b4s2u4t64r48;
+extern const KernelCode embedding_bag_u4_rowwise_i64_d256_cuda_b4s1u4t64r48;
+extern const KernelCode embedding_bag_u4_rowwise_i64_dany_cuda_b4s2u4t64r48;
+extern const KernelCode embedding_bag_u2_rowwise_i32_d16_cuda_b4s4u4t64r56;
+extern const KernelCode embedding_bag_u2_rowwise_i32_d32_cuda_b4s4u4t64r56;
+extern const KernelCode embedding_bag_u2_rowwise_i32_d64_cuda_b4s4u4t64r56;
+extern const KernelCode embedding_bag_u2_rowwise_i32_d128_cuda_b4s4u4t64r56;
+extern const KernelCode embedding_bag_u2_rowwise_i32_d256_cuda_b4s2u4t64r56;
+extern const KernelCode embedding_bag_u2_rowwise_i32_dany_cuda_b4s2u4t64r56;
+extern const KernelCode embedding_bag_u2_rowwise_i64_d16_cuda_b4s4u4t64r56;
+extern const KernelCode embedding_bag_u2_rowwise_i64_d32_cuda_b4s4u4t64r56;
+extern const KernelCode embedding_bag_u2_rowwise_i64_d64_cuda_b4s4u4t64r56;
+extern const KernelCode embedding_bag_u2_rowwise_i64_d128_cuda_b4s4u4t64r56;
+extern const KernelCode embedding_bag_u2_rowwise_i64_d256_cuda_b4s2u4t64r56;
+extern const KernelCode embedding_bag_u2_rowwise_i64_dany_cuda_b4s2u4t64r56;
 #endif
 
 namespace {
@@ -527,174 +527,174 @@ constexpr Kernel kKernels[] = {
      &embedding_bag_u2_rowwise_i64_dany_avx2_p16t16},
 #endif
 #if KERNSTAMP_HAS_CUDA
-    {"embedding_bag.f32.i32.d16.cuda.b16s2u4t64", Target::cuda, kAxes[84], 3,
-     &embedding_bag_f32_i32_d16_cuda_b16s2u4t64},
-    {"embedding_bag.f32.i32.d32.cuda.b16s4u4t64", Target::cuda, kAxes[85], 3,
-     &embedding_bag_f32_i32_d32_cuda_b16s4u4t64},
-    {"embedding_bag.f32.i32.d64.cuda.b16s2u4t64", Target::cuda, kAxes[86], 3,
-     &embedding_bag_f32_i32_d64_cuda_b16s2u4t64},
-    {"embedding_bag.f32.i32.d128.cuda.b16s1u8t64", Target::cuda, kAxes[87], 3,
-     &embedding_bag_f32_i32_d128_cuda_b16s1u8t64},
-    {"embedding_bag.f32.i32.d256.cuda.b16s1u8t64", Target::cuda, kAxes[88], 3,
-     &embedding_bag_f32_i32_d256_cuda_b16s1u8t64},
-    {"embedding_bag.f32.i32.dany.cuda.b16s2u4t64", Target::cuda, kAxes[89], 3,
-     &embedding_bag_f32_i32_dany_cuda_b16s2u4t64},
-    {"embedding_bag.f32.i64.d16.cuda.b16s2u4t64", Target::cuda, kAxes[90], 3,
-     &embedding_bag_f32_i64_d16_cuda_b16s2u4t64},
-    {"embedding_bag.f32.i64.d32.cuda.b16s4u4t64", Target::cuda, kAxes[91], 3,
-     &embedding_bag_f32_i64_d32_cuda_b16s4u4t64},
-    {"embedding_bag.f32.i64.d64.cuda.b16s2u4t64", Target::cuda, kAxes[92], 3,
-     &embedding_bag_f32_i64_d64_cuda_b16s2u4t64},
-    {"embedding_bag.f32.i64.d128.cuda.b16s1u8t64", Target::cuda, kAxes[93], 3,
-     &embedding_bag_f32_i64_d128_cuda_b16s1u8t64},
-    {"embedding_bag.f32.i64.d256.cuda.b16s1u8t64", Target::cuda, kAxes[94], 3,
-     &embedding_bag_f32_i64_d256_cuda_b16s1u8t64},
-    {"embedding_bag.f32.i64.dany.cuda.b16s2u4t64", Target::cuda, kAxes[95], 3,
-     &embedding_bag_f32_i64_dany_cuda_b16s2u4t64},
-    {"embedding_bag.f16.i32.d16.cuda.b16s2u4t64", Target::cuda, kAxes[96], 3,
-     &embedding_bag_f16_i32_d16_cuda_b16s2u4t64},
-    {"embedding_bag.f16.i32.d32.cuda.b16s2u4t64", Target::cuda, kAxes[97], 3,
-     &embedding_bag_f16_i32_d32_cuda_b16s2u4t64},
-    {"embedding_bag.f16.i32.d64.cuda.b16s4u4t64", Target::cuda, kAxes[98], 3,
-     &embedding_bag_f16_i32_d64_cuda_b16s4u4t64},
-    {"embedding_bag.f16.i32.d128.cuda.b16s2u4t64", Target::cuda, kAxes[99], 3,
-     &embedding_bag_f16_i32_d128_cuda_b16s2u4t64},
-    {"embedding_bag.f16.i32.d256.cuda.b16s1u8t64", Target::cuda, kAxes[100], 3,
-     &embedding_bag_f16_i32_d256_cuda_b16s1u8t64},
-    {"embedding_bag.f16.i32.dany.cuda.b16s2u4t64", Target::cuda, kAxes[101], 3,
-     &embedding_bag_f16_i32_dany_cuda_b16s2u4t64},
-    {"embedding_bag.f16.i64.d16.cuda.b16s2u4t64", Target::cuda, kAxes[102], 3,
-     &embedding_bag_f16_i64_d16_cuda_b16s2u4t64},
-    {"embedding_bag.f16.i64.d32.cuda.b16s2u4t64", Target::cuda, kAxes[103], 3,
-     &embedding_bag_f16_i64_d32_cuda_b16s2u4t64},
-    {"embedding_bag.f16.i64.d64.cuda.b16s4u4t64", Target::cuda, kAxes[104], 3,
-     &embedding_bag_f16_i64_d64_cuda_b16s4u4t64},
-    {"embedding_bag.f16.i64.d128.cuda.b16s2u4t64", Target::cuda, kAxes[105], 3,
-     &embedding_bag_f16_i64_d128_cuda_b16s2u4t64},
-    {"embedding_bag.f16.i64.d256.cuda.b16s1u8t64", Target::cuda, kAxes[106], 3,
-     &embedding_bag_f16_i64_d256_cuda_b16s1u8t64},
-    {"embedding_bag.f16.i64.dany.cuda.b16s2u4t64", Target::cuda, kAxes[107], 3,
-     &embedding_bag_f16_i64_dany_cuda_b16s2u4t64},
-    {"embedding_bag.bf16.i32.d16.cuda.b16s2u4t64", Target::cuda, kAxes[108], 3,
-     &embedding_bag_bf16_i32_d16_cuda_b16s2u4t64},
-    {"embedding_bag.bf16.i32.d32.cuda.b16s2u4t64", Target::cuda, kAxes[109], 3,
-     &embedding_bag_bf16_i32_d32_cuda_b16s2u4t64},
-    {"embedding_bag.bf16.i32.d64.cuda.b16s4u4t64", Target::cuda, kAxes[110], 3,
-     &embedding_bag_bf16_i32_d64_cuda_b16s4u4t64},
-    {"embedding_bag.bf16.i32.d128.cuda.b16s2u4t64", Target::cuda, kAxes[111], 3,
-     &embedding_bag_bf16_i32_d128_cuda_b16s2u4t64},
-    {"embedding_bag.bf16.i32.d256.cuda.b16s1u8t64", Target::cuda, kAxes[112], 3,
-     &embedding_bag_bf16_i32_d256_cuda_b16s1u8t64},
-    {"embedding_bag.bf16.i32.dany.cuda.b16s2u4t64", Target::cuda, kAxes[113], 3,
-     &embedding_bag_bf16_i32_dany_cuda_b16s2u4t64},
-    {"embedding_bag.bf16.i64.d16.cuda.b16s2u4t64", Target::cuda, kAxes[114], 3,
-     &embedding_bag_bf16_i64_d16_cuda_b16s2u4t64},
-    {"embedding_bag.bf16.i64.d32.cuda.b16s2u4t64", Target::cuda, kAxes[115], 3,
-     &embedding_bag_bf16_i64_d32_cuda_b16s2u4t64},
-    {"embedding_bag.bf16.i64.d64.cuda.b16s4u4t64", Target::cuda, kAxes[116], 3,
-     &embedding_bag_bf16_i64_d64_cuda_b16s4u4t64},
-    {"embedding_bag.bf16.i64.d128.cuda.b16s2u4t64", Target::cuda, kAxes[117], 3,
-     &embedding_bag_bf16_i64_d128_cuda_b16s2u4t64},
-    {"embedding_bag.bf16.i64.d256.cuda.b16s1u8t64", Target::cuda, kAxes[118], 3,
-     &embedding_bag_bf16_i64_d256_cuda_b16s1u8t64},
-    {"embedding_bag.bf16.i64.dany.cuda.b16s2u4t64", Target::cuda, kAxes[119], 3,
-     &embedding_bag_bf16_i64_dany_cuda_b16s2u4t64},
-    {"embedding_bag.u8.i32.d16.cuda.b8s4u4t64", Target::cuda, kAxes[120], 3,
-     &embedding_bag_u8_i32_d16_cuda_b8s4u4t64},
-    {"embedding_bag.u8.i32.d32.cuda.b8s4u4t64", Target::cuda, kAxes[121], 3,
-     &embedding_bag_u8_i32_d32_cuda_b8s4u4t64},
-    {"embedding_bag.u8.i32.d64.cuda.b8s4u4t64", Target::cuda, kAxes[122], 3,
-     &embedding_bag_u8_i32_d64_cuda_b8s4u4t64},
-    {"embedding_bag.u8.i32.d128.cuda.b8s2u4t64", Target::cuda, kAxes[123], 3,
-     &embedding_bag_u8_i32_d128_cuda_b8s2u4t64},
-    {"embedding_bag.u8.i32.d256.cuda.b8s1u4t64", Target::cuda, kAxes[124], 3,
-     &embedding_bag_u8_i32_d256_cuda_b8s1u4t64},
-    {"embedding_bag.u8.i32.dany.cuda.b8s2u4t64", Target::cuda, kAxes[125], 3,
-     &embedding_bag_u8_i32_dany_cuda_b8s2u4t64},
-    {"embedding_bag.u8.i64.d16.cuda.b8s4u4t64", Target::cuda, kAxes[126], 3,
-     &embedding_bag_u8_i64_d16_cuda_b8s4u4t64},
-    {"embedding_bag.u8.i64.d32.cuda.b8s4u4t64", Target::cuda, kAxes[127], 3,
-     &embedding_bag_u8_i64_d32_cuda_b8s4u4t64},
-    {"embedding_bag.u8.i64.d64.cuda.b8s4u4t64", Target::cuda, kAxes[128], 3,
-     &embedding_bag_u8_i64_d64_cuda_b8s4u4t64},
-    {"embedding_bag.u8.i64.d128.cuda.b8s2u4t64", Target::cuda, kAxes[129], 3,
-     &embedding_bag_u8_i64_d128_cuda_b8s2u4t64},
-    {"embedding_bag.u8.i64.d256.cuda.b8s1u4t64", Target::cuda, kAxes[130], 3,
-     &embedding_bag_u8_i64_d256_cuda_b8s1u4t64},
-    {"embedding_bag.u8.i64.dany.cuda.b8s2u4t64", Target::cuda, kAxes[131], 3,
-     &embedding_bag_u8_i64_dany_cuda_b8s2u4t64},
-    {"embedding_bag.u8_rowwise.i32.d16.cuda.b8s4u4t64", Target::cuda, kAxes[132], 3,
-     &embedding_bag_u8_rowwise_i32_d16_cuda_b8s4u4t64},
-    {"embedding_bag.u8_rowwise.i32.d32.cuda.b8s4u4t64", Target::cuda, kAxes[133], 3,
-     &embedding_bag_u8_rowwise_i32_d32_cuda_b8s4u4t64},
-    {"embedding_bag.u8_rowwise.i32.d64.cuda.b8s4u4t64", Target::cuda, kAxes[134], 3,
-     &embedding_bag_u8_rowwise_i32_d64_cuda_b8s4u4t64},
-    {"embedding_bag.u8_rowwise.i32.d128.cuda.b8s2u4t64", Target::cuda, kAxes[135], 3,
-     &embedding_bag_u8_rowwise_i32_d128_cuda_b8s2u4t64},
-    {"embedding_bag.u8_rowwise.i32.d256.cuda.b8s1u4t64", Target::cuda, kAxes[136], 3,
-     &embedding_bag_u8_rowwise_i32_d256_cuda_b8s1u4t64},
-    {"embedding_bag.u8_rowwise.i32.dany.cuda.b8s2u4t64", Target::cuda, kAxes[137], 3,
-     &embedding_bag_u8_rowwise_i32_dany_cuda_b8s2u4t64},
-    {"embedding_bag.u8_rowwise.i64.d16.cuda.b8s4u4t64", Target::cuda, kAxes[138], 3,
-     &embedding_bag_u8_rowwise_i64_d16_cuda_b8s4u4t64},
-    {"embedding_bag.u8_rowwise.i64.d32.cuda.b8s4u4t64", Target::cuda, kAxes[139], 3,
-     &embedding_bag_u8_rowwise_i64_d32_cuda_b8s4u4t64},
-    {"embedding_bag.u8_rowwise.i64.d64.cuda.b8s4u4t64", Target::cuda, kAxes[140], 3,
-     &embedding_bag_u8_rowwise_i64_d64_cuda_b8s4u4t64},
-    {"embedding_bag.u8_rowwise.i64.d128.cuda.b8s2u4t64", Target::cuda, kAxes[141], 3,
-     &embedding_bag_u8_rowwise_i64_d128_cuda_b8s2u4t64},
-    {"embedding_bag.u8_rowwise.i64.d256.cuda.b8s1u4t64", Target::cuda, kAxes[142], 3,
-     &embedding_bag_u8_rowwise_i64_d256_cuda_b8s1u4t64},
-    {"embedding_bag.u8_rowwise.i64.dany.cuda.b8s2u4t64", Target::cuda, kAxes[143], 3,
-     &embedding_bag_u8_rowwise_i64_dany_cuda_b8s2u4t64},
-    {"embedding_bag.u4_rowwise.i32.d16.cuda.b4s4u4t64", Target::cuda, kAxes[144], 3,
-     &embedding_bag_u4_rowwise_i32_d16_cuda_b4s4u4t64},
-    {"embedding_bag.u4_rowwise.i32.d32.cuda.b4s4u4t64", Target::cuda, kAxes[145], 3,
-     &embedding_bag_u4_rowwise_i32_d32_cuda_b4s4u4t64},
-    {"embedding_bag.u4_rowwise.i32.d64.cuda.b4s4u4t64", Target::cuda, kAxes[146], 3,
-     &embedding_bag_u4_rowwise_i32_d64_cuda_b4s4u4t64},
-    {"embedding_bag.u4_rowwise.i32.d128.cuda.b4s2u4t64", Target::cuda, kAxes[147], 3,
-     &embedding_bag_u4_rowwise_i32_d128_cuda_b4s2u4t64},
-    {"embedding_bag.u4_rowwise.i32.d256.cuda.b4s1u4t64", Target::cuda, kAxes[148], 3,
-     &embedding_bag_u4_rowwise_i32_d256_cuda_b4s1u4t64},
-    {"embedding_bag.u4_rowwise.i32.dany.cuda.b4s2u4t64", Target::cuda, kAxes[149], 3,
-     &embedding_bag_u4_rowwise_i32_dany_cuda_b4s2u4t64},
-    {"embedding_bag.u4_rowwise.i64.d16.cuda.b4s4u4t64", Target::cuda, kAxes[150], 3,
-     &embedding_bag_u4_rowwise_i64_d16_cuda_b4s4u4t64},
-    {"embedding_bag.u4_rowwise.i64.d32.cuda.b4s4u4t64", Target::cuda, kAxes[151], 3,
-     &embedding_bag_u4_rowwise_i64_d32_cuda_b4s4u4t64},
-    {"embedding_bag.u4_rowwise.i64.d64.cuda.b4s4u4t64", Target::cuda, kAxes[152], 3,
-     &embedding_bag_u4_rowwise_i64_d64_cuda_b4s4u4t64},
-    {"embedding_bag.u4_rowwise.i64.d128.cuda.b4s2u4t64", Target::cuda, kAxes[153], 3,
-     &embedding_bag_u4_rowwise_i64_d128_cuda_b4s2u4t64},
-    {"embedding_bag.u4_rowwise.i64.d256.cuda.b4s1u4t64", Target::cuda, kAxes[154], 3,
-     &embedding_bag_u4_rowwise_i64_d256_cuda_b4s1u4t64},
-    {"embedding_bag.u4_rowwise.i64.dany.cuda.b4s2u4t64", Target::cuda, kAxes[155], 3,
-     &embedding_bag_u4_rowwise_i64_dany_cuda_b4s2u4t64},
-    {"embedding_bag.u2_rowwise.i32.d16.cuda.b4s4u4t64", Target::cuda, kAxes[156], 3,
-     &embedding_bag_u2_rowwise_i32_d16_cuda_b4s4u4t64},
-    {"embedding_bag.u2_rowwise.i32.d32.cuda.b4s4u4t64", Target::cuda, kAxes[157], 3,
-     &embedding_bag_u2_rowwise_i32_d32_cuda_b4s4u4t64},
-    {"embedding_bag.u2_rowwise.i32.d64.cuda.b4s4u4t64", Target::cuda, kAxes[158], 3,
-     &embedding_bag_u2_rowwise_i32_d64_cuda_b4s4u4t64},
-    {"embedding_bag.u2_rowwise.i32.d128.cuda.b4s4u4t64", Target::cuda, kAxes[159], 3,
-     &embedding_bag_u2_rowwise_i32_d128_cuda_b4s4u4t64},
-    {"embedding_bag.u2_rowwise.i32.d256.cuda.b4s2u4t64", Target::cuda, kAxes[160], 3,
-     &embedding_bag_u2_rowwise_i32_d256_cuda_b4s2u4t64},
-    {"embedding_bag.u2_rowwise.i32.dany.cuda.b4s2u4t64", Target::cuda, kAxes[161], 3,
-     &embedding_bag_u2_rowwise_i32_dany_cuda_b4s2u4t64},
-    {"embedding_bag.u2_rowwise.i64.d16.cuda.b4s4u4t64", Target::cuda, kAxes[162], 3,
-     &embedding_bag_u2_rowwise_i64_d16_cuda_b4s4u4t64},
-    {"embedding_bag.u2_rowwise.i64.d32.cuda.b4s4u4t64", Target::cuda, kAxes[163], 3,
-     &embedding_bag_u2_rowwise_i64_d32_cuda_b4s4u4t64},
-    {"embedding_bag.u2_rowwise.i64.d64.cuda.b4s4u4t64", Target::cuda, kAxes[164], 3,
-     &embedding_bag_u2_rowwise_i64_d64_cuda_b4s4u4t64},
-    {"embedding_bag.u2_rowwise.i64.d128.cuda.b4s4u4t64", Target::cuda, kAxes[165], 3,
-     &embedding_bag_u2_rowwise_i64_d128_cuda_b4s4u4t64},
-    {"embedding_bag.u2_rowwise.i64.d256.cuda.b4s2u4t64", Target::cuda, kAxes[166], 3,
-     &embedding_bag_u2_rowwise_i64_d256_cuda_b4s2u4t64},
-    {"embedding_bag.u2_rowwise.i64.dany.cuda.b4s2u4t64", Target::cuda, kAxes[167], 3,
-     &embedding_bag_u2_rowwise_i64_dany_cuda_b4s2u4t64},
+    {"embedding_bag.f32.i32.d16.cuda.b16s2u4t64r48", Target::cuda, kAxes[84], 3,
+     &embedding_bag_f32_i32_d16_cuda_b16s2u4t64r48},
+    {"embedding_bag.f32.i32.d32.cuda.b16s4u4t64r48", Target::cuda, kAxes[85], 3,
+     &embedding_bag_f32_i32_d32_cuda_b16s4u4t64r48},
+    {"embedding_bag.f32.i32.d64.cuda.b16s2u4t64r48", Target::cuda, kAxes[86], 3,
+     &embedding_bag_f32_i32_d64_cuda_b16s2u4t64r48},
+    {"embedding_bag.f32.i32.d128.cuda.b16s1u8t64r64", Target::cuda, kAxes[87], 3,
+     &embedding_bag_f32_i32_d128_cuda_b16s1u8t64r64},
+    {"embedding_bag.f32.i32.d256.cuda.b16s1u8t64r64", Target::cuda, kAxes[88], 3,
+     &embedding_bag_f32_i32_d256_cuda_b16s1u8t64r64},
+    {"embedding_bag.f32.i32.dany.cuda.b16s2u4t64r48", Target::cuda, kAxes[89], 3,
+     &embedding_bag_f32_i32_dany_cuda_b16s2u4t64r48},
+    {"embedding_bag.f32.i64.d16.cuda.b16s2u4t64r48", Target::cuda, kAxes[90], 3,
+     &embedding_bag_f32_i64_d16_cuda_b16s2u4t64r48},
+    {"embedding_bag.f32.i64.d32.cuda.b16s4u4t64r48", Target::cuda, kAxes[91], 3,
+     &embedding_bag_f32_i64_d32_cuda_b16s4u4t64r48},
+    {"embedding_bag.f32.i64.d64.cuda.b16s2u4t64r48", Target::cuda, kAxes[92], 3,
+     &embedding_bag_f32_i64_d64_cuda_b16s2u4t64r48},
+    {"embedding_bag.f32.i64.d128.cuda.b16s1u8t64r64", Target::cuda, kAxes[93], 3,
+     &embedding_bag_f32_i64_d128_cuda_b16s1u8t64r64},
+    {"embedding_bag.f32.i64.d256.cuda.b16s1u8t64r64", Target::cuda, kAxes[94], 3,
+     &embedding_bag_f32_i64_d256_cuda_b16s1u8t64r64},
+    {"embedding_bag.f32.i64.dany.cuda.b16s2u4t64r48", Target::cuda, kAxes[95], 3,
+     &embedding_bag_f32_i64_dany_cuda_b16s2u4t64r48},
+    {"embedding_bag.f16.i32.d16.cuda.b16s2u4t64r56", Target::cuda, kAxes[96], 3,
+     &embedding_bag_f16_i32_d16_cuda_b16s2u4t64r56},
+    {"embedding_bag.f16.i32.d32.cuda.b16s2u4t64r56", Target::cuda, kAxes[97], 3,
+     &embedding_bag_f16_i32_d32_cuda_b16s2u4t64r56},
+    {"embedding_bag.f16.i32.d64.cuda.b16s4u4t64r56", Target::cuda, kAxes[98], 3,
+     &embedding_bag_f16_i32_d64_cuda_b16s4u4t64r56},
+    {"embedding_bag.f16.i32.d128.cuda.b16s2u4t64r56", Target::cuda, kAxes[99], 3,
+     &embedding_bag_f16_i32_d128_cuda_b16s2u4t64r56},
+    {"embedding_bag.f16.i32.d256.cuda.b16s1u8t64r72", Target::cuda, kAxes[100], 3,
+     &embedding_bag_f16_i32_d256_cuda_b16s1u8t64r72},
+    {"embedding_bag.f16.i32.dany.cuda.b16s2u4t64r56", Target::cuda, kAxes[101], 3,
+     &embedding_bag_f16_i32_dany_cuda_b16s2u4t64r56},
+    {"embedding_bag.f16.i64.d16.cuda.b16s2u4t64r56", Target::cuda, kAxes[102], 3,
+     &embedding_bag_f16_i64_d16_cuda_b16s2u4t64r56},
+    {"embedding_bag.f16.i64.d32.cuda.b16s2u4t64r56", Target::cuda, kAxes[103], 3,
+     &embedding_bag_f16_i64_d32_cuda_b16s2u4t64r56},
+    {"embedding_bag.f16.i64.d64.cuda.b16s4u4t64r56", Target::cuda, kAxes[104], 3,
+     &embedding_bag_f16_i64_d64_cuda_b16s4u4t64r56},
+    {"embedding_bag.f16.i64.d128.cuda.b16s2u4t64r56", Target::cuda, kAxes[105], 3,
+     &embedding_bag_f16_i64_d128_cuda_b16s2u4t64r56},
+    {"embedding_bag.f16.i64.d256.cuda.b16s1u8t64r72", Target::cuda, kAxes[106], 3,
+     &embedding_bag_f16_i64_d256_cuda_b16s1u8t64r72},
+    {"embedding_bag.f16.i64.dany.cuda.b16s2u4t64r56", Target::cuda, kAxes[107], 3,
+     &embedding_bag_f16_i64_dany_cuda_b16s2u4t64r56},
+    {"embedding_bag.bf16.i32.d16.cuda.b16s2u4t64r56", Target::cuda, kAxes[108], 3,
+     &embedding_bag_bf16_i32_d16_cuda_b16s2u4t64r56},
+    {"embedding_bag.bf16.i32.d32.cuda.b16s2u4t64r56", Target::cuda, kAxes[109], 3,
+     &embedding_bag_bf16_i32_d32_cuda_b16s2u4t64r56},
+    {"embedding_bag.bf16.i32.d64.cuda.b16s4u4t64r56", Target::cuda, kAxes[110], 3,
+     &embedding_bag_bf16_i32_d64_cuda_b16s4u4t64r56},
+    {"embedding_bag.bf16.i32.d128.cuda.b16s2u4t64r56", Target::cuda, kAxes[111], 3,
+     &embedding_bag_bf16_i32_d128_cuda_b16s2u4t64r56},
+    {"embedding_bag.bf16.i32.d256.cuda.b16s1u8t64r72", Target::cuda, kAxes[112], 3,
+     &embedding_bag_bf16_i32_d256_cuda_b16s1u8t64r72},
+    {"embedding_bag.bf16.i32.dany.cuda.b16s2u4t64r56", Target::cuda, kAxes[113], 3,
+     &embedding_bag_bf16_i32_dany_cuda_b16s2u4t64r56},
+    {"embedding_bag.bf16.i64.d16.cuda.b16s2u4t64r56", Target::cuda, kAxes[114], 3,
+     &embedding_bag_bf16_i64_d16_cuda_b16s2u4t64r56},
+    {"embedding_bag.bf16.i64.d32.cuda.b16s2u4t64r56", Target::cuda, kAxes[115], 3,
+     &embedding_bag_bf16_i64_d32_cuda_b16s2u4t64r56},
+    {"embedding_bag.bf16.i64.d64.cuda.b16s4u4t64r56", Target::cuda, kAxes[116], 3,
+     &embedding_bag_bf16_i64_d64_cuda_b16s4u4t64r56},
+    {"embedding_bag.bf16.i64.d128.cuda.b16s2u4t64r56", Target::cuda, kAxes[117], 3,
+     &embedding_bag_bf16_i64_d128_cuda_b16s2u4t64r56},
+    {"embedding_bag.bf16.i64.d256.cuda.b16s1u8t64r72", Target::cuda, kAxes[118], 3,
+     &embedding_bag_bf16_i64_d256_cuda_b16s1u8t64r72},
+    {"embedding_bag.bf16.i64.dany.cuda.b16s2u4t64r56", Target::cuda, kAxes[119], 3,
+     &embedding_bag_bf16_i64_dany_cuda_b16s2u4t64r56},
+    {"embedding_bag.u8.i32.d16.cuda.b8s4u4t64r56", Target::cuda, kAxes[120], 3,
+     &embedding_bag_u8_i32_d16_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8.i32.d32.cuda.b8s4u4t64r56", Target::cuda, kAxes[121], 3,
+     &embedding_bag_u8_i32_d32_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8.i32.d64.cuda.b8s4u4t64r56", Target::cuda, kAxes[122], 3,
+     &embedding_bag_u8_i32_d64_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8.i32.d128.cuda.b8s2u4t64r56", Target::cuda, kAxes[123], 3,
+     &embedding_bag_u8_i32_d128_cuda_b8s2u4t64r56},
+    {"embedding_bag.u8.i32.d256.cuda.b8s1u4t64r56", Target::cuda, kAxes[124], 3,
+     &embedding_bag_u8_i32_d256_cuda_b8s1u4t64r56},
+    {"embedding_bag.u8.i32.dany.cuda.b8s2u4t64r56", Target::cuda, kAxes[125], 3,
+     &embedding_bag_u8_i32_dany_cuda_b8s2u4t64r56},
+    {"embedding_bag.u8.i64.d16.cuda.b8s4u4t64r56", Target::cuda, kAxes[126], 3,
+     &embedding_bag_u8_i64_d16_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8.i64.d32.cuda.b8s4u4t64r56", Target::cuda, kAxes[127], 3,
+     &embedding_bag_u8_i64_d32_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8.i64.d64.cuda.b8s4u4t64r56", Target::cuda, kAxes[128], 3,
+     &embedding_bag_u8_i64_d64_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8.i64.d128.cuda.b8s2u4t64r56", Target::cuda, kAxes[129], 3,
+     &embedding_bag_u8_i64_d128_cuda_b8s2u4t64r56},
+    {"embedding_bag.u8.i64.d256.cuda.b8s1u4t64r56", Target::cuda, kAxes[130], 3,
+     &embedding_bag_u8_i64_d256_cuda_b8s1u4t64r56},
+    {"embedding_bag.u8.i64.dany.cuda.b8s2u4t64r56", Target::cuda, kAxes[131], 3,
+     &embedding_bag_u8_i64_dany_cuda_b8s2u4t64r56},
+    {"embedding_bag.u8_rowwise.i32.d16.cuda.b8s4u4t64r56", Target::cuda, kAxes[132], 3,
+     &embedding_bag_u8_rowwise_i32_d16_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8_rowwise.i32.d32.cuda.b8s4u4t64r56", Target::cuda, kAxes[133], 3,
+     &embedding_bag_u8_rowwise_i32_d32_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8_rowwise.i32.d64.cuda.b8s4u4t64r56", Target::cuda, kAxes[134], 3,
+     &embedding_bag_u8_rowwise_i32_d64_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8_rowwise.i32.d128.cuda.b8s2u4t64r56", Target::cuda, kAxes[135], 3,
+     &embedding_bag_u8_rowwise_i32_d128_cuda_b8s2u4t64r56},
+    {"embedding_bag.u8_rowwise.i32.d256.cuda.b8s1u4t64r56", Target::cuda, kAxes[136], 3,
+     &embedding_bag_u8_rowwise_i32_d256_cuda_b8s1u4t64r56},
+    {"embedding_bag.u8_rowwise.i32.dany.cuda.b8s2u4t64r56", Target::cuda, kAxes[137], 3,
+     &embedding_bag_u8_rowwise_i32_dany_cuda_b8s2u4t64r56},
+    {"embedding_bag.u8_rowwise.i64.d16.cuda.b8s4u4t64r56", Target::cuda, kAxes[138], 3,
+     &embedding_bag_u8_rowwise_i64_d16_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8_rowwise.i64.d32.cuda.b8s4u4t64r56", Target::cuda, kAxes[139], 3,
+     &embedding_bag_u8_rowwise_i64_d32_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8_rowwise.i64.d64.cuda.b8s4u4t64r56", Target::cuda, kAxes[140], 3,
+     &embedding_bag_u8_rowwise_i64_d64_cuda_b8s4u4t64r56},
+    {"embedding_bag.u8_rowwise.i64.d128.cuda.b8s2u4t64r56", Target::cuda, kAxes[141], 3,
+     &embedding_bag_u8_rowwise_i64_d128_cuda_b8s2u4t64r56},
+    {"embedding_bag.u8_rowwise.i64.d256.cuda.b8s1u4t64r56", Target::cuda, kAxes[142], 3,
+     &embedding_bag_u8_rowwise_i64_d256_cuda_b8s1u4t64r56},
+    {"embedding_bag.u8_rowwise.i64.dany.cuda.b8s2u4t64r56", Target::cuda, kAxes[143], 3,
+     &embedding_bag_u8_rowwise_i64_dany_cuda_b8s2u4t64r56},
+    {"embedding_bag.u4_rowwise.i32.d16.cuda.b4s4u4t64r48", Target::cuda, kAxes[144], 3,
+     &embedding_bag_u4_rowwise_i32_d16_cuda_b4s4u4t64r48},
+    {"embedding_bag.u4_rowwise.i32.d32.cuda.b4s4u4t64r48", Target::cuda, kAxes[145], 3,
+     &embedding_bag_u4_rowwise_i32_d32_cuda_b4s4u4t64r48},
+    {"embedding_bag.u4_rowwise.i32.d64.cuda.b4s4u4t64r48", Target::cuda, kAxes[146], 3,
+     &embedding_bag_u4_rowwise_i32_d64_cuda_b4s4u4t64r48},
+    {"embedding_bag.u4_rowwise.i32.d128.cuda.b4s2u4t64r48", Target::cuda, kAxes[147], 3,
+     &embedding_bag_u4_rowwise_i32_d128_cuda_b4s2u4t64r48},
+    {"embedding_bag.u4_rowwise.i32.d256.cuda.b4s1u4t64r48", Target::cuda, kAxes[148], 3,
+     &embedding_bag_u4_rowwise_i32_d256_cuda_b4s1u4t64r48},
+    {"embedding_bag.u4_rowwise.i32.dany.cuda.b4s2u4t64r48", Target::cuda, kAxes[149], 3,
+     &embedding_bag_u4_rowwise_i32_dany_cuda_b4s2u4t64r48},
+    {"embedding_bag.u4_rowwise.i64.d16.cuda.b4s4u4t64r48", Target::cuda, kAxes[150], 3,
+     &embedding_bag_u4_rowwise_i64_d16_cuda_b4s4u4t64r48},
+    {"embedding_bag.u4_rowwise.i64.d32.cuda.b4s4u4t64r48", Target::cuda, kAxes[151], 3,
+     &embedding_bag_u4_rowwise_i64_d32_cuda_b4s4u4t64r48},
+    {"embedding_bag.u4_rowwise.i64.d64.cuda.b4s4u4t64r48", Target::cuda, kAxes[152], 3,
+     &embedding_bag_u4_rowwise_i64_d64_cuda_b4s4u4t64r48},
+    {"embedding_bag.u4_rowwise.i64.d128.cuda.b4s2u4t64r48", Target::cuda, kAxes[153], 3,
+     &embedding_bag_u4_rowwise_i64_d128_cuda_b4s2u4t64r48},
+    {"embedding_bag.u4_rowwise.i64.d256.cuda.b4s1u4t64r48", Target::cuda, kAxes[154], 3,
+     &embedding_bag_u4_rowwise_i64_d256_cuda_b4s1u4t64r48},
+    {"embedding_bag.u4_rowwise.i64.dany.cuda.b4s2u4t64r48", Target::cuda, kAxes[155], 3,
+     &embedding_bag_u4_rowwise_i64_dany_cuda_b4s2u4t64r48},
+    {"embedding_bag.u2_rowwise.i32.d16.cuda.b4s4u4t64r56", Target::cuda, kAxes[156], 3,
+     &embedding_bag_u2_rowwise_i32_d16_cuda_b4s4u4t64r56},
+    {"embedding_bag.u2_rowwise.i32.d32.cuda.b4s4u4t64r56", Target::cuda, kAxes[157], 3,
+     &embedding_bag_u2_rowwise_i32_d32_cuda_b4s4u4t64r56},
+    {"embedding_bag.u2_rowwise.i32.d64.cuda.b4s4u4t64r56", Target::cuda, kAxes[158], 3,
+     &embedding_bag_u2_rowwise_i32_d64_cuda_b4s4u4t64r56},
+    {"embedding_bag.u2_rowwise.i32.d128.cuda.b4s4u4t64r56", Target::cuda, kAxes[159], 3,
+     &embedding_bag_u2_rowwise_i32_d128_cuda_b4s4u4t64r56},
+    {"embedding_bag.u2_rowwise.i32.d256.cuda.b4s2u4t64r56", Target::cuda, kAxes[160], 3,
+     &embedding_bag_u2_rowwise_i32_d256_cuda_b4s2u4t64r56},
+    {"embedding_bag.u2_rowwise.i32.dany.cuda.b4s2u4t64r56", Target::cuda, kAxes[161], 3,
+     &embedding_bag_u2_rowwise_i32_dany_cuda_b4s2u4t64r56},
+    {"embedding_bag.u2_rowwise.i64.d16.cuda.b4s4u4t64r56", Target::cuda, kAxes[162], 3,
+     &embedding_bag_u2_rowwise_i64_d16_cuda_b4s4u4t64r56},
+    {"embedding_bag.u2_rowwise.i64.d32.cuda.b4s4u4t64r56", Target::cuda, kAxes[163], 3,
+     &embedding_bag_u2_rowwise_i64_d32_cuda_b4s4u4t64r56},
+    {"embedding_bag.u2_rowwise.i64.d64.cuda.b4s4u4t64r56", Target::cuda, kAxes[164], 3,
+     &embedding_bag_u2_rowwise_i64_d64_cuda_b4s4u4t64r56},
+    {"embedding_bag.u2_rowwise.i64.d128.cuda.b4s4u4t64r56", Target::cuda, kAxes[165], 3,
+     &embedding_bag_u2_rowwise_i64_d128_cuda_b4s4u4t64r56},
+    {"embedding_bag.u2_rowwise.i64.d256.cuda.b4s2u4t64r56", Target::cuda, kAxes[166], 3,
+     &embedding_bag_u2_rowwise_i64_d256_cuda_b4s2u4t64r56},
+    {"embedding_bag.u2_rowwise.i64.dany.cuda.b4s2u4t64r56", Target::cuda, kAxes[167], 3,
+     &embedding_bag_u2_rowwise_i64_dany_cuda_b4s2u4t64r56},
 #endif
     {},  // not counted: a build may have none of these targets, and an array cannot be empty
 };

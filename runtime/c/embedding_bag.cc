@@ -75,6 +75,8 @@ Own read_batch(const ks_embedding_bag_args& given, const eb::Problem& problem,
   } else {
     own.out16 = memory.view("out", static_cast<std::uint16_t*>(given.out), given.out_count);
   }
+  own.workspace =
+      memory.view("workspace", static_cast<std::byte*>(given.workspace), given.workspace_bytes);
   own.out_stride = given.out_stride;
   own.bad_index = static_cast<eb::BadIndex>(given.bad_index);
   own.skipped = memory.view("skipped", given.skipped, given.skipped != nullptr ? 1 : 0);
@@ -88,19 +90,22 @@ Status run(const eb::Plan& plan, const ks_embedding_bag_args& given, const c::Me
   read_table(given, memory, args);
   args.positional_weights = optional(memory, "positional_weights", given.positional_weights,
                                      given.positional_weight_count);
-  args.workspace =
-      memory.view("workspace", static_cast<std::byte*>(given.workspace), given.workspace_bytes);
   return memory.stream() != nullptr ? plan.run(args, *memory.stream()) : plan.run(args);
 }
 
-Status run(const eb::GroupPlan& plan, const ks_embedding_bag_args& given, const c::Memory& memory) {
+struct Group {
+  eb::GroupPlan plan;
+  eb::Problem types;  // of the indices and the output
+};
+
+Status run(const Group& group, const ks_embedding_bag_args& given, const c::Memory& memory) {
   if (given.table_bytes != 0 || given.row_stride_bytes != 0 || given.scale_bias_count != 0 ||
       given.has_padding_index != 0 || given.minus_one_is_pruned != 0 ||
       given.pruning_map != nullptr || given.bag_size != 0 || given.positional_weights != nullptr) {
     c::refuse("args", "a group takes no positional_weights, and none of a feature's fields");
   }
-  const auto args = read_batch<eb::GroupArgs>(given, plan.plans()[0].problem(), memory);
-  return plan.run(args);
+  const auto args = read_batch<eb::GroupArgs>(given, group.types, memory);
+  return memory.stream() != nullptr ? group.plan.run(args, *memory.stream()) : group.plan.run(args);
 }
 
 eb::Feature read_feature(const void* feature, const c::Memory& memory) {
@@ -150,9 +155,9 @@ ks_status ks_embedding_group_plan(const ks_context* context, const ks_embedding_
   return c::create("plan", plan, error, [&] {
     const Context& where = c::required("context", context).context;
     eb::register_kernels(where).throw_if_error();
-    const eb::GroupPlan own =
-        *eb::plan_group(where, read_group(group, c::Memory(where)), c::read(options));
-    ks_plan handle{where, "", "", own};
+    const eb::Group given = read_group(group, c::Memory(where));
+    const eb::GroupPlan own = *eb::plan_group(where, given, c::read(options));
+    ks_plan handle{where, "", "", Group{own, {.index = given.index, .output = given.output}}};
     for (const eb::Plan& feature : own.plans()) {  // a line for each
       handle.kernel += feature.kernel() + '\n';
       handle.reason += feature.reason() + '\n';
@@ -164,7 +169,8 @@ ks_status ks_embedding_group_plan(const ks_context* context, const ks_embedding_
 ks_status ks_embedding_bag_workspace_bytes(const ks_plan* plan, size_t bags, size_t* bytes,
                                            ks_error** error) {
   return c::guarded(error, [&] {
-    c::required("bytes", bytes) = *c::unwrap<eb::Plan>(plan).workspace_bytes(bags);
+    const auto* group = std::any_cast<Group>(&c::required("plan", plan).plan);
+    c::required("bytes", bytes) = group ? *group->plan.workspace_bytes(bags) : *c::unwrap<eb::Plan>(plan).workspace_bytes(bags);
     return Status();
   });
 }
@@ -174,7 +180,7 @@ ks_status ks_embedding_bag_run(const ks_plan* plan, const ks_embedding_bag_args*
   return c::guarded(error, [&] {
     const c::Memory memory(plan, stream);
     const auto given = c::read("args", args, offsetof(ks_embedding_bag_args, share) + 8);
-    const auto* group = std::any_cast<eb::GroupPlan>(&plan->plan);
+    const auto* group = std::any_cast<Group>(&plan->plan);
     return group ? run(*group, given, memory) : run(c::unwrap<eb::Plan>(plan), given, memory);
   });
 }

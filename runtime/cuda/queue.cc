@@ -5,6 +5,17 @@
 #include "cuda/gpu.h"
 
 namespace kernstamp::detail {
+namespace {
+
+constexpr std::uintptr_t kPerThreadStream = 2;  // cudaStreamPerThread
+
+// A stream's own device memory.
+struct Counters {
+  FaultGate gate;
+  unsigned long long tickets[Tickets::kCount];
+};
+
+}  // namespace
 
 Queue::Queue(const Context& context, Gpu& gpu) : context_(context), gpu_(gpu) {}
 
@@ -40,10 +51,12 @@ Result<std::shared_ptr<Queue>> Queue::make(const Context& context, CUstream_st* 
   KERNSTAMP_TRY(record.status());
   queue->faults_.record = *record;
 
-  const Result<void*> gate = (*gpu)->allocate_uncounted(sizeof(FaultGate), *native);
-  KERNSTAMP_TRY(gate.status());
-  queue->faults_.gate = static_cast<FaultGate*>(*gate);
-  KERNSTAMP_TRY(driver.zero(*gate, sizeof(FaultGate), *native));
+  const Result<void*> memory = (*gpu)->allocate_uncounted(sizeof(Counters), *native);
+  KERNSTAMP_TRY(memory.status());
+  auto* counters = static_cast<Counters*>(*memory);
+  queue->faults_.gate = &counters->gate;
+  queue->tickets_.counters = counters->tickets;
+  KERNSTAMP_TRY(queue->zero(counters, sizeof(Counters)));
   // A graph captured here may run on another stream. A caller's stream is not ours to wait for.
   if (queue->owned_) KERNSTAMP_TRY(driver.synchronize(*native));
   return queue;
@@ -84,6 +97,21 @@ void Queue::release_workspace(std::byte* memory, std::size_t bytes) noexcept {
   if (bytes != 0) gpu_.free(memory, bytes, native_);
 }
 
+Result<Tickets> Queue::take_tickets(unsigned long long* spare) noexcept {
+  const Result<bool> capturing = gpu_.driver().is_capturing(native_);
+  KERNSTAMP_TRY(capturing.status());
+  if (*capturing || reinterpret_cast<std::uintptr_t>(native_) == kPerThreadStream) {
+    KERNSTAMP_TRY(zero(spare, sizeof(Counters::tickets)));
+    return Tickets{spare, 0};
+  }
+  tickets_.zero += Tickets::kRoom;
+  return tickets_;
+}
+
+Status Queue::zero(void* memory, std::size_t bytes) noexcept {
+  return gpu_.driver().zero(memory, bytes, native_);
+}
+
 Status Queue::synchronize() noexcept {
   KERNSTAMP_TRY(gpu_.driver().synchronize(native_));
   Status first = take_fault();
@@ -121,13 +149,13 @@ void Queue::adopt_faults_of(const std::shared_ptr<Queue>& other) {
   }
 }
 
-Result<Queue*> queue_for(const Selection& plan, const cuda::Stream& stream) noexcept {
+Result<Queue*> queue_for(Place plan, const cuda::Stream& stream) noexcept {
   Queue* queue = StreamAccess::queue(stream).get();
   if (queue == nullptr) return moved_from("stream");
-  if (plan.target != Target::cuda) {
+  if (plan == kHost) {
     return Status(Code::invalid_argument, "the plan runs on the CPU, so it takes no stream");
   }
-  if (queue->place() != ContextAccess::state(plan.context).place) {
+  if (queue->place() != plan) {
     return Status(Code::invalid_argument, "it belongs to another context").about("stream");
   }
   return queue;

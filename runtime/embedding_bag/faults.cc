@@ -1,6 +1,6 @@
 #include "embedding_bag/faults.h"
 
-#include "embedding_bag/entries.h"
+#include "kernstamp/detail/embedding_bag/entries.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
@@ -57,23 +57,9 @@ const char* group_pattern_of(std::int64_t kind) {
 }
 
 Code code_of(std::int64_t kind) {
-  if (kind == kBadIndex || kind == kOutsideMap || kind == kBadMapValue) {
-    return Code::index_out_of_range;
-  }
+  if (is_of_an_entry({kind, {}})) return Code::index_out_of_range;
   return kind == kTooFewWeights || kind == kNoFault ? Code::invalid_argument
                                                     : Code::invalid_offsets;
-}
-
-Fault fault_in_entries(const CpuCall& call, std::int64_t bag, Range range) {
-  for (std::int64_t position = range.begin; position < range.end; ++position) {
-    const auto [kind, value] = entry_at(call, position);
-    if (kind == Entry::Kind::bad_index && !call.skip_bad) {
-      return {call.mapped ? kOutsideMap : kBadIndex, {bag, position, value, call.ids}};
-    }
-    if (kind == Entry::Kind::bad_map_value)
-      return {kBadMapValue, {bag, position, value, call.rows}};
-  }
-  return {};
 }
 
 }  // namespace
@@ -84,10 +70,8 @@ Fault find_fault(const CpuCall& call, Cut& at, std::int64_t end_bag) noexcept {
   }
   while (at.bag < end_bag) {
     const Range range{at.position, end_of(call, at)};
-    if (!is_sound(call, at.bag, range)) return range_fault(call, at.bag, range);
-    if (const Fault fault = fault_in_entries(call, at.bag, range); fault.kind != kNoFault) {
-      return fault;
-    }
+    const Fault fault = fault_in_bag(call, call, at.bag, range);
+    if (fault.kind != kNoFault) return fault;
     at = {at.bag + 1, range.end};
   }
   return {};

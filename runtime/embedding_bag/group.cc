@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <string>
 
+#include "embedding_bag/group.h"
+
 #include "embedding_bag/faults.h"
 #include "embedding_bag/staging.h"
 #include "embedding_bag/threads.h"
@@ -16,30 +18,19 @@ namespace core = kernstamp::detail;
 
 namespace detail {
 
-struct Member {
-  Feature feature;
-  const CpuEntry* entry;
-  CpuCall call;              // with no bags
-  std::int64_t column;       // its first in the output
-  std::int64_t size_before;  // the sum of the bag sizes of earlier features
-};
-
-struct GroupState {
-  Status add(const Context& context, const Feature& feature, const Options& options);
-
-  Problem whole;              // its dim is the sum of the features'
-  std::int64_t bag_size = 0;  // and this of their bag sizes
-  std::vector<Plan> plans = {};
-  std::vector<Member> members = {};
-};
-
 Status GroupState::add(const Context& context, const Feature& feature, const Options& options) {
   if (feature.mode == Mode::unpooled) {
     return {Code::invalid_argument, "Mode::unpooled needs a plan of its own"};
   }
   const Problem problem{feature.format, feature.dim, whole.index, feature.mode, whole.output};
-  const Result<Plan> planned = plan(context, problem, options);
-  KERNSTAMP_TRY(planned.status());
+  const core::Place place = core::ContextAccess::state(context).place;
+  const CpuEntry* entry = nullptr;
+  KERNSTAMP_TRY(check_problem(problem));
+  if (place == core::kHost) {
+    const Result<Plan> planned = plan(context, problem, options);
+    KERNSTAMP_TRY(planned.status());
+    entry = static_cast<const CpuEntry*>(plans.emplace_back(*planned).selection().entry);
+  }
   CpuCall call;
   KERNSTAMP_TRY(make_call(problem,
                           {.table = feature.table,
@@ -48,15 +39,13 @@ Status GroupState::add(const Context& context, const Feature& feature, const Opt
                            .padding_index = feature.padding_index,
                            .bag_size = feature.bag_size,
                            .pruning = feature.pruning},
-                          core::kHost, call));
+                          place, call));
   if (!members.empty() && (feature.bag_size == 0) != (bag_size == 0)) {
     return {Code::invalid_argument, "set bag_size on every feature, or on none"};
   }
   if (feature.bag_size > INT64_MAX - bag_size) {
     return {Code::length_too_large, "the sum of the bag sizes overflows"};
   }
-  const auto* entry = static_cast<const CpuEntry*>(planned->selection().entry);
-  plans.push_back(*planned);
   members.push_back({feature, entry, call, whole.dim, bag_size});
   whole.dim += feature.dim;
   bag_size += feature.bag_size;
@@ -130,13 +119,14 @@ class ManyTables final : public Work {
 Status check_members(const GroupState& group, const Args& args) {
   const core::Extent out = out_of(group.whole.output, args);
   const auto is_written = [&](const core::Extent& input) {
-    return overlap(input, out) || overlap(input, core::extent(args.skipped));
+    return overlap(input, out) || overlap(input, core::extent(args.skipped)) ||
+           overlap(input, core::extent(args.workspace));
   };
   for (std::size_t number = 0; number < group.members.size(); ++number) {
     const Feature& feature = group.members[number].feature;
     if (is_written(core::extent(feature.table)) || is_written(core::extent(feature.scale_bias)) ||
         (feature.pruning.map && is_written(core::extent(*feature.pruning.map)))) {
-      return {Code::invalid_argument, "feature {feature}: its memory overlaps out or skipped",
+      return {Code::invalid_argument, "feature {feature}: its memory overlaps what the call writes",
               number};
     }
     if (args.weights && !takes_weights(feature.mode)) {
@@ -146,12 +136,32 @@ Status check_members(const GroupState& group, const Args& args) {
   return {};
 }
 
+// The arguments of the features' sum, checked into `batch`.
+Status check(const GroupState& group, const GroupArgs& args, core::Place place, Args& whole,
+             CpuCall& batch) {
+  whole = {.indices = args.indices,
+           .offsets = args.offsets,
+           .lengths = args.lengths,
+           .weights = args.weights,
+           .out = args.out,
+           .workspace = place == core::kHost ? View<std::byte>() : args.workspace,
+           .out16 = args.out16,
+           .out_stride = args.out_stride,
+           .bag_size = group.bag_size,
+           .bad_index = args.bad_index,
+           .skipped = args.skipped,
+           .threads = args.threads};
+  KERNSTAMP_TRY(make_batch(group.whole, std::ssize(group.members), whole, place, batch));
+  return check_members(group, whole);
+}
+
 }  // namespace
 }  // namespace detail
 
 Result<GroupPlan> plan_group(const Context& context, const Group& group, const Options& options) {
-  if (core::ContextAccess::state(context).device) {
-    return Status(Code::unavailable, "a group runs on the CPU only; on a GPU, plan each table");
+  const bool on_gpu = core::ContextAccess::state(context).device != nullptr;
+  if (on_gpu && (!options.kernel.empty() || options.require_specialised)) {
+    return Status(Code::invalid_argument, "on a GPU a group has one kernel, and takes no options");
   }
   if (group.features.empty()) return Status(Code::invalid_argument, "the group has no feature");
   auto state = std::make_shared<detail::GroupState>(
@@ -162,6 +172,11 @@ Result<GroupPlan> plan_group(const Context& context, const Group& group, const O
                                                  ": " + added.message());
     }
   }
+  if (on_gpu) {
+    auto uploaded = detail::GpuGroup::make(context, state->members);
+    KERNSTAMP_TRY(uploaded.status());
+    state->gpu = *std::move(uploaded);
+  }
   return GroupPlan(std::move(state));
 }
 
@@ -169,21 +184,25 @@ std::int64_t GroupPlan::columns() const noexcept { return state_->whole.dim; }
 
 const std::vector<Plan>& GroupPlan::plans() const noexcept { return state_->plans; }
 
+Result<std::size_t> GroupPlan::workspace_bytes(std::size_t bags) const noexcept {
+  return state_->gpu ? state_->gpu->workspace_bytes(bags) : 0;
+}
+
+Status GroupPlan::run(const GroupArgs& args, const cuda::Stream& stream) const noexcept {
+  const Result<core::Queue*> queue =
+      core::queue_for(state_->gpu ? state_->gpu->place() : core::kHost, stream);
+  KERNSTAMP_TRY(queue.status());
+  Args whole;
+  detail::GpuCall batch{};
+  KERNSTAMP_TRY(detail::check(*state_, args, (*queue)->place(), whole, batch));
+  return state_->gpu->run(**queue, whole, batch);
+}
+
 Status GroupPlan::run(const GroupArgs& args) const noexcept {
-  const Args whole{.indices = args.indices,
-                   .offsets = args.offsets,
-                   .lengths = args.lengths,
-                   .weights = args.weights,
-                   .out = args.out,
-                   .out16 = args.out16,
-                   .out_stride = args.out_stride,
-                   .bag_size = state_->bag_size,
-                   .bad_index = args.bad_index,
-                   .skipped = args.skipped,
-                   .threads = args.threads};
+  if (state_->gpu) return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
+  Args whole;
   detail::CpuCall batch{};
-  KERNSTAMP_TRY(detail::make_batch(state_->whole, std::ssize(state_->members), whole, batch));
-  KERNSTAMP_TRY(detail::check_members(*state_, whole));
+  KERNSTAMP_TRY(detail::check(*state_, args, core::kHost, whole, batch));
   const detail::ManyTables work(*state_, batch, args.weights.has_value());
   std::int64_t skipped = 0;
   if (!work.run(args.threads, skipped)) return work.first_fault();

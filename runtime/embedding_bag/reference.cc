@@ -6,7 +6,7 @@
 #include <span>
 #include <utility>
 
-#include "embedding_bag/entries.h"
+#include "kernstamp/detail/embedding_bag/entries.h"
 #include "embedding_bag/format.h"
 
 namespace kernstamp::embedding_bag::detail {

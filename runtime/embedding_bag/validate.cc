@@ -294,6 +294,22 @@ KERNSTAMP_STEP bool set_policy(const Args& args, CpuCall& call, Status& why) {
 
 }  // namespace
 
+Status check_problem(const Problem& problem) noexcept {
+  KERNSTAMP_TRY(row_bytes(problem.table, problem.dim).status());
+  if (problem.index > Index::i64) {
+    return Status(Code::invalid_argument, "{value} is not an Index",
+                  static_cast<int>(problem.index));
+  }
+  if (problem.mode > Mode::unpooled) {
+    return Status(Code::invalid_argument, "{value} is not a Mode", static_cast<int>(problem.mode));
+  }
+  if (problem.output > Output::bf16) {
+    return Status(Code::invalid_argument, "{value} is not an Output",
+                  static_cast<int>(problem.output));
+  }
+  return {};
+}
+
 Status make_call(const Problem& problem, const Args& args, core::Place place,
                  CpuCall& call) noexcept {
   Status why;
@@ -307,9 +323,9 @@ Status make_call(const Problem& problem, const Args& args, core::Place place,
 }
 
 Status make_batch(const Problem& whole, std::int64_t features, const Args& args,
-                  CpuCall& call) noexcept {
+                  core::Place place, CpuCall& call) noexcept {
   Status why;
-  if (!check_views(whole.output, args, core::kHost, why) || !set_bags(whole, args, call, why)) {
+  if (!check_views(whole.output, args, place, why) || !set_bags(whole, args, call, why)) {
     return why;
   }
   if (call.bag_size != 0) call.bags *= features;

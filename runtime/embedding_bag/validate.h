@@ -6,6 +6,8 @@
 
 namespace kernstamp::embedding_bag::detail {
 
+Status check_problem(const Problem& problem) noexcept;
+
 // Fills `call` if the arguments fit the problem and one another.
 Status make_call(const Problem& problem, const Args& args, kernstamp::detail::Place place,
                  CpuCall& call) noexcept;
@@ -13,7 +15,7 @@ Status make_call(const Problem& problem, const Args& args, kernstamp::detail::Pl
 // The same for a group, leaving out all that belongs to a feature. The dim of `whole`, and the
 // bag_size of `args`, are sums over the features.
 Status make_batch(const Problem& whole, std::int64_t features, const Args& args,
-                  CpuCall& call) noexcept;
+                  kernstamp::detail::Place place, CpuCall& call) noexcept;
 
 inline kernstamp::detail::Extent out_of(Output output, const Args& args) {
   using kernstamp::detail::extent;

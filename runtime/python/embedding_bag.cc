@@ -37,10 +37,7 @@ nb::object run(const Plan& plan, Args& args, const BatchRequest& batch, const Sh
   const Argument out(result);
   if (!batch.can_write(out, rows, columns)) return nb::none();
   batch.set(*out, place_of(context_of(stream)), args);
-  run_on(stream, [&](const cuda::Stream* on) {
-    if constexpr (requires { plan.run(args, *on); }) if (on) return plan.run(args, *on);
-    return plan.run(args);
-  });
+  run_on(stream, [&](const cuda::Stream* on) { return on ? plan.run(args, *on) : plan.run(args); });
   return result;
 }
 

@@ -1,5 +1,7 @@
 #include "cuda/model.h"
 
+#include <sys/mman.h>
+
 #include <cstring>
 #include <new>
 
@@ -153,6 +155,7 @@ class Model::ModelDriver final : public Driver {
 
  private:
   static constexpr std::align_val_t kAlignment{256};
+  static constexpr std::size_t kPage = 65536;  // a multiple of any machine's
 
   struct Mark {
     Stream* stream = nullptr;
@@ -179,8 +182,20 @@ class Model::ModelDriver final : public Driver {
     of(stream).run_until(of(stream).work.size());
   }
 
+  static std::size_t whole_pages(std::size_t bytes) { return (bytes + kPage - 1) / kPage * kPage; }
+
+  static void* map_guarded(std::size_t bytes) {
+    const std::size_t open = whole_pages(bytes);
+    void* pages = mmap(nullptr, open + kPage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED || mprotect(pages, open, PROT_READ | PROT_WRITE) != 0) {
+      throw std::bad_alloc();
+    }
+    return static_cast<char*>(pages) + open - bytes;
+  }
+
   void* take(Allocation::Kind kind, std::size_t bytes) {
-    void* memory = std::memset(operator new(bytes, kAlignment), 0xCD, bytes);
+    void* memory = model_.emulating ? map_guarded(bytes) : operator new(bytes, kAlignment);
+    std::memset(memory, 0xCD, bytes);
     model_.allocations_[static_cast<std::byte*>(memory)] = {kind, properties_.ordinal, bytes};
     return memory;
   }
@@ -189,7 +204,11 @@ class Model::ModelDriver final : public Driver {
   static std::size_t give_back(Model& model, void* memory) {
     const std::size_t bytes = model.allocations_.at(static_cast<std::byte*>(memory)).bytes_left;
     model.allocations_.erase(static_cast<std::byte*>(memory));
-    operator delete(memory, kAlignment);
+    if (model.emulating) {
+      munmap(static_cast<char*>(memory) + bytes - whole_pages(bytes), whole_pages(bytes) + kPage);
+    } else {
+      operator delete(memory, kAlignment);
+    }
     return bytes;
   }
 
@@ -202,8 +221,11 @@ void Model::Stream::run_until(std::size_t end) {
 }
 
 Context Model::open(int ordinal, const cuda::Limits& limits) {
-  return ContextAccess::make(
-      std::make_shared<Gpu>(std::make_unique<ModelDriver>(*this, ordinal), limits));
+  return ContextAccess::make(std::make_shared<Gpu>(driver(ordinal), limits));
+}
+
+std::unique_ptr<Driver> Model::driver(int ordinal) {
+  return std::make_unique<ModelDriver>(*this, ordinal);
 }
 
 CUstream_st* Model::foreign_stream(int ordinal) {
@@ -215,6 +237,7 @@ CUstream_st* Model::foreign_stream(int ordinal) {
 
 void Model::enqueue(CUstream_st* stream, std::function<void()> work) {
   const std::scoped_lock lock(mutex_);
+  if (emulating) return work();
   reinterpret_cast<Stream*>(stream)->work.push_back(std::move(work));
 }
 

@@ -18,6 +18,7 @@ namespace kernstamp::detail {
 class Model {
  public:
   Context open(int ordinal = 0, const cuda::Limits& limits = {});
+  std::unique_ptr<Driver> driver(int ordinal);
 
   // A stream such as a caller would bring.
   CUstream_st* foreign_stream(int ordinal);
@@ -34,6 +35,9 @@ class Model {
   Code failure = Code::device_error;
   std::size_t releases = 0;  // of the cache
   bool capturing = false;
+  // For emulated kernels, which run at once: so does all other work, and each allocation ends at a
+  // page that cannot be touched.
+  bool emulating = false;
   std::function<void()> during_next_allocation;
 
  private:

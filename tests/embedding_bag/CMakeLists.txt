@@ -1,7 +1,12 @@
+# These also run on the emulated GPU.
+add_library(embedding_bag_anywhere OBJECT group_test.cc long_bags_test.cc serving_test.cc)
+_kernstamp_configure(embedding_bag_anywhere)
+target_link_libraries(embedding_bag_anywhere PRIVATE kernstamp_testing)
+
 add_family_tests(embedding_bag
-  arguments_test.cc faults_test.cc gpu_test.cc group_test.cc quantize_test.cc results_test.cc
-  serving_test.cc table_memory_test.cc threads_test.cc)
-target_sources(embedding_bag_test PRIVATE model_test.cc ../cuda/model.cc)
+  arguments_test.cc faults_test.cc gpu_test.cc group_cpu_test.cc model_test.cc quantize_test.cc
+  results_test.cc table_memory_test.cc targets.cc threads_test.cc)
+target_link_libraries(embedding_bag_test PRIVATE embedding_bag_anywhere)
 
 # A pack of its own, left out of the builds that replace the shipped manifest to be quick.
 if(NOT KERNSTAMP_MANIFEST)
@@ -21,4 +26,12 @@ if(KERNSTAMP_HAS_CUDA)
   target_link_libraries(embedding_bag_test PRIVATE old_gpu)
 endif()
 
-add_emulated_test(embedding_bag emulated)
+add_emulated_test(embedding_bag emulated embedding_bag_anywhere kernstamp_model)
+if(TARGET emulated)
+  set(group_kernel "${runtime}/embedding_bag/group_kernel.cu")
+  set_source_files_properties("${group_kernel}" PROPERTIES LANGUAGE CXX)
+  target_sources(emulated PRIVATE "${group_kernel}")
+  target_include_directories(emulated PRIVATE "${runtime}")
+  target_sources(embedding_bag_emulated_test PRIVATE
+                 "${CMAKE_CURRENT_BINARY_DIR}/emulated_generated/embedding_bag/cases.cc")
+endif()

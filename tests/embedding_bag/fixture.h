@@ -90,6 +90,9 @@ class LookupTest : public kernstamp::detail::OnEachTarget {
   }
 };
 
+// All three; but in the emulated program, only its GPU.
+std::vector<Target> tested_targets();
+
 inline auto cpu_targets() { return testing::Values(Target::scalar, Target::avx2); }
 
 }  // namespace kernstamp::embedding_bag

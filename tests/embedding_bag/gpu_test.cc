@@ -66,8 +66,8 @@ TEST_P(OnGpu, ACallersWorkspaceReplacesThePool) {
 // Capturing fails if `run` waits for the device.
 TEST_P(OnGpu, AGraphReplaysWithNewIndicesAndStillReportsFaults) {
   const Plan sums = plan_for({.dim = kDim});
-  Args args = place({.indices = {0, 0}, .lengths = {2}});
-  const View<std::int64_t> indices = rig().place(Integers(2));
+  Args args = place({.lengths = {1000}});  // long enough to be shared between warps
+  const View<std::int64_t> indices = rig().place(Integers(1000));
   args.indices = indices;
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t replay = nullptr;
@@ -83,7 +83,7 @@ TEST_P(OnGpu, AGraphReplaysWithNewIndicesAndStillReportsFaults) {
   EXPECT_EQ(launch({1, 7}).number("value"), 7);
   EXPECT_EQ(launch({8, 1}).number("value"), 8);
   KERNSTAMP_ASSERT_OK(launch({1, 2}));
-  EXPECT_EQ(rig().fetch(args.out), Floats(kDim, 14));
+  EXPECT_EQ(rig().fetch(args.out), Floats(kDim, 14 + 998));
   cudaGraphExecDestroy(replay);
   cudaGraphDestroy(graph);
 }

@@ -1,7 +1,7 @@
-// Many tables in one call, against the same look-ups made one table at a time.
-#include <algorithm>
-#include <numeric>
+// Many tables in one call, on every target.
 #include <random>
+#include <span>
+#include <tuple>
 
 #include "embedding_bag/fixture.h"
 #include "embedding_bag/testing/oracle.h"
@@ -26,21 +26,36 @@ class Groups : public LookupTest {
 
   std::int64_t below(std::int64_t limit) { return static_cast<std::int64_t>(random_() % limit); }
 
-  Feature draw_feature(bool weighted, bool fixed) {
-    constexpr std::int64_t kDims[] = {4, 12, 16, 32, 132};
+  // Adds to `bad` the indices that it puts out of range.
+  std::tuple<Feature, detail::KnownTable, detail::Batch> draw(std::size_t samples, bool weighted,
+                                                              bool fixed, std::int64_t& bad) {
+    constexpr std::int64_t kDims[] = {4, 12, 16, 32, 128, 132, 272};
     const auto format = static_cast<Table>(below(10));
-    const detail::KnownTable table(format, kRows, kDims[below(5)], random_);
-    const std::size_t gap = below(3);
+    const detail::KnownTable table(format, kRows, kDims[below(7)], random_);
+    const auto length = [&] { return below(12) == 0 ? 250 + below(300) : below(40); };
+    const std::size_t gap = below(3) == 0 ? 1 + below(4) : 0;
     const auto mode = static_cast<Mode>(below(4));
-    return {.format = format,
-            .dim = table.dim,
-            .table = rig().place(table.bytes(gap)),
-            .row_stride_bytes = table.packed[0].size() + gap,
-            .scale_bias = rig().place(table.scale_bias),
-            .mode = weighted && mode == Mode::max ? Mode::sum : mode,
-            .padding_index = below(3) == 0 ? std::optional(below(kRows)) : std::nullopt,
-            .pruning = {.minus_one = below(3) == 0},
-            .bag_size = fixed ? 1 + below(9) : 0};
+    detail::Batch batch{.minus_one = below(2) == 0, .skip_bad = true};
+    if (below(3) == 0) batch.padding = below(kRows);
+    if (below(3) == 0) batch.map = {3, -1, 10, 0, 0, 1, 2, -1, 9, 8, 7};
+    Feature feature{.format = format,
+                    .dim = table.dim,
+                    .table = rig().place(table.bytes(gap)),
+                    .row_stride_bytes = table.packed[0].size() + gap,
+                    .scale_bias = rig().place(table.scale_bias),
+                    .mode = weighted && mode == Mode::max ? Mode::sum : mode,
+                    .padding_index = batch.padding,
+                    .pruning = {.minus_one = batch.minus_one},
+                    .bag_size = fixed ? 1 + length() : 0};
+    if (batch.map) feature.pruning.map = rig().place(*batch.map);
+    while (batch.lengths.size() < samples) {
+      for (std::int64_t n = batch.lengths.emplace_back(fixed ? feature.bag_size : length()); n > 0; --n) {
+        const std::int64_t index = batch.indices.emplace_back(below(kRows + 2) - 1);
+        bad += index == kRows || (index == -1 && !batch.minus_one) ? 1 : 0;
+        if (weighted) batch.weights.push_back(static_cast<float>(below(99)) / 8);
+      }
+    }
+    return {feature, table, batch};
   }
 
   std::mt19937 random_{5};
@@ -49,93 +64,67 @@ class Groups : public LookupTest {
 TEST_P(Groups, FeaturesShareTablesAndLieSideBySide) {
   const GroupPlan group = plan_of(three()).value();
   EXPECT_EQ(group.columns(), 5);
-  EXPECT_EQ(group.plans().at(1).target(), GetParam());
-  const Integers indices = {0, 1, 2, 1, 3, 3};
-  const Integers offsets = {0, 2, 3, 3, 4, 5, 6};
-  Floats out(11, kUnwritten);
-  KERNSTAMP_ASSERT_OK(
-      group.run({.indices = indices, .offsets = offsets, .out = out, .out_stride = 6}));
-  EXPECT_EQ(out, (Floats{6, 6, 0, -3, -3, kUnwritten, 9, 9, 20, -3, -3}));
-  KERNSTAMP_ASSERT_OK(group.run({}));
+  EXPECT_EQ(group.plans().size(), GetParam() == Target::cuda ? 0U : 3U);
+  for (const Plan& each : group.plans()) EXPECT_EQ(each.target(), GetParam());
+  const GroupArgs args{.indices = rig().place(Integers{0, 1, 2, 1, 3, 3}),
+                       .offsets = rig().place(Integers{0, 2, 3, 3, 4, 5, 6}),
+                       .out = rig().place(Floats(11, kUnwritten)),
+                       .out_stride = 6};
+  KERNSTAMP_ASSERT_OK(rig().run(group, args));
+  EXPECT_EQ(rig().fetch(args.out), (Floats{6, 6, 0, -3, -3, kUnwritten, 9, 9, 20, -3, -3}));
+  KERNSTAMP_ASSERT_OK(rig().run(group, GroupArgs{}));
+
+  Group halves = three();
+  halves.output = Output::f16;
+  const GroupArgs narrow{.indices = rig().place(Integers{0, 1, 3}),
+                         .lengths = rig().place(Integers{1, 1, 1}),
+                         .out16 = rig().place(std::vector<std::uint16_t>(5))};
+  KERNSTAMP_ASSERT_OK(rig().run(*plan_of(halves), narrow));
+  EXPECT_EQ(rig().fetch(narrow.out16),
+            (std::vector<std::uint16_t>{0x3C00, 0x3C00, 0x4D00, 0xC200, 0xC200}));
 }
 
-TEST_P(Groups, GiveTheBitsOfSingleLookups) {
-  for (int trial = 0; trial < 48; ++trial) {
+TEST_P(Groups, RandomOnesKeepTheNumericContract) {
+  for (int trial = 0; trial < 36; ++trial) {
     SCOPED_TRACE(trial);
     rig().clear();
-    const bool weighted = below(2) == 0;
+    const bool weighted = trial % 2 == 0;
     const bool fixed = trial % 3 == 0;
-    const std::size_t samples = 1 + below(trial % 2 == 0 ? 4 : 90);
-    Group group{.output = static_cast<Output>(below(3))};
-    Integers indices;
-    Integers lengths;
-    for (std::int64_t count = 1 + below(7); count > 0; --count) {
-      group.features.push_back(draw_feature(weighted, fixed));
-      for (std::size_t b = 0; b < samples; ++b) {
-        lengths.push_back(fixed ? group.features.back().bag_size : below(9));
-        for (std::int64_t j = 0; j < lengths.back(); ++j) indices.push_back(below(kRows + 2) - 1);
+    const std::size_t samples = 1 + below(trial % 4 == 0 ? 19 : 3);
+    Group group{.index = trial % 5 == 0 ? Index::i32 : Index::i64};
+    detail::Batch all;
+    std::vector<std::vector<detail::Expected>> expected;
+    std::int64_t bad = 0;
+    for (std::int64_t count = 1 + below(6); count > 0; --count) {
+      const auto [feature, table, batch] = draw(samples, weighted, fixed, bad);
+      group.features.push_back(feature);
+      expected.push_back(pool_exactly(table, batch, feature.mode));
+      all.indices.insert(all.indices.end(), batch.indices.begin(), batch.indices.end());
+      all.lengths.insert(all.lengths.end(), batch.lengths.begin(), batch.lengths.end());
+      all.weights.insert(all.weights.end(), batch.weights.begin(), batch.weights.end());
+    }
+    const GroupPlan planned = plan_of(group).value();
+    GroupArgs args{.indices = rig().place(all.indices),
+                   .out = rig().place(Floats(samples * planned.columns())),
+                   .bad_index = BadIndex::skip,
+                   .skipped = rig().place(Integers{-1})};
+    if (group.index == Index::i32) {
+      args.indices = rig().place(std::vector<std::int32_t>(all.indices.begin(), all.indices.end()));
+    }
+    if (!fixed) args.lengths = rig().place(all.lengths);
+    if (weighted) args.weights = rig().place(all.weights);
+    KERNSTAMP_ASSERT_OK(rig().run(planned, args));
+    EXPECT_EQ(rig().fetch(args.skipped), Integers{bad});
+
+    const Floats out = rig().fetch(args.out);
+    for (std::size_t at = 0, sample = 0; sample < samples; ++sample) {
+      for (std::size_t f = 0; f < expected.size(); ++f) {
+        const auto dim = static_cast<std::size_t>(group.features[f].dim);
+        for (const auto& [value, tolerance] : std::span(expected[f]).subspan(sample * dim, dim)) {
+          ASSERT_NEAR(out[at++], value, tolerance) << "sample " << sample << ", feature " << f;
+        }
       }
     }
-    Integers offsets(lengths.size() + 1);
-    std::partial_sum(lengths.begin(), lengths.end(), offsets.begin() + 1);
-    Floats weights(indices.size());
-    for (float& weight : weights) weight = static_cast<float>(below(99)) / 7;
-    const auto weights_from = [&](std::size_t first, std::size_t count) {
-      return weighted ? std::optional(View<const float>(weights).slice(first, count))
-                      : std::nullopt;
-    };
-
-    const GroupPlan planned = plan_of(group).value();
-    const std::size_t stride = planned.columns() + below(3);
-    const bool wide = group.output == Output::f32;
-    Floats out(wide ? samples * stride : 0);
-    std::vector<std::uint16_t> out16(wide ? 0 : samples * stride);
-    Floats expected = out;
-    std::vector<std::uint16_t> expected16 = out16;
-    std::int64_t skipped = 0;
-    std::int64_t expected_skips = 0;
-    std::size_t column = 0;
-    for (std::size_t f = 0; f < group.features.size(); ++f) {
-      const Feature& feature = group.features[f];
-      const std::size_t first = offsets[f * samples];
-      const std::size_t count = offsets[(f + 1) * samples] - first;
-      const Problem problem{feature.format, feature.dim, Index::i64, feature.mode, group.output};
-      KERNSTAMP_ASSERT_OK(plan(rig().context(), problem)
-                              .value()
-                              .run({.table = feature.table,
-                                    .row_stride_bytes = feature.row_stride_bytes,
-                                    .scale_bias = feature.scale_bias,
-                                    .indices = View(indices).slice(first, count),
-                                    .lengths = View(lengths).slice(f * samples, samples),
-                                    .weights = weights_from(first, count),
-                                    .padding_index = feature.padding_index,
-                                    .out = View(expected).slice(column),
-                                    .out16 = View(expected16).slice(column),
-                                    .out_stride = stride,
-                                    .pruning = feature.pruning,
-                                    .bad_index = BadIndex::skip,
-                                    .skipped = {&skipped, 1}}));
-      expected_skips += skipped;
-      column += feature.dim;
-    }
-
-    GroupArgs args{.indices = rig().place(indices),
-                   .weights = weights_from(0, indices.size()),
-                   .out = out,
-                   .out16 = out16,
-                   .out_stride = stride,
-                   .bad_index = BadIndex::skip,
-                   .skipped = {&skipped, 1}};
-    if (trial % 3 == 1) args.offsets = rig().place(offsets);
-    if (trial % 3 == 2) args.lengths = rig().place(lengths);
-    const int shares = 1 + static_cast<int>(below(5));
-    for (int share = 0; share < shares; ++share) {
-      args.threads = {shares, share};
-      KERNSTAMP_ASSERT_OK(planned.run(args));
-      expected_skips -= skipped;
-    }
-    EXPECT_TRUE(out == expected && out16 == expected16);
-    EXPECT_EQ(expected_skips, 0);
   }
 }
 
@@ -143,8 +132,7 @@ TEST_P(Groups, FaultsNameTheirPlace) {
   const GroupPlan group = plan_of(three()).value();
   const auto error = [&](const Integers& indices, const Integers& offsets,
                          const Integers& lengths) {
-    return group
-        .run({.indices = rig().place(indices),
+    return rig().run(group, GroupArgs{.indices = rig().place(indices),
               .offsets = rig().place(offsets),
               .lengths = rig().place(lengths),
               .out = rig().place(Floats(10))})
@@ -178,14 +166,13 @@ TEST_P(Groups, Refusals) {
   EXPECT_EQ(error([](Feature& f) { f.bag_size = 2; }),
             "feature 1: set bag_size on every feature, or on none");
 
-  Floats table(5);
-  const Floats no_weights;
+  const View<float> table = rig().place(Floats(5));
   const GroupPlan group = plan_of({{{.dim = 5, .table = table, .mode = Mode::max}}}).value();
-  EXPECT_EQ(group.run({.out = table}).message(), "feature 0: its memory overlaps out or skipped");
-  EXPECT_EQ(group.run({.weights = no_weights}).message(), "feature 0: Mode::max takes no weights");
+  EXPECT_EQ(rig().run(group, GroupArgs{.out = table}).message(), "feature 0: its memory overlaps what the call writes");
+  EXPECT_EQ(rig().run(group, GroupArgs{.weights = View<const float>()}).message(), "feature 0: Mode::max takes no weights");
 }
 
-INSTANTIATE_TEST_SUITE_P(, Groups, cpu_targets(), Groups::name);
+INSTANTIATE_TEST_SUITE_P(, Groups, testing::ValuesIn(tested_targets()), Groups::name);
 
 }  // namespace
 }  // namespace kernstamp::embedding_bag

@@ -17,11 +17,12 @@ class Serving : public LookupTest {
     Args args = place(lookup);
     args.out = rig().place(Floats(rows * kDim, kUnwritten));
     change(args);
-    if (Status status = plan_for({.dim = kDim, .mode = lookup.mode}).run(args); !status.ok()) {
+    if (Status status = rig().run(plan_for({.dim = kDim, .mode = lookup.mode}), args); !status.ok()) {
       return status;
     }
+    const Floats out = rig().fetch(args.out);
     Floats firsts;
-    for (std::size_t row = 0; row < rows; ++row) firsts.push_back(args.out.data()[row * kDim]);
+    for (std::size_t row = 0; row < rows; ++row) firsts.push_back(out[row * kDim]);
     return firsts;
   }
 
@@ -35,12 +36,18 @@ class Serving : public LookupTest {
 
   // Each value as a row of its own, which one bag then sums.
   [[nodiscard]] Halves narrowed(Output output, const Floats& values) const {
-    Halves out(values.size());
-    const Integers first = {0};
-    plan_for({.dim = std::ssize(values), .output = output})
-        .run({.table = values, .indices = first, .out16 = out, .bag_size = 1})
-        .throw_if_error();
-    return out;
+    return halves({.dim = std::ssize(values), .output = output}, values, {0});
+  }
+
+  // One bag of all the indices.
+  [[nodiscard]] Halves halves(const Problem& problem, const Floats& table,
+                              const Integers& indices) const {
+    const Args args{.table = rig().place(table),
+                    .indices = rig().place(indices),
+                    .out16 = rig().place(Halves(problem.dim)),
+                    .bag_size = std::ssize(indices)};
+    rig().run(plan_for(problem), args).throw_if_error();
+    return rig().fetch(args.out16);
   }
 };
 
@@ -84,16 +91,16 @@ TEST_P(Serving, AFaultLateInALongBagIsFound) {
 }
 
 TEST_P(Serving, BadIndicesAreSkippedAndCountedOnRequest) {
-  std::int64_t skipped = -1;
+  const View<std::int64_t> skipped = rig().place(Integers{-1});
   const Change skip = [&](Args& args) {
     args.bad_index = BadIndex::skip;
-    args.skipped = {&skipped, 1};
+    args.skipped = skipped;
   };
   const Lookup lookup{.mode = Mode::mean, .indices = {0, 4, 2, -1, INT64_MAX}, .lengths = {4, 1}};
   EXPECT_EQ(*run(lookup, 2, skip), (Floats{5, 0}));
-  EXPECT_EQ(skipped, 3);
+  EXPECT_EQ(rig().fetch(skipped), Integers{3});
   EXPECT_EQ(*run({.indices = {1}, .lengths = {1}}, 1, skip), Floats{5});
-  EXPECT_EQ(skipped, 0);
+  EXPECT_EQ(rig().fetch(skipped), Integers{0});
   // Neither bad offsets nor a bad map is an index.
   EXPECT_EQ(error({.indices = {9, 9}, .offsets = {0, 1}}, skip),
             "bag 0, position 1: the last offset is 1, but there are 2 indices");
@@ -142,21 +149,18 @@ TEST_P(Serving, SixteenBitOutputRoundsTiesToEven) {
 }
 
 TEST_P(Serving, AMeanIsDividedBeforeItIsRounded) {
-  const Floats table = {40000};
-  const Integers indices = {0, 0};
-  Halves out(1);
-  KERNSTAMP_ASSERT_OK(plan_for({.dim = 1, .mode = Mode::mean, .output = Output::f16})
-                          .run({.table = table, .indices = indices, .out16 = out, .bag_size = 2}));
-  EXPECT_EQ(out, Halves{0x78E2});
+  EXPECT_EQ(halves({.dim = 1, .mode = Mode::mean, .output = Output::f16}, {40000}, {0, 0}),
+            Halves{0x78E2});
 }
 
 // The codes 0 and 1 under an infinite f16 scale decode to NaN and infinity.
 TEST_P(Serving, AMaxSeesWhatAnInfiniteScaleDecodesTo) {
   const Bytes table = {0x00, 0x7C, 0, 0, 0, 1, 0x00, 0x3C, 0, 0, 2, 3};
-  const Integers indices = {1, 0, 1};
-  Floats out(2);
-  KERNSTAMP_ASSERT_OK(plan_for({Table::u8_scale_first, 2, Index::i64, Mode::max})
-                          .run({.table = table, .indices = indices, .out = out, .bag_size = 3}));
+  const Floats out = pool({Table::u8_scale_first, 2, Index::i64, Mode::max},
+                          {.table = rig().place(table),
+                           .indices = rig().place(Integers{1, 0, 1}),
+                           .out = rig().place(Floats(2)),
+                           .bag_size = 3});
   EXPECT_TRUE(std::isnan(out[0]));
   EXPECT_EQ(out[1], INFINITY);
 }
@@ -166,10 +170,10 @@ TEST_P(Serving, Refusals) {
   const auto expect = [&](const char* message, const Change& change) {
     EXPECT_EQ(error(lookup, change), message);
   };
-  Halves halves(1);
-  Integers two(2);
+  const View<std::uint16_t> half = rig().place(Halves(1));
+  const View<std::int64_t> two = rig().place(Integers(2));
   expect("out16: the plan is for Output::f32, which goes to out",
-         [&](Args& args) { args.out16 = halves; });
+         [&](Args& args) { args.out16 = half; });
   expect("out_stride is 15, but a row has 16 columns", [](Args& args) { args.out_stride = 15; });
   expect("out: 65 elements are required, but it has 64", [](Args& args) { args.out_stride = 49; });
   expect("out_stride: the size of 18446744073709551615 items of 4 bytes overflows",
@@ -178,18 +182,18 @@ TEST_P(Serving, Refusals) {
   expect("skipped: it has 2 elements, and must have one", [&](Args& args) { args.skipped = two; });
   expect("indices: it overlaps skipped", [&](Args& args) {
     args.indices = two;
-    args.skipped = {two.data(), 1};
+    args.skipped = two.slice(0, 1);
   });
   expect("pruning.map: it overlaps out", [](Args& args) {
-    args.pruning.map = View(reinterpret_cast<std::int32_t*>(args.out.data()), 1);
+    args.pruning.map = kernstamp::detail::ViewAccess::make(reinterpret_cast<std::int32_t*>(args.out.data()), 1, kernstamp::detail::extent(args.out).place);
   });
   expect("threads.count is 0, but must be from 1 to 1024", [](Args& args) { args.threads = {0}; });
   expect("threads.share is 2, but must be from 0 to 1", [](Args& args) { args.threads = {2, 2}; });
-  EXPECT_EQ(plan_for({.dim = kDim, .output = Output::bf16}).run(place(lookup)).message(),
+  EXPECT_EQ(rig().run(plan_for({.dim = kDim, .output = Output::bf16}), place(lookup)).message(),
             "out: the plan is for a 16-bit Output, which goes to out16");
 }
 
-INSTANTIATE_TEST_SUITE_P(, Serving, cpu_targets(), Serving::name);
+INSTANTIATE_TEST_SUITE_P(, Serving, testing::ValuesIn(tested_targets()), Serving::name);
 
 }  // namespace
 }  // namespace kernstamp::embedding_bag

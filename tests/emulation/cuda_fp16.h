@@ -11,4 +11,9 @@ inline float __half2float(unsigned short bits) {
   const float special = size == 0x1p16F ? INFINITY : NAN;
   return std::copysign(size < 0x1p16F ? size : special, bits >= 0x8000 ? -1.0F : 1.0F);
 }
+
+inline unsigned short __half_as_ushort(unsigned short bits) { return bits; }
+inline unsigned short __float2half_rn(float value) {
+  return std::bit_cast<unsigned short>(static_cast<_Float16>(value));
+}
 // NOLINTEND(bugprone-reserved-identifier)

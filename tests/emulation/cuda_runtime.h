@@ -40,13 +40,13 @@ struct dim3 {
 inline dim3 threadIdx;
 inline dim3 blockIdx;
 
-struct uint2 {
+struct alignas(8) uint2 {
   unsigned x, y;
 };
 struct alignas(16) uint4 {
   unsigned x, y, z, w;
 };
-struct float4 {
+struct alignas(16) float4 {
   float x, y, z, w;
 };
 inline float4 make_float4(float x, float y, float z, float w) { return {x, y, z, w}; }
@@ -63,6 +63,11 @@ T __ldg(const T* address) {
 
 template <class T>
 T __ldcs(const T* address) {
+  return __ldg(address);
+}
+
+template <class T>
+T __ldcg(const T* address) {
   return __ldg(address);
 }
 
@@ -86,6 +91,16 @@ inline bool __any_sync(unsigned /*all_lanes*/, bool vote) {
   return std::count(all, all + 32, 1) != 0;
 }
 
+inline unsigned __ballot_sync(unsigned /*all_lanes*/, bool vote) {
+  const std::uint64_t* all = emulation::exchange(vote ? 1 : 0);
+  unsigned votes = 0;
+  for (unsigned lane = 0; lane < 32; ++lane) votes |= static_cast<unsigned>(all[lane]) << lane;
+  return votes;
+}
+
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
+inline void __threadfence() {}
 inline void __syncwarp() { emulation::exchange(0); }
 inline void __threadfence_system() {}
 // NOLINTEND(bugprone-reserved-identifier)
@@ -94,12 +109,18 @@ template <class T>
 T atomicMax(T* address, T value) {
   return std::exchange(*address, std::max(*address, value));
 }
+template <class T>
+T atomicAdd(T* address, T value) {
+  return std::exchange(*address, *address + value);
+}
 inline int atomicExch(int* address, int value) { return std::exchange(*address, value); }
 inline int atomicCAS(int* address, int expected, int value) {
   return std::exchange(*address, *address == expected ? value : *address);
 }
 
 enum cudaError_t : std::uint8_t { cudaSuccess, cudaErrorInvalidConfiguration };
+
+inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
 
 struct cudaFuncAttributes {};
 template <class Kernel>

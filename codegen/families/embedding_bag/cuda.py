@@ -9,8 +9,6 @@ from .formats import Format
 
 WARP = 32
 WIDEST_LOAD = 16
-REGISTERS_PER_SM = 65536
-MAX_BLOCKS_PER_SM = 16
 OTHER_REGISTERS = 26  # addresses, counters and temporaries
 MAX_COLUMNS = 32  # in one lane; more would spill
 
@@ -19,6 +17,7 @@ AXES = (
     Axis("split", (AUTO,), (AUTO,), (1, 2, 4, 8, 16, 32), prefix="s"),
     Axis("unroll", (AUTO,), (AUTO,), (1, 2, 4, 8), prefix="u"),
     Axis("threads", (AUTO,), (AUTO,), (64, 128, 256), prefix="t"),
+    Axis("registers", (AUTO,), (AUTO,), range(32, 129, 8), prefix="r"),
 )
 
 
@@ -48,11 +47,13 @@ def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict
     floats = form.pair_bytes == 0
     most = 2 if floats and slices <= 4 else 4
     split = chosen("split", most if slices <= 8 else 2 if slices <= 16 else 1)
+    unroll = chosen("unroll", 8 if floats and split == 1 else 4)
     return {
         "slice": size,
         "split": split,
-        "unroll": chosen("unroll", 8 if floats and split == 1 else 4),
+        "unroll": unroll,
         "threads": chosen("threads", 64),
+        "registers": chosen("registers", _registers(form, size, unroll)),
     }
 
 
@@ -72,12 +73,10 @@ def staged_entries(form: Format, dim: int | None, schedule: Mapping[str, Value])
 def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict[str, object]:
     """The slices to try in turn. The last one divides every row that the kernel may get."""
     size = int(schedule["slice"])
-    unroll = int(schedule["unroll"])
     lanes = _lanes(form, dim, schedule)
     shape = {
         "lanes": lanes,
         "rounds": staged_entries(form, dim, schedule) // (lanes * int(schedule["split"])),
-        "blocks_per_sm": _blocks_per_sm(form, size, unroll, int(schedule["threads"])),
     }
     if dim is not None:
         return {"slices": [_slice(form, "Slice", size, form.row_bytes(dim))], **shape}
@@ -93,11 +92,10 @@ def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> d
     }
 
 
-def _blocks_per_sm(form: Format, size: int, unroll: int, threads: int) -> int:
-    """Leaves registers for a whole step's loads. With fewer, the compiler makes them in turn."""
+def _registers(form: Format, size: int, unroll: int) -> int:
+    """Leaves room for a whole step's loads. With fewer, the compiler makes them in turn."""
     loaded = unroll * (-(-size // 4) + form.pair_bytes // 4)
-    registers = -(-(OTHER_REGISTERS + size * 8 // form.bits + loaded) // 8) * 8
-    return min(REGISTERS_PER_SM // registers // threads, MAX_BLOCKS_PER_SM)
+    return -(-(OTHER_REGISTERS + size * 8 // form.bits + loaded) // 8) * 8
 
 
 def _slice(form: Format, name: str, size: int, stride: int) -> Slice:

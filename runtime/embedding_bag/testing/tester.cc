@@ -52,7 +52,7 @@ class Tester {
               run(host_, plan_for(mode, host_, ""), table_, batch, layout).status.message());
   }
 
-  // All that only the CPU has, in a random mix.
+  // Pruning, skipping, outputs and layouts, in a random mix.
   void check_mix(Mode mode, const std::vector<std::int64_t>& lengths) {
     Problem problem = problem_;
     problem.mode = mode;
@@ -73,7 +73,7 @@ class Tester {
     Layout layout = kLayouts[turn_++ % std::size(kLayouts)];
     layout.out_gap = random_() % 3;
     layout.fixed = std::equal(lengths.begin() + 1, lengths.end(), lengths.begin());
-    layout.shares = 1 + static_cast<int>(random_() % 4);
+    if (trial_.rig.stream() == nullptr) layout.shares = 1 + static_cast<int>(random_() % 4);
     const std::vector<Expected> expected = pool_exactly(table, batch, mode);
     const auto check = [&](Rig& rig, const std::string& kernel) {
       const auto pool = [&](Output output, const Layout& how) {
@@ -163,12 +163,10 @@ void test_kernel(const Trial& trial) {
   tester.check_bad_index(Mode::sum, Weights::none, 3 * reach,
                          wide ? std::int64_t{1} << 32 : INT32_MAX);
 
-  // By its name, since an emulated one runs as a CPU kernel.
-  if (trial.kernel.name.find(".cuda.") != std::string::npos) return;
   for (const Mode mode : {Mode::sum, Mode::mean, Mode::max, Mode::mean_by_weight}) {
     for (int i = 0; i < 3; ++i) tester.check_mix(mode, lengths_around(reach));
     tester.check_mix(mode, std::vector<std::int64_t>(11, 3));
-    // Around the 1,024 entries that are staged at a time.
+    // Around the 1,024 entries that are staged at a time, and shared between warps.
     if (trial.size("dim") < 1024) tester.check_mix(mode, {1024, 0, 1025, 2, 2100});
   }
   for (int i = 0; i < 3; ++i) tester.check_mix(Mode::unpooled, std::vector<std::int64_t>(19, 1));

@@ -63,7 +63,7 @@ typedef struct ks_options {
   int64_t require_specialised; /* if not 0, fail where planning would fall back */
 } ks_options;
 
-/* For a group of tables, each has a line for every feature. */
+/* For a group of tables on the CPU, each has a line for every feature. */
 const char* ks_plan_kernel(const ks_plan* plan);
 const char* ks_plan_reason(const ks_plan* plan);
 void ks_plan_free(ks_plan* plan);

@@ -65,7 +65,7 @@ struct Pruning {
   std::optional<View<const std::int32_t>> map = {};
 };
 
-// The same bits come out at any count.
+// For the CPU. The same bits come out at any count.
 struct Threads {
   // The most threads that the call uses, the caller's among them.
   int count = 1;
@@ -97,7 +97,7 @@ struct Args {
 
   // Bags x dim. Untouched if the arguments are refused; undefined after a fault in the data.
   View<float> out = {};
-  // Optional on a GPU, where lengths otherwise borrow from the pool; ignored on the CPU.
+  // Optional on a GPU, where a call otherwise borrows from the pool; ignored on the CPU.
   View<std::byte> workspace = {};
 
   // In place of `out`, for Output::f16 and Output::bf16.
@@ -122,7 +122,7 @@ class Plan : public kernstamp::detail::PlanBase {
  public:
   [[nodiscard]] const Problem& problem() const noexcept { return problem_; }
 
-  // What a call with the lengths of this many bags needs. Offsets, and the CPU, need none.
+  // What a call on a GPU needs with the lengths of this many bags, or with 0 if it has no lengths.
   [[nodiscard]] Result<std::size_t> workspace_bytes(std::size_t bags) const noexcept;
 
   // On the CPU.
@@ -181,9 +181,11 @@ struct GroupArgs {
   BadIndex bad_index = BadIndex::fail;
   View<std::int64_t> skipped = {};
   Threads threads = {};
+  View<std::byte> workspace = {};
 };
 
-// Immutable, cheap to copy, and may be shared between threads.
+// Immutable, cheap to copy, and may be shared between threads. On a GPU, destroying the last copy
+// waits for the device.
 class GroupPlan {
  public:
   // Moving copies, so that no plan is ever empty.
@@ -193,10 +195,13 @@ class GroupPlan {
 
   // The sum of the features' dims.
   [[nodiscard]] std::int64_t columns() const noexcept;
-  // What was chosen for each feature.
+  // What was chosen for each feature. Empty on a GPU, where one kernel serves every group.
   [[nodiscard]] const std::vector<Plan>& plans() const noexcept;
 
+  // These are as in Plan.
+  [[nodiscard]] Result<std::size_t> workspace_bytes(std::size_t bags) const noexcept;
   Status run(const GroupArgs& args) const noexcept;
+  Status run(const GroupArgs& args, const cuda::Stream& stream) const noexcept;
 
  private:
   friend Result<GroupPlan> plan_group(const Context& context, const Group& group,

@@ -55,6 +55,16 @@ KERNSTAMP_HOST_DEVICE static inline std::uint64_t fault_priority(std::uint64_t s
            (rank < kLastRank ? rank : kLastRank));
 }
 
+// Counters for one launch, by which its warps learn who arrives last. Each is at most `zero` when
+// the launch begins, so a warp raises it to that before it counts, and none need be cleared.
+struct Tickets {
+  static constexpr int kCount = 8192;
+  static constexpr unsigned long long kRoom = 1 << 16;  // what one launch may add to a counter
+
+  unsigned long long* counters;
+  unsigned long long zero;
+};
+
 // What a CUDA kernel's host side is given. The device is already current.
 struct Launch {
   CUstream_st* stream;

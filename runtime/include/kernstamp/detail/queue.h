@@ -60,6 +60,13 @@ class Queue {
     return status;
   }
 
+  // For the next launch. These are the stream's own, unless that launch could overlap another: a
+  // graph may run on any stream. Then `spare`, of Tickets::kCount, is cleared for it.
+  Result<Tickets> take_tickets(unsigned long long* spare) noexcept;
+
+  // Queues the clearing of some device memory.
+  Status zero(void* memory, std::size_t bytes) noexcept;
+
   Status synchronize() noexcept;
 
   // From now on synchronize() also reports the faults of `other`, whose work this queue waits for.
@@ -77,6 +84,7 @@ class Queue {
   CUstream_st* native_ = nullptr;
   bool owned_ = false;
   FaultSink faults_{};
+  Tickets tickets_{};
   std::vector<std::shared_ptr<Queue>> adopted_;
   std::atomic<const Queue*> adopter_ = nullptr;  // the latest, which alone takes our faults
 };
@@ -89,6 +97,9 @@ struct StreamAccess {
 };
 
 // The queue on which a plan may run: that of a live stream of the plan's own context.
-Result<Queue*> queue_for(const Selection& plan, const cuda::Stream& stream) noexcept;
+Result<Queue*> queue_for(Place plan, const cuda::Stream& stream) noexcept;
+inline Result<Queue*> queue_for(const Selection& plan, const cuda::Stream& stream) noexcept {
+  return queue_for(ContextAccess::state(plan.context).place, stream);
+}
 
 }  // namespace kernstamp::detail

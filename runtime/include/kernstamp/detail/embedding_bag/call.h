@@ -41,11 +41,6 @@ struct Call {
   bool summed_lengths;  // so that a fault there is still worded in terms of lengths
 };
 
-struct CudaEntry {
-  // Returns a cudaError_t.
-  int (*pool)(const Call& call, const Launch& launch);
-};
-
 // A bag's entries are indices[begin] to indices[end - 1].
 struct Range {
   std::int64_t begin;
@@ -125,17 +120,6 @@ KERNSTAMP_HOST_DEVICE static inline Fault range_fault(const Call& call, std::int
   if (length > call.longest_bag) return {kTooFewWeights, {bag, length, call.longest_bag}};
   if (lengths) return {kShortLengths, {bag, bag, range.end, call.index_count}};
   return {kShortOffsets, {bag, bag + 1, range.end, call.index_count}};
-}
-
-// The slow path of every target, so that all of them give one verdict.
-KERNSTAMP_HOST_DEVICE static inline Fault fault_in_bag(const Call& call, std::int64_t bag,
-                                                       Range range) {
-  if (!is_sound(call, bag, range)) return range_fault(call, bag, range);
-  for (std::int64_t position = range.begin; position < range.end; ++position) {
-    const std::int64_t index = integer_at(call.indices, call.wide_indices, position);
-    if (!is_row(call, index)) return {kBadIndex, {bag, position, index, call.rows}};
-  }
-  return {kNoFault, {}};
 }
 
 }  // namespace kernstamp::embedding_bag::detail

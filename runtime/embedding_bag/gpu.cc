@@ -1,0 +1,118 @@
+#include "embedding_bag/gpu.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "embedding_bag/lengths.h"
+#include "embedding_bag/validate.h"
+
+namespace kernstamp::embedding_bag::detail {
+namespace {
+
+namespace core = kernstamp::detail;
+
+static_assert(Sharing::kFanIn * Sharing::kFanIn >= Sharing::kMaxSlots &&
+              core::Tickets::kCount >= 2 * Sharing::kMaxSlots);
+
+// With fewer bags than this for each multiprocessor, a call waits for latency and not bandwidth.
+constexpr std::int64_t kFewBags = 128;
+
+struct Workspace {
+  std::uint64_t* offsets;
+  std::uint64_t* run_totals;
+  float* sums;
+  double* divisors;
+  unsigned long long* tickets;
+};
+
+std::int64_t slot_floats(std::int64_t columns) {
+  return (std::min(columns, kMaxTileColumns) + 3) / 4 * 4;
+}
+
+// `widest_dim` is 0 if no bag is shared.
+Workspace lay_out(core::Carver& carver, std::size_t lengths, std::int64_t widest_dim) {
+  Workspace parts{};
+  if (lengths != 0) {
+    parts.offsets = carver.take<std::uint64_t>(std::max(lengths, lengths + 1));  // no wrap to 0
+    parts.run_totals = carver.take<std::uint64_t>(kMaxRuns);
+  }
+  if (widest_dim != 0) {
+    parts.sums = carver.take<float>(Sharing::kMaxSlots * slot_floats(widest_dim));
+    parts.divisors = carver.take<double>(Sharing::kMaxSlots);
+    parts.tickets = carver.take<unsigned long long>(core::Tickets::kCount);
+  }
+  return parts;
+}
+
+// The smallest windows that there are slots for; or none, if no bag can be as long as two.
+Sharing plan_sharing(const GpuWork& work, std::int64_t entries) {
+  const std::int64_t most = Sharing::kMaxSlots / work.tiling.tiles;
+  if (most < 3 || entries == 0) return {};
+  if (std::getenv("KS_NO_SHARE")) return {};  // EXPERIMENT
+  int shift = Sharing::kLeastShift;
+  while ((entries - 1) >> shift >= most) ++shift;
+  const std::int64_t longest = std::int64_t{2} << shift;
+  if ((work.longest_bag != 0 ? work.longest_bag : entries) <= longest) return {};
+  return {.longest = longest,
+          .shift = shift,
+          .windows = static_cast<int>((entries - 1) >> shift) + 1,
+          .tiles = static_cast<int>(work.tiling.tiles),
+          .slot_floats = static_cast<int>(slot_floats(std::min(work.tiling.columns, work.widest_dim)))};
+}
+
+int launch_all(const GpuWork& work, GpuCall& call, const Workspace& workspace,
+               const Launch& launch) {
+  if (call.bags == 0) return check_first_offset(call, launch);
+  if (call.lengths && call.bag_size == 0) {
+    const int error = sum_lengths(call, workspace.offsets, workspace.run_totals, launch);
+    if (error != 0) return error;
+    use_summed_lengths(call, workspace.offsets);
+  }
+  call.prefetch = call.bags * work.tiling.tiles < kFewBags * launch.multiprocessors ? 64 : 0;
+  if (const char* text = std::getenv("KS_PREFETCH")) call.prefetch = std::atoi(text);  // EXPERIMENT
+  return work.pool(work.own, call, launch);
+}
+
+}  // namespace
+
+Status load_helpers(const Context& context) {
+  const auto& device = core::ContextAccess::state(context).device;
+  if (!device) return {};
+  return device->load({"embedding_bag", Target::cuda, nullptr, 0, &kSumLengthsCode});
+}
+
+Result<std::size_t> gpu_workspace_bytes(std::size_t lengths, std::int64_t widest_dim) noexcept {
+  core::Carver ruler;
+  lay_out(ruler, lengths, widest_dim);
+  return ruler.bytes();
+}
+
+Status run_on_gpu(core::Queue& queue, const GpuWork& work, const Args& args,
+                  GpuCall& call) noexcept {
+  if (!is_serial(args.threads)) {
+    return {Code::invalid_argument, "threads: they are the CPU's, and this plan is for a GPU"};
+  }
+  call.sharing = plan_sharing(work, call.index_count);
+  call.skipped = args.skipped.empty() ? nullptr
+                                      : reinterpret_cast<unsigned long long*>(args.skipped.data());
+  const bool shares = call.sharing.windows != 0;
+  const auto parts = [&](core::Carver& carver) {
+    return lay_out(carver, core::extent(args.lengths).size, shares ? work.widest_dim : 0);
+  };
+  return queue.with_workspace(args.workspace, parts, [&](const Workspace& workspace) -> Status {
+    if (call.skipped != nullptr) KERNSTAMP_TRY(queue.zero(call.skipped, sizeof *call.skipped));
+    if (call.bags == 0 && call.lengths) return {};
+    if (shares) {
+      const Result<core::Tickets> tickets = queue.take_tickets(workspace.tickets);
+      KERNSTAMP_TRY(tickets.status());
+      call.sharing.tickets = *tickets;
+      call.sharing.sums = workspace.sums;
+      call.sharing.divisors = workspace.divisors;
+    }
+    return queue.launch(work.describe, [&](const Launch& launch) {
+      return launch_all(work, call, workspace, launch);
+    });
+  });
+}
+
+}  // namespace kernstamp::embedding_bag::detail

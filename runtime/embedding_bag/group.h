@@ -1,0 +1,55 @@
+// What stands behind a GroupPlan.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "embedding_bag/gpu.h"
+#include "embedding_bag/group_kernel.h"
+#include "kernstamp/embedding_bag.h"
+
+namespace kernstamp::embedding_bag::detail {
+
+struct Member {
+  Feature feature;
+  const CpuEntry* entry;     // null on a GPU
+  CpuCall call;              // with no bags
+  std::int64_t column;       // its first in the output
+  std::int64_t size_before;  // the sum of the bag sizes of earlier features
+};
+
+// The features, as the group kernel reads them from device memory.
+class GpuGroup {
+ public:
+  static Result<std::shared_ptr<const GpuGroup>> make(const Context& context,
+                                                      std::span<const Member> members);
+
+  GpuGroup(const Context& context, cuda::Buffer<GpuFeature> features, cuda::Buffer<Seat> seats,
+           const GpuWork& work);
+  GpuGroup(const GpuGroup&) = delete;
+  GpuGroup& operator=(const GpuGroup&) = delete;
+  ~GpuGroup();
+
+  [[nodiscard]] kernstamp::detail::Place place() const noexcept;
+  [[nodiscard]] Result<std::size_t> workspace_bytes(std::size_t lengths) const noexcept;
+  Status run(kernstamp::detail::Queue& queue, const Args& args, GpuCall& batch) const noexcept;
+
+ private:
+  Context context_;
+  cuda::Buffer<GpuFeature> features_;
+  cuda::Buffer<Seat> seats_;
+  GpuWork work_;
+};
+
+struct GroupState {
+  Status add(const Context& context, const Feature& feature, const Options& options);
+
+  Problem whole;              // its dim is the sum of the features'
+  std::int64_t bag_size = 0;  // and this of their bag sizes
+  std::vector<Plan> plans = {};
+  std::vector<Member> members = {};
+  std::shared_ptr<const GpuGroup> gpu = {};
+};
+
+}  // namespace kernstamp::embedding_bag::detail

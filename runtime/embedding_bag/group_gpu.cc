@@ -1,0 +1,91 @@
+#include <algorithm>
+
+#include "cuda/gpu.h"
+#include "embedding_bag/faults.h"
+#include "embedding_bag/group.h"
+#include "embedding_bag/validate.h"
+
+namespace kernstamp::embedding_bag::detail {
+namespace {
+
+namespace core = kernstamp::detail;
+
+constexpr std::int64_t kMaxGpuColumns = std::int64_t{1} << 24;
+
+// The kernel has put the feature in place of the last number.
+Status describe_feature(const Fault& fault) noexcept {
+  return describe_in_group(fault, static_cast<std::size_t>(fault.numbers[3]));
+}
+
+int pool(const void* layout, const GpuCall& batch, const Launch& launch) {
+  return pool_group(*static_cast<const GroupLayout*>(layout), batch, launch);
+}
+
+}  // namespace
+
+Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
+                                                       std::span<const Member> members) {
+  const std::int64_t columns = members.back().column + members.back().call.dim;
+  if (columns > kMaxGpuColumns) {
+    return Status(Code::length_too_large, "the group has {have} columns; on a GPU it may have {limit}",
+                  columns, kMaxGpuColumns);
+  }
+  KERNSTAMP_TRY(load_helpers(context));
+  KERNSTAMP_TRY(core::ContextAccess::state(context).device->load(
+      {"embedding_bag.group.cuda", Target::cuda, nullptr, 0, &kGroupCode}));
+
+  GpuWork work{{}, 0, 0, describe_feature, pool, nullptr};
+  std::vector<GpuFeature> features;
+  std::vector<Seat> seats;
+  for (const Member& member : members) {
+    CpuCall table = member.call;
+    set_pooling(member.feature.mode, true, table);  // a call with no weights gets ones
+    const auto [number, teams, tiling] = variant_for(table);
+    const auto tiles = static_cast<int>(tiling.tiles);
+    for (int team = 0; team < kSamplesInRound * tiles; team += teams) {
+      seats.push_back({static_cast<int>(features.size()), team});
+    }
+    features.push_back({table, member.column, member.size_before, number, tiles});
+    work.tiling = {std::max(work.tiling.tiles, tiling.tiles),
+                   std::max(work.tiling.columns, tiling.columns)};
+    work.widest_dim = std::max(work.widest_dim, table.dim);
+    work.longest_bag = std::max(work.longest_bag, table.bag_size);
+  }
+
+  const Result<cuda::Stream> stream = cuda::Stream::create(context);
+  KERNSTAMP_TRY(stream.status());
+  auto own_features = cuda::Buffer<GpuFeature>::copy_of(*stream, features);
+  auto own_seats = cuda::Buffer<Seat>::copy_of(*stream, seats);
+  KERNSTAMP_TRY(stream->synchronize());
+  KERNSTAMP_TRY(own_features.status());
+  KERNSTAMP_TRY(own_seats.status());
+  return std::make_shared<const GpuGroup>(context, *std::move(own_features), *std::move(own_seats),
+                                          work);
+}
+
+GpuGroup::GpuGroup(const Context& context, cuda::Buffer<GpuFeature> features,
+                   cuda::Buffer<Seat> seats, const GpuWork& work)
+    : context_(context), features_(std::move(features)), seats_(std::move(seats)), work_(work) {}
+
+// Launches on any stream may still be reading the buffers.
+GpuGroup::~GpuGroup() {
+  const auto wait = [](const void*) { return wait_for_device(); };
+  static_cast<void>((*core::Gpu::of(context_))->driver().invoke("waiting", wait, nullptr));
+}
+
+core::Place GpuGroup::place() const noexcept { return core::ContextAccess::state(context_).place; }
+
+Result<std::size_t> GpuGroup::workspace_bytes(std::size_t lengths) const noexcept {
+  return gpu_workspace_bytes(lengths, work_.widest_dim);
+}
+
+Status GpuGroup::run(core::Queue& queue, const Args& args, GpuCall& batch) const noexcept {
+  const GroupLayout layout{features_.view().data(), seats_.view().data(),
+                           static_cast<unsigned>(seats_.size()),
+                           batch.bags / static_cast<std::int64_t>(features_.size())};
+  GpuWork work = work_;
+  work.own = &layout;
+  return run_on_gpu(queue, work, args, batch);
+}
+
+}  // namespace kernstamp::embedding_bag::detail

@@ -1,0 +1,215 @@
+// Each warp looks up its feature, and runs the variant of pool_tile() for that table. No variant
+// splits a bag's rows between lanes, so all of them add in the same order.
+#include <algorithm>
+#include <utility>
+
+#include "embedding_bag/group_kernel.h"
+#include "kernstamp/detail/embedding_bag/cuda_tile.cuh"
+#include "kernstamp/embedding_bag.h"
+
+namespace kernstamp::embedding_bag::detail {
+namespace gpu {
+namespace {
+
+constexpr int kThreads = 64;
+#ifndef KS_REGS
+#define KS_REGS 64
+#endif
+#ifndef KS_UNROLL
+#define KS_UNROLL 4
+#endif
+constexpr int kRegisters = KS_REGS;
+
+template <class Decoder, int Bytes, int Lanes, class Access>
+struct Shape {
+  using Format = Decoder;
+  using Index = Access;
+  static constexpr int kDim = 0;
+  static constexpr int kSplit = 1;
+  static constexpr int kUnroll = Format::kPairBytes == 0 ? KS_UNROLL : 4;
+  static constexpr int kLanes = Lanes;
+  static constexpr int kRounds = 2;
+  static constexpr int kBytes = Bytes;
+  static constexpr int kColumns = Bytes * 8 / Format::kBits;
+  [[maybe_unused]] static constexpr int kPiece = Bytes;
+  [[maybe_unused]] static constexpr int kPairPiece = 1;  // only floats take wide loads here
+
+  template <class Lane>
+  static __device__ __forceinline__ void step(Lane& lane, int entry) {
+    typename Lane::Row rows[kUnroll];
+#pragma unroll
+    for (int i = 0; i < kUnroll; ++i) rows[i] = lane.fetch(entry + i);
+#pragma unroll
+    for (const auto& row : rows) lane.add(row);
+  }
+
+  template <int Column = 0, class Join>
+  static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
+    constexpr int kInWord = 32 / Format::kBits;
+    acc[Column] = join(acc[Column], Format::template field<Column % kInWord>(words[Column / kInWord]));
+    if constexpr (Column + 1 < kColumns) add<Column + 1>(acc, words, join);
+  }
+};
+
+// For each format: wide slices for long rows and for short ones, and one that fits any row.
+template <class Format, int Kind>
+using ShapeOf = std::conditional_t<
+    Kind == 2, Shape<Format, (Format::kBits + 7) / 8, 16, Unaligned>,
+    Shape<Format, Format::kBits >= 16 ? 16 : Format::kBits == 8 ? 8 : 4, Kind == 0 ? 16 : 4,
+          std::conditional_t<Format::kPairBytes == 0, AnyIndex, Unaligned>>>;
+
+// Calls `use(Format{})` for a Table.
+#ifdef __NVCC__
+#pragma nv_exec_check_disable  // each side calls it with a lambda of its own
+#endif
+template <class Use>
+__host__ __device__ __forceinline__ void with_format(std::uint8_t table, const Use& use) {
+  switch (static_cast<Table>(table)) {
+    case Table::f32:
+      return use(F32{});
+    case Table::f16:
+      return use(F16{});
+    case Table::bf16:
+      return use(BF16{});
+    case Table::u8:
+    case Table::u8_rowwise:
+    case Table::u8_scale_first:
+      return use(Codes<8>{});
+    case Table::u4_rowwise:
+    case Table::u4_scale_first:
+      return use(Codes<4>{});
+    default:
+      return use(Codes<2>{});
+  }
+}
+
+struct OneFeature {
+  const CpuCall& table;
+  const GpuCall& batch;
+  const GpuFeature& own;
+  std::int64_t samples;
+  int feature;
+
+  __device__ Range range(std::int64_t bag) const {
+    if (batch.bag_size == 0) return offset_range(batch, bag);
+    const std::int64_t begin = own.size_before * samples + sample(bag) * table.bag_size;
+    return {begin, begin + table.bag_size};
+  }
+  __device__ std::uint8_t* out(std::int64_t bag) const {
+    return reinterpret_cast<std::uint8_t*>(batch.out) + sample(bag) * batch.out_stride +
+           own.column * (batch.element == Element::f32 ? 4 : 2);
+  }
+  __device__ std::int64_t sample(std::int64_t bag) const { return bag - feature * samples; }
+};
+
+__device__ OneFeature feature_of(const GroupLayout& layout, const GpuCall& batch, int feature) {
+  const GpuFeature& own = layout.features[feature];
+  return {own.table, batch, own, layout.samples, feature};
+}
+
+// The largest of any variant: eight teams, with scaled rows.
+struct alignas(16) WarpStages {
+  using Largest = Lane<ShapeOf<Codes<8>, 1>, Unaligned, Pooling::weighted>;
+  Largest::Stage stages[kWarp / Largest::kTeam];
+};
+
+// `seated` counts teams within a round, or for a piece of a long bag is its tile.
+template <class Shape>
+__device__ __forceinline__ void pool_as(const OneFeature& source, const FaultSink& faults, Task task,
+                                        unsigned seated, WarpStages& memory) {
+  const auto pool = [&]<Pooling How>() {
+    using Stage = typename Lane<Shape, typename Shape::Index, How>::Stage;
+    static_assert(sizeof(Stage) * (kWarp / Shape::kLanes) <= sizeof memory);
+    pool_tile<Shape, typename Shape::Index, How>(source, faults, task, reinterpret_cast<Stage*>(&memory));
+  };
+  if (task.window < 0) {
+    const unsigned team = seated + threadIdx.x % kWarp / Shape::kLanes;
+    const auto tiles = static_cast<unsigned>(source.own.tiles);
+    const std::int64_t sample = task.bag + (tiles == 1 ? team : team / tiles);
+    task.tile = tiles == 1 ? 0 : static_cast<int>(team % tiles);
+    task.bag = sample < source.samples ? source.feature * source.samples + sample : -1;
+    if (!__any_sync(kAllLanes, task.bag >= 0)) return;
+  }
+  if (source.table.pooling == Pooling::max) {
+    pool.template operator()<Pooling::max>();
+  } else {
+    pool.template operator()<Pooling::weighted>();
+  }
+}
+
+// The warps from `bag_warps` on share the long bags.
+__global__ void __launch_bounds__(kThreads, resident_blocks(kRegisters, kThreads))
+    pool_features(const __grid_constant__ GroupLayout layout, const __grid_constant__ GpuCall batch,
+                  const __grid_constant__ FaultSink faults, unsigned bag_warps) {
+  __shared__ WarpStages stages[kThreads / kWarp];
+  const unsigned warp = blockIdx.x * (kThreads / kWarp) + threadIdx.x / kWarp;
+  Seat seat{};
+  Task task{};
+  if (warp < bag_warps) [[likely]] {
+    seat = layout.seats[warp % layout.seat_count];
+    task = {std::int64_t{warp / layout.seat_count} * kSamplesInRound, 0, -1};  // the first sample
+  } else {
+    const Sharing& sharing = batch.sharing;
+    const auto slot = static_cast<int>(warp - bag_warps);
+    if (slot >= sharing.windows * sharing.tiles) return;
+    task = {-1, slot % sharing.tiles, slot / sharing.tiles};
+    task.bag = find_long_bag(batch, task.window, [&](std::int64_t bag) {
+      if (batch.bag_size == 0) return integer_at(batch.bounds, batch.wide_bounds, bag);
+      if (bag == batch.bags) return batch.index_count;
+      return feature_of(layout, batch, static_cast<int>(bag / layout.samples)).range(bag).begin;
+    });
+    if (task.bag < 0) return;
+    seat.feature = static_cast<int>(task.bag / layout.samples);
+    if (task.tile >= layout.features[seat.feature].tiles) return;
+  }
+  const OneFeature source = feature_of(layout, batch, seat.feature);
+  WarpStages& memory = stages[threadIdx.x / kWarp];
+  with_format(source.table.format, [&]<class Format>(Format) {
+    if (source.own.variant == 0) {
+      pool_as<ShapeOf<Format, 0>>(source, faults, task, seat.first_team, memory);
+    } else if (source.own.variant == 1) {
+      pool_as<ShapeOf<Format, 1>>(source, faults, task, seat.first_team, memory);
+    } else {
+      pool_as<ShapeOf<Format, 2>>(source, faults, task, seat.first_team, memory);
+    }
+  });
+}
+
+template <class Format, int Kind>
+Variant describe(const CpuCall& table) {
+  using Own = ShapeOf<Format, Kind>;
+  return {Kind, kWarp / Own::kLanes, {tiles_in_row<Own>(table), Own::kLanes * Own::kColumns}};
+}
+
+int load() { return kernstamp::detail::load_kernels(pool_features); }
+
+}  // namespace
+}  // namespace gpu
+
+Variant variant_for(const CpuCall& table) {
+  Variant variant{};
+  gpu::with_format(table.format, [&]<class Format>(Format) {
+    using Wide = gpu::ShapeOf<Format, 0>;
+    const bool readable = Format::kPairBytes != 0 || gpu::is_aligned<Wide>(table);
+    variant = !readable || table.dim % Wide::kColumns != 0 ? gpu::describe<Format, 2>(table)
+              : gpu::slices_in_row<Wide>(table) <= 8       ? gpu::describe<Format, 1>(table)
+                                                           : gpu::describe<Format, 0>(table);
+  });
+  return variant;
+}
+
+int pool_group(const GroupLayout& layout, const GpuCall& batch, const Launch& launch) {
+  constexpr int kWarps = gpu::kThreads / gpu::kWarp;
+  const std::int64_t rounds = (layout.samples + kSamplesInRound - 1) / kSamplesInRound;
+  const std::int64_t bag_warps = rounds * layout.seat_count;
+  const std::int64_t warps = bag_warps + batch.sharing.windows * batch.sharing.tiles;
+  if (warps > INT_MAX) return cudaErrorInvalidConfiguration;
+  return launch_kernel(gpu::pool_features, (warps + kWarps - 1) / kWarps, gpu::kThreads, launch,
+                       layout, batch, launch.faults, static_cast<unsigned>(bag_warps));
+}
+
+int wait_for_device() { return cudaDeviceSynchronize(); }
+
+const kernstamp::detail::KernelCode kGroupCode = {nullptr, gpu::load, KERNSTAMP_CUDA_ARCHITECTURES};
+
+}  // namespace kernstamp::embedding_bag::detail

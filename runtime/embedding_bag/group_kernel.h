@@ -1,0 +1,50 @@
+// The CUDA kernel for a group. One launch serves every format and dim, so no manifest changes it.
+#pragma once
+
+#include <cstdint>
+
+#include "kernstamp/detail/descriptor.h"
+#include "kernstamp/detail/embedding_bag/gpu_call.h"
+
+namespace kernstamp::embedding_bag::detail {
+
+// How the kernel pools a table.
+struct Variant {
+  int number;
+  int teams;  // in a warp
+  Tiling tiling;
+};
+
+struct GpuFeature {
+  CpuCall table;             // with no bags
+  std::int64_t column;       // its first in the output
+  std::int64_t size_before;  // the sum of the bag sizes of earlier features
+  int variant;
+  int tiles;
+};
+
+// Samples are taken this many at a time, so that every variant fills whole warps.
+inline constexpr int kSamplesInRound = 8;
+
+// What one warp does in each round. Features with long and short bags thus run side by side.
+struct Seat {
+  int feature;
+  int first_team;  // among the feature's tiles of those samples
+};
+
+struct GroupLayout {
+  const GpuFeature* features;
+  const Seat* seats;
+  unsigned seat_count;
+  std::int64_t samples;
+};
+
+Variant variant_for(const CpuCall& table);
+
+// These return a cudaError_t.
+int pool_group(const GroupLayout& layout, const GpuCall& batch, const Launch& launch);
+int wait_for_device();
+
+extern const kernstamp::detail::KernelCode kGroupCode;
+
+}  // namespace kernstamp::embedding_bag::detail

@@ -1,0 +1,48 @@
+// What a CUDA embedding-bag kernel is given.
+#pragma once
+
+#include <cstdint>
+
+#include "kernstamp/detail/embedding_bag/cpu_call.h"
+
+namespace kernstamp::embedding_bag::detail {
+
+// A row is pooled in tiles of this many columns at most, each by lanes of one warp.
+struct Tiling {
+  std::int64_t tiles;
+  std::int64_t columns;
+};
+
+inline constexpr std::int64_t kMaxTileColumns = 1024;
+
+// A long bag would stall the launch, so further warps share it. The indices are cut into windows.
+// For each tile, a window's warp pools that part of a long bag into a slot, and the last warp of a
+// bag to arrive adds up the slots.
+struct Sharing {
+  static constexpr int kMaxSlots = 4096;
+  static constexpr int kFanIn = 64;  // slots are added in two levels of this many
+  static constexpr int kLeastShift = 7;
+
+  std::int64_t longest = INT64_MAX;  // of the bags that are not shared: two windows
+  int shift = 0;                     // a window has 2^shift entries
+  int windows = 0;
+  int tiles = 0;
+  int slot_floats = 0;  // a multiple of 4
+  float* sums = nullptr;
+  double* divisors = nullptr;
+  kernstamp::detail::Tickets tickets = {};
+};
+
+struct GpuCall : CpuCall {
+  Sharing sharing;
+  unsigned long long* skipped;  // zero at the start; null if no one asks
+  int prefetch;                 // whether to ask for all of a bag's rows at once
+};
+
+struct CudaEntry {
+  Tiling (*tiling)(const CpuCall& call);
+  // Returns a cudaError_t.
+  int (*pool)(const GpuCall& call, const Launch& launch);
+};
+
+}  // namespace kernstamp::embedding_bag::detail

@@ -1,0 +1,5 @@
+#include "embedding_bag/fixture.h"
+
+std::vector<kernstamp::Target> kernstamp::embedding_bag::tested_targets() {
+  return {Target::scalar, Target::avx2, Target::cuda};
+}
