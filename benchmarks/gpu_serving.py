@@ -42,11 +42,12 @@ def on_host(call: Call, refresh: Call) -> float:
     times = []
     for _ in range(SAMPLES):
         refresh()
-        torch.cuda.synchronize()
-        began = time.perf_counter()
-        call()
-        torch.cuda.synchronize()
-        times.append((time.perf_counter() - began) * 1e6)
+        with torch._C.DisableTorchFunction():  # the default device is a mode, which slows each call
+            torch.cuda.synchronize()
+            began = time.perf_counter()
+            call()
+            torch.cuda.synchronize()
+            times.append((time.perf_counter() - began) * 1e6)
     return statistics.median(times)
 
 

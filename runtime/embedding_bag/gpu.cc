@@ -1,7 +1,6 @@
 #include "embedding_bag/gpu.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "embedding_bag/lengths.h"
 #include "embedding_bag/validate.h"
@@ -13,9 +12,6 @@ namespace core = kernstamp::detail;
 
 static_assert(Sharing::kFanIn * Sharing::kFanIn >= Sharing::kMaxSlots &&
               core::Tickets::kCount >= 2 * Sharing::kMaxSlots);
-
-// With fewer bags than this for each multiprocessor, a call waits for latency and not bandwidth.
-constexpr std::int64_t kFewBags = 128;
 
 struct Workspace {
   std::uint64_t* offsets;
@@ -48,7 +44,6 @@ Workspace lay_out(core::Carver& carver, std::size_t lengths, std::int64_t widest
 Sharing plan_sharing(const GpuWork& work, std::int64_t entries) {
   const std::int64_t most = Sharing::kMaxSlots / work.tiling.tiles;
   if (most < 3 || entries == 0) return {};
-  if (std::getenv("KS_NO_SHARE")) return {};  // EXPERIMENT
   int shift = Sharing::kLeastShift;
   while ((entries - 1) >> shift >= most) ++shift;
   const std::int64_t longest = std::int64_t{2} << shift;
@@ -68,8 +63,6 @@ int launch_all(const GpuWork& work, GpuCall& call, const Workspace& workspace,
     if (error != 0) return error;
     use_summed_lengths(call, workspace.offsets);
   }
-  call.prefetch = call.bags * work.tiling.tiles < kFewBags * launch.multiprocessors ? 64 : 0;
-  if (const char* text = std::getenv("KS_PREFETCH")) call.prefetch = std::atoi(text);  // EXPERIMENT
   return work.pool(work.own, call, launch);
 }
 

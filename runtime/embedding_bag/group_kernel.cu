@@ -12,13 +12,7 @@ namespace gpu {
 namespace {
 
 constexpr int kThreads = 64;
-#ifndef KS_REGS
-#define KS_REGS 64
-#endif
-#ifndef KS_UNROLL
-#define KS_UNROLL 4
-#endif
-constexpr int kRegisters = KS_REGS;
+constexpr int kRegisters = 80;
 
 template <class Decoder, int Bytes, int Lanes, class Access>
 struct Shape {
@@ -26,21 +20,17 @@ struct Shape {
   using Index = Access;
   static constexpr int kDim = 0;
   static constexpr int kSplit = 1;
-  static constexpr int kUnroll = Format::kPairBytes == 0 ? KS_UNROLL : 4;
+  static constexpr int kUnroll = Format::kPairBytes == 0 ? 8 : 4;
   static constexpr int kLanes = Lanes;
   static constexpr int kRounds = 2;
   static constexpr int kBytes = Bytes;
   static constexpr int kColumns = Bytes * 8 / Format::kBits;
-  [[maybe_unused]] static constexpr int kPiece = Bytes;
-  [[maybe_unused]] static constexpr int kPairPiece = 1;  // only floats take wide loads here
+  // Only floats take wide loads here.
+  enum : std::uint8_t { kPiece = Bytes, kPairPiece = 1 };
 
   template <class Lane>
   static __device__ __forceinline__ void step(Lane& lane, int entry) {
-    typename Lane::Row rows[kUnroll];
-#pragma unroll
-    for (int i = 0; i < kUnroll; ++i) rows[i] = lane.fetch(entry + i);
-#pragma unroll
-    for (const auto& row : rows) lane.add(row);
+    step_by_loop<kUnroll, kSplit>(lane, entry);
   }
 
   template <int Column = 0, class Join>
@@ -130,11 +120,15 @@ __device__ __forceinline__ void pool_as(const OneFeature& source, const FaultSin
     task.bag = sample < source.samples ? source.feature * source.samples + sample : -1;
     if (!__any_sync(kAllLanes, task.bag >= 0)) return;
   }
-  if (source.table.pooling == Pooling::max) {
-    pool.template operator()<Pooling::max>();
-  } else {
-    pool.template operator()<Pooling::weighted>();
+  if (source.table.pooling == Pooling::max) return pool.template operator()<Pooling::max>();
+  // The commonest tables also get the lean sum, whose copy has no test for pieces in it.
+  if constexpr (Shape::Format::kPairBytes == 0 && Shape::kBytes == 16 && Shape::kLanes == 16) {
+    if (task.window < 0 && is_lean(source.table, source.batch)) {
+      task.window = -1;
+      return pool.template operator()<Pooling::sum>();
+    }
   }
+  pool.template operator()<Pooling::weighted>();
 }
 
 // The warps from `bag_warps` on share the long bags.

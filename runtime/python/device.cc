@@ -67,15 +67,26 @@ Stream::Stream(int device, std::uintptr_t native, nb::object owner, bool waits)
 
 Stream::~Stream() {
   const Unlocked unlocked;  // destroying it waits
+  workspace_.reset();
   const cuda::Stream last = std::move(stream_);
 }
 
 void Stream::check_capture() {
-  if (!*driver_of(context_).is_capturing(stream_.native())) return;
+  capturing_ = *driver_of(context_).is_capturing(stream_.native());
+  if (!capturing_) return;
   if (waits_) {
     throw Error({Code::invalid_argument, "wait: a call that waits cannot be captured in a graph"});
   }
   captured_ = true;
+}
+
+View<std::byte> Stream::workspace(std::size_t bytes) {
+  if (capturing_) return {};
+  if (!workspace_ || workspace_->size() < bytes) {
+    workspace_.reset();
+    workspace_ = *cuda::Buffer<std::byte>::allocate(stream_, bytes);
+  }
+  return workspace_->view();
 }
 
 void Stream::synchronize() {

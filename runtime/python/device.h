@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "kernstamp/context.h"
 #include "kernstamp/cuda.h"
@@ -66,6 +67,10 @@ class Stream {
     if (waits_) stream_.synchronize().throw_if_error();
   }
 
+  // For use within run(). It is kept, since giving memory back to the pool delays the stream. A
+  // graph gets none, and borrows its own.
+  View<std::byte> workspace(std::size_t bytes);
+
   void synchronize();
 
  private:
@@ -74,7 +79,9 @@ class Stream {
   nb::object owner_;
   const Context& context_;
   cuda::Stream stream_;
+  std::optional<cuda::Buffer<std::byte>> workspace_;
   bool waits_;
+  bool capturing_ = false;
   std::atomic<bool> captured_ = false;
   std::mutex mutex_;
 };

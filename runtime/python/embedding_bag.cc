@@ -37,7 +37,11 @@ nb::object run(const Plan& plan, Args& args, const BatchRequest& batch, const Sh
   const Argument out(result);
   if (!batch.can_write(out, rows, columns)) return nb::none();
   batch.set(*out, place_of(context_of(stream)), args);
-  run_on(stream, [&](const cuda::Stream* on) { return on ? plan.run(args, *on) : plan.run(args); });
+  run_on(stream, [&](const cuda::Stream* on) {
+    if (on == nullptr) return plan.run(args);
+    args.workspace = stream->workspace(*plan.workspace_bytes(detail::extent(args.lengths).size));
+    return plan.run(args, *on);
+  });
   return result;
 }
 

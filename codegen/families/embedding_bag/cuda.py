@@ -9,7 +9,7 @@ from .formats import Format
 
 WARP = 32
 WIDEST_LOAD = 16
-OTHER_REGISTERS = 26  # addresses, counters and temporaries
+OTHER_REGISTERS = 20  # addresses, counters and temporaries
 MAX_COLUMNS = 32  # in one lane; more would spill
 
 AXES = (
@@ -95,7 +95,8 @@ def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> d
 def _registers(form: Format, size: int, unroll: int) -> int:
     """Leaves room for a whole step's loads. With fewer, the compiler makes them in turn."""
     loaded = unroll * (-(-size // 4) + form.pair_bytes // 4)
-    return -(-(OTHER_REGISTERS + size * 8 // form.bits + loaded) // 8) * 8
+    scaled = 8 if form.pair_bytes else 0
+    return max(40, -(-(OTHER_REGISTERS + scaled + size * 8 // form.bits + loaded) // 8) * 8)
 
 
 def _slice(form: Format, name: str, size: int, stride: int) -> Slice:

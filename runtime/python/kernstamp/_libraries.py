@@ -107,6 +107,11 @@ class Torch(Library):
     def __init__(self) -> None:
         self._torch = sys.modules["torch"]
         self._to_dlpack = self._torch.utils.dlpack.to_dlpack  # much quicker than __dlpack__
+        self._raw_stream = getattr(
+            self._torch._C,
+            "_cuda_getCurrentRawStream",  # the same, without making an object
+            lambda device: self._torch.cuda.current_stream(device).cuda_stream,
+        )
 
     def as_bfloat16(self, bits: Any) -> Any:
         return bits.view(self._torch.bfloat16)
@@ -117,8 +122,7 @@ class Torch(Library):
         return CPU if value.is_cpu else int(value.get_device())
 
     def current_stream(self, device: int) -> Borrowed | None:
-        stream = self._torch.cuda.current_stream(device)
-        return Borrowed(stream.cuda_stream or LEGACY, stream)
+        return Borrowed(self._raw_stream(device) or LEGACY)  # torch never destroys its streams
 
     def export(self, value: Any, stream: int | None) -> _native.Array:
         plain = value.detach().resolve_conj().resolve_neg()

@@ -168,7 +168,7 @@ class Place:
     def output(self, name: str, value: object) -> Operand:
         """An array that the call will write."""
         _attempt(name, library_of(value).check_output, value)
-        given = self.look_at(name, value)
+        given = self._own(name, value)
         if not given.array.writable:
             raise Error(f"{name}: it is read-only")
         return given
@@ -181,8 +181,7 @@ class Place:
             made = np.empty(shape, "uint16" if dtype == "bfloat16" else dtype)
             return Operand("out", Array(made, dtype), made, NUMPY)
         if (own := self._library.empty(self._lead, shape, dtype)) is not None:
-            (array,) = self.as_they_are(own) or [None]
-            return Operand("out", array, own, self._library) if array else self.look_at("out", own)
+            return self._own("out", own)
         return self._from_pool(shape, dtype)
 
     def in_kind(self, result: Operand) -> Any:
@@ -215,6 +214,11 @@ class Place:
         copy = self.empty(result.shape, result.dtype.name)
         _streams.get(self.device, self._borrowed, True).copy(copy.array, Array(result, ""))
         return self.in_kind(copy)
+
+    def _own(self, name: str, value: object) -> Operand:
+        """As `look_at`, but quicker for the leading library's own arrays on a GPU."""
+        (array,) = (self.on_gpu and self.as_they_are(value)) or [None]
+        return Operand(name, array, value, self._library) if array else self.look_at(name, value)
 
     def _can_read(self, given: Operand) -> bool:
         array = given.array

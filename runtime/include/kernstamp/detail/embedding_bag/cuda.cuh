@@ -24,9 +24,31 @@ struct OneTable {
   }
 };
 
+// For a batch that cannot fill the GPU, and so waits for latency: more entries are checked, and
+// more rows read, at a time. The order of addition is the same.
+template <class Slice>
+struct Eager : Slice {
+  static constexpr int kRegisters = 96;
+  static constexpr int kUnroll = 12;
+  // Whole steps, and 48 entries or more for most teams.
+  static constexpr int kRounds = Slice::kLanes == 1 ? 12 : Slice::kLanes == 2 || Slice::kLanes * Slice::kSplit < 16 ? 6 : 3;
+  static_assert(kRounds * Slice::kLanes % kUnroll == 0);
+
+  template <class Lane>
+  static __device__ __forceinline__ void step(Lane& lane, int entry) {
+    step_by_loop<kUnroll, Slice::kSplit>(lane, entry);
+  }
+};
+
+constexpr int kEagerWarpsPerSm = 16;  // which leaves some for the long bags
+
+// It pays only on short rows of floats: others already keep enough in flight, or wait for the ALU.
+template <class Slice>
+using ForFewBags = std::conditional_t<Slice::Format::kPairBytes == 0 && Slice::kLanes <= 8 && Slice::kSplit <= 4, Eager<Slice>, Slice>;
+
 // The blocks from `bag_blocks` on share the long bags. Coming last, they cost least if none is.
 template <class Slice, class Index, Pooling How>
-__global__ void __launch_bounds__(Slice::kThreads, resident_blocks(Slice::kRegisters + (How == Pooling::sum ? 0 : 8), Slice::kThreads))
+__global__ void __launch_bounds__(Slice::kThreads, resident_blocks(How == Pooling::sum || Slice::kRegisters > 64 ? Slice::kRegisters : 64, Slice::kThreads))
     pool_bags(const __grid_constant__ GpuCall call, const __grid_constant__ FaultSink faults,
               unsigned bag_blocks) {
   using ThisLane = Lane<Slice, Index, How>;
@@ -34,20 +56,23 @@ __global__ void __launch_bounds__(Slice::kThreads, resident_blocks(Slice::kRegis
   __shared__ typename ThisLane::Stage stages[kTeams];
   const OneTable source{call, call};
   const unsigned tiles = tiles_in_row<Slice>(call);
+  auto* const own = stages + threadIdx.x / kWarp * (kWarp / ThisLane::kTeam);
   Task task{};
   if (blockIdx.x < bag_blocks) [[likely]] {
     const std::uint64_t team = std::uint64_t{blockIdx.x} * kTeams + threadIdx.x / ThisLane::kTeam;
     task = {static_cast<std::int64_t>(team / tiles), static_cast<int>(team % tiles), -1};
     if (task.bag >= call.bags) task.bag = -1;
+    // A copy of its own, with no test for pieces in it.
+    if constexpr (How == Pooling::sum) return pool_tile<Slice, Index, How>(source, faults, task, own);
   } else {
     const unsigned warp = (blockIdx.x - bag_blocks) * (Slice::kThreads / kWarp) + threadIdx.x / kWarp;
     task = {-1, static_cast<int>(warp % tiles), static_cast<int>(warp / tiles)};
     if (task.window >= call.sharing.windows) return;
     task.bag = find_long_bag(call, task.window, [&](std::int64_t bag) { return source.start(bag); });
     if (task.bag < 0) return;
+    if (task.window < 0) __builtin_unreachable();
   }
-  pool_tile<Slice, Index, How>(source, faults, task,
-                               stages + threadIdx.x / kWarp * (kWarp / ThisLane::kTeam));
+  pool_tile<Slice, Index, How>(source, faults, task, own);
 }
 
 template <class Slice>
@@ -77,18 +102,21 @@ Tiling tiling(const CpuCall& call) {
 template <class Index, class... Slices>
 int pool(const GpuCall& call, const Launch& launch) {
   return with_slice<Slices...>(call, [&]<class Slice, bool IsLast>(Slice, std::bool_constant<IsLast>) {
-    auto kernel = call.pooling == Pooling::sum        ? pool_bags<Slice, Index, Pooling::sum>
-                  : call.pooling == Pooling::weighted ? pool_bags<Slice, Index, Pooling::weighted>
-                                                      : pool_bags<Slice, Index, Pooling::max>;
+    constexpr int kTeams = Slice::kThreads / (Slice::kLanes * Slice::kSplit);
+    constexpr int kWarps = Slice::kThreads / kWarp;
+    const std::int64_t blocks = (call.bags * tiles_in_row<Slice>(call) + kTeams - 1) / kTeams;
+    auto kernel = call.pooling == Pooling::max ? pool_bags<Slice, Index, Pooling::max>
+                                               : pool_bags<Slice, Index, Pooling::weighted>;
+    if (call.pooling == Pooling::sum && is_lean(call, call)) {
+      const bool few = blocks * kWarps <= kEagerWarpsPerSm * launch.multiprocessors;
+      kernel = few ? pool_bags<ForFewBags<Slice>, Index, Pooling::sum> : pool_bags<Slice, Index, Pooling::sum>;
+    }
     if constexpr (IsLast) {
       if (!takes_wide_loads<Slice>(call)) {
         kernel = call.pooling == Pooling::max ? pool_bags<Slice, Unaligned, Pooling::max>
                                               : pool_bags<Slice, Unaligned, Pooling::weighted>;
       }
     }
-    constexpr int kTeams = Slice::kThreads / (Slice::kLanes * Slice::kSplit);
-    constexpr int kWarps = Slice::kThreads / kWarp;
-    const std::int64_t blocks = (call.bags * tiles_in_row<Slice>(call) + kTeams - 1) / kTeams;
     const int more = (call.sharing.windows * call.sharing.tiles + kWarps - 1) / kWarps;
     return static_cast<int>(launch_kernel(kernel, blocks + more, Slice::kThreads, launch, call,
                                           launch.faults, static_cast<unsigned>(blocks)));
@@ -97,7 +125,7 @@ int pool(const GpuCall& call, const Launch& launch) {
 
 template <class Index, class Slice, class... Narrower>
 int load_all() {
-  const int error = kernstamp::detail::load_kernels(pool_bags<Slice, Index, Pooling::sum>,
+  const int error = kernstamp::detail::load_kernels(pool_bags<ForFewBags<Slice>, Index, Pooling::sum>, pool_bags<Slice, Index, Pooling::sum>,
                                                     pool_bags<Slice, Index, Pooling::weighted>,
                                                     pool_bags<Slice, Index, Pooling::max>);
   if (error != cudaSuccess) return error;

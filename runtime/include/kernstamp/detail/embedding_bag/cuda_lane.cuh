@@ -14,7 +14,7 @@ namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = 0xFFFFFFFFU;
 
-// In place of an index type. Both read its width, and whether there are weights, at run time.
+// In place of an index type. Both read its width at run time.
 struct AnyIndex {};
 // This one is also for tables that wide loads cannot read, and for 8-bit rows with an f16 scale. It
 // adds in the same order, so where a table lies never changes a result.
@@ -60,12 +60,6 @@ __device__ __forceinline__ float max_keeping_nan(float a, float b) {
 #endif
 }
 
-__device__ __forceinline__ void prefetch([[maybe_unused]] const std::uint8_t* at) {
-#ifdef __CUDA_ARCH__
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(at));
-#endif
-}
-
 // Read in place of padding, of a bad index, and of places past the bag's end.
 __device__ uint4 zero_tile[kWarp];
 
@@ -81,6 +75,7 @@ struct alignas(16) Address<true> {
   const std::uint8_t* pair;
 };
 
+// Pooling::sum is the lean one: it knows nothing of pruning or skipping.
 template <class Slice, class Index, Pooling How>
 struct Lane {
   using Format = typename Slice::Format;
@@ -131,7 +126,9 @@ struct Lane {
       const bool valid = is_row(table, row);
       bool kept = valid && row != table.padding;
       bool counted = kept;
-      if (entry < left && (!valid || table.mapped)) {
+      if constexpr (How == Pooling::sum) {
+        faulty |= entry < left && !valid;
+      } else if (entry < left && (!valid || table.mapped)) {
         const Entry found = entry_of(table, row);
         row = found.value;
         kept = found.kind == Entry::Kind::row;
@@ -141,11 +138,10 @@ struct Lane {
       Address<kScaled> address{kept ? tile + row * table.row_stride : zeros};
       if constexpr (kScaled) address.pair = kept ? table.pairs + row * table.pair_stride : zeros;
       stage.addresses[entry] = address;
-      if (batch.prefetch != 0 && kept) prefetch_row(address);
 
       if constexpr (How == Pooling::weighted) {
-        // A weight of 1 changes no bit, so this also serves plain sums.
-        const bool weighted = counted && (std::is_integral_v<Index> || batch.weights != nullptr);
+        // A weight of 1 changes no bit, so this also serves sums that prune or skip.
+        const bool weighted = counted && batch.weights != nullptr;
         const float weight = weighted ? __ldg(batch.weights + first_weight + entry) : 1.0F;
         stage.extras[entry] = kept ? weight : 1.0F;
         if (table.mean && counted) divisor += table.by_weight ? weight : 1.0F;
@@ -160,12 +156,6 @@ struct Lane {
     const bool skipped = kind == Entry::Kind::bad_index && batch.skip_bad;
     if (skipped && first_tile && batch.skipped != nullptr) atomicAdd(batch.skipped, 1ULL);
     faulty |= kind >= Entry::Kind::bad_index && !skipped;
-  }
-
-  __device__ __forceinline__ void prefetch_row(const Address<kScaled>& address) const {
-    constexpr int kBytes = Slice::kLanes * Slice::kBytes;
-    for (int at = 0; at < kBytes; at += batch.prefetch) prefetch(address.tile + at);
-    if constexpr (kScaled) prefetch(address.pair);
   }
 
   __device__ __forceinline__ std::int64_t index_at(std::int64_t position) const {

@@ -55,6 +55,16 @@ __host__ __device__ unsigned tiles_in_row(const CpuCall& table) {
   return (slices_in_row<Slice>(table) + Slice::kLanes - 1) / Slice::kLanes;
 }
 
+// A step of any length, for slices that are not generated.
+template <int Unroll, int Split, class Lane>
+__device__ __forceinline__ void step_by_loop(Lane& lane, int entry) {
+  typename Lane::Row rows[Unroll];
+#pragma unroll
+  for (int i = 0; i < Unroll; ++i) rows[i] = lane.fetch(entry + i * Split);
+#pragma unroll
+  for (const auto& row : rows) lane.add(row);
+}
+
 // `tile` is where the tile lies in row 0. Positional weights begin at `origin`, and others at 0.
 template <class Slice, class Index, Pooling How>
 __device__ __forceinline__ void add_rows(Lane<Slice, Index, How>& lane, const std::uint8_t* tile,
@@ -154,6 +164,11 @@ __device__ __forceinline__ void pool_tile(const Source& source, const FaultSink&
   if (task.tile == 0 && (unsound || lane.faulty)) {
     report_fault(source.table, batch, faults, task.bag, source.range(task.bag), source.feature);
   }
+}
+
+// Whether Pooling::sum can serve a sum or a mean.
+__host__ __device__ inline bool is_lean(const CpuCall& table, const CpuCall& batch) {
+  return batch.weights == nullptr && !table.mapped && !table.minus_one && !batch.skip_bad;
 }
 
 // Whether a table can take the slice's wide loads.

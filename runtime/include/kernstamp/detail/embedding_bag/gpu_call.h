@@ -36,7 +36,6 @@ struct Sharing {
 struct GpuCall : CpuCall {
   Sharing sharing;
   unsigned long long* skipped;  // zero at the start; null if no one asks
-  int prefetch;                 // whether to ask for all of a bag's rows at once
 };
 
 struct CudaEntry {
