@@ -47,6 +47,8 @@ inline constexpr std::array<Format, 10> kFormats = {{
     {"u2_scale_first", 2, 4, true, Table::u2_rowwise, true},
 }};
 
+inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
 // For a table that row_bytes() has accepted.
 inline const Format& format_of(Table table) { return kFormats[static_cast<std::size_t>(table)]; }
 

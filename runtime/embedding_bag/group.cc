@@ -162,6 +162,11 @@ Result<GroupPlan> plan_group(const Context& context, const Group& group, const O
                                                  ": " + added.message());
     }
   }
+  std::uint64_t bytes = 0;
+  for (const detail::Member& member : state->members) bytes += member.call.small_page_bytes;
+  for (detail::Member& member : state->members) {
+    member.call.small_page_bytes = static_cast<std::int64_t>(bytes);
+  }
   return GroupPlan(std::move(state));
 }
 

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "embedding_bag/format.h"
 #include "kernstamp/detail/checks.h"
 #include "kernstamp/embedding_bag.h"
 
@@ -11,9 +12,9 @@ namespace kernstamp::embedding_bag {
 namespace {
 
 namespace core = kernstamp::detail;
+using detail::kHugePage;
 
 constexpr std::size_t kCacheLine = 64;
-constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
 std::size_t round_up(std::size_t bytes, std::size_t unit) {
   return (bytes + unit - 1) / unit * unit;

@@ -133,6 +133,9 @@ KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, CpuCall&
   call.table = static_cast<const std::uint8_t*>(table.data);
   call.pairs = reinterpret_cast<const std::uint8_t*>(args.scale_bias.data());
   call.pair_stride = problem.table == Table::u8 ? 2 * sizeof(float) : 0;
+  // A table that begins on a huge page is taken to lie in them.
+  call.small_page_bytes =
+      core::is_aligned(table.data, kHugePage) ? 0 : static_cast<std::int64_t>(table.bytes());
   call.scale_first = format.scale_first;
   if (format.fused && rows != 0) {
     call.pairs = call.table + format.pair_at(problem.dim);

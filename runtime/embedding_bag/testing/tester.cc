@@ -52,6 +52,18 @@ class Tester {
               run(host_, plan_for(mode, host_, ""), table_, batch, layout).status.message());
   }
 
+  // A wide gap makes the table too large for the cache, and a CPU kernel has another loop for that.
+  void check_distant(Mode mode, Weights weights) {
+    const Batch batch = draw_batch(lengths_around(trial_.size("reach")), weights, false, random_);
+    const Plan forced = plan_for(mode, trial_.rig, trial_.kernel.name);
+    const Outcome near = run(trial_.rig, forced, table_, batch, kPlain);
+    Layout spread = kPlain;
+    spread.gap = 100'000;
+    const Outcome far = run(trial_.rig, forced, table_, batch, spread);
+    KERNSTAMP_ASSERT_OK(far.status);
+    EXPECT_TRUE(same_bits(near, far)) << to_string(mode);
+  }
+
   // All that only the CPU has, in a random mix.
   void check_mix(Mode mode, const std::vector<std::int64_t>& lengths) {
     Problem problem = problem_;
@@ -165,6 +177,9 @@ void test_kernel(const Trial& trial) {
 
   // By its name, since an emulated one runs as a CPU kernel.
   if (trial.kernel.name.find(".cuda.") != std::string::npos) return;
+  tester.check_distant(Mode::sum, Weights::none);
+  tester.check_distant(Mode::sum, Weights::per_entry);
+  tester.check_distant(Mode::max, Weights::none);
   for (const Mode mode : {Mode::sum, Mode::mean, Mode::max, Mode::mean_by_weight}) {
     for (int i = 0; i < 3; ++i) tester.check_mix(mode, lengths_around(reach));
     tester.check_mix(mode, std::vector<std::int64_t>(11, 3));

@@ -14,8 +14,14 @@ namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 
 // A larger table is taken to lie far from the core.
 constexpr std::int64_t kCachedBytes = std::int64_t{2} << 20;
-// The bags that each tile of a wide row pools before the next tile has its turn.
-constexpr std::int64_t kBagsInTurn = 8;
+// The page tables of more memory than this, in small pages, are far past the second-level cache.
+constexpr std::int64_t kQuickWalkBytes = std::int64_t{1} << 30;
+constexpr std::int64_t kBurst = 8;
+constexpr std::int64_t kLongBytes = 5 * kCacheLine;
+
+KERNSTAMP_INLINE bool is_cached(const CpuCall& call) {
+  return static_cast<std::uint64_t>(call.rows) * call.row_stride <= kCachedBytes;
+}
 
 // Rows with gaps between them defeat the hardware's own prefetching.
 template <std::int64_t Columns>
@@ -31,9 +37,13 @@ KERNSTAMP_INLINE void prefetch_output(const std::uint8_t* row, std::uint64_t str
 // What a tile has summed of one bag so far.
 template <class Format, class Index, Pooling How, class Pairs, class Tile, int Prefetch>
 struct Sums {
+  static constexpr std::int64_t kBytes =
+      Tile::kUnits * Format::kUnitBytes + Strip<Format, Pairs>::kFusedBytes;
+
   const Strip<Format, Pairs> strip;
   const Index* const indices;
   const std::uint64_t rows;
+  const bool slow_walks;
   Tile tile;
   const float* weights = nullptr;
   std::int64_t first_weight = 0;  // the position that weights[0] belongs to
@@ -70,22 +80,36 @@ struct Sums {
     for (std::int64_t p = range.begin; p < range.end; ++p) {
       // Several short rows are in flight at once without help.
       if constexpr (Prefetch > 0 && Tile::kAccumulators > 4) {
-        strip.template prefetch_most<Tile>(ahead[p]);
+        strip.template prefetch_first<kBytes>(ahead[p]);
       }
       if (!add_entry(p)) return false;
     }
     return true;
   }
 
-  // Rows of several whole lines keep the memory busy as it is, and more prefetches only slow them.
+  // A prefetch stays in the core's window until its page is found. So where that is slow, several
+  // are put side by side, for their page walks to overlap.
+  KERNSTAMP_INLINE void announce(std::int64_t p) const {
+    if (!slow_walks) {
+      strip.announce(indices[p + 2 * Prefetch]);
+    } else if ((p & (kBurst - 1)) == 0) {
+#pragma GCC unroll 8
+      for (std::int64_t q = 0; q < kBurst; ++q) strip.announce(indices[p + q + 2 * Prefetch]);
+    }
+  }
+
+  // Long rows, and those of several whole lines, keep the memory busy as it is, and more prefetches
+  // only slow them. After the first lines of a long one, the hardware fetches the rest.
   KERNSTAMP_INLINE bool add_distant(Range range, std::int64_t limit) {
-    const bool whole_lines = Pairs::kBytes == 0 && strip.is_whole_lines();
-    const std::int64_t announcing = Prefetch == 0 || whole_lines ? 0 : limit - 2 * Prefetch;
+    constexpr bool kLong = kBytes > kLongBytes;
+    const bool busy = kLong || (Pairs::kBytes == 0 && strip.is_whole_lines());
+    const std::int64_t announcing =
+        Prefetch == 0 || busy || strip.stride > kLongBytes ? 0 : limit - 2 * Prefetch - kBurst;
     for (std::int64_t p = range.begin; p < range.end; ++p) {
-      if (p < announcing) strip.announce(indices[p + 2 * Prefetch]);
+      if (p < announcing) announce(p);
       if (Prefetch > 0 && p < limit - Prefetch) [[likely]] {
-        strip.template prefetch_most<Tile>(indices[p + Prefetch]);
-        if (!whole_lines) strip.template prefetch_rest<Tile>(indices[p + Prefetch]);
+        strip.template prefetch_first<(kLong ? 3 * kCacheLine : kBytes)>(indices[p + Prefetch]);
+        if (!busy) strip.template prefetch_last<Tile::kWholeRow>(indices[p + Prefetch]);
       }
       if (!add_entry(p)) return false;
     }
@@ -129,14 +153,15 @@ struct Turn {
         {call, unit, units},
         static_cast<const Index*>(call.indices),
         static_cast<std::uint64_t>(call.rows),
+        call.small_page_bytes > kQuickWalkBytes,
         {length},
         call.weights};
     std::uint8_t* out = share.out + (from.bag - share.from.bag) * call.out_stride +
                         unit * Format::kUnitColumns * (call.element == Element::f32 ? 4 : 2);
     const bool direct = call.element == Element::f32 && !call.mean;
     // A loop of its own pays for its build time only where a row takes few instructions.
-    const bool cached = (How == Pooling::sum || (Tile::kWholeRow && Tile::kAccumulators <= 8)) &&
-                        call.rows * call.row_stride <= kCachedBytes;
+    const bool cached =
+        (How == Pooling::sum || (Tile::kWholeRow && Tile::kAccumulators <= 8)) && is_cached(call);
     alignas(__m256) float unfinished[(Tile::kUnits + 7) * Format::kUnitColumns];
     if constexpr (Tile::kNarrow) _mm256_store_ps(unfinished, _mm256_setzero_ps());
 
@@ -197,8 +222,10 @@ KERNSTAMP_INLINE void start_prefetching(const CpuCall& call, const Share& share)
 
 template <class Row, class Index, Pooling How, class Pairs>
 bool pool_turns(const CpuCall& call, const Share& share) {
+  // The bags that each tile of a wide row pools before the next tile has its turn.
+  const std::int64_t in_turn = is_cached(call) ? 32 : 8;
   const std::int64_t bags =
-      call.dim <= Row::tile_columns(How == Pooling::sum) ? share.to.bag : kBagsInTurn;
+      call.dim <= Row::tile_columns(How == Pooling::sum) ? share.to.bag : in_turn;
   Cut at = share.from;
   while (at.bag < share.to.bag) {
     const std::int64_t end_bag = bags < share.to.bag - at.bag ? at.bag + bags : share.to.bag;

@@ -38,20 +38,20 @@ struct Strip {
     return (first | stride | (last + 1)) % kCacheLine == 0 && last - first > kCacheLine;
   }
 
-  // All the lines that the tile reads, or all but the last.
-  template <class Tile>
-  KERNSTAMP_INLINE void prefetch_most(std::uint64_t index) const {
-    constexpr std::int64_t kBytes = Tile::kUnits * Format::kUnitBytes + kFusedBytes;
+  // The lines of these many bytes, but for the last if they begin late in a line.
+  template <std::int64_t Count>
+  KERNSTAMP_INLINE void prefetch_first(std::uint64_t index) const {
 #pragma GCC unroll 16
-    for (std::int64_t at = 0; at < kBytes; at += kCacheLine) {
+    for (std::int64_t at = 0; at < Count; at += kCacheLine) {
       __builtin_prefetch(bytes_at(first + index * stride + at));
     }
   }
 
-  template <class Tile>
-  KERNSTAMP_INLINE void prefetch_rest(std::uint64_t index) const {
+  // The last line, and the pair if it lies elsewhere.
+  template <bool WholeRow>
+  KERNSTAMP_INLINE void prefetch_last(std::uint64_t index) const {
     __builtin_prefetch(bytes_at(last + index * stride));
-    if constexpr (Pairs::kBytes > 0 && !(Format::kFused && Tile::kWholeRow)) {
+    if constexpr (Pairs::kBytes > 0 && !(Format::kFused && WholeRow)) {
       __builtin_prefetch(pair_of(index));
     }
   }

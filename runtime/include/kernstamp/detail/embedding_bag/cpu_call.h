@@ -13,10 +13,11 @@ enum class Element : std::uint8_t { f32, f16, bf16 };
 
 // `table` is where the first row's values or codes begin, and `out` may hold any Element.
 struct CpuCall : Call {
-  std::int64_t ids;         // indices lie below this: the map's size, or else `rows`
-  const std::int32_t* map;  // null for none, and for an empty one
-  std::int64_t bag_size;    // 0 where `bounds` has the bags
-  std::int64_t out_stride;  // in bytes
+  std::int64_t ids;               // indices lie below this: the map's size, or else `rows`
+  const std::int32_t* map;        // null for none, and for an empty one
+  std::int64_t bag_size;          // 0 where `bounds` has the bags
+  std::int64_t out_stride;        // in bytes
+  std::int64_t small_page_bytes;  // of all the tables that the call reads; a hint for prefetching
   Element element;
   bool mapped;
   bool minus_one;
