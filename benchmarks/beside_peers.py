@@ -64,7 +64,7 @@ def verify(ours: Work, theirs: Work) -> None:
 
 def fill(table: torch.Tensor, pattern: torch.Tensor) -> torch.Tensor:
     """Repeats the pattern's rows."""
-    for part in table.split(len(pattern)):
+    for part in torch.split(table, len(pattern)):
         part.copy_(pattern[: len(part)])
     return table
 
@@ -86,9 +86,10 @@ class Cell:
         self.offsets = torch.arange(self.bags + 1) * BAG_SIZE
         self.indices = torch.randint(self.rows, (self.bags * BAG_SIZE,))
         self.out = torch.empty(self.bags, self.dim)
-        batch = {"indices": self.indices, "offsets": self.offsets}
-        self.ours = partial(self.bridge.prepare, out=self.out, **batch)
-        self.torch = partial(torch_peer.pool, self.table, self.packed, **batch)
+        self.ours: Callable[..., Work] = partial(
+            self.bridge.prepare, indices=self.indices, offsets=self.offsets, out=self.out
+        )
+        self.torch = partial(torch_peer.pool, self.table, self.packed, self.indices, self.offsets)
 
     def nanoseconds(self, works: Mapping[str, Work], padding: float = 0) -> Times:
         """Each call's time for one look-up. A share `padding` of them name row 0."""

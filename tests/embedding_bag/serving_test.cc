@@ -166,7 +166,8 @@ TEST_P(Serving, AMaxSeesWhatAnInfiniteScaleDecodesTo) {
 TEST_P(Serving, HugeTablesAreNotLookedAheadPastTheIndices) {
   for (const std::size_t rows : {std::size_t{1} << 16, std::size_t{1} << 25}) {
     TableMemory memory = TableMemory::allocate(Table::f32, kDim, rows + 1).value();
-    KERNSTAMP_ASSERT_OK(memory.write(rows, packed(Table::f32, kDim, spread({3}, kDim))));
+    const Bytes last = packed(Table::f32, kDim, spread({3}, kDim));
+    KERNSTAMP_ASSERT_OK(memory.write(rows, last));
     const Plan sums = plan_for({.dim = kDim});
     for (std::int64_t count = 1; count <= 100; ++count) {
       Floats out(kDim);
