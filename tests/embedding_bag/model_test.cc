@@ -3,6 +3,7 @@
 
 #include "cuda/support.h"
 #include "kernstamp/detail/embedding_bag/call.h"
+#include "kernstamp/detail/queue.h"
 #include "kernstamp/detail/registry.h"
 #include "kernstamp/embedding_bag.h"
 
@@ -37,6 +38,9 @@ TEST_F(OnModel, PlanningRefusesWhatOnlyTheCpuHas) {
 }
 
 TEST_F(OnModel, SoDoesRunning) {
+  if (core::kHasCuda && !cuda::open().ok()) {
+    GTEST_SKIP() << "in a CUDA build, planning loads a real kernel, and there is no GPU";
+  }
   const Plan sums = plan(gpu_, {.dim = 8}).value();
   const cuda::Stream stream = cuda::Stream::create(gpu_).value();
   const auto refused = [&](const Args& args, const char* words) {
