@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean, median, quantiles
+from typing import Any
 
+import kernstamp as ks
 import torch
+from lib import dlrm as shape
 from lib import fbgemm_peer, torch_peer
-from lib.bridge import Bridge
 
 Work = Callable[[], torch.Tensor]
 Times = dict[str, list[float]]
@@ -26,14 +27,6 @@ TABLES = ("f32", "f16", "u8_rowwise", "u4_rowwise")
 DIMS = (32, 64, 128)
 OTHER_DIMS = (24, 100, 200)  # these have no specialisation
 
-# MLPerf's DLRM-DCNv2: each table's rows, and its bag size.
-DLRM_DIM = 128
-DLRM = (
-    *((40_000_000, 3), (39_060, 2), (17_295, 1), (7_424, 2), (20_265, 6), (3, 1), (7_122, 1)),
-    *((1_543, 1), (63, 1), (40_000_000, 7), (3_067_956, 3), (405_282, 8), (10, 1), (2_209, 6)),
-    *((11_938, 9), (155, 5), (4, 1), (976, 1), (14, 1), (40_000_000, 12), (40_000_000, 100)),
-    *((40_000_000, 27), (590_152, 10), (12_973, 3), (108, 1), (36, 1)),
-)
 DLRM_CALLS = {1: 2_000, 32: 500, 2_048: 100}  # by batch
 
 
@@ -59,21 +52,25 @@ def ratio(times: Times, above: str, below: str) -> float:
 
 def verify(ours: Work, theirs: Work) -> None:
     """The tolerance allows for torch's f16 output."""
-    torch.testing.assert_close(ours().float(), theirs().float(), rtol=2e-3, atol=1e-3)
+    torch.testing.assert_close(torch.as_tensor(ours()), theirs().float(), rtol=2e-3, atol=1e-3)
 
 
 def fill(table: torch.Tensor, pattern: torch.Tensor) -> torch.Tensor:
     """Repeats the pattern's rows."""
-    for part in table.split(len(pattern)):
+    for part in torch.split(table, len(pattern)):
         part.copy_(pattern[: len(part)])
     return table
+
+
+def copy_table(table: str, dim: int, packed: torch.Tensor) -> torch.Tensor:
+    """The same rows in a TableMemory."""
+    return torch.from_numpy(ks.allocate_table(len(packed), dim, table)).copy_(packed)
 
 
 @dataclass
 class Cell:
     """One table in torch's layout, and a batch."""
 
-    bridge: Bridge
     table: str
     dim: int
     rows: int
@@ -86,9 +83,15 @@ class Cell:
         self.offsets = torch.arange(self.bags + 1) * BAG_SIZE
         self.indices = torch.randint(self.rows, (self.bags * BAG_SIZE,))
         self.out = torch.empty(self.bags, self.dim)
-        batch = {"indices": self.indices, "offsets": self.offsets}
-        self.ours = partial(self.bridge.prepare, out=self.out, **batch)
-        self.torch = partial(torch_peer.pool, self.table, self.packed, **batch)
+        self.ours: Callable[..., Work] = partial(
+            self.bridge.prepare, indices=self.indices, offsets=self.offsets, out=self.out
+        )
+        self.torch = partial(torch_peer.pool, self.table, self.packed, self.indices, self.offsets)
+
+    def ours(self, table: str, packed: torch.Tensor, **options: Any) -> Work:
+        """On NumPy's views of the same memory."""
+        arrays = (packed.numpy(), self.indices.numpy(), self.offsets.numpy())
+        return partial(ks.embedding_bag, *arrays, format=table, out=self.out.numpy(), **options)
 
     def nanoseconds(self, works: Mapping[str, Work], padding: float = 0) -> Times:
         """Each call's time for one look-up. A share `padding` of them name row 0."""
@@ -114,7 +117,7 @@ def beside_peers(cell: Cell) -> tuple[str, dict[str, float]]:
         "FBGEMM": theirs.prepare(cell.indices, cell.offsets),
     }
     if cell.rows == DRAM_ROWS:
-        own = cell.bridge.copy_table(cell.table, cell.dim, cell.packed)
+        own = copy_table(cell.table, cell.dim, cell.packed)
         works["TableMemory"] = cell.ours(cell.table, own)
     for name, work in works.items():
         verify(work, works["FBGEMM" if "FBGEMM" in name else "torch"])
@@ -140,8 +143,8 @@ def beside_own_sum(cell: Cell) -> tuple[str, dict[str, float]]:
     pairs = {
         "sum": (ours(), exact),
         "max": (ours(mode="max"), partial(exact, mode="max")),
-        "weights": (ours(weights=weights), partial(exact, weights=weights)),
-        "padding": (ours(padding=0), partial(exact, padding=0)),
+        "weights": (ours(weights=weights.numpy()), partial(exact, weights=weights)),
+        "padding": (ours(padding_idx=0), partial(exact, padding=0)),
         "mean": (ours(mode="mean"), partial(exact, mode="mean")),
     }
     for pair in pairs.values():
@@ -165,7 +168,7 @@ def beside_one_thread(cell: Cell) -> tuple[str, dict[str, float]]:
 def beside_a_small_batch(cell: Cell) -> tuple[str, dict[str, float]]:
     """The time for a look-up in a batch ten times as large."""
     times: Times = {}
-    for own in (cell, Cell(cell.bridge, cell.table, cell.dim, cell.rows, 10 * BAGS)):
+    for own in (cell, Cell(cell.table, cell.dim, cell.rows, 10 * BAGS)):
         work = own.ours(own.table, own.packed)
         verify(work, own.torch)
         times |= own.nanoseconds({f"{own.bags} bags": work})
@@ -173,14 +176,17 @@ def beside_a_small_batch(cell: Cell) -> tuple[str, dict[str, float]]:
     return show_times(times), {"times as long": large / small}
 
 
-def dlrm(bridge: Bridge, table: str) -> Iterator[str]:
+def dlrm(table: str) -> Iterator[str]:
     """Both sides read FBGEMM's buffer. A third run reads copies of its tables."""
-    rows = [min(count, DRAM_ROWS) for count, _ in DLRM]
-    sizes = torch.tensor([size for _, size in DLRM])
-    tables = fbgemm_peer.Tables([(table, DLRM_DIM, count) for count in rows])
-    pattern = fbgemm_peer.pack(table, torch.randn(PATTERN_ROWS, DLRM_DIM))
-    features = [(table, DLRM_DIM, fill(view, pattern)) for view in tables.views]
-    copies = [(table, DLRM_DIM, bridge.copy_table(*feature)) for feature in features]
+    rows = [min(count, DRAM_ROWS) for count in shape.ROWS]
+    sizes = torch.tensor(shape.BAG_SIZES)
+    tables = fbgemm_peer.Tables([(table, shape.DIM, count) for count in rows])
+    pattern = fbgemm_peer.pack(table, torch.randn(PATTERN_ROWS, shape.DIM))
+    views = [fill(view, pattern) for view in tables.views]
+    on_theirs, on_copies = (
+        ks.EmbeddingGroup(ks.Feature(own.numpy(), format=table) for own in each)
+        for each in (views, [copy_table(table, shape.DIM, view) for view in views])
+    )
     for batch, calls in DLRM_CALLS.items():
         offsets = torch.cat([sizes[:1] * 0, sizes.repeat_interleave(batch).cumsum(0)])
         limits = torch.tensor(rows).repeat_interleave(sizes * batch)
@@ -190,11 +196,11 @@ def dlrm(bridge: Bridge, table: str) -> Iterator[str]:
             indices.random_().remainder_(limits)
 
         redraw()
-        out = torch.empty(batch, len(DLRM) * DLRM_DIM)
-        works = {
-            "ours": bridge.prepare_group(features, indices, offsets, out),
+        out = torch.empty(batch, len(rows) * shape.DIM).numpy()
+        works: dict[str, Work] = {
+            "ours": partial(on_theirs, indices.numpy(), offsets.numpy(), out=out),
             "FBGEMM": tables.prepare(indices, offsets),
-            "TableMemory": bridge.prepare_group(copies, indices, offsets, out),
+            "TableMemory": partial(on_copies, indices.numpy(), offsets.numpy(), out=out),
         }
         verify(works["ours"], works["FBGEMM"])
         verify(works["TableMemory"], works["FBGEMM"])
@@ -230,16 +236,15 @@ GRIDS = {
 }
 
 
-def main(build: Path, wanted: str) -> None:
+def main(wanted: str) -> None:
     """Prints a line for each cell, and the geometric means of each grid."""
     torch.set_num_threads(1)
-    bridge = Bridge(build)
     print(f"torch {torch.__version__}, FBGEMM {fbgemm_peer.VERSION}")
     for grid, (measure, rows, dims) in GRIDS.items():
         found = []
         for table, dim in itertools.product(TABLES, dims):
             if re.search(wanted, f"embedding_bag/cpu/{grid}/{table}/{dim}/"):
-                times, ratios = measure(Cell(bridge, table, dim, rows))
+                times, ratios = measure(Cell(table, dim, rows))
                 found.append(ratios)
                 print(f"{f'{grid}/{table}/{dim}':<30}{times}; {show(ratios, 'x')}", flush=True)
         if found:
@@ -247,9 +252,9 @@ def main(build: Path, wanted: str) -> None:
             print(f"{grid}, geometric mean: {show(means, 'x')}\n")
     for table in ("u8_scale_first", "u4_scale_first"):
         if re.search(wanted, f"embedding_bag/cpu/dlrm/{table}/"):
-            for line in dlrm(bridge, table):
+            for line in dlrm(table):
                 print(f"dlrm/{table}/{line}", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(sys.argv[1])

@@ -40,7 +40,7 @@ double sample(const Context& cpu, const eb::Plan& plan, bool less_kernel) {
       {"table", "f32"}, {"index", "i64"}, {"dim", std::to_string(plan.problem().dim)}};
   const auto* entry = static_cast<const eb::detail::CpuEntry*>(
       detail::choose(cpu, eb::detail::kReference, axes, {plan.kernel()})->entry);
-  eb::detail::CpuCall call{};
+  eb::detail::Call call{};
   make_call(plan.problem(), args(), detail::kHost, call).throw_if_error();
   const eb::detail::Share share{{0, 0}, {1, 1}, reinterpret_cast<std::uint8_t*>(out.data())};
   std::int64_t skipped = 0;

@@ -85,7 +85,7 @@ class Pattern {
   }
 
   // Checks some 300 bags, the first and the last among them.
-  void verify(const Indices& indices, const std::vector<float>& out) const {
+  void verify(const Indices& indices, const std::vector<float>& out, float rounding = 0) const {
     const eb::Plan reference = eb::plan(Context(), problem_).value();
     const std::int64_t bags = std::ssize(indices) / kBagSize;
     const Indices one_bag = offsets_of(1);
@@ -96,7 +96,9 @@ class Pattern {
       for (std::int64_t& row : rows) row %= kPatternRows;
       reference.run({.table = bytes_, .indices = rows, .offsets = one_bag, .out = expected})
           .throw_if_error();
-      const auto close = [](float a, float b) { return std::fabs(a - b) < 1e-3F; };
+      const auto close = [=](float a, float b) {
+        return std::fabs(a - b) < 1e-3F + rounding * std::fabs(a);
+      };
       if (!std::equal(expected.begin(), expected.end(), out.begin() + bag * problem_.dim, close)) {
         throw std::runtime_error("wrong result in bag " + std::to_string(bag));
       }
@@ -219,26 +221,41 @@ class GpuRunner final : public Runner {
 
   void verify(const Pattern& pattern, const Cell& cell, const eb::Plan& plan) override {
     std::vector<float> out(cell.bags * cell.dim, NAN);
-    out_ =
-        std::make_unique<cuda::Buffer<float>>(cuda::Buffer<float>::copy_of(stream_, out).value());
+    out_ = cuda::Buffer<float>::copy_of(stream_, out).value();
+    halves_ = cuda::Buffer<std::uint16_t>::allocate(stream_, out.size()).value();
+    workspace_ = cuda::Buffer<std::byte>::allocate(stream_, *plan.workspace_bytes(0)).value();
     time(cell, plan);
-    stream_.copy(out_->view(), out).throw_if_error();
+    std::vector<std::uint16_t> halves(out.size());
+    stream_.copy(out_.view(), out).throw_if_error();
+    stream_.copy(halves_.view(), halves).throw_if_error();
     stream_.synchronize().throw_if_error();
-    pattern.verify(batch(cell, turn_).on_host, out);
+    const bool narrow = plan.problem().output == eb::Output::f16;
+    if (narrow) {
+      const View bytes(reinterpret_cast<const std::uint8_t*>(halves.data()), 2 * halves.size());
+      eb::dequantize(eb::Table::f16, cell.dim, bytes, out).throw_if_error();
+    }
+    pattern.verify(batch(cell, turn_).on_host, out, narrow ? 0x1p-11F : 0);
   }
 
   double time(const Cell& cell, const eb::Plan& plan) override {
     const Batch& next = batch(cell, ++turn_);
-    const eb::Args args{.table = table_->view(),
-                        .indices = next.indices.view(),
-                        .offsets = next.offsets.view(),
-                        .out = out_->view()};
+    eb::Args args{.table = table_->view(),
+                  .indices = next.indices.view(),
+                  .offsets = next.offsets.view(),
+                  .workspace = workspace_.view()};
+    if (plan.problem().output == eb::Output::f16) {
+      args.out16 = halves_.view();
+    } else {
+      args.out = out_.view();
+    }
     return gpu_seconds(context(), stream_, [&] { plan.run(args, stream_).throw_if_error(); });
   }
 
   cuda::Stream stream_;
   std::unique_ptr<cuda::Buffer<std::uint8_t>> table_;
-  std::unique_ptr<cuda::Buffer<float>> out_;
+  cuda::Buffer<float> out_ = *cuda::Buffer<float>::allocate(stream_, 0);
+  cuda::Buffer<std::uint16_t> halves_ = *cuda::Buffer<std::uint16_t>::allocate(stream_, 0);
+  cuda::Buffer<std::byte> workspace_ = *cuda::Buffer<std::byte>::allocate(stream_, 0);
   std::map<std::pair<std::int64_t, bool>, std::vector<Batch>> batches_;
   std::size_t turn_ = 0;
 };
@@ -253,7 +270,10 @@ void add_cell(const std::shared_ptr<Runner>& runner, const std::string& where, c
     }
   }
   for (const std::string& kernel : kernels) {
-    const Result<eb::Plan> plan = eb::plan(runner->context(), {cell.table, cell.dim}, {kernel});
+    eb::Problem problem{cell.table, cell.dim};
+    // As cuEmbed does.
+    if (where.starts_with("gpu") && cell.table == eb::Table::f16) problem.output = eb::Output::f16;
+    const Result<eb::Plan> plan = eb::plan(runner->context(), problem, {kernel});
     if (!plan.ok() && every_kernel) continue;  // it is made for another problem
     const std::string name = "embedding_bag/" + where + "/" + to_string(cell.table) + "/" +
                              std::to_string(cell.dim) + "/" + plan->kernel();

@@ -50,24 +50,24 @@ set(pack_embedding_bag_avx2
     embedding_bag/u8_rowwise_dany_avx2_p16t16.cc
 )
 set(pack_embedding_bag_cuda
-    embedding_bag/bf16_d128_cuda_b16s2u4t64r56.cu
-    embedding_bag/bf16_d16_cuda_b16s2u4t64r56.cu
-    embedding_bag/bf16_d256_cuda_b16s1u8t64r72.cu
-    embedding_bag/bf16_d32_cuda_b16s2u4t64r56.cu
-    embedding_bag/bf16_d64_cuda_b16s4u4t64r56.cu
-    embedding_bag/bf16_dany_cuda_b16s2u4t64r56.cu
-    embedding_bag/f16_d128_cuda_b16s2u4t64r56.cu
-    embedding_bag/f16_d16_cuda_b16s2u4t64r56.cu
-    embedding_bag/f16_d256_cuda_b16s1u8t64r72.cu
-    embedding_bag/f16_d32_cuda_b16s2u4t64r56.cu
-    embedding_bag/f16_d64_cuda_b16s4u4t64r56.cu
-    embedding_bag/f16_dany_cuda_b16s2u4t64r56.cu
-    embedding_bag/f32_d128_cuda_b16s1u8t64r64.cu
-    embedding_bag/f32_d16_cuda_b16s2u4t64r48.cu
-    embedding_bag/f32_d256_cuda_b16s1u8t64r64.cu
-    embedding_bag/f32_d32_cuda_b16s4u4t64r48.cu
-    embedding_bag/f32_d64_cuda_b16s2u4t64r48.cu
-    embedding_bag/f32_dany_cuda_b16s2u4t64r48.cu
+    embedding_bag/bf16_d128_cuda_b16s2u4t64r48.cu
+    embedding_bag/bf16_d16_cuda_b16s2u4t64r48.cu
+    embedding_bag/bf16_d256_cuda_b16s1u8t64r64.cu
+    embedding_bag/bf16_d32_cuda_b16s2u4t64r48.cu
+    embedding_bag/bf16_d64_cuda_b16s4u4t64r48.cu
+    embedding_bag/bf16_dany_cuda_b16s2u4t64r48.cu
+    embedding_bag/f16_d128_cuda_b16s2u4t64r48.cu
+    embedding_bag/f16_d16_cuda_b16s2u4t64r48.cu
+    embedding_bag/f16_d256_cuda_b16s1u8t64r64.cu
+    embedding_bag/f16_d32_cuda_b16s2u4t64r48.cu
+    embedding_bag/f16_d64_cuda_b16s4u4t64r48.cu
+    embedding_bag/f16_dany_cuda_b16s2u4t64r48.cu
+    embedding_bag/f32_d128_cuda_b16s1u8t64r56.cu
+    embedding_bag/f32_d16_cuda_b16s2u4t64r40.cu
+    embedding_bag/f32_d256_cuda_b16s1u8t64r56.cu
+    embedding_bag/f32_d32_cuda_b16s4u4t64r40.cu
+    embedding_bag/f32_d64_cuda_b16s2u4t64r40.cu
+    embedding_bag/f32_dany_cuda_b16s2u4t64r40.cu
     embedding_bag/u2_rowwise_d128_cuda_b4s4u4t64r56.cu
     embedding_bag/u2_rowwise_d16_cuda_b4s4u4t64r56.cu
     embedding_bag/u2_rowwise_d256_cuda_b4s2u4t64r56.cu

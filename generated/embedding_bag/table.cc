@@ -96,42 +96,42 @@ extern const KernelCode embedding_bag_u2_rowwise_i64_d256_avx2_p16t16;
 extern const KernelCode embedding_bag_u2_rowwise_i64_dany_avx2_p16t16;
 #endif
 #if KERNSTAMP_HAS_CUDA
-extern const KernelCode embedding_bag_f32_i32_d16_cuda_b16s2u4t64r48;
-extern const KernelCode embedding_bag_f32_i32_d32_cuda_b16s4u4t64r48;
-extern const KernelCode embedding_bag_f32_i32_d64_cuda_b16s2u4t64r48;
-extern const KernelCode embedding_bag_f32_i32_d128_cuda_b16s1u8t64r64;
-extern const KernelCode embedding_bag_f32_i32_d256_cuda_b16s1u8t64r64;
-extern const KernelCode embedding_bag_f32_i32_dany_cuda_b16s2u4t64r48;
-extern const KernelCode embedding_bag_f32_i64_d16_cuda_b16s2u4t64r48;
-extern const KernelCode embedding_bag_f32_i64_d32_cuda_b16s4u4t64r48;
-extern const KernelCode embedding_bag_f32_i64_d64_cuda_b16s2u4t64r48;
-extern const KernelCode embedding_bag_f32_i64_d128_cuda_b16s1u8t64r64;
-extern const KernelCode embedding_bag_f32_i64_d256_cuda_b16s1u8t64r64;
-extern const KernelCode embedding_bag_f32_i64_dany_cuda_b16s2u4t64r48;
-extern const KernelCode embedding_bag_f16_i32_d16_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_f16_i32_d32_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_f16_i32_d64_cuda_b16s4u4t64r56;
-extern const KernelCode embedding_bag_f16_i32_d128_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_f16_i32_d256_cuda_b16s1u8t64r72;
-extern const KernelCode embedding_bag_f16_i32_dany_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_f16_i64_d16_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_f16_i64_d32_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_f16_i64_d64_cuda_b16s4u4t64r56;
-extern const KernelCode embedding_bag_f16_i64_d128_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_f16_i64_d256_cuda_b16s1u8t64r72;
-extern const KernelCode embedding_bag_f16_i64_dany_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_bf16_i32_d16_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_bf16_i32_d32_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_bf16_i32_d64_cuda_b16s4u4t64r56;
-extern const KernelCode embedding_bag_bf16_i32_d128_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_bf16_i32_d256_cuda_b16s1u8t64r72;
-extern const KernelCode embedding_bag_bf16_i32_dany_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_bf16_i64_d16_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_bf16_i64_d32_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_bf16_i64_d64_cuda_b16s4u4t64r56;
-extern const KernelCode embedding_bag_bf16_i64_d128_cuda_b16s2u4t64r56;
-extern const KernelCode embedding_bag_bf16_i64_d256_cuda_b16s1u8t64r72;
-extern const KernelCode embedding_bag_bf16_i64_dany_cuda_b16s2u4t64r56;
+extern const KernelCode embedding_bag_f32_i32_d16_cuda_b16s2u4t64r40;
+extern const KernelCode embedding_bag_f32_i32_d32_cuda_b16s4u4t64r40;
+extern const KernelCode embedding_bag_f32_i32_d64_cuda_b16s2u4t64r40;
+extern const KernelCode embedding_bag_f32_i32_d128_cuda_b16s1u8t64r56;
+extern const KernelCode embedding_bag_f32_i32_d256_cuda_b16s1u8t64r56;
+extern const KernelCode embedding_bag_f32_i32_dany_cuda_b16s2u4t64r40;
+extern const KernelCode embedding_bag_f32_i64_d16_cuda_b16s2u4t64r40;
+extern const KernelCode embedding_bag_f32_i64_d32_cuda_b16s4u4t64r40;
+extern const KernelCode embedding_bag_f32_i64_d64_cuda_b16s2u4t64r40;
+extern const KernelCode embedding_bag_f32_i64_d128_cuda_b16s1u8t64r56;
+extern const KernelCode embedding_bag_f32_i64_d256_cuda_b16s1u8t64r56;
+extern const KernelCode embedding_bag_f32_i64_dany_cuda_b16s2u4t64r40;
+extern const KernelCode embedding_bag_f16_i32_d16_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f16_i32_d32_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f16_i32_d64_cuda_b16s4u4t64r48;
+extern const KernelCode embedding_bag_f16_i32_d128_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f16_i32_d256_cuda_b16s1u8t64r64;
+extern const KernelCode embedding_bag_f16_i32_dany_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f16_i64_d16_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f16_i64_d32_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f16_i64_d64_cuda_b16s4u4t64r48;
+extern const KernelCode embedding_bag_f16_i64_d128_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_f16_i64_d256_cuda_b16s1u8t64r64;
+extern const KernelCode embedding_bag_f16_i64_dany_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_bf16_i32_d16_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_bf16_i32_d32_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_bf16_i32_d64_cuda_b16s4u4t64r48;
+extern const KernelCode embedding_bag_bf16_i32_d128_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_bf16_i32_d256_cuda_b16s1u8t64r64;
+extern const KernelCode embedding_bag_bf16_i32_dany_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_bf16_i64_d16_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_bf16_i64_d32_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_bf16_i64_d64_cuda_b16s4u4t64r48;
+extern const KernelCode embedding_bag_bf16_i64_d128_cuda_b16s2u4t64r48;
+extern const KernelCode embedding_bag_bf16_i64_d256_cuda_b16s1u8t64r64;
+extern const KernelCode embedding_bag_bf16_i64_dany_cuda_b16s2u4t64r48;
 extern const KernelCode embedding_bag_u8_i32_d16_cuda_b8s4u4t64r56;
 extern const KernelCode embedding_bag_u8_i32_d32_cuda_b8s4u4t64r56;
 extern const KernelCode embedding_bag_u8_i32_d64_cuda_b8s4u4t64r56;
@@ -527,78 +527,78 @@ constexpr Kernel kKernels[] = {
      &embedding_bag_u2_rowwise_i64_dany_avx2_p16t16},
 #endif
 #if KERNSTAMP_HAS_CUDA
-    {"embedding_bag.f32.i32.d16.cuda.b16s2u4t64r48", Target::cuda, kAxes[84], 3,
-     &embedding_bag_f32_i32_d16_cuda_b16s2u4t64r48},
-    {"embedding_bag.f32.i32.d32.cuda.b16s4u4t64r48", Target::cuda, kAxes[85], 3,
-     &embedding_bag_f32_i32_d32_cuda_b16s4u4t64r48},
-    {"embedding_bag.f32.i32.d64.cuda.b16s2u4t64r48", Target::cuda, kAxes[86], 3,
-     &embedding_bag_f32_i32_d64_cuda_b16s2u4t64r48},
-    {"embedding_bag.f32.i32.d128.cuda.b16s1u8t64r64", Target::cuda, kAxes[87], 3,
-     &embedding_bag_f32_i32_d128_cuda_b16s1u8t64r64},
-    {"embedding_bag.f32.i32.d256.cuda.b16s1u8t64r64", Target::cuda, kAxes[88], 3,
-     &embedding_bag_f32_i32_d256_cuda_b16s1u8t64r64},
-    {"embedding_bag.f32.i32.dany.cuda.b16s2u4t64r48", Target::cuda, kAxes[89], 3,
-     &embedding_bag_f32_i32_dany_cuda_b16s2u4t64r48},
-    {"embedding_bag.f32.i64.d16.cuda.b16s2u4t64r48", Target::cuda, kAxes[90], 3,
-     &embedding_bag_f32_i64_d16_cuda_b16s2u4t64r48},
-    {"embedding_bag.f32.i64.d32.cuda.b16s4u4t64r48", Target::cuda, kAxes[91], 3,
-     &embedding_bag_f32_i64_d32_cuda_b16s4u4t64r48},
-    {"embedding_bag.f32.i64.d64.cuda.b16s2u4t64r48", Target::cuda, kAxes[92], 3,
-     &embedding_bag_f32_i64_d64_cuda_b16s2u4t64r48},
-    {"embedding_bag.f32.i64.d128.cuda.b16s1u8t64r64", Target::cuda, kAxes[93], 3,
-     &embedding_bag_f32_i64_d128_cuda_b16s1u8t64r64},
-    {"embedding_bag.f32.i64.d256.cuda.b16s1u8t64r64", Target::cuda, kAxes[94], 3,
-     &embedding_bag_f32_i64_d256_cuda_b16s1u8t64r64},
-    {"embedding_bag.f32.i64.dany.cuda.b16s2u4t64r48", Target::cuda, kAxes[95], 3,
-     &embedding_bag_f32_i64_dany_cuda_b16s2u4t64r48},
-    {"embedding_bag.f16.i32.d16.cuda.b16s2u4t64r56", Target::cuda, kAxes[96], 3,
-     &embedding_bag_f16_i32_d16_cuda_b16s2u4t64r56},
-    {"embedding_bag.f16.i32.d32.cuda.b16s2u4t64r56", Target::cuda, kAxes[97], 3,
-     &embedding_bag_f16_i32_d32_cuda_b16s2u4t64r56},
-    {"embedding_bag.f16.i32.d64.cuda.b16s4u4t64r56", Target::cuda, kAxes[98], 3,
-     &embedding_bag_f16_i32_d64_cuda_b16s4u4t64r56},
-    {"embedding_bag.f16.i32.d128.cuda.b16s2u4t64r56", Target::cuda, kAxes[99], 3,
-     &embedding_bag_f16_i32_d128_cuda_b16s2u4t64r56},
-    {"embedding_bag.f16.i32.d256.cuda.b16s1u8t64r72", Target::cuda, kAxes[100], 3,
-     &embedding_bag_f16_i32_d256_cuda_b16s1u8t64r72},
-    {"embedding_bag.f16.i32.dany.cuda.b16s2u4t64r56", Target::cuda, kAxes[101], 3,
-     &embedding_bag_f16_i32_dany_cuda_b16s2u4t64r56},
-    {"embedding_bag.f16.i64.d16.cuda.b16s2u4t64r56", Target::cuda, kAxes[102], 3,
-     &embedding_bag_f16_i64_d16_cuda_b16s2u4t64r56},
-    {"embedding_bag.f16.i64.d32.cuda.b16s2u4t64r56", Target::cuda, kAxes[103], 3,
-     &embedding_bag_f16_i64_d32_cuda_b16s2u4t64r56},
-    {"embedding_bag.f16.i64.d64.cuda.b16s4u4t64r56", Target::cuda, kAxes[104], 3,
-     &embedding_bag_f16_i64_d64_cuda_b16s4u4t64r56},
-    {"embedding_bag.f16.i64.d128.cuda.b16s2u4t64r56", Target::cuda, kAxes[105], 3,
-     &embedding_bag_f16_i64_d128_cuda_b16s2u4t64r56},
-    {"embedding_bag.f16.i64.d256.cuda.b16s1u8t64r72", Target::cuda, kAxes[106], 3,
-     &embedding_bag_f16_i64_d256_cuda_b16s1u8t64r72},
-    {"embedding_bag.f16.i64.dany.cuda.b16s2u4t64r56", Target::cuda, kAxes[107], 3,
-     &embedding_bag_f16_i64_dany_cuda_b16s2u4t64r56},
-    {"embedding_bag.bf16.i32.d16.cuda.b16s2u4t64r56", Target::cuda, kAxes[108], 3,
-     &embedding_bag_bf16_i32_d16_cuda_b16s2u4t64r56},
-    {"embedding_bag.bf16.i32.d32.cuda.b16s2u4t64r56", Target::cuda, kAxes[109], 3,
-     &embedding_bag_bf16_i32_d32_cuda_b16s2u4t64r56},
-    {"embedding_bag.bf16.i32.d64.cuda.b16s4u4t64r56", Target::cuda, kAxes[110], 3,
-     &embedding_bag_bf16_i32_d64_cuda_b16s4u4t64r56},
-    {"embedding_bag.bf16.i32.d128.cuda.b16s2u4t64r56", Target::cuda, kAxes[111], 3,
-     &embedding_bag_bf16_i32_d128_cuda_b16s2u4t64r56},
-    {"embedding_bag.bf16.i32.d256.cuda.b16s1u8t64r72", Target::cuda, kAxes[112], 3,
-     &embedding_bag_bf16_i32_d256_cuda_b16s1u8t64r72},
-    {"embedding_bag.bf16.i32.dany.cuda.b16s2u4t64r56", Target::cuda, kAxes[113], 3,
-     &embedding_bag_bf16_i32_dany_cuda_b16s2u4t64r56},
-    {"embedding_bag.bf16.i64.d16.cuda.b16s2u4t64r56", Target::cuda, kAxes[114], 3,
-     &embedding_bag_bf16_i64_d16_cuda_b16s2u4t64r56},
-    {"embedding_bag.bf16.i64.d32.cuda.b16s2u4t64r56", Target::cuda, kAxes[115], 3,
-     &embedding_bag_bf16_i64_d32_cuda_b16s2u4t64r56},
-    {"embedding_bag.bf16.i64.d64.cuda.b16s4u4t64r56", Target::cuda, kAxes[116], 3,
-     &embedding_bag_bf16_i64_d64_cuda_b16s4u4t64r56},
-    {"embedding_bag.bf16.i64.d128.cuda.b16s2u4t64r56", Target::cuda, kAxes[117], 3,
-     &embedding_bag_bf16_i64_d128_cuda_b16s2u4t64r56},
-    {"embedding_bag.bf16.i64.d256.cuda.b16s1u8t64r72", Target::cuda, kAxes[118], 3,
-     &embedding_bag_bf16_i64_d256_cuda_b16s1u8t64r72},
-    {"embedding_bag.bf16.i64.dany.cuda.b16s2u4t64r56", Target::cuda, kAxes[119], 3,
-     &embedding_bag_bf16_i64_dany_cuda_b16s2u4t64r56},
+    {"embedding_bag.f32.i32.d16.cuda.b16s2u4t64r40", Target::cuda, kAxes[84], 3,
+     &embedding_bag_f32_i32_d16_cuda_b16s2u4t64r40},
+    {"embedding_bag.f32.i32.d32.cuda.b16s4u4t64r40", Target::cuda, kAxes[85], 3,
+     &embedding_bag_f32_i32_d32_cuda_b16s4u4t64r40},
+    {"embedding_bag.f32.i32.d64.cuda.b16s2u4t64r40", Target::cuda, kAxes[86], 3,
+     &embedding_bag_f32_i32_d64_cuda_b16s2u4t64r40},
+    {"embedding_bag.f32.i32.d128.cuda.b16s1u8t64r56", Target::cuda, kAxes[87], 3,
+     &embedding_bag_f32_i32_d128_cuda_b16s1u8t64r56},
+    {"embedding_bag.f32.i32.d256.cuda.b16s1u8t64r56", Target::cuda, kAxes[88], 3,
+     &embedding_bag_f32_i32_d256_cuda_b16s1u8t64r56},
+    {"embedding_bag.f32.i32.dany.cuda.b16s2u4t64r40", Target::cuda, kAxes[89], 3,
+     &embedding_bag_f32_i32_dany_cuda_b16s2u4t64r40},
+    {"embedding_bag.f32.i64.d16.cuda.b16s2u4t64r40", Target::cuda, kAxes[90], 3,
+     &embedding_bag_f32_i64_d16_cuda_b16s2u4t64r40},
+    {"embedding_bag.f32.i64.d32.cuda.b16s4u4t64r40", Target::cuda, kAxes[91], 3,
+     &embedding_bag_f32_i64_d32_cuda_b16s4u4t64r40},
+    {"embedding_bag.f32.i64.d64.cuda.b16s2u4t64r40", Target::cuda, kAxes[92], 3,
+     &embedding_bag_f32_i64_d64_cuda_b16s2u4t64r40},
+    {"embedding_bag.f32.i64.d128.cuda.b16s1u8t64r56", Target::cuda, kAxes[93], 3,
+     &embedding_bag_f32_i64_d128_cuda_b16s1u8t64r56},
+    {"embedding_bag.f32.i64.d256.cuda.b16s1u8t64r56", Target::cuda, kAxes[94], 3,
+     &embedding_bag_f32_i64_d256_cuda_b16s1u8t64r56},
+    {"embedding_bag.f32.i64.dany.cuda.b16s2u4t64r40", Target::cuda, kAxes[95], 3,
+     &embedding_bag_f32_i64_dany_cuda_b16s2u4t64r40},
+    {"embedding_bag.f16.i32.d16.cuda.b16s2u4t64r48", Target::cuda, kAxes[96], 3,
+     &embedding_bag_f16_i32_d16_cuda_b16s2u4t64r48},
+    {"embedding_bag.f16.i32.d32.cuda.b16s2u4t64r48", Target::cuda, kAxes[97], 3,
+     &embedding_bag_f16_i32_d32_cuda_b16s2u4t64r48},
+    {"embedding_bag.f16.i32.d64.cuda.b16s4u4t64r48", Target::cuda, kAxes[98], 3,
+     &embedding_bag_f16_i32_d64_cuda_b16s4u4t64r48},
+    {"embedding_bag.f16.i32.d128.cuda.b16s2u4t64r48", Target::cuda, kAxes[99], 3,
+     &embedding_bag_f16_i32_d128_cuda_b16s2u4t64r48},
+    {"embedding_bag.f16.i32.d256.cuda.b16s1u8t64r64", Target::cuda, kAxes[100], 3,
+     &embedding_bag_f16_i32_d256_cuda_b16s1u8t64r64},
+    {"embedding_bag.f16.i32.dany.cuda.b16s2u4t64r48", Target::cuda, kAxes[101], 3,
+     &embedding_bag_f16_i32_dany_cuda_b16s2u4t64r48},
+    {"embedding_bag.f16.i64.d16.cuda.b16s2u4t64r48", Target::cuda, kAxes[102], 3,
+     &embedding_bag_f16_i64_d16_cuda_b16s2u4t64r48},
+    {"embedding_bag.f16.i64.d32.cuda.b16s2u4t64r48", Target::cuda, kAxes[103], 3,
+     &embedding_bag_f16_i64_d32_cuda_b16s2u4t64r48},
+    {"embedding_bag.f16.i64.d64.cuda.b16s4u4t64r48", Target::cuda, kAxes[104], 3,
+     &embedding_bag_f16_i64_d64_cuda_b16s4u4t64r48},
+    {"embedding_bag.f16.i64.d128.cuda.b16s2u4t64r48", Target::cuda, kAxes[105], 3,
+     &embedding_bag_f16_i64_d128_cuda_b16s2u4t64r48},
+    {"embedding_bag.f16.i64.d256.cuda.b16s1u8t64r64", Target::cuda, kAxes[106], 3,
+     &embedding_bag_f16_i64_d256_cuda_b16s1u8t64r64},
+    {"embedding_bag.f16.i64.dany.cuda.b16s2u4t64r48", Target::cuda, kAxes[107], 3,
+     &embedding_bag_f16_i64_dany_cuda_b16s2u4t64r48},
+    {"embedding_bag.bf16.i32.d16.cuda.b16s2u4t64r48", Target::cuda, kAxes[108], 3,
+     &embedding_bag_bf16_i32_d16_cuda_b16s2u4t64r48},
+    {"embedding_bag.bf16.i32.d32.cuda.b16s2u4t64r48", Target::cuda, kAxes[109], 3,
+     &embedding_bag_bf16_i32_d32_cuda_b16s2u4t64r48},
+    {"embedding_bag.bf16.i32.d64.cuda.b16s4u4t64r48", Target::cuda, kAxes[110], 3,
+     &embedding_bag_bf16_i32_d64_cuda_b16s4u4t64r48},
+    {"embedding_bag.bf16.i32.d128.cuda.b16s2u4t64r48", Target::cuda, kAxes[111], 3,
+     &embedding_bag_bf16_i32_d128_cuda_b16s2u4t64r48},
+    {"embedding_bag.bf16.i32.d256.cuda.b16s1u8t64r64", Target::cuda, kAxes[112], 3,
+     &embedding_bag_bf16_i32_d256_cuda_b16s1u8t64r64},
+    {"embedding_bag.bf16.i32.dany.cuda.b16s2u4t64r48", Target::cuda, kAxes[113], 3,
+     &embedding_bag_bf16_i32_dany_cuda_b16s2u4t64r48},
+    {"embedding_bag.bf16.i64.d16.cuda.b16s2u4t64r48", Target::cuda, kAxes[114], 3,
+     &embedding_bag_bf16_i64_d16_cuda_b16s2u4t64r48},
+    {"embedding_bag.bf16.i64.d32.cuda.b16s2u4t64r48", Target::cuda, kAxes[115], 3,
+     &embedding_bag_bf16_i64_d32_cuda_b16s2u4t64r48},
+    {"embedding_bag.bf16.i64.d64.cuda.b16s4u4t64r48", Target::cuda, kAxes[116], 3,
+     &embedding_bag_bf16_i64_d64_cuda_b16s4u4t64r48},
+    {"embedding_bag.bf16.i64.d128.cuda.b16s2u4t64r48", Target::cuda, kAxes[117], 3,
+     &embedding_bag_bf16_i64_d128_cuda_b16s2u4t64r48},
+    {"embedding_bag.bf16.i64.d256.cuda.b16s1u8t64r64", Target::cuda, kAxes[118], 3,
+     &embedding_bag_bf16_i64_d256_cuda_b16s1u8t64r64},
+    {"embedding_bag.bf16.i64.dany.cuda.b16s2u4t64r48", Target::cuda, kAxes[119], 3,
+     &embedding_bag_bf16_i64_dany_cuda_b16s2u4t64r48},
     {"embedding_bag.u8.i32.d16.cuda.b8s4u4t64r56", Target::cuda, kAxes[120], 3,
      &embedding_bag_u8_i32_d16_cuda_b8s4u4t64r56},
     {"embedding_bag.u8.i32.d32.cuda.b8s4u4t64r56", Target::cuda, kAxes[121], 3,

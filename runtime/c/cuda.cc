@@ -71,12 +71,11 @@ void ks_stream_free(ks_stream* stream) { delete stream; }
 ks_status ks_buffer_allocate(ks_stream* stream, size_t bytes, ks_buffer** buffer,
                              ks_error** error) {
   return c::create("buffer", buffer, error, [&] {
-    return ks_buffer::of(*cuda::Buffer<std::byte>::allocate(c::required("stream", stream).stream, bytes));
+    return ks_buffer::of(
+        *cuda::Buffer<std::byte>::allocate(c::required("stream", stream).stream, bytes));
   });
 }
 
-void* ks_buffer_data(const ks_buffer* buffer) {
-  return buffer ? buffer->data.get() : nullptr;
-}
+void* ks_buffer_data(const ks_buffer* buffer) { return buffer ? buffer->data.get() : nullptr; }
 
 void ks_buffer_free(ks_buffer* buffer) { delete buffer; }

@@ -126,7 +126,8 @@ eb::Group read_group(const ks_embedding_group* group, const c::Memory& memory) {
   for (std::size_t i = 0; i < given.feature_count; ++i) {
     try {
       // The caller's structs may be of another release, so their own size is the stride.
-      own.features.push_back(read_feature(i == 0 ? first : first + i * given.features->size, memory));
+      own.features.push_back(
+          read_feature(i == 0 ? first : first + i * given.features->size, memory));
     } catch (const Error& refused) {
       throw Error(Status::with_text(refused.status().code(),
                                     "feature " + std::to_string(i) + ": " + refused.what()));
@@ -170,7 +171,8 @@ ks_status ks_embedding_bag_workspace_bytes(const ks_plan* plan, size_t bags, siz
                                            ks_error** error) {
   return c::guarded(error, [&] {
     const auto* group = std::any_cast<Group>(&c::required("plan", plan).plan);
-    c::required("bytes", bytes) = group ? *group->plan.workspace_bytes(bags) : *c::unwrap<eb::Plan>(plan).workspace_bytes(bags);
+    c::required("bytes", bytes) = group ? *group->plan.workspace_bytes(bags)
+                                        : *c::unwrap<eb::Plan>(plan).workspace_bytes(bags);
     return Status();
   });
 }

@@ -48,11 +48,12 @@ Sharing plan_sharing(const GpuWork& work, std::int64_t entries) {
   while ((entries - 1) >> shift >= most) ++shift;
   const std::int64_t longest = std::int64_t{2} << shift;
   if ((work.longest_bag != 0 ? work.longest_bag : entries) <= longest) return {};
-  return {.longest = longest,
-          .shift = shift,
-          .windows = static_cast<int>((entries - 1) >> shift) + 1,
-          .tiles = static_cast<int>(work.tiling.tiles),
-          .slot_floats = static_cast<int>(slot_floats(std::min(work.tiling.columns, work.widest_dim)))};
+  return {
+      .longest = longest,
+      .shift = shift,
+      .windows = static_cast<int>((entries - 1) >> shift) + 1,
+      .tiles = static_cast<int>(work.tiling.tiles),
+      .slot_floats = static_cast<int>(slot_floats(std::min(work.tiling.columns, work.widest_dim)))};
 }
 
 int launch_all(const GpuWork& work, GpuCall& call, const Workspace& workspace,
@@ -86,8 +87,8 @@ Status run_on_gpu(core::Queue& queue, const GpuWork& work, const Args& args,
     return {Code::invalid_argument, "threads: they are the CPU's, and this plan is for a GPU"};
   }
   call.sharing = plan_sharing(work, call.index_count);
-  call.skipped = args.skipped.empty() ? nullptr
-                                      : reinterpret_cast<unsigned long long*>(args.skipped.data());
+  call.skipped =
+      args.skipped.empty() ? nullptr : reinterpret_cast<unsigned long long*>(args.skipped.data());
   const bool shares = call.sharing.windows != 0;
   const auto parts = [&](core::Carver& carver) {
     return lay_out(carver, core::extent(args.lengths).size, shares ? work.widest_dim : 0);

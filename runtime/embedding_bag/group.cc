@@ -31,7 +31,7 @@ Status GroupState::add(const Context& context, const Feature& feature, const Opt
     KERNSTAMP_TRY(planned.status());
     entry = static_cast<const CpuEntry*>(plans.emplace_back(*planned).selection().entry);
   }
-  CpuCall call;
+  Call call;
   KERNSTAMP_TRY(make_call(problem,
                           {.table = feature.table,
                            .row_stride_bytes = feature.row_stride_bytes,
@@ -56,7 +56,7 @@ namespace {
 
 class ManyTables final : public Work {
  public:
-  ManyTables(const GroupState& group, const CpuCall& batch, bool weighted)
+  ManyTables(const GroupState& group, const Call& batch, bool weighted)
       : Work(batch),
         members_(group.members),
         samples_(batch.bags / std::ssize(members_)),
@@ -95,8 +95,8 @@ class ManyTables final : public Work {
 
  private:
   // The feature's table, with this call's bags.
-  [[nodiscard]] CpuCall call_of(const Member& member) const {
-    CpuCall call = member.call;
+  [[nodiscard]] Call call_of(const Member& member) const {
+    Call call = member.call;
     call.indices = batch().indices;
     call.index_count = call.longest_bag = batch().index_count;
     call.bounds = batch().bounds;
@@ -138,7 +138,7 @@ Status check_members(const GroupState& group, const Args& args) {
 
 // The arguments of the features' sum, checked into `batch`.
 Status check(const GroupState& group, const GroupArgs& args, core::Place place, Args& whole,
-             CpuCall& batch) {
+             Call& batch) {
   whole = {.indices = args.indices,
            .offsets = args.offsets,
            .lengths = args.lengths,
@@ -177,6 +177,11 @@ Result<GroupPlan> plan_group(const Context& context, const Group& group, const O
     KERNSTAMP_TRY(uploaded.status());
     state->gpu = *std::move(uploaded);
   }
+  std::uint64_t bytes = 0;
+  for (const detail::Member& member : state->members) bytes += member.call.small_page_bytes;
+  for (detail::Member& member : state->members) {
+    member.call.small_page_bytes = static_cast<std::int64_t>(bytes);
+  }
   return GroupPlan(std::move(state));
 }
 
@@ -201,7 +206,7 @@ Status GroupPlan::run(const GroupArgs& args, const cuda::Stream& stream) const n
 Status GroupPlan::run(const GroupArgs& args) const noexcept {
   if (state_->gpu) return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
   Args whole;
-  detail::CpuCall batch{};
+  detail::Call batch{};
   KERNSTAMP_TRY(detail::check(*state_, args, core::kHost, whole, batch));
   const detail::ManyTables work(*state_, batch, args.weights.has_value());
   std::int64_t skipped = 0;

@@ -7,6 +7,7 @@
 
 #include "embedding_bag/gpu.h"
 #include "embedding_bag/group_kernel.h"
+#include "kernstamp/detail/embedding_bag/cpu_call.h"
 #include "kernstamp/embedding_bag.h"
 
 namespace kernstamp::embedding_bag::detail {
@@ -14,7 +15,7 @@ namespace kernstamp::embedding_bag::detail {
 struct Member {
   Feature feature;
   const CpuEntry* entry;     // null on a GPU
-  CpuCall call;              // with no bags
+  Call call;                 // with no bags
   std::int64_t column;       // its first in the output
   std::int64_t size_before;  // the sum of the bag sizes of earlier features
 };

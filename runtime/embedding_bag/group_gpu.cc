@@ -27,8 +27,9 @@ Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
                                                        std::span<const Member> members) {
   const std::int64_t columns = members.back().column + members.back().call.dim;
   if (columns > kMaxGpuColumns) {
-    return Status(Code::length_too_large, "the group has {have} columns; on a GPU it may have {limit}",
-                  columns, kMaxGpuColumns);
+    return Status(Code::length_too_large,
+                  "the group has {have} columns; on a GPU it may have {limit}", columns,
+                  kMaxGpuColumns);
   }
   KERNSTAMP_TRY(load_helpers(context));
   KERNSTAMP_TRY(core::ContextAccess::state(context).device->load(
@@ -38,7 +39,7 @@ Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
   std::vector<GpuFeature> features;
   std::vector<Seat> seats;
   for (const Member& member : members) {
-    CpuCall table = member.call;
+    Call table = member.call;
     set_pooling(member.feature.mode, true, table);  // a call with no weights gets ones
     const auto [number, teams, tiling] = variant_for(table);
     const auto tiles = static_cast<int>(tiling.tiles);

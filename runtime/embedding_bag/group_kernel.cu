@@ -36,7 +36,8 @@ struct Shape {
   template <int Column = 0, class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
     constexpr int kInWord = 32 / Format::kBits;
-    acc[Column] = join(acc[Column], Format::template field<Column % kInWord>(words[Column / kInWord]));
+    acc[Column] =
+        join(acc[Column], Format::template field<Column % kInWord>(words[Column / kInWord]));
     if constexpr (Column + 1 < kColumns) add<Column + 1>(acc, words, join);
   }
 };
@@ -45,8 +46,11 @@ struct Shape {
 template <class Format, int Kind>
 using ShapeOf = std::conditional_t<
     Kind == 2, Shape<Format, (Format::kBits + 7) / 8, 16, Unaligned>,
-    Shape<Format, Format::kBits >= 16 ? 16 : Format::kBits == 8 ? 8 : 4, Kind == 0 ? 16 : 4,
-          std::conditional_t<Format::kPairBytes == 0, AnyIndex, Unaligned>>>;
+    Shape<Format,
+          Format::kBits >= 16  ? 16
+          : Format::kBits == 8 ? 8
+                               : 4,
+          Kind == 0 ? 16 : 4, std::conditional_t<Format::kPairBytes == 0, AnyIndex, Unaligned>>>;
 
 // Calls `use(Format{})` for a Table.
 #ifdef __NVCC__
@@ -74,7 +78,7 @@ __host__ __device__ __forceinline__ void with_format(std::uint8_t table, const U
 }
 
 struct OneFeature {
-  const CpuCall& table;
+  const Call& table;
   const GpuCall& batch;
   const GpuFeature& own;
   std::int64_t samples;
@@ -105,12 +109,13 @@ struct alignas(16) WarpStages {
 
 // `seated` counts teams within a round, or for a piece of a long bag is its tile.
 template <class Shape>
-__device__ __forceinline__ void pool_as(const OneFeature& source, const FaultSink& faults, Task task,
-                                        unsigned seated, WarpStages& memory) {
+__device__ __forceinline__ void pool_as(const OneFeature& source, const FaultSink& faults,
+                                        Task task, unsigned seated, WarpStages& memory) {
   const auto pool = [&]<Pooling How>() {
     using Stage = typename Lane<Shape, typename Shape::Index, How>::Stage;
     static_assert(sizeof(Stage) * (kWarp / Shape::kLanes) <= sizeof memory);
-    pool_tile<Shape, typename Shape::Index, How>(source, faults, task, reinterpret_cast<Stage*>(&memory));
+    pool_tile<Shape, typename Shape::Index, How>(source, faults, task,
+                                                 reinterpret_cast<Stage*>(&memory));
   };
   if (task.window < 0) {
     const unsigned team = seated + threadIdx.x % kWarp / Shape::kLanes;
@@ -170,7 +175,7 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kRegisters, kThreads
 }
 
 template <class Format, int Kind>
-Variant describe(const CpuCall& table) {
+Variant describe(const Call& table) {
   using Own = ShapeOf<Format, Kind>;
   return {Kind, kWarp / Own::kLanes, {tiles_in_row<Own>(table), Own::kLanes * Own::kColumns}};
 }
@@ -180,7 +185,7 @@ int load() { return kernstamp::detail::load_kernels(pool_features); }
 }  // namespace
 }  // namespace gpu
 
-Variant variant_for(const CpuCall& table) {
+Variant variant_for(const Call& table) {
   Variant variant{};
   gpu::with_format(table.format, [&]<class Format>(Format) {
     using Wide = gpu::ShapeOf<Format, 0>;

@@ -16,7 +16,7 @@ struct Variant {
 };
 
 struct GpuFeature {
-  CpuCall table;             // with no bags
+  Call table;                // with no bags
   std::int64_t column;       // its first in the output
   std::int64_t size_before;  // the sum of the bag sizes of earlier features
   int variant;
@@ -39,7 +39,7 @@ struct GroupLayout {
   std::int64_t samples;
 };
 
-Variant variant_for(const CpuCall& table);
+Variant variant_for(const Call& table);
 
 // These return a cudaError_t.
 int pool_group(const GroupLayout& layout, const GpuCall& batch, const Launch& launch);

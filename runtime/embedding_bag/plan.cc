@@ -18,8 +18,7 @@ namespace core = kernstamp::detail;
 
 class OneTable final : public detail::Work {
  public:
-  OneTable(const detail::CpuEntry& entry, const detail::CpuCall& call)
-      : Work(call), entry_(entry) {}
+  OneTable(const detail::CpuEntry& entry, const detail::Call& call) : Work(call), entry_(entry) {}
 
   bool pool(detail::Cut from, detail::Cut to, std::int64_t& skipped) const noexcept override {
     auto* out = reinterpret_cast<std::uint8_t*>(batch().out) + from.bag * batch().out_stride;
@@ -66,7 +65,7 @@ Status Plan::run(const Args& args) const noexcept {
   if (target() == Target::cuda) {
     return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
   }
-  detail::CpuCall call;
+  detail::Call call;
   KERNSTAMP_TRY(detail::make_call(problem_, args, core::kHost, call));
   const OneTable work(*static_cast<const detail::CpuEntry*>(selection().entry), call);
   std::int64_t skipped = 0;
@@ -86,11 +85,15 @@ Status Plan::run(const Args& args, const cuda::Stream& stream) const noexcept {
   detail::GpuCall call{};
   KERNSTAMP_TRY(detail::make_call(problem_, args, queue.place(), call));
   const auto& entry = *static_cast<const detail::CudaEntry*>(selection().entry);
-  const detail::GpuWork work{entry.tiling(call), call.dim, call.bag_size, detail::describe,
-                             [](const void* own, const detail::GpuCall& whole, const core::Launch& launch) {
-                               return static_cast<const detail::CudaEntry*>(own)->pool(whole, launch);
-                             },
-                             &entry};
+  const detail::GpuWork work{
+      entry.tiling(call),
+      call.dim,
+      call.bag_size,
+      detail::describe,
+      [](const void* own, const detail::GpuCall& whole, const core::Launch& launch) {
+        return static_cast<const detail::CudaEntry*>(own)->pool(whole, launch);
+      },
+      &entry};
   return detail::run_on_gpu(queue, work, args, call);
 }
 

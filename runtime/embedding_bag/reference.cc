@@ -6,8 +6,8 @@
 #include <span>
 #include <utility>
 
-#include "kernstamp/detail/embedding_bag/entries.h"
 #include "embedding_bag/format.h"
+#include "kernstamp/detail/embedding_bag/entries.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
@@ -41,7 +41,7 @@ void max_row(const RowReader& row, bool first, Window window) {
   }
 }
 
-bool pool_window(const CpuCall& call, Range range, Window window, std::int64_t& skipped) {
+bool pool_window(const Call& call, Range range, Window window, std::int64_t& skipped) {
   using enum Entry::Kind;
   std::fill(window.sums.begin(), window.sums.end(), 0.0F);
   double divisor = 0;
@@ -81,7 +81,7 @@ void store(Element element, Window window, std::uint8_t* row) {
   }
 }
 
-bool pool(const CpuCall& call, const Share& share, std::int64_t& skipped) {
+bool pool(const Call& call, const Share& share, std::int64_t& skipped) {
   std::array<float, kWindow> sums;
   const auto dim = static_cast<std::size_t>(call.dim);
   Cut at = share.from;

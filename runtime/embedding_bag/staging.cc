@@ -14,7 +14,7 @@ constexpr std::int64_t kBags = 256;
 template <class Index, bool Weighted, bool Pruned>
 class Stage : Pieces {
  public:
-  Stage(const CpuEntry& entry, const CpuCall& call)
+  Stage(const CpuEntry& entry, const Call& call)
       : Pieces{next_piece}, entry_(entry), call_(call), staged_(call) {
     staged_.indices = rows_.data();
     staged_.weights = weights_.data();
@@ -109,8 +109,8 @@ class Stage : Pieces {
   }
 
   const CpuEntry& entry_;
-  const CpuCall call_;  // a copy that the stores below cannot alias
-  CpuCall staged_;
+  const Call call_;  // a copy that the stores below cannot alias
+  Call staged_;
 
   Range bag_{};
   std::int64_t next_ = 0;  // where the next piece of a long bag begins
@@ -126,12 +126,12 @@ class Stage : Pieces {
 };
 
 template <class Index, bool Weighted, bool Pruned>
-bool stage(const CpuEntry& entry, const CpuCall& call, const Share& share, std::int64_t& skipped) {
+bool stage(const CpuEntry& entry, const Call& call, const Share& share, std::int64_t& skipped) {
   return Stage<Index, Weighted, Pruned>(entry, call).pool(share, skipped);
 }
 
 template <class Index>
-auto stage_for(const CpuCall& call) {
+auto stage_for(const Call& call) {
   const bool weighted = call.pooling == Pooling::weighted;
   if (call.mapped || call.minus_one) {
     return weighted ? stage<Index, true, true> : stage<Index, false, true>;
@@ -141,7 +141,7 @@ auto stage_for(const CpuCall& call) {
 
 }  // namespace
 
-bool pool_staged(const CpuEntry& entry, const CpuCall& call, const Share& share,
+bool pool_staged(const CpuEntry& entry, const Call& call, const Share& share,
                  std::int64_t& skipped) noexcept {
   const auto chosen =
       call.wide_indices ? stage_for<std::int64_t>(call) : stage_for<std::int32_t>(call);

@@ -7,11 +7,11 @@
 
 namespace kernstamp::embedding_bag::detail {
 
-bool pool_staged(const CpuEntry& entry, const CpuCall& call, const Share& share,
+bool pool_staged(const CpuEntry& entry, const Call& call, const Share& share,
                  std::int64_t& skipped) noexcept;
 
 // Pools a share by the quickest way that the call allows. As CpuEntry::pool.
-inline bool pool_share(const CpuEntry& entry, const CpuCall& call, const Share& share,
+inline bool pool_share(const CpuEntry& entry, const Call& call, const Share& share,
                        std::int64_t& skipped) noexcept {
   if (!entry.plain) return entry.pool(call, share, skipped);
   if (call.padding < 0 && !call.mapped && !call.minus_one && !call.by_weight) {

@@ -25,20 +25,20 @@ class Work {
 
  protected:
   // Only the bags and the number of indices are read from `batch`.
-  explicit Work(const CpuCall& batch) : batch_(batch) {}
+  explicit Work(const Call& batch) : batch_(batch) {}
   ~Work() = default;
 
-  [[nodiscard]] const CpuCall& batch() const { return batch_; }
+  [[nodiscard]] const Call& batch() const { return batch_; }
 
  private:
   [[nodiscard]] Cut start_of(std::int64_t share, std::int64_t shares, Cut earlier) const;
   bool pool_one(std::int64_t share, std::int64_t shares, Cut& cursor, std::int64_t& skipped) const;
 
-  const CpuCall& batch_;
+  const Call& batch_;
 };
 
 // Offsets begin at 0. The shares of a call take that on trust.
-inline bool starts_soundly(const CpuCall& call) {
+inline bool starts_soundly(const Call& call) {
   return call.lengths || first_offset_fault(call).kind == kNoFault;
 }
 

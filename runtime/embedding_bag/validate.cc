@@ -95,8 +95,7 @@ KERNSTAMP_STEP bool check_views(Output output, const Args& args, core::Place pla
   return check_inputs(args, place, out, "it overlaps out", why);
 }
 
-KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, CpuCall& call,
-                              Status& why) {
+KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, Call& call, Status& why) {
   const Format& format = format_of(problem.table);
   const Extent& table = extent(args.table);
   if (table.element_bytes != 1 && table.element_bytes * 8 != format.bits) {
@@ -133,6 +132,9 @@ KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, CpuCall&
   call.table = static_cast<const std::uint8_t*>(table.data);
   call.pairs = reinterpret_cast<const std::uint8_t*>(args.scale_bias.data());
   call.pair_stride = problem.table == Table::u8 ? 2 * sizeof(float) : 0;
+  // A table that begins on a huge page is taken to lie in them.
+  call.small_page_bytes =
+      core::is_aligned(table.data, kHugePage) ? 0 : static_cast<std::int64_t>(table.bytes());
   call.scale_first = format.scale_first;
   if (format.fused && rows != 0) {
     call.pairs = call.table + format.pair_at(problem.dim);
@@ -143,7 +145,7 @@ KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, CpuCall&
 }
 
 // What the indices stand for.
-KERNSTAMP_STEP bool set_ids(const Args& args, CpuCall& call, Status& why) {
+KERNSTAMP_STEP bool set_ids(const Args& args, Call& call, Status& why) {
   const auto& map = args.pruning.map;
   call.minus_one = args.pruning.minus_one;
   call.mapped = map.has_value();
@@ -161,7 +163,7 @@ KERNSTAMP_STEP bool set_ids(const Args& args, CpuCall& call, Status& why) {
   return true;
 }
 
-[[gnu::noinline]] bool set_fixed_bags(Mode mode, const Args& args, CpuCall& call, Status& why) {
+[[gnu::noinline]] bool set_fixed_bags(Mode mode, const Args& args, Call& call, Status& why) {
   const bool bounded = extent(args.offsets).size != 0 || extent(args.lengths).size != 0;
   if (mode == Mode::unpooled && (bounded || args.bag_size != 0)) {
     return fail(why, refuse("Mode::unpooled takes no offsets, lengths or bag_size"));
@@ -179,7 +181,7 @@ KERNSTAMP_STEP bool set_ids(const Args& args, CpuCall& call, Status& why) {
   return true;
 }
 
-KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, CpuCall& call, Status& why) {
+KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, Call& call, Status& why) {
   const Extent& indices = extent(args.indices);
   const Extent& offsets = extent(args.offsets);
   const Extent& lengths = extent(args.lengths);
@@ -211,8 +213,8 @@ KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, CpuCall& 
   return true;
 }
 
-KERNSTAMP_STEP bool set_out(const Problem& problem, const Args& args, std::size_t rows,
-                            CpuCall& call, Status& why) {
+KERNSTAMP_STEP bool set_out(const Problem& problem, const Args& args, std::size_t rows, Call& call,
+                            Status& why) {
   const char* name = name_of_out(problem.output);
   const Extent out = out_of(problem.output, args);
   const auto dim = static_cast<std::size_t>(problem.dim);
@@ -235,7 +237,7 @@ KERNSTAMP_STEP bool set_out(const Problem& problem, const Args& args, std::size_
   return true;
 }
 
-KERNSTAMP_STEP bool set_weights(const Args& args, CpuCall& call, Status& why) {
+KERNSTAMP_STEP bool set_weights(const Args& args, Call& call, Status& why) {
   call.positional = args.positional_weights.has_value();
   call.weights = nullptr;
   call.longest_bag = call.index_count;
@@ -254,7 +256,7 @@ KERNSTAMP_STEP bool set_weights(const Args& args, CpuCall& call, Status& why) {
   return true;
 }
 
-KERNSTAMP_STEP bool set_mode(Mode mode, const Args& args, CpuCall& call, Status& why) {
+KERNSTAMP_STEP bool set_mode(Mode mode, const Args& args, Call& call, Status& why) {
   const bool weighted = args.weights || args.positional_weights;
   if (weighted && !takes_weights(mode)) {
     return fail(why, refuse(mode == Mode::max ? "Mode::max takes no weights"
@@ -283,7 +285,7 @@ KERNSTAMP_STEP bool set_mode(Mode mode, const Args& args, CpuCall& call, Status&
   return true;
 }
 
-KERNSTAMP_STEP bool set_policy(const Args& args, CpuCall& call, Status& why) {
+KERNSTAMP_STEP bool set_policy(const Args& args, Call& call, Status& why) {
   if (args.bad_index > BadIndex::skip) {
     return fail(why, {Code::invalid_argument, "{value} is not a BadIndex",
                       static_cast<int>(args.bad_index)});
@@ -310,8 +312,7 @@ Status check_problem(const Problem& problem) noexcept {
   return {};
 }
 
-Status make_call(const Problem& problem, const Args& args, core::Place place,
-                 CpuCall& call) noexcept {
+Status make_call(const Problem& problem, const Args& args, core::Place place, Call& call) noexcept {
   Status why;
   if (check_views(problem.output, args, place, why) && set_table(problem, args, call, why) &&
       set_ids(args, call, why) && set_bags(problem, args, call, why) &&
@@ -322,8 +323,8 @@ Status make_call(const Problem& problem, const Args& args, core::Place place,
   return why;
 }
 
-Status make_batch(const Problem& whole, std::int64_t features, const Args& args,
-                  core::Place place, CpuCall& call) noexcept {
+Status make_batch(const Problem& whole, std::int64_t features, const Args& args, core::Place place,
+                  Call& call) noexcept {
   Status why;
   if (!check_views(whole.output, args, place, why) || !set_bags(whole, args, call, why)) {
     return why;

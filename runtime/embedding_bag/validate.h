@@ -10,12 +10,12 @@ Status check_problem(const Problem& problem) noexcept;
 
 // Fills `call` if the arguments fit the problem and one another.
 Status make_call(const Problem& problem, const Args& args, kernstamp::detail::Place place,
-                 CpuCall& call) noexcept;
+                 Call& call) noexcept;
 
 // The same for a group, leaving out all that belongs to a feature. The dim of `whole`, and the
 // bag_size of `args`, are sums over the features.
 Status make_batch(const Problem& whole, std::int64_t features, const Args& args,
-                  kernstamp::detail::Place place, CpuCall& call) noexcept;
+                  kernstamp::detail::Place place, Call& call) noexcept;
 
 inline kernstamp::detail::Extent out_of(Output output, const Args& args) {
   using kernstamp::detail::extent;
@@ -27,7 +27,7 @@ inline bool is_serial(const Threads& threads) { return threads.count == 1 && !th
 inline bool takes_weights(Mode mode) { return mode != Mode::max && mode != Mode::unpooled; }
 
 // An unpooled row is the max of a bag of one, which is exact where a sum would round twice.
-inline void set_pooling(Mode mode, bool weighted, CpuCall& call) {
+inline void set_pooling(Mode mode, bool weighted, Call& call) {
   call.pooling = !takes_weights(mode) ? Pooling::max : weighted ? Pooling::weighted : Pooling::sum;
   call.mean = mode == Mode::mean || mode == Mode::mean_by_weight;
   call.by_weight = mode == Mode::mean_by_weight && weighted;

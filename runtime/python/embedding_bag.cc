@@ -131,8 +131,8 @@ void convert(bool pack, nb::handle format, const Array& rows, const Array& packe
 // [rows, stride] bytes.
 nb::ndarray<nb::numpy, std::uint8_t> allocate(nb::handle format, std::int64_t dim,
                                               std::size_t rows) {
-  auto memory =
-      std::make_unique<eb::TableMemory>(*eb::TableMemory::allocate(named<Table>(format), dim, rows));
+  auto memory = std::make_unique<eb::TableMemory>(
+      *eb::TableMemory::allocate(named<Table>(format), dim, rows));
   std::uint8_t* data = memory->view().data();
   const std::size_t stride = memory->row_stride_bytes();
   const nb::capsule owner(memory.release(),

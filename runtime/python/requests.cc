@@ -52,7 +52,8 @@ std::pair<View<T>, std::size_t> span_of(const Array& matrix, detail::Place place
   const std::size_t row = matrix.shape(1) * matrix.item_bytes();
   const std::size_t stride = rows > 1 ? static_cast<std::size_t>(matrix.stride_bytes(0)) : row;
   const std::size_t bytes = rows == 0 ? 0 : (rows - 1) * stride + row;
-  return {detail::ViewAccess::make(static_cast<T*>(matrix.data()), bytes / sizeof(T), place), stride};
+  return {detail::ViewAccess::make(static_cast<T*>(matrix.data()), bytes / sizeof(T), place),
+          stride};
 }
 
 }  // namespace
@@ -94,7 +95,8 @@ bool TableRequest::read(const nb::tuple& given) {
   return settings_.dim != 0 &&
          (padding.is_none() || read_number(padding, settings_.padding_index.emplace())) &&
          nb::try_cast(pruned, settings_.pruning.minus_one, false) &&
-         read_number(bag_size, settings_.bag_size) && (bag_size.is_none() || settings_.bag_size > 0);
+         read_number(bag_size, settings_.bag_size) &&
+         (bag_size.is_none() || settings_.bag_size > 0);
 }
 
 template <class Own>
@@ -149,10 +151,11 @@ std::optional<std::size_t> BatchRequest::rows(std::size_t features, std::int64_t
 bool BatchRequest::can_write(const Argument& out, std::size_t rows, std::size_t columns) const {
   if (!out || !out->writable() || !out->has_aligned_rows()) return false;
   const Element element = out->element();
-  const bool right = output_ == eb::Output::f32
-                         ? element == Element::f32
-                         : element == Element::bits16 ||
-                               element == (output_ == eb::Output::f16 ? Element::f16 : Element::bf16);
+  const bool right =
+      output_ == eb::Output::f32
+          ? element == Element::f32
+          : element == Element::bits16 ||
+                element == (output_ == eb::Output::f16 ? Element::f16 : Element::bf16);
   return right && out->shape(0) == rows && out->shape(1) == columns;
 }
 

@@ -74,8 +74,10 @@ class OnDevice : public testing::TestWithParam<Target> {
   }
 
   // Rows 1, 5, 9 and -3 at dim 2, and the bags {0, 1} and {3}.
-  ks_embedding_bag_args bags(std::int64_t mode, std::int32_t last_index = 3, std::int64_t output = KS_OUTPUT_F32) {
-    const ks_embedding_bag_problem problem{sizeof problem, KS_TABLE_F32, 2, KS_INDEX_I32, mode, output};
+  ks_embedding_bag_args bags(std::int64_t mode, std::int32_t last_index = 3,
+                             std::int64_t output = KS_OUTPUT_F32) {
+    const ks_embedding_bag_problem problem{sizeof problem, KS_TABLE_F32, 2,
+                                           KS_INDEX_I32,   mode,         output};
     ks_plan_free(plan);
     EXPECT_EQ(said(ks_embedding_bag_plan, context, &problem, nullptr, &plan), kOk);
     ks_embedding_bag_args args{};
@@ -186,7 +188,8 @@ TEST_P(OnDevice, AGroupPoolsEachFeatureIntoItsColumns) {
   features[1].dim = 1;
   features[1].mode = KS_MODE_MAX;
   ASSERT_EQ(said(ks_embedding_group_plan, context, &group, nullptr, &plan), kOk);
-  EXPECT_TRUE(said(ks_embedding_bag_run, plan, &args, stream).starts_with("invalid_argument: args"));
+  EXPECT_TRUE(
+      said(ks_embedding_bag_run, plan, &args, stream).starts_with("invalid_argument: args"));
   args.table_bytes = 0;
   EXPECT_EQ(pooled(args), (Floats{6, 6, 5, 7}));
 }
@@ -327,7 +330,8 @@ TEST_P(Cpu, AShareOfThreadsWritesItsOwnBags) {
 TEST(C, ATableIsAllocatedAsZeros) {
   std::size_t stride = 0;
   ks_buffer* table = nullptr;
-  ASSERT_EQ(said(ks_embedding_bag_allocate_table, KS_TABLE_U8_ROWWISE, 32, 9, &stride, &table), kOk);
+  ASSERT_EQ(said(ks_embedding_bag_allocate_table, KS_TABLE_U8_ROWWISE, 32, 9, &stride, &table),
+            kOk);
   EXPECT_EQ(stride, 64U);
   const auto* bytes = static_cast<const char*>(ks_buffer_data(table));
   EXPECT_EQ(std::string(bytes, 9 * stride), std::string(9 * stride, '\0'));

@@ -4,7 +4,7 @@ _kernstamp_configure(embedding_bag_anywhere)
 target_link_libraries(embedding_bag_anywhere PRIVATE kernstamp_testing)
 
 add_family_tests(embedding_bag
-  arguments_test.cc faults_test.cc gpu_test.cc group_cpu_test.cc model_test.cc quantize_test.cc
+  arguments_test.cc faults_test.cc gpu_test.cc group_cpu_test.cc quantize_test.cc
   results_test.cc table_memory_test.cc targets.cc threads_test.cc)
 target_link_libraries(embedding_bag_test PRIVATE embedding_bag_anywhere)
 

@@ -23,9 +23,19 @@ TEST_P(OnGpu, PlansStreamsAndMemoryMustMatch) {
             "the plan runs on the CPU, so it takes no stream");
   const cuda::Stream foreign = cuda::Stream::create(cuda::open().value()).value();
   EXPECT_EQ(sums.run(args, foreign).message(), "stream: it belongs to another context");
+  args.threads = {2};
+  EXPECT_TRUE(sums.run(args, stream()).message().starts_with("threads: "));
   const Integers on_host = {0};
   args.indices = on_host;
   EXPECT_TRUE(sums.run(args, stream()).message().starts_with("indices: it is in host memory"));
+}
+
+TEST_P(OnGpu, ATableMayStayInPinnedHostMemory) {
+  auto pinned = cuda::PinnedBuffer<float>::allocate(rig().context(), 4 * kDim).value();
+  std::ranges::copy(spread({1, 5, 9, -3}, kDim), pinned.view().data());
+  Args args = place({.indices = {3, 1}, .lengths = {2}});
+  args.table = cuda::borrow(rig().context(), pinned.view().data(), pinned.size()).value();
+  EXPECT_EQ(pool({.dim = kDim}, args), Floats(kDim, 2));
 }
 
 TEST_P(OnGpu, TheEarliestCallsFaultIsKeptUntilSynchronising) {

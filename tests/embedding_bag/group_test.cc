@@ -49,7 +49,8 @@ class Groups : public LookupTest {
                     .bag_size = fixed ? 1 + length() : 0};
     if (batch.map) feature.pruning.map = rig().place(*batch.map);
     while (batch.lengths.size() < samples) {
-      for (std::int64_t n = batch.lengths.emplace_back(fixed ? feature.bag_size : length()); n > 0; --n) {
+      for (std::int64_t n = batch.lengths.emplace_back(fixed ? feature.bag_size : length()); n > 0;
+           --n) {
         const std::int64_t index = batch.indices.emplace_back(below(kRows + 2) - 1);
         bad += index == kRows || (index == -1 && !batch.minus_one) ? 1 : 0;
         if (weighted) batch.weights.push_back(static_cast<float>(below(99)) / 8);
@@ -132,10 +133,11 @@ TEST_P(Groups, FaultsNameTheirPlace) {
   const GroupPlan group = plan_of(three()).value();
   const auto error = [&](const Integers& indices, const Integers& offsets,
                          const Integers& lengths) {
-    return rig().run(group, GroupArgs{.indices = rig().place(indices),
-              .offsets = rig().place(offsets),
-              .lengths = rig().place(lengths),
-              .out = rig().place(Floats(10))})
+    return rig()
+        .run(group, GroupArgs{.indices = rig().place(indices),
+                              .offsets = rig().place(offsets),
+                              .lengths = rig().place(lengths),
+                              .out = rig().place(Floats(10))})
         .message();
   };
   EXPECT_EQ(error({2, 2, 9}, {0, 1, 1, 1, 2, 3, 3}, {}),
@@ -168,8 +170,10 @@ TEST_P(Groups, Refusals) {
 
   const View<float> table = rig().place(Floats(5));
   const GroupPlan group = plan_of({{{.dim = 5, .table = table, .mode = Mode::max}}}).value();
-  EXPECT_EQ(rig().run(group, GroupArgs{.out = table}).message(), "feature 0: its memory overlaps what the call writes");
-  EXPECT_EQ(rig().run(group, GroupArgs{.weights = View<const float>()}).message(), "feature 0: Mode::max takes no weights");
+  EXPECT_EQ(rig().run(group, GroupArgs{.out = table}).message(),
+            "feature 0: its memory overlaps what the call writes");
+  EXPECT_EQ(rig().run(group, GroupArgs{.weights = View<const float>()}).message(),
+            "feature 0: Mode::max takes no weights");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Groups, testing::ValuesIn(tested_targets()), Groups::name);

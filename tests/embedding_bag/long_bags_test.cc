@@ -63,7 +63,8 @@ TEST_P(LongBags, AFaultLeavesNothingBehindForTheNextCall) {
   const Lookup good = draw({700, 700});
   for (const Integers& offsets :
        {Integers{0, 1000, 300, 1400}, {0, 900, 100, 700, 1400}, {0, INT64_MAX, INT64_MIN, 1400}}) {
-    EXPECT_EQ(status_of({.indices = good.indices, .offsets = offsets}).code(), Code::invalid_offsets);
+    EXPECT_EQ(status_of({.indices = good.indices, .offsets = offsets}).code(),
+              Code::invalid_offsets);
     EXPECT_EQ(pool(good), sums_of(good));
   }
 }

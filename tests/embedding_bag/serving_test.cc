@@ -17,7 +17,8 @@ class Serving : public LookupTest {
     Args args = place(lookup);
     args.out = rig().place(Floats(rows * kDim, kUnwritten));
     change(args);
-    if (Status status = rig().run(plan_for({.dim = kDim, .mode = lookup.mode}), args); !status.ok()) {
+    if (Status status = rig().run(plan_for({.dim = kDim, .mode = lookup.mode}), args);
+        !status.ok()) {
       return status;
     }
     const Floats out = rig().fetch(args.out);
@@ -165,6 +166,26 @@ TEST_P(Serving, AMaxSeesWhatAnInfiniteScaleDecodesTo) {
   EXPECT_EQ(out[1], INFINITY);
 }
 
+// Kernels read ahead in the indices differently for each size of table. The indices end at a page
+// that cannot be read, and only the table's last row is ever touched.
+TEST_P(Serving, HugeTablesAreNotLookedAheadPastTheIndices) {
+  for (const std::size_t rows : {std::size_t{1} << 16, std::size_t{1} << 25}) {
+    TableMemory memory = TableMemory::allocate(Table::f32, kDim, rows + 1).value();
+    const Bytes last = packed(Table::f32, kDim, spread({3}, kDim));
+    KERNSTAMP_ASSERT_OK(memory.write(rows, last));
+    const Plan sums = plan_for({.dim = kDim});
+    for (std::int64_t count = 1; count <= 100; ++count) {
+      Floats out(kDim);
+      KERNSTAMP_ASSERT_OK(
+          sums.run({.table = memory.view().slice(memory.row_stride_bytes()),  // not on a huge page
+                    .indices = rig().place(Integers(count, static_cast<std::int64_t>(rows) - 1)),
+                    .out = out,
+                    .bag_size = count}));
+      ASSERT_EQ(out, spread({3 * static_cast<float>(count)}, kDim));
+    }
+  }
+}
+
 TEST_P(Serving, Refusals) {
   const Lookup lookup{.indices = {0, 1}, .lengths = {1, 1}};
   const auto expect = [&](const char* message, const Change& change) {
@@ -185,7 +206,9 @@ TEST_P(Serving, Refusals) {
     args.skipped = two.slice(0, 1);
   });
   expect("pruning.map: it overlaps out", [](Args& args) {
-    args.pruning.map = kernstamp::detail::ViewAccess::make(reinterpret_cast<std::int32_t*>(args.out.data()), 1, kernstamp::detail::extent(args.out).place);
+    args.pruning.map =
+        kernstamp::detail::ViewAccess::make(reinterpret_cast<std::int32_t*>(args.out.data()), 1,
+                                            kernstamp::detail::extent(args.out).place);
   });
   expect("threads.count is 0, but must be from 1 to 1024", [](Args& args) { args.threads = {0}; });
   expect("threads.share is 2, but must be from 0 to 1", [](Args& args) { args.threads = {2, 2}; });

@@ -2,12 +2,11 @@
 
 import gc
 
+import kernstamp as ks
 import numpy as np
 import pytest
 from kinds import for_kinds
 from numpy.testing import assert_array_equal
-
-import kernstamp as ks
 
 W = np.repeat(np.float32([[1], [5], [9], [-3]]), 4, axis=1)
 WRITABLE = for_kinds("numpy", "torch", "torch_cuda", "cupy")

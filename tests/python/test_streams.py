@@ -1,9 +1,9 @@
 """Ordering and deferred faults, which need a GPU."""
 
 import kernstamp as ks
-from kernstamp import _streams
 import numpy as np
 import pytest
+from kernstamp import _streams
 from kinds import Wrapped, for_kinds, need_gpu
 
 DELAY = 200_000_000  # cycles, for which the stream is held up

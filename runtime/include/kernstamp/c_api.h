@@ -104,7 +104,13 @@ enum {
   KS_TABLE_U2_SCALE_FIRST = 9
 };
 enum { KS_INDEX_I64 = 0, KS_INDEX_I32 = 1 };
-enum { KS_MODE_SUM = 0, KS_MODE_MEAN = 1, KS_MODE_MAX = 2, KS_MODE_MEAN_BY_WEIGHT = 3, KS_MODE_UNPOOLED = 4 };
+enum {
+  KS_MODE_SUM = 0,
+  KS_MODE_MEAN = 1,
+  KS_MODE_MAX = 2,
+  KS_MODE_MEAN_BY_WEIGHT = 3,
+  KS_MODE_UNPOOLED = 4
+};
 enum { KS_OUTPUT_F32 = 0, KS_OUTPUT_F16 = 1, KS_OUTPUT_BF16 = 2 };
 enum { KS_BAD_INDEX_FAIL = 0, KS_BAD_INDEX_SKIP = 1 };
 
@@ -112,8 +118,8 @@ typedef struct ks_embedding_bag_problem {
   size_t size;
   int64_t table; /* KS_TABLE_ */
   int64_t dim;
-  int64_t index; /* KS_INDEX_: the type of indices, offsets and lengths */
-  int64_t mode;  /* KS_MODE_ */
+  int64_t index;  /* KS_INDEX_: the type of indices, offsets and lengths */
+  int64_t mode;   /* KS_MODE_ */
   int64_t output; /* KS_OUTPUT_ */
 } ks_embedding_bag_problem;
 
@@ -142,13 +148,13 @@ typedef struct ks_embedding_bag_args {
   void* workspace; /* optional */
   size_t workspace_bytes;
   size_t out_stride; /* 0 for rows with no gap */
-  int64_t bag_size; /* if not 0, in place of offsets and lengths */
+  int64_t bag_size;  /* if not 0, in place of offsets and lengths */
   int64_t minus_one_is_pruned;
   const int32_t* pruning_map; /* optional */
   size_t pruning_map_count;
   int64_t bad_index; /* KS_BAD_INDEX_ */
-  int64_t* skipped; /* optional: one element, in the plan's memory */
-  int64_t threads; /* 0 stands for 1 */
+  int64_t* skipped;  /* optional: one element, in the plan's memory */
+  int64_t threads;   /* 0 stands for 1 */
   int64_t has_share; /* if not 0, do only this share of `threads`, on the calling thread */
   int64_t share;
 } ks_embedding_bag_args;
@@ -183,7 +189,7 @@ typedef struct ks_embedding_group {
   size_t size;
   const ks_embedding_feature* features;
   size_t feature_count;
-  int64_t index; /* KS_INDEX_ */
+  int64_t index;  /* KS_INDEX_ */
   int64_t output; /* KS_OUTPUT_ */
 } ks_embedding_group;
 

@@ -13,32 +13,48 @@ using kernstamp::detail::Launch;
 
 enum class Pooling : std::uint8_t { sum, weighted, max };
 
-// Sizes and pointers are validated. The indices and bounds in memory are not.
+// In the order of Output.
+enum class Element : std::uint8_t { f32, f16, bf16 };
+
+// Sizes and pointers are validated. The indices and bounds in memory are not. What every sum needs
+// comes first, since a GPU pays for each line of its parameters that it reads.
 struct Call {
-  const std::uint8_t* table;
+  const std::uint8_t* table;  // where the first row's values or codes begin
   std::int64_t rows;
   std::int64_t row_stride;
-  const std::uint8_t* pairs;  // row r's scale and bias are at pairs + r * pair_stride
-  std::int64_t pair_stride;
-  std::int64_t dim;
+  std::int64_t padding;  // -1 for none
 
   const void* indices;
   std::int64_t index_count;
-  std::int64_t padding;  // -1 for none
-  const void* bounds;    // offsets, or lengths
+  const void* bounds;  // offsets, or lengths
   std::int64_t bags;
-  const float* weights;
+  std::int64_t bag_size;     // 0 where `bounds` has the bags
   std::int64_t longest_bag;  // the number of positional weights, or else index_count
-  float* out;
+  float* out;                // it may hold any Element
+  std::int64_t out_stride;   // in bytes
 
   std::uint8_t format;  // a Table
   Pooling pooling;
+  Element element;
   bool mean;
+  bool by_weight;  // a mean's divisor
   bool positional;
   bool wide_indices;
   bool wide_bounds;
-  bool lengths;         // never on a GPU, where they are summed into offsets first
+  bool lengths;         // on a GPU they are summed into offsets first, unless bags are of one size
   bool summed_lengths;  // so that a fault there is still worded in terms of lengths
+  bool mapped;
+  bool minus_one;
+  bool skip_bad;
+  bool scale_first;
+
+  const std::uint8_t* pairs;  // row r's scale and bias are at pairs + r * pair_stride
+  std::int64_t pair_stride;
+  std::int64_t dim;
+  const float* weights;
+  std::int64_t ids;               // indices lie below this: the map's size, or else `rows`
+  const std::int32_t* map;        // null for none, and for an empty one
+  std::int64_t small_page_bytes;  // of all the tables that the call reads; a hint for prefetching
 };
 
 // A bag's entries are indices[begin] to indices[end - 1].
@@ -71,15 +87,6 @@ KERNSTAMP_HOST_DEVICE static inline std::int64_t integer_at(const void* array, b
 KERNSTAMP_HOST_DEVICE static inline Range offset_range(const Call& call, std::int64_t bag) {
   return {integer_at(call.bounds, call.wide_bounds, bag),
           integer_at(call.bounds, call.wide_bounds, bag + 1)};
-}
-
-// `previous_end` is where the bag before ended. A huge length wraps, and is then refused as one.
-KERNSTAMP_HOST_DEVICE static inline Range range_of(const Call& call, std::int64_t bag,
-                                                   std::int64_t previous_end) {
-  if (!call.lengths) return offset_range(call, bag);
-  const std::int64_t length = integer_at(call.bounds, call.wide_bounds, bag);
-  return {previous_end, static_cast<std::int64_t>(static_cast<std::uint64_t>(previous_end) +
-                                                  static_cast<std::uint64_t>(length))};
 }
 
 // Holds for every bag exactly when the bags partition the indices, so bags can be checked apart.

@@ -1,5 +1,5 @@
-// What a CPU embedding-bag kernel is given. AVX2 sources include this, so every function here has
-// internal linkage.
+// What a CPU embedding-bag kernel is given beside its Call. AVX2 sources include this, so every
+// function here has internal linkage.
 #pragma once
 
 #include <cstdint>
@@ -7,23 +7,6 @@
 #include "kernstamp/detail/embedding_bag/call.h"
 
 namespace kernstamp::embedding_bag::detail {
-
-// In the order of Output.
-enum class Element : std::uint8_t { f32, f16, bf16 };
-
-// `table` is where the first row's values or codes begin, and `out` may hold any Element.
-struct CpuCall : Call {
-  std::int64_t ids;         // indices lie below this: the map's size, or else `rows`
-  const std::int32_t* map;  // null for none, and for an empty one
-  std::int64_t bag_size;    // 0 where `bounds` has the bags
-  std::int64_t out_stride;  // in bytes
-  Element element;
-  bool mapped;
-  bool minus_one;
-  bool skip_bad;
-  bool by_weight;  // a mean's divisor
-  bool scale_first;
-};
 
 // A place between two bags: the next one, and its first entry.
 struct Cut {
@@ -50,14 +33,14 @@ struct Share {
 
 struct CpuEntry {
   // False at the first fault; find_fault() then says which. Adds to `skipped`.
-  bool (*pool)(const CpuCall& call, const Share& share, std::int64_t& skipped);
+  bool (*pool)(const Call& call, const Share& share, std::int64_t& skipped);
   // Whether every index must name a row to pool. Such a kernel knows nothing of padding, pruning,
   // skipping or a sum of weights, and gets calls that have them through pool_staged().
   bool plain;
 };
 
 // Where the bag that begins at `at` ends. A huge length wraps, and is then refused by fits().
-static inline std::int64_t end_of(const CpuCall& call, Cut at) {
+static inline std::int64_t end_of(const Call& call, Cut at) {
   if (!call.lengths) return integer_at(call.bounds, call.wide_bounds, at.bag + 1);
   const std::int64_t length =
       call.bag_size != 0 ? call.bag_size : integer_at(call.bounds, call.wide_bounds, at.bag);
@@ -66,7 +49,7 @@ static inline std::int64_t end_of(const CpuCall& call, Cut at) {
 }
 
 // Whether a bag that begins soundly ends by `limit`, and has weights enough.
-static inline bool fits(const CpuCall& call, Range range, std::int64_t limit) {
+static inline bool fits(const Call& call, Range range, std::int64_t limit) {
   const auto length =
       static_cast<std::uint64_t>(range.end) - static_cast<std::uint64_t>(range.begin);
   return length <= static_cast<std::uint64_t>(limit - range.begin) &&

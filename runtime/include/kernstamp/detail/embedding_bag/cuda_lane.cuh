@@ -97,7 +97,7 @@ struct Lane {
     float extra;
   };
 
-  const CpuCall& table;
+  const Call& table;
   const GpuCall& batch;
   Stage& stage;
   int member;  // this lane's place in its team

@@ -22,9 +22,11 @@ __device__ __forceinline__ std::int64_t find_long_bag(const GpuCall& batch, int 
   std::int64_t end = batch.bags;
   while (true) {
     const std::int64_t step = (end - first + kWarp - 1) / kWarp;
-    const Range part{start(min(first + lane * step, end)), start(min(first + (lane + 1) * step, end))};
-    const unsigned holders = __ballot_sync(kAllLanes, part.begin <= position && position < part.end &&
-                                                          length_of(part) > batch.sharing.longest);
+    const Range part{start(min(first + lane * step, end)),
+                     start(min(first + (lane + 1) * step, end))};
+    const unsigned holders =
+        __ballot_sync(kAllLanes, part.begin <= position && position < part.end &&
+                                     length_of(part) > batch.sharing.longest);
     if (holders == 0) return -1;
     first += (__ffs(static_cast<int>(holders)) - 1) * step;
     if (step == 1) return is_sound(batch, first, {start(first), start(first + 1)}) ? first : -1;
@@ -88,7 +90,7 @@ __device__ __forceinline__ void join_slots(const Sharing& sharing, int first, in
 }
 
 // For a warp that has written its slot. `out` is where the tile's `columns` go.
-__device__ __attribute__((noinline)) void finish_shared(const CpuCall& table, const GpuCall& batch,
+__device__ __attribute__((noinline)) void finish_shared(const Call& table, const GpuCall& batch,
                                                         Range bag, int window, int tile,
                                                         std::uint8_t* out, int columns) {
   const Sharing& sharing = batch.sharing;

@@ -37,7 +37,7 @@ struct Task {
 };
 
 // In a group, the feature takes the place of a fault's last number.
-__device__ __attribute__((noinline)) void report_fault(const CpuCall& table, const GpuCall& batch,
+__device__ __attribute__((noinline)) void report_fault(const Call& table, const GpuCall& batch,
                                                        const FaultSink& faults, std::int64_t bag,
                                                        Range range, int feature) {
   Fault fault = fault_in_bag(table, batch, bag, range);
@@ -46,12 +46,12 @@ __device__ __attribute__((noinline)) void report_fault(const CpuCall& table, con
 }
 
 template <class Slice>
-__host__ __device__ int slices_in_row(const CpuCall& table) {
+__host__ __device__ int slices_in_row(const Call& table) {
   return (Slice::kDim > 0 ? Slice::kDim : static_cast<int>(table.dim)) / Slice::kColumns;
 }
 
 template <class Slice>
-__host__ __device__ unsigned tiles_in_row(const CpuCall& table) {
+__host__ __device__ unsigned tiles_in_row(const Call& table) {
   return (slices_in_row<Slice>(table) + Slice::kLanes - 1) / Slice::kLanes;
 }
 
@@ -96,9 +96,10 @@ __device__ __forceinline__ void finish(const Source& source, Lane<Slice, Index, 
   constexpr int kTileColumns = Slice::kLanes * Slice::kColumns;
   constexpr int kKept = Slice::kColumns > Slice::kSplit ? Slice::kColumns / Slice::kSplit : 1;
   constexpr int kCopies = Slice::kSplit * kKept / Slice::kColumns;  // lanes with the same column
-  const int column = lane.member % Slice::kLanes * Slice::kColumns +
-                     combine<Slice::kColumns, kTeam / 2, Slice::kLanes>(
-                         lane.acc, lane.member, [](float a, float b) { return join(kIsMax, a, b); });
+  const int column =
+      lane.member % Slice::kLanes * Slice::kColumns +
+      combine<Slice::kColumns, kTeam / 2, Slice::kLanes>(
+          lane.acc, lane.member, [](float a, float b) { return join(kIsMax, a, b); });
   if constexpr (!kIsMax && Slice::Format::kPairBytes > 0) {
     const float bias = sum_across<kTeam / 2, Slice::kLanes>(lane.bias);
 #pragma unroll
@@ -158,7 +159,8 @@ __device__ __forceinline__ void pool_tile(const Source& source, const FaultSink&
   if (absent) range = {};
 
   const unsigned byte_in_tile = past_row ? 0 : member % Slice::kLanes * Slice::kBytes;
-  Lane<Slice, Index, How> lane{source.table, batch, stages[team], member, byte_in_tile, task.tile == 0};
+  Lane<Slice, Index, How> lane{source.table, batch,        stages[team],
+                               member,       byte_in_tile, task.tile == 0};
   add_rows(lane, source.table.table + first_slice * Slice::kBytes, range, origin);
   finish(source, lane, task, past_row || absent);
   if (task.tile == 0 && (unsound || lane.faulty)) {
@@ -167,13 +169,13 @@ __device__ __forceinline__ void pool_tile(const Source& source, const FaultSink&
 }
 
 // Whether Pooling::sum can serve a sum or a mean.
-__host__ __device__ inline bool is_lean(const CpuCall& table, const CpuCall& batch) {
+__host__ __device__ inline bool is_lean(const Call& table, const Call& batch) {
   return batch.weights == nullptr && !table.mapped && !table.minus_one && !batch.skip_bad;
 }
 
 // Whether a table can take the slice's wide loads.
 template <class Slice>
-bool is_aligned(const CpuCall& table) {
+bool is_aligned(const Call& table) {
   const auto aligned = [](const std::uint8_t* first, std::int64_t stride, int piece) {
     return (reinterpret_cast<std::uintptr_t>(first) | stride) % piece == 0;
   };

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "kernstamp/detail/embedding_bag/cpu_call.h"
+#include "kernstamp/detail/embedding_bag/call.h"
 
 namespace kernstamp::embedding_bag::detail {
 
@@ -14,7 +14,7 @@ struct Entry {
   std::int64_t value;  // the row, or the number at fault
 };
 
-KERNSTAMP_HOST_DEVICE static inline Entry entry_of(const CpuCall& table, std::int64_t index) {
+KERNSTAMP_HOST_DEVICE static inline Entry entry_of(const Call& table, std::int64_t index) {
   using Kind = Entry::Kind;
   if (index == -1 && table.minus_one) return {Kind::pruned, index};
   if (index < 0 || index >= table.ids) return {Kind::bad_index, index};
@@ -25,12 +25,12 @@ KERNSTAMP_HOST_DEVICE static inline Entry entry_of(const CpuCall& table, std::in
   return {is_row(table, value) ? Kind::row : Kind::bad_map_value, value};
 }
 
-static inline Entry entry_at(const CpuCall& call, std::int64_t position) {
+static inline Entry entry_at(const Call& call, std::int64_t position) {
   return entry_of(call, integer_at(call.indices, call.wide_indices, position));
 }
 
 // The slow path of every target, so that all of them give one verdict.
-KERNSTAMP_HOST_DEVICE static inline Fault fault_in_bag(const CpuCall& table, const CpuCall& batch,
+KERNSTAMP_HOST_DEVICE static inline Fault fault_in_bag(const Call& table, const Call& batch,
                                                        std::int64_t bag, Range range) {
   if (!is_sound(batch, bag, range)) return range_fault(batch, bag, range);
   for (std::int64_t position = range.begin; position < range.end; ++position) {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernstamp/detail/embedding_bag/cpu_call.h"
+#include "kernstamp/detail/embedding_bag/call.h"
 
 namespace kernstamp::embedding_bag::detail {
 
@@ -33,13 +33,13 @@ struct Sharing {
   kernstamp::detail::Tickets tickets = {};
 };
 
-struct GpuCall : CpuCall {
+struct GpuCall : Call {
   Sharing sharing;
   unsigned long long* skipped;  // zero at the start; null if no one asks
 };
 
 struct CudaEntry {
-  Tiling (*tiling)(const CpuCall& call);
+  Tiling (*tiling)(const Call& call);
   // Returns a cudaError_t.
   int (*pool)(const GpuCall& call, const Launch& launch);
 };
