@@ -106,9 +106,7 @@ def long_bags(table: torch.Tensor, bags: int, count: int, length: int) -> None:
             partial(torch_pool, indices, table, skewed),
         )
     )
-    print(
-        f"{bags:>6} bags, {count:>4} of {length:>7}{ours:9.1f}, even {plain:7.1f}, torch {theirs:9.1f}"
-    )
+    print(f"{bags} bags, {count} of {length}: {ours:.1f}, even {plain:.1f}, torch {theirs:.1f}")
 
 
 def options(table: torch.Tensor) -> None:

@@ -72,7 +72,7 @@ def test_16_bit_output_is_torchs_rounding_of_the_f32_one(output):
 
 @pytest.mark.parametrize("table", TABLES)
 def test_unpooled_rows_are_torchs_unpacked_ones(table):
-    packed, indices, offsets = batch(table, 64)
+    packed, indices, _ = batch(table, 64)
     out = ks.embedding_bag(packed, indices, format=table, mode="unpooled")
     assert torch.equal(out, torch_peer.unpack(table, packed)[indices])
 

@@ -70,7 +70,7 @@ def convert_table(place: Place, given: TableRequest) -> TableRequest:
 
 
 def convert_batch(place: Place, given: BatchRequest, fixed_by: str | None) -> BatchRequest:
-    """One that the extension takes. `fixed_by` names what gives the bags their size, if any does."""
+    """One that the extension takes. `fixed_by` names whatever fixes the size of the bags."""
     bounds = [name for name in ("offsets", "lengths") if getattr(given, name) is not None]
     if fixed_by and bounds:
         raise Error(f"{bounds[0]}: there can be none with {fixed_by}")
