@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "embedding_bag/format.h"
+#include "kernstamp/detail/embedding_bag/cpu_call.h"
 #include "kernstamp/detail/embedding_bag/entries.h"
 
 namespace kernstamp::embedding_bag::detail {

@@ -69,22 +69,22 @@ TEST(Failures, EachStepMayFailWithNothingLeaked) {
 
 TEST(Failures, AFullPoolIsReleasedAndTriedOnceMore) {
   Model model;
-  model.capacity = 1000;
+  model.capacity = 1'000'000;
   const Context gpu = model.open();
   const Stream stream = Stream::create(gpu).value();
-  EXPECT_TRUE(Buffer<char>::allocate(stream, 600).ok());
+  EXPECT_TRUE(Buffer<char>::allocate(stream, 600'000).ok());
   EXPECT_EQ(model.releases, 0U);
-  const auto second = Buffer<char>::allocate(stream, 700).value();
+  const auto second = Buffer<char>::allocate(stream, 700'000).value();
   EXPECT_EQ(model.releases, 1U);
 
-  const Status refused = Buffer<char>::allocate(stream, 500).status();
+  const Status refused = Buffer<char>::allocate(stream, 500'000).status();
   EXPECT_TRUE(is(refused, Code::out_of_memory));
-  EXPECT_EQ(refused.number("bytes"), 500);
-  EXPECT_EQ(refused.number("in_use"), 700);
+  EXPECT_EQ(refused.number("bytes"), 500'000);
+  EXPECT_EQ(refused.number("in_use"), 700'000);
   EXPECT_EQ(model.cached, 0U);
-  EXPECT_EQ(cuda::memory_use(gpu)->peak_bytes, 700U);
-  EXPECT_TRUE(Buffer<char>::allocate(stream, 200).ok());
-  EXPECT_EQ(cuda::PinnedBuffer<char>::allocate(gpu, 1001).status().number("bytes"), 1001);
+  EXPECT_EQ(cuda::memory_use(gpu)->peak_bytes, 700'000U);
+  EXPECT_TRUE(Buffer<char>::allocate(stream, 200'000).ok());
+  EXPECT_EQ(cuda::PinnedBuffer<char>::allocate(gpu, 1'001'000).status().number("bytes"), 1'001'000);
 }
 
 TEST(Failures, ARequestThatFailsIsNeverCounted) {

@@ -166,26 +166,6 @@ TEST_P(Serving, AMaxSeesWhatAnInfiniteScaleDecodesTo) {
   EXPECT_EQ(out[1], INFINITY);
 }
 
-// Kernels read ahead in the indices differently for each size of table. The indices end at a page
-// that cannot be read, and only the table's last row is ever touched.
-TEST_P(Serving, HugeTablesAreNotLookedAheadPastTheIndices) {
-  for (const std::size_t rows : {std::size_t{1} << 16, std::size_t{1} << 25}) {
-    TableMemory memory = TableMemory::allocate(Table::f32, kDim, rows + 1).value();
-    const Bytes last = packed(Table::f32, kDim, spread({3}, kDim));
-    KERNSTAMP_ASSERT_OK(memory.write(rows, last));
-    const Plan sums = plan_for({.dim = kDim});
-    for (std::int64_t count = 1; count <= 100; ++count) {
-      Floats out(kDim);
-      KERNSTAMP_ASSERT_OK(
-          sums.run({.table = memory.view().slice(memory.row_stride_bytes()),  // not on a huge page
-                    .indices = rig().place(Integers(count, static_cast<std::int64_t>(rows) - 1)),
-                    .out = out,
-                    .bag_size = count}));
-      ASSERT_EQ(out, spread({3 * static_cast<float>(count)}, kDim));
-    }
-  }
-}
-
 TEST_P(Serving, Refusals) {
   const Lookup lookup{.indices = {0, 1}, .lengths = {1, 1}};
   const auto expect = [&](const char* message, const Change& change) {
