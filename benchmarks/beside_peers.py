@@ -52,7 +52,9 @@ def ratio(times: Times, above: str, below: str) -> float:
 
 def verify(ours: Work, theirs: Work) -> None:
     """The tolerance allows for torch's f16 output."""
-    torch.testing.assert_close(torch.as_tensor(ours()), theirs().float(), rtol=2e-3, atol=1e-3)
+    torch.testing.assert_close(
+        torch.as_tensor(ours()).float(), theirs().float(), rtol=2e-3, atol=1e-3
+    )
 
 
 def fill(table: torch.Tensor, pattern: torch.Tensor) -> torch.Tensor:
@@ -83,9 +85,6 @@ class Cell:
         self.offsets = torch.arange(self.bags + 1) * BAG_SIZE
         self.indices = torch.randint(self.rows, (self.bags * BAG_SIZE,))
         self.out = torch.empty(self.bags, self.dim)
-        self.ours: Callable[..., Work] = partial(
-            self.bridge.prepare, indices=self.indices, offsets=self.offsets, out=self.out
-        )
         self.torch = partial(torch_peer.pool, self.table, self.packed, self.indices, self.offsets)
 
     def ours(self, table: str, packed: torch.Tensor, **options: Any) -> Work:
