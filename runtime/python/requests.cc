@@ -87,10 +87,10 @@ bool TableRequest::read(const nb::tuple& given) {
   const std::size_t room = table_->shape(1) * table_->item_bytes();
   if (dim.is_none()) {
     settings_.dim = dim_of(*table, room);
-  } else if (!read_number(dim, settings_.dim)) {
-    return false;
-  } else if (const auto row = eb::row_bytes(*table, settings_.dim); !row.ok() || *row > room) {
-    return false;
+  } else {
+    if (!read_number(dim, settings_.dim)) return false;
+    const Result<std::size_t> row = eb::row_bytes(*table, settings_.dim);
+    if (!row.ok() || *row > room) return false;
   }
   return settings_.dim != 0 &&
          (padding.is_none() || read_number(padding, settings_.padding_index.emplace())) &&
