@@ -72,6 +72,9 @@ KERNSTAMP_STEP bool check_inputs(const Args& args, core::Place place, const Exte
   if (!is_usable(skipped, place, skipped.element_bytes)) {
     return fail(why, unusable("skipped", skipped, place, skipped.element_bytes));
   }
+  if (place != core::kHost && overlap(extent(args.workspace), skipped)) {
+    return fail(why, refuse("skipped: it overlaps workspace"));
+  }
   if (overlap(out, skipped)) return fail(why, refuse("skipped: it overlaps out"));
   return check_inputs(args, place, skipped, "it overlaps skipped", why);
 }

@@ -86,6 +86,13 @@ class Group {
     for (const eb::Feature& feature : features_) bag_size_ += feature.bag_size;
   }
 
+  Group(const Group&) = delete;
+  Group& operator=(const Group&) = delete;
+  ~Group() {
+    const Unlocked unlocked;  // on a GPU, destroying a plan waits
+    plans_.clear();
+  }
+
   [[nodiscard]] Shape shape(const BatchRequest& batch) const {
     const auto rows = batch.fits() ? batch.rows(features_.size(), bag_size_) : std::nullopt;
     return rows ? Shape({*rows, columns_}) : std::nullopt;

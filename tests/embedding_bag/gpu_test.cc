@@ -62,6 +62,12 @@ TEST_P(OnGpu, ACallersWorkspaceReplacesThePool) {
   Args overlapping = args;
   overlapping.table = workspace.slice(256, kDim * sizeof(float));
   EXPECT_EQ(sums.run(overlapping, stream()).message(), "table: it overlaps workspace");
+  overlapping = args;
+  const View<std::int64_t> words = rig().place(Integers(bytes / 8 + 1));
+  overlapping.skipped = words.slice(0, 1);
+  overlapping.workspace =
+      *cuda::borrow(rig().context(), reinterpret_cast<std::byte*>(words.data()), bytes);
+  EXPECT_EQ(sums.run(overlapping, stream()).message(), "skipped: it overlaps workspace");
 
   const std::size_t peak = cuda::memory_use(rig().context())->peak_bytes;
   args.workspace = workspace;

@@ -94,6 +94,17 @@ def test_a_group_keeps_its_tables_and_writes_into_columns(kind):
         group([0, 1, 2, 2, 3, 4])
 
 
+@for_kinds("torch", "torch_cuda")
+def test_a_group_follows_a_tensor_whose_memory_moves(kind):
+    table = kind.make(W)
+    group = ks.EmbeddingGroup([table])
+    table.resize_(1 << 20, 4)[3] = 7
+    assert_array_equal(kind.fetch(group([3], [0, 1])), [[7] * 4])
+    table.untyped_storage().resize_(0)
+    with pytest.raises(ks.Error, match=r"^feature 0: table: "):
+        group([3], [0, 1])
+
+
 def test_threads_give_the_same_bits():
     random = np.random.default_rng(2)
     table = random.standard_normal((100, 32), dtype=np.float32)
@@ -137,6 +148,8 @@ def pool(**options):
         (lambda: pool(bag_size=2, output="f16", out=W[:1] + 0), "out: it is float32"),
         (lambda: pool(bag_size=2, threads=0), "threads: it is 0"),
         (lambda: ks.EmbeddingGroup([]), r"features: it is \[\]"),
+        (lambda: pool(bag_size=2, pruned=np.array([1, 0])), "pruned: it is array"),
+        (lambda: ks.EmbeddingGroup(np.array(1)), "features: it is array"),
         (lambda: ks.EmbeddingGroup(None), "features: it is None"),
         (lambda: ks.EmbeddingGroup([W, W[0]]), "feature 1: table: its shape"),
         (lambda: ks.EmbeddingGroup([ks.Feature(W, padding_idx=4)]), "feature 0: padding_idx: 4"),

@@ -7,6 +7,7 @@ from typing import Any
 
 from . import _native, _requests
 from ._errors import Error, shown
+from ._libraries import Torch, library_of
 from ._place import Place
 from ._requests import BatchRequest, TableRequest
 
@@ -30,6 +31,11 @@ class Feature:
     pruning_map: Any = None
 
 
+def _alias(value: Any) -> Any:
+    """A tensor of torch's can be given another shape or dtype in place, and this one is not."""
+    return value.detach() if isinstance(library_of(value), Torch) else value
+
+
 class EmbeddingGroup:
     """Pools many tables in one call, and on a GPU in one launch.
 
@@ -39,14 +45,27 @@ class EmbeddingGroup:
     """
 
     def __init__(self, features: Iterable[Any], *, like: Any = None) -> None:
-        if not isinstance(features, Iterable) or not (listed := list(features)):
+        try:
+            listed = list(features)
+        except TypeError:
+            listed = []
+        if not listed:
             raise Error(f"features: it is {shown(features)}, but must list one or more")
         own = [each if isinstance(each, Feature) else Feature(each) for each in listed]
-        self._lead = ("the first table", own[0].table) if like is None else ("like", like)
+        self._requests = [
+            TableRequest(*(_alias(getattr(feature, field)) for field in TableRequest._fields))
+            for feature in own
+        ]
+        self._lead = (
+            ("the first table", self._requests[0].table) if like is None else ("like", like)
+        )
+        self._tensors = [v for r in self._requests for v in r if isinstance(library_of(v), Torch)]
+        self._plan()
+
+    def _plan(self) -> None:
         place = Place(*self._lead)
         tables = []
-        for number, feature in enumerate(own):
-            given = TableRequest(*(getattr(feature, field) for field in TableRequest._fields))
+        for number, given in enumerate(self._requests):
             try:
                 tables.append(_requests.convert_table(place, given))
             except Error as error:
@@ -55,6 +74,7 @@ class EmbeddingGroup:
                 ) from None
         place.wait()  # for the producers and conversions, since calls may come on other streams
         self._native = _native.Group(tables, place.device)
+        self._addresses = [tensor.data_ptr() for tensor in self._tensors]
         self._in_numpy = place.is_numpy
         self._fixed_by = "features that have a bag_size" if tables[0].bag_size else None
         self.dims: tuple[int, ...] = tuple(table.dim for table in tables)
@@ -90,6 +110,9 @@ class EmbeddingGroup:
             threads,
             None,
         )
+        # torch may move a tensor's memory, as share_memory() does.
+        if self._tensors and self._addresses != [tensor.data_ptr() for tensor in self._tensors]:
+            self._plan()
         if self._in_numpy and (result := self._native.pool(batch, out, None)) is not None:
             return result
 

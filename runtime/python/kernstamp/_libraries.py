@@ -219,6 +219,8 @@ class _HostView:
     """Shows NumPy a DLPack tensor, and keeps that alive. np.from_dlpack would refuse bfloat16."""
 
     def __init__(self, array: _native.Array) -> None:
+        if array.size and not array.address:
+            raise ValueError("it has no memory")
         self._array = array
         known = array.dtype.startswith(("int", "uint", "float", "complex", "bool"))
         usable = known and hasattr(np, array.dtype)

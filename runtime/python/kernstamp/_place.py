@@ -126,6 +126,7 @@ class Place:
             if not self.on_gpu or is_list(value):
                 return found
             if may_be_pinned and self._can_read(found):
+                self._waits = True  # its owner frees it with no regard to any stream
                 return found._replace(library=library, pinned=True)
         if device != self.device:
             here, there = (f"GPU {d}" if d != CPU else "the CPU" for d in (device, self.device))

@@ -7,6 +7,8 @@ kernels cannot use as they are, and the functions here then convert them or rais
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from . import _native
 from ._errors import Error, integer, one_of, shown
 from ._place import INDICES, MAP, VECTOR, Place, Wanted
@@ -54,7 +56,7 @@ def convert_table(place: Place, given: TableRequest) -> TableRequest:
     mode = one_of("mode", given.mode, _native.MODES)
     dim = _optional_integer("dim", given.dim, 1)
     rows = take_table(place, given.table, given.format, given.scale_bias, dim=dim, gaps=True)
-    if given.pruned not in (False, True):
+    if not isinstance(given.pruned, int | np.bool_) or given.pruned not in (False, True):
         raise Error(f"pruned: it is {shown(given.pruned)}, but must be True or False")
     return TableRequest(
         rows.array,
