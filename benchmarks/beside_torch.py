@@ -14,7 +14,6 @@ from lib import torch_peer
 from lib.dlrm import BAG_SIZES, DIM, ROWS
 
 SAMPLES = 15
-COPY_RATE = 3.02e6  # bytes a microsecond, of an H100
 BUSY_CYCLES = 3_000_000
 
 Call = Callable[[], object]
@@ -58,6 +57,12 @@ def offsets_of(lengths: torch.Tensor) -> torch.Tensor:
     return torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
 
 
+def copy_rate() -> float:
+    """Bytes read or written in a microsecond."""
+    source, target = torch.empty(2, 1 << 30, dtype=torch.uint8)
+    return 2 * source.nbytes / on_device(partial(target.copy_, source), lambda: None)
+
+
 def dlrm(tables: Sequence[torch.Tensor], batch: int) -> None:
     """One call of a group, beside a loop of torch's calls with no concatenation."""
     offsets = offsets_of(torch.tensor(BAG_SIZES).repeat_interleave(batch))
@@ -79,7 +84,7 @@ def dlrm(tables: Sequence[torch.Tensor], batch: int) -> None:
     refresh()
     torch.testing.assert_close(ours[0](), torch.cat(theirs[0](), 1).float(), rtol=2e-3, atol=2e-3)
     distinct = sum(len(torch.unique(part[0])) for part in columns)
-    floor = (distinct * DIM * 2 + sets[0].nbytes + out.nbytes) / COPY_RATE
+    floor = (distinct * DIM * 2 + sets[0].nbytes + out.nbytes) / copy_rate()
     figures = {
         "between events": [on_device(calls[0], refresh) for calls in (ours, theirs)],
         "one call": [on_host(calls[:1], refresh) for calls in (ours, theirs)],
