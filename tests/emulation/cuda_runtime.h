@@ -1,4 +1,4 @@
-// Stands in for CUDA's header, so that warp-level kernels compile as C++ and run on the CPU,
+// Stands in for CUDA's header, so that kernels compile as C++ and run on the CPU,
 // against guard pages and sanitizers. It shows that their logic is right, not that a GPU runs them.
 #pragma once
 
@@ -17,14 +17,22 @@
 #define __forceinline__ inline
 #define __grid_constant__
 #define __launch_bounds__(...)
-#define __shared__ static  // warps run one after another, so nothing can wait for a whole block
+#define __shared__ thread_local  // blocks run one after another; unlike static, it may be extern
 
 struct CUstream_st;
 
 namespace emulation {
 
-// Runs `kernel` for each thread. The lanes of a warp take turns, from one exchange to the next.
-void launch(unsigned blocks, unsigned threads, const std::function<void()>& kernel);
+// Runs `kernel` for each thread. The lanes of a warp take turns from one exchange to the next, and
+// the warps of a block from one barrier to the next.
+void launch(unsigned blocks, unsigned threads, std::size_t shared_bytes,
+            const std::function<void()>& kernel);
+
+// Waits for every thread of the block that has not left.
+void barrier();
+
+// The most dynamic shared memory that a launch of `kernel` may ask for.
+std::size_t& shared_limit(const void* kernel);
 
 // Waits until all 32 lanes have given a value, and returns those. Aborts if some lane has left.
 const std::uint64_t* exchange(std::uint64_t value);
@@ -39,6 +47,8 @@ struct dim3 {
 };
 inline dim3 threadIdx;
 inline dim3 blockIdx;
+inline dim3 blockDim;
+inline dim3 gridDim;
 
 struct alignas(8) uint2 {
   unsigned x, y;
@@ -78,12 +88,17 @@ void __stcs(T* address, T value) {
 }
 
 template <class T>
-T __shfl_xor_sync(unsigned /*all_lanes*/, T value, unsigned distance) {
+T __shfl_sync(unsigned /*all_lanes*/, T value, unsigned lane, unsigned width = 32) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
   const std::uint64_t* all = emulation::exchange(bits);
-  std::memcpy(&value, &all[(threadIdx.x % 32) ^ distance], sizeof value);
+  std::memcpy(&value, &all[threadIdx.x % 32 / width * width + lane % width], sizeof value);
   return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned all_lanes, T value, unsigned distance) {
+  return __shfl_sync(all_lanes, value, threadIdx.x ^ distance);
 }
 
 inline bool __any_sync(unsigned /*all_lanes*/, bool vote) {
@@ -102,6 +117,7 @@ inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline void __threadfence() {}
 inline void __syncwarp() { emulation::exchange(0); }
+inline void __syncthreads() { emulation::barrier(); }
 inline void __threadfence_system() {}
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -128,16 +144,29 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, Kernel /*k
   return cudaSuccess;
 }
 
+enum cudaFuncAttribute : std::uint8_t { cudaFuncAttributeMaxDynamicSharedMemorySize };
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel kernel, cudaFuncAttribute /*which*/, int bytes) {
+  emulation::shared_limit(reinterpret_cast<const void*>(kernel)) = bytes;
+  return cudaSuccess;
+}
+
 struct cudaLaunchConfig_t {
   dim3 gridDim;
   dim3 blockDim;
+  std::size_t dynamicSmemBytes;
   CUstream_st* stream;
 };
 
 template <class Kernel, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
                                const Arguments&... arguments) {
-  if (config->gridDim.x == 0 || config->blockDim.x % 32 != 0) return cudaErrorInvalidConfiguration;
-  emulation::launch(config->gridDim.x, config->blockDim.x, [&] { kernel(arguments...); });
+  const unsigned threads = config->blockDim.x;
+  const std::size_t bytes = config->dynamicSmemBytes;
+  if (config->gridDim.x == 0 || threads % 32 != 0 || threads > 1024 ||
+      bytes > emulation::shared_limit(reinterpret_cast<const void*>(kernel))) {
+    return cudaErrorInvalidConfiguration;
+  }
+  emulation::launch(config->gridDim.x, threads, bytes, [&] { kernel(arguments...); });
   return cudaSuccess;
 }

@@ -1,31 +1,47 @@
-// Each lane is a coroutine with a stack of its own. ucontext only starts them: its switch makes a
+// Each thread is a coroutine with a stack of its own. ucontext only starts them: its switch makes a
 // system call, and there are millions.
 #include <ucontext.h>
 
 #include <array>
 #include <cstdio>
 #include <cstdlib>
-#include <vector>
+#include <deque>
+#include <map>
+#include <memory>
+#include <span>
 
 #include "cuda_runtime.h"
+
+namespace kernstamp::detail {
+constexpr std::size_t kMostSharedBytes = std::size_t{228} << 10;
+thread_local uint4 dynamic_shared[kMostSharedBytes / sizeof(uint4)];
+}  // namespace kernstamp::detail
 
 namespace emulation {
 namespace {
 
 constexpr unsigned kLanes = 32;
 constexpr std::size_t kStackBytes = std::size_t{128} << 10;
+constexpr std::size_t kCanaryBytes = 1024;
+constexpr unsigned char kGarbage = 0xFF;  // NaN in every floating-point type
 
 using Resumption = std::array<void*, 5>;  // for __builtin_setjmp
 
-struct Warp {
+enum class State : std::uint8_t { ready, at_exchange, at_barrier, left };
+
+struct Thread {
+  Resumption resumption{};
+  State state = State::left;
+  std::unique_ptr<char[]> stack = std::make_unique_for_overwrite<char[]>(kStackBytes);
+};
+
+struct Block {
   const std::function<void()>* kernel = nullptr;
   Resumption scheduler{};
-  std::array<Resumption, kLanes> lanes{};
-  std::vector<char> stacks = std::vector<char>(kLanes * kStackBytes);
+  std::deque<Thread> threads;
   std::array<std::uint64_t, kLanes> given{};
   std::array<std::uint64_t, kLanes> exchanged{};
-  unsigned waiting = 0;
-} warp;
+} block;
 
 [[noreturn]] void fail(const char* why) {
   std::fprintf(stderr, "block %u, thread %u: %s\n", blockIdx.x, threadIdx.x, why);
@@ -38,55 +54,91 @@ struct Warp {
   if (__builtin_setjmp(from.data()) == 0) resume(to);
 }
 
-// Runs one thread of each warp.
+void stop(State why) {
+  Thread& thread = block.threads[threadIdx.x];
+  thread.state = why;
+  pass(thread.resumption, block.scheduler);
+}
+
+// Runs one thread of each block.
 void live() {
-  const unsigned lane = threadIdx.x;
   while (true) {
-    pass(warp.lanes[lane], warp.scheduler);
-    (*warp.kernel)();
+    stop(State::left);
+    (*block.kernel)();
   }
 }
 
-[[gnu::noinline]] void start_lane(unsigned lane) {
+[[gnu::noinline]] void start_thread() {
+  threadIdx.x = block.threads.size();
   ucontext_t context{};
   getcontext(&context);
-  context.uc_stack = {&warp.stacks[lane * kStackBytes], 0, kStackBytes};
+  context.uc_stack = {block.threads.emplace_back().stack.get(), 0, kStackBytes};
   makecontext(&context, live, 0);
-  threadIdx.x = lane;
-  if (__builtin_setjmp(warp.scheduler.data()) == 0) setcontext(&context);
+  if (__builtin_setjmp(block.scheduler.data()) == 0) setcontext(&context);
 }
 
-void resume_lane(unsigned thread) {
-  threadIdx.x = thread;
-  pass(warp.scheduler, warp.lanes[thread % kLanes]);
+// Until each lane has left or stands at a barrier. Returns whether any stands at one.
+bool run_warp(unsigned first_thread) {
+  while (true) {
+    unsigned exchanging = 0;
+    bool waits = false;
+    for (unsigned index = first_thread; index < first_thread + kLanes; ++index) {
+      Thread& thread = block.threads[index];
+      threadIdx.x = index;
+      if (thread.state != State::left) pass(block.scheduler, thread.resumption);
+      exchanging += thread.state == State::at_exchange ? 1 : 0;
+      waits |= thread.state == State::at_barrier;
+    }
+    if (exchanging == 0) return waits;
+    if (exchanging != kLanes) fail("some lanes wait for others that went another way");
+    block.exchanged = block.given;
+  }
 }
 
-void run_warp(unsigned first_thread) {
-  do {
-    warp.waiting = 0;
-    for (unsigned lane = 0; lane < kLanes; ++lane) resume_lane(first_thread + lane);
-    if (warp.waiting % kLanes != 0) fail("some lanes wait for others that have left");
-    warp.exchanged = warp.given;
-  } while (warp.waiting != 0);
+void run_block(std::size_t shared_bytes) {
+  const std::span shared(reinterpret_cast<unsigned char*>(kernstamp::detail::dynamic_shared),
+                         shared_bytes + kCanaryBytes);
+  std::ranges::fill(shared, kGarbage);
+  for (unsigned index = 0; index < blockDim.x; ++index) block.threads[index].state = State::ready;
+  const unsigned warps = blockDim.x / kLanes;
+  for (bool waits = true; waits;) {
+    waits = false;
+    // In both orders, so that a missing barrier shows whichever warp writes.
+    for (unsigned turn = 0; turn < warps; ++turn) {
+      waits |= run_warp((blockIdx.x % 2 == 0 ? turn : warps - 1 - turn) * kLanes);
+    }
+  }
+  if (std::ranges::count(shared.subspan(shared_bytes), kGarbage) != kCanaryBytes) {
+    fail("a write past the end of shared memory");
+  }
 }
 
 }  // namespace
 
-void launch(unsigned blocks, unsigned threads, const std::function<void()>& kernel) {
-  for (unsigned lane = 0; warp.kernel == nullptr && lane < kLanes; ++lane) start_lane(lane);
-  warp.kernel = &kernel;
-  // Backwards, so that no result can rest on the first block running first.
-  for (blockIdx.x = blocks; blockIdx.x-- > 0;) {
-    for (unsigned thread = 0; thread < threads; thread += kLanes) run_warp(thread);
+void launch(unsigned blocks, unsigned threads, std::size_t shared_bytes,
+            const std::function<void()>& kernel) {
+  if (shared_bytes + kCanaryBytes > kernstamp::detail::kMostSharedBytes) {
+    fail("more shared memory than a GPU has");
   }
+  while (block.threads.size() < threads) start_thread();
+  block.kernel = &kernel;
+  gridDim.x = blocks;
+  blockDim.x = threads;
+  // Backwards, so that no result can rest on the first block running first.
+  for (blockIdx.x = blocks; blockIdx.x-- > 0;) run_block(shared_bytes);
 }
 
 const std::uint64_t* exchange(std::uint64_t value) {
-  const unsigned lane = threadIdx.x % kLanes;
-  warp.given[lane] = value;
-  ++warp.waiting;
-  pass(warp.lanes[lane], warp.scheduler);
-  return warp.exchanged.data();
+  block.given[threadIdx.x % kLanes] = value;
+  stop(State::at_exchange);
+  return block.exchanged.data();
+}
+
+void barrier() { stop(State::at_barrier); }
+
+std::size_t& shared_limit(const void* kernel) {
+  static std::map<const void*, std::size_t> limits;
+  return limits.try_emplace(kernel, std::size_t{48} << 10).first->second;
 }
 
 void require_alignment(const void* address, std::size_t alignment) {

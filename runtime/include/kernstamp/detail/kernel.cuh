@@ -32,16 +32,32 @@ static __device__ inline void report(const FaultSink& sink, std::uint64_t rank,
   }
 }
 
+// A block's Grid::shared_bytes. Past 48 KiB a kernel first needs cudaFuncSetAttribute.
+extern __shared__ uint4 dynamic_shared[];
+
+struct Grid {
+  std::int64_t blocks;
+  int threads;
+  std::size_t shared_bytes = 0;
+};
+
 // Unlike <<<>>>, returns this launch's own error and not one that the caller left behind.
+template <class... Parameters, class... Arguments>
+static cudaError_t launch_grid(void (*kernel)(Parameters...), const Grid& grid,
+                               const Launch& launch, const Arguments&... arguments) {
+  if (grid.blocks > INT_MAX) return cudaErrorInvalidConfiguration;
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
+  config.blockDim = dim3(static_cast<unsigned>(grid.threads));
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = launch.stream;
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
 template <class... Parameters, class... Arguments>
 static cudaError_t launch_kernel(void (*kernel)(Parameters...), std::int64_t blocks, int threads,
                                  const Launch& launch, const Arguments&... arguments) {
-  if (blocks > INT_MAX) return cudaErrorInvalidConfiguration;
-  cudaLaunchConfig_t config{};
-  config.gridDim = dim3(static_cast<unsigned>(blocks));
-  config.blockDim = dim3(static_cast<unsigned>(threads));
-  config.stream = launch.stream;
-  return cudaLaunchKernelEx(&config, kernel, arguments...);
+  return launch_grid(kernel, {blocks, threads}, launch, arguments...);
 }
 
 // CUDA loads a kernel on first use, which may wait for the device. This makes planning that use.
