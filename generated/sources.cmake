@@ -2,7 +2,7 @@
 # Do not edit. Change the manifest or templates/pack/sources.cmake.j2, and run again:
 #   tools/generate [--manifest FILE] [--out DIR]
 set(pack_name shipped)
-set(pack_families embedding_bag fill)
+set(pack_families embedding_bag fill solve)
 set(pack_embedding_bag_scalar
 )
 set(pack_embedding_bag_avx2
@@ -101,4 +101,49 @@ set(pack_fill_avx2
 )
 set(pack_fill_cuda
     fill/cuda_u2t256.cu
+)
+set(pack_solve_scalar
+    solve/n12_scalar.cc
+    solve/n16_scalar.cc
+    solve/n24_scalar.cc
+    solve/n2_scalar.cc
+    solve/n32_scalar.cc
+    solve/n3_scalar.cc
+    solve/n4_scalar.cc
+    solve/n5_scalar.cc
+    solve/n64_scalar.cc
+    solve/n6_scalar.cc
+    solve/n7_scalar.cc
+    solve/n8_scalar.cc
+    solve/nany_scalar.cc
+)
+set(pack_solve_avx2
+    solve/n12_avx2.cc
+    solve/n16_avx2.cc
+    solve/n24_avx2.cc
+    solve/n2_avx2.cc
+    solve/n32_avx2.cc
+    solve/n3_avx2.cc
+    solve/n4_avx2.cc
+    solve/n5_avx2.cc
+    solve/n64_avx2.cc
+    solve/n6_avx2.cc
+    solve/n7_avx2.cc
+    solve/n8_avx2.cc
+    solve/nany_avx2.cc
+)
+set(pack_solve_cuda
+    solve/n12_cuda_l8.cu
+    solve/n16_cuda_l8.cu
+    solve/n24_cuda_l16.cu
+    solve/n2_cuda_l1.cu
+    solve/n32_cuda_l16.cu
+    solve/n3_cuda_l1.cu
+    solve/n4_cuda_l1.cu
+    solve/n5_cuda_l1.cu
+    solve/n64_cuda_l32.cu
+    solve/n6_cuda_l1.cu
+    solve/n7_cuda_l1.cu
+    solve/n8_cuda_l1.cu
+    solve/nany_cuda_l32.cu
 )

@@ -51,6 +51,9 @@ function(_kernstamp_add_family name)
   list(TRANSFORM own_SOURCES PREPEND ${name}/)
   target_sources(kernstamp_${name} PRIVATE ${own_SOURCES})
   target_link_libraries(kernstamp INTERFACE kernstamp::${name})
+  if(NOT PROJECT_IS_TOP_LEVEL AND NOT KERNSTAMP_INSTALL)  # then built only if something links it
+    set_target_properties(kernstamp_${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
   if(NOT name IN_LIST pack_families)
     # KERNSTAMP_MANIFEST names none of this family, so register_kernels adds the reference alone.
     target_compile_definitions(kernstamp_${name} PRIVATE KERNSTAMP_NO_SHIPPED_KERNELS)
@@ -79,7 +82,9 @@ if(KERNSTAMP_OPENMP AND OpenMP_CXX_FOUND)
 endif()
 
 _kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
+_kernstamp_add_family(solve SOURCES plan.cc reference.cc register.cc validate.cc)
 
+include(cusolver/Library.cmake)
 include(c/Libraries.cmake)
 
 set(kernstamp_libraries ${kernstamp_libraries} PARENT_SCOPE)

@@ -98,7 +98,7 @@ void Stream::synchronize() {
 }
 
 nb::tuple describe(const detail::PlanBase& plan) {
-  constexpr const char* kChoices[] = {"forced", "specialised", "any_size", "reference"};
+  constexpr const char* kChoices[] = {"forced", "specialised", "any_size", "reference", "vendor"};
   return nb::make_tuple(plan.kernel(), to_string(plan.target()),
                         kChoices[static_cast<std::size_t>(plan.choice())], plan.reason());
 }

@@ -1,7 +1,5 @@
 # These also run on the emulated GPU.
-add_library(embedding_bag_anywhere OBJECT group_test.cc long_bags_test.cc serving_test.cc)
-_kernstamp_configure(embedding_bag_anywhere)
-target_link_libraries(embedding_bag_anywhere PRIVATE kernstamp_testing)
+add_test_library(embedding_bag_anywhere group_test.cc long_bags_test.cc serving_test.cc)
 
 add_family_tests(embedding_bag
   arguments_test.cc faults_test.cc gpu_test.cc group_cpu_test.cc quantize_test.cc
@@ -26,7 +24,7 @@ if(KERNSTAMP_HAS_CUDA)
   target_link_libraries(embedding_bag_test PRIVATE old_gpu)
 endif()
 
-add_emulated_test(embedding_bag emulated embedding_bag_anywhere kernstamp_model)
+add_emulated_test(embedding_bag emulated embedding_bag_anywhere open_model)
 if(TARGET emulated)
   set(group_kernel "${runtime}/embedding_bag/group_kernel.cu")
   set_source_files_properties("${group_kernel}" PROPERTIES LANGUAGE CXX)

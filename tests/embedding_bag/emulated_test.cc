@@ -1,26 +1,16 @@
-// Gives the tests of a GPU a model of one, whose kernels run on the CPU. The library's own
-// definitions of these functions stay in their archives.
-#include "cuda/model.h"
+// The tests of a GPU, with kernels that run on the CPU. The library's own definitions of these
+// functions stay in their archives.
 #include "embedding_bag/fixture.h"
 #include "embedding_bag/lengths.h"
 #include "emulated_kernels.h"
 
-namespace kernstamp {
-
-Result<std::unique_ptr<detail::Driver>> detail::open_driver(int ordinal, const cuda::Limits&) {
-  static Model& model = *new Model;
-  model.emulating = true;
-  model.capacity = SIZE_MAX / 2;
-  return model.driver(ordinal);
-}
-
-namespace embedding_bag {
+namespace kernstamp::embedding_bag {
 
 std::vector<Target> tested_targets() { return {Target::cuda}; }
 
 Status register_kernels(const Context& context) { return packs::register_emulated(context); }
 
-// These two use whole blocks, which are not emulated.
+// These two stand in for kernels that use CUB, which is not emulated.
 int detail::sum_lengths(const Call& call, std::uint64_t* offsets, std::uint64_t*, const Launch&) {
   offsets[0] = 0;
   for (std::int64_t bag = 0; bag < call.bags; ++bag) {
@@ -37,5 +27,4 @@ int detail::check_first_offset(const Call& call, const Launch& launch) {
 
 const kernstamp::detail::KernelCode detail::kSumLengthsCode = {nullptr};
 
-}  // namespace embedding_bag
-}  // namespace kernstamp
+}  // namespace kernstamp::embedding_bag

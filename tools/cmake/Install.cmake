@@ -3,6 +3,9 @@ include(CMakePackageConfigHelpers)
 
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/kernstamp")
 install(TARGETS kernstamp ${kernstamp_libraries} EXPORT kernstampTargets)
+if(TARGET kernstamp_cusolver)
+  install(TARGETS kernstamp_cusolver EXPORT kernstampTargets)
+endif()
 if(NOT SKBUILD)  # a wheel would hold a copy for each of its links
   install(TARGETS kernstamp_c_shared EXPORT kernstampTargets)
 endif()

@@ -17,7 +17,7 @@ struct Options {
   bool require_specialised = false;
 };
 
-enum class Choice : std::uint8_t { forced, specialised, any_size, reference };
+enum class Choice : std::uint8_t { forced, specialised, any_size, reference, vendor };
 
 namespace detail {
 

@@ -1,0 +1,71 @@
+"""Batched solvers. The operation, the layouts and the right-hand sides are run-time arguments."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+from ..errors import GeneratorError
+from ..model import ANY, AUTO, Axis, Family, Kernel, Value
+
+MAX_SIZE = 64
+MAX_UNROLLED = 8  # source and registers grow with the cube and the square of n
+ROWS_PER_LANE = 2  # the most that a lane of a CUDA team holds in registers
+TEAMS = (8, 16, 32)
+WARP = 32
+_SCALARS = {"f32": "float", "f64": "double"}
+_ANY_SIZES = (1, 2, 9, 16, 17, 35, MAX_SIZE)  # around the tiles, the panels and the teams
+
+_LANES = Axis("lanes", (AUTO,), (AUTO,), (1, *TEAMS), prefix="l")
+
+
+class Solve(Family):
+    """Factors and solves batches of small linear systems."""
+
+    name = "solve"
+    axes = (
+        Axis("method", ("cholesky", "lu"), ("cholesky", "lu"), shares_file=True),
+        Axis("type", ("f32",), tuple(_SCALARS), shares_file=True),
+        Axis("n", (ANY,), (ANY,), range(1, MAX_SIZE + 1), prefix="n"),
+    )
+    schedules = MappingProxyType({"scalar": (), "avx2": (), "cuda": (_LANES,)})
+
+    def settle(self, kernel: Kernel) -> Mapping[str, Value]:
+        if kernel.target != "cuda":
+            return {}
+        n = _size(kernel)
+        fitting = [lanes for lanes in TEAMS if (n or MAX_SIZE) <= lanes * ROWS_PER_LANE]
+        if 0 < n <= MAX_UNROLLED:
+            fitting.insert(0, 1)
+        lanes = fitting[0] if kernel.schedule["lanes"] == AUTO else kernel.schedule["lanes"]
+        if lanes not in fitting:
+            raise GeneratorError(
+                f"lanes is {lanes}, but a system of n = {kernel.problem['n']} needs at least "
+                f"{fitting[0]}"
+            )
+        return {"lanes": lanes}
+
+    def constants(self, kernel: Kernel) -> Mapping[str, object]:
+        n = _size(kernel)
+        lanes = kernel.schedule.get("lanes", 1)
+        unrolled = 0 < n <= MAX_UNROLLED and lanes == 1
+        return {"n": n, "lanes": lanes, "unrolled": unrolled, "scalars": _SCALARS}
+
+    def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
+        """`group` systems share a vector or a warp."""
+        vector = 8 if kernel.problem["type"] == "f32" else 4
+        lanes = int(kernel.schedule.get("lanes", 1))
+        group = {"scalar": 1, "avx2": vector, "cuda": WARP // lanes}[kernel.target]
+        if n := _size(kernel):
+            return [{"n": n, "group": group}]
+        # The any-size CUDA kernel gives small systems the smallest team.
+        small = WARP // TEAMS[0] if kernel.target == "cuda" else group
+        return [
+            {"n": n, "group": small if n <= TEAMS[0] * ROWS_PER_LANE else group} for n in _ANY_SIZES
+        ]
+
+
+def _size(kernel: Kernel) -> int:
+    """0 for any."""
+    return 0 if kernel.problem["n"] == ANY else int(kernel.problem["n"])
+
+
+FAMILY = Solve()

@@ -1,0 +1,47 @@
+// Some systems of a batch, copied to the layout that the vendor's routines take and overwrite.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernstamp/detail/descriptor.h"
+#include "kernstamp/detail/solve/call.h"
+
+namespace kernstamp::cusolver::detail {
+
+// Column-major, with `rows` elements from one column to the next in both `a` and `x`.
+struct Packed {
+  bool wide;  // doubles
+  int parts;  // 2 for complex numbers
+  bool cholesky;
+  bool lu;
+  int rows;
+  int n;
+  int rhs;
+  std::int64_t first;  // in the caller's batch
+  int systems;
+
+  void* a;
+  void* x;  // b, until it is solved
+  void** a_pointers;
+  void** x_pointers;
+  std::int32_t* pivots;
+  std::int32_t* verdicts;  // the vendor's `info` of each factor, and then ours; and one to spare
+  void* scales;            // QR's, for one system
+  void* scratch;
+  int scratch_elements;
+};
+
+// Each queues kernels, and returns a cudaError_t.
+using Step = int(const solve::detail::Call& call, const Packed& packed,
+                 const kernstamp::detail::Launch& launch);
+
+Step pack;
+// Writes all that follows from the factors, and makes the pivots safe to solve with.
+Step unpack_factors;
+Step unpack_solutions;
+
+// Has no entry: it only loads these kernels.
+extern const kernstamp::detail::KernelCode kPackingCode;
+
+}  // namespace kernstamp::cusolver::detail

@@ -1,0 +1,199 @@
+// The kernels around the vendor's routines, which give those the layouts and the `info` of ours.
+#include <cmath>
+
+#include "cusolver/packed.h"
+#include "kernstamp/detail/kernel.cuh"
+
+namespace kernstamp::cusolver::detail {
+namespace {
+
+using kernstamp::detail::Launch;
+using solve::detail::Call;
+using solve::detail::Strided;
+
+constexpr int kThreads = 256;
+
+__device__ std::int64_t thread_number() {
+  return std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
+}
+
+// The real part; any imaginary one follows it.
+template <class Real>
+__device__ Real* element(const Strided& in, int parts, std::int64_t system, int i, int j) {
+  return static_cast<Real*>(in.data) + (system * in.system + i * in.row + j * in.column) * parts;
+}
+
+KERNSTAMP_HOST_DEVICE Strided strides_of(const Packed& packed, void* data, int columns) {
+  return {data, std::int64_t{packed.rows} * columns, 1, packed.rows};
+}
+
+struct Copy {
+  Strided from;  // null for the identity
+  Strided to;
+  int rows;
+  int columns;
+  bool lower;
+  bool packing;
+};
+
+template <class Real>
+__global__ void copy_matrices(const Copy copy, const Packed packed) {
+  const std::int64_t line = thread_number() / copy.rows;
+  const auto i = static_cast<int>(thread_number() % copy.rows);
+  const auto j = static_cast<int>(line % copy.columns);
+  const std::int64_t own = line / copy.columns;
+  if (own >= packed.systems || (copy.lower && j > i && !copy.packing)) return;
+  const std::int64_t theirs = packed.first + own;
+  Real* to = element<Real>(copy.to, packed.parts, copy.packing ? own : theirs, i, j);
+  for (int part = 0; part < packed.parts; ++part) {
+    // A Hermitian matrix's diagonal is real, whatever was stored.
+    if (copy.from.data == nullptr || (copy.lower && j + part > i)) {
+      to[part] = i == j && part == 0 ? 1 : 0;
+    } else {
+      to[part] = element<Real>(copy.from, packed.parts, copy.packing ? theirs : own, i, j)[part];
+    }
+  }
+}
+
+template <class Real>
+__global__ void point_at_systems(const Packed packed) {
+  const std::int64_t own = thread_number();
+  if (own >= packed.systems) return;
+  packed.a_pointers[own] =
+      element<Real>(strides_of(packed, packed.a, packed.n), packed.parts, own, 0, 0);
+  packed.x_pointers[own] =
+      element<Real>(strides_of(packed, packed.x, packed.rhs), packed.parts, own, 0, 0);
+  packed.verdicts[own] = 0;
+}
+
+// Returns minus the place of the first that is not valid, or 0.
+__device__ int settle_pivots(const Call& call, const Packed& packed, std::int64_t own) {
+  std::int32_t* ours = packed.pivots + own * packed.n;
+  std::int32_t* theirs =
+      call.pivots != nullptr ? call.pivots + (packed.first + own) * packed.n : nullptr;
+  int info = 0;
+  for (int k = packed.n - 1; k >= 0; --k) {
+    const std::int32_t pivot = call.factored ? theirs[k] : ours[k];
+    const bool valid = pivot > k && pivot <= packed.n;
+    ours[k] = valid ? pivot : k + 1;
+    if (!valid && call.factored) info = -k - 1;
+    if (theirs != nullptr && !call.factored) theirs[k] = ours[k];
+  }
+  return info;
+}
+
+template <class Real>
+__global__ void judge_factors(const Call call, const Packed packed) {
+  const std::int64_t own = thread_number();
+  if (own >= packed.systems) return;
+  const Strided factors = strides_of(packed, packed.a, packed.n);
+  int info = packed.lu ? settle_pivots(call, packed, own) : 0;
+  double logs = 0;
+  double sign[2] = {1, 0};
+  for (int k = 0; k < packed.n; ++k) {
+    Real* diagonal = element<Real>(factors, packed.parts, own, k, k);
+    // potrf may leave anything where it stopped.
+    if (packed.cholesky && packed.verdicts[own] == k + 1) diagonal[0] = NAN;
+    const double real = diagonal[0];
+    const double imaginary = packed.parts == 2 ? diagonal[1] : 0;
+    const double size = hypot(real, imaginary);
+    const bool known = size < INFINITY && (!packed.cholesky || real > 0);
+    if (info == 0 && !(known && size > 0)) info = k + 1;
+    if (call.log_abs == nullptr) continue;
+    logs += known ? log(size) * (packed.cholesky ? 2 : 1) : NAN;
+    const bool swapped = packed.lu && packed.pivots[own * packed.n + k] != k + 1;
+    const double divisor = !known ? NAN : size == 0 ? 1 : swapped ? -size : size;
+    const double turned = sign[0] * (real / divisor) - sign[1] * (imaginary / divisor);
+    sign[1] = sign[0] * (imaginary / divisor) + sign[1] * (real / divisor);
+    sign[0] = turned;
+  }
+  const std::int64_t system = packed.first + own;
+  call.info[system] = packed.verdicts[own] = info;
+  if (call.log_abs != nullptr) static_cast<Real*>(call.log_abs)[system] = static_cast<Real>(logs);
+  for (int part = 0; call.sign != nullptr && part < packed.parts; ++part) {
+    static_cast<Real*>(call.sign)[system * packed.parts + part] = static_cast<Real>(sign[part] + 0);
+  }
+}
+
+template <class Real>
+__global__ void judge_columns(const Call call, const Packed packed) {
+  const std::int64_t own = thread_number() / packed.rhs;
+  if (own >= packed.systems) return;
+  Real* x = element<Real>(strides_of(packed, packed.x, packed.rhs), packed.parts, own, 0,
+                          static_cast<int>(thread_number() % packed.rhs));
+  const int count = packed.n * packed.parts;
+  bool finite = true;
+  for (int i = 0; i < count; ++i) finite = finite && std::fabs(x[i]) < INFINITY;
+  if (packed.verdicts[own] == 0) {
+    if (finite) return;
+    atomicExch(&call.info[packed.first + own], packed.n + 1);
+  }
+  for (int i = 0; i < count; ++i) x[i] = NAN;
+}
+
+// Queues kernels until one fails.
+class Steps {
+ public:
+  Steps(const Packed& packed, const Launch& launch) : packed_(packed), launch_(launch) {}
+
+  // With `each` threads for each system. `packed` is the kernel's last argument.
+  template <class Kernel, class... Arguments>
+  void add(Kernel narrow, Kernel wide, std::int64_t each, const Arguments&... arguments) {
+    if (error_ != cudaSuccess || each == 0) return;
+    const std::int64_t blocks = (each * packed_.systems + kThreads - 1) / kThreads;
+    error_ = launch_kernel(packed_.wide ? wide : narrow, blocks, kThreads, launch_, arguments...,
+                           packed_);
+  }
+
+  void copy(const Copy& copy) {
+    add(copy_matrices<float>, copy_matrices<double>, std::int64_t{copy.rows} * copy.columns, copy);
+  }
+
+  [[nodiscard]] int error() const { return error_; }
+
+ private:
+  const Packed& packed_;
+  const Launch& launch_;
+  cudaError_t error_ = cudaSuccess;
+};
+
+int load() {
+  return kernstamp::detail::load_kernels(copy_matrices<float>, copy_matrices<double>,
+                                         point_at_systems<float>, point_at_systems<double>,
+                                         judge_factors<float>, judge_factors<double>,
+                                         judge_columns<float>, judge_columns<double>);
+}
+
+}  // namespace
+
+int pack(const Call& call, const Packed& packed, const Launch& launch) {
+  Steps steps(packed, launch);
+  steps.add(point_at_systems<float>, point_at_systems<double>, 1);
+  steps.copy({call.a, strides_of(packed, packed.a, packed.n), packed.rows, packed.n,
+              packed.cholesky, true});
+  steps.copy(
+      {call.b, strides_of(packed, packed.x, packed.rhs), packed.rows, packed.rhs, false, true});
+  return steps.error();
+}
+
+int unpack_factors(const Call& call, const Packed& packed, const Launch& launch) {
+  Steps steps(packed, launch);
+  steps.add(judge_factors<float>, judge_factors<double>, 1, call);
+  if (call.factors.data != nullptr) {
+    steps.copy({strides_of(packed, packed.a, packed.n), call.factors, packed.n, packed.n,
+                packed.cholesky, false});
+  }
+  return steps.error();
+}
+
+int unpack_solutions(const Call& call, const Packed& packed, const Launch& launch) {
+  Steps steps(packed, launch);
+  steps.add(judge_columns<float>, judge_columns<double>, packed.rhs, call);
+  steps.copy(
+      {strides_of(packed, packed.x, packed.rhs), call.x, packed.n, packed.rhs, false, false});
+  return steps.error();
+}
+
+const kernstamp::detail::KernelCode kPackingCode = {nullptr, load, KERNSTAMP_CUDA_ARCHITECTURES};
+
+}  // namespace kernstamp::cusolver::detail

@@ -1,0 +1,149 @@
+// Walks a batch on the CPU, a group of systems at a time, one in each lane. `Solver` is unrolled by
+// the generator or comes from cpu_tiled.h. Beside its factor it keeps a vector for each row: the
+// pivot for LU, and for Cholesky the reciprocal of the diagonal.
+#pragma once
+
+#include <cstdint>
+
+#include "kernstamp/detail/solve/call.h"
+#include "kernstamp/detail/solve/cpu_transfer.h"
+#include "kernstamp/detail/solve/steps.h"
+
+namespace kernstamp::solve::detail {
+namespace {
+
+template <class Solver>
+class Group {
+  using L = Solver::Lanes;
+  using T = L::Scalar;
+  using V = L::V;
+  static constexpr bool kCholesky = Solver::kCholesky;
+  static constexpr bool kPadded = requires { Solver::padded(1); };
+  // Padding makes the pitch at least the number of rows.
+  static constexpr int kRows = Solver::pitch(Solver::kN != 0 ? Solver::kN : kMaxKernelSize);
+
+ public:
+  // Runs the groups of `systems` each that begin from `first` to `end`.
+  [[gnu::noinline]] static void run(const Call& call, std::int64_t first, std::int64_t end,
+                                    int systems) {
+    Group group(call, systems);
+    for (; first < end; first += systems) group.run(first);
+  }
+
+ private:
+  KERNSTAMP_SOLVE_INLINE Group(const Call& call, int systems)
+      : call_(call),
+        systems_(systems),
+        from_a_(call.a, systems),
+        to_factors_(call.factors, systems),
+        from_b_(call.b, systems),
+        to_x_(call.x, systems) {
+    // Left as it is, padding could hold subnormal numbers, which are slow.
+    if constexpr (kPadded) {
+      for (int i = 0; i < Solver::padded(n()) * pitch(); ++i) a_[i] = number<L>(0);
+    }
+  }
+
+  [[nodiscard]] KERNSTAMP_SOLVE_INLINE int n() const { return Solver::kN ? Solver::kN : call_.n; }
+  [[nodiscard]] KERNSTAMP_SOLVE_INLINE int pitch() const { return Solver::pitch(n()); }
+
+  KERNSTAMP_SOLVE_INLINE void run(std::int64_t first) {
+    if (!kPadded && call_.a.row == n() && call_.a.column == 1) {
+      from_a_.load_line(from_a_.at(first), 1, n() * n(), a_, 1);
+    } else {
+      from_a_.load_matrix(first, n(), kCholesky, a_, pitch());
+    }
+    if (!call_.factored) Solver::factor(a_, per_row_, n());
+    V factor_info = first_failure<L, kCholesky>(a_, pitch() + 1, n());
+    if (call_.factored) factor_info = adopt_factors(first, factor_info);
+    if (call_.factors.data != nullptr) write_factors(first);
+    if (call_.log_abs != nullptr) write_log_determinants(first);
+
+    V info = factor_info;
+#pragma GCC unroll 1
+    for (int column = 0; column < call_.rhs; ++column) {
+      V x[kRows];
+      if (call_.b.data != nullptr) {
+        from_b_.load_line(from_b_.at(first, column), call_.b.row, n(), x, 1);
+      } else {
+        for (int i = 0; i < n(); ++i) x[i] = number<L>(i == column ? 1 : 0);
+      }
+      Solver::substitute(a_, per_row_, x, n());
+      const V verdict = judge_column<L>(x[0], factor_info, n(), info);
+      for (int i = 0; i < n(); ++i) x[i] *= verdict;
+      to_x_.store_line(to_x_.at(first, column), call_.x.row, n(), x, 1);
+    }
+    write_info(first, info);
+  }
+
+  KERNSTAMP_SOLVE_INLINE void write_info(std::int64_t first, V info) const {
+    std::int32_t words[L::kWidth];
+    for (int i = 0; i < L::kWidth; ++i) words[i] = static_cast<std::int32_t>(L::lane(info, i));
+    if (systems_ == L::kWidth) [[likely]] {
+      __builtin_memcpy(call_.info + first, words, sizeof words);
+    } else {
+      __builtin_memcpy(call_.info + first, words, systems_ * sizeof *words);
+    }
+  }
+
+  [[gnu::noinline]] V adopt_factors(std::int64_t first, V info) {
+#pragma GCC unroll 1
+    for (int k = n() - 1; k >= 0; --k) {
+      if constexpr (kCholesky) {
+        per_row_[k] = number<L>(1) / a_[k * (pitch() + 1)];
+      } else {
+        T given[L::kWidth];
+        std::int64_t lanes[L::kWidth];
+        for (int i = 0; i < L::kWidth; ++i) {
+          given[i] =
+              static_cast<T>(call_.pivots[(first + (i < systems_ ? i : systems_ - 1)) * n() + k]);
+          lanes[i] = i;
+        }
+        const V pivot = L::gather(given, lanes);
+        const auto valid =
+            L::both(L::greater(pivot, number<L>(k)), L::greater(number<L>(n() + 1), pivot));
+        per_row_[k] = L::select(valid, pivot - number<L>(1), number<L>(k));
+        info = L::select(valid, info, number<L>(-k - 1));
+      }
+    }
+    return info;
+  }
+
+  [[gnu::noinline]] void write_factors(std::int64_t first) const {
+    to_factors_.store_matrix(first, n(), kCholesky, a_, pitch());
+    for (int i = 0; !kCholesky && i < systems_; ++i) {
+      for (int k = 0; k < call_.n; ++k) {
+        call_.pivots[(first + i) * n() + k] = static_cast<int>(L::lane(per_row_[k], i)) + 1;
+      }
+    }
+  }
+
+  [[gnu::noinline]] void write_log_determinants(std::int64_t first) const {
+#pragma GCC unroll 1
+    for (int i = 0; i < systems_; ++i) {
+      write_log_determinant<T, kCholesky>(
+          call_, first + i, [&](int k) { return L::lane(a_[k * (pitch() + 1)], i); },
+          [&](int k) { return !kCholesky && L::lane(per_row_[k], i) != static_cast<T>(k); });
+    }
+  }
+
+  const Call call_;
+  const int systems_;
+  const Transfer<L> from_a_, to_factors_, from_b_, to_x_;
+  V per_row_[kRows];
+  V a_[kRows * kRows];
+};
+
+template <class Solver>
+void run_batch(const Call& call) {
+  constexpr int kWidth = Solver::Lanes::kWidth;
+  const int left = static_cast<int>(call.batch % kWidth);
+  if (call.batch != left) Group<Solver>::run(call, 0, call.batch - left, kWidth);
+  if (left != 0) Group<Solver>::run(call, call.batch - left, call.batch, left);
+}
+
+template <class Solver>
+constexpr CpuEntry kCpuEntry = {run_batch<Solver>};
+
+}  // namespace
+}  // namespace kernstamp::solve::detail

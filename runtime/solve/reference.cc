@@ -1,0 +1,243 @@
+// Textbook loops on a copy of one system at a time.
+#include "solve/reference.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <new>
+#include <vector>
+
+#include "kernstamp/detail/solve/types.h"
+
+namespace kernstamp::solve::detail {
+namespace {
+
+template <class T>
+class System {
+  using Real = decltype(std::abs(T()));
+  static constexpr bool kComplex = !std::is_same_v<T, Real>;
+  static constexpr Real kNan = std::numeric_limits<Real>::quiet_NaN();
+
+ public:
+  System(const Problem& problem, const Call& call)
+      : call_(call),
+        method_(problem.method),
+        rows_(rows_of(problem)),
+        n_(problem.n),
+        a_(rows_ * n_),
+        column_(rows_),
+        pivots_(n_),
+        scales_(n_),
+        products_(n_) {}
+
+  void run(std::int64_t system) {
+    system_ = system;
+    each_element([this](std::int64_t i, std::int64_t j) { row(i)[j] = in(call_.a, i, j); });
+    if (!call_.factored) {
+      if (method_ == Method::lu) factor_lu();
+      if (method_ == Method::cholesky) factor_cholesky();
+      if (method_ == Method::qr) factor_qr();
+    }
+    const std::int32_t pivot_info = call_.factored && method_ == Method::lu ? read_pivots() : 0;
+    const std::int32_t factor_info = pivot_info != 0 ? pivot_info : judge_diagonal();
+    if (call_.factors.data != nullptr) write_factors();
+    if (call_.log_abs != nullptr) write_log_determinant();
+    std::int32_t info = factor_info;
+    for (std::int64_t j = 0; j < call_.rhs; ++j) {
+      const bool solved = factor_info == 0 && solve_column(j);
+      if (!solved && info == 0) info = static_cast<std::int32_t>(n_ + 1);
+      for (std::int64_t i = 0; i < n_; ++i)
+        in(call_.x, i, j) = solved ? column_[i] : not_a_number();
+    }
+    call_.info[system] = info;
+  }
+
+ private:
+  static T conjugate(T value) {
+    if constexpr (kComplex) return std::conj(value);
+    return value;
+  }
+  static T not_a_number() { return T(1) * kNan; }
+  static bool is_finite(T value) {
+    return std::isfinite(std::real(value)) && std::isfinite(std::imag(value));
+  }
+  // What LAPACK compares in its search for a pivot.
+  static Real size(T value) { return std::abs(std::real(value)) + std::abs(std::imag(value)); }
+
+  T* row(std::int64_t i) { return a_.data() + i * n_; }
+  [[nodiscard]] T& in(const Strided& given, std::int64_t i, std::int64_t j) const {
+    return static_cast<T*>(given.data)[system_ * given.system + i * given.row + j * given.column];
+  }
+
+  template <class Visit>
+  void each_element(const Visit& visit) {
+    for (std::int64_t i = 0; i < rows_; ++i) {
+      for (std::int64_t j = 0; j < (method_ == Method::cholesky ? i + 1 : n_); ++j) visit(i, j);
+    }
+  }
+
+  // to[j] -= times * from[j], for j from `first` to `end`.
+  static void subtract(T* to, T times, const T* from, std::int64_t first, std::int64_t end) {
+    for (std::int64_t j = first; j < end; ++j) to[j] -= times * from[j];
+  }
+
+  void factor_lu() {
+    for (std::int64_t k = 0; k < n_; ++k) {
+      std::int64_t& pivot = pivots_[k] = k;
+      for (std::int64_t i = k + 1; i < n_; ++i) {
+        if (size(row(i)[k]) > size(row(pivot)[k])) pivot = i;
+      }
+      if (pivot != k) std::swap_ranges(row(k), row(k) + n_, row(pivot));
+      for (std::int64_t i = k + 1; i < n_; ++i) {
+        if (row(k)[k] != T(0)) row(i)[k] /= row(k)[k];
+        subtract(row(i), row(i)[k], row(k), k + 1, n_);
+      }
+    }
+  }
+
+  void factor_cholesky() {
+    for (std::int64_t k = 0; k < n_; ++k) {
+      const Real root = std::sqrt(std::real(row(k)[k]));
+      row(k)[k] = root;
+      for (std::int64_t i = k + 1; i < n_; ++i) {
+        products_[i] = conjugate(row(i)[k] /= root);
+        subtract(row(i), row(i)[k], products_.data(), k + 1, i + 1);
+      }
+    }
+  }
+
+  // Householder reflections I - scale v v*, with v[k] = 1 and the rest of v below the diagonal.
+  void factor_qr() {
+    for (std::int64_t k = 0; k < n_; ++k) {
+      long double squares = 0;  // whose range holds the square of any double
+      for (std::int64_t i = k; i < rows_; ++i) {
+        squares += std::norm(std::complex<long double>(row(i)[k]));
+      }
+      const T head = row(k)[k];
+      const Real diagonal = -std::copysign(static_cast<Real>(std::sqrt(squares)), std::real(head));
+      row(k)[k] = diagonal;
+      scales_[k] = diagonal != 0 ? conjugate((diagonal - head) / diagonal) : T(0);
+      std::copy_n(row(k), n_, products_.data());
+      for (std::int64_t i = k + 1; i < rows_; ++i) {
+        if (diagonal != 0) row(i)[k] /= head - diagonal;
+        subtract(products_.data(), -conjugate(row(i)[k]), row(i), k + 1, n_);
+      }
+      for (std::int64_t i = k; i < rows_; ++i) {
+        subtract(row(i), scales_[k] * (i == k ? T(1) : row(i)[k]), products_.data(), k + 1, n_);
+      }
+    }
+  }
+
+  std::int32_t read_pivots() {
+    for (std::int64_t k = 0; k < n_; ++k) {
+      pivots_[k] = std::int64_t{call_.pivots[system_ * n_ + k]} - 1;
+      if (pivots_[k] < k || pivots_[k] >= n_) return static_cast<std::int32_t>(-k - 1);
+    }
+    return 0;
+  }
+
+  std::int32_t judge_diagonal() {
+    for (std::int64_t k = 0; k < n_; ++k) {
+      const T element = row(k)[k];
+      const bool sound = method_ == Method::cholesky ? std::real(element) > 0 : element != T(0);
+      if (!sound || !is_finite(element)) return static_cast<std::int32_t>(k + 1);
+    }
+    return 0;
+  }
+
+  void write_factors() {
+    each_element([this](std::int64_t i, std::int64_t j) { in(call_.factors, i, j) = row(i)[j]; });
+    for (std::int64_t k = 0; method_ == Method::lu && k < n_; ++k) {
+      call_.pivots[system_ * n_ + k] = static_cast<std::int32_t>(pivots_[k] + 1);
+    }
+  }
+
+  void write_log_determinant() {
+    const bool lu = method_ == Method::lu;
+    double logs = 0;
+    T sign = 1;
+    bool sound = true;
+    for (std::int64_t k = 0; k < n_; ++k) {
+      const T element = row(k)[k];
+      const Real magnitude = std::abs(element);
+      sound = sound && is_finite(element) && (lu || magnitude > 0);
+      logs += std::log(static_cast<double>(magnitude)) * (lu ? 1 : 2);
+      sign *= magnitude == 0 ? T(0) : (lu && pivots_[k] != k ? -element : element) / magnitude;
+    }
+    static_cast<Real*>(call_.log_abs)[system_] = sound ? static_cast<Real>(logs) : kNan;
+    if (call_.sign != nullptr) {
+      static_cast<T*>(call_.sign)[system_] = sound ? sign + T(0) : not_a_number();
+    }
+  }
+
+  // Into column_. Returns whether the result is finite.
+  bool solve_column(std::int64_t j) {
+    std::vector<T>& x = column_;
+    for (std::int64_t i = 0; i < rows_; ++i) {
+      x[i] = call_.b.data != nullptr ? in(call_.b, i, j) : T(i == j ? 1 : 0);
+    }
+    for (std::int64_t k = 0; method_ == Method::lu && k < n_; ++k) std::swap(x[k], x[pivots_[k]]);
+    for (std::int64_t k = 0; k < n_; ++k) {
+      if (method_ == Method::qr) {
+        reflect(k);
+        continue;
+      }
+      for (std::int64_t i = 0; i < k; ++i) x[k] -= row(k)[i] * x[i];
+      if (method_ == Method::cholesky) x[k] /= row(k)[k];
+    }
+    for (std::int64_t k = n_ - 1; k >= 0; --k) {
+      if (method_ == Method::cholesky) {
+        x[k] /= row(k)[k];
+        for (std::int64_t i = 0; i < k; ++i) x[i] -= conjugate(row(k)[i]) * x[k];
+      } else {
+        for (std::int64_t i = k + 1; i < n_; ++i) x[k] -= row(k)[i] * x[i];
+        x[k] /= row(k)[k];
+      }
+    }
+    return std::all_of(x.begin(), x.begin() + n_, is_finite);
+  }
+
+  void reflect(std::int64_t k) {
+    T product = column_[k];
+    for (std::int64_t i = k + 1; i < rows_; ++i) product += conjugate(row(i)[k]) * column_[i];
+    product *= scales_[k];
+    column_[k] -= product;
+    for (std::int64_t i = k + 1; i < rows_; ++i) column_[i] -= product * row(i)[k];
+  }
+
+  const Call& call_;
+  Method method_;
+  std::int64_t rows_;
+  std::int64_t n_;
+  std::int64_t system_ = 0;
+  std::vector<T> a_;
+  std::vector<T> column_;
+  std::vector<std::int64_t> pivots_;
+  std::vector<T> scales_;
+  std::vector<T> products_;
+};
+
+constexpr kernstamp::detail::KernelCode kCode = {nullptr};
+constexpr kernstamp::detail::AxisValue kAxes[] = {{"method", "any"}, {"type", "any"}, {"n", "any"}};
+constexpr kernstamp::detail::Kernel kKernel = {kReferenceName, Target::scalar, kAxes,
+                                               std::size(kAxes), &kCode};
+
+}  // namespace
+
+const kernstamp::detail::Pack kReference = {kernstamp::detail::kPackVersion, "reference", "solve",
+                                            &kKernel, 1};
+
+Status run_reference(const Problem& problem, const Call& call) noexcept {
+  try {
+    with_type(problem.type, [&]<class T>(T) {
+      System<T> one(problem, call);
+      for (std::int64_t system = 0; system < call.batch; ++system) one.run(system);
+    });
+  } catch (const std::bad_alloc&) {
+    return {Code::out_of_memory, "there is no room for a copy of one system, of {bytes} bytes",
+            rows_of(problem) * problem.n * element_bytes(problem.type)};
+  }
+  return {};
+}
+
+}  // namespace kernstamp::solve::detail

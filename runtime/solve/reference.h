@@ -1,0 +1,18 @@
+// The scalar reference, which also serves on the CPU what no kernel is generated for.
+#pragma once
+
+#include "kernstamp/detail/descriptor.h"
+#include "kernstamp/detail/solve/call.h"
+#include "kernstamp/solve.h"
+
+namespace kernstamp::solve::detail {
+
+inline constexpr const char* kReferenceName = "solve.reference.scalar";
+
+// Its one kernel has no entry: plans call run_reference.
+extern const kernstamp::detail::Pack kReference;
+
+// Fails only for lack of memory, of which it takes one system's worth.
+Status run_reference(const Problem& problem, const Call& call) noexcept;
+
+}  // namespace kernstamp::solve::detail

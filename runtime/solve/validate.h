@@ -1,0 +1,16 @@
+// Checks problems and arguments, and turns an operation into a kernel's Call.
+#pragma once
+
+#include "kernstamp/detail/solve/call.h"
+#include "kernstamp/detail/solve/types.h"
+#include "kernstamp/solve.h"
+
+namespace kernstamp::solve::detail {
+
+Status check_problem(const Problem& problem) noexcept;
+
+// The batch may be 0.
+Status make_call(const Problem& problem, const Operation& operation, kernstamp::detail::Place place,
+                 Call& call) noexcept;
+
+}  // namespace kernstamp::solve::detail

@@ -1,0 +1,24 @@
+// How plans call the vendor's library, which kernstamp::cusolver registers as one more kernel.
+#pragma once
+
+#include "kernstamp/detail/queue.h"
+#include "kernstamp/detail/solve/call.h"
+#include "kernstamp/solve.h"
+
+namespace kernstamp::solve::detail {
+
+static_assert(kMaxGeneratedSize == kMaxKernelSize);
+
+inline constexpr const char* kVendorName = "solve.cusolver.cuda";
+
+struct VendorEntry {
+  Status (*run)(const Problem& problem, const Call& call, kernstamp::detail::Queue& queue) noexcept;
+};
+
+// Whether a kernel could be generated for it.
+inline bool can_be_generated(const Problem& problem) {
+  return problem.method != Method::qr && problem.type <= Type::f64 &&
+         problem.n <= kMaxGeneratedSize;
+}
+
+}  // namespace kernstamp::solve::detail

@@ -1,0 +1,11 @@
+# These also run on the emulated GPU.
+add_test_library(solve_anywhere results_test.cc)
+
+add_family_tests(solve api_test.cc ../heap.cc)
+target_link_libraries(solve_test PRIVATE solve_anywhere)
+
+add_emulated_test(solve emulated_solve solve_anywhere open_model)
+if(TARGET emulated_solve)
+  target_sources(solve_emulated_test PRIVATE
+                 "${CMAKE_CURRENT_BINARY_DIR}/emulated_generated/solve/cases.cc")
+endif()
