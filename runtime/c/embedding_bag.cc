@@ -14,18 +14,8 @@ static_assert(KS_TABLE_U2_SCALE_FIRST == static_cast<int>(eb::Table::u2_scale_fi
               KS_MODE_UNPOOLED == static_cast<int>(eb::Mode::unpooled) &&
               KS_OUTPUT_BF16 == static_cast<int>(eb::Output::bf16));
 
-template <class Enum>
-Enum enumerator(const char* name, std::int64_t value) {
-  if (value < 0 || value > UINT8_MAX ||
-      std::string_view(to_string(static_cast<Enum>(value))) == "unknown") {
-    throw Error(
-        Status(Code::invalid_argument, "{value} is none of its constants", value).about(name));
-  }
-  return static_cast<Enum>(value);
-}
-
 eb::Index index_type(std::int64_t value) {
-  enumerator<eb::Index>("index", value);
+  c::enumerator<eb::Index>("index", value);
   return value == KS_INDEX_I32 ? eb::Index::i32 : eb::Index::i64;
 }
 
@@ -111,9 +101,9 @@ Status run(const Group& group, const ks_embedding_bag_args& given, const c::Memo
 eb::Feature read_feature(const void* feature, const c::Memory& memory) {
   const auto given = c::read("features", static_cast<const ks_embedding_feature*>(feature),
                              offsetof(ks_embedding_feature, bag_size) + 8);
-  eb::Feature own{.format = enumerator<eb::Table>("format", given.format),
+  eb::Feature own{.format = c::enumerator<eb::Table>("format", given.format),
                   .dim = given.dim,
-                  .mode = enumerator<eb::Mode>("mode", given.mode)};
+                  .mode = c::enumerator<eb::Mode>("mode", given.mode)};
   read_table(given, memory, own);
   return own;
 }
@@ -121,7 +111,7 @@ eb::Feature read_feature(const void* feature, const c::Memory& memory) {
 eb::Group read_group(const ks_embedding_group* group, const c::Memory& memory) {
   const auto given = c::read("group", group, offsetof(ks_embedding_group, output) + 8);
   eb::Group own{.index = index_type(given.index),
-                .output = enumerator<eb::Output>("output", given.output)};
+                .output = c::enumerator<eb::Output>("output", given.output)};
   const auto* first = reinterpret_cast<const std::byte*>(given.features);
   for (std::size_t i = 0; i < given.feature_count; ++i) {
     try {
@@ -143,9 +133,9 @@ ks_status ks_embedding_bag_plan(const ks_context* context, const ks_embedding_ba
   return c::create("plan", plan, error, [&] {
     const Context& where = c::required("context", context).context;
     const auto given = c::read("problem", problem, offsetof(ks_embedding_bag_problem, output) + 8);
-    const eb::Problem own{enumerator<eb::Table>("table", given.table), given.dim,
-                          index_type(given.index), enumerator<eb::Mode>("mode", given.mode),
-                          enumerator<eb::Output>("output", given.output)};
+    const eb::Problem own{c::enumerator<eb::Table>("table", given.table), given.dim,
+                          index_type(given.index), c::enumerator<eb::Mode>("mode", given.mode),
+                          c::enumerator<eb::Output>("output", given.output)};
     eb::register_kernels(where).throw_if_error();
     return c::wrap(where, *eb::plan(where, own, c::read(options)));
   });
@@ -193,7 +183,7 @@ ks_status ks_embedding_bag_allocate_table(int64_t table, int64_t dim, size_t row
   return c::create("buffer", buffer, error, [&] {
     std::size_t& stride = c::required("row_stride_bytes", row_stride_bytes);
     eb::TableMemory memory =
-        *eb::TableMemory::allocate(enumerator<eb::Table>("table", table), dim, rows);
+        *eb::TableMemory::allocate(c::enumerator<eb::Table>("table", table), dim, rows);
     stride = memory.row_stride_bytes();
     return ks_buffer::of(std::move(memory));
   });
@@ -201,7 +191,7 @@ ks_status ks_embedding_bag_allocate_table(int64_t table, int64_t dim, size_t row
 
 ks_status ks_embedding_bag_row_bytes(int64_t table, int64_t dim, size_t* bytes, ks_error** error) {
   return c::guarded(error, [&] {
-    c::required("bytes", bytes) = *eb::row_bytes(enumerator<eb::Table>("table", table), dim);
+    c::required("bytes", bytes) = *eb::row_bytes(c::enumerator<eb::Table>("table", table), dim);
     return Status();
   });
 }
@@ -210,7 +200,7 @@ ks_status ks_embedding_bag_quantize(int64_t table, int64_t dim, const float* row
                                     void* packed, size_t packed_bytes, float* scale_bias,
                                     size_t scale_bias_count, ks_error** error) {
   return c::guarded(error, [&] {
-    return eb::quantize(enumerator<eb::Table>("table", table), dim, {rows, count},
+    return eb::quantize(c::enumerator<eb::Table>("table", table), dim, {rows, count},
                         {static_cast<std::uint8_t*>(packed), packed_bytes},
                         {scale_bias, scale_bias_count});
   });
@@ -221,7 +211,7 @@ ks_status ks_embedding_bag_dequantize(int64_t table, int64_t dim, const void* pa
                                       const float* scale_bias, size_t scale_bias_count,
                                       ks_error** error) {
   return c::guarded(error, [&] {
-    return eb::dequantize(enumerator<eb::Table>("table", table), dim,
+    return eb::dequantize(c::enumerator<eb::Table>("table", table), dim,
                           {static_cast<const std::uint8_t*>(packed), packed_bytes}, {rows, count},
                           {scale_bias, scale_bias_count});
   });

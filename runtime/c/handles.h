@@ -72,6 +72,16 @@ T& required(const char* name, T* pointer) {
   return *pointer;
 }
 
+template <class Enum>
+Enum enumerator(const char* name, std::int64_t value) {
+  if (value < 0 || value > UINT8_MAX ||
+      std::string_view(to_string(static_cast<Enum>(value))) == "unknown") {
+    throw Error(
+        Status(Code::invalid_argument, "{value} is none of its constants", value).about(name));
+  }
+  return static_cast<Enum>(value);
+}
+
 // Sets *handle to what `make` returns, or to null.
 template <class Handle, class Make>
 ks_status create(const char* name, Handle** handle, ks_error** error, const Make& make) noexcept {

@@ -4,11 +4,11 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_hint}")
 
 nanobind_add_module(kernstamp_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN kernstamp
-                    array.cc device.cc embedding_bag.cc fill.cc module.cc requests.cc)
+                    array.cc device.cc embedding_bag.cc fill.cc module.cc requests.cc solve.cc)
 _kernstamp_configure(kernstamp_native)
 target_include_directories(kernstamp_native PRIVATE ..)
 target_compile_definitions(kernstamp_native PRIVATE "KERNSTAMP_VERSION=\"${PROJECT_VERSION}\"")
-target_link_libraries(kernstamp_native PRIVATE kernstamp::kernstamp)
+target_link_libraries(kernstamp_native PRIVATE kernstamp::kernstamp ${CMAKE_DL_LIBS})
 # Keeps our CUDA runtime apart from those of torch and others in the process.
 target_link_options(kernstamp_native PRIVATE LINKER:--exclude-libs,ALL)
 
@@ -22,6 +22,21 @@ foreach(path IN LISTS modules ITEMS "${PROJECT_SOURCE_DIR}/codegen")
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK "${path}" "${package}/${name}" SYMBOLIC)
 endforeach()
+
+if(TARGET kernstamp::cusolver)
+  add_library(kernstamp_cusolver_plugin MODULE cusolver_plugin.cc)
+  _kernstamp_configure(kernstamp_cusolver_plugin)
+  target_include_directories(kernstamp_cusolver_plugin PRIVATE ..)
+  target_link_libraries(kernstamp_cusolver_plugin PRIVATE kernstamp::cusolver)
+  target_link_options(kernstamp_cusolver_plugin PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(kernstamp_cusolver_plugin PROPERTIES
+                        PREFIX "" OUTPUT_NAME _cusolver LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>"
+                        INSTALL_RPATH "${CUDAToolkit_LIBRARY_DIR}")
+  add_dependencies(kernstamp_native kernstamp_cusolver_plugin)
+  if(SKBUILD)
+    install(TARGETS kernstamp_cusolver_plugin DESTINATION .)
+  endif()
+endif()
 
 if(SKBUILD)
   install(TARGETS kernstamp_native DESTINATION .)

@@ -358,5 +358,38 @@ TEST(C, TablesArePackedAsInCxx) {
   }
 }
 
+TEST_P(OnDevice, EachSolverOperationRuns) {
+  const ks_solve_problem problem{sizeof problem, KS_SOLVE_F32, KS_SOLVE_LU, 3, 0};
+  ASSERT_EQ(said(ks_solve_plan, context, &problem, nullptr, &plan), kOk);
+  ks_solve_args args{};
+  args.size = sizeof args;
+  args.batch = 2;
+  args.rhs = 1;
+  // One matrix for both systems, by columns with a gap after each.
+  args.a = {place<float>({0, 2, 0, 9, 1, 0, 0, 9, 0, 0, 4}), 11, 1, 4, 1, 0};
+  args.b = {place<float>({1, 2, 4, 2, 2, 2}), 6, 0, 0, 0, 0};
+  args.x = {place(Floats(18)), 18, 0, 0, 0, 0};
+  args.factors = {place(Floats(18)), 18, 0, 0, 0, 0};
+  args.pivots = place(std::vector<std::int32_t>(6));
+  args.pivot_count = 6;
+  args.info = place<std::int32_t>({9, 9});
+  args.log_abs = place(Floats(2));
+  args.sign = place(Floats(2));
+  const auto result = [&](auto function, const void* array, std::size_t count) {
+    EXPECT_EQ(finish(said(function, plan, &args, stream)), kOk);
+    return fetch(static_cast<const float*>(array), count);
+  };
+  EXPECT_EQ(result(ks_solve_run, args.x.data, 6), (Floats{1, 1, 1, 1, 2, 0.5}));
+  EXPECT_EQ(result(ks_solve_invert, args.x.data, 4), (Floats{0, 0.5, 0, 1}));
+  EXPECT_EQ(result(ks_solve_factor, args.factors.data, 2), (Floats{2, 0}));
+  EXPECT_EQ(result(ks_solve_run_factored, args.x.data, 6), (Floats{1, 1, 1, 1, 2, 0.5}));
+  EXPECT_EQ(result(ks_solve_log_determinant, args.sign, 2), (Floats{-1, -1}));
+  EXPECT_FLOAT_EQ(fetch(static_cast<const float*>(args.log_abs), 2)[1], std::log(8.0F));
+  EXPECT_EQ(fetch(args.info, 2), (std::vector<std::int32_t>{0, 0}));
+  args.rhs = 2;
+  EXPECT_EQ(said(ks_solve_run, plan, &args, stream),
+            "invalid_argument: b: 12 elements are required, but it has 6");
+}
+
 }  // namespace
 }  // namespace kernstamp

@@ -249,4 +249,6 @@ const Context& context_of(const ks_context& context);
 }  // namespace kernstamp
 #endif
 
+#include "kernstamp/c/solve.h"
+
 #endif

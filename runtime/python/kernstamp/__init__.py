@@ -5,6 +5,7 @@ from ._errors import Error
 from ._fill import fill, fill_sequence
 from ._group import EmbeddingGroup, Feature
 from ._native import VERSION as _VERSION
+from ._solve import factor, invert, log_determinant, solve, solve_factored, solve_sparse
 from ._streams import synchronize
 from ._tables import allocate_table, dequantize, quantize
 
@@ -16,8 +17,14 @@ __all__ = [
     "allocate_table",
     "dequantize",
     "embedding_bag",
+    "factor",
     "fill",
     "fill_sequence",
+    "invert",
+    "log_determinant",
     "quantize",
+    "solve",
+    "solve_factored",
+    "solve_sparse",
     "synchronize",
 ]

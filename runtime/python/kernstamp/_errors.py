@@ -67,6 +67,13 @@ def one_of(name: str, given: object, choices: Sequence[str]) -> str:
     raise Error(f"{name}: it is {shown(given)}, but must be one of {', '.join(choices)}")
 
 
+def kernel_name(given: object) -> str:
+    """Checks the argument `kernel`. None becomes the empty name."""
+    if given is None or (isinstance(given, str) and given.isascii()):
+        return given or ""
+    raise Error(f"kernel: it is {shown(given)}, but must be a kernel's name")
+
+
 def integer(name: str, given: Any, least: int = -(2**63), most: int = 2**63 - 1) -> int:
     """Checks a whole number, which may be NumPy's or torch's."""
     try:

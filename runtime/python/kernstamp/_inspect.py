@@ -22,6 +22,10 @@ _PLANNERS: Mapping[str, tuple[Mapping[str, Value], Callable[..., tuple[str, str,
         lambda device, table, index, dim: _native.explain_embedding_bag(device, table, index, dim),
     ),
     "fill": ({}, lambda device, bits: _native.explain_fill(device, bits // 8)),
+    "solve": (
+        {"method": "lu", "type": "f32"},
+        lambda device, method, type, n: _native.explain_solve(device, method, type, n),
+    ),
 }
 
 

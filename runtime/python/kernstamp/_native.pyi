@@ -9,6 +9,7 @@ VERSION: str
 HAS_CUDA: bool
 FORMATS: tuple[str, ...]
 MODES: tuple[str, ...]
+METHODS: tuple[str, ...]
 MAX_THREADS: int
 
 @final
@@ -81,3 +82,19 @@ def fill(
 ) -> None: ...
 def fill_sequence(out: Array, first: int, signed: bool, stream: Stream | None, /) -> None: ...
 def explain_fill(device: int, element_bytes: int, /) -> _Explanation: ...
+def solve(
+    operation: str, method: str, kernel: str, arrays: list[Array], stream: Stream | None, /
+) -> None: ...
+def solve_sparse(
+    method: str,
+    row_offsets: Array,
+    columns: Array,
+    values: Array,
+    b: Array,
+    x: Array,
+    stream: Stream,
+    /,
+) -> None: ...
+def has_layout(matrices: Array, /) -> bool: ...
+def load_cusolver() -> None: ...
+def explain_solve(device: int, method: str, type: str, n: int, /) -> _Explanation: ...

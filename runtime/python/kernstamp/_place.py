@@ -12,7 +12,7 @@ from ._native import Array
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _FLOATS = ["float16", "bfloat16", "float32", "float64"]
-_DLPACK_CODES = {"i": 0, "u": 1, "f": 2}
+_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5}
 
 
 class Wanted(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
-from ._errors import Error, integer, one_of, shown
+from ._errors import Error, integer, kernel_name, one_of, shown
 from ._place import INDICES, MAP, VECTOR, Place, Wanted
 from ._tables import take_table
 
@@ -78,8 +78,7 @@ def convert_batch(place: Place, given: BatchRequest, fixed_by: str | None) -> Ba
         raise Error(f"{bounds[0]}: there can be none with {fixed_by}")
     if not fixed_by and len(bounds) != 1:
         raise Error("offsets: give either these or lengths, unless the bags have a bag_size")
-    if not isinstance(given.kernel, str | None) or not (given.kernel or "").isascii():
-        raise Error(f"kernel: it is {shown(given.kernel)}, but must be a kernel's name")
+    kernel_name(given.kernel)
     skipped = None if given.skipped is None else place.output("skipped", given.skipped)
     if skipped and not (skipped.is_plain() and skipped.described() == "int64 (1,)"):
         raise Error(f"skipped: it is {skipped.described()}, but must be int64 (1,)")
