@@ -21,16 +21,55 @@ class Group {
   static constexpr bool kPadded = requires { Solver::padded(1); };
   // Padding makes the pitch at least the number of rows.
   static constexpr int kRows = Solver::pitch(Solver::kN != 0 ? Solver::kN : kMaxKernelSize);
+  static constexpr std::uintptr_t kLeadBytes = 4096;  // of the prefetches of small systems
 
  public:
-  // Runs the groups of `systems` each that begin from `first` to `end`.
-  [[gnu::noinline]] static void run(const Call& call, std::int64_t first, std::int64_t end,
-                                    int systems) {
-    Group group(call, systems);
-    for (; first < end; first += systems) group.run(first);
+  static void run_batch(const Call& call) {
+    const int left = static_cast<int>(call.batch % L::kWidth);
+    const std::int64_t whole = call.batch - left;
+    if (whole != 0 && !run_plain(call, whole)) run_groups(call, 0, whole, L::kWidth);
+    if (left != 0) run_groups(call, whole, call.batch, left);
   }
 
  private:
+  [[gnu::noinline]] static void run_groups(const Call& call, std::int64_t first, std::int64_t end,
+                                           int systems) {
+    Group group(call, systems);
+    for (; first < end; first += systems) group.run(first, call.a.row == 1);
+  }
+
+  // The smallest systems would spend a third of their time on addresses. So the fused solve of one
+  // column with no gaps is compiled once more, with its strides as constants. Returns whether it
+  // applies.
+  static bool run_plain(const Call& call, std::int64_t end) {
+    constexpr int kN = Solver::kN;
+    if constexpr (kPadded || L::kWidth == 1 || kN > 3) {
+      return false;
+    } else {
+      const auto is_column = [](const Strided& given) {
+        return given.system == kN && given.row == 1;
+      };
+      if (call.factored || call.rhs != 1 || call.b.data == nullptr || !is_column(call.b) ||
+          !is_column(call.x) || call.a.system != kN * kN || !has_no_gaps(call.a)) {
+        return false;
+      }
+      Call plain{};
+      plain.rhs = 1;
+      plain.a = {call.a.data, kN * kN, kN, 1};
+      plain.b = {call.b.data, kN, 1, 1};
+      plain.x = {call.x.data, kN, 1, 1};
+      plain.info = call.info;
+      Group group(plain, L::kWidth);
+      const bool by_columns = call.a.row == 1;
+      for (std::int64_t first = 0; first < end; first += L::kWidth) group.run(first, by_columns);
+      return true;
+    }
+  }
+
+  static KERNSTAMP_SOLVE_INLINE bool has_no_gaps(const Strided& matrices) {
+    return matrices.row * matrices.column == Solver::kN;  // one of them is 1
+  }
+
   KERNSTAMP_SOLVE_INLINE Group(const Call& call, int systems)
       : call_(call),
         systems_(systems),
@@ -47,13 +86,14 @@ class Group {
   [[nodiscard]] KERNSTAMP_SOLVE_INLINE int n() const { return Solver::kN ? Solver::kN : call_.n; }
   [[nodiscard]] KERNSTAMP_SOLVE_INLINE int pitch() const { return Solver::pitch(n()); }
 
-  KERNSTAMP_SOLVE_INLINE void run(std::int64_t first) {
-    if (!kPadded && call_.a.row == n() && call_.a.column == 1) {
+  KERNSTAMP_SOLVE_INLINE void run(std::int64_t first, bool by_columns) {
+    if (!kPadded && has_no_gaps(call_.a)) {
       from_a_.load_line(from_a_.at(first), 1, n() * n(), a_, 1);
+      if (by_columns) transpose();
     } else {
       from_a_.load_matrix(first, n(), kCholesky, a_, pitch());
     }
-    if (!call_.factored) Solver::factor(a_, per_row_, n());
+    if (!call_.factored) factor(first);
     V factor_info = first_failure<L, kCholesky>(a_, pitch() + 1, n());
     if (call_.factored) factor_info = adopt_factors(first, factor_info);
     if (call_.factors.data != nullptr) write_factors(first);
@@ -74,6 +114,30 @@ class Group {
       to_x_.store_line(to_x_.at(first, column), call_.x.row, n(), x, 1);
     }
     write_info(first, info);
+  }
+
+  KERNSTAMP_SOLVE_INLINE void transpose() {
+    for (int i = 0; i < n(); ++i) {
+      for (int j = 0; j < i; ++j) {
+        const V lower = a_[i * n() + j];
+        a_[i * n() + j] = a_[j * n() + i];
+        a_[j * n() + i] = lower;
+      }
+    }
+  }
+
+  KERNSTAMP_SOLVE_INLINE void factor(std::int64_t first) {
+    const std::uintptr_t group_bytes = n() * n() * sizeof(V);
+    const bool dense = call_.a.system == n() * n();
+    const std::uintptr_t ahead = !dense ? 0 : kPadded ? group_bytes : kLeadBytes;
+    Prefetch prefetch{reinterpret_cast<std::uintptr_t>(from_a_.at(first)) + ahead,
+                      dense ? Prefetch::kLineBytes : 0U};
+    if constexpr (kPadded) {
+      Solver::factor(a_, per_row_, n(), prefetch);
+    } else {
+      prefetch.some<(kRows * kRows * sizeof(V) - 1) / Prefetch::kLineBytes + 1>();
+      Solver::factor(a_, per_row_, n());
+    }
   }
 
   KERNSTAMP_SOLVE_INLINE void write_info(std::int64_t first, V info) const {
@@ -135,15 +199,7 @@ class Group {
 };
 
 template <class Solver>
-void run_batch(const Call& call) {
-  constexpr int kWidth = Solver::Lanes::kWidth;
-  const int left = static_cast<int>(call.batch % kWidth);
-  if (call.batch != left) Group<Solver>::run(call, 0, call.batch - left, kWidth);
-  if (left != 0) Group<Solver>::run(call, call.batch - left, call.batch, left);
-}
-
-template <class Solver>
-constexpr CpuEntry kCpuEntry = {run_batch<Solver>};
+constexpr CpuEntry kCpuEntry = {Group<Solver>::run_batch};
 
 }  // namespace
 }  // namespace kernstamp::solve::detail

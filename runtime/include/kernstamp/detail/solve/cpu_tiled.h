@@ -2,6 +2,7 @@
 // while all that lies to its left is subtracted. `kSize` is 0 for any size.
 #pragma once
 
+#include "kernstamp/detail/solve/cpu_transfer.h"
 #include "kernstamp/detail/solve/steps.h"
 
 namespace kernstamp::solve::detail {
@@ -14,6 +15,7 @@ struct Tiled {
   using V = L::V;
   static constexpr int kRows = 2;
   static constexpr int kColumns = 4;
+  static constexpr int kTileLines = kRows * kColumns * sizeof(V) / Prefetch::kLineBytes;
 
   static constexpr int padded(int n) { return (n + kColumns - 1) / kColumns * kColumns; }
   // Odd, or the rows of a column would share a few sets of the cache.
@@ -68,7 +70,7 @@ struct TiledCholesky : Tiled<L, kSize> {
   using Base::kRows;
   static constexpr bool kCholesky = true;
 
-  static KERNSTAMP_SOLVE_INLINE void factor(V* a, V* reciprocals, int n) {
+  static KERNSTAMP_SOLVE_INLINE void factor(V* a, V* reciprocals, int n, Prefetch prefetch) {
     const int pitch = Base::pitch(n);
     const int rows = Base::padded(n);
 #pragma GCC unroll 1
@@ -76,6 +78,7 @@ struct TiledCholesky : Tiled<L, kSize> {
       V* corner = a + j * pitch + j;
 #pragma GCC unroll 1
       for (int i = j; i < rows; i += kRows) {
+        prefetch.some<2 * Base::kTileLines>();  // there are tiles in only one triangle
         Tile tile(a + i * pitch, pitch, j, a + j * pitch, pitch, 1, j);
         if (i >= j + kColumns) divide(tile, corner, pitch, reciprocals + j);
         tile.store(a + i * pitch + j, pitch);
@@ -131,12 +134,13 @@ struct TiledLu : Tiled<L, kSize> {
   using Base::kRows;
   static constexpr bool kCholesky = false;
 
-  static KERNSTAMP_SOLVE_INLINE void factor(V* a, V* pivots, int n) {
+  static KERNSTAMP_SOLVE_INLINE void factor(V* a, V* pivots, int n, Prefetch prefetch) {
     const int pitch = Base::pitch(n);
 #pragma GCC unroll 1
     for (int j = 0; j < n; j += kColumns) {
 #pragma GCC unroll 1
-      for (int i = j == 0 ? n : 0; i < n; i += kRows) {
+      for (int i = 0; i < n; i += kRows) {
+        prefetch.some<Base::kTileLines>();
         Tile tile(a + i * pitch, pitch, j, a + j, 1, pitch, i < j ? i : j);
         if (i < j) {  // these are rows of U, and the second still lacks the first
           const V multiplier = a[(i + 1) * pitch + i];

@@ -8,6 +8,25 @@
 namespace kernstamp::solve::detail {
 namespace {
 
+// Asks for the matrices of a later group a few lines at a time, between pieces of arithmetic. The
+// hardware's own prefetching stops while a group is being solved.
+struct Prefetch {
+  static constexpr int kLineBytes = 64;
+
+  std::uintptr_t next;
+  std::uintptr_t step;  // 0 where matrices lie far apart
+
+  template <int kLines>
+  KERNSTAMP_SOLVE_INLINE void some() {
+#pragma GCC unroll 32
+    for (int line = 0; line < kLines; ++line, next += step) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the array, where no pointer can
+      // be
+      __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
+    }
+  }
+};
+
 // One argument's memory. Lanes past the end of the batch repeat its last system, so that they read
 // nothing out of bounds, and write only what that system's own lane does.
 template <class L>
