@@ -40,7 +40,7 @@ def budgets() -> None:
     setup.run(["cmake", "--build", demo])
     one_more = time.monotonic() - began
 
-    setup.build(setup.MAIN_BUILD, options=["-DKERNSTAMP_BENCHMARKS=ON"])
+    setup.build(setup.MAIN_BUILD, options=["-DKERNSTAMP_BENCHMARKS=ON"], targets=["benchmarks/all"])
     flags = ["--benchmark_filter=call_overhead", "--benchmark_format=json"]
     report = subprocess.check_output([setup.MAIN_BUILD / "bin" / "embedding_bag_bench", *flags])
     (call,) = (r for r in json.loads(report)["benchmarks"] if r["aggregate_name"] == "median")
@@ -71,6 +71,20 @@ def sanitizers() -> None:
     setup.run_test_programs(folder)
 
 
+def races() -> None:
+    """The handle cache under ThreadSanitizer. It is a header, so this needs no library build."""
+    setup.step("ThreadSanitizer")
+    program = setup.BUILD / "races" / "bin" / "handle_cache_test"
+    program.parent.mkdir(parents=True, exist_ok=True)
+    sources = ["tests/cusolver/handle_cache_test.cc", "runtime/core/status.cc"]
+    flags = ["-std=c++20", "-g", "-fsanitize=thread", "-Iruntime", "-Iruntime/include"]
+    setup.run(["c++", *flags, *sources, "-lgtest_main", "-lgtest", "-o", program])
+    # Older sanitizers cannot start under the address randomisation of newer kernels.
+    fixed = ["setarch", "--addr-no-randomize"]
+    allowed = subprocess.run([*fixed, "true"], capture_output=True, check=False).returncode == 0
+    setup.run_test_programs(program.parent.parent, under=fixed if allowed else [])
+
+
 def old_cpu() -> None:
     """Unoptimised, so that every inline function is a real one for the linker to share."""
     setup.step("A CPU with no AVX2")
@@ -81,8 +95,8 @@ def old_cpu() -> None:
 
 def main() -> int:
     """Runs the stage that the command line names."""
-    stages = {"library": library, "budgets": budgets, "sanitizers": sanitizers, "old-cpu": old_cpu}
-    stages[sys.argv[1]]()
+    stages = (library, budgets, sanitizers, races, old_cpu)
+    {stage.__name__.replace("_", "-"): stage for stage in stages}[sys.argv[1]]()
     return 0
 
 

@@ -9,6 +9,7 @@ from lib.setup import ROOT
 PYTHON = f"-DPython3_EXECUTABLE={sys.executable}"
 NO_PYTHON = "-DCMAKE_DISABLE_FIND_PACKAGE_Python3=ON"
 NO_CUDA = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
+QUICK = "-DCMAKE_CXX_FLAGS_RELEASE=-O0"  # where the route is under test, and not the code
 
 
 def run(*command, check=True, **options):
@@ -18,6 +19,12 @@ def run(*command, check=True, **options):
     )
     assert (done.returncode == 0) == check, done.stdout
     return done.stdout
+
+
+def commit_all(folder):
+    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "Start"]):
+        run(*git, *command)
 
 
 def example(name, folder):

@@ -12,6 +12,7 @@ TUTORIALS = {
     "new-family": "new_family",
     "c": "c",
     "python": "python",
+    "solve": "least_squares",
 }
 
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 from lib.setup import ROOT
 from manifests import HEAD, entry
-from projects import run
+from projects import commit_all, run
 
 
 @pytest.fixture(scope="session")
@@ -19,7 +19,5 @@ def checkout(tmp_path_factory):
     kernels = entry('target = "avx2"', 'index = "i64"', 'dim = [8, "any"]')
     (folder / "kernels.toml").write_text(HEAD + 'name = "shipped"\n' + kernels)
     run(sys.executable, folder / "tools/generate")
-    git = ["git", "-C", folder, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for command in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "Start"]):
-        run(*git, *command)
+    commit_all(folder)
     return folder

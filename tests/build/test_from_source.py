@@ -6,30 +6,20 @@ import sys
 
 import pytest
 from lib.setup import ROOT
-from projects import NO_CUDA, NO_PYTHON, build_and_test, example, run
+from projects import NO_CUDA, NO_PYTHON, QUICK, build_and_test, commit_all, example, run
 
 
 @pytest.mark.parametrize("route", ["CHECKOUT={}", "GIT_URL=file://{}"])
 def test_a_cpu_only_build_needs_neither_python_nor_cuda(checkout, tmp_path, route):
     project = example("link", tmp_path)
-    output = build_and_test(project, f"-DKERNSTAMP_{route.format(checkout)}", NO_PYTHON, NO_CUDA)
+    options = [NO_PYTHON, NO_CUDA, QUICK, "-DCMAKE_BUILD_TYPE=Release"]
+    output = build_and_test(project, f"-DKERNSTAMP_{route.format(checkout)}", *options)
+    assert not list(project.rglob("libkernstamp_fill.a")), "a family that is not linked was built"
     assert "101 202, 10 20" in output
     assert "tests passed, 0 tests failed out of 1" in output
     run("cmake", "--install", project / "build", "--prefix", tmp_path / "theirs")
     assert not (tmp_path / "theirs").exists()
     assert run("git", "-C", checkout, "status", "--porcelain") == ""
-
-
-def install(folder, requirement):
-    """A new virtual environment's bin folder, and a function that runs programs in it."""
-    run(sys.executable, "-m", "venv", folder / "my venv")
-    environment = {**os.environ, "CMAKE_ARGS": "-DKERNSTAMP_CUDA=OFF", "PYTHONPATH": ""}
-
-    def inside(program, *words):
-        return run(folder / "my venv/bin" / program, *words, cwd=folder, env=environment)
-
-    inside("pip", "install", "--quiet", requirement(inside))
-    return inside
 
 
 @pytest.fixture(scope="module")
@@ -39,18 +29,22 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def from_wheel(checkout, home):
-    def wheel(inside):
-        inside("pip", "install", "--quiet", "build", "mypy")
-        inside("pyproject-build", "--outdir", "dist", checkout)  # the wheel comes from the sdist
-        (built,) = home.glob("dist/*.whl")
-        return built
+    """Runs programs of a new virtual environment. One build goes by both routes that could lose a
+    file: through the sdist, and then through git."""
+    run(sys.executable, "-m", "venv", home / "my venv")
+    environment = {**os.environ, "CMAKE_ARGS": f"-DKERNSTAMP_CUDA=OFF {QUICK}", "PYTHONPATH": ""}
 
-    return install(home, wheel)
+    def inside(program, *words):
+        return run(home / "my venv/bin" / program, *words, cwd=home, env=environment)
 
-
-def test_pip_installs_from_git(checkout, tmp_path):
-    inside = install(tmp_path, lambda _: f"git+file://{checkout}")
-    assert "index 1000 is outside" in inside("python", ROOT / "examples/python/lookup.py")
+    inside("pip", "install", "--quiet", "build", "mypy")
+    inside("pyproject-build", "--sdist", "--outdir", "dist", checkout)
+    (archive,) = home.glob("dist/*.tar.gz")
+    run("tar", "-xf", archive, "-C", home)
+    unpacked = home / archive.name.removesuffix(".tar.gz")
+    commit_all(unpacked)
+    inside("pip", "install", "--quiet", f"git+file://{unpacked}")
+    return inside
 
 
 def test_the_wheel_has_the_bindings_and_their_types(from_wheel, home):

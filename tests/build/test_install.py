@@ -52,6 +52,23 @@ def test_linking_needs_no_python_and_takes_only_the_family_that_is_called(found,
     assert "kernstamp::fill::" not in symbols
 
 
+def test_least_squares_needs_no_vendor_library(found, tmp_path):
+    project = example("least_squares", tmp_path)
+    assert "fitted 99999 tracks" in build_and_test(project, found, NO_PYTHON)
+    assert "cusolver" not in run("ldd", project / "build/least_squares")
+
+
+def test_cusolver_is_linked_on_request(prefix, found, tmp_path):
+    if not list(prefix.rglob("libkernstamp_cusolver.a")):
+        pytest.skip("the main build has no cuSOLVER")
+    (tmp_path / "main.cc").write_text("""
+        #include <kernstamp/cusolver.h>
+        int main() { return kernstamp::cusolver::register_kernels({}).ok() ? 0 : 1; }""")
+    linked = ["add_executable(p main.cc)", "target_link_libraries(p kernstamp::cusolver)"]
+    project_with(tmp_path, *linked, "add_test(NAME p COMMAND p)")
+    assert "0 tests failed out of 1" in build_and_test(tmp_path, found, NO_PYTHON)
+
+
 def test_specialising(found, tmp_path):
     output = build_and_test(example("specialize", tmp_path), found, PYTHON)
     assert "dim = 48 in pack mine" in output
@@ -159,7 +176,8 @@ def test_pkg_config(prefix, tmp_path, compiler, source):
 def test_the_shared_library_exports_the_header_and_nothing_else(prefix):
     (library,) = prefix.glob("lib*/**/libkernstamp.so")
     exported = run("nm", "-D", "--defined-only", "--format=just-symbols", library).split()
-    declared = re.findall(r"\b(ks_\w+)\(", (prefix / "include/kernstamp/c_api.h").read_text())
+    headers = [prefix / "include/kernstamp/c_api.h", *prefix.glob("include/kernstamp/c/*.h")]
+    declared = re.findall(r"\b(ks_\w+)\(", "".join(path.read_text() for path in headers))
     assert sorted(exported) == sorted(declared)
     size = ctypes.c_size_t()
     row_bytes = ctypes.CDLL(library).ks_embedding_bag_row_bytes

@@ -11,7 +11,7 @@ SOURCES = [
     path
     for family in sorted((ROOT / "generated").iterdir())
     for number, path in enumerate(sorted(family.glob("*avx2*.cc")))
-    if number == 0 or "dany" in path.name
+    if number == 0 or "any_" in path.name
 ]
 
 
