@@ -1,0 +1,52 @@
+"""LWE keyswitches. Dimensions, index arrays and the kind of input are run-time arguments."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+from ...model import ANY, AUTO, Axis, Family, Kernel, Value
+from . import avx2, cuda
+from .decomposition import WORD_BITS, decomposition
+
+_BITS = range(64)
+_DEFAULTS = {"avx2": avx2.DEFAULTS, "cuda": cuda.DEFAULTS}
+
+
+def _schedule(name: str, numbers: Sequence[int]) -> Axis:
+    return Axis(name, (AUTO,), (AUTO,), numbers, prefix=name[0])
+
+
+class Lwe(Family):
+    """Expands, keyswitches and re-randomises LWE ciphertexts."""
+
+    name = "lwe"
+    # Kernels of one schedule share a file, and in it their matrix products.
+    axes = (
+        Axis("words", ("u64",), tuple(WORD_BITS), shares_file=True),
+        Axis("base_log", (ANY,), (ANY,), _BITS, prefix="b", shares_file=True),
+        Axis("levels", (ANY,), (ANY,), _BITS, prefix="l", shares_file=True),
+    )
+    schedules = MappingProxyType(
+        {
+            "avx2": (_schedule("tile", range(1, 7)), _schedule("few", range(1, 17))),
+            "cuda": (_schedule("tile", (64, 128)), _schedule("few", range(1025))),
+        }
+    )
+
+    def settle(self, kernel: Kernel) -> Mapping[str, Value]:
+        decomposition(kernel)
+        defaults = _DEFAULTS[kernel.target]
+        return {
+            key: defaults[key] if value == AUTO else value for key, value in kernel.schedule.items()
+        }
+
+    def constants(self, kernel: Kernel) -> Mapping[str, object]:
+        tile = int(kernel.schedule["tile"])
+        own = avx2.constants(tile) if kernel.target == "avx2" else cuda.constants(tile)
+        return {**own, "schedule": kernel.schedule, "decomposition": decomposition}
+
+    def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
+        """The batch sizes at which the kernel changes its course."""
+        return [{key: int(value) for key, value in kernel.schedule.items()}]
+
+
+FAMILY = Lwe()

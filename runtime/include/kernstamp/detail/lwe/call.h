@@ -1,0 +1,85 @@
+// What a plan hands to a kernel. Plain data only: AVX2 and CUDA sources include this.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernstamp/detail/descriptor.h"
+#include "kernstamp/detail/fault.h"
+
+namespace kernstamp::lwe::detail {
+
+using kernstamp::detail::Fault;
+using kernstamp::detail::Launch;
+
+struct Shape {
+  std::int64_t input_dimension;
+  std::int64_t output_dimension;
+  int base_log;
+  int levels;
+  int input_bytes;
+  int output_bytes;
+};
+
+struct Indices {
+  const void* data;  // null for 0, 1, 2, ...
+  bool wide;
+  std::int64_t rows;  // of the array that they point into
+};
+
+// The items [first, first + count) of a batch whose arguments have been checked.
+struct Call {
+  Shape shape;
+  const void* in;           // ciphertexts, or a compact list's masks
+  const void* list_bodies;  // null unless `in` is a compact list
+  std::int64_t list_first;  // the list's ciphertext for item 0
+  const void* key;          // null for an expansion
+  void* out;
+  bool add;  // to what `out` holds
+  Indices in_index;
+  Indices out_index;
+  std::int64_t first;
+  std::int64_t count;
+};
+
+KERNSTAMP_HOST_DEVICE static inline std::int64_t row_at(const Indices& indices, std::int64_t item) {
+  if (indices.data == nullptr) return item;
+  return indices.wide ? static_cast<const std::int64_t*>(indices.data)[item]
+                      : static_cast<const std::int32_t*>(indices.data)[item];
+}
+
+// The numbers are a position, its value, and the rows or else the value's first position.
+enum FaultKind : std::uint8_t { kNoFault, kBadInput, kBadOutput, kRepeatedOutput };
+
+KERNSTAMP_HOST_DEVICE static inline Fault range_fault(const Call& call, std::int64_t item) {
+  const std::int64_t from = row_at(call.in_index, item);
+  const std::int64_t to = row_at(call.out_index, item);
+  if (from < 0 || from >= call.in_index.rows) return {kBadInput, {item, from, call.in_index.rows}};
+  if (to < 0 || to >= call.out_index.rows) return {kBadOutput, {item, to, call.out_index.rows}};
+  return {};
+}
+
+// A kernel made for no levels has `expand` alone.
+struct CpuEntry {
+  void (*expand)(const Call& call);
+  void (*keyswitch)(const Call& call);
+};
+
+// A GPU keyswitch's workspace.
+struct Scratch {
+  void* digits;
+  unsigned* has_extra;      // raised by a digit with a piece in an extra plane; see gpu_layout.h
+  const unsigned* refused;  // raised by a bad index; null if there are no indices
+};
+
+// These return a cudaError_t.
+struct CudaEntry {
+  int (*expand)(const Call& call, const Launch& launch);
+  int (*keyswitch)(const Call& call, const Scratch& scratch, const Launch& launch);
+  int (*prepare)(const Shape& shape, const void* plain, void* prepared, const Launch& launch);
+  // `claims` has a zero for each output row, if there is an out_index.
+  int (*check)(const Call& call, unsigned long long* claims, unsigned* refused,
+               const Launch& launch);
+};
+
+}  // namespace kernstamp::lwe::detail

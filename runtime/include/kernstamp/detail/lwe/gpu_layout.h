@@ -1,0 +1,58 @@
+// How a keyswitch lies in GPU memory, as a product of byte matrices.
+//
+// A step is one level of 32 mask words: the depth of one tensor-core instruction. A group is 64
+// bytes of a key row, and a tile is 16 ciphertexts. The key is [group][step] and the digits are
+// [plane][tile][step], each part in the order of the registers that will hold it.
+//
+// A plane is one byte of every digit. The first few are fused: one pass over the key multiplies
+// them all. Each extra plane takes a pass of its own, unless no digit reaches so far.
+#pragma once
+
+#include <cstdint>
+
+#include "kernstamp/detail/lwe/call.h"
+
+namespace kernstamp::lwe::detail {
+
+inline constexpr int kStepWords = 32;
+inline constexpr int kGroupBytes = 64;
+inline constexpr int kTileRows = 16;
+
+struct GpuLayout {
+  int steps;
+  int groups;
+  int planes;
+};
+
+static inline std::int64_t parts_of(std::int64_t whole, std::int64_t part) {
+  return (whole + part - 1) / part;
+}
+
+static inline GpuLayout gpu_layout(const Shape& shape) {
+  // Digits include both -B/2 and +B/2, so they need base_log + 1 bits.
+  const int planes = shape.base_log / 8 + 1;
+  return {
+      static_cast<int>(parts_of(shape.input_dimension, kStepWords)) * shape.levels,
+      static_cast<int>(parts_of((shape.output_dimension + 1) * shape.output_bytes, kGroupBytes)),
+      planes < shape.output_bytes ? planes : shape.output_bytes};
+}
+
+// The steps that one block takes, when `blocks` cover the output and the GPU runs `slots` at once.
+// Slices fill the GPU, but each costs about as much as kOverhead steps to start and to add up.
+static inline int slice_steps(int steps, int max_steps, std::int64_t blocks, std::int64_t slots) {
+  constexpr int kOverhead = 12;
+  constexpr int kTries = 32;
+  const std::int64_t fewest = parts_of(steps, max_steps);
+  std::int64_t best = 0;
+  std::int64_t best_time = INT64_MAX;
+  for (std::int64_t slices = fewest; slices < fewest + kTries; ++slices) {
+    const std::int64_t length = parts_of(steps, slices);
+    const std::int64_t waves = parts_of(blocks * parts_of(steps, length), slots);
+    if (waves * (length + kOverhead) >= best_time) continue;
+    best = length;
+    best_time = waves * (length + kOverhead);
+  }
+  return static_cast<int>(best);
+}
+
+}  // namespace kernstamp::lwe::detail

@@ -1,0 +1,137 @@
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+
+#include "kernstamp/detail/queue.h"
+#include "kernstamp/lwe.h"
+#include "lwe/gpu.h"
+#include "lwe/indices.h"
+#include "lwe/reference.h"
+#include "lwe/validate.h"
+
+namespace kernstamp::lwe {
+namespace {
+
+namespace core = kernstamp::detail;
+using detail::Access;
+
+const char* words_axis(const Problem& problem) {
+  return problem.input_bits == 32 ? "u32" : problem.output_bits == 32 ? "u64_u32" : "u64";
+}
+
+const detail::CudaEntry& cuda_entry(const core::Selection& selection) {
+  return *static_cast<const detail::CudaEntry*>(selection.entry);
+}
+
+template <Work W>
+View<std::byte> workspace_of(const W& work) {
+  if constexpr (std::same_as<W, Expand>) {
+    return {};
+  } else {
+    return work.workspace;
+  }
+}
+
+}  // namespace
+
+Result<Plan> plan(const Context& context, const Problem& problem, const Options& options) {
+  const Result<Problem> settled = detail::settle(problem);
+  KERNSTAMP_TRY(settled.status());
+  const std::array<core::ProblemAxis, 3> axes = {{{"words", words_axis(*settled)},
+                                                  {"base_log", std::to_string(problem.base_log)},
+                                                  {"levels", std::to_string(problem.levels)}}};
+  Result<core::Selection> selection = core::choose(context, detail::kReference, axes, options);
+  KERNSTAMP_TRY(selection.status());
+  if (selection->target == Target::cuda) KERNSTAMP_TRY(detail::check_workspace_cap(*settled));
+  return Plan(*std::move(selection), *settled);
+}
+
+std::size_t Plan::key_bytes() const noexcept {
+  if (target() == Target::cuda) return detail::gpu_key_bytes(detail::shape_of(problem_));
+  return detail::plain_key_words(problem_) * (problem_.output_bits / 8);
+}
+
+Result<std::size_t> Plan::workspace_bytes(std::size_t count,
+                                          std::size_t indexed_rows) const noexcept {
+  return target() == Target::cuda ? detail::gpu_workspace_bytes(problem_, count, indexed_rows) : 0;
+}
+
+// The CPU's kernels pack the key as they read it, so its layout is the plain one.
+Result<Key> Plan::prepare(ConstWords key) const {
+  if (target() == Target::cuda) {
+    return Status(Code::invalid_argument, "the plan runs on a GPU, so prepare needs a stream");
+  }
+  const core::Extent& plain = Access::extent(key);
+  KERNSTAMP_TRY(detail::check_plain_key(problem_, plain, core::kHost));
+  const std::shared_ptr<void> memory(std::malloc(key_bytes()), std::free);
+  if (!memory) {
+    return Status(Code::out_of_memory, "there is no room for a key of {bytes} bytes", key_bytes());
+  }
+  std::memcpy(memory.get(), plain.data, key_bytes());
+  return Access::key({memory, key_bytes(), core::kHost}, problem_);
+}
+
+Result<Key> Plan::prepare(ConstWords key, const cuda::Stream& stream) const {
+  const Result<core::Queue*> queue = core::queue_for(selection(), stream);
+  KERNSTAMP_TRY(queue.status());
+  const core::Extent& plain = Access::extent(key);
+  KERNSTAMP_TRY(detail::check_plain_key(problem_, plain, (*queue)->place()));
+  Result<core::Block> block = core::allocate_on(stream, key_bytes(), 1);
+  KERNSTAMP_TRY(block.status());
+  KERNSTAMP_TRY((*queue)->launch(nullptr, [&](const core::Launch& launch) {
+    return cuda_entry(selection())
+        .prepare(detail::shape_of(problem_), plain.data, block->memory.get(), launch);
+  }));
+  return Access::key(*std::move(block), problem_);
+}
+
+template <Work W>
+Status Plan::run(const W& work) const noexcept {
+  if (target() == Target::cuda) {
+    return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
+  }
+  const Result<detail::Call> call = detail::make_call(problem_, work, core::kHost);
+  KERNSTAMP_TRY(call.status());
+  if (call->count == 0) return {};
+  const core::Fault fault = detail::find_index_fault(*call);
+  if (fault.kind != detail::kNoFault) return detail::describe(fault);
+  const auto& entry = *static_cast<const detail::CpuEntry*>(selection().entry);
+  (call->key != nullptr ? entry.keyswitch : entry.expand)(*call);
+  return {};
+}
+
+template <Work W>
+Status Plan::run(const W& work, const cuda::Stream& stream) const noexcept {
+  const Result<core::Queue*> queue = core::queue_for(selection(), stream);
+  KERNSTAMP_TRY(queue.status());
+  const Result<detail::Call> call = detail::make_call(problem_, work, (*queue)->place());
+  KERNSTAMP_TRY(call.status());
+  return detail::run_on_gpu({cuda_entry(selection()), problem_, *call}, **queue,
+                            workspace_of(work));
+}
+
+template <Work W>
+Status Plan::run(const W& work, const cuda::Stream& origin, const cuda::StreamSet& streams) const {
+  const Result<core::Queue*> queue = core::queue_for(selection(), origin);
+  KERNSTAMP_TRY(queue.status());
+  const Result<detail::Call> call = detail::make_call(problem_, work, (*queue)->place());
+  KERNSTAMP_TRY(call.status());
+  if (!workspace_of(work).empty()) {
+    return {Code::invalid_argument, "workspace: the streams of a set take theirs from the pool"};
+  }
+  return detail::run_on_streams({cuda_entry(selection()), problem_, *call}, **queue, origin,
+                                streams);
+}
+
+template Status Plan::run(const Expand&) const noexcept;
+template Status Plan::run(const Keyswitch&) const noexcept;
+template Status Plan::run(const Rerandomize&) const noexcept;
+template Status Plan::run(const Expand&, const cuda::Stream&) const noexcept;
+template Status Plan::run(const Keyswitch&, const cuda::Stream&) const noexcept;
+template Status Plan::run(const Rerandomize&, const cuda::Stream&) const noexcept;
+template Status Plan::run(const Expand&, const cuda::Stream&, const cuda::StreamSet&) const;
+template Status Plan::run(const Keyswitch&, const cuda::Stream&, const cuda::StreamSet&) const;
+template Status Plan::run(const Rerandomize&, const cuda::Stream&, const cuda::StreamSet&) const;
+
+}  // namespace kernstamp::lwe
