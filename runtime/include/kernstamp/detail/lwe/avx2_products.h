@@ -31,8 +31,16 @@ KERNSTAMP_LWE_INLINE Vector broadcast32(const void* from) {
   return _mm256_broadcastd_epi32(_mm_loadu_si32(from));
 }
 
-// Without it GCC regroups a tile's additions, and runs out of registers.
-KERNSTAMP_LWE_INLINE void keep_in_registers(Vector& a, Vector& b) { asm("" : "+x"(a), "+x"(b)); }
+// With the intrinsics, GCC copies each of a tile's sums in each step, and runs out of registers.
+KERNSTAMP_LWE_INLINE Vector add32(Vector sum, Vector term) {
+  asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(term));
+  return sum;
+}
+
+KERNSTAMP_LWE_INLINE Vector add64(Vector sum, Vector term) {
+  asm("vpaddq %1, %0, %0" : "+x"(sum) : "x"(term));
+  return sum;
+}
 
 KERNSTAMP_LWE_INLINE Vector swap_halves(Vector words) { return _mm256_shuffle_epi32(words, 0xB1); }
 
@@ -57,7 +65,7 @@ struct Limbs {
   }
   KERNSTAMP_LWE_INLINE static Vector broadcast(const Digit* digits) { return broadcast32(digits); }
   KERNSTAMP_LWE_INLINE static Vector add_first(Vector sum, Vector key, Vector digits) {
-    return _mm256_add_epi32(sum, _mm256_madd_epi16(key, digits));
+    return add32(sum, _mm256_madd_epi16(key, digits));
   }
   KERNSTAMP_LWE_INLINE static Vector add_second(Vector sum, Vector key, Vector digits) {
     return add_first(sum, key, digits);
@@ -87,10 +95,10 @@ struct Words64 {
     return _mm256_set1_epi64x(*digit);
   }
   KERNSTAMP_LWE_INLINE static Vector add_first(Vector sum, Vector key, Vector digit) {
-    return _mm256_add_epi64(sum, _mm256_mul_epu32(key, digit));
+    return add64(sum, _mm256_mul_epu32(key, digit));
   }
   KERNSTAMP_LWE_INLINE static Vector add_second(Vector sum, Vector key, Vector digit) {
-    return _mm256_add_epi32(sum, _mm256_mullo_epi32(key, digit));
+    return add32(sum, _mm256_mullo_epi32(key, digit));
   }
   KERNSTAMP_LWE_INLINE static void subtract(Word* out, const Pair& sums) {
     store(out, _mm256_sub_epi64(load(out), join_halves(sums.first, sums.second)));
@@ -109,7 +117,7 @@ struct Words32 {
   }
   KERNSTAMP_LWE_INLINE static Vector broadcast(const Digit* digit) { return broadcast32(digit); }
   KERNSTAMP_LWE_INLINE static Vector add_first(Vector sum, Vector key, Vector digit) {
-    return _mm256_add_epi32(sum, _mm256_mullo_epi32(key, digit));
+    return add32(sum, _mm256_mullo_epi32(key, digit));
   }
   KERNSTAMP_LWE_INLINE static Vector add_second(Vector sum, Vector key, Vector digit) {
     return add_first(sum, key, digit);

@@ -25,6 +25,10 @@ __device__ __forceinline__ int word_at(int first, int lane, int half, int byte) 
   return first + 16 * half + 4 * byte + lane % 4;
 }
 
+// Which of eight neighbouring words a matrix has in one column. A lane's sums are of two adjacent
+// columns, and this order lets four lanes write four neighbours at once.
+__device__ __forceinline__ int word_in_column(int column) { return column / 2 + column % 2 * 4; }
+
 // One warp for each group and step.
 template <class Word>
 __global__ __launch_bounds__(kOperandThreads) void lay_out_key(const Shape shape,
@@ -41,7 +45,8 @@ __global__ __launch_bounds__(kOperandThreads) void lay_out_key(const Shape shape
   unsigned registers[kMatrices][2] = {};
 #pragma unroll
   for (int matrix = 0; matrix < kMatrices; matrix += kBytes) {
-    const std::int64_t column = (group * kMatrices + matrix) / kBytes * 8 + lane / 4;
+    const std::int64_t column =
+        (group * kMatrices + matrix) / kBytes * 8 + word_in_column(lane / 4);
 #pragma unroll
     for (int at = 0; at < 8; ++at) {
       const std::int64_t i = word_at(step / shape.levels * kStepWords, lane, at / 4, at % 4);

@@ -126,7 +126,8 @@ __device__ __forceinline__ void subtract_tile(const Call& call, const int (&sums
     Atomic* out = output_of<Atomic>(call, call.first + row);
 #pragma unroll
     for (int at = 0; at < 2 * kMatrices / kBytes; ++at) {
-      const int column = (group * kMatrices / kBytes + at / 2) * 8 + lane % 4 * 2 + at % 2;
+      const int column =
+          (group * kMatrices / kBytes + at / 2) * 8 + word_in_column(lane % 4 * 2 + at % 2);
       Atomic word = 0;
 #pragma unroll
       for (int byte = 0; byte < kBytes; ++byte) {
