@@ -1,0 +1,198 @@
+"""Expansion, keyswitch and re-randomisation."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from . import _native
+from ._errors import Error, integer, shown
+from ._libraries import CPU
+from ._native import LWE_MAX_DIMENSION, Array
+from ._place import INDICES, Operand, Place, Wanted
+
+_Out = TypeVar("_Out")
+
+_LIST = Wanted("uint64 or uint32", {"uint64": "uint64", "uint32": "uint32"}, 1)
+_BATCH = _LIST._replace(ndim=2)
+_KEY = _LIST._replace(ndim=3)
+_ZEROS = Wanted("uint64", {"uint64": "uint64"}, 1)
+
+
+class Parameters(NamedTuple):
+    """A keyswitch. Its key's shape is (input_dimension, levels, output_dimension + 1)."""
+
+    input_dimension: int
+    output_dimension: int
+    base_log: int
+    levels: int
+    input_bits: int
+    output_bits: int
+
+
+def parameters(name: str) -> Parameters:
+    """One of tfhe-rs's keyswitches, such as "default_2_2". The error for another lists them all."""
+    if not (isinstance(name, str) and name.isascii() and name.isprintable()):
+        raise Error(f"name: it is {shown(name)}, but must be a word such as 'default_2_2'")
+    return Parameters(*_native.lwe_parameters(name))
+
+
+class Key:
+    """A copy of a keyswitch key in its kernels' layout, which stays on the device of `key`."""
+
+    def __init__(self, key: Any, *, base_log: int) -> None:
+        place = Place("key", key)
+        plain, self._parameters = _plain_key(place, key, base_log)
+        self._device = place.device
+        self._stream = place.stream()  # the key is freed in its order
+        self._prepared = _native.lwe_prepare(self._parameters, plain, self._stream)
+
+
+def expand(compact: Any, *, dimension: int, count: int) -> Any:
+    """The ciphertexts of a compact list, as [count, dimension + 1]."""
+    dimension = integer("dimension", dimension, 1, LWE_MAX_DIMENSION)
+    count = integer("count", count, 0)
+    place = Place("compact", compact)
+    words = place.take("compact", compact, _LIST)
+    _check_list("compact", words, dimension, count)
+    out = place.empty((count, dimension + 1), words.dtype)
+    _native.lwe_expand(_unswitched(dimension, words), words, out.array, place.stream())
+    return place.in_kind(out)
+
+
+def keyswitch(
+    ciphertexts: Any,
+    key: Any,
+    *,
+    base_log: int | None = None,
+    in_index: Any = None,
+    out_index: Any = None,
+    out: Any = None,
+) -> Any:
+    """Takes [count, n_in + 1] to [count, n_out + 1], in the key's dtype.
+
+    `key` is a Key, or an array [n_in, levels, n_out + 1] with its `base_log`. Row in_index[c] goes
+    to row out_index[c] of `out`, whose other rows are left alone.
+    """
+    place = Place("ciphertexts", ciphertexts)
+    inputs = place.take("ciphertexts", ciphertexts, _BATCH)
+    ready, problem = _take_key(place, key, base_log)
+    problem = problem._replace(input_bits=8 * inputs.itemsize)
+    if problem.input_bits < problem.output_bits:
+        raise Error("key: it holds uint64, so the ciphertexts must too")
+    _check_rows("ciphertexts", inputs, problem.input_dimension)
+    sources = None if in_index is None else place.take("in_index", in_index, INDICES)
+    targets = None if out_index is None else place.take("out_index", out_index, INDICES)
+    dtype = f"uint{problem.output_bits}"
+
+    if out is None:
+        if targets is not None:
+            raise Error("out_index: it needs out, whose rows it names")
+        count = inputs.shape[0] if sources is None else sources.size
+        made = place.empty((count, problem.output_dimension + 1), dtype)
+        _native.lwe_keyswitch(problem, inputs, ready, made.array, sources, None, place.stream())
+        return place.in_kind(made)
+    given = _output(place, "out", out, dtype)
+    _check_rows("out", given.array, problem.output_dimension)
+    with _dense(place, given) as written:
+        _native.lwe_keyswitch(problem, inputs, ready, written, sources, targets, place.stream())
+    return out
+
+
+def rerandomize(
+    ciphertexts: _Out, zeros: Any, *, key: Any = None, base_log: int | None = None
+) -> _Out:
+    """Adds a compact list of encryptions of zero in place, and returns `ciphertexts`.
+
+    With a `key`, as in `keyswitch`, the zeros are switched first. All words are uint64.
+    """
+    place = Place("ciphertexts", ciphertexts)
+    given = _output(place, "ciphertexts", ciphertexts, "uint64")
+    count, columns = given.array.shape
+    words = place.take("zeros", zeros, _ZEROS)
+    if key is not None:
+        ready, problem = _take_key(place, key, base_log)
+        if problem.output_bits != 64:
+            raise Error("key: it holds uint32, but must hold uint64")
+        _check_rows("ciphertexts", given.array, problem.output_dimension)
+    elif base_log is not None:
+        raise Error("base_log: it belongs to a key, and there is none")
+    elif not 1 <= columns - 1 <= LWE_MAX_DIMENSION:
+        raise Error(f"ciphertexts: a row has {columns} words, not 2 to {LWE_MAX_DIMENSION + 1}")
+    else:
+        ready, problem = None, _unswitched(columns - 1, words)
+    _check_list("zeros", words, problem.input_dimension, count)
+    with _dense(place, given) as written:
+        _native.lwe_rerandomize(problem, written, words, ready, place.stream())
+    return ciphertexts
+
+
+def _unswitched(dimension: int, words: Array) -> Parameters:
+    return Parameters(dimension, 0, 0, 0, 8 * words.itemsize, 8 * words.itemsize)
+
+
+def _plain_key(place: Place, key: object, base_log: object) -> tuple[Array, Parameters]:
+    words = place.take("key", key, _KEY)
+    inputs, levels, columns = words.shape
+    if not (1 <= inputs <= LWE_MAX_DIMENSION >= columns - 1 >= 1 and 1 <= levels < 64):
+        raise Error(
+            f"key: its shape is {words.shape}, but must be (n_in, levels, n_out + 1) with 1 to 63 "
+            f"levels, and dimensions from 1 to {LWE_MAX_DIMENSION}"
+        )
+    checked = integer("base_log", base_log, 1, 63)
+    return words, Parameters(inputs, columns - 1, checked, levels, 64, 8 * words.itemsize)
+
+
+def _take_key(
+    place: Place, key: object, base_log: object
+) -> tuple[Array | _native.LweKey, Parameters]:
+    """The CPU reads a plain key as it is. A GPU prepares it, for this call alone."""
+    if not isinstance(key, Key):
+        words, problem = _plain_key(place, key, base_log)
+        if not place.on_gpu:
+            return words, problem
+        return _native.lwe_prepare(problem, words, place.stream()), problem
+    own = key._parameters.base_log
+    if base_log is not None and integer("base_log", base_log) != own:
+        raise Error(f"base_log: it is {base_log}, but the key was prepared with {own}")
+    if key._device != place.device:
+        here, there = (f"GPU {d}" if d != CPU else "the CPU" for d in (key._device, place.device))
+        raise Error(f"key: it is on {here}, but ciphertexts is on {there}")
+    return key._prepared, key._parameters
+
+
+def _check_rows(name: str, batch: Array, dimension: int) -> None:
+    if batch.shape[1] != dimension + 1:
+        raise Error(f"{name}: a row has {batch.shape[1]} words, but the key needs {dimension + 1}")
+
+
+def _check_list(name: str, words: Array, dimension: int, count: int) -> None:
+    """Comes before any allocation that `count` would size."""
+    if dimension.bit_count() != 1:
+        raise Error(f"{name}: a compact list's dimension must be a power of two, not {dimension}")
+    required = -(-count // dimension) * dimension + count
+    if words.size != required:
+        raise Error(
+            f"{name}: a compact list of {count} has {required} words, but this has {words.size}",
+            numbers={"count": count, "required": required, "have": words.size}.items(),
+        )
+
+
+def _output(place: Place, name: str, value: object, dtype: str) -> Operand:
+    given = place.output(name, value)
+    if given.array.dtype != dtype or len(given.array.shape) != 2:
+        raise Error(f"{name}: it is {given.described()}, but must be a matrix of {dtype}")
+    return given
+
+
+@contextlib.contextmanager
+def _dense(place: Place, given: Operand) -> Iterator[Array]:
+    """The array itself, or else a dense copy that goes back into it unless the call fails."""
+    if given.is_plain():
+        yield given.array
+        return
+    if place.on_gpu:
+        raise Error(f"{given.name}: on a GPU it must be contiguous")
+    copy = place.empty(given.array.shape, given.array.dtype)
+    copy.source[...] = given.source
+    yield copy.array
+    place.assign(given, copy)
