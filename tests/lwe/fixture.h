@@ -1,0 +1,28 @@
+// For the tests that run on the CPU, on a GPU and on the emulated one.
+#pragma once
+
+#include <vector>
+
+#include "cuda/support.h"
+#include "lwe/testing/harness.h"
+
+namespace kernstamp::lwe::testing {
+
+namespace core = kernstamp::detail;
+
+// Each test program defines it.
+std::vector<Target> tested_targets();
+
+class OnTarget : public core::OnEachTarget {
+ protected:
+  void SetUp() override {
+    OnEachTarget::SetUp();
+    if (IsSkipped() || HasFailure()) return;
+    KERNSTAMP_ASSERT_OK(register_kernels(rig().context()));
+  }
+};
+
+}  // namespace kernstamp::lwe::testing
+
+#define KERNSTAMP_ON_TESTED_TARGETS(Suite) \
+  INSTANTIATE_TEST_SUITE_P(, Suite, ::testing::ValuesIn(tested_targets()), OnTarget::name)
