@@ -28,120 +28,147 @@ using Many2 = BlockShape<2, 2, 4, 4, 1, 687>;
 using Few3 = BlockShape<3, 1, 2, 5, 3, 412>;
 using Many3 = BlockShape<3, 2, 4, 3, 1, 412>;
 
-struct Schedule {
-  [[maybe_unused]] static constexpr int kFew = 64;
-  using ExtraFew = Few1;
-  using ExtraMany = Many1;
-};
-
-struct Set_u64_4_4 : Schedule {
+struct Set_u64_4_4 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
   static constexpr int kBaseLog = 4;
   static constexpr int kLevels = 4;
+  static constexpr int kFew = 64;
   using Few = Few1;
   using Many = Many1;
+  using ExtraFew = Few1;
+  using ExtraMany = Many1;
 };
 
-struct Set_u64_u32_4_4 : Schedule {
+struct Set_u64_u32_4_4 {
   using In = std::uint64_t;
   using Out = std::uint32_t;
   using State = std::int32_t;
   static constexpr int kBaseLog = 4;
   static constexpr int kLevels = 4;
+  static constexpr int kFew = 64;
   using Few = Few1;
   using Many = Many1;
+  using ExtraFew = Few1;
+  using ExtraMany = Many1;
 };
 
-struct Set_u64_3_4 : Schedule {
+struct Set_u64_3_4 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
   static constexpr int kBaseLog = 3;
   static constexpr int kLevels = 4;
+  static constexpr int kFew = 64;
   using Few = Few1;
   using Many = Many1;
+  using ExtraFew = Few1;
+  using ExtraMany = Many1;
 };
 
-struct Set_u64_3_5 : Schedule {
+struct Set_u64_3_5 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
   static constexpr int kBaseLog = 3;
   static constexpr int kLevels = 5;
+  static constexpr int kFew = 64;
   using Few = Few1;
   using Many = Many1;
+  using ExtraFew = Few1;
+  using ExtraMany = Many1;
 };
 
-struct Set_u64_3_6 : Schedule {
+struct Set_u64_3_6 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
   static constexpr int kBaseLog = 3;
   static constexpr int kLevels = 6;
+  static constexpr int kFew = 64;
   using Few = Few1;
   using Many = Many1;
+  using ExtraFew = Few1;
+  using ExtraMany = Many1;
 };
 
-struct Set_u64_2_8 : Schedule {
+struct Set_u64_2_8 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
   static constexpr int kBaseLog = 2;
   static constexpr int kLevels = 8;
+  static constexpr int kFew = 64;
   using Few = Few1;
   using Many = Many1;
+  using ExtraFew = Few1;
+  using ExtraMany = Many1;
 };
 
-struct Set_u64_2_12 : Schedule {
+struct Set_u64_2_12 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
   static constexpr int kBaseLog = 2;
   static constexpr int kLevels = 12;
+  static constexpr int kFew = 64;
   using Few = Few1;
   using Many = Many1;
+  using ExtraFew = Few1;
+  using ExtraMany = Many1;
 };
 
-struct Set_u64_24_1 : Schedule {
+struct Set_u64_24_1 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
   static constexpr int kBaseLog = 24;
   static constexpr int kLevels = 1;
+  static constexpr int kFew = 64;
   using Few = Few3;
   using Many = Many3;
+  using ExtraFew = Few1;
+  using ExtraMany = Many1;
 };
 
-struct Set_u64_any_any : Schedule {
+struct Set_u64_any_any {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int64_t;
   static constexpr int kBaseLog = 0;  // any
   static constexpr int kLevels = 0;  // any
+  static constexpr int kFew = 64;
   using Few = Few1;
   using Many = Many1;
+  using ExtraFew = Few1;
+  using ExtraMany = Many1;
 };
 
-struct Set_u64_u32_any_any : Schedule {
+struct Set_u64_u32_any_any {
   using In = std::uint64_t;
   using Out = std::uint32_t;
   using State = std::int64_t;
   static constexpr int kBaseLog = 0;  // any
   static constexpr int kLevels = 0;  // any
+  static constexpr int kFew = 64;
   using Few = Few1;
   using Many = Many1;
+  using ExtraFew = Few1;
+  using ExtraMany = Many1;
 };
 
-struct Set_u32_any_any : Schedule {
+struct Set_u32_any_any {
   using In = std::uint32_t;
   using Out = std::uint32_t;
   using State = std::int32_t;
   static constexpr int kBaseLog = 0;  // any
   static constexpr int kLevels = 0;  // any
+  static constexpr int kFew = 64;
   using Few = Few1;
   using Many = Many1;
+  using ExtraFew = Few1;
+  using ExtraMany = Many1;
 };
 
 }  // namespace

@@ -21,7 +21,7 @@ Status lwe::register_kernels(const Context& context) {
 
 }  // namespace kernstamp
 
-// Real sizes take a minute here, so they run only with --gtest_filter=*Huge*.
+// Real sizes take minutes here, so they run only with --gtest_filter=*Huge*.
 int main(int argc, char** argv) {
   GTEST_FLAG_SET(filter, "-*Huge*");
   testing::InitGoogleTest(&argc, argv);

@@ -8,6 +8,10 @@
 #include "../../examples/lwe/toy_scheme.h"
 #include "lwe/fixture.h"
 
+#ifndef KERNSTAMP_CHECKOUT
+#define KERNSTAMP_CHECKOUT "."
+#endif
+
 namespace kernstamp::lwe::testing {
 namespace {
 
