@@ -10,18 +10,18 @@
 namespace kernstamp::detail::pack_shipped {
 
 #if KERNSTAMP_HAS_AVX2
-extern const KernelCode lwe_u64_b4_l4_avx2_t6f3;
-extern const KernelCode lwe_u64_u32_b4_l4_avx2_t6f3;
-extern const KernelCode lwe_u64_b3_l4_avx2_t6f3;
-extern const KernelCode lwe_u64_b3_l5_avx2_t6f3;
-extern const KernelCode lwe_u64_b3_l6_avx2_t6f3;
-extern const KernelCode lwe_u64_b2_l8_avx2_t6f3;
-extern const KernelCode lwe_u64_b2_l12_avx2_t6f3;
-extern const KernelCode lwe_u64_b24_l1_avx2_t6f3;
-extern const KernelCode lwe_u64_b0_l0_avx2_t6f3;
-extern const KernelCode lwe_u64_bany_lany_avx2_t6f3;
-extern const KernelCode lwe_u64_u32_bany_lany_avx2_t6f3;
-extern const KernelCode lwe_u32_bany_lany_avx2_t6f3;
+extern const KernelCode lwe_u64_b4_l4_avx2_t6f4;
+extern const KernelCode lwe_u64_u32_b4_l4_avx2_t6f4;
+extern const KernelCode lwe_u64_b3_l4_avx2_t6f4;
+extern const KernelCode lwe_u64_b3_l5_avx2_t6f4;
+extern const KernelCode lwe_u64_b3_l6_avx2_t6f4;
+extern const KernelCode lwe_u64_b2_l8_avx2_t6f4;
+extern const KernelCode lwe_u64_b2_l12_avx2_t6f4;
+extern const KernelCode lwe_u64_b24_l1_avx2_t6f4;
+extern const KernelCode lwe_u64_b0_l0_avx2_t6f4;
+extern const KernelCode lwe_u64_bany_lany_avx2_t6f4;
+extern const KernelCode lwe_u64_u32_bany_lany_avx2_t6f4;
+extern const KernelCode lwe_u32_bany_lany_avx2_t6f4;
 #endif
 #if KERNSTAMP_HAS_CUDA
 extern const KernelCode lwe_u64_b4_l4_cuda_t128f64;
@@ -69,30 +69,30 @@ namespace {
 
 constexpr Kernel kKernels[] = {
 #if KERNSTAMP_HAS_AVX2
-    {"lwe.u64.b4.l4.avx2.t6f3", Target::avx2, kAxes[0], 3,
-     &lwe_u64_b4_l4_avx2_t6f3},
-    {"lwe.u64_u32.b4.l4.avx2.t6f3", Target::avx2, kAxes[1], 3,
-     &lwe_u64_u32_b4_l4_avx2_t6f3},
-    {"lwe.u64.b3.l4.avx2.t6f3", Target::avx2, kAxes[2], 3,
-     &lwe_u64_b3_l4_avx2_t6f3},
-    {"lwe.u64.b3.l5.avx2.t6f3", Target::avx2, kAxes[3], 3,
-     &lwe_u64_b3_l5_avx2_t6f3},
-    {"lwe.u64.b3.l6.avx2.t6f3", Target::avx2, kAxes[4], 3,
-     &lwe_u64_b3_l6_avx2_t6f3},
-    {"lwe.u64.b2.l8.avx2.t6f3", Target::avx2, kAxes[5], 3,
-     &lwe_u64_b2_l8_avx2_t6f3},
-    {"lwe.u64.b2.l12.avx2.t6f3", Target::avx2, kAxes[6], 3,
-     &lwe_u64_b2_l12_avx2_t6f3},
-    {"lwe.u64.b24.l1.avx2.t6f3", Target::avx2, kAxes[7], 3,
-     &lwe_u64_b24_l1_avx2_t6f3},
-    {"lwe.u64.b0.l0.avx2.t6f3", Target::avx2, kAxes[8], 3,
-     &lwe_u64_b0_l0_avx2_t6f3},
-    {"lwe.u64.bany.lany.avx2.t6f3", Target::avx2, kAxes[9], 3,
-     &lwe_u64_bany_lany_avx2_t6f3},
-    {"lwe.u64_u32.bany.lany.avx2.t6f3", Target::avx2, kAxes[10], 3,
-     &lwe_u64_u32_bany_lany_avx2_t6f3},
-    {"lwe.u32.bany.lany.avx2.t6f3", Target::avx2, kAxes[11], 3,
-     &lwe_u32_bany_lany_avx2_t6f3},
+    {"lwe.u64.b4.l4.avx2.t6f4", Target::avx2, kAxes[0], 3,
+     &lwe_u64_b4_l4_avx2_t6f4},
+    {"lwe.u64_u32.b4.l4.avx2.t6f4", Target::avx2, kAxes[1], 3,
+     &lwe_u64_u32_b4_l4_avx2_t6f4},
+    {"lwe.u64.b3.l4.avx2.t6f4", Target::avx2, kAxes[2], 3,
+     &lwe_u64_b3_l4_avx2_t6f4},
+    {"lwe.u64.b3.l5.avx2.t6f4", Target::avx2, kAxes[3], 3,
+     &lwe_u64_b3_l5_avx2_t6f4},
+    {"lwe.u64.b3.l6.avx2.t6f4", Target::avx2, kAxes[4], 3,
+     &lwe_u64_b3_l6_avx2_t6f4},
+    {"lwe.u64.b2.l8.avx2.t6f4", Target::avx2, kAxes[5], 3,
+     &lwe_u64_b2_l8_avx2_t6f4},
+    {"lwe.u64.b2.l12.avx2.t6f4", Target::avx2, kAxes[6], 3,
+     &lwe_u64_b2_l12_avx2_t6f4},
+    {"lwe.u64.b24.l1.avx2.t6f4", Target::avx2, kAxes[7], 3,
+     &lwe_u64_b24_l1_avx2_t6f4},
+    {"lwe.u64.b0.l0.avx2.t6f4", Target::avx2, kAxes[8], 3,
+     &lwe_u64_b0_l0_avx2_t6f4},
+    {"lwe.u64.bany.lany.avx2.t6f4", Target::avx2, kAxes[9], 3,
+     &lwe_u64_bany_lany_avx2_t6f4},
+    {"lwe.u64_u32.bany.lany.avx2.t6f4", Target::avx2, kAxes[10], 3,
+     &lwe_u64_u32_bany_lany_avx2_t6f4},
+    {"lwe.u32.bany.lany.avx2.t6f4", Target::avx2, kAxes[11], 3,
+     &lwe_u32_bany_lany_avx2_t6f4},
 #endif
 #if KERNSTAMP_HAS_CUDA
     {"lwe.u64.b4.l4.cuda.t128f64", Target::cuda, kAxes[12], 3,

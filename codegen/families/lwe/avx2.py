@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-DEFAULTS = {"tile": 6, "few": 3}
+DEFAULTS = {"tile": 6, "few": 4}
 
 STEPS = 64  # of one panel; at least the most levels, so that a panel holds all of a word's rows
 STRIPS = 4  # so that the panel takes half of a first-level cache
