@@ -2,7 +2,7 @@
 # Do not edit. Change the manifest or templates/pack/sources.cmake.j2, and run again:
 #   tools/generate [--manifest FILE] [--out DIR]
 set(pack_name shipped)
-set(pack_families embedding_bag fill)
+set(pack_families embedding_bag fill lwe)
 set(pack_embedding_bag_scalar
 )
 set(pack_embedding_bag_avx2
@@ -101,4 +101,12 @@ set(pack_fill_avx2
 )
 set(pack_fill_cuda
     fill/cuda_u2t256.cu
+)
+set(pack_lwe_scalar
+)
+set(pack_lwe_avx2
+    lwe/avx2_t6f4.cc
+)
+set(pack_lwe_cuda
+    lwe/cuda_t128f64.cu
 )

@@ -79,6 +79,8 @@ if(KERNSTAMP_OPENMP AND OpenMP_CXX_FOUND)
 endif()
 
 _kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
+_kernstamp_add_family(lwe
+  SOURCES gpu.cc indices.cc parameters.cc plan.cc reference.cc register.cc validate.cc)
 
 include(c/Libraries.cmake)
 

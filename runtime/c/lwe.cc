@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "c/handles.h"
-#include "lwe/access.h"
+#include "kernstamp/detail/lwe/access.h"
 
 using namespace kernstamp;
 

@@ -3,10 +3,10 @@
 
 #include <cstddef>
 
+#include "kernstamp/detail/lwe/access.h"
 #include "kernstamp/detail/lwe/call.h"
 #include "kernstamp/detail/queue.h"
 #include "kernstamp/stream_set.h"
-#include "lwe/access.h"
 
 namespace kernstamp::lwe::detail {
 

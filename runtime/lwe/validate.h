@@ -3,9 +3,9 @@
 
 #include <cstddef>
 
+#include "kernstamp/detail/lwe/access.h"
 #include "kernstamp/detail/lwe/call.h"
 #include "kernstamp/lwe.h"
-#include "lwe/access.h"
 
 namespace kernstamp::lwe::detail {
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <tuple>
 
-#include "lwe/access.h"
+#include "kernstamp/detail/lwe/access.h"
 #include "python/array.h"
 #include "python/device.h"
 #include "python/families.h"

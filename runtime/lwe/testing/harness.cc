@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "lwe/access.h"
+#include "kernstamp/detail/lwe/access.h"
 
 namespace kernstamp::lwe::testing {
 namespace {

@@ -1,5 +1,6 @@
 """Generated AVX2 and CUDA kernels, on NumPy arrays and anything with DLPack."""
 
+from . import lwe
 from ._embedding_bag import embedding_bag
 from ._errors import Error
 from ._fill import fill, fill_sequence
@@ -18,6 +19,7 @@ __all__ = [
     "embedding_bag",
     "fill",
     "fill_sequence",
+    "lwe",
     "quantize",
     "synchronize",
 ]

@@ -22,6 +22,12 @@ _PLANNERS: Mapping[str, tuple[Mapping[str, Value], Callable[..., tuple[str, str,
         lambda device, table, index, dim: _native.explain_embedding_bag(device, table, index, dim),
     ),
     "fill": ({}, lambda device, bits: _native.explain_fill(device, bits // 8)),
+    "lwe": (
+        {"words": "u64"},
+        lambda device, words, base_log, levels: _native.explain_lwe(
+            device, words, base_log, levels
+        ),
+    ),
 }
 
 

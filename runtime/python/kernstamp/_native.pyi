@@ -81,3 +81,34 @@ def fill(
 ) -> None: ...
 def fill_sequence(out: Array, first: int, signed: bool, stream: Stream | None, /) -> None: ...
 def explain_fill(device: int, element_bytes: int, /) -> _Explanation: ...
+
+_LweProblem: TypeAlias = tuple[int, int, int, int, int, int]  # as lwe.Parameters
+LWE_MAX_DIMENSION: int
+
+@final
+class LweKey: ...
+
+def lwe_parameters(name: str, /) -> _LweProblem: ...
+def lwe_prepare(problem: _LweProblem, key: Array, stream: Stream | None, /) -> LweKey: ...
+def lwe_expand(
+    problem: _LweProblem, compact: Array, out: Array, stream: Stream | None, /
+) -> None: ...
+def lwe_keyswitch(
+    problem: _LweProblem,
+    ciphertexts: Array,
+    key: Array | LweKey,
+    out: Array,
+    in_index: Array | None,
+    out_index: Array | None,
+    stream: Stream | None,
+    /,
+) -> None: ...
+def lwe_rerandomize(
+    problem: _LweProblem,
+    ciphertexts: Array,
+    zeros: Array,
+    key: Array | LweKey | None,
+    stream: Stream | None,
+    /,
+) -> None: ...
+def explain_lwe(device: int, words: str, base_log: int, levels: int, /) -> _Explanation: ...
