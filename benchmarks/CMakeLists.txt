@@ -19,6 +19,7 @@ endfunction()
 add_benchmark(embedding_bag call_overhead.cc embedding_bag.cc)
 target_include_directories(embedding_bag_bench PRIVATE ../runtime)
 add_benchmark(fill fill.cc)
+add_benchmark(lwe lwe.cc lwe_peer.cc)
 
 add_benchmark(solve solve.cc)
 if(TARGET kernstamp::cusolver)

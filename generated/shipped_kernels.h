@@ -10,6 +10,7 @@ namespace kernstamp::detail::pack_shipped {
 Status add_embedding_bag(const Context& context);
 Status add_fill(const Context& context);
 Status add_solve(const Context& context);
+Status add_lwe(const Context& context);
 }  // namespace kernstamp::detail::pack_shipped
 
 namespace kernstamp::packs {
@@ -20,6 +21,7 @@ inline Status register_shipped([[maybe_unused]] const Context& context) {
   if (status.ok()) status = detail::pack_shipped::add_embedding_bag(context);
   if (status.ok()) status = detail::pack_shipped::add_fill(context);
   if (status.ok()) status = detail::pack_shipped::add_solve(context);
+  if (status.ok()) status = detail::pack_shipped::add_lwe(context);
   return status;
 }
 

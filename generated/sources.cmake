@@ -2,7 +2,7 @@
 # Do not edit. Change the manifest or templates/pack/sources.cmake.j2, and run again:
 #   tools/generate [--manifest FILE] [--out DIR]
 set(pack_name shipped)
-set(pack_families embedding_bag fill solve)
+set(pack_families embedding_bag fill solve lwe)
 set(pack_embedding_bag_scalar
 )
 set(pack_embedding_bag_avx2
@@ -146,4 +146,12 @@ set(pack_solve_cuda
     solve/n7_cuda_l1.cu
     solve/n8_cuda_l1.cu
     solve/nany_cuda_l32.cu
+)
+set(pack_lwe_scalar
+)
+set(pack_lwe_avx2
+    lwe/avx2_t6f4.cc
+)
+set(pack_lwe_cuda
+    lwe/cuda_t128f64.cu
 )

@@ -83,6 +83,8 @@ endif()
 
 _kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
 _kernstamp_add_family(solve SOURCES plan.cc reference.cc register.cc validate.cc)
+_kernstamp_add_family(lwe
+  SOURCES gpu.cc indices.cc parameters.cc plan.cc reference.cc register.cc validate.cc)
 
 include(cusolver/Library.cmake)
 include(c/Libraries.cmake)

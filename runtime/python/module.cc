@@ -9,6 +9,7 @@
 #include "kernstamp/embedding_bag.h"
 #include "kernstamp/fill.h"
 #include "kernstamp/solve.h"
+#include "kernstamp/lwe.h"
 #include "python/array.h"
 #include "python/device.h"
 #include "python/families.h"
@@ -33,6 +34,7 @@ nb::list kernels() {
   embedding_bag::register_kernels(cpu).throw_if_error();
   fill::register_kernels(cpu).throw_if_error();
   solve::register_kernels(cpu).throw_if_error();
+  lwe::register_kernels(cpu).throw_if_error();
   nb::list all;
   for (const KernelInfo& kernel : cpu.kernels()) {
     all.append(nb::make_tuple(kernel.name, kernel.family, to_string(kernel.target), kernel.axes));
@@ -69,6 +71,7 @@ NB_MODULE(_native, module) {
   bind_embedding_bag(module);
   bind_fill(module);
   bind_solve(module);
+  bind_lwe(module);
 }
 
 }  // namespace kernstamp::python

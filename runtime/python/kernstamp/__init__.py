@@ -1,5 +1,6 @@
 """Generated AVX2 and CUDA kernels, on NumPy arrays and anything with DLPack."""
 
+from . import lwe
 from ._embedding_bag import embedding_bag
 from ._errors import Error
 from ._fill import fill, fill_sequence
@@ -22,6 +23,7 @@ __all__ = [
     "fill_sequence",
     "invert",
     "log_determinant",
+    "lwe",
     "quantize",
     "solve",
     "solve_factored",

@@ -26,6 +26,12 @@ _PLANNERS: Mapping[str, tuple[Mapping[str, Value], Callable[..., tuple[str, str,
         {"method": "lu", "type": "f32"},
         lambda device, method, type, n: _native.explain_solve(device, method, type, n),
     ),
+    "lwe": (
+        {"words": "u64"},
+        lambda device, words, base_log, levels: _native.explain_lwe(
+            device, words, base_log, levels
+        ),
+    ),
 }
 
 
