@@ -1,0 +1,87 @@
+"""Multi-scalar multiplication. Only the curve's arithmetic is generated."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+
+from ...model import Axis, Family, Kernel, Value
+from . import adx, maths, ptx
+from .curve import NAMED, Curve, check, from_table
+from .field import Field, words
+
+# A wider window costs the tester a walk over its empty buckets, and runs no other code.
+_TESTED_WINDOWS = {"narrowest": 2, "widest": 16}
+# Blocks of 128 threads on a multiprocessor, by limbs: the most whose registers hold an addition.
+_RESIDENT_BLOCKS = {4: 4, 6: 3}
+
+
+class CurveName(str):
+    """A value of the curve axis: it prints as the name, and carries the constants."""
+
+    curve: Curve
+
+    def __new__(cls, curve: Curve) -> "CurveName":
+        made = super().__new__(cls, curve.name)
+        made.curve = curve
+        return made
+
+    def __eq__(self, other: object) -> bool:
+        return self.curve == other.curve if isinstance(other, CurveName) else str(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+class CurveAxis(Axis):
+    """The name of a shipped curve, or a table of constants."""
+
+    def parse(self, given: object) -> Value:
+        if isinstance(given, dict):
+            return CurveName(from_table(given))
+        return CurveName(NAMED[str(super().parse(given))])
+
+    def allowed(self) -> str:
+        return f"{', '.join(map(repr, self.words))} or a table of name, p, r, b and generator"
+
+
+def curve_constants(curve: Curve) -> dict[str, object]:
+    """All that the templates print."""
+    check(curve)
+    field = Field(curve.p)
+    u, v, beta = maths.subgroup_test(curve.p, curve.r, curve.generator)
+    return {
+        "curve": curve,
+        "fp": field,
+        "fr": Field(curve.r),
+        "elements": {
+            "b": field.montgomery(curve.b),
+            "root_exponent": (curve.p + 1) // 4,
+            "test_u": u,
+            "test_v": v,
+            "test_beta": field.montgomery(beta),
+        },
+        "resident_blocks": _RESIDENT_BLOCKS[field.limbs],
+        "words": words,
+        "adx_product": adx.product,
+        "ptx_routines": ptx.routines,
+    }
+
+
+class Msm(Family):
+    """Sums multiples of points on a curve y^2 = x^3 + b."""
+
+    name = "msm"
+    axes = (CurveAxis("curve", tuple(map(CurveName, NAMED.values())), tuple(NAMED)),)
+    schedules = MappingProxyType({"scalar": (), "avx2": (), "cuda": ()})
+
+    def constants(self, kernel: Kernel) -> Mapping[str, object]:
+        name = kernel.problem["curve"]
+        return curve_constants(name.curve if isinstance(name, CurveName) else NAMED[str(name)])
+
+    def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
+        """The window widths to try."""
+        return [_TESTED_WINDOWS]
+
+
+FAMILY = Msm()

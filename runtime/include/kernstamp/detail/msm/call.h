@@ -1,0 +1,159 @@
+// What a plan passes to a curve's kernels. Plain data only: AVX2 and CUDA sources include this.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernstamp/detail/fault.h"
+#include "kernstamp/detail/msm/forms.h"
+
+namespace kernstamp::msm::detail {
+
+inline constexpr int kMaxLimbs = 6;
+inline constexpr int kScalarLimbs = 4;
+
+// A curve as its manifest gave it, in plain words, lowest first.
+struct Constants {
+  int limbs;
+  int scalar_bits;
+  std::uint64_t p[kMaxLimbs];
+  std::uint64_t r[kMaxLimbs];
+  std::uint64_t b[kMaxLimbs];
+  std::uint64_t x[kMaxLimbs];
+  std::uint64_t y[kMaxLimbs];
+  bool compressible;
+};
+
+// Room for a point of any curve in XYZZ coordinates. Zeros are infinity.
+struct Total {
+  std::uint64_t words[4 * kMaxLimbs];
+};
+
+// How scalars are cut. Each has `copies` pieces of `shift` bits, and piece j multiplies the copy of
+// its base that is 2^(j shift) times as large. A piece has `count` windows of `bits` bits, the last
+// of which may be narrower. The same window of every piece shares 2^(bits - 1) buckets.
+struct Windows {
+  int copies;
+  int shift;
+  int bits;
+  int count;
+};
+
+// Some terms of a sum. Copy j of base i is native point j * stride + i.
+struct Terms {
+  const void* bases;
+  std::size_t stride;
+  const std::uint8_t* scalars;
+  ScalarForm form;
+  std::size_t count;
+};
+
+// ---- Points, on the host ----
+
+inline constexpr std::size_t kNoFlag = SIZE_MAX;
+
+struct DecodeCall {
+  const std::uint8_t* from;
+  std::size_t stride;
+  std::size_t count;
+  Encoding encoding;
+  std::size_t flag;  // the offset of a byte that marks infinity, or kNoFlag
+  bool check;
+  void* to;  // packed native points
+};
+
+enum class Flaw : std::uint8_t { none, flags, not_canonical, off_curve, outside_subgroup };
+
+struct Verdict {
+  Flaw flaw;
+  std::size_t point;
+};
+
+struct PointOps {
+  Verdict (*decode)(const DecodeCall& call);
+  void (*encode)(const Total& total, Encoding encoding, std::uint8_t* to);
+  void (*add_points)(Total& total, const void* points, std::size_t count);
+  void (*add_total)(Total& total, const Total& other);
+  // Adds what GpuOps::reduce left.
+  void (*add_bit_sums)(Total& total, const void* sums, const Windows& windows);
+};
+
+// ---- The CPU ----
+
+// Additions that share one inversion.
+inline constexpr std::size_t kBatch = 512;
+// Of one such addition, in field elements and further words.
+inline constexpr std::size_t kPairElements = 5;
+inline constexpr std::size_t kPairWords = 1;
+
+// A window's buckets are summed as a table of rows and columns, with a slot for each of those.
+static constexpr int column_bits(int window_bits) { return window_bits / 2; }
+static constexpr std::size_t slots_per_window(int bits) {
+  const std::size_t buckets = std::size_t{1} << (bits - 1);
+  return buckets + (buckets >> column_bits(bits)) + (std::size_t{1} << column_bits(bits));
+}
+
+struct CpuScratch {
+  void* scalars;         // one for each term
+  void* slots;           // native points: slots_per_window for each window of a pass
+  std::uint8_t* filled;  // one for each slot
+  void* pairs;           // kBatch
+};
+
+struct CpuCall {
+  Terms terms;
+  Windows windows;
+  int first_window;
+  int end_window;
+  int windows_per_pass;
+  CpuScratch scratch;
+};
+
+struct CpuOps {
+  // Adds the part of the sum that lies in the call's windows.
+  void (*sum)(const CpuCall& call, Total& total);
+  // to[i] = 2^bits from[i], in native points.
+  void (*shift)(const void* from, void* to, std::size_t count, int bits);
+};
+
+// ---- The GPU ----
+
+// One entry for each window of each piece of each term. A key is the window, above the digit's
+// magnitude in `bits` bits. A value is the base's position, above the digit's sign.
+struct Entries {
+  std::uint32_t* keys;
+  std::uint32_t* values;
+};
+
+struct AccumulateCall {
+  const void* bases;
+  Entries sorted;  // equal keys are together, and zero magnitudes first
+  std::uint32_t count;
+  std::uint32_t segment;  // the entries of one thread
+  int bits;
+  bool fresh;  // every bucket is still empty
+  void* buckets;
+  void* heads;  // a point for each segment
+};
+
+// Each returns a cudaError_t.
+struct GpuOps {
+  using Launch = kernstamp::detail::Launch;
+
+  int resident_threads;  // of `accumulate`, on one multiprocessor
+  int (*recode)(const Terms& terms, const Windows& windows, const Entries& to, const Launch&);
+  int (*accumulate)(const AccumulateCall& call, const Launch&);
+  // Leaves `bits` points for each window: the sum of all its buckets, then for each bit of a
+  // bucket's position, the sum of those that have it set. Spoils the buckets.
+  int (*reduce)(void* buckets, const Windows& windows, void* sums, const Launch&);
+  int (*shift)(const void* from, void* to, std::size_t count, int bits, const Launch&);
+};
+
+struct Entry {
+  const Constants* curve;
+  const PointOps* points;
+  const CpuOps* cpu;  // one of these two is null
+  const GpuOps* gpu;
+};
+
+}  // namespace kernstamp::msm::detail

@@ -1,0 +1,22 @@
+// The public enumerations of kernstamp/msm.h, which kernels read too.
+#pragma once
+
+#include <cstdint>
+
+namespace kernstamp::msm {
+
+// A coordinate has 32 bytes, or 48 where p has more than 256 bits.
+enum class Encoding : std::uint8_t {
+  native,      // x then y, in Montgomery form and little-endian; zeros for infinity
+  big_endian,  // x then y, plain; zeros for infinity
+  compressed,  // x alone, big-endian, below the three flag bits of BLS12-381's usual form
+};
+
+// A scalar has 32 bytes. One of r or more counts modulo r.
+enum class ScalarForm : std::uint8_t {
+  little_endian,
+  big_endian,
+  montgomery,  // times 2^256 modulo r, little-endian
+};
+
+}  // namespace kernstamp::msm

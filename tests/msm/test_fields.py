@@ -1,0 +1,180 @@
+"""Each form of the generated arithmetic against Python's integers, at the edges of its carries."""
+
+import ctypes
+import itertools
+import random
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from lib.setup import ROOT
+
+from codegen import render
+from codegen.families.msm import NAMED, curve_constants, ptx
+from codegen.families.msm.field import Field, words
+from codegen.model import Pack
+
+MODULI = {
+    **{f"{name}_{key}": getattr(curve, key) for name, curve in NAMED.items() for key in "pr"},
+    "secp256k1_p": 2**256 - 2**32 - 977,
+    "one_spare_bit": 2**255 - 19,
+    "full_six_limbs": 2**384 - 2**128 - 2**96 + 2**32 - 1,
+    "short": 2**130 - 5,
+}
+CPU_FORMS = ("portable", "adx")
+# Inputs, and the result from them and 1 / R.
+OPERATIONS = {
+    "add": (2, lambda a, b, _: a + b),
+    "sub": (2, lambda a, b, _: a - b),
+    "mul": (2, lambda a, b, shrink: a * b * shrink),
+    "sqr": (1, lambda a, shrink: a * a * shrink),
+    "mul_add": (4, lambda a, b, c, d, shrink: (a * b + c * d) * shrink),
+}
+
+PROBE = """
+{% from "msm/macros.j2" import field_struct with context %}
+{% import "msm/portable.j2" as portable with context %}
+{% import "msm/adx.j2" as adx with context %}
+#include "kernstamp/detail/msm/invert.h"
+using namespace kernstamp::msm::detail;
+{% for name, field in fields.items() %}
+{% for form in forms %}
+namespace {
+{% call field_struct(form ~ name, field) %}
+{{ (adx if form == "adx" else portable).arithmetic(field) }}
+{% endcall %}
+}
+extern "C" void {{ form }}_{{ name }}(int operation, Limbs<{{ field.limbs }}>* x) {
+  using F = {{ form ~ name }};
+  if (operation == 0) F::add(x[0], x[0], x[1]);
+  if (operation == 1) F::sub(x[0], x[0], x[1]);
+  if (operation == 2) F::mul(x[0], x[0], x[1]);
+  if (operation == 3) F::sqr(x[0], x[0]);
+  if (operation == 4) F::mul_add(x[0], x[0], x[1], x[2], x[3]);
+  if (operation == 5) x[0] = Inverter<F>::invert(x[0]);
+}
+{% endfor %}
+{% endfor %}
+"""
+
+
+def edges(field):
+    """Values near 0, p / 2 and p, and those whose words are all zeros or all ones."""
+    p, bits = field.modulus, field.modulus.bit_length()
+    values = {0, 1, 2, p - 1, p - 2, p // 2, p // 2 + 1, field.radix % p, -field.radix % p}
+    for shift in (*range(32, bits, 32), bits - 1):
+        values |= {2**shift, 2**shift - 1, p - 2**shift, (p >> shift << shift) - 1}
+    return sorted(values)
+
+
+def inputs(field, operation, count):
+    """The largest, some mixes of edges and of extreme words, and some random ones."""
+    rng = random.Random(field.modulus)
+    p, values, arity = field.modulus, edges(field), OPERATIONS[operation][0]
+
+    def extreme():
+        halves = (rng.choice((0, 1, 2**31, 2**32 - 1)) << s for s in range(0, 64 * field.limbs, 32))
+        return sum(halves) % 2 ** p.bit_length() % p
+
+    yield from itertools.product((0, 1, p - 1), repeat=min(arity, 2)) if arity < 4 else []
+    yield (p - 1,) * arity
+    for pick in (lambda: rng.choice(values), extreme, lambda: rng.randrange(p)):
+        yield from (tuple(pick() for _ in range(arity)) for _ in range(count))
+    if operation == "mul":  # whose last factor need not be reduced
+        yield from ((a, b) for a in (1, p - 1, values[-3]) for b in (p, field.radix - 1))
+
+
+def expected(field, operation, given):
+    return OPERATIONS[operation][1](*given, pow(field.radix, -1, field.modulus)) % field.modulus
+
+
+def has_adx():
+    cpu = Path("/proc/cpuinfo")
+    return cpu.exists() and {"adx", "bmi2"} <= set(cpu.read_text().split())
+
+
+@pytest.fixture(scope="module")
+def probe(tmp_path_factory):
+    """Calls one operation of one form."""
+    folder = tmp_path_factory.mktemp("fields")
+    text = render.environment(Pack("probe"), {}).from_string(PROBE)
+    fields = {name: Field(p) for name, p in MODULI.items()}
+    forms = CPU_FORMS if has_adx() else CPU_FORMS[:1]
+    values = {**curve_constants(NAMED["bn254"]), "fields": fields, "forms": forms}
+    (folder / "probe.cc").write_text(text.render(values))
+    flags = ["-std=c++20", "-O1", "-shared", "-fPIC", f"-I{ROOT}/runtime/include"]
+    subprocess.run(["c++", *flags, "probe.cc", "-o", "probe.so"], cwd=folder, check=True)
+    library = ctypes.CDLL(folder / "probe.so")
+
+    def call(form, name, number, given):
+        if form not in forms:
+            pytest.skip("this CPU lacks MULX or ADX")
+        size = 8 * fields[name].limbs
+        data = ctypes.create_string_buffer(b"".join(x.to_bytes(size, "little") for x in given))
+        library[f"{form}_{name}"](number, data)
+        return int.from_bytes(data[:size], "little")
+
+    return call
+
+
+@pytest.mark.parametrize("form", CPU_FORMS)
+@pytest.mark.parametrize("name", MODULI)
+def test_cpu_arithmetic(probe, name, form):
+    field = Field(MODULI[name])
+    for number, operation in enumerate(OPERATIONS):
+        for given in inputs(field, operation, 150):
+            assert probe(form, name, number, given) == expected(field, operation, given), operation
+
+
+@pytest.mark.parametrize("name", MODULI)
+def test_inversion(probe, name):
+    field = Field(MODULI[name])
+    for (a,) in (*inputs(field, "sqr", 150), *((a,) for a in edges(field))):
+        wanted = field.radix**2 * pow(a, -1, field.modulus) % field.modulus if a else 0
+        assert probe("portable", name, len(OPERATIONS), (a,)) == wanted
+
+
+def translate(line):
+    """A PTX instruction as Python, from the definitions in NVIDIA's manual. `cf` is the carry."""
+    op, _, rest = line.partition(" ")
+    name, *modifiers = op.split(".")
+    out, *args = re.findall(r"\w+", rest.replace("%", "x"))
+    if name == "mov":
+        unpack = f"{args[0]}, {out} = divmod({args[1]}, 2**32)"
+        return unpack if rest.startswith("{") else f"{out} = {args[0]} + {args[1]} * 2**32"
+    product = "({0} * {1} >> 32)" if "hi" in modifiers else "({0} * {1} % 2**32)"
+    value = {
+        "add": "{0} + {1}",
+        "addc": "{0} + {1} + cf",
+        "sub": "{0} - {1}",
+        "subc": "{0} - {1} - cf",
+        "mul": product,
+        "mad": product + " + {2}",
+        "madc": product + " + {2} + cf",
+        "and": "{0} & {1}",
+        "shl": "{0} << {1}",
+        "shf": "({1} * 2**32 + {0}) << {2} >> 32",
+        "setp": "int({0} != {1})",
+        "selp": "{0} if {2} else {1}",
+    }[name].format(*args)
+    carry = "cf = int(not 0 <= whole < 2**32); " if "cc" in modifiers else ""
+    return f"whole = {value}; {carry}{out} = whole % 2**32"
+
+
+@pytest.mark.parametrize("name", MODULI)
+def test_ptx_arithmetic(name):
+    """A register that is read before it is written raises NameError."""
+    field = Field(MODULI[name])
+    n = field.limbs
+    routines = ptx.routines(field)
+    assert {"add", "sub", "mul"} <= set(routines)
+    for operation, routine in routines.items():
+        lines = (translate(line) for line in routine.lines if not line.startswith(".reg"))
+        code = compile("\n".join(lines), operation, "exec")
+        for given in inputs(field, operation, 40):
+            limbs = (word for value in given for word in words(value, n))
+            registers = {f"x{i}": word for i, word in enumerate(limbs, n)}
+            exec(code, registers)
+            result = sum(registers[f"x{i}"] << 64 * i for i in range(n))
+            assert result == expected(field, operation, given), (operation, given)
