@@ -1,0 +1,198 @@
+// Runs a call on one stream or several.
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "cuda/gpu.h"
+#include "kernstamp/detail/queue.h"
+#include "msm/engine.h"
+#include "msm/schedule.h"
+#include "msm/sort.h"
+
+namespace kernstamp::msm::detail {
+namespace {
+
+Result<GpuSchedule> schedule_of(const Request& request) {
+  return schedule_gpu(*request.engine, request.count, request.table->copies, request.batch,
+                      request.scalars_on_host);
+}
+
+// Brings a chunk's scalars to the device while the chunk before it is sorted and summed. One buffer
+// is enough, since only a chunk's first kernel reads it.
+struct Uploader {
+  static Result<Uploader> make(const Context& context) {
+    Result<cuda::Stream> stream = cuda::Stream::create(context);
+    KERNSTAMP_TRY(stream.status());
+    Result<cuda::Event> free = cuda::Event::create(context);
+    KERNSTAMP_TRY(free.status());
+    Result<cuda::Event> full = cuda::Event::create(context);
+    KERNSTAMP_TRY(full.status());
+    return Uploader{*std::move(stream), *std::move(free), *std::move(full)};
+  }
+
+  cuda::Stream stream;
+  cuda::Event free;
+  cuda::Event full;
+};
+
+// One stream's part of a call.
+class Job {
+ public:
+  Job(const GpuPart& part, const GpuSchedule& schedule)
+      : request_(part.request),
+        engine_(*request_.engine),
+        stream_(*part.stream),
+        queue_(*core::StreamAccess::queue(stream_)),
+        schedule_(schedule) {}
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  // After a failure, queued work may still be reading the caller's memory.
+  ~Job() {
+    if (busy_) static_cast<void>(queue_.gpu().driver().synchronize(stream_.native()));
+  }
+
+  [[nodiscard]] std::size_t chunks() const { return divide_up(request_.count, schedule_.chunk); }
+  [[nodiscard]] std::size_t vectors_together() const { return schedule_.vectors; }
+
+  Status prepare(View<std::byte> workspace) {
+    const Result<bool> capturing = queue_.gpu().driver().is_capturing(stream_.native());
+    KERNSTAMP_TRY(capturing.status());
+    if (*capturing) {
+      return Status(Code::invalid_argument, "it is being captured, but this call waits for it")
+          .about("stream");
+    }
+    const std::size_t bytes = measure(engine_, schedule_);
+    if (workspace.empty()) {
+      auto buffer = cuda::Buffer<std::byte>::allocate(stream_, bytes);
+      KERNSTAMP_TRY(buffer.status());
+      workspace = own_workspace_.emplace(*std::move(buffer)).view();
+    }
+    if (workspace.size() < bytes) {
+      return core::too_small("workspace", bytes, workspace.size());
+    }
+    core::Carver carver(workspace.data());
+    scratch_ = lay_out(carver, engine_, schedule_);
+    if (!request_.scalars_on_host || chunks() == 1) return {};
+    Result<Uploader> uploader = Uploader::make(engine_.context);
+    KERNSTAMP_TRY(uploader.status());
+    return uploader_.emplace(*std::move(uploader)).free.record(stream_);
+  }
+
+  Status queue_chunk(std::size_t vector, std::size_t chunk) {
+    const GpuOps& ops = *engine_.entry.gpu;
+    const Windows& windows = schedule_.windows;
+    busy_ = true;
+    Terms terms = request_.terms(vector, chunk * schedule_.chunk, schedule_.chunk);
+    if (request_.scalars_on_host) KERNSTAMP_TRY(upload(terms));
+    KERNSTAMP_TRY(queue_.launch(nullptr, [&](const core::Launch& launch) {
+      return ops.recode(terms, windows, scratch_.entries, launch);
+    }));
+    if (uploader_) KERNSTAMP_TRY(uploader_->free.record(stream_));
+    if (chunk == 0) KERNSTAMP_TRY(queue_.zero(scratch_.buckets, bytes_of(schedule_.buckets())));
+    return queue_.launch(nullptr, [&](const core::Launch& launch) {
+      const int error = accumulate(terms, chunk == 0, launch);
+      if (error != 0 || chunk + 1 != chunks()) return error;
+      return ops.reduce(scratch_.buckets, windows, scratch_.sums + sums_offset(vector), launch);
+    });
+  }
+
+  // Waits for the vectors that were queued since the last time, and adds their sums.
+  Status collect(std::span<Total> totals) {
+    sums_.resize(totals.size() * bytes_of(schedule_.bit_sums()));
+    KERNSTAMP_TRY(stream_.copy(on_device(scratch_.sums, sums_.size()), sums_));
+    KERNSTAMP_TRY(queue_.gpu().driver().synchronize(stream_.native()));
+    busy_ = false;
+    for (std::size_t i = 0; i < totals.size(); ++i) {
+      engine_.entry.points->add_bit_sums(totals[i], &sums_[sums_offset(i)], schedule_.windows);
+    }
+    return {};
+  }
+
+ private:
+  [[nodiscard]] std::size_t bytes_of(std::size_t points) const {
+    return points * 4 * engine_.element_bytes();
+  }
+
+  [[nodiscard]] std::size_t sums_offset(std::size_t vector) const {
+    return vector % schedule_.vectors * bytes_of(schedule_.bit_sums());
+  }
+
+  template <class T>
+  View<T> on_device(T* data, std::size_t size) const {
+    return core::ViewAccess::make(data, size, queue_.place());
+  }
+
+  // Points `terms` at the copy.
+  Status upload(Terms& terms) {
+    const View<const std::uint8_t> from(terms.scalars, terms.count * kScalarBytes);
+    const View<std::uint8_t> to = on_device(scratch_.scalars, from.size());
+    terms.scalars = to.data();
+    if (!uploader_) return stream_.copy(from, to);
+    KERNSTAMP_TRY(uploader_->stream.wait(uploader_->free));
+    KERNSTAMP_TRY(uploader_->stream.copy(from, to));
+    KERNSTAMP_TRY(uploader_->full.record(uploader_->stream));
+    return stream_.wait(uploader_->full);
+  }
+
+  int accumulate(const Terms& terms, bool fresh, const core::Launch& launch) {
+    const auto count = static_cast<std::uint32_t>(schedule_.entries(terms.count));
+    const int bits = schedule_.windows.bits;
+    if constexpr (core::kHasCuda) {
+      const int error = sort_entries(scratch_.entries, scratch_.spare, count, bits,
+                                     scratch_.sorting, schedule_.sort_bytes, launch.stream);
+      if (error != 0) return error;
+    }
+    const auto segment = static_cast<std::uint32_t>(schedule_.segment);
+    return engine_.entry.gpu->accumulate({terms.bases, scratch_.entries, count, segment, bits,
+                                          fresh, scratch_.buckets, scratch_.heads},
+                                         launch);
+  }
+
+  Request request_;
+  const Engine& engine_;
+  const cuda::Stream& stream_;
+  core::Queue& queue_;
+  GpuSchedule schedule_;
+  GpuScratch scratch_ = {};
+  std::vector<std::byte> sums_;
+  std::optional<cuda::Buffer<std::byte>> own_workspace_;
+  std::optional<Uploader> uploader_;  // after the workspace: it waits for its copies as it goes
+  bool busy_ = false;
+};
+
+}  // namespace
+
+Result<std::size_t> gpu_workspace_bytes(const Request& request) {
+  const Result<GpuSchedule> schedule = schedule_of(request);
+  KERNSTAMP_TRY(schedule.status());
+  return measure(*request.engine, *schedule);
+}
+
+Status run_on_gpus(std::span<const GpuPart> parts, View<std::byte> workspace, const Output& out) {
+  std::deque<Job> jobs;
+  std::size_t chunks = 0;
+  for (const GpuPart& part : parts) {
+    const Result<GpuSchedule> schedule = schedule_of(part.request);
+    KERNSTAMP_TRY(schedule.status());
+    KERNSTAMP_TRY(jobs.emplace_back(part, *schedule).prepare(workspace));
+    chunks = std::max(chunks, jobs.back().chunks());
+  }
+  const std::size_t batch = parts.front().request.batch;
+  const std::size_t together = jobs.front().vectors_together();
+  for (std::size_t first = 0; first < batch; first += together) {
+    std::vector<Total> totals(std::min(together, batch - first));
+    // The streams take turns, since an upload from pageable memory holds the host.
+    for (std::size_t step = 0; step < totals.size() * chunks; ++step) {
+      for (Job& job : jobs) {
+        const std::size_t chunk = step % chunks;
+        if (chunk < job.chunks()) KERNSTAMP_TRY(job.queue_chunk(first + step / chunks, chunk));
+      }
+    }
+    for (Job& job : jobs) KERNSTAMP_TRY(job.collect(totals));
+    for (std::size_t i = 0; i < totals.size(); ++i) out.write(first + i, totals[i]);
+  }
+  return {};
+}
+
+}  // namespace kernstamp::msm::detail

@@ -1,0 +1,294 @@
+// Chooses a curve's kernel, and checks the arguments of a sum.
+#include <algorithm>
+#include <array>
+#include <set>
+#include <string_view>
+#include <vector>
+
+#include "core/cpu.h"
+#include "kernstamp/detail/queue.h"
+#include "msm/engine.h"
+
+namespace kernstamp::msm {
+namespace detail {
+namespace {
+
+constexpr std::size_t kDeviceScalarAlignment = 16;
+
+// Nothing can stand in for a curve's arithmetic, so this marks the want of a kernel.
+constexpr core::KernelCode kNoCode = {nullptr};
+constexpr core::Kernel kNoKernel = {"", Target::scalar, nullptr, 0, &kNoCode};
+constexpr core::Pack kNoReference = {core::kPackVersion, "", "msm", &kNoKernel, 1};
+
+// The avx2 kernels use these too, which the first processors with AVX2 lack.
+bool has_mulx_and_adx() {
+  constexpr std::uint32_t kBmi2AndAdx = 1U << 8 | 1U << 19;
+  static const bool has = (core::read_cpu_registers().leaf7_ebx & kBmi2AndAdx) == kBmi2AndAdx;
+  return has;
+}
+
+const Entry& entry_of(const core::Kernel& kernel) {
+  return *static_cast<const Entry*>(kernel.code->entry);
+}
+
+std::vector<const core::Kernel*> kernels_of(const Context& context) {
+  std::vector<const core::Kernel*> kernels;
+  for (const core::Pack* pack : core::ContextAccess::state(context).snapshot()) {
+    if (std::string_view(pack->family) != kNoReference.family) continue;
+    for (const auto& kernel : std::span(pack->kernels, pack->kernel_count))
+      kernels.push_back(&kernel);
+  }
+  return kernels;
+}
+
+// Null if there is none.
+const core::Kernel* find_kernel(const Context& context, const Constants& curve, Target target) {
+  for (const core::Kernel* kernel : kernels_of(context)) {
+    if (kernel->target == target && same_curve(*entry_of(*kernel).curve, curve)) return kernel;
+  }
+  return nullptr;
+}
+
+Status no_kernel(const Context& context, const std::string& curve) {
+  std::set<std::string> curves;
+  for (const core::Kernel* kernel : kernels_of(context)) curves.insert(kernel->axes[0].value);
+  std::string why = "no kernel for '" + curve.substr(0, 64) + "' ";
+  if (curves.empty()) {
+    why += "is registered; call msm::register_kernels, or your pack's packs::register_<name>";
+  } else if (curves.contains(curve)) {
+    why += "runs on this " + context.name() + "; add that target to its manifest entry";
+  } else {
+    why += "is registered; there are kernels for";
+    for (const std::string& name : curves) why += (name == *curves.begin() ? " " : ", ") + name;
+  }
+  return Status::with_text(Code::not_found, "curve: " + why);
+}
+
+Status check_problem(const Problem& problem) {
+  if (problem.threads < 1 || problem.threads > kMaxThreads) {
+    return Status(Code::invalid_argument, "it is {value}, but must be from 1 to {limit}",
+                  problem.threads, kMaxThreads)
+        .about("threads");
+  }
+  if (problem.threads > 1 && !kHasThreads) {
+    return Status(Code::unavailable, "kernstamp was built without OpenMP").about("threads");
+  }
+  if (problem.window_bits < 0 || problem.window_bits == 1 || problem.window_bits > kMaxWindowBits) {
+    return Status(Code::invalid_argument, "it is {value}, but must be 0, or from 2 to {limit}",
+                  problem.window_bits, kMaxWindowBits)
+        .about("window_bits");
+  }
+  return {};
+}
+
+Result<core::Selection> select(const Context& context, const Problem& problem,
+                               const Options& options) {
+  const std::array<core::ProblemAxis, 1> axes = {{{"curve", problem.curve}}};
+  Result<core::Selection> chosen = core::choose(context, kNoReference, axes, options);
+  if (options.kernel.empty() &&
+      (chosen.ok() ? chosen->entry == nullptr : chosen.status().code() == Code::not_found)) {
+    return no_kernel(context, problem.curve);
+  }
+  if (!chosen.ok() || chosen->target != Target::avx2 || has_mulx_and_adx()) return chosen;
+
+  const std::string why = "this CPU lacks MULX or ADX";
+  const Constants& curve = *static_cast<const Entry*>(chosen->entry)->curve;
+  const core::Kernel* portable = find_kernel(context, curve, Target::scalar);
+  if (portable == nullptr || !options.kernel.empty()) {
+    return Status::with_text(Code::unavailable, chosen->kernel + " cannot run: " + why);
+  }
+  return core::Selection{
+      context,        portable->code->entry, portable->name,
+      Target::scalar, Choice::specialised,   "portable arithmetic, because " + why};
+}
+
+// A GPU's call ends with some hundreds of additions on the host.
+const PointOps* best_points(const Context& context, const Entry& entry) {
+  const core::Kernel* quick = find_kernel(context, *entry.curve, Target::avx2);
+  const bool runs = core::ContextAccess::state(Context()).runs(Target::avx2) && has_mulx_and_adx();
+  return quick != nullptr && runs ? entry_of(*quick).points : entry.points;
+}
+
+// All but where the results and the workspace lie.
+Result<Request> request_for(const Engine& engine, const Bases& bases, const Args& args) {
+  const Table& table = Access::table(bases);
+  if (!same_curve(table.engine->curve(), engine.curve())) {
+    return Status(Code::invalid_argument, "they are of another curve").about("bases");
+  }
+  if (table.engine->place() != engine.place()) {
+    return Status(Code::invalid_argument, "they belong to another context").about("bases");
+  }
+  if (args.form > ScalarForm::montgomery) {
+    return Status(Code::invalid_argument, "it is no ScalarForm").about("form");
+  }
+  const core::Extent& scalars = core::extent(args.scalars);
+  const bool on_host = scalars.place == core::kHost;
+  const core::Place place = on_host ? core::kHost : engine.place();
+  const std::size_t alignment = on_host ? 1 : kDeviceScalarAlignment;
+  if (!core::is_usable(scalars, place, alignment)) {
+    return core::unusable("scalars", scalars, place, alignment);
+  }
+  const std::size_t all = scalars.bytes() / kScalarBytes;
+  if (scalars.bytes() % kScalarBytes != 0) {
+    return Status(Code::invalid_argument, "its {bytes} bytes are not whole scalars of 32 bytes",
+                  scalars.bytes())
+        .about("scalars");
+  }
+  const std::size_t count = args.batch == 0 ? 0 : all / args.batch;
+  if (count * args.batch != all) {
+    return Status(Code::invalid_argument,
+                  "its {count} scalars are not {batch} vectors of one length", all, args.batch)
+        .about("scalars");
+  }
+  if (args.first > table.size || count > table.size - args.first) {
+    return Status(Code::index_out_of_range,
+                  "{count} scalars from base {first} on reach past the {bases} bases", count,
+                  args.first, table.size)
+        .about("scalars");
+  }
+  const auto* data = static_cast<const std::uint8_t*>(scalars.data);
+  return Request{&engine, &table, data, on_host, args.form, args.batch, count, args.first, count};
+}
+
+Result<Request> checked_call(const Engine& engine, const Bases& bases, const Args& args) {
+  Result<Request> request = request_for(engine, bases, args);
+  KERNSTAMP_TRY(request.status());
+  KERNSTAMP_TRY(check_out(engine, args.out, args.encoding, args.batch));
+  const core::Extent workspace = core::extent(args.workspace);
+  if (!core::is_usable(workspace, engine.place(), 1)) {
+    return core::unusable("workspace", workspace, engine.place(), 1);
+  }
+  const core::Extent out = {args.out.data(), args.batch, engine.point_bytes(args.encoding)};
+  const core::Extent& scalars = core::extent(args.scalars);
+  if (core::overlap(out, scalars)) {
+    return Status(Code::invalid_argument, "it overlaps scalars").about("out");
+  }
+  if (core::overlap(workspace, scalars) || core::overlap(workspace, out)) {
+    return Status(Code::invalid_argument, "it overlaps scalars or out").about("workspace");
+  }
+  return request;
+}
+
+Status write_infinities(const Output& out, std::size_t batch) {
+  for (std::size_t vector = 0; vector < batch; ++vector) out.write(vector, {});
+  return {};
+}
+
+}  // namespace
+
+std::size_t Engine::point_bytes(Encoding encoding) const {
+  if (encoding == Encoding::native || encoding == Encoding::big_endian) return native_bytes();
+  return encoding == Encoding::compressed && curve().compressible ? element_bytes() : 0;
+}
+
+bool same_curve(const Constants& a, const Constants& b) {
+  return std::ranges::equal(a.p, b.p) && std::ranges::equal(a.r, b.r) &&
+         std::ranges::equal(a.b, b.b);
+}
+
+Status check_encoding(const Engine& engine, Encoding encoding) {
+  if (engine.point_bytes(encoding) != 0) return {};
+  return Status(Code::invalid_argument,
+                encoding != Encoding::compressed
+                    ? "it is no Encoding"
+                    : "this curve has no compressed form, which needs three spare bits above p, "
+                      "and p = 3 mod 4")
+      .about("encoding");
+}
+
+Status check_out(const Engine& engine, View<std::uint8_t> out, Encoding encoding,
+                 std::size_t points) {
+  KERNSTAMP_TRY(check_encoding(engine, encoding));
+  if (!out.on_host()) {
+    return Status(Code::invalid_argument, "it is in GPU memory, but results come to the host")
+        .about("out");
+  }
+  if (!core::is_usable(core::extent(out), core::kHost, 1)) {
+    return core::unusable("out", core::extent(out), core::kHost, 1);
+  }
+  const std::size_t each = engine.point_bytes(encoding);
+  if (!core::size_fits(points, each)) return core::too_large("out", points, each);
+  return out.size() < points * each ? core::too_small("out", points * each, out.size()) : Status();
+}
+
+}  // namespace detail
+
+using detail::Request;
+
+Result<Plan> plan(const Context& context, const Problem& problem, const Options& options) {
+  KERNSTAMP_TRY(detail::check_problem(problem));
+  auto selection = detail::select(context, problem, options);
+  KERNSTAMP_TRY(selection.status());
+  detail::Entry entry = *static_cast<const detail::Entry*>(selection->entry);
+  if (entry.gpu != nullptr) entry.points = detail::best_points(context, entry);
+  return detail::Access::plan(*std::move(selection), {context, problem, entry});
+}
+
+std::size_t Plan::point_bytes(Encoding encoding) const noexcept {
+  return engine_->point_bytes(encoding);
+}
+
+Result<std::size_t> Plan::workspace_bytes(const Bases& bases, const Args& args) const {
+  const Result<Request> request = detail::request_for(*engine_, bases, args);
+  KERNSTAMP_TRY(request.status());
+  if (request->count == 0) return std::size_t{0};
+  return target() == Target::cuda ? gpu_workspace_bytes(*request) : cpu_workspace_bytes(*request);
+}
+
+Status Plan::run(const Bases& bases, const Args& args) const {
+  if (target() == Target::cuda) {
+    return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
+  }
+  const Result<Request> request = detail::checked_call(*engine_, bases, args);
+  KERNSTAMP_TRY(request.status());
+  const detail::Output out = {*engine_, args.out.data(), args.encoding};
+  if (request->count == 0) return detail::write_infinities(out, args.batch);
+  return run_on_cpu(*request, args.workspace, out);
+}
+
+Status Plan::run(const Bases& bases, const Args& args, const cuda::Stream& stream) const {
+  KERNSTAMP_TRY(queue_for(selection(), stream).status());
+  const Result<Request> request = detail::checked_call(*engine_, bases, args);
+  KERNSTAMP_TRY(request.status());
+  const detail::Output out = {*engine_, args.out.data(), args.encoding};
+  if (request->count == 0) return detail::write_infinities(out, args.batch);
+  const detail::GpuPart whole = {*request, &stream};
+  return detail::run_on_gpus({&whole, 1}, args.workspace, out);
+}
+
+Status run_split(std::span<const Bases> bases, const Args& args, const cuda::StreamSet& streams,
+                 const cuda::Stream& origin) {
+  const auto refuse = [](const char* name, const char* why) {
+    return Status(Code::invalid_argument, why).about(name);
+  };
+  if (bases.empty()) return refuse("bases", "there are none");
+  if (!args.workspace.empty()) return refuse("workspace", "each stream takes its own from a pool");
+  const detail::Engine& lead = *detail::Access::table(bases.front()).engine;
+  std::vector<Request> requests;
+  for (const Bases& own : bases) {
+    const detail::Engine& engine = *detail::Access::table(own).engine;
+    if (own.size() != bases.front().size() || !same_curve(engine.curve(), lead.curve())) {
+      return refuse("bases", "they differ in their curves or their sizes");
+    }
+    const Result<Request> request = detail::checked_call(engine, own, args);
+    KERNSTAMP_TRY(request.status());
+    requests.push_back(*request);
+  }
+
+  // The set only forks here. The work is queued afterwards, so that its streams can take turns.
+  std::vector<detail::GpuPart> parts;
+  KERNSTAMP_TRY(streams.split(origin, requests.front().count, [&](const auto& part) -> Status {
+    if (part.context >= requests.size()) return refuse("bases", "the set has more contexts");
+    Request request = requests[part.context];
+    KERNSTAMP_TRY(kernstamp::detail::queue_for(request.engine->place(), part.stream).status());
+    request.scalars += part.first * kScalarBytes;
+    request.first += part.first;
+    request.count = part.count;
+    parts.push_back({request, &part.stream});
+    return {};
+  }));
+  const detail::Output out = {lead, args.out.data(), args.encoding};
+  return parts.empty() ? detail::write_infinities(out, args.batch) : run_on_gpus(parts, {}, out);
+}
+
+}  // namespace kernstamp::msm

@@ -1,0 +1,105 @@
+// Runs the generated CUDA kernels on the CPU, in the memory of a model GPU. Their field arithmetic
+// is the portable form here; test_fields.py runs the PTX.
+#include <numeric>
+
+#include "cuda/model.h"
+#include "emulated_msm_kernels.h"
+#include "kernstamp/detail/testing/cases.h"
+#include "msm/fixture.h"
+#include "msm/sort.h"
+
+namespace kernstamp::detail::testers {
+void test_msm(const Trial& trial);
+}
+
+namespace kernstamp::msm::detail {
+
+// These two stand in for CUB's sort, so the linker leaves that in its archive.
+int measure_sort(std::uint32_t count, int /*bits*/, std::size_t& bytes) {
+  bytes = 100 + count / 4;
+  return 0;
+}
+
+int sort_entries(Entries& entries, Entries& spare, std::uint32_t count, int bits, void* scratch,
+                 std::size_t bytes, CUstream_st* /*stream*/) {
+  if (bytes < 100 + count / 4) return 1;
+  std::memset(scratch, 0xee, bytes);
+  const auto digit = [&](std::uint32_t i) { return entries.keys[i] & ((1U << bits) - 1); };
+  std::vector<std::uint32_t> next((std::size_t{1} << bits) + 1);
+  for (std::uint32_t i = 0; i < count; ++i) ++next[digit(i) + 1];
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  for (std::uint32_t i = 0; i < count; ++i) {
+    const std::uint32_t to = next[digit(i)]++;
+    spare.keys[to] = entries.keys[i];
+    spare.values[to] = entries.values[i];
+  }
+  std::swap(entries, spare);
+  return 0;
+}
+
+namespace {
+
+using core::is;
+
+std::unique_ptr<core::Rig> open_on(core::Model& model) {
+  model.emulating = true;
+  model.capacity = std::size_t{1} << 40;
+  auto rig = std::make_unique<core::Rig>(model.open());
+  packs::register_emulated_msm(rig->context()).throw_if_error();
+  return rig;
+}
+
+std::unique_ptr<core::Rig> open_emulated() {
+  static core::Model model;
+  return open_on(model);
+}
+
+const auto kSites = testing::Values(Site{open_emulated, "bn254", 3000, 12},
+                                    Site{open_emulated, "bls12_381", 600, 7});
+INSTANTIATE_TEST_SUITE_P(Emulated, Sums, testing::Values(Site{open_emulated, "bn254", 3000, 13}),
+                         Sums::name);
+INSTANTIATE_TEST_SUITE_P(Emulated, GpuSums, kSites, Sums::name);
+
+TEST(Emulated, EveryKernelPassesTheTester) {
+  const std::unique_ptr<core::Rig> rig = open_emulated();
+  const std::vector<KernelInfo> kernels = rig->context().kernels();
+  ASSERT_EQ(kernels.size(), 2U);
+  for (const KernelInfo& kernel : kernels) {
+    SCOPED_TRACE(kernel.name);
+    core::testers::test_msm({*rig, kernel, "narrowest=2,widest=8"});
+  }
+}
+
+TEST(Emulated, AnyCallOfTheDriverMayFail) {
+  core::Model model;
+  const std::unique_ptr<core::Rig> rig = open_on(model);
+  Harness h(*rig, "bn254");
+  const Sample sample = h.sample(1, 1, 130);
+  const Numbers scalars = h.random(130, 8);
+  Way way = {.window_bits = 4};
+  way.max_workspace_bytes = h.least_cap(sample, scalars, way) * 9 / 8;
+  const Plan plan = *h.plan(way);
+  const Bases bases = h.load(plan, sample);
+  const Bytes given = h.encode(scalars);
+  Bytes out(plan.point_bytes(Encoding::big_endian));
+  const Args args = {.scalars = given, .out = out, .encoding = Encoding::big_endian};
+
+  const std::size_t before = model.calls;
+  KERNSTAMP_ASSERT_OK(h.run(plan, bases, args));
+  const std::size_t calls = model.calls - before;
+  const std::size_t live = model.live();
+  const Bytes expected = h.expected(sample, scalars);
+  for (std::size_t call = 1; call <= calls; ++call) {
+    model.failing_call = model.calls + call;
+    out.assign(out.size(), 0);
+    const Status status = h.run(plan, bases, args);
+    EXPECT_TRUE(status.ok() ? out == expected : status.code() == Code::device_error) << call;
+    EXPECT_EQ(model.live(), live) << call;
+  }
+  model.failing_call = 0;
+  model.capturing = true;
+  EXPECT_TRUE(is(h.run(plan, bases, args), Code::invalid_argument, "it is being captured"));
+}
+
+}  // namespace
+}  // namespace kernstamp::msm::detail
