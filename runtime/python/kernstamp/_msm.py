@@ -1,0 +1,229 @@
+"""Multi-scalar multiplication."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import _native, _streams
+from ._errors import Error, integer, one_of, shown
+from ._libraries import CPU
+from ._native import Array
+from ._place import Place
+
+# In the order of the runtime's enumerations.
+_ENCODINGS = ("native", "big_endian", "compressed")
+_FORMS = ("little_endian", "big_endian", "montgomery")
+_SCALAR_BYTES = 32
+_MAX_THREADS = 1024
+_WORKSPACE_BYTES = 4 << 30
+
+
+class _Data(NamedTuple):
+    """An argument's bytes, with no gaps."""
+
+    array: Array
+    place: Place | None = None  # None on the host
+
+    @property
+    def nbytes(self) -> int:
+        return self.array.size * self.array.itemsize
+
+    def require(self, name: str, device: int) -> None:
+        if self.place and self.place.device != device:
+            there = "the CPU" if device == CPU else f"GPU {device}"
+            raise Error(f"{name}: it is on GPU {self.place.device}, but the call runs on {there}")
+
+
+def _data(name: str, value: object) -> _Data:
+    if isinstance(value, bytes | bytearray | memoryview):
+        try:
+            value = np.frombuffer(value if memoryview(value).c_contiguous else bytes(value), "u1")
+        except ValueError as error:  # a released memoryview
+            raise Error(f"{name}: {error}") from None
+    if not (hasattr(value, "__dlpack__") or hasattr(value, "__array__")):
+        raise Error(f"{name}: it is {shown(value)}, but must be bytes, a list or an array")
+    place = Place(name, value)
+    given = place.look_at(name, value)
+    if "int" not in given.array.dtype or not given.array.shape:
+        raise Error(f"{name}: it is {given.described()}, but must be an array of integers")
+    if not place.on_gpu:
+        return _Data(Array(np.ascontiguousarray(given.source).reshape(-1).view(np.uint8), ""))
+    if not given.array.dense:
+        raise Error(f"{name}: make it a contiguous array")
+    return _Data(given.array, place)
+
+
+def _joined(name: str, value: object, size: int, order: Any = None) -> _Data:
+    """A list has an item of `size` bytes for each element, or with an `order`, an int."""
+    if isinstance(value, _Data):
+        return value
+    if not isinstance(value, list | tuple):
+        return _data(name, value)
+    items = []
+    for i, item in enumerate(value):
+        if order and type(item) is int and item >= 0 and item.bit_length() <= 8 * size:
+            items.append(item.to_bytes(size, order))
+        elif isinstance(item, bytes | bytearray) and len(item) == size:
+            items.append(bytes(item))
+        else:
+            number = f" or an int from 0 to 2**{8 * size} - 1" if order else ""
+            raise Error(f"{name}: item {i} is {shown(item)}, but must be {size} bytes{number}")
+    return _data(name, b"".join(items))
+
+
+def _plan(curve: object, device: int, threads: object, cap: object) -> _native.MsmBases:
+    if not (isinstance(curve, str) and curve.isascii() and curve.isprintable()):
+        raise Error(f"curve: it is {shown(curve)}, but must be a name such as 'bn254'")
+    threads = integer("threads", threads, 1, _MAX_THREADS)
+    return _native.MsmBases(device, curve, threads, integer("max_workspace_bytes", cap, 0))
+
+
+def _encoding(plan: _native.MsmBases, name: str, given: object) -> tuple[int, int]:
+    """Its number, and the bytes of a point."""
+    usable = [word for i, word in enumerate(_ENCODINGS) if plan.point_bytes(i)]
+    number = _ENCODINGS.index(one_of(name, given, usable))
+    return number, plan.point_bytes(number)
+
+
+def _flag(name: str, given: object) -> bool:
+    if not isinstance(given, bool | np.bool_):
+        raise Error(f"{name}: it is {shown(given)}, but must be True or False")
+    return bool(given)
+
+
+def _scalars(value: object, form: object) -> tuple[_Data, int]:
+    form = one_of("scalar_form", form, _FORMS)
+    order = "big" if form == "big_endian" else "little"
+    return _joined("scalars", value, _SCALAR_BYTES, order), _FORMS.index(form)
+
+
+class MsmBases:
+    """Points that are checked and loaded once, for many sums. Threads may share them.
+
+    `points` is bytes, an array of integers, or a list of each point's bytes. `encoding` is
+    "big_endian", "compressed" or "native". `device` is a GPU's number, or None for the CPU.
+    At most `precompute_bytes` more are spent on multiples that make sums quicker.
+    """
+
+    __module__ = "kernstamp"
+
+    def __init__(
+        self,
+        curve: str,
+        points: object,
+        *,
+        encoding: str = "big_endian",
+        check: bool = True,
+        precompute_bytes: int = 0,
+        device: int | None = None,
+        threads: int = 1,
+        max_workspace_bytes: int = _WORKSPACE_BYTES,
+        stride: int | None = None,
+        infinity_flag: int | None = None,
+    ) -> None:
+        self._device = CPU if device is None else integer("device", device, 0, 2**31 - 1)
+        self._native = _plan(curve, self._device, threads, max_workspace_bytes)
+        self._encoding = encoding
+        number, size = _encoding(self._native, "encoding", encoding)
+        step = size if stride is None else integer("stride", stride, size)
+        flag = None if infinity_flag is None else integer("infinity_flag", infinity_flag, 0)
+        budget = integer("precompute_bytes", precompute_bytes, 0)
+        data = _joined("points", points, step)
+        data.require("points", self._device)
+        if data.place:
+            data.place.wait()  # the bases outlive any stream of its library, so they take none
+        on_device, checks = data.place is not None, _flag("check", check)
+        self._native.load(data.array, on_device, number, step, flag, checks, budget, self._stream())
+
+    def __len__(self) -> int:
+        return self._native.size
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that they hold, with what was precomputed."""
+        return self._native.bytes
+
+    def msm(
+        self,
+        scalars: object,
+        *,
+        first: int = 0,
+        scalar_form: str = "big_endian",
+        encoding: str | None = None,
+    ) -> bytes:
+        """The sum of scalars[i] * bases[first + i], by default in the encoding of the bases."""
+        return self.msm_batch(scalars, 1, first=first, scalar_form=scalar_form, encoding=encoding)[
+            0
+        ]
+
+    def msm_batch(
+        self,
+        scalars: object,
+        batch: int,
+        *,
+        first: int = 0,
+        scalar_form: str = "big_endian",
+        encoding: str | None = None,
+    ) -> list[bytes]:
+        """A sum for each of `batch` vectors, which lie end to end in `scalars`."""
+        wanted = self._encoding if encoding is None else encoding
+        number, size = _encoding(self._native, "encoding", wanted)
+        data, form = _scalars(scalars, scalar_form)
+        data.require("scalars", self._device)
+        first, batch = integer("first", first, 0), integer("batch", batch, 0, 2**24)
+        stream = data.place.stream() if data.place else self._stream()
+        out = np.empty((batch, size), np.uint8)
+        on_device = data.place is not None
+        self._native.run(data.array, on_device, form, first, batch, Array(out, ""), number, stream)
+        return [row.tobytes() for row in out]
+
+    def _stream(self) -> _native.Stream | None:
+        if self._device == CPU:
+            return None
+        return _streams.get(self._device, _streams.Borrowed(_streams.LEGACY), True)
+
+
+def msm(
+    curve: str,
+    points: object,
+    scalars: object,
+    *,
+    encoding: str = "big_endian",
+    scalar_form: str = "big_endian",
+    check: bool = True,
+    device: int | None = None,
+    threads: int = 1,
+) -> bytes:
+    """The sum of scalars[i] * points[i], in the encoding of the points. Its time depends on them.
+
+    `curve` is "bn254" or "bls12_381". A scalar is 32 bytes, or in a list an int, and counts modulo
+    the group's order. MsmBases describes the rest, and keeps points for further sums.
+    """
+    data, _ = _scalars(scalars, scalar_form)
+    bases = MsmBases(curve, points, encoding=encoding, check=check, device=device, threads=threads)
+    if data.nbytes != _SCALAR_BYTES * len(bases):
+        raise Error(
+            f"scalars: it has {data.nbytes} bytes, but {len(bases)} points need "
+            f"{_SCALAR_BYTES * len(bases)}"
+        )
+    return bases.msm(data, scalar_form=scalar_form)
+
+
+def add_points(
+    curve: str,
+    points: object,
+    *,
+    encoding: str = "big_endian",
+    out_encoding: str | None = None,
+    check: bool = True,
+) -> bytes:
+    """The sum of points, such as partial results. Of one point, that point in `out_encoding`."""
+    plan = _plan(curve, CPU, 1, 0)
+    number, size = _encoding(plan, "encoding", encoding)
+    wanted = encoding if out_encoding is None else out_encoding
+    out_number, out_size = _encoding(plan, "out_encoding", wanted)
+    data = _joined("points", points, size)
+    data.require("points", CPU)
+    out = np.empty(out_size, np.uint8)
+    plan.add(data.array, number, _flag("check", check), Array(out, ""), out_number)
+    return out.tobytes()

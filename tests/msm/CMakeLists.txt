@@ -1,0 +1,19 @@
+# These also run on the emulated GPU.
+add_library(msm_anywhere OBJECT sums_test.cc)
+_kernstamp_configure(msm_anywhere)
+target_link_libraries(msm_anywhere PRIVATE kernstamp_testing)
+
+add_family_tests(msm api_test.cc c_test.cc)
+target_link_libraries(msm_test PRIVATE msm_anywhere kernstamp::c)
+
+# A pack of its own, left out of the builds that replace the shipped manifest to be quick.
+if(NOT KERNSTAMP_MANIFEST)
+  kernstamp_add_kernels(secp256k1 MANIFEST secp256k1.toml)
+  target_sources(msm_test PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/secp256k1_generated/msm/cases.cc")
+  target_link_libraries(msm_test PRIVATE secp256k1)
+endif()
+
+# Without CUDA the library calls no sort.
+if(KERNSTAMP_HAS_CUDA)
+  add_emulated_test(msm emulated_msm msm_anywhere kernstamp_model)
+endif()
