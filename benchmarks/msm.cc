@@ -1,0 +1,185 @@
+// Sums of fresh random scalars, each checked through the bases' discrete logarithms. A time is the
+// host's, for one call that returns the point, with the scalars on the plan's device.
+#include "kernstamp/msm.h"
+
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <random>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "msm/engine.h"
+#include "msm/testing/reference.h"
+#include "timing.h"
+
+namespace kernstamp::bench {
+namespace {
+
+using msm::detail::Bytes;
+using msm::detail::Number;
+
+// Longer lists repeat these points, which changes neither the arithmetic nor the memory traffic.
+constexpr std::size_t kDistinctPoints = (1 << 16) + 1;
+constexpr std::size_t kWords = msm::kScalarBytes / sizeof(std::uint64_t);
+
+struct Scalars {
+  const char* name;
+  int bits;
+  bool equal = false;
+};
+
+constexpr Scalars kUniform = {"uniform", 256};
+constexpr Scalars kSkewed[] = {{"equal", 256, true}, {"0_or_1", 1}, {"8_bit", 8}, {"16_bit", 16}};
+
+struct Setting {
+  bool on_gpu;
+  std::string curve;
+  int log_count;
+  std::size_t precompute_bytes;
+
+  bool operator==(const Setting&) const = default;
+};
+
+Context open(bool on_gpu) {
+  const Context context = on_gpu ? *cuda::open() : Context();
+  msm::register_kernels(context).throw_if_error();
+  return context;
+}
+
+// Bases, of which point i is (i mod kDistinctPoints + 1) kStep G.
+class Bench {
+ public:
+  explicit Bench(const Setting& setting)
+      : setting_(setting),
+        count_(std::size_t{1} << setting.log_count),
+        context_(open(setting.on_gpu)),
+        stream_(setting.on_gpu ? std::optional(*cuda::Stream::create(context_)) : std::nullopt),
+        plan_(*msm::plan(context_, {setting.curve})),
+        curve_(msm::detail::Access::table(load({}, 0)).engine->curve()),
+        bases_(load(points(), setting.precompute_bytes)) {
+    benchmark::DoNotOptimize(time(kUniform));  // warms the pool
+  }
+
+  [[nodiscard]] const Setting& setting() const { return setting_; }
+
+  double time(const Scalars& kind) {
+    const std::vector<std::uint64_t> scalars = draw(kind);
+    Bytes out(plan_.point_bytes(msm::Encoding::big_endian));
+    msm::Args args = {.scalars = scalars, .out = out, .encoding = msm::Encoding::big_endian};
+    std::optional<cuda::Buffer<std::uint64_t>> on_device;
+    if (stream_) {
+      args.scalars =
+          on_device.emplace(*cuda::Buffer<std::uint64_t>::copy_of(*stream_, scalars)).view();
+      stream_->synchronize().throw_if_error();
+    }
+    workspace_bytes_ = *plan_.workspace_bytes(bases_, args);
+    const double seconds = cpu_seconds([&] {
+      (stream_ ? plan_.run(bases_, args, *stream_) : plan_.run(bases_, args)).throw_if_error();
+    });
+    if (out != expected(scalars)) throw std::runtime_error("the sum is wrong");
+    return seconds;
+  }
+
+  void report(benchmark::State& state) const {
+    state.counters["bases_MiB"] = static_cast<double>(bases_.bytes()) / (1 << 20);
+    state.counters["workspace_MiB"] = static_cast<double>(workspace_bytes_) / (1 << 20);
+  }
+
+ private:
+  static constexpr std::uint64_t kStep = 0x9e3779b97f4a7c15;
+
+  [[nodiscard]] Bytes points() const {
+    const std::size_t distinct = std::min(count_, kDistinctPoints);
+    const Bytes some = curve_.multiples(kStep, kStep, distinct, msm::Encoding::native);
+    Bytes all(count_ * plan_.point_bytes(msm::Encoding::native));
+    for (std::size_t at = 0; at < all.size(); at += some.size()) {
+      std::memcpy(&all[at], some.data(), std::min(some.size(), all.size() - at));
+    }
+    return all;
+  }
+
+  [[nodiscard]] msm::Bases load(const Bytes& native, std::size_t budget) const {
+    const msm::Points given = {.data = native, .check = false};
+    return stream_ ? *plan_.load(given, budget, *stream_) : *plan_.load(given, budget);
+  }
+
+  std::vector<std::uint64_t> draw(const Scalars& kind) {
+    std::vector<std::uint64_t> words(count_ * kWords);
+    for (std::size_t i = 0; i < words.size(); i += kWords) {
+      if (kind.bits < 64) {
+        words[i] = random_() >> (64 - kind.bits);
+        continue;
+      }
+      for (std::size_t k = 0; k < kWords; ++k)
+        words[i + k] = kind.equal && i != 0 ? words[k] : random_();
+      words[i + kWords - 1] %= curve_.order().value().w[kWords - 1];
+    }
+    return words;
+  }
+
+  [[nodiscard]] Bytes expected(const std::vector<std::uint64_t>& words) const {
+    Number sum;
+    for (std::size_t i = 0; i < count_; ++i) {
+      sum = sum + Number(std::span(words).subspan(i * kWords, kWords)) * (i % kDistinctPoints + 1);
+    }
+    return curve_.multiple(curve_.order().reduce(sum * kStep));
+  }
+
+  Setting setting_;
+  std::size_t count_;
+  Context context_;
+  std::optional<cuda::Stream> stream_;
+  msm::Plan plan_;
+  msm::detail::ReferenceCurve curve_;
+  msm::Bases bases_;
+  std::size_t workspace_bytes_ = 0;
+  std::mt19937_64 random_{std::random_device()()};
+};
+
+// Only one set of bases is held at a time.
+std::unique_ptr<Bench> current;
+
+void add(const Setting& setting, const Scalars& kind) {
+  const std::string name = std::string(setting.on_gpu ? "gpu/" : "cpu/") + setting.curve + "/2^" +
+                           std::to_string(setting.log_count) + "/" + kind.name +
+                           (setting.precompute_bytes != 0 ? "/precomputed" : "");
+  add_median(name, [=](benchmark::State& state) {
+    if (!current || current->setting() != setting) {
+      current.reset();
+      current = std::make_unique<Bench>(setting);
+    }
+    const double seconds = current->time(kind);
+    current->report(state);
+    return seconds;
+  });
+}
+
+void add_sizes(bool on_gpu, const std::vector<int>& log_counts, std::size_t budget) {
+  for (const char* curve : {"bn254", "bls12_381"}) {
+    for (const int log_count : log_counts) {
+      add({on_gpu, curve, log_count, 0}, kUniform);
+      for (const Scalars& kind : kSkewed) {
+        if (log_count <= 20) add({on_gpu, curve, log_count, 0}, kind);
+      }
+      add({on_gpu, curve, log_count, budget}, kUniform);
+    }
+  }
+}
+
+void add_all(bool /*every_kernel*/) {
+  add_sizes(false, {12, 16}, std::size_t{128} << 20);
+  if (!cuda::open().ok()) return;
+  add_sizes(true, {12, 16, 18, 20, 22, 24}, std::size_t{24} << 30);
+  add({true, "bn254", 26, 0}, kUniform);
+}
+
+}  // namespace
+}  // namespace kernstamp::bench
+
+int main(int argc, char** argv) {
+  const int status = kernstamp::bench::run_benchmarks(argc, argv, kernstamp::bench::add_all);
+  kernstamp::bench::current.reset();  // while CUDA is still there
+  return status;
+}
