@@ -8,9 +8,9 @@ target_link_libraries(msm_test PRIVATE msm_anywhere kernstamp::c)
 
 # A pack of its own, left out of the builds that replace the shipped manifest to be quick.
 if(NOT KERNSTAMP_MANIFEST)
-  kernstamp_add_kernels(secp256k1 MANIFEST secp256k1.toml)
-  target_sources(msm_test PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/secp256k1_generated/msm/cases.cc")
-  target_link_libraries(msm_test PRIVATE secp256k1)
+  kernstamp_add_kernels(curves MANIFEST curves.toml)
+  target_sources(msm_test PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/curves_generated/msm/cases.cc")
+  target_link_libraries(msm_test PRIVATE curves)
 endif()
 
 # Without CUDA the library calls no sort.

@@ -6,6 +6,7 @@
 #include "emulated_msm_kernels.h"
 #include "kernstamp/detail/testing/cases.h"
 #include "msm/fixture.h"
+#include "msm/schedule.h"
 #include "msm/sort.h"
 
 namespace kernstamp::detail::testers {
@@ -67,6 +68,22 @@ TEST(Emulated, EveryKernelPassesTheTester) {
   for (const KernelInfo& kernel : kernels) {
     SCOPED_TRACE(kernel.name);
     core::testers::test_msm({*rig, kernel, "narrowest=2,widest=8"});
+  }
+}
+
+TEST(Emulated, TheLongestSumsAreCutToFitTheirCap) {
+  const std::unique_ptr<core::Rig> rig = open_emulated();
+  const Harness h(*rig, "bn254");
+  for (const std::size_t cap : {std::size_t{1} << 24, std::size_t{8} << 30, SIZE_MAX}) {
+    const Bases none = h.load(*h.plan({.max_workspace_bytes = cap}), Sample{});
+    const Engine& engine = *Access::table(none).engine;
+    for (const std::size_t count : {std::size_t{1} << 26, kMaxBases}) {
+      const GpuSchedule schedule = *schedule_gpu(engine, count, 1, 1, true);
+      const std::size_t entries = schedule.entries(schedule.chunk);
+      EXPECT_LE(entries, kMaxEntries);
+      EXPECT_LE(measure(engine, schedule), cap);
+      EXPECT_GT(measure(engine, schedule), 16 * entries);
+    }
   }
 }
 

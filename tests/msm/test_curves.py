@@ -10,7 +10,7 @@ from lib.setup import ROOT
 from codegen import GeneratorError, families, manifest
 from codegen.families.msm import NAMED, maths
 
-SECP = tomllib.loads((ROOT / "tests/msm/secp256k1.toml").read_text())["kernels"][0]["curve"]
+SECP = tomllib.loads((ROOT / "tests/msm/curves.toml").read_text())["kernels"][0]["curve"]
 P, R = int(SECP["p"], 16), int(SECP["r"], 16)
 
 

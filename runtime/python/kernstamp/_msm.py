@@ -23,6 +23,7 @@ class _Data(NamedTuple):
 
     array: Array
     place: Place | None = None  # None on the host
+    limbs: tuple[int, ...] | None = None  # the shape, if its integers are wider than bytes
 
     @property
     def nbytes(self) -> int:
@@ -46,11 +47,15 @@ def _data(name: str, value: object) -> _Data:
     given = place.look_at(name, value)
     if "int" not in given.array.dtype or not given.array.shape:
         raise Error(f"{name}: it is {given.described()}, but must be an array of integers")
+    if not given.is_native():
+        raise Error(f"{name}: its integers must have this machine's byte order")
+    limbs = given.array.shape if given.array.itemsize > 1 else None
     if not place.on_gpu:
-        return _Data(Array(np.ascontiguousarray(given.source).reshape(-1).view(np.uint8), ""))
+        flat = np.ascontiguousarray(given.source).reshape(-1)
+        return _Data(Array(flat, ""), None, limbs)
     if not given.array.dense:
         raise Error(f"{name}: make it a contiguous array")
-    return _Data(given.array, place)
+    return _Data(given.array, place, limbs)
 
 
 def _joined(name: str, value: object, size: int, order: Any = None) -> _Data:
@@ -94,7 +99,15 @@ def _flag(name: str, given: object) -> bool:
 def _scalars(value: object, form: object) -> tuple[_Data, int]:
     form = one_of("scalar_form", form, _FORMS)
     order = "big" if form == "big_endian" else "little"
-    return _joined("scalars", value, _SCALAR_BYTES, order), _FORMS.index(form)
+    data = _joined("scalars", value, _SCALAR_BYTES, order)
+    # Otherwise four small numbers would silently be read as one scalar.
+    if data.limbs and (
+        len(data.limbs) < 2 or data.limbs[-1] * data.array.itemsize != _SCALAR_BYTES
+    ):
+        raise Error(f"scalars: its shape is {data.limbs}, but each scalar needs a row of 32 bytes")
+    if data.limbs and order == "big":
+        raise Error("scalar_form: rows of limbs, lowest first, are little_endian or montgomery")
+    return data, _FORMS.index(form)
 
 
 class MsmBases:
