@@ -2,6 +2,7 @@
 // host's, for one call that returns the point, with the scalars on the plan's device.
 #include "kernstamp/msm.h"
 
+#include <array>
 #include <cstring>
 #include <memory>
 #include <optional>
@@ -120,9 +121,17 @@ class Bench {
   }
 
   [[nodiscard]] Bytes expected(const std::vector<std::uint64_t>& words) const {
+    std::array<unsigned __int128, kWords> columns = {};  // 2^26 products of 81 bits fit
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      columns[i % kWords] +=
+          static_cast<unsigned __int128>(words[i]) * (i / kWords % kDistinctPoints + 1);
+    }
     Number sum;
-    for (std::size_t i = 0; i < count_; ++i) {
-      sum = sum + Number(std::span(words).subspan(i * kWords, kWords)) * (i % kDistinctPoints + 1);
+    for (std::size_t k = 0; k < kWords; ++k) {
+      Number column;
+      column.w[k] = static_cast<std::uint64_t>(columns[k]);
+      column.w[k + 1] = static_cast<std::uint64_t>(columns[k] >> 64);
+      sum = sum + column;
     }
     return curve_.multiple(curve_.order().reduce(sum * kStep));
   }
@@ -142,8 +151,8 @@ class Bench {
 std::unique_ptr<Bench> current;
 
 void add(const Setting& setting, const Scalars& kind) {
-  const std::string name = std::string(setting.on_gpu ? "gpu/" : "cpu/") + setting.curve + "/2^" +
-                           std::to_string(setting.log_count) + "/" + kind.name +
+  const std::string name = std::string(setting.on_gpu ? "msm/gpu/" : "msm/cpu/") + setting.curve +
+                           "/log" + std::to_string(setting.log_count) + "/" + kind.name +
                            (setting.precompute_bytes != 0 ? "/precomputed" : "");
   add_median(name, [=](benchmark::State& state) {
     if (!current || current->setting() != setting) {
