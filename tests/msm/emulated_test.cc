@@ -1,6 +1,8 @@
 // Runs the generated CUDA kernels on the CPU, in the memory of a model GPU. Their field arithmetic
 // is the portable form here; test_fields.py runs the PTX.
+#include <functional>
 #include <numeric>
+#include <tuple>
 
 #include "cuda/model.h"
 #include "emulated_msm_kernels.h"
@@ -15,6 +17,29 @@ void test_msm(const Trial& trial);
 
 namespace kernstamp::msm::detail {
 
+namespace {
+
+// While this is set, kernels wait in their streams and do not run at once.
+core::Model* lazy_model = nullptr;
+
+void launch_on(CUstream_st* stream, const std::function<void()>& kernel) {
+  lazy_model != nullptr ? lazy_model->enqueue(stream, kernel) : kernel();
+}
+
+void counting_sort(const Entries& from, const Entries& to, std::uint32_t count, int bits) {
+  const auto digit = [&](std::uint32_t i) { return from.keys[i] & ((1U << bits) - 1); };
+  std::vector<std::uint32_t> next((std::size_t{1} << bits) + 1);
+  for (std::uint32_t i = 0; i < count; ++i) ++next[digit(i) + 1];
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  for (std::uint32_t i = 0; i < count; ++i) {
+    const std::uint32_t place = next[digit(i)]++;
+    to.keys[place] = from.keys[i];
+    to.values[place] = from.values[i];
+  }
+}
+
+}  // namespace
+
 // These two stand in for CUB's sort, so the linker leaves that in its archive.
 int measure_sort(std::uint32_t count, int /*bits*/, std::size_t& bytes) {
   bytes = 100 + count / 4;
@@ -22,18 +47,12 @@ int measure_sort(std::uint32_t count, int /*bits*/, std::size_t& bytes) {
 }
 
 int sort_entries(Entries& entries, Entries& spare, std::uint32_t count, int bits, void* scratch,
-                 std::size_t bytes, CUstream_st* /*stream*/) {
+                 std::size_t bytes, CUstream_st* stream) {
   if (bytes < 100 + count / 4) return 1;
-  std::memset(scratch, 0xee, bytes);
-  const auto digit = [&](std::uint32_t i) { return entries.keys[i] & ((1U << bits) - 1); };
-  std::vector<std::uint32_t> next((std::size_t{1} << bits) + 1);
-  for (std::uint32_t i = 0; i < count; ++i) ++next[digit(i) + 1];
-  std::partial_sum(next.begin(), next.end(), next.begin());
-  for (std::uint32_t i = 0; i < count; ++i) {
-    const std::uint32_t to = next[digit(i)]++;
-    spare.keys[to] = entries.keys[i];
-    spare.values[to] = entries.values[i];
-  }
+  launch_on(stream, [=] {
+    std::memset(scratch, 0xee, bytes);
+    counting_sort(entries, spare, count, bits);
+  });
   std::swap(entries, spare);
   return 0;
 }
@@ -85,6 +104,44 @@ TEST(Emulated, TheLongestSumsAreCutToFitTheirCap) {
       EXPECT_GT(measure(engine, schedule), 16 * entries);
     }
   }
+}
+
+const GpuOps* eager_ops = nullptr;
+
+template <auto kOp, class... Arguments>
+int deferred(Arguments... arguments) {
+  const core::Launch& launch = std::get<sizeof...(Arguments) - 1>(std::tie(arguments...));
+  launch_on(launch.stream, [=] { EXPECT_EQ((eager_ops->*kOp)(arguments...), 0); });
+  return 0;
+}
+
+// The model's streams run nothing until it is waited for, so a missing wait gives a wrong sum.
+TEST(Emulated, WorkWaitsForItsUploads) {
+  const std::unique_ptr<core::Rig> eager = open_emulated();
+  const Harness first(*eager, "bn254");
+  Entry entry = Access::table(first.load(*first.plan(), Sample{})).engine->entry;
+  eager_ops = entry.gpu;
+  const GpuOps ops = {eager_ops->resident_threads, deferred<&GpuOps::recode>,
+                      deferred<&GpuOps::accumulate>, deferred<&GpuOps::reduce>,
+                      deferred<&GpuOps::shift>};
+  entry.gpu = &ops;
+  const core::KernelCode code = {&entry, [] { return 0; }, "900"};
+  const core::AxisValue axis = {"curve", "bn254"};
+  const core::Kernel kernel = {"lazy", Target::cuda, &axis, 1, &code};
+  const core::Pack pack = {core::kPackVersion, "lazy", "msm", &kernel, 1};
+
+  core::Model model;
+  core::Rig rig(model.open());
+  KERNSTAMP_ASSERT_OK(core::add_pack(rig.context(), pack));
+  Harness h(rig, "bn254");
+  const Sample sample = h.random_sample(200);
+  const Numbers scalars = h.random(2 * 200);
+  Way way = {.window_bits = 6, .batch = 2, .scalars_on_host = true};
+  way.max_workspace_bytes = h.least_cap(sample, scalars, way);
+  lazy_model = &model;
+  EXPECT_TRUE(h.agrees(sample, scalars, way));
+  EXPECT_TRUE(h.agrees(sample, h.random(200), {.precompute_bytes = sample.points.size()}));
+  lazy_model = nullptr;
 }
 
 TEST(Emulated, AnyCallOfTheDriverMayFail) {
