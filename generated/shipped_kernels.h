@@ -9,6 +9,7 @@
 namespace kernstamp::detail::pack_shipped {
 Status add_embedding_bag(const Context& context);
 Status add_fill(const Context& context);
+Status add_msm(const Context& context);
 }  // namespace kernstamp::detail::pack_shipped
 
 namespace kernstamp::packs {
@@ -18,6 +19,7 @@ inline Status register_shipped([[maybe_unused]] const Context& context) {
   Status status;
   if (status.ok()) status = detail::pack_shipped::add_embedding_bag(context);
   if (status.ok()) status = detail::pack_shipped::add_fill(context);
+  if (status.ok()) status = detail::pack_shipped::add_msm(context);
   return status;
 }
 

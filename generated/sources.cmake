@@ -2,7 +2,7 @@
 # Do not edit. Change the manifest or templates/pack/sources.cmake.j2, and run again:
 #   tools/generate [--manifest FILE] [--out DIR]
 set(pack_name shipped)
-set(pack_families embedding_bag fill)
+set(pack_families embedding_bag fill msm)
 set(pack_embedding_bag_scalar
 )
 set(pack_embedding_bag_avx2
@@ -101,4 +101,16 @@ set(pack_fill_avx2
 )
 set(pack_fill_cuda
     fill/cuda_u2t256.cu
+)
+set(pack_msm_scalar
+    msm/bls12_381_scalar.cc
+    msm/bn254_scalar.cc
+)
+set(pack_msm_avx2
+    msm/bls12_381_avx2.cc
+    msm/bn254_avx2.cc
+)
+set(pack_msm_cuda
+    msm/bls12_381_cuda.cu
+    msm/bn254_cuda.cu
 )

@@ -80,6 +80,13 @@ endif()
 
 _kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
 
+_kernstamp_add_family(msm SOURCES cpu.cc gpu.cc plan.cc points.cc register.cc schedule.cc
+                      CUDA_SOURCES sort.cu)
+if(kernstamp_openmp)
+  target_compile_options(kernstamp_msm PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:SHELL:${OpenMP_CXX_FLAGS}>")
+  target_link_libraries(kernstamp_msm PRIVATE ${kernstamp_openmp})
+endif()
+
 include(c/Libraries.cmake)
 
 set(kernstamp_libraries ${kernstamp_libraries} PARENT_SCOPE)

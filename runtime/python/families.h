@@ -7,5 +7,6 @@ namespace kernstamp::python {
 
 void bind_embedding_bag(nanobind::module_& module);
 void bind_fill(nanobind::module_& module);
+void bind_msm(nanobind::module_& module);
 
 }  // namespace kernstamp::python

@@ -8,6 +8,7 @@
 #include "core/cpu.h"
 #include "kernstamp/embedding_bag.h"
 #include "kernstamp/fill.h"
+#include "kernstamp/msm.h"
 #include "python/array.h"
 #include "python/device.h"
 #include "python/families.h"
@@ -31,6 +32,7 @@ nb::list kernels() {
   const Context cpu;
   embedding_bag::register_kernels(cpu).throw_if_error();
   fill::register_kernels(cpu).throw_if_error();
+  msm::register_kernels(cpu).throw_if_error();
   nb::list all;
   for (const KernelInfo& kernel : cpu.kernels()) {
     all.append(nb::make_tuple(kernel.name, kernel.family, to_string(kernel.target), kernel.axes));
@@ -66,6 +68,7 @@ NB_MODULE(_native, module) {
   bind_devices(module);
   bind_embedding_bag(module);
   bind_fill(module);
+  bind_msm(module);
 }
 
 }  // namespace kernstamp::python

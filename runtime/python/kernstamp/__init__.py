@@ -4,6 +4,7 @@ from ._embedding_bag import embedding_bag
 from ._errors import Error
 from ._fill import fill, fill_sequence
 from ._group import EmbeddingGroup, Feature
+from ._msm import MsmBases, add_points, msm
 from ._native import VERSION as _VERSION
 from ._streams import synchronize
 from ._tables import allocate_table, dequantize, quantize
@@ -13,11 +14,14 @@ __all__ = [
     "EmbeddingGroup",
     "Error",
     "Feature",
+    "MsmBases",
+    "add_points",
     "allocate_table",
     "dequantize",
     "embedding_bag",
     "fill",
     "fill_sequence",
+    "msm",
     "quantize",
     "synchronize",
 ]

@@ -22,6 +22,7 @@ _PLANNERS: Mapping[str, tuple[Mapping[str, Value], Callable[..., tuple[str, str,
         lambda device, table, index, dim: _native.explain_embedding_bag(device, table, index, dim),
     ),
     "fill": ({}, lambda device, bits: _native.explain_fill(device, bits // 8)),
+    "msm": ({}, lambda device, curve: _native.explain_msm(device, curve)),
 }
 
 
