@@ -19,6 +19,8 @@ endfunction()
 add_benchmark(embedding_bag call_overhead.cc embedding_bag.cc)
 target_include_directories(embedding_bag_bench PRIVATE ../runtime)
 add_benchmark(fill fill.cc)
+add_benchmark(msm msm.cc ../runtime/msm/testing/reference.cc)
+target_include_directories(msm_bench PRIVATE ../runtime)
 add_benchmark(lwe lwe.cc lwe_peer.cc)
 
 add_benchmark(solve solve.cc)

@@ -11,6 +11,7 @@ Status add_embedding_bag(const Context& context);
 Status add_fill(const Context& context);
 Status add_solve(const Context& context);
 Status add_lwe(const Context& context);
+Status add_msm(const Context& context);
 }  // namespace kernstamp::detail::pack_shipped
 
 namespace kernstamp::packs {
@@ -22,6 +23,7 @@ inline Status register_shipped([[maybe_unused]] const Context& context) {
   if (status.ok()) status = detail::pack_shipped::add_fill(context);
   if (status.ok()) status = detail::pack_shipped::add_solve(context);
   if (status.ok()) status = detail::pack_shipped::add_lwe(context);
+  if (status.ok()) status = detail::pack_shipped::add_msm(context);
   return status;
 }
 

@@ -3,6 +3,7 @@
 #   tools/generate [--manifest FILE] [--out DIR]
 set(pack_name shipped)
 set(pack_families embedding_bag fill solve lwe)
+set(pack_families embedding_bag fill msm)
 set(pack_embedding_bag_scalar
 )
 set(pack_embedding_bag_avx2
@@ -154,4 +155,15 @@ set(pack_lwe_avx2
 )
 set(pack_lwe_cuda
     lwe/cuda_t128f64.cu
+set(pack_msm_scalar
+    msm/bls12_381_scalar.cc
+    msm/bn254_scalar.cc
+)
+set(pack_msm_avx2
+    msm/bls12_381_avx2.cc
+    msm/bn254_avx2.cc
+)
+set(pack_msm_cuda
+    msm/bls12_381_cuda.cu
+    msm/bn254_cuda.cu
 )

@@ -9,5 +9,6 @@ void bind_embedding_bag(nanobind::module_& module);
 void bind_fill(nanobind::module_& module);
 void bind_solve(nanobind::module_& module);
 void bind_lwe(nanobind::module_& module);
+void bind_msm(nanobind::module_& module);
 
 }  // namespace kernstamp::python

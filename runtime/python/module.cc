@@ -10,6 +10,7 @@
 #include "kernstamp/fill.h"
 #include "kernstamp/solve.h"
 #include "kernstamp/lwe.h"
+#include "kernstamp/msm.h"
 #include "python/array.h"
 #include "python/device.h"
 #include "python/families.h"
@@ -35,6 +36,7 @@ nb::list kernels() {
   fill::register_kernels(cpu).throw_if_error();
   solve::register_kernels(cpu).throw_if_error();
   lwe::register_kernels(cpu).throw_if_error();
+  msm::register_kernels(cpu).throw_if_error();
   nb::list all;
   for (const KernelInfo& kernel : cpu.kernels()) {
     all.append(nb::make_tuple(kernel.name, kernel.family, to_string(kernel.target), kernel.axes));
@@ -72,6 +74,7 @@ NB_MODULE(_native, module) {
   bind_fill(module);
   bind_solve(module);
   bind_lwe(module);
+  bind_msm(module);
 }
 
 }  // namespace kernstamp::python

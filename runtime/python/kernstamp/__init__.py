@@ -5,6 +5,7 @@ from ._embedding_bag import embedding_bag
 from ._errors import Error
 from ._fill import fill, fill_sequence
 from ._group import EmbeddingGroup, Feature
+from ._msm import MsmBases, add_points, msm
 from ._native import VERSION as _VERSION
 from ._solve import factor, invert, log_determinant, solve, solve_factored, solve_sparse
 from ._streams import synchronize
@@ -15,6 +16,8 @@ __all__ = [
     "EmbeddingGroup",
     "Error",
     "Feature",
+    "MsmBases",
+    "add_points",
     "allocate_table",
     "dequantize",
     "embedding_bag",
@@ -24,6 +27,7 @@ __all__ = [
     "invert",
     "log_determinant",
     "lwe",
+    "msm",
     "quantize",
     "solve",
     "solve_factored",

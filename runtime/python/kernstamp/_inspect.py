@@ -32,6 +32,7 @@ _PLANNERS: Mapping[str, tuple[Mapping[str, Value], Callable[..., tuple[str, str,
             device, words, base_log, levels
         ),
     ),
+    "msm": ({}, lambda device, curve: _native.explain_msm(device, curve)),
 }
 
 

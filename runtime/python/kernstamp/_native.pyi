@@ -54,6 +54,42 @@ class Group:
     def pool(self, batch: _Request, out: object, stream: Stream | None, /) -> Any: ...
     def shape(self, batch: _Request, /) -> tuple[int, int] | None: ...
 
+@final
+class MsmBases:
+    def __init__(self, device: int, curve: str, threads: int, cap: int, /) -> None: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def bytes(self) -> int: ...
+    def point_bytes(self, encoding: int, /) -> int: ...
+    def load(
+        self,
+        points: Array,
+        on_device: bool,
+        encoding: int,
+        stride: int,
+        infinity_flag: int | None,
+        check: bool,
+        precompute_bytes: int,
+        stream: Stream | None,
+        /,
+    ) -> None: ...
+    def run(
+        self,
+        scalars: Array,
+        on_device: bool,
+        form: int,
+        first: int,
+        batch: int,
+        out: Array,
+        encoding: int,
+        stream: Stream | None,
+        /,
+    ) -> None: ...
+    def add(
+        self, points: Array, encoding: int, check: bool, out: Array, out_encoding: int, /
+    ) -> None: ...
+
 # A device is a GPU's number, or -1 for the CPU.
 def device_name(device: int, /) -> str: ...
 def is_pinned(device: int, address: int, size: int, /) -> bool: ...
@@ -129,3 +165,4 @@ def lwe_rerandomize(
     /,
 ) -> None: ...
 def explain_lwe(device: int, words: str, base_log: int, levels: int, /) -> _Explanation: ...
+def explain_msm(device: int, curve: str, /) -> _Explanation: ...
