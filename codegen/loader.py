@@ -15,7 +15,7 @@ from .model import Family
 
 _MODULE = "family.py"
 # Folders of templates and headers, and the families of later releases.
-_RESERVED = ("kernstamp", "pack", "cusolver", "lwe", "msm")
+_RESERVED = ("kernstamp", "pack", "cusolver")
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,7 @@
 # Do not edit. Change the manifest or templates/pack/sources.cmake.j2, and run again:
 #   tools/generate [--manifest FILE] [--out DIR]
 set(pack_name shipped)
-set(pack_families embedding_bag fill solve lwe)
-set(pack_families embedding_bag fill msm)
+set(pack_families embedding_bag fill solve lwe msm)
 set(pack_embedding_bag_scalar
 )
 set(pack_embedding_bag_avx2
@@ -155,6 +154,7 @@ set(pack_lwe_avx2
 )
 set(pack_lwe_cuda
     lwe/cuda_t128f64.cu
+)
 set(pack_msm_scalar
     msm/bls12_381_scalar.cc
     msm/bn254_scalar.cc

@@ -66,6 +66,13 @@ _kernstamp_add_family(embedding_bag
           table_memory.cc threads.cc validate.cc
   CUDA_SOURCES group_kernel.cu lengths.cu
   NO_CUDA_SOURCES no_cuda.cc)
+_kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
+_kernstamp_add_family(solve SOURCES plan.cc reference.cc register.cc validate.cc)
+_kernstamp_add_family(lwe
+  SOURCES gpu.cc indices.cc parameters.cc plan.cc reference.cc register.cc validate.cc)
+_kernstamp_add_family(msm SOURCES cpu.cc gpu.cc plan.cc points.cc register.cc schedule.cc
+                      CUDA_SOURCES sort.cu)
+
 # The runtime is linked by name, since OpenMP::OpenMP_CXX does not exist in a project of C alone.
 if(KERNSTAMP_OPENMP)
   find_package(OpenMP QUIET COMPONENTS CXX)
@@ -76,24 +83,13 @@ if(KERNSTAMP_OPENMP AND OpenMP_CXX_FOUND)
   if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")  # whose runtime is on the linker's own path
     set(kernstamp_openmp ${OpenMP_CXX_LIBRARIES})
   endif()
-  target_compile_options(kernstamp_embedding_bag PRIVATE
-                         "$<$<COMPILE_LANGUAGE:CXX>:SHELL:${OpenMP_CXX_FLAGS}>")
-  target_link_libraries(kernstamp_embedding_bag PRIVATE ${kernstamp_openmp})
+  foreach(library IN ITEMS kernstamp_embedding_bag kernstamp_msm)
+    target_compile_options(${library} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:SHELL:${OpenMP_CXX_FLAGS}>")
+    target_link_libraries(${library} PRIVATE ${kernstamp_openmp})
+  endforeach()
 endif()
-
-_kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
-_kernstamp_add_family(solve SOURCES plan.cc reference.cc register.cc validate.cc)
-_kernstamp_add_family(lwe
-  SOURCES gpu.cc indices.cc parameters.cc plan.cc reference.cc register.cc validate.cc)
 
 include(cusolver/Library.cmake)
-_kernstamp_add_family(msm SOURCES cpu.cc gpu.cc plan.cc points.cc register.cc schedule.cc
-                      CUDA_SOURCES sort.cu)
-if(kernstamp_openmp)
-  target_compile_options(kernstamp_msm PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:SHELL:${OpenMP_CXX_FLAGS}>")
-  target_link_libraries(kernstamp_msm PRIVATE ${kernstamp_openmp})
-endif()
-
 include(c/Libraries.cmake)
 
 set(kernstamp_libraries ${kernstamp_libraries} PARENT_SCOPE)

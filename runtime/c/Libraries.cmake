@@ -1,5 +1,6 @@
 # The C interface: kernstamp::c is static, and kernstamp::c_shared is libkernstamp.so.
-add_library(kernstamp_c_objects OBJECT c/core.cc c/cuda.cc c/embedding_bag.cc c/fill.cc c/lwe.cc c/msm.cc c/solve.cc)
+add_library(kernstamp_c_objects OBJECT
+            c/core.cc c/cuda.cc c/embedding_bag.cc c/fill.cc c/lwe.cc c/msm.cc c/solve.cc)
 _kernstamp_configure(kernstamp_c_objects)
 target_include_directories(kernstamp_c_objects PRIVATE .)
 target_compile_definitions(kernstamp_c_objects PRIVATE "KERNSTAMP_VERSION=\"${PROJECT_VERSION}\"")

@@ -1,13 +1,11 @@
 # These also run on the emulated GPU.
-add_library(lwe_anywhere OBJECT arguments_test.cc results_test.cc ../heap.cc)
-_kernstamp_configure(lwe_anywhere)
+add_test_library(lwe_anywhere arguments_test.cc results_test.cc ../heap.cc)
 target_compile_definitions(lwe_anywhere PRIVATE "KERNSTAMP_CHECKOUT=\"${PROJECT_SOURCE_DIR}\"")
-target_link_libraries(lwe_anywhere PRIVATE kernstamp_testing)
 
 add_family_tests(lwe native_test.cc)
 target_link_libraries(lwe_test PRIVATE lwe_anywhere kernstamp::c)
 
-add_emulated_test(lwe emulated_lwe lwe_anywhere kernstamp_model)
+add_emulated_test(lwe emulated_lwe lwe_anywhere open_model)
 if(TARGET emulated_lwe)
   target_include_directories(emulated_lwe BEFORE PRIVATE emulation)
   target_compile_options(emulated_lwe PRIVATE -ftree-vectorize)

@@ -1,7 +1,5 @@
 # These also run on the emulated GPU.
-add_library(msm_anywhere OBJECT sums_test.cc)
-_kernstamp_configure(msm_anywhere)
-target_link_libraries(msm_anywhere PRIVATE kernstamp_testing)
+add_test_library(msm_anywhere sums_test.cc)
 
 add_family_tests(msm api_test.cc c_test.cc)
 target_link_libraries(msm_test PRIVATE msm_anywhere kernstamp::c)

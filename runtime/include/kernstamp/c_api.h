@@ -249,6 +249,8 @@ const Context& context_of(const ks_context& context);
 }  // namespace kernstamp
 #endif
 
+#include "kernstamp/c/lwe.h"
+#include "kernstamp/c/msm.h"
 #include "kernstamp/c/solve.h"
 
 #endif

@@ -1,4 +1,4 @@
-/* LWE ciphertexts for C99. kernstamp/c_api.h has the conventions, and docs/lwe.md the layouts. */
+/* LWE ciphertexts for C: see kernstamp/lwe.h. kernstamp/c_api.h includes this. */
 #ifndef KERNSTAMP_C_LWE_H
 #define KERNSTAMP_C_LWE_H
 

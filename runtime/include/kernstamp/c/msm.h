@@ -1,4 +1,4 @@
-/* Multi-scalar multiplication for C: see kernstamp/msm.h, and c_api.h for the conventions. */
+/* Multi-scalar multiplication for C: see kernstamp/msm.h. kernstamp/c_api.h includes this. */
 #ifndef KERNSTAMP_C_MSM_H
 #define KERNSTAMP_C_MSM_H
 
