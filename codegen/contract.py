@@ -10,7 +10,7 @@ from .model import AUTO, SOURCE_SUFFIX, Axis, Family, Kernel, Value
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _WORD = re.compile(r"[a-z0-9_]+")
 _LONGEST_NAME = 32
-_ENTRY_KEYS = ("family", "target", "schedule")
+ENTRY_KEYS = ("family", "target", "schedule", "typical", "device", "fell_back")
 
 
 def name(what: str, given: object) -> str:
@@ -36,7 +36,7 @@ def check(family: Family) -> None:
             raise GeneratorError(f"{method} must be a method: def {method}(self, kernel)") from None
     problem = _axis_names("axes", getattr(family, "axes", None))
     for target, axes in schedules.items():
-        names = [*_ENTRY_KEYS, *problem, *_axis_names(f"schedules['{target}']", axes)]
+        names = [*ENTRY_KEYS, *problem, *_axis_names(f"schedules['{target}']", axes)]
         if twice := [each for each in names if names.count(each) > 1]:
             raise GeneratorError(f"the axis name '{twice[0]}' is taken")
 
@@ -79,7 +79,7 @@ def _axis_names(what: str, axes: object) -> list[str]:
 
 def _check_axis(axis: Axis) -> None:
     where = f"axis {name('the name of an axis', axis.name)}"
-    for field in ("default", "words", "numbers"):
+    for field in ("default", "words", "numbers", "tries"):
         if not isinstance(getattr(axis, field), tuple | list | range):
             raise GeneratorError(
                 f"{where}: {field} must be a tuple; one of one is written (value,)"
@@ -97,9 +97,12 @@ def _check_axis(axis: Axis) -> None:
                     f"{where}: {quote(label)} cannot be part of a kernel's name; use lower-case "
                     "words that name no target, and numbers from 0 up"
                 )
-    for value in axis.default:
-        if axis.parse(value) != value:
-            raise GeneratorError(f"{where}: the default {quote(value)} is not among its values")
+    for kind_of_value, listed in (("default", axis.default), ("value to try", axis.tries)):
+        for value in listed:
+            if axis.parse(value) != value:
+                raise GeneratorError(
+                    f"{where}: the {kind_of_value} {quote(value)} is not among its values"
+                )
 
 
 def _is_label(value: object) -> bool:

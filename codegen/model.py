@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from .errors import GeneratorError, quote, unknown
 
@@ -28,6 +29,7 @@ class Axis:
     numbers: Sequence[int] = ()
     prefix: str = ""  # before the value in kernel names
     shares_file: bool = False  # kernels that differ only here are printed into one file
+    tries: tuple[Value, ...] = ()  # what the tuner tries, in place of a spread of all values
 
     def parse(self, given: object) -> Value:
         """The value that `given` spells, in any letter case."""
@@ -57,6 +59,10 @@ class Axis:
         """The value's part of a kernel name."""
         return f"{self.prefix}{value}"
 
+    def spelling(self, value: Value) -> str | None:
+        """The value in TOML, if its name is not enough."""
+        return None
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -71,6 +77,11 @@ class Kernel:
     def name(self) -> str:
         """Family, problem, target, schedule: the same in listings, tests and benchmarks."""
         return ".".join([self.family.name, *self._labels(for_file=False)])
+
+    @property
+    def slot(self) -> tuple[Value, ...]:
+        """What the kernel shares with those that differ from it only in their schedules."""
+        return (self.family.name, self.target, *self.problem.values())
 
     @property
     def symbol(self) -> str:
@@ -106,6 +117,7 @@ class Family(ABC):
     name: str
     axes: tuple[Axis, ...]  # these decide the answer
     schedules: Mapping[str, tuple[Axis, ...]]  # by target; these decide the speed
+    has_reference = True  # otherwise its scalar kernels are what a CPU with no AVX2 runs
 
     def settle(self, kernel: Kernel) -> Mapping[str, Value]:
         """The kernel's schedule with no AUTO left. Raises GeneratorError with any rule broken."""
@@ -120,9 +132,26 @@ class Family(ABC):
         """The sizes at which the family's tester must try this kernel."""
 
 
+class Sizes(NamedTuple):
+    """How large a call is; 0 where that is not known."""
+
+    batch: int = 0
+    rows: int = 0
+    length: int = 0
+
+
+class Placement(NamedTuple):
+    """Where an entry wants its kernels, among others for the same problem."""
+
+    device: str = ""
+    typical: Sizes = Sizes()
+
+
 @dataclass(frozen=True)
 class Pack:
     """An expanded manifest."""
 
     name: str
     kernels: Sequence[Kernel] = field(default_factory=tuple)
+    # By symbol, for the kernels whose choice depends on them.
+    placements: Mapping[str, Sequence[Placement]] = field(default_factory=dict)

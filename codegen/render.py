@@ -54,7 +54,8 @@ def render(pack: Pack, folders: Mapping[str, Path] | None = None) -> dict[str, s
         sources[family] = {
             target: sorted({kernel.path for kernel in its}) for target, its in targets.items()
         }
-        emit(f"{family}/table.cc", "pack/table.cc.j2", family=family, targets=targets)
+        table = {"family": family, "targets": targets, "placements": pack.placements}
+        emit(f"{family}/table.cc", "pack/table.cc.j2", **table)
         listed = {"family": family, "kernels": kernels, "cases": contract.cases}
         emit(f"{family}/cases.cc", "pack/cases.cc.j2", **listed)
     emit(f"{pack.name}_kernels.h", "pack/header.h.j2", families=list(families))
@@ -72,9 +73,16 @@ def environment(pack: Pack, folders: Mapping[str, Path]) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    made.filters["literal"] = _literal
     made.globals["pack"] = pack.name
     made.globals["export"] = vars(made.get_template(_MACROS).module)["export"]
     return made
+
+
+def _literal(text: str) -> str:
+    """Any text, as a C++ string."""
+    plain = set(range(ord(" "), ord("~") + 1)) - set(b'"\\?')
+    return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in text.encode()) + '"'
 
 
 def _place(error: Exception, otherwise: str) -> str:

@@ -8,7 +8,8 @@ macro(_kernstamp_publish name)
 endmacro()
 
 add_library(kernstamp_core STATIC
-  core/checks.cc core/choose.cc core/context.cc core/cpu.cc core/family_checks.cc core/status.cc
+  core/checks.cc core/choose.cc core/context.cc core/cpu.cc core/family_checks.cc
+  core/placement.cc core/status.cc core/trace.cc core/trace_file.cc
   cuda/gpu.cc cuda/memory.cc cuda/queue.cc cuda/stream.cc cuda/stream_set.cc)
 _kernstamp_configure(kernstamp_core)
 _kernstamp_publish(core)
@@ -62,8 +63,8 @@ function(_kernstamp_add_family name)
 endfunction()
 
 _kernstamp_add_family(embedding_bag
-  SOURCES faults.cc format.cc gpu.cc group.cc group_gpu.cc plan.cc quantize.cc reference.cc register.cc staging.cc
-          table_memory.cc threads.cc validate.cc
+  SOURCES faults.cc format.cc gpu.cc group.cc group_gpu.cc plan.cc plan_gpu.cc quantize.cc
+          reference.cc register.cc staging.cc table_memory.cc threads.cc validate.cc
   CUDA_SOURCES group_kernel.cu lengths.cu
   NO_CUDA_SOURCES no_cuda.cc)
 _kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)

@@ -12,7 +12,8 @@ function(configure_test_code name)
   endif()
 endfunction()
 
-add_library(kernstamp_testing STATIC "${runtime}/testing/cases.cc" "${runtime}/testing/rig.cc")
+add_library(kernstamp_testing STATIC
+            "${runtime}/testing/cases.cc" "${runtime}/testing/placer.cc" "${runtime}/testing/rig.cc")
 configure_test_code(kernstamp_testing)
 foreach(header algorithm complex functional mutex random span thread variant gtest/gtest.h)
   target_precompile_headers(kernstamp_testing PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<${header}$<ANGLE-R>>")

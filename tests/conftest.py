@@ -1,8 +1,43 @@
+import json
+import os
 import subprocess
 import sys
 
 import pytest
-from lib.setup import ROOT
+from lib.setup import MAIN_BUILD, ROOT
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Starts Python in the test's folder, with the main build's package and a cache of its own."""
+
+    def start(*words, **environment):
+        own = {"PYTHONPATH": str(MAIN_BUILD / "python"), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+        return subprocess.Popen(
+            [sys.executable, *map(str, words)],
+            env={**os.environ, **own, **environment},
+            cwd=tmp_path,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    return start
+
+
+@pytest.fixture
+def cli(python):
+    """Runs the `kernstamp` command. Returns what it printed, which for a failure is its error."""
+
+    def run(*words, status=0, **environment):
+        child = python("-m", "kernstamp", *words, **environment)
+        out, errors = child.communicate()
+        assert (child.returncode, "Traceback" in errors) == (status, False), errors
+        if status:
+            return errors
+        return json.loads(out) if "--json" in words else out
+
+    return run
 
 
 @pytest.fixture

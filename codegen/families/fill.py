@@ -17,7 +17,9 @@ _DEFAULTS = {
     "cuda": {"unroll": 2, "threads": 256},
 }
 _UNROLL = Axis("unroll", (AUTO,), (AUTO,), (1, 2, 4, 8, 16), prefix="u")
-_STREAM = Axis("stream", (AUTO,), (AUTO,), range(256 * KIB + 1), prefix="s")  # KiB; 0 is never
+_STREAM = Axis(  # KiB; 0 is never
+    "stream", (AUTO,), (AUTO,), range(256 * KIB + 1), prefix="s", tries=(0, KIB, 8 * KIB, 32 * KIB)
+)
 _THREADS = Axis("threads", (AUTO,), (AUTO,), (32, 64, 128, 256, 512, 1024), prefix="t")
 
 

@@ -61,7 +61,7 @@ struct Row {
   using Format = detail::Format;
   static constexpr int kPrefetch = 16;  // entries ahead
 
-  static constexpr int tile_columns(bool) { return 128; }
+  static constexpr int tile_columns(bool) { return 32; }
 
   template <class Turn>
   static KERNSTAMP_INLINE bool pool(Turn& turn) {

@@ -68,7 +68,9 @@ void read_struct(const char* name, const void* from, void* to, std::size_t size,
 Options read(const ks_options* options) {
   if (options == nullptr) return {};
   const ks_options given = read("options", options, offsetof(ks_options, require_specialised) + 8);
-  return {given.kernel != nullptr ? given.kernel : "", given.require_specialised != 0};
+  return {given.kernel != nullptr ? given.kernel : "",
+          given.require_specialised != 0,
+          {given.typical_batch, given.typical_rows, given.typical_length}};
 }
 
 }  // namespace c

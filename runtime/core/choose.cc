@@ -3,6 +3,7 @@
 #include <string_view>
 #include <tuple>
 
+#include "core/placement.h"
 #include "kernstamp/detail/checks.h"
 #include "kernstamp/detail/registry.h"
 
@@ -92,17 +93,23 @@ Result<Candidate> find_by_name(const ContextState& state, std::span<const Candid
 }
 
 const Candidate* find_best(const ContextState& state, std::span<const Candidate> candidates,
-                           std::span<const ProblemAxis> problem, bool specialised_first) {
+                           std::span<const ProblemAxis> problem, const Options& options) {
   const Pack* reference = candidates.back().pack;
   // A better target beats a closer fit: any-size AVX2 code is faster than unrolled scalar code.
   const auto merit = [&](const Candidate& c) {
     const std::ptrdiff_t open = open_axes(*c.kernel);
-    return std::tuple(c.pack != reference, specialised_first && open == 0, c.kernel->target, -open);
+    const bool first = options.require_specialised && open == 0;
+    return std::tuple(c.pack != reference, first, c.kernel->target, -open);
+  };
+  const auto is_nearer = [&, model = state.model()](const Candidate& a, const Candidate& b) {
+    return a.pack == b.pack && merit(a) == merit(b) &&
+           remoteness(*a.kernel, model, options.typical) <
+               remoteness(*b.kernel, model, options.typical);
   };
   const Candidate* best = nullptr;
   for (const Candidate& c : candidates) {
     if (!state.runs(c.kernel->target) || mismatch(*c.kernel, problem) != nullptr) continue;
-    if (best == nullptr || merit(c) > merit(*best)) best = &c;
+    if (best == nullptr || merit(c) > merit(*best) || is_nearer(c, *best)) best = &c;
   }
   return best;
 }
@@ -140,7 +147,7 @@ Result<Selection> choose(const Context& context, const Pack& reference,
     KERNSTAMP_TRY(named.status());
     return select(*named, Choice::forced, "forced by name");
   }
-  const Candidate* best = find_best(state, candidates, problem, options.require_specialised);
+  const Candidate* best = find_best(state, candidates, problem, options);
   if (best != nullptr && best->pack != &reference && open_axes(*best->kernel) == 0) {
     return select(*best, Choice::specialised,
                   "specialised for " + describe(problem) + " in pack " + best->pack->name);

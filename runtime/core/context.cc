@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "core/cpu.h"
+#include "core/trace_file.h"
 #include "kernstamp/detail/registry.h"
 
 namespace kernstamp {
@@ -24,6 +25,7 @@ const char* to_string(Target target) {
 Context::Context() : state_(std::make_shared<detail::ContextState>()) {
   static const detail::CpuRegisters registers = detail::read_cpu_registers();
   state_->cpu = detail::detect_cpu(registers, std::getenv("KERNSTAMP_TARGET"));
+  state_->trace_path = detail::trace_path();
 }
 
 std::string Context::name() const {
@@ -37,8 +39,8 @@ std::vector<KernelInfo> Context::kernels() const {
     for (const detail::Kernel& kernel : std::span(pack->kernels, pack->kernel_count)) {
       KernelInfo& info = list.emplace_back(KernelInfo{
           kernel.name, pack->family, pack->name, kernel.target, {}, state_->runs(kernel.target)});
-      for (const auto& [axis, value] : std::span(kernel.axes, kernel.axis_count)) {
-        info.axes.emplace_back(axis, value);
+      for (const detail::AxisValue& axis : std::span(kernel.axes, kernel.axis_count)) {
+        info.axes.emplace_back(axis.axis, axis.value);
       }
     }
   }
@@ -46,6 +48,11 @@ std::vector<KernelInfo> Context::kernels() const {
 }
 
 namespace detail {
+
+std::string ContextState::model() const {
+  static const std::string processor = cpu_model();
+  return device ? device->model() : processor;
+}
 
 bool ContextState::runs(Target target) const {
   if (device) return target == Target::cuda;
@@ -62,6 +69,7 @@ Context ContextAccess::make(std::shared_ptr<Device> device) {
   auto state = std::make_shared<ContextState>();
   state->device = std::move(device);
   state->place = ++last_place;
+  state->trace_path = trace_path();
   return Context(std::move(state));
 }
 

@@ -48,6 +48,24 @@ CpuRegisters read_cpu_registers() {
   return registers;
 }
 
+std::string cpu_model() {
+  std::string model;
+#ifdef __x86_64__
+  constexpr unsigned kFirstLeaf = 0x80000002;
+  unsigned words[13] = {};  // the last ends the text
+  for (std::size_t part = 0; part < 3; ++part) {
+    unsigned* to = words + 4 * part;
+    __get_cpuid(kFirstLeaf + part, to, to + 1, to + 2, to + 3);
+  }
+  for (const char c : std::string(reinterpret_cast<const char*>(words))) {
+    const bool repeats_space = c == ' ' && (model.empty() || model.back() == ' ');
+    if (c >= ' ' && c <= '~' && !repeats_space) model += c;
+  }
+  if (model.ends_with(' ')) model.pop_back();
+#endif
+  return model.empty() ? "CPU" : model;
+}
+
 Cpu detect_cpu(const CpuRegisters& registers, const char* cap) {
   std::string wanted = cap == nullptr ? "" : cap;
   std::transform(wanted.begin(), wanted.end(), wanted.begin(),

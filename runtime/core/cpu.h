@@ -16,6 +16,9 @@ struct CpuRegisters {
 // All zeros on other processors than x86-64.
 CpuRegisters read_cpu_registers();
 
+// Such as "AMD EPYC 7B13 64-Core Processor".
+std::string cpu_model();
+
 // `cap` is the value of KERNSTAMP_TARGET, or null.
 Cpu detect_cpu(const CpuRegisters& registers, const char* cap);
 

@@ -25,6 +25,7 @@ class Gpu final : public Device {
   static Result<Gpu*> of(const Context& context) noexcept;
 
   [[nodiscard]] std::string name() const override;
+  [[nodiscard]] std::string model() const override { return driver_->properties().name; }
   Status load(const Kernel& kernel) override;
 
   [[nodiscard]] Driver& driver() const noexcept { return *driver_; }

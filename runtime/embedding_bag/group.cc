@@ -5,6 +5,7 @@
 #include "embedding_bag/group.h"
 
 #include "embedding_bag/faults.h"
+#include "embedding_bag/sizes.h"
 #include "embedding_bag/staging.h"
 #include "embedding_bag/threads.h"
 #include "embedding_bag/validate.h"
@@ -26,11 +27,6 @@ Status GroupState::add(const Context& context, const Feature& feature, const Opt
   const core::Place place = core::ContextAccess::state(context).place;
   const CpuEntry* entry = nullptr;
   KERNSTAMP_TRY(check_problem(problem));
-  if (place == core::kHost) {
-    const Result<Plan> planned = plan(context, problem, options);
-    KERNSTAMP_TRY(planned.status());
-    entry = static_cast<const CpuEntry*>(plans.emplace_back(*planned).selection().entry);
-  }
   Call call;
   KERNSTAMP_TRY(make_call(problem,
                           {.table = feature.table,
@@ -45,6 +41,16 @@ Status GroupState::add(const Context& context, const Feature& feature, const Opt
   }
   if (feature.bag_size > INT64_MAX - bag_size) {
     return {Code::length_too_large, "the sum of the bag sizes overflows"};
+  }
+  if (place == core::kHost) {
+    Options own = options;
+    own.typical.rows = static_cast<std::uint64_t>(call.rows);
+    if (feature.bag_size != 0) own.typical.length = static_cast<std::uint64_t>(feature.bag_size);
+    const Result<Plan> planned = plan(context, problem, own);
+    KERNSTAMP_TRY(planned.status());
+    const core::Selection& selection = plans.emplace_back(*planned).selection();
+    entry = static_cast<const CpuEntry*>(selection.entry);
+    if (selection.trace != nullptr) traces.push_back(selection.trace);
   }
   members.push_back({feature, entry, call, whole.dim, bag_size});
   whole.dim += feature.dim;
@@ -91,6 +97,17 @@ class ManyTables final : public Work {
       if (fault.kind != kNoFault) return describe_in_group(fault, feature);
     }
     return describe({});
+  }
+
+  void note_sizes(std::span<core::Trace* const> traces) const noexcept {
+    Cut from{0, 0};
+    for (std::size_t feature = 0; samples_ != 0 && feature < traces.size(); ++feature) {
+      const Cut to = advance(from, from.bag + samples_);
+      if (to.position < from.position || to.position > batch().index_count) return;
+      core::note_sizes(*traces[feature], sizes_of(samples_, members_[feature].call.rows,
+                                                  to.position - from.position));
+      from = to;
+    }
   }
 
  private:
@@ -211,6 +228,7 @@ Status GroupPlan::run(const GroupArgs& args) const noexcept {
   const detail::ManyTables work(*state_, batch, args.weights.has_value());
   std::int64_t skipped = 0;
   if (!work.run(args.threads, skipped)) return work.first_fault();
+  work.note_sizes(state_->traces);
   if (!args.skipped.empty()) *args.skipped.data() = skipped;
   return {};
 }

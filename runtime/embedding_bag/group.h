@@ -50,6 +50,7 @@ struct GroupState {
   std::int64_t bag_size = 0;  // and this of their bag sizes
   std::vector<Plan> plans = {};
   std::vector<Member> members = {};
+  std::vector<kernstamp::detail::Trace*> traces = {};  // one for each member, or none
   std::shared_ptr<const GpuGroup> gpu = {};
 };
 

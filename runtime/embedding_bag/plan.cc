@@ -3,15 +3,22 @@
 
 #include "embedding_bag/faults.h"
 #include "embedding_bag/format.h"
-#include "embedding_bag/gpu.h"
 #include "embedding_bag/reference.h"
+#include "embedding_bag/sizes.h"
 #include "embedding_bag/staging.h"
 #include "embedding_bag/threads.h"
 #include "embedding_bag/validate.h"
-#include "kernstamp/detail/queue.h"
+#include "kernstamp/detail/checks.h"
+#include "kernstamp/detail/registry.h"
 #include "kernstamp/embedding_bag.h"
 
 namespace kernstamp::embedding_bag {
+
+namespace detail {
+// From gpu.cc, which is linked only into a program that can run a plan on a GPU.
+[[gnu::weak]] Status load_helpers(const Context& context);
+}  // namespace detail
+
 namespace {
 
 namespace core = kernstamp::detail;
@@ -53,12 +60,9 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
                                                   {"dim", std::to_string(problem.dim)}}};
   Result<core::Selection> selection = core::choose(context, detail::kReference, axes, options);
   KERNSTAMP_TRY(selection.status());
-  KERNSTAMP_TRY(detail::load_helpers(context));
+  if (detail::load_helpers != nullptr) KERNSTAMP_TRY(detail::load_helpers(context));
+  core::start_trace(*selection, detail::kReference.family, axes);
   return Plan(*std::move(selection), problem);
-}
-
-Result<std::size_t> Plan::workspace_bytes(std::size_t bags) const noexcept {
-  return target() == Target::cuda ? detail::gpu_workspace_bytes(bags, problem_.dim) : 0;
 }
 
 Status Plan::run(const Args& args) const noexcept {
@@ -67,6 +71,7 @@ Status Plan::run(const Args& args) const noexcept {
   }
   detail::Call call;
   KERNSTAMP_TRY(detail::make_call(problem_, args, core::kHost, call));
+  selection().note([&] { return detail::sizes_of(call.bags, call.rows, call.index_count); });
   const OneTable work(*static_cast<const detail::CpuEntry*>(selection().entry), call);
   std::int64_t skipped = 0;
   const bool sound =
@@ -76,25 +81,6 @@ Status Plan::run(const Args& args) const noexcept {
   if (!sound) return detail::describe(detail::find_fault(call));
   if (!args.skipped.empty()) *args.skipped.data() = skipped;
   return {};
-}
-
-Status Plan::run(const Args& args, const cuda::Stream& stream) const noexcept {
-  const Result<core::Queue*> found = core::queue_for(selection(), stream);
-  KERNSTAMP_TRY(found.status());
-  core::Queue& queue = **found;
-  detail::GpuCall call{};
-  KERNSTAMP_TRY(detail::make_call(problem_, args, queue.place(), call));
-  const auto& entry = *static_cast<const detail::CudaEntry*>(selection().entry);
-  const detail::GpuWork work{
-      entry.tiling(call),
-      call.dim,
-      call.bag_size,
-      detail::describe,
-      [](const void* own, const detail::GpuCall& whole, const core::Launch& launch) {
-        return static_cast<const detail::CudaEntry*>(own)->pool(whole, launch);
-      },
-      &entry};
-  return detail::run_on_gpu(queue, work, args, call);
 }
 
 }  // namespace kernstamp::embedding_bag

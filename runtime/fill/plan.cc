@@ -60,6 +60,17 @@ int start(const CudaEntry& entry, const ListCall& call, const Launch& launch) {
   return entry.list(call, launch);
 }
 
+Sizes sizes_of(const RangeRequest& request) { return {request.count}; }
+Sizes sizes_of(const SequenceRequest& request) { return {request.count}; }
+Sizes sizes_of(const PitchedRequest& request) { return {request.rows * request.columns}; }
+
+Sizes sizes_of(const ListRequest& list) {
+  Sizes sizes;
+  for (std::size_t i = 0; i < list.items.size; ++i)
+    sizes.batch += list.request_at(list.items.data, i).count;
+  return sizes;
+}
+
 template <class Request>
 Status submit_to_gpu(const core::Selection& plan, std::size_t alignment, const Request& request,
                      const cuda::Stream& stream) {
@@ -67,6 +78,7 @@ Status submit_to_gpu(const core::Selection& plan, std::size_t alignment, const R
   KERNSTAMP_TRY(found.status());
   core::Queue& queue = **found;
   KERNSTAMP_TRY(validate(request, {queue.place(), alignment}));
+  plan.note([&] { return sizes_of(request); });
   return queue.launch(nullptr, [&](const Launch& launch) {
     return start(*static_cast<const CudaEntry*>(plan.entry), call_for(request), launch);
   });
@@ -77,7 +89,9 @@ Status submit_to_gpu(const core::Selection& plan, std::size_t alignment, const R
 Result<core::Selection> choose(const Context& context, std::size_t element_bytes,
                                const Options& options) {
   const std::array<core::ProblemAxis, 1> axes = {{{"bits", std::to_string(8 * element_bytes)}}};
-  return core::choose(context, kReference, axes, options);
+  Result<core::Selection> selection = core::choose(context, kReference, axes, options);
+  if (selection.ok()) core::start_trace(*selection, kReference.family, axes);
+  return selection;
 }
 
 template <class Request>
@@ -87,6 +101,7 @@ Status UntypedPlan::submit(const Request& request, const cuda::Stream* stream) c
     return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
   }
   KERNSTAMP_TRY(validate(request, {core::kHost, alignment_}));
+  selection().note([&] { return sizes_of(request); });
   run_on_cpu(*static_cast<const CpuEntry*>(selection().entry), request);
   return {};
 }

@@ -33,6 +33,11 @@ View<std::byte> workspace_of(const W& work) {
   }
 }
 
+Sizes sizes_of(const Problem& problem, const detail::Call& call) {
+  return {static_cast<std::uint64_t>(call.count), problem.input_dimension,
+          problem.levels == 0 ? 0 : problem.output_dimension};
+}
+
 }  // namespace
 
 Result<Plan> plan(const Context& context, const Problem& problem, const Options& options) {
@@ -41,9 +46,12 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
   const std::array<core::ProblemAxis, 3> axes = {{{"words", words_axis(*settled)},
                                                   {"base_log", std::to_string(problem.base_log)},
                                                   {"levels", std::to_string(problem.levels)}}};
-  Result<core::Selection> selection = core::choose(context, detail::kReference, axes, options);
+  Options own = options;
+  own.typical = {options.typical.batch, problem.input_dimension, problem.output_dimension};
+  Result<core::Selection> selection = core::choose(context, detail::kReference, axes, own);
   KERNSTAMP_TRY(selection.status());
   if (selection->target == Target::cuda) KERNSTAMP_TRY(detail::check_workspace_cap(*settled));
+  core::start_trace(*selection, detail::kReference.family, axes);
   return Plan(*std::move(selection), *settled);
 }
 
@@ -94,6 +102,7 @@ Status Plan::run(const W& work) const noexcept {
   const Result<detail::Call> call = detail::make_call(problem_, work, core::kHost);
   KERNSTAMP_TRY(call.status());
   if (call->count == 0) return {};
+  selection().note([&] { return sizes_of(problem_, *call); });
   const core::Fault fault = detail::find_index_fault(*call);
   if (fault.kind != detail::kNoFault) return detail::describe(fault);
   const auto& entry = *static_cast<const detail::CpuEntry*>(selection().entry);
@@ -107,6 +116,7 @@ Status Plan::run(const W& work, const cuda::Stream& stream) const noexcept {
   KERNSTAMP_TRY(queue.status());
   const Result<detail::Call> call = detail::make_call(problem_, work, (*queue)->place());
   KERNSTAMP_TRY(call.status());
+  selection().note([&] { return sizes_of(problem_, *call); });
   return detail::run_on_gpu({cuda_entry(selection()), problem_, *call}, **queue,
                             workspace_of(work));
 }
@@ -120,6 +130,7 @@ Status Plan::run(const W& work, const cuda::Stream& origin, const cuda::StreamSe
   if (!workspace_of(work).empty()) {
     return {Code::invalid_argument, "workspace: the streams of a set take theirs from the pool"};
   }
+  selection().note([&] { return sizes_of(problem_, *call); });
   return detail::run_on_streams({cuda_entry(selection()), problem_, *call}, **queue, origin,
                                 streams);
 }

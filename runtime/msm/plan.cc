@@ -81,10 +81,13 @@ Status check_problem(const Problem& problem) {
   return {};
 }
 
+std::array<core::ProblemAxis, 1> axes_of(const Problem& problem) {
+  return {{{"curve", problem.curve}}};
+}
+
 Result<core::Selection> select(const Context& context, const Problem& problem,
                                const Options& options) {
-  const std::array<core::ProblemAxis, 1> axes = {{{"curve", problem.curve}}};
-  Result<core::Selection> chosen = core::choose(context, kNoReference, axes, options);
+  Result<core::Selection> chosen = core::choose(context, kNoReference, axes_of(problem), options);
   if (options.kernel.empty() &&
       (chosen.ok() ? chosen->entry == nullptr : chosen.status().code() == Code::not_found)) {
     return no_kernel(context, problem.curve);
@@ -221,6 +224,7 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
   KERNSTAMP_TRY(selection.status());
   detail::Entry entry = *static_cast<const detail::Entry*>(selection->entry);
   if (entry.gpu != nullptr) entry.points = detail::best_points(context, entry);
+  kernstamp::detail::start_trace(*selection, detail::kNoReference.family, detail::axes_of(problem));
   return detail::Access::plan(*std::move(selection), {context, problem, entry});
 }
 
@@ -243,6 +247,7 @@ Status Plan::run(const Bases& bases, const Args& args) const {
   KERNSTAMP_TRY(request.status());
   const detail::Output out = {*engine_, args.out.data(), args.encoding};
   if (request->count == 0) return detail::write_infinities(out, args.batch);
+  selection().note([&] { return Sizes{request->count}; });
   return run_on_cpu(*request, args.workspace, out);
 }
 
@@ -252,6 +257,7 @@ Status Plan::run(const Bases& bases, const Args& args, const cuda::Stream& strea
   KERNSTAMP_TRY(request.status());
   const detail::Output out = {*engine_, args.out.data(), args.encoding};
   if (request->count == 0) return detail::write_infinities(out, args.batch);
+  selection().note([&] { return Sizes{request->count}; });
   const detail::GpuPart whole = {*request, &stream};
   return detail::run_on_gpus({&whole, 1}, args.workspace, out);
 }

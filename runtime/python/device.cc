@@ -46,16 +46,25 @@ void copy(Stream& stream, const Array& to, const Array& from) {
 
 detail::Driver& driver_of(const Context& gpu) { return (*detail::Gpu::of(gpu))->driver(); }
 
+std::map<int, Context>& open_contexts() {
+  static auto& contexts = *new std::map<int, Context>;
+  return contexts;
+}
+
 }  // namespace
 
 const Context& context_on(int device) {
-  if (device == kCpu) {
-    static const Context& cpu = *new Context;
-    return cpu;
+  std::map<int, Context>& open = open_contexts();
+  if (const auto found = open.find(device); found != open.end()) return found->second;
+  const auto made = open.emplace(device, device == kCpu ? Context() : *cuda::open(device)).first;
+  share_packs();
+  return made->second;
+}
+
+void share_packs() {
+  for (const auto& [device, context] : open_contexts()) {
+    for (const detail::Pack* pack : loaded_packs) add_pack(context, *pack).throw_if_error();
   }
-  static auto& gpus = *new std::map<int, Context>;
-  if (const auto found = gpus.find(device); found != gpus.end()) return found->second;
-  return gpus.emplace(device, *cuda::open(device)).first->second;
 }
 
 Stream::Stream(int device, std::uintptr_t native, nb::object owner, bool waits)
@@ -116,6 +125,8 @@ void bind_devices(nb::module_& module) {
     return cuda::borrow(context_on(device), reinterpret_cast<const char*>(address), bytes).ok();
   });
   module.def("device_name", [](int device) { return context_on(device).name(); });
+  module.def("device_model",
+             [](int device) { return detail::ContextAccess::state(context_on(device)).model(); });
 }
 
 }  // namespace kernstamp::python

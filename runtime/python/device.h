@@ -4,11 +4,14 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
+#include <bit>
 #include <cstdint>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "kernstamp/context.h"
 #include "kernstamp/cuda.h"
@@ -42,6 +45,9 @@ class Unlocked {
 
 // Opened on first use, and never closed: at exit CUDA may be gone. Call with the GIL.
 const Context& context_on(int device);
+
+// Registers `loaded_packs` with every context that is open.
+void share_packs();
 
 // A stream of torch or another library, which Python threads may share.
 class Stream {
@@ -104,13 +110,34 @@ void run_on(Stream* stream, const Body& body) {
   body(nullptr).throw_if_error();
 }
 
+// The kernels of users' packs, which every context gets. Guarded by the GIL.
+inline std::vector<const detail::Pack*> loaded_packs;
+
+// What a plan depends on beside its problem: the packs, and the call's sizes to a factor of 2.
+class Circumstances {
+ public:
+  explicit Circumstances(const Sizes& sizes) : packs_(loaded_packs.size()) {
+    if (packs_ != 0) sizes_ = {middle(sizes.batch), middle(sizes.rows), middle(sizes.length)};
+  }
+
+  [[nodiscard]] Sizes typical() const { return {sizes_[0], sizes_[1], sizes_[2]}; }
+  auto operator<=>(const Circumstances&) const = default;
+
+ private:
+  static std::uint64_t middle(std::uint64_t size) { return std::bit_floor(size) * 3 / 2; }
+
+  std::size_t packs_;
+  std::array<std::uint64_t, 3> sizes_ = {};
+};
+
 // Guarded by the GIL. Returns a copy, which another thread's eviction cannot take away.
-template <class Plan, class Key, class Make>
-Plan cached(const Key& key, const Make& make) {
+template <class Plan, class Problem, class Make>
+Plan cached(const Problem& problem, const Sizes& sizes, const Make& make) {
   constexpr std::size_t kMaxPlans = 4096;
-  static auto& plans = *new std::map<Key, Plan>;
+  static auto& plans = *new std::map<std::pair<Problem, Circumstances>, Plan>;
+  const std::pair key(problem, Circumstances(sizes));
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
-  const Plan plan = make();
+  const Plan plan = make(key.second.typical());
   if (plans.size() == kMaxPlans) plans.clear();
   plans.emplace(key, plan);
   return plan;

@@ -1,4 +1,5 @@
 // Look-ups return None, with nothing done, for a request that does not fit.
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -7,6 +8,7 @@
 #include <tuple>
 #include <utility>
 
+#include "embedding_bag/sizes.h"
 #include "python/device.h"
 #include "python/families.h"
 #include "python/names.h"
@@ -18,12 +20,13 @@ namespace {
 using eb::Table;
 using Shape = std::optional<std::pair<std::size_t, std::size_t>>;
 
-eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std::string& kernel) {
+eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std::string& kernel,
+                  const Sizes& sizes) {
   const auto key = std::tuple(place_of(context), problem.dim, problem.table, problem.index,
                               problem.mode, problem.output, kernel);
-  return cached<eb::Plan>(key, [&] {
+  return cached<eb::Plan>(key, sizes, [&](const Sizes& typical) {
     eb::register_kernels(context).throw_if_error();
-    return *eb::plan(context, problem, {.kernel = kernel});
+    return *eb::plan(context, problem, {.kernel = kernel, .typical = typical});
   });
 }
 
@@ -67,8 +70,9 @@ nb::object pool(const nb::tuple& table_given, const nb::tuple& batch_given, nb::
                             batch.output()};
   eb::Args args;
   table.set(place_of(context), args);
-  return run(plan_for(context, problem, batch.kernel()), args, batch, shape, std::move(result),
-             stream);
+  const Sizes sizes = eb::detail::sizes_of(shape->first, table.rows(), batch.entries());
+  return run(plan_for(context, problem, batch.kernel(), sizes), args, batch, shape,
+             std::move(result), stream);
 }
 
 // Holds its tables, and a plan for each index type and output that it has met.
@@ -82,7 +86,7 @@ class Group {
       if (!table.fits()) throw nb::value_error("a table was not prepared");
       table.set(place_of(context_), features_.emplace_back(table.settings()));
     }
-    columns_ = static_cast<std::size_t>(plan(eb::Index::i64, eb::Output::f32).columns());
+    columns_ = static_cast<std::size_t>(plan(eb::Index::i64, eb::Output::f32, 0).columns());
     for (const eb::Feature& feature : features_) bag_size_ += feature.bag_size;
   }
 
@@ -100,17 +104,22 @@ class Group {
 
   nb::object pool(const nb::tuple& given, nb::object result, Stream* stream) {
     const BatchRequest batch(given);
-    if (!batch.fits()) return nb::none();
+    const Shape own = shape(batch);
+    if (!own) return nb::none();
     eb::GroupArgs args;
-    return run(plan(batch.index(), batch.output()), args, batch, shape(batch), std::move(result),
+    return run(plan(batch.index(), batch.output(), own->first), args, batch, own, std::move(result),
                stream);
   }
 
  private:
-  const eb::GroupPlan& plan(eb::Index index, eb::Output output) {
-    const auto key = std::pair(index, output);
+  const eb::GroupPlan& plan(eb::Index index, eb::Output output, std::size_t samples) {
+    // On a GPU one kernel serves every group, whatever its size.
+    const Circumstances now({place_of(context_) == detail::kHost ? samples : 0});
+    const auto key = std::tuple(index, output, now);
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-    return plans_.emplace(key, *eb::plan_group(context_, {features_, index, output})).first->second;
+    const eb::Group group{features_, index, output};
+    return plans_.emplace(key, *eb::plan_group(context_, group, {.typical = now.typical()}))
+        .first->second;
   }
 
   nb::list tables_;
@@ -118,7 +127,7 @@ class Group {
   std::vector<eb::Feature> features_;
   std::size_t columns_ = 0;
   std::int64_t bag_size_ = 0;
-  std::map<std::pair<eb::Index, eb::Output>, eb::GroupPlan> plans_;
+  std::map<std::tuple<eb::Index, eb::Output, Circumstances>, eb::GroupPlan> plans_;
 };
 
 // The arrays are dense, and on the host.
@@ -174,11 +183,12 @@ void bind_embedding_bag(nb::module_& module) {
   module.def("dim_of", [](nb::handle format, std::size_t row_bytes) {
     return dim_of(named<Table>(format), row_bytes);
   });
-  module.def("explain_embedding_bag",
-             [](int device, nb::handle table, nb::handle index, std::int64_t dim) {
-               const eb::Problem problem{named<Table>(table), dim, named<eb::Index>(index)};
-               return describe(plan_for(context_on(device), problem, ""));
-             });
+  module.def(
+      "explain_embedding_bag", [](int device, nb::handle table, nb::handle index, std::int64_t dim,
+                                  const std::array<std::uint64_t, 3>& sizes) {
+        const eb::Problem problem{named<Table>(table), dim, named<eb::Index>(index)};
+        return describe(plan_for(context_on(device), problem, "", {sizes[0], sizes[1], sizes[2]}));
+      });
 }
 
 }  // namespace kernstamp::python

@@ -1,4 +1,4 @@
-// Each adds one family's functions to the module.
+// Each adds its own functions to the module.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -10,5 +10,6 @@ void bind_fill(nanobind::module_& module);
 void bind_solve(nanobind::module_& module);
 void bind_lwe(nanobind::module_& module);
 void bind_msm(nanobind::module_& module);
+void bind_packs(nanobind::module_& module);
 
 }  // namespace kernstamp::python

@@ -11,16 +11,18 @@ namespace {
 
 using fill::detail::ErasedPlan;
 
-ErasedPlan plan_for(const Context& context, std::size_t element_bytes) {
-  return cached<ErasedPlan>(std::pair(place_of(context), element_bytes),
-                            [&] { return *ErasedPlan::make(context, element_bytes, {}); });
+ErasedPlan plan_for(const Context& context, std::size_t element_bytes, std::size_t count) {
+  const auto key = std::pair(place_of(context), element_bytes);
+  return cached<ErasedPlan>(key, {count}, [&](const Sizes& typical) {
+    return *ErasedPlan::make(context, element_bytes, {.typical = typical});
+  });
 }
 
 // The rectangle begins `start` bytes from the array's first element.
 void fill_rectangle(const Array& out, std::int64_t start, std::size_t rows, std::size_t columns,
                     std::size_t pitch, const nb::bytes& value, Stream* stream) {
   const Context& context = context_of(stream);
-  const ErasedPlan plan = plan_for(context, value.size());
+  const ErasedPlan plan = plan_for(context, value.size(), rows * columns);
   const detail::Extent extent{static_cast<std::byte*>(out.data()) + start,
                               rows == 0 ? 0 : (rows - 1) * pitch + columns, value.size(),
                               place_of(context)};
@@ -31,7 +33,7 @@ void fill_rectangle(const Array& out, std::int64_t start, std::size_t rows, std:
 
 void fill_sequence(const Array& out, std::uint64_t first, bool is_signed, Stream* stream) {
   const Context& context = context_of(stream);
-  const ErasedPlan plan = plan_for(context, out.item_bytes());
+  const ErasedPlan plan = plan_for(context, out.item_bytes(), out.size());
   const detail::Extent extent{out.data(), out.size(), out.item_bytes(), place_of(context)};
   run_on(stream,
          [&](const cuda::Stream* on) { return plan.sequence(extent, first, is_signed, on); });
@@ -45,7 +47,7 @@ void bind_fill(nb::module_& module) {
   module.def("fill", fill_rectangle, one, one, one, one, one, one, stream);
   module.def("fill_sequence", fill_sequence, one, one, one, stream);
   module.def("explain_fill", [](int device, std::size_t element_bytes) {
-    return describe(plan_for(context_on(device), element_bytes));
+    return describe(plan_for(context_on(device), element_bytes, 0));
   });
 }
 

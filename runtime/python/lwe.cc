@@ -18,19 +18,24 @@ using lwe::detail::Access;
 // The first six members of lwe::Problem.
 using Numbers = std::tuple<std::size_t, std::size_t, int, int, int, int>;
 
-lwe::Plan plan_for(const Context& context, const Numbers& numbers) {
-  return cached<lwe::Plan>(std::pair(place_of(context), numbers), [&] {
-    lwe::register_kernels(context).throw_if_error();
-    return *lwe::plan(context,
-                      std::apply([](auto... all) { return lwe::Problem{all...}; }, numbers));
-  });
+lwe::Plan plan_for(const Context& context, const Numbers& numbers, std::size_t count) {
+  return cached<lwe::Plan>(
+      std::pair(place_of(context), numbers), {count}, [&](const Sizes& typical) {
+        lwe::register_kernels(context).throw_if_error();
+        return *lwe::plan(context,
+                          std::apply([](auto... all) { return lwe::Problem{all...}; }, numbers),
+                          {.typical = typical});
+      });
 }
 
 // One call's plan and memory.
 class Run {
  public:
-  Run(const Numbers& numbers, Stream* stream)
-      : plan_(plan_for(context_of(stream), numbers)),
+  // `ciphertexts` has a row for each in the batch, or is null.
+  Run(const Numbers& numbers, const Array* ciphertexts, Stream* stream)
+      : plan_(plan_for(
+            context_of(stream), numbers,
+            ciphertexts != nullptr && ciphertexts->ndim() == 2 ? ciphertexts->shape(0) : 0)),
         place_(place_of(context_of(stream))),
         stream_(stream) {}
 
@@ -74,24 +79,24 @@ class Run {
 };
 
 lwe::Key prepare(const Numbers& numbers, const Array& plain, Stream* stream) {
-  return Run(numbers, stream).prepare(plain);
+  return Run(numbers, nullptr, stream).prepare(plain);
 }
 
 void expand(const Numbers& numbers, const Array& list, const Array& out, Stream* stream) {
-  const Run run(numbers, stream);
+  const Run run(numbers, &out, stream);
   run.submit(lwe::Expand{run.words(list), run.words<lwe::Words>(out)});
 }
 
 void keyswitch(const Numbers& numbers, const Array& in, nb::handle key, const Array& out,
                const Array* in_index, const Array* out_index, Stream* stream) {
-  const Run run(numbers, stream);
+  const Run run(numbers, &in, stream);
   run.submit(lwe::Keyswitch{run.words(in), run.key(key), run.words<lwe::Words>(out),
                             run.indices(in_index), run.indices(out_index)});
 }
 
 void rerandomize(const Numbers& numbers, const Array& ciphertexts, const Array& zeros,
                  nb::handle key, Stream* stream) {
-  const Run run(numbers, stream);
+  const Run run(numbers, &ciphertexts, stream);
   run.submit(lwe::Rerandomize{run.words<lwe::Words>(ciphertexts), run.words(zeros), run.key(key)});
 }
 
@@ -109,7 +114,7 @@ nb::tuple explain(int device, const std::string& words, int base_log, int levels
                         levels,
                         words == "u32" ? 32 : 64,
                         words == "u64" ? 64 : 32};
-  return describe(plan_for(context_on(device), numbers));
+  return describe(plan_for(context_on(device), numbers, 0));
 }
 
 }  // namespace

@@ -75,6 +75,7 @@ NB_MODULE(_native, module) {
   bind_solve(module);
   bind_lwe(module);
   bind_msm(module);
+  bind_packs(module);
 }
 
 }  // namespace kernstamp::python

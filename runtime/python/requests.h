@@ -27,6 +27,8 @@ class TableRequest {
   // With no arrays.
   [[nodiscard]] const eb::Feature& settings() const { return settings_; }
 
+  [[nodiscard]] std::size_t rows() const { return table_->shape(0); }
+
   // `Own` is Args or Feature.
   template <class Own>
   void set(detail::Place place, Own& own) const;
@@ -49,6 +51,7 @@ class BatchRequest {
   [[nodiscard]] eb::Index index() const {
     return indices_->element() == Element::i32 ? eb::Index::i32 : eb::Index::i64;
   }
+  [[nodiscard]] std::size_t entries() const { return indices_->size(); }
   [[nodiscard]] eb::Output output() const { return output_; }
   [[nodiscard]] const std::string& kernel() const { return kernel_; }
 

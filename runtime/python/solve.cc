@@ -39,16 +39,16 @@ const CusolverPlugin& plugin() {
 }
 
 solve::Plan plan_for(const Context& context, const solve::Problem& problem,
-                     const std::string& kernel) {
+                     const std::string& kernel, const Sizes& sizes = {}) {
   const auto key =
       std::tuple(place_of(context), problem.type, problem.method, problem.n, problem.rows, kernel);
-  return cached<solve::Plan>(key, [&] {
+  return cached<solve::Plan>(key, sizes, [&](const Sizes& typical) {
     solve::register_kernels(context).throw_if_error();
     if (place_of(context) != detail::kHost &&
         (!solve::detail::can_be_generated(problem) || kernel == solve::detail::kVendorName)) {
       plugin().register_kernels(context).throw_if_error();
     }
-    return *solve::plan(context, problem, {.kernel = kernel});
+    return *solve::plan(context, problem, {.kernel = kernel, .typical = typical});
   });
 }
 
@@ -117,7 +117,7 @@ void run(std::string_view name, nb::handle method, const std::string& kernel,
   const solve::Problem problem{type_of(a), named<solve::Method>(method),
                                static_cast<std::int64_t>(a.shape(2)),
                                static_cast<std::int64_t>(a.shape(1))};
-  const solve::Plan plan = plan_for(context, problem, kernel);
+  const solve::Plan plan = plan_for(context, problem, kernel, {batch});
   run_on(stream, [&](const cuda::Stream* on) {
     return on != nullptr ? plan.run(operation, *on) : plan.run(operation);
   });

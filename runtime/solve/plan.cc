@@ -41,6 +41,10 @@ Result<core::Selection> choose_engine(const Context& context, const Axes& axes,
   return chosen;
 }
 
+Sizes sizes_of(const detail::Call& call) {
+  return {static_cast<std::uint64_t>(call.batch), 0, static_cast<std::uint64_t>(call.rhs)};
+}
+
 }  // namespace
 
 const char* to_string(Type type) {
@@ -66,6 +70,8 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
     chosen->choice = Choice::vendor;
     chosen->reason = "cuSOLVER, because no generated kernel for this problem is registered";
   }
+  if (detail::can_be_generated(problem))
+    core::start_trace(*chosen, detail::kReference.family, axes);
   return Plan(*std::move(chosen), problem);
 }
 
@@ -76,6 +82,7 @@ Status Plan::run(const Operation& operation) const noexcept {
   detail::Call call;
   KERNSTAMP_TRY(detail::make_call(problem_, operation, core::kHost, call));
   if (call.batch == 0) return {};
+  selection().note([&] { return sizes_of(call); });
   if (selection().entry == nullptr) return detail::run_reference(problem_, call);
   static_cast<const detail::CpuEntry*>(selection().entry)->run(call);
   return {};
@@ -87,6 +94,7 @@ Status Plan::run(const Operation& operation, const cuda::Stream& stream) const n
   detail::Call call;
   KERNSTAMP_TRY(detail::make_call(problem_, operation, (*queue)->place(), call));
   if (call.batch == 0) return {};
+  selection().note([&] { return sizes_of(call); });
   if (kernel() == detail::kVendorName) {
     return static_cast<const detail::VendorEntry*>(selection().entry)->run(problem_, call, **queue);
   }

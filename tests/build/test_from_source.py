@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from lib.setup import ROOT
+from manifests import HEAD
 from projects import NO_CUDA, NO_PYTHON, QUICK, build_and_test, commit_all, example, run
 
 
@@ -33,6 +34,7 @@ def from_wheel(checkout, home):
     file: through the sdist, and then through git."""
     run(sys.executable, "-m", "venv", home / "my venv")
     environment = {**os.environ, "CMAKE_ARGS": f"-DKERNSTAMP_CUDA=OFF {QUICK}", "PYTHONPATH": ""}
+    environment["XDG_CACHE_HOME"] = str(home / "cache")
 
     def inside(program, *words):
         return run(home / "my venv/bin" / program, *words, cwd=home, env=environment)
@@ -54,6 +56,15 @@ def test_the_wheel_has_the_bindings_and_their_types(from_wheel, home):
     project = example("new_family", home)
     from_wheel(
         "mypy", "--strict", ROOT / "examples/python/lookup.py", project / "row_norm/family.py"
+    )
+
+
+def test_the_wheel_tunes_and_packs(from_wheel, home):
+    (home / "m.toml").write_text(HEAD + '[[kernels]]\nfamily = "fill"\ntarget = "scalar"\nbits = 8')
+    assert "fill bits=8 scalar  any size" in from_wheel("kernstamp", "tune", "m.toml")
+    from_wheel("kernstamp", "pack", "m.toml")
+    assert "fill.b8" in from_wheel(
+        "python", "-c", "import kernstamp as k; print(k.load_pack('m.so'))"
     )
 
 

@@ -58,6 +58,11 @@ def test_least_squares_needs_no_vendor_library(found, tmp_path):
     assert "cusolver" not in run("ldd", project / "build/least_squares")
 
 
+@pytest.mark.parametrize("name", ["lwe", "msm"])
+def test_a_familys_example(found, tmp_path, name):
+    assert "0 tests failed out of 1" in build_and_test(example(name, tmp_path), found, NO_PYTHON)
+
+
 def test_cusolver_is_linked_on_request(prefix, found, tmp_path):
     if not list(prefix.rglob("libkernstamp_cusolver.a")):
         pytest.skip("the main build has no cuSOLVER")

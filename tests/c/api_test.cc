@@ -310,7 +310,7 @@ TEST_P(Cpu, AStructOfALaterReleaseIsTakenIfItsNewFieldsAreZero) {
   struct {
     ks_options known;
     std::int64_t later;
-  } options{{sizeof options, "fill.reference.scalar", 0}, 1};
+  } options{{sizeof options, "fill.reference.scalar", 0, 0, 0, 0}, 1};
   EXPECT_EQ(said(ks_fill_plan, context, 4, &options.known, &plan),
             "invalid_argument: options: it sets a field of a later release than this library's");
   options.later = 0;

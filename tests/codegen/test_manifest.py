@@ -4,7 +4,7 @@ import random
 import pytest
 from manifests import HEAD, entry
 
-from codegen import families, manifest
+from codegen import families, manifest, toml_text
 from codegen.errors import GeneratorError
 from codegen.render import render
 
@@ -112,7 +112,7 @@ def test_an_error_names_the_file_the_entry_and_the_cause(load, line, message):
         (HEAD + "dim = = 3", "line 2"),
         (HEAD + "a = " + "[" * 5000, "nested too deeply"),
         (HEAD.encode() + b"# caf\xe9", "line 2 is not UTF-8"),
-        ("#" * (manifest.MAX_BYTES + 1), "at most 1048576 bytes"),
+        ("#" * (toml_text.MAX_BYTES + 1), "at most 1048576 bytes"),
     ],
     ids=lambda value: str(value[:30]),
 )

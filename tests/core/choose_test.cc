@@ -53,6 +53,34 @@ TEST(Choose, FallsFromSpecialisedToAnySizeToReference) {
   EXPECT_EQ(old.reason, "the scalar reference, because this CPU is old");
 }
 
+TEST(Choose, PicksAmongSchedulesByDeviceAndThenBySize) {
+  const Context context = cpu_with(Target::avx2);
+  const std::string here = ContextAccess::state(context).model();
+  const Placement elsewhere[] = {{"another CPU", 1000, 1000, 0}, {"another CPU", 0, 0, 0}};
+  const Placement small[] = {{"", 8, 1000, 0}};
+  const Placement large[] = {{"", 1 << 20, 0, 0}, {"", 4096, 1000, 0}};
+  const Placement large_here[] = {{here.c_str(), 4096, 1000, 0}};
+  const Kernel kernels[] = {{"elsewhere", Target::avx2, &kFour, 1, &kCode, elsewhere, 2},
+                            {"small", Target::avx2, &kFour, 1, &kCode, small, 1},
+                            {"large", Target::avx2, &kFour, 1, &kCode, large, 2},
+                            {"large_here", Target::avx2, &kFour, 1, &kCode, large_here, 1},
+                            {"plain", Target::avx2, &kFour, 1, &kCode}};
+  const Pack tuned = {kPackVersion, "tuned", "toy", kernels, std::size(kernels)};
+  add_pack(context, tuned).throw_if_error();
+  const auto at = [&](Sizes sizes) { return choose_for(context, 4, {.typical = sizes})->kernel; };
+  EXPECT_EQ(at({}), "plain");
+  EXPECT_EQ(at({2}), "small");
+  EXPECT_EQ(at({1000, 1000}), "large_here");
+  EXPECT_EQ(at({1 << 19, 5}), "large");
+  EXPECT_EQ(at({8, 9000}), "plain");  // more than 8 times the rows
+  EXPECT_EQ(at({0, 0, 40}), "plain");
+
+  // A later pack wins however it is placed, and another device's kernel beats an any-size one.
+  const Pack foreign = {kPackVersion, "foreign", "toy", kernels, 1};
+  add_pack(context, foreign).throw_if_error();
+  EXPECT_EQ(at({8, 1000}), "elsewhere");
+}
+
 TEST(Choose, PrefersTheBetterTargetToTheCloserFit) {
   EXPECT_EQ(choose_for(cpu_with(Target::avx2), 5)->kernel, "any_avx2");
   EXPECT_EQ(choose_for(cpu_with(Target::scalar), 5)->kernel, "five_scalar");

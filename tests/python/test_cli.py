@@ -1,7 +1,3 @@
-import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import kernstamp as ks
@@ -12,25 +8,9 @@ from manifests import HEAD, entry, snapshot
 AVX2 = pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reason="no AVX2 here")
 
 
-@pytest.fixture
-def cli(tmp_path):
-    def run(*words, status=0, **environment):
-        done = subprocess.run(
-            [sys.executable, "-m", "kernstamp", *map(str, words)],
-            env={**os.environ, "PYTHONPATH": str(Path(ks.__file__).parents[1]), **environment},
-            cwd=tmp_path,
-            capture_output=True,
-            text=True,
-        )
-        assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
-        if status:
-            return done.stderr
-        return json.loads(done.stdout) if "--json" in words else done.stdout
-
-    return run
-
-
-@pytest.mark.parametrize("command", ["", "generate", "list", "explain", "info", "families"])
+@pytest.mark.parametrize(
+    "command", ["", "generate", "list", "explain", "info", "families", "tune", "pack"]
+)
 def test_help_has_examples(cli, command):
     assert f"examples:\n  kernstamp {command}" in cli(*command.split(), "--help")
 

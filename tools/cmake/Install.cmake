@@ -15,7 +15,8 @@ install(DIRECTORY runtime/include/kernstamp TYPE INCLUDE)
 # What kernstamp_add_kernels and the `kernstamp` command read, laid out as in the checkout.
 set(data "")
 foreach(pattern codegen/*.py codegen/*/*.py codegen/*/*/*.py templates/*/*.j2 runtime/testing/*
-                runtime/*/testing/* examples/new_family/* examples/new_family/row_norm/*)
+                runtime/*/testing/* runtime/*/workload.cc runtime/tuning/*
+                examples/new_family/* examples/new_family/row_norm/*)
   _kernstamp_glob(found "${PROJECT_SOURCE_DIR}" ${pattern})
   foreach(file IN LISTS found)
     cmake_path(RELATIVE_PATH file BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
@@ -23,7 +24,8 @@ foreach(pattern codegen/*.py codegen/*/*.py codegen/*/*/*.py templates/*/*.j2 ru
   endforeach()
 endforeach()
 list(APPEND data kernels.toml LICENSE tools/generate tools/lib/__init__.py tools/lib/setup.py)
-foreach(helper AddKernels.cmake Dependencies.cmake EnableCuda.cmake Generate.cmake pack/CMakeLists.txt)
+foreach(helper AddKernels.cmake Dependencies.cmake EnableCuda.cmake Generate.cmake pack/CMakeLists.txt
+               module/CMakeLists.txt module/module.cc.in timer/CMakeLists.txt)
   list(APPEND data tools/cmake/${helper})
 endforeach()
 foreach(file IN LISTS data)
@@ -42,6 +44,15 @@ write_basic_package_version_file(package/kernstampConfigVersion.cmake COMPATIBIL
 install(FILES "${PROJECT_BINARY_DIR}/package/kernstampConfig.cmake"
               "${PROJECT_BINARY_DIR}/package/kernstampConfigVersion.cmake"
         DESTINATION "${package_dir}")
+
+# So that the Python package can build packs from the build tree too.
+if(KERNSTAMP_PYTHON AND NOT SKBUILD)
+  set(in_place "${PROJECT_BINARY_DIR}/python/kernstamp/lib/cmake/kernstamp")
+  export(EXPORT kernstampTargets NAMESPACE kernstamp:: FILE "${in_place}/kernstampTargets.cmake")
+  set(KERNSTAMP_INSTALL_DATADIR "${PROJECT_SOURCE_DIR}")
+  configure_package_config_file(tools/cmake/kernstampConfig.cmake.in "${in_place}/kernstampConfig.cmake"
+    INSTALL_DESTINATION "${in_place}" INSTALL_PREFIX "${PROJECT_BINARY_DIR}" PATH_VARS KERNSTAMP_INSTALL_DATADIR)
+endif()
 
 file(RELATIVE_PATH pc_prefix "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_INSTALL_PREFIX}")
 string(REGEX REPLACE "/$" "" pc_prefix "${pc_prefix}")

@@ -12,7 +12,7 @@ CACHE_LINE = 64
 OTHER_POOLINGS_TILE = 8
 
 AXES = (
-    Axis("prefetch", (AUTO,), (AUTO,), range(257), prefix="p"),
+    Axis("prefetch", (AUTO,), (AUTO,), range(257), prefix="p", tries=(0, 4, 8, 16, 32, 64)),
     Axis("tile", (AUTO,), (AUTO,), (4, 8, 12, 16), prefix="t"),
 )
 

@@ -17,7 +17,7 @@ AXES = (
     Axis("split", (AUTO,), (AUTO,), (1, 2, 4, 8, 16, 32), prefix="s"),
     Axis("unroll", (AUTO,), (AUTO,), (1, 2, 4, 8), prefix="u"),
     Axis("threads", (AUTO,), (AUTO,), (64, 128, 256), prefix="t"),
-    Axis("registers", (AUTO,), (AUTO,), range(32, 129, 8), prefix="r"),
+    Axis("registers", (AUTO,), (AUTO,), range(32, 129, 8), prefix="r", tries=(40, 48, 64, 80, 128)),
 )
 
 

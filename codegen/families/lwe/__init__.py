@@ -11,8 +11,8 @@ _BITS = range(64)
 _DEFAULTS = {"avx2": avx2.DEFAULTS, "cuda": cuda.DEFAULTS}
 
 
-def _schedule(name: str, numbers: Sequence[int]) -> Axis:
-    return Axis(name, (AUTO,), (AUTO,), numbers, prefix=name[0])
+def _schedule(name: str, numbers: Sequence[int], *tries: int) -> Axis:
+    return Axis(name, (AUTO,), (AUTO,), numbers, prefix=name[0], tries=tries)
 
 
 class Lwe(Family):
@@ -27,8 +27,11 @@ class Lwe(Family):
     )
     schedules = MappingProxyType(
         {
-            "avx2": (_schedule("tile", range(1, 7)), _schedule("few", range(1, 17))),
-            "cuda": (_schedule("tile", (64, 128)), _schedule("few", range(1025))),
+            "avx2": (
+                _schedule("tile", range(1, 7), 3, 4, 6),
+                _schedule("few", range(1, 17), 1, 4, 16),
+            ),
+            "cuda": (_schedule("tile", (64, 128)), _schedule("few", range(1025), 0, 16, 64, 256)),
         }
     )
 

@@ -41,6 +41,13 @@ class CurveAxis(Axis):
             return CurveName(from_table(given))
         return CurveName(NAMED[str(super().parse(given))])
 
+    def spelling(self, value: Value) -> str | None:
+        if not isinstance(value, CurveName) or value in NAMED:
+            return None
+        curve = value.curve
+        p, r, b, x, y = (f'"{n:#x}"' for n in (curve.p, curve.r, curve.b, *curve.generator))
+        return f'{{ name = "{value}", p = {p}, r = {r}, b = {b}, generator = [{x}, {y}] }}'
+
     def allowed(self) -> str:
         return f"{', '.join(map(repr, self.words))} or a table of name, p, r, b and generator"
 
@@ -74,6 +81,7 @@ class Msm(Family):
     name = "msm"
     axes = (CurveAxis("curve", tuple(map(CurveName, NAMED.values())), tuple(NAMED)),)
     schedules = MappingProxyType({"scalar": (), "avx2": (), "cuda": ()})
+    has_reference = False
 
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         name = kernel.problem["curve"]

@@ -30,6 +30,8 @@ struct RowNormFamily {
             dim};
   }
 
+  static kernstamp::Sizes sizes(const Call& call) { return {.batch = call.rows}; }
+
   static void reference(const Call& call) {
     for (std::size_t first = 0; first < call.rows * call.dim; first += call.dim) {
       double length = 0;

@@ -61,6 +61,8 @@ typedef struct ks_options {
   size_t size;
   const char* kernel;          /* use the kernel of this name, or fail */
   int64_t require_specialised; /* if not 0, fail where planning would fall back */
+  /* These pick among kernels that were tuned for different sizes; 0 where one is not known. */
+  uint64_t typical_batch, typical_rows, typical_length;
 } ks_options;
 
 /* For a group of tables on the CPU, each has a line for every feature. */

@@ -6,6 +6,7 @@
 //   static Result<Axes> axes(const Problem&)           checks the problem, and places it
 //   static Call prepare(const Problem&, const Args&, Checks&)
 //   static void reference(const Call&)                 the plain scalar kernel
+//   static Sizes sizes(const Call&)                    optional: what a trace records of a call
 #pragma once
 
 #include <cstdint>
@@ -55,8 +56,10 @@ class Plan : public detail::PlanBase {
     }
     Checks checks(detail::kHost);
     const Call call = F::prepare(problem_, args, checks);
-    if (checks.status().ok()) entry<detail::HostEntry<Call>>().run(call);
-    return checks.status();
+    KERNSTAMP_TRY(checks.status());
+    note(call);
+    entry<detail::HostEntry<Call>>().run(call);
+    return {};
   }
 
   // On a GPU: queues the work.
@@ -66,6 +69,7 @@ class Plan : public detail::PlanBase {
     Checks checks((*queue)->place());
     const Call call = F::prepare(problem_, args, checks);
     KERNSTAMP_TRY(checks.status());
+    note(call);
     return (*queue)->launch(nullptr, [&](const detail::Launch& launch) {
       return entry<detail::DeviceEntry<Call>>().run(call, launch);
     });
@@ -77,6 +81,10 @@ class Plan : public detail::PlanBase {
   friend Result<Plan> plan<F>(const Context&, const Problem&, const Options&);
   Plan(detail::Selection selection, Problem problem)
       : PlanBase(std::move(selection)), problem_(std::move(problem)) {}
+
+  void note(const Call& call) const noexcept {
+    if constexpr (requires { F::sizes(call); }) selection().note([&] { return F::sizes(call); });
+  }
 
   template <class Entry>
   [[nodiscard]] const Entry& entry() const noexcept {
@@ -95,7 +103,7 @@ Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
 
   static constexpr detail::HostEntry<typename F::Call> kEntry = {.run = &F::reference};
   static constexpr detail::KernelCode kCode = {&kEntry};
-  const std::string name = std::string(F::kName) + ".reference.scalar";
+  const std::string name = std::string(F::kName).append(".reference.scalar");
   const detail::Kernel kernel = {name.c_str(), Target::scalar, nullptr, 0, &kCode};
   const detail::Pack reference = {detail::kPackVersion, "reference", F::kName, &kernel, 1};
 
@@ -107,6 +115,7 @@ Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
                              selection->kernel + " takes another type than this family's Call; " +
                                  "check kName, and the function that its template exports");
   }
+  detail::start_trace(*selection, F::kName, place);
   return Plan<F>(*std::move(selection), problem);
 }
 

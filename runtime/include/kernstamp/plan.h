@@ -10,16 +10,28 @@
 
 namespace kernstamp {
 
+// How large a call is; 0 where that is not known. docs/tuning.md says what each family counts.
+struct Sizes {
+  std::uint64_t batch = 0;
+  std::uint64_t rows = 0;
+  std::uint64_t length = 0;
+};
+
 struct Options {
   // Use the kernel of this name, or fail.
   std::string kernel = {};
   // Fail where planning would fall back to an any-size kernel or the reference.
   bool require_specialised = false;
+  // Picks among kernels that were tuned for different sizes. Calls of any size still run.
+  Sizes typical = {};
 };
 
 enum class Choice : std::uint8_t { forced, specialised, any_size, reference, vendor };
 
 namespace detail {
+
+class Trace;
+void note_sizes(Trace& trace, const Sizes& sizes) noexcept;
 
 struct Selection {
   Context context;    // keeps the device open for as long as the plan lives
@@ -28,6 +40,14 @@ struct Selection {
   Target target;
   Choice choice;
   std::string reason;
+  Trace* trace = nullptr;  // the context's, under KERNSTAMP_TRACE
+
+  // For every call whose arguments pass. `sizes()` is not even computed unless there is a trace.
+  template <class GetSizes>
+  void note(const GetSizes& sizes) const noexcept {
+    if (trace != nullptr) [[unlikely]]
+      note_sizes(*trace, sizes());
+  }
 };
 
 // Plans are immutable, cheap to copy, and may be shared between threads.

@@ -7,6 +7,7 @@ from ._fill import fill, fill_sequence
 from ._group import EmbeddingGroup, Feature
 from ._msm import MsmBases, add_points, msm
 from ._native import VERSION as _VERSION
+from ._packs import load_pack
 from ._solve import factor, invert, log_determinant, solve, solve_factored, solve_sparse
 from ._streams import synchronize
 from ._tables import allocate_table, dequantize, quantize
@@ -25,6 +26,7 @@ __all__ = [
     "fill",
     "fill_sequence",
     "invert",
+    "load_pack",
     "log_determinant",
     "lwe",
     "msm",

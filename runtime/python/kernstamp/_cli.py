@@ -1,17 +1,17 @@
-"""The `kernstamp` command: its arguments, and how it prints."""
+"""The `kernstamp` command: its arguments, and the commands that compile nothing."""
 
 import argparse
-import json
 import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import _inspect, _native
+from . import _build_commands, _inspect, _native
 from ._errors import Error
 from ._libraries import CPU
+from ._printing import show
 from .codegen import GeneratorError, loader, manifest, skeleton
 from .codegen import cli as generator
 from .codegen.errors import unknown
@@ -25,6 +25,7 @@ examples:
   kernstamp list family=embedding_bag dim=64
   kernstamp explain embedding_bag table=u8_rowwise dim=48
   kernstamp generate --manifest kernels.toml
+  kernstamp tune seen.toml
   kernstamp new-family softmax
 
 Each command has its own --help. An error gives exit status 2.
@@ -58,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     raw = argparse.RawDescriptionHelpFormatter
-    about = "Generates kernels, and shows which ones this machine gets."
+    about = "Generates and tunes kernels, and shows which ones this machine gets."
     parser = argparse.ArgumentParser("kernstamp", None, about, _EXAMPLES, formatter_class=raw)
     parser.add_argument("--version", action="version", version=f"kernstamp {_native.VERSION}")
     commands = parser.add_subparsers(metavar="COMMAND")
@@ -70,13 +71,19 @@ def _parser() -> argparse.ArgumentParser:
             name, help=about, description=about, epilog=shown, formatter_class=raw
         )
         own.set_defaults(command=run)
-        if name not in ("generate", "new-family", "caffe2"):
+        if name not in ("generate", "pack", "new-family", "caffe2"):
             own.add_argument("--json", action="store_true", help="print JSON")
         return own
 
     own = add("generate", _generate)
     own.epilog = generator.EXAMPLES
     generator.add_arguments(own, Path("kernels.toml"), "kernels.toml in this folder")
+
+    own = add("tune", _build_commands.tune, "seen.toml", "seen.toml --budget 60")
+    _build_commands.add_tune_arguments(own)
+
+    own = add("pack", _build_commands.pack, "seen.toml", "seen.toml --out packs/ranking.so")
+    _build_commands.add_pack_arguments(own)
 
     own = add("list", _list, "--target avx2", "table=f16,bf16 dim=64 --json", "'u4*cuda'")
     own.add_argument("words", nargs="*", metavar="FILTER", help="key=value, or part of a name")
@@ -131,7 +138,7 @@ def _list(arguments: argparse.Namespace) -> int:
             kernels = _inspect.kernels_of(pack.kernels)
     kept = _inspect.select(kernels, filters, catalogue.families)
     rows = [(k["name"], "runs here" if k["runs_here"] else "does not run here") for k in kept]
-    _show(arguments, kept, rows)
+    show(arguments, kept, rows)
     if not arguments.json:
         print(f"{len(kept)} of {len(kernels)} kernels", file=sys.stderr)
     return 0
@@ -146,26 +153,27 @@ def _explain(arguments: argparse.Namespace) -> int:
     found = _inspect.explain(family, arguments.words, arguments.device)
     problem = " ".join([family.name, *(f"{key}={v}" for key, v in found["problem"].items())])
     rows = [("problem", problem), *((key, found[key]) for key in ("device", "kernel", "reason"))]
-    return _show(arguments, found, rows)
+    return show(arguments, found, rows)
 
 
 def _info(arguments: argparse.Namespace) -> int:
     """Shows the version, the CPU's features and the GPUs."""
     if arguments.cmake_dir:
         if (folder := _inspect.cmake_dir()) is None:
-            raise Error("this package is in a build tree; `cmake --install` makes the CMake files")
+            raise Error("this package has no CMake files; build it with KERNSTAMP_INSTALL=ON")
         print(folder)
         return 0
     found = _inspect.info()
     cpu, cuda = found["cpu"], found["cuda"]
     rows = [
         ("version", found["version"]),
+        ("CPU model", cpu["model"]),
         ("CPU features", " ".join(cpu["features"]) or "none that kernels use"),
         ("CPU target", cpu["target"] + (f" ({cpu['limit']})" if cpu["limit"] else "")),
         *(("GPU", gpu) for gpu in cuda["gpus"] or [f"none ({cuda['limit']})"]),
         ("kernels", str(found["kernels"])),
     ]
-    return _show(arguments, found, rows)
+    return show(arguments, found, rows)
 
 
 def _families(arguments: argparse.Namespace) -> int:
@@ -177,7 +185,7 @@ def _families(arguments: argparse.Namespace) -> int:
             raise unknown("family", name, known)
     found = [_inspect.describe(known[name]) for name in arguments.words or known]
     if arguments.json:
-        return _show(arguments, found, [])
+        return show(arguments, found, [])
     for family in found:
         print(f"{family['name']}: {family['summary']}")
         targets = ", ".join(family["targets"])
@@ -191,7 +199,7 @@ def _families(arguments: argparse.Namespace) -> int:
                 (f"  {prefix}{axis['name']}", ", ".join(map(str, axis["default"])), axis["values"])
                 for axis in axes
             ]
-        _show(arguments, None, rows)
+        show(arguments, None, rows)
         print()
     return 0
 
@@ -216,16 +224,4 @@ def _caffe2(arguments: argparse.Namespace) -> int:
     path = arguments.filename or Path(caffe2.default_name(**variant))
     caffe2.write(path, caffe2.source(**variant))
     print(f"Created {path}", file=sys.stderr)
-    return 0
-
-
-def _show(arguments: argparse.Namespace, data: object, rows: Iterable[Sequence[str]]) -> int:
-    """Prints `data` as JSON if that was asked for, and else `rows` in columns."""
-    if arguments.json:
-        print(json.dumps(data, indent=2))
-        return 0
-    table = list(rows)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
     return 0

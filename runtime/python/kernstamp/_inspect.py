@@ -11,7 +11,7 @@ from ._errors import Error
 from ._libraries import CPU
 from .codegen import ANY, Axis, Family, GeneratorError, Kernel
 from .codegen.errors import quote, unknown
-from .codegen.model import SOURCE_SUFFIX, Value
+from .codegen.model import SOURCE_SUFFIX, Sizes, Value
 
 Record = dict[str, Any]
 
@@ -19,7 +19,9 @@ Record = dict[str, Any]
 _PLANNERS: Mapping[str, tuple[Mapping[str, Value], Callable[..., tuple[str, str, str, str]]]] = {
     "embedding_bag": (
         {"table": "f32", "index": "i64"},
-        lambda device, table, index, dim: _native.explain_embedding_bag(device, table, index, dim),
+        lambda device, table, index, dim: _native.explain_embedding_bag(
+            device, table, index, dim, Sizes()
+        ),
     ),
     "fill": ({}, lambda device, bits: _native.explain_fill(device, bits // 8)),
     "solve": (
@@ -95,15 +97,26 @@ def info() -> Record:
     gpus, why_none = _gpus()
     return {
         "version": _native.VERSION,
-        "cpu": {"target": target, "features": features, "limit": limit or None},
+        "cpu": {
+            "model": _native.device_model(CPU),
+            "target": target,
+            "features": features,
+            "limit": limit or None,
+        },
         "cuda": {"built": _native.HAS_CUDA, "gpus": gpus, "limit": None if gpus else why_none},
         "kernels": len(_native.kernels()),
         "cmake_dir": cmake_dir(),
     }
 
 
+def models() -> dict[str, str]:
+    """For each target that runs here, what a manifest's `device` calls the processor."""
+    found = dict.fromkeys(("scalar", _native.cpu()[0]), _native.device_model(CPU))
+    return {**found, "cuda": _native.device_model(0)} if _gpus()[0] else found
+
+
 def cmake_dir() -> str | None:
-    """The value for kernstamp_DIR. A build tree has none."""
+    """The value for kernstamp_DIR."""
     folder = Path(__file__).parent / "lib" / "cmake" / "kernstamp"
     return str(folder) if folder.is_dir() else None
 
@@ -133,7 +146,7 @@ def _axis(axis: Axis) -> Record:
 
 
 def _records(kernels: Iterable[tuple[str, str, str, Mapping[str, Value]]]) -> list[Record]:
-    runs = {"scalar", _native.cpu()[0], *(["cuda"] if _gpus()[0] else [])}
+    runs = models()
     return [
         {
             "name": name,

@@ -20,7 +20,14 @@ struct KernelCode {
 
 struct AxisValue {
   const char* axis;
-  const char* value;  // "any" matches every problem
+  const char* value;               // "any" matches every problem
+  const char* spelling = nullptr;  // as TOML, where a manifest needs more than the value's name
+};
+
+// Where a manifest wants a kernel, among others that fit the problem as well. 0 is any size.
+struct Placement {
+  const char* device;  // the processor's model; empty for every one
+  std::uint64_t batch, rows, length;
 };
 
 struct Kernel {
@@ -29,6 +36,8 @@ struct Kernel {
   const AxisValue* axes;
   std::size_t axis_count;
   const KernelCode* code;
+  const Placement* placements = nullptr;  // none: every device and size
+  std::size_t placement_count = 0;
 };
 
 // Raised whenever these structures, or what any family passes to its kernels, change.

@@ -1,10 +1,12 @@
 // Registration and kernel choice, for families and generated packs.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kernstamp/context.h"
@@ -20,6 +22,8 @@ class Device {
  public:
   virtual ~Device() = default;
   [[nodiscard]] virtual std::string name() const = 0;
+  // Its kind, which is the same on any machine.
+  [[nodiscard]] virtual std::string model() const { return name(); }
   // Makes a kernel ready to launch, so that `run` never has to.
   virtual Status load(const Kernel& kernel) = 0;
 };
@@ -35,10 +39,14 @@ struct ContextState {
   Cpu cpu;
   std::shared_ptr<Device> device;  // null on the CPU
   Place place = kHost;
+  std::string trace_path;  // empty for no trace
 
   mutable std::mutex mutex;
   std::vector<const Pack*> packs;
+  std::map<std::pair<std::string, bool>, std::shared_ptr<Trace>> traces;
 
+  // What a manifest's `device` is compared with.
+  [[nodiscard]] std::string model() const;
   [[nodiscard]] bool runs(Target target) const;
   [[nodiscard]] std::vector<const Pack*> snapshot() const;
 };
@@ -60,5 +68,8 @@ struct ProblemAxis {
 // reference, which serves on the CPU when nothing else does.
 Result<Selection> choose(const Context& context, const Pack& reference,
                          std::span<const ProblemAxis> problem, const Options& options);
+
+// Under KERNSTAMP_TRACE, writes down the problem, and lets the selection note its calls' sizes.
+void start_trace(Selection& selection, const char* family, std::span<const ProblemAxis> problem);
 
 }  // namespace kernstamp::detail

@@ -116,7 +116,7 @@ class UntypedPlan : public kernstamp::detail::PlanBase {
 
   // What submit() does with a good range on the CPU, inline: 4 KiB take only some 40 ns.
   [[nodiscard]] bool try_on_cpu(const RangeRequest& request) const noexcept {
-    if (target() == Target::cuda ||
+    if (target() == Target::cuda || selection().trace != nullptr ||
         !holds(request.out, request.count, {kernstamp::detail::kHost, alignment_})) [[unlikely]] {
       return false;
     }

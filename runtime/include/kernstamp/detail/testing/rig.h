@@ -1,18 +1,12 @@
-// Lets one test run on the CPU and on a GPU, with its arrays placed so that a stray access shows.
+// Lets one test run on the CPU and on a GPU.
 #pragma once
 
 #include <gtest/gtest.h>
 
-#include <cstddef>
-#include <cstring>
 #include <memory>
-#include <optional>
 #include <string>
-#include <vector>
 
-#include "kernstamp/context.h"
-#include "kernstamp/cuda.h"
-#include "kernstamp/view.h"
+#include "kernstamp/detail/testing/placer.h"
 
 #define KERNSTAMP_ASSERT_OK(expression)               \
   do {                                                \
@@ -26,59 +20,12 @@ namespace kernstamp::detail {
 // must then return.
 void skip_for_lack_of(Target target, const std::string& why);
 
-class Rig {
+class Rig : public Placer {
  public:
-  // On the CPU, the side of an array that touches a page which cannot be read or written. On a GPU
-  // an array ends with its allocation, where compute-sanitizer watches.
-  enum class Guard : std::uint8_t { after, before };
-
   // Null, after skip_for_lack_of(), where the target cannot run.
   static std::unique_ptr<Rig> open(Target target);
 
-  explicit Rig(const Context& context);
-
-  [[nodiscard]] const Context& context() const { return context_; }
-  // Null on the CPU.
-  [[nodiscard]] const cuda::Stream* stream() const { return stream_ ? &*stream_ : nullptr; }
-
-  // A copy in the context's memory, alive until clear(). `shift` elements lie before it, after an
-  // address that is aligned to 256 bytes; on the CPU it applies to Guard::before alone.
-  template <class T>
-  View<T> place(const std::vector<T>& values, Guard guard = Guard::after, std::size_t shift = 0) {
-    const Extent bytes =
-        place_bytes(values.data(), values.size() * sizeof(T), guard, shift * sizeof(T));
-    return ViewAccess::make(static_cast<T*>(const_cast<void*>(bytes.data)), values.size(),
-                            bytes.place);
-  }
-
-  template <class T>
-  [[nodiscard]] std::vector<std::remove_const_t<T>> fetch(View<T> view) const {
-    std::vector<std::remove_const_t<T>> values(view.size());
-    if (stream_) {
-      stream_->copy(view, values).throw_if_error();
-      stream_->synchronize().throw_if_error();
-    } else if (!view.empty()) {
-      std::memcpy(values.data(), view.data(), view.size() * sizeof(T));
-    }
-    return values;
-  }
-
-  // Runs to the end, and returns a refusal or a fault alike.
-  template <class Plan, class Args>
-  Status run(const Plan& plan, const Args& args) const {
-    if (!stream_) return plan.run(args);
-    const Status queued = plan.run(args, *stream_);
-    return queued.ok() ? stream_->synchronize() : queued;
-  }
-
-  void clear() { arrays_.clear(); }
-
- private:
-  Extent place_bytes(const void* data, std::size_t bytes, Guard guard, std::size_t shift);
-
-  Context context_;
-  std::optional<cuda::Stream> stream_;
-  std::vector<std::shared_ptr<void>> arrays_;
+  using Placer::Placer;
 };
 
 // A fixture for tests that run on every target: INSTANTIATE_TEST_SUITE_P(, Suite, all_targets(),

@@ -1,0 +1,155 @@
+// Words planned problems, and the sizes that they run at, as manifest entries.
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cerrno>
+#include <charconv>
+#include <string_view>
+
+#include "core/trace_file.h"
+#include "kernstamp/detail/registry.h"
+
+namespace kernstamp::detail {
+namespace {
+
+constexpr std::uint64_t kLargest = INT64_MAX;  // in TOML
+constexpr std::size_t kClasses = 22;
+constexpr std::string_view kEntryStart = "[[kernels]]\n";
+
+// Sizes within one power of 8 are alike enough to share an entry.
+using SizeClass = std::array<unsigned, 3>;
+
+SizeClass class_of(const Sizes& sizes) {
+  const auto of = [](std::uint64_t size) {
+    return (unsigned(std::bit_width(std::min(size, kLargest))) + 2) / 3;
+  };
+  return {of(sizes.batch), of(sizes.rows), of(sizes.length)};
+}
+
+std::string toml(const std::string& value) {
+  const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
+  if (!value.empty() && value.size() < 19 && std::ranges::all_of(value, is_digit) &&
+      (value[0] != '0' || value.size() == 1)) {
+    return value;
+  }
+  std::string quoted = "\"";
+  for (const char c : value) {  // no axis has a value with other characters than these
+    quoted += c >= ' ' && c <= '~' && c != '"' && c != '\\' ? c : '?';
+  }
+  return quoted + '"';
+}
+
+std::string typical_line(const Sizes& sizes) {
+  std::string line;
+  for (const auto& [name, size] :
+       {std::pair{"batch", sizes.batch}, {"rows", sizes.rows}, {"length", sizes.length}}) {
+    if (size == 0) continue;
+    line += (line.empty() ? "typical = { " : ", ") + std::string(name) + " = " +
+            std::to_string(std::min(size, kLargest));
+  }
+  return line + " }\n";
+}
+
+Sizes sizes_in(std::string_view entry) {
+  const std::size_t start = entry.find("\ntypical = {");
+  if (start == std::string_view::npos) return {};
+  const std::string_view line = entry.substr(start, entry.find('}', start) - start);
+  const auto after = [line](std::string_view key) {
+    std::uint64_t size = 0;
+    if (const std::size_t at = line.find(key); at != std::string_view::npos) {
+      std::from_chars(line.data() + at + key.size(), line.data() + line.size(), size);
+    }
+    return size;
+  };
+  return {after("batch = "), after("rows = "), after("length = ")};
+}
+
+const Kernel* find_kernel(const ContextState& state, const std::string& name) {
+  for (const Pack* pack : state.snapshot()) {
+    for (const Kernel& kernel : std::span(pack->kernels, pack->kernel_count)) {
+      if (kernel.name == name) return &kernel;
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+// One problem on one context, and the size classes that have been written for it.
+class Trace {
+ public:
+  Trace(std::string path, std::string problem, bool fell_back)
+      : path_(std::move(path)), problem_(std::move(problem)), fell_back_(fell_back) {}
+
+  // With no sizes, stands for the plan itself.
+  void note(const Sizes& sizes) {
+    const SizeClass own = class_of(sizes);
+    std::atomic<std::uint32_t>& seen = seen_[own[0]][own[1]];
+    const std::uint32_t bit = 1U << own[2];
+    if ((seen.load(std::memory_order_relaxed) & bit) != 0 || (seen.fetch_or(bit) & bit) != 0)
+      return;
+    std::string entry = problem_ + (fell_back_ ? "fell_back = true\n" : "");
+    if (own != SizeClass{}) entry += typical_line(sizes);
+    append_to_trace(path_, entry, [&](std::string_view text) { return holds(text, own); });
+  }
+
+ private:
+  // Only spares the file some repeats, so it need not know every way to spell an entry.
+  [[nodiscard]] bool holds(std::string_view text, const SizeClass& wanted) const {
+    const std::string start = "\n" + problem_;
+    for (std::size_t at = 0; (at = text.find(start, at)) != std::string_view::npos;) {
+      at += start.size() - 1;
+      const std::string_view rest = text.substr(at, text.find(kEntryStart, at) - at);
+      const bool marked = rest.find("\nfell_back = true") != std::string_view::npos;
+      if (class_of(sizes_in(rest)) == wanted && (marked || !fell_back_)) return true;
+    }
+    return false;
+  }
+
+  std::string path_;
+  std::string problem_;
+  bool fell_back_;
+  std::atomic<std::uint32_t> seen_[kClasses][kClasses] = {};
+};
+
+void start_trace(Selection& selection, const char* family, std::span<const ProblemAxis> problem) {
+  ContextState& state = ContextAccess::state(selection.context);
+  if (state.trace_path.empty()) return;
+  const Kernel* kernel = find_kernel(state, selection.kernel);
+  const bool is_reference = kernel == nullptr || selection.kernel.ends_with(".reference.scalar");
+  const std::span<const AxisValue> axes =
+      is_reference ? std::span<const AxisValue>() : std::span(kernel->axes, kernel->axis_count);
+  const bool fell_back = is_reference || std::ranges::any_of(axes, [](const AxisValue& axis) {
+                           return std::string_view(axis.value) == "any";
+                         });
+  const Target target = is_reference && !state.device ? state.cpu.best : selection.target;
+
+  std::string text = std::string(kEntryStart) + "family = " + toml(family) +
+                     "\ntarget = " + toml(to_string(target)) + "\n";
+  for (const auto& [axis, value] : problem) {
+    const auto own = std::ranges::find_if(axes, [name = axis](const AxisValue& each) {
+      return each.spelling != nullptr && std::string_view(each.axis) == name;
+    });
+    text += std::string(axis) + " = " + (own != axes.end() ? own->spelling : toml(value)) + "\n";
+  }
+  {
+    const std::scoped_lock lock(state.mutex);
+    std::shared_ptr<Trace>& trace = state.traces[{text, fell_back}];
+    if (!trace) trace = std::make_shared<Trace>(state.trace_path, text, fell_back);
+    selection.trace = trace.get();
+  }
+  selection.trace->note({});
+}
+
+void note_sizes(Trace& trace, const Sizes& sizes) noexcept {
+  if (sizes.batch == 0) return;
+  const int saved = errno;
+  try {
+    trace.note(sizes);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the call matters more
+  }
+  errno = saved;
+}
+
+}  // namespace kernstamp::detail

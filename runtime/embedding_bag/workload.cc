@@ -1,0 +1,85 @@
+// What the tuner times: sums over uniform indices, in bags whose lengths vary about the mean.
+#include "kernstamp/family/workload.h"
+
+#include <algorithm>
+
+#include "kernstamp/embedding_bag.h"
+
+namespace kernstamp::family {
+namespace {
+
+namespace eb = embedding_bag;
+
+constexpr std::size_t kMaxBytes = std::size_t{512} << 20;  // of a table or output: past any cache
+constexpr std::size_t kMaxEntries = std::size_t{1} << 22;
+constexpr std::size_t kDistinctBytes = std::size_t{4} << 20;
+
+eb::Table table_named(const std::string& name) {
+  auto table = eb::Table::f32;
+  while (name != to_string(table) && table != eb::Table::u2_rowwise) {
+    table = static_cast<eb::Table>(static_cast<int>(table) + 1);
+  }
+  return table;
+}
+
+// Quantising every row would take longer than the timing.
+template <class T>
+std::vector<T> repeated(std::vector<T> values, std::size_t size) {
+  const std::size_t period = values.size();
+  values.resize(size);
+  for (std::size_t at = period; period != 0 && at < size; at += period) {
+    std::copy_n(values.begin(), std::min(period, size - at), values.begin() + at);
+  }
+  return values;
+}
+
+template <class Index>
+void measure(Job& job, const eb::Problem& problem) {
+  const auto dim = static_cast<std::size_t>(problem.dim);
+  const std::size_t row_bytes = *eb::row_bytes(problem.table, problem.dim);
+  const Sizes sizes = job.sizes({.batch = 512, .rows = 100'000, .length = 20});
+  const std::size_t rows = std::min(sizes.rows, kMaxBytes / row_bytes);
+  const std::size_t length = std::min(sizes.length, kMaxEntries);
+  const std::size_t bags = std::min({sizes.batch, kMaxEntries / length, kMaxBytes / (4 * dim)});
+
+  const std::size_t distinct = std::min(rows, (kDistinctBytes / (4 * dim) - 1) | 1);
+  std::vector<std::uint8_t> packed(distinct * row_bytes);
+  std::vector<float> pairs(problem.table == eb::Table::u8 ? 2 * distinct : 0);
+  const std::vector<float> values = job.random<float>(distinct * dim);
+  eb::quantize(problem.table, problem.dim, values, packed, pairs).throw_if_error();
+
+  std::vector<Index> offsets = job.random<Index>(bags + 1);
+  for (std::size_t bag = 0; bag <= bags; ++bag) {
+    const std::size_t slack = bag % bags == 0 ? 0 : std::size_t(offsets[bag]) % (length / 2 + 1);
+    offsets[bag] = static_cast<Index>(bag * length + slack);
+  }
+  // Enough turns to come back to a row only after most of the table.
+  const std::size_t entries = bags * length;
+  const std::size_t turns = std::min(4 * rows, kMaxEntries) / entries + 2;
+  std::vector<Index> ids = job.random<Index>(turns * entries);
+  for (Index& id : ids) id = static_cast<Index>(static_cast<std::size_t>(id) % rows);
+  const View<const Index> indices = job.input(ids);
+
+  const std::size_t pair_count = pairs.empty() ? 0 : 2 * rows;
+  eb::Args args = {.table = job.input(repeated(std::move(packed), rows * row_bytes)),
+                   .scale_bias = job.input(repeated(std::move(pairs), pair_count)),
+                   .offsets = job.input(offsets),
+                   .out = job.output<float>(bags * dim, 2e-6 * static_cast<double>(length))};
+  job.measure([&](const Options& options) { return eb::plan(job.context(), problem, options); },
+              [&](std::size_t turn) -> const eb::Args& {
+                args.indices = indices.slice(turn % turns * entries, entries);
+                return args;
+              });
+}
+
+}  // namespace
+
+void workload(Job& job) {
+  const bool wide = job.word("index") == "i64";
+  const eb::Problem problem = {.table = table_named(job.word("table")),
+                               .dim = static_cast<std::int64_t>(job.number("dim")),
+                               .index = wide ? eb::Index::i64 : eb::Index::i32};
+  (wide ? measure<std::int64_t> : measure<std::int32_t>)(job, problem);
+}
+
+}  // namespace kernstamp::family

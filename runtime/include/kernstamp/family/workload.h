@@ -1,0 +1,133 @@
+// What `kernstamp tune` runs a family's kernels on. docs/tuning.md has an example.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <random>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "kernstamp/detail/testing/placer.h"
+#include "kernstamp/plan.h"
+
+namespace kernstamp {
+
+namespace detail {
+
+class Timer;
+
+// Runs or queues one call. Successive turns may have different inputs.
+using Runner = std::function<Status(std::size_t turn)>;
+using MakeRunner = std::function<Runner(const Options& options)>;
+
+template <class T>
+bool is_close(const std::byte* got, const std::byte* expected, double tolerance) {
+  if (std::memcmp(got, expected, sizeof(T)) == 0) return true;
+  if constexpr (std::is_floating_point_v<T>) {
+    T a, b;
+    std::memcpy(&a, got, sizeof a);
+    std::memcpy(&b, expected, sizeof b);
+    return std::isfinite(b) && std::abs(a - b) <= tolerance * (1 + std::abs(b));
+  }
+  return false;
+}
+
+}  // namespace detail
+
+namespace family {
+
+// One problem at one size. A workload makes its arrays, and then calls measure() once. It is run
+// for the reference too, and must make the same inputs each time.
+class Job {
+ public:
+  [[nodiscard]] const Context& context() const { return placer_.context(); }
+  // Null on the CPU.
+  [[nodiscard]] const cuda::Stream* stream() const { return placer_.stream(); }
+
+  // The problem's place on one of the manifest's axes.
+  [[nodiscard]] const std::string& word(const std::string& axis) const;
+  [[nodiscard]] std::size_t number(const std::string& axis) const {
+    return std::stoull(word(axis));
+  }
+  // The entry's typical sizes, and `otherwise` for those that it lacks.
+  [[nodiscard]] Sizes sizes(const Sizes& otherwise) const;
+
+  // Seeded: real numbers from -1 to 1, or integers with any bits.
+  template <class T>
+  std::vector<T> random(std::size_t count) {
+    std::vector<T> values(count);
+    for (T& value : values) {
+      if constexpr (std::is_floating_point_v<T>) {
+        value = std::uniform_real_distribution<T>(-1, 1)(random_);
+      } else {
+        value = static_cast<T>(random_());
+      }
+    }
+    return values;
+  }
+
+  // A copy in the context's memory.
+  template <class T>
+  View<const T> input(const std::vector<T>& values) {
+    const View<T> view = placer_.place(values);
+    forbid_writes(detail::extent(view));
+    return view;
+  }
+
+  // Turn 0 must write all of it. Real numbers may be off by `tolerance * (1 + |expected|)`.
+  template <class T>
+  View<T> output(std::size_t count, double tolerance = 0) {
+    const View<T> view = placer_.place(std::vector<T>(count));
+    outputs_.push_back({detail::extent(view), tolerance, detail::is_close<T>});
+    return view;
+  }
+
+  // `plan(options)` returns a Result of the family's plan. `args` is what that plan runs, or a
+  // function from a turn's number to such, where repeated inputs would stay in a cache.
+  template <class MakePlan, class Args>
+  void measure(const MakePlan& plan, const Args& args) {
+    body_(*this, [&](const Options& options) -> detail::Runner {
+      return [&, made = plan(options).value()](std::size_t turn) {
+        const auto run = [&](const auto& own) {
+          return stream() != nullptr ? made.run(own, *stream()) : made.run(own);
+        };
+        if constexpr (std::is_invocable_v<const Args&, std::size_t>) {
+          return run(args(turn));
+        } else {
+          return run(args);
+        }
+      };
+    });
+  }
+
+ private:
+  friend class detail::Timer;
+  using Axes = std::map<std::string, std::string>;
+  using Body = std::function<void(Job& job, const detail::MakeRunner& make)>;
+
+  struct Output {
+    detail::Extent extent;
+    double tolerance;
+    bool (*is_close)(const std::byte* got, const std::byte* expected, double tolerance);
+  };
+
+  Job(const Context& context, Axes axes, const Sizes& sizes, std::uint64_t seed, Body body);
+  static void forbid_writes(const detail::Extent& input);
+
+  detail::Placer placer_;
+  Axes axes_;
+  Sizes sizes_;
+  std::mt19937_64 random_;
+  Body body_;
+  std::vector<Output> outputs_;
+};
+
+// Each family's workload.cc defines this.
+void workload(Job& job);
+
+}  // namespace family
+}  // namespace kernstamp

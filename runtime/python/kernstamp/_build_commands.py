@@ -1,0 +1,103 @@
+"""The commands that compile: `kernstamp tune` and `kernstamp pack`."""
+
+import argparse
+import dataclasses
+import math
+import signal
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from . import _files, _projects, _tune
+from ._errors import Error
+from ._printing import show
+from ._tune_timer import Limits
+from .codegen import cli as generator
+from .codegen import loader, manifest
+
+
+def add_tune_arguments(parser: argparse.ArgumentParser) -> None:
+    """The flags of `tune`."""
+    parser.add_argument("manifest", type=Path, metavar="MANIFEST")
+    parser.add_argument(
+        "--budget",
+        type=_seconds,
+        default=math.inf,
+        metavar="SECONDS",
+        help="stop after this long; the same command then goes on from there",
+    )
+    parser.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=Limits.hang_seconds,
+        metavar="SECONDS",
+        help="a kernel hangs if a call takes this long and 20 times the reference; default: 10",
+    )
+    generator.add_family_dirs(parser)
+
+
+def tune(arguments: argparse.Namespace) -> int:
+    """Times each entry's schedules on this machine, and writes the winners into the manifest."""
+    limits = Limits(time.monotonic() + arguments.budget, arguments.timeout)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that builds end with us
+    with loader.load(arguments.family_dir) as catalogue:
+        report = _tune.tune(arguments.manifest, catalogue, limits)
+    show(arguments, dataclasses.asdict(report), _tune.table(report))
+    if not arguments.json:
+        for line in _remarks(report):
+            print(line)
+    return 130 if report.interrupted else 1 if report.failed else 0
+
+
+def add_pack_arguments(parser: argparse.ArgumentParser) -> None:
+    """The flags of `pack`."""
+    parser.add_argument("manifest", type=Path, metavar="MANIFEST")
+    parser.add_argument("--out", type=Path, metavar="FILE", help="default: X.so beside X.toml")
+
+
+def pack(arguments: argparse.Namespace) -> int:
+    """Builds a manifest's kernels into a shared object, for kernstamp.load_pack()."""
+    path: Path = arguments.manifest
+    with loader.load([]) as catalogue:
+        wanted = manifest.load(path, catalogue.families)
+    out: Path = arguments.out or path.with_suffix(".so")
+    if not out.parent.is_dir():
+        raise Error(f"cannot write {out}: there is no folder {out.parent}")
+    if out.exists() and not (out.is_file() and _is_binary(out)):
+        raise Error(f"{out} is in the way, and is not a shared object; choose another --out")
+    _projects.check_tools()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    print(f"Building {len(wanted.kernels)} kernels", file=sys.stderr, flush=True)
+    with _projects.cache_for("pack", path) as cache:
+        # CMake would take some characters of the user's path for its own.
+        _files.replace(cache / "kernels.toml", path.read_bytes())
+        settings = {"MANIFEST": cache / "kernels.toml", "NAME": f"{wanted.name}_pack"}
+        _projects.build("module", cache / "build", settings)
+        _files.replace(out, (cache / "build" / "pack.so").read_bytes())
+    print(f"Wrote {out}. In Python: kernstamp.load_pack({str(out)!r})")
+    return 0
+
+
+def _is_binary(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in (b"", b"\x7fELF")
+
+
+def _remarks(report: _tune.Report) -> Sequence[str]:
+    lines = [f"rejected {each['kernel']}: {each['why']}" for each in report.rejected]
+    for kind, listed in (("skipped", report.skipped), ("failed", report.failed)):
+        lines += [f"{kind} {each['problem']}: {each['why'].splitlines()[0]}" for each in listed]
+    if report.left:
+        why = "Interrupted" if report.interrupted else "The budget is spent"
+        lines.append(f"{why}, with {report.left} to go. The same command goes on from there.")
+    return lines if lines or report.results else ["The manifest has no entry to tune."]
+
+
+def _seconds(text: str) -> float:
+    try:
+        if (seconds := float(text)) > 0:
+            return seconds
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError("it must be a number of seconds above 0")

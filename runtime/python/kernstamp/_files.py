@@ -1,0 +1,23 @@
+"""Writes a user's file whole, or not at all."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+
+def replace(path: Path, data: bytes) -> None:
+    """A link stays a link, and a file keeps its permissions."""
+    real = path.resolve()
+    try:
+        with tempfile.TemporaryDirectory(prefix=".staging-", dir=real.parent) as folder:
+            staged = Path(folder, "new")
+            with staged.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            if real.exists():
+                shutil.copymode(real, staged)
+            staged.replace(real)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}") from None

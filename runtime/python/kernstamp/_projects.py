@@ -1,0 +1,146 @@
+"""Builds the CMake projects that come with the package, in a cache, and never past a deadline."""
+
+import contextlib
+import fcntl
+import hashlib
+import math
+import os
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from . import _inspect, _native
+from ._errors import Error
+from .codegen.model import ROOT
+
+_SHOWN_LINES = 30
+_KEPT_BYTES = 1 << 16  # of a line with no end
+
+
+class OutOfTimeError(Exception):
+    """The deadline has passed."""
+
+
+class BuildError(Error):
+    """A build failed. The message has the end of `log`."""
+
+    def __init__(self, what: str, log: Sequence[str]) -> None:
+        super().__init__("\n".join([f"{what}:", *log[-_SHOWN_LINES:]]))
+        self.log = log
+
+
+class Child:
+    """A program whose output is read by lines. Leaving the block ends it, and all that it began."""
+
+    def __init__(self, command: Sequence[str | Path], deadline: float) -> None:
+        self._deadline = deadline
+        self._pending = b""
+        # What the tuner plans is not the user's workload.
+        environment = {k: v for k, v in os.environ.items() if k != "KERNSTAMP_TRACE"}
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            start_new_session=True,
+        )
+
+    def __enter__(self) -> "Child":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # Ninja ends its compilers only if it is asked to.
+        for how, patience in ((signal.SIGTERM, 2), (signal.SIGKILL, None)):
+            if self._process.poll() is None:
+                with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                    os.killpg(self._process.pid, how)
+                    self._process.wait(patience)
+        if self._process.stdout is not None:
+            self._process.stdout.close()
+
+    def line(self, until: float = math.inf) -> str | None:
+        """None at the end. Raises TimeoutError at `until`, and OutOfTimeError at the deadline."""
+        assert self._process.stdout is not None
+        while b"\n" not in self._pending:
+            now = time.monotonic()
+            if now >= min(self._deadline, until):
+                raise OutOfTimeError if now >= self._deadline else TimeoutError
+            if select.select(
+                [self._process.stdout], [], [], min(self._deadline - now, until - now, 60)
+            )[0]:
+                more = os.read(self._process.stdout.fileno(), _KEPT_BYTES)
+                if not more and not self._pending:
+                    return None
+                self._pending = self._pending[-_KEPT_BYTES:] + (more or b"\n")
+        line, _, self._pending = self._pending.partition(b"\n")
+        return line.decode(errors="replace")
+
+    def status(self) -> int:
+        """Waits. A signal's number comes negated."""
+        return self._process.wait()
+
+
+@contextlib.contextmanager
+def cache_for(kind: str, manifest: Path) -> Iterator[Path]:
+    """A folder that belongs to this manifest and this package, and to one process at a time."""
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    owner = [os.fsencode(path.resolve()) for path in (manifest, Path(__file__).parent)]
+    digest = hashlib.sha256(b"\0".join([*owner, _native.VERSION.encode()])).hexdigest()
+    folder = home / "kernstamp" / f"{kind}-{digest[:16]}"
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Error(f"another `kernstamp {kind}` is at work on {manifest}") from None
+        yield folder
+
+
+def check_tools() -> None:
+    """Raises Error unless a project can be built here."""
+    _program("cmake")
+    _program("ninja")
+    if _inspect.cmake_dir() is None:
+        raise Error("this package has no CMake files; build it with KERNSTAMP_INSTALL=ON")
+
+
+def build(
+    project: str, folder: Path, settings: Mapping[str, object], deadline: float = math.inf
+) -> None:
+    """Configures tools/cmake/<project> in `folder`, and builds all that will build."""
+    ninja = _program("ninja")
+    defined = {
+        "CMAKE_BUILD_TYPE": "Release",
+        "CMAKE_MAKE_PROGRAM": ninja,
+        "Python3_EXECUTABLE": sys.executable,
+        "kernstamp_DIR": _inspect.cmake_dir(),
+        **settings,
+    }
+    source = ROOT / "tools" / "cmake" / project
+    flags = [f"-D{key}={value}" for key, value in defined.items()]
+    _run(
+        "CMake failed", [_program("cmake"), "-S", source, "-B", folder, "-GNinja", *flags], deadline
+    )
+    jobs = f"-j{len(os.sched_getaffinity(0))}"
+    _run("the build failed", [ninja, "-C", folder, "-k0", jobs], deadline)
+
+
+def _run(failure: str, command: Sequence[str | Path], deadline: float) -> None:
+    with Child(command, deadline) as child:
+        log = list(iter(child.line, None))
+        if child.status():
+            raise BuildError(failure, log)
+
+
+def _program(name: str) -> str:
+    """pip puts it beside Python, which need not be on the PATH."""
+    found = shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name)
+    if found is None:
+        raise Error(f"{name} was not found; pip install 'kernstamp[build]' brings it")
+    return found

@@ -1,0 +1,184 @@
+"""`kernstamp tune`: goes through a manifest's problems, and saves after each."""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from . import _files, _inspect, _projects, _tune_edit, _tune_problems
+from ._errors import Error
+from ._inspect import Record
+from ._tune_candidates import Candidates
+from ._tune_problems import Problem
+from ._tune_search import search
+from ._tune_timer import Limits, Timer, workload_of
+from .codegen import GeneratorError, manifest, toml_text
+from .codegen.loader import Catalogue
+from .codegen.model import Placement, Sizes
+
+
+@dataclass
+class Report:
+    """What `--json` prints."""
+
+    results: list[Record] = field(default_factory=list)
+    rejected: list[Record] = field(default_factory=list)
+    skipped: list[Record] = field(default_factory=list)
+    failed: list[Record] = field(default_factory=list)
+    left: int = 0
+    interrupted: bool = False
+
+
+def tune(path: Path, catalogue: Catalogue, limits: Limits) -> Report:
+    """Stops early, with all that was finished saved, at the deadline or on Ctrl-C."""
+    report = Report()
+    problems = []
+    for problem in _read(path, catalogue):
+        if why := problem.obstacle():
+            report.skipped.append({"problem": problem.label, "why": why})
+        else:
+            problems.append(problem)
+    if not problems:
+        return report
+    if not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
+        raise Error(f"cannot write {path}, so the winners would be lost")
+    _projects.check_tools()
+    began = time.monotonic()
+    with _projects.cache_for("tune", path) as cache:
+        journal = _Journal(cache / "finished.json")
+        report.left = len(problems)
+        try:
+            for number, problem in enumerate(problems, 1):
+                elapsed = time.monotonic() - began
+                _progress(f"[{number}/{len(problems)}, {elapsed:.0f} s] {problem.label}")
+                try:
+                    if (done := journal.find(problem)) is None:
+                        done = _tune_one(path, problem, catalogue, cache, limits)
+                        journal.add(problem, done)
+                    else:
+                        _progress("  done before the last stop")
+                    report.results += done["results"]
+                    report.rejected += done["rejected"]
+                except (Error, GeneratorError) as error:
+                    _progress(f"  failed: {error}")
+                    report.failed.append({"problem": problem.label, "why": str(error)})
+                report.left -= 1
+        except (KeyboardInterrupt, _projects.OutOfTimeError) as stop:
+            report.interrupted = isinstance(stop, KeyboardInterrupt)
+        else:
+            journal.clear()
+    return report
+
+
+def table(report: Report) -> list[Sequence[str]]:
+    """Before and after."""
+    rows: list[Sequence[str]] = [("problem", "sizes", "before", "", "after", "", "gain")]
+    for result in report.results:
+        before, after = (result[key].rpartition(".")[2] for key in ("before", "after"))
+        seconds, gain = result["seconds"], result["gain"]
+        times = [_duration(gain and seconds), _duration(seconds and seconds / (gain or 1))]
+        verdict = "replaced" if gain is None else "kept" if before == after else f"{gain:.2f}x"
+        sizes = _tune_problems.described(Sizes(**result["typical"]))
+        rows.append((result["problem"], sizes, before, times[0], after, times[1], verdict))
+    return rows if report.results else []
+
+
+def _read(path: Path, catalogue: Catalogue) -> list[Problem]:
+    try:
+        text = toml_text.decode(toml_text.read(path))
+        parsed = manifest.parse(text, catalogue.families)
+        _tune_edit.check_editable(text, parsed)
+    except (Error, GeneratorError) as error:
+        raise GeneratorError(f"{path}: {error}") from None
+    return _tune_problems.find(parsed, _inspect.models())
+
+
+def _tune_one(
+    path: Path, problem: Problem, catalogue: Catalogue, cache: Path, limits: Limits
+) -> Record:
+    workload_of(problem.kernel.family, catalogue.folders)
+    candidates = Candidates(problem.kernel, catalogue.folders)
+    timer = Timer(cache, candidates, catalogue.folders, limits, _progress)
+    outcomes = search(problem, candidates, timer, _progress)
+    winners = [
+        _tune_edit.Winner(
+            candidates[each.after],
+            candidates.schedule(each.after),
+            Placement(problem.device, each.sizes),
+        )
+        for each in outcomes
+        if each.after != each.before
+    ]
+    _tune_edit.save(path, _with_unsized(problem, winners, candidates), catalogue.families)
+    results = [
+        {
+            "problem": problem.label,
+            "device": problem.device,
+            "typical": {key: size for key, size in each.sizes._asdict().items() if size},
+            "before": problem.current[each.sizes].name,
+            "after": problem.current[each.sizes].name if each.after == each.before else each.after,
+            "seconds": each.seconds,
+            "gain": each.gain,
+        }
+        for each in outcomes
+    ]
+    rejected = [{"kernel": name, "why": why} for name, why in timer.rejected.items()]
+    return {"results": results, "rejected": rejected}
+
+
+def _with_unsized(
+    problem: Problem, winners: list[_tune_edit.Winner], candidates: Candidates
+) -> list[_tune_edit.Winner]:
+    """With no entry of their own, plans that name no sizes would get some one size's winner."""
+    placed = [winner.placement.typical for winner in winners]
+    if not winners or not problem.lacks_unsized or _tune_problems.UNSIZED in placed:
+        return winners
+    name = candidates.add(problem.current[_tune_problems.UNSIZED])
+    kept = _tune_edit.Winner(candidates[name], candidates.schedule(name), Placement(problem.device))
+    return [*winners, kept]
+
+
+class _Journal:
+    """The problems that a run finished before it stopped."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._done: dict[str, Record] = json.loads(path.read_bytes())
+        except (OSError, ValueError):
+            self._done = {}
+
+    def find(self, problem: Problem) -> Record | None:
+        """None unless the manifest still says what that run left in it."""
+        done = self._done.get(f"{problem.device}: {problem.label}")
+        if done is None:
+            return None
+        left: Mapping[Sizes, str] = {Sizes(**r["typical"]): r["after"] for r in done["results"]}
+        return done if left == {s: kernel.name for s, kernel in problem.current.items()} else None
+
+    def add(self, problem: Problem, done: Record) -> None:
+        self._done[f"{problem.device}: {problem.label}"] = done
+        _files.replace(self._path, json.dumps(self._done).encode())
+
+    def clear(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+
+def _duration(seconds: float | None) -> str:
+    if not seconds:
+        return ""
+    unit, scale = (
+        ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6) if seconds >= 1e-6 else ("ns", 1e9)
+    )
+    return (
+        f"{seconds * scale:.3g} {unit}"
+        if seconds * scale < 999
+        else f"{seconds * scale:.0f} {unit}"
+    )
+
+
+def _progress(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

@@ -1,0 +1,69 @@
+"""What a manifest gives the tuner to do."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .codegen import ANY, Kernel
+from .codegen.manifest import Manifest
+from .codegen.model import Sizes
+
+UNSIZED = Sizes()
+
+
+@dataclass
+class Problem:
+    """One family, target and point on the axes, at each of the sizes that its entries name."""
+
+    device: str
+    # What plans on this device get now. UNSIZED is for plans that name no sizes.
+    current: dict[Sizes, Kernel] = field(default_factory=dict)
+    lacks_unsized: bool = False  # those plans have no entry, and get the first size's kernel
+
+    @property
+    def kernel(self) -> Kernel:
+        """Any of its kernels."""
+        return next(iter(self.current.values()))
+
+    @property
+    def label(self) -> str:
+        """For a person."""
+        family, target, *values = self.kernel.slot
+        axes = zip(self.kernel.problem, values, strict=True)
+        return " ".join([str(family), *(f"{axis}={value}" for axis, value in axes), str(target)])
+
+    @property
+    def sizes(self) -> list[Sizes]:
+        """Those to time at. With none, the workload has its own."""
+        return [sizes for sizes in self.current if sizes != UNSIZED] or [UNSIZED]
+
+    def obstacle(self) -> str | None:
+        """Why there is nothing to time."""
+        kernel = self.kernel
+        if not self.device:
+            return f"{kernel.target} does not run here"
+        if not kernel.family.schedules[kernel.target]:
+            return "there is only one schedule"
+        return "'any' is no size to time" if ANY in kernel.problem.values() else None
+
+
+def find(manifest: Manifest, devices: Mapping[str, str]) -> list[Problem]:
+    """In the manifest's order. `devices` has the model that runs each target here."""
+    problems: dict[object, Problem] = {}
+    remoteness: dict[object, int] = {}
+    for entry in manifest.entries:
+        device, sizes = entry.placement
+        for kernel in entry.kernels():
+            problem = problems.setdefault(kernel.slot, Problem(devices.get(kernel.target, "")))
+            own = 1 if not device else 0 if device == problem.device else 2  # as in the runtime
+            if own < remoteness.get((kernel.slot, sizes), 3):
+                remoteness[kernel.slot, sizes] = own
+                problem.current[sizes] = kernel
+    for problem in problems.values():
+        if len(problem.current) > 1 and UNSIZED not in problem.current:
+            problem.current[UNSIZED], problem.lacks_unsized = problem.kernel, True
+    return list(problems.values())
+
+
+def described(sizes: Sizes) -> str:
+    """For a person."""
+    return " ".join(f"{key}={size}" for key, size in sizes._asdict().items() if size) or "any size"

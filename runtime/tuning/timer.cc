@@ -1,0 +1,240 @@
+// Verifies and times some kernels of one problem, for `kernstamp tune`:
+//
+//   timer FAMILY TARGET SEED ROUNDS BATCH ROWS LENGTH AXIS=VALUE... KERNEL...
+//
+// It reports in lines, so that whoever watches knows which kernel crashed or hangs:
+//
+//   setup                     no candidate is running
+//   reference SECONDS         what a call of the reference took
+//   begin KERNEL
+//   wrong KERNEL WHY
+//   time KERNEL SECONDS       of one call, in one round
+//   error WHY, or done        the last line
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <cstdio>
+#include <span>
+#include <stdexcept>
+#include <utility>
+
+#include "kernstamp/family/workload.h"
+
+namespace kernstamp {
+namespace family {
+
+Job::Job(const Context& context, Axes axes, const Sizes& sizes, std::uint64_t seed, Body body)
+    : placer_(context),
+      axes_(std::move(axes)),
+      sizes_(sizes),
+      random_(seed),
+      body_(std::move(body)) {}
+
+const std::string& Job::word(const std::string& axis) const {
+  const auto found = axes_.find(axis);
+  if (found == axes_.end()) throw std::out_of_range("the family has no axis named " + axis);
+  return found->second;
+}
+
+Sizes Job::sizes(const Sizes& otherwise) const {
+  const auto pick = [](std::uint64_t given, std::uint64_t other) { return given ? given : other; };
+  return {pick(sizes_.batch, otherwise.batch), pick(sizes_.rows, otherwise.rows),
+          pick(sizes_.length, otherwise.length)};
+}
+
+// A kernel that changed an input would otherwise make those after it look wrong.
+void Job::forbid_writes(const detail::Extent& input) {
+  if (input.place != detail::kHost || input.size == 0) return;
+  const std::size_t before = reinterpret_cast<std::uintptr_t>(input.data) % sysconf(_SC_PAGESIZE);
+  auto* page = static_cast<std::byte*>(const_cast<void*>(input.data)) - before;
+  if (mprotect(page, before + input.bytes(), PROT_READ) != 0) throw std::bad_alloc();
+}
+
+}  // namespace family
+
+namespace detail {
+
+Status register_candidates(const Context& context);
+
+namespace {
+
+constexpr double kSampleSeconds = 2e-3;
+constexpr std::uint64_t kAwkwardBatches[] = {1, 3, 37};
+constexpr std::uint64_t kSmallRows = 256;
+
+using Bytes = std::vector<std::byte>;
+
+// Kernels may print too, so our lines are marked.
+void say(std::string line) {
+  std::ranges::replace(line, '\n', ' ');
+  std::printf("\n@ %s\n", line.c_str());
+  std::fflush(stdout);
+}
+
+std::string scientific(double number) {
+  char text[32];
+  std::snprintf(text, sizeof text, "%e", number);
+  return text;
+}
+
+View<std::byte> bytes_of(const Extent& extent) {
+  return ViewAccess::make(static_cast<std::byte*>(const_cast<void*>(extent.data)), extent.bytes(),
+                          extent.place);
+}
+
+}  // namespace
+
+class Timer {
+ public:
+  explicit Timer(const std::vector<std::string>& words)
+      : reference_(words.at(0) + ".reference.scalar"),
+        context_(words.at(1) == "cuda" ? *cuda::open() : Context()),
+        seed_(std::stoull(words.at(2))),
+        rounds_(std::stoull(words.at(3))),
+        sizes_{std::stoull(words.at(4)), std::stoull(words.at(5)), std::stoull(words.at(6))} {
+    for (const std::string& word : std::span(words).subspan(7)) {
+      if (const std::size_t equals = word.find('='); equals != std::string::npos) {
+        axes_[word.substr(0, equals)] = word.substr(equals + 1);
+      } else {
+        kernels_.push_back(word);
+      }
+    }
+    register_candidates(context_).throw_if_error();
+  }
+
+  void run() {
+    for (const std::uint64_t batch : kAwkwardBatches) {
+      const std::uint64_t rows = sizes_.rows == 0 ? kSmallRows : std::min(sizes_.rows, kSmallRows);
+      verify({batch, rows, sizes_.length}, false);
+    }
+    verify(sizes_, true);
+  }
+
+ private:
+  using Job = family::Job;
+
+  void with_job(const Context& context, const Sizes& sizes, const Job::Body& body) const {
+    say("setup");
+    bool measured = false;
+    Job job(context, axes_, sizes, seed_, [&](Job& own, const MakeRunner& make) {
+      if (std::exchange(measured, true)) throw std::logic_error("it called measure() twice");
+      if (own.outputs_.empty()) throw std::logic_error("it has no output() to verify");
+      body(own, make);
+      say("setup");
+    });
+    family::workload(job);
+    if (!measured) throw std::logic_error("it never called measure()");
+  }
+
+  void verify(const Sizes& sizes, bool and_time) {
+    std::vector<Bytes> expected;
+    with_job(Context(), sizes, [&](Job& job, const MakeRunner& make) {
+      const Runner reference = make({.kernel = reference_});
+      say("reference " + scientific(seconds(job, reference, 1, 0)));
+      for (const auto& out : job.outputs_)
+        expected.push_back(job.placer_.fetch(bytes_of(out.extent)));
+    });
+    with_job(context_, sizes, [&](Job& job, const MakeRunner& make) {
+      std::erase_if(kernels_, [&](const std::string& kernel) {
+        say("begin " + kernel);
+        const std::string why = fault_of(job, make({.kernel = kernel}), expected);
+        const std::string at = and_time ? "" : ", at batch " + std::to_string(sizes.batch);
+        if (!why.empty()) say("wrong " + kernel + " " + why + at);
+        return !why.empty();
+      });
+      if (and_time) time(job, make);
+    });
+  }
+
+  // Empty if there is none. A failed call throws: after a fault, a GPU can run nothing more.
+  static std::string fault_of(Job& job, const Runner& runner, const std::vector<Bytes>& expected) {
+    for (std::size_t number = 0; number < expected.size(); ++number) {
+      Bytes wrong = expected[number];  // so that an element which is not written shows
+      for (std::byte& byte : wrong) byte = ~byte;
+      const View<std::byte> out = bytes_of(job.outputs_.at(number).extent);
+      if (out.size() != wrong.size()) return "the workload's outputs change in size";
+      if (job.stream() != nullptr) {
+        job.stream()->copy(View(wrong), out).throw_if_error();
+        job.stream()->synchronize().throw_if_error();
+      } else {
+        std::ranges::copy(wrong, out.data());
+      }
+    }
+    seconds(job, runner, 1, 0);
+    for (std::size_t number = 0; number < expected.size(); ++number) {
+      const auto& [extent, tolerance, is_close] = job.outputs_[number];
+      const Bytes got = job.placer_.fetch(bytes_of(extent));
+      for (std::size_t at = 0; at < got.size(); at += extent.element_bytes) {
+        if (is_close(&got[at], &expected[number][at], tolerance)) continue;
+        return "element " + std::to_string(at / extent.element_bytes) + " of output " +
+               std::to_string(number) + " differs from the reference's";
+      }
+    }
+    return {};
+  }
+
+  static double seconds(Job& job, const Runner& runner, std::size_t calls, std::size_t turn) {
+    const auto start = std::chrono::steady_clock::now();
+    for (std::size_t call = 0; call < calls; ++call) runner(turn + call).throw_if_error();
+    if (job.stream() != nullptr) job.stream()->synchronize().throw_if_error();
+    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+    return taken.count() / static_cast<double>(calls);
+  }
+
+  // Each round has every kernel once, in a new order, so that drift and neighbours favour none.
+  void time(Job& job, const MakeRunner& make) const {
+    struct Entrant {
+      std::string kernel;
+      Runner runner;
+      std::size_t calls = 1;
+    };
+    std::vector<Entrant> entrants;
+    std::size_t turn = 1;
+    const auto sample = [&](const Entrant& one, std::size_t calls) {
+      return seconds(job, one.runner, calls, std::exchange(turn, turn + calls));
+    };
+    for (const std::string& kernel : kernels_) {
+      say("begin " + kernel);
+      Entrant& one = entrants.emplace_back(Entrant{kernel, make({.kernel = kernel})});
+      while (sample(one, one.calls) * static_cast<double>(one.calls) < kSampleSeconds)
+        one.calls *= 2;
+    }
+    std::mt19937_64 random(seed_);
+    for (std::size_t round = 0; round < rounds_; ++round) {
+      std::ranges::shuffle(entrants, random);
+      for (const Entrant& one : entrants) {
+        say("begin " + one.kernel);
+        sample(one, one.calls / 4 + 1);  // the caches hold what the last kernel left
+        say("time " + one.kernel + " " + scientific(sample(one, one.calls)));
+      }
+    }
+  }
+
+  std::string reference_;
+  Context context_;
+  std::uint64_t seed_;
+  std::size_t rounds_;
+  Sizes sizes_;
+  Job::Axes axes_;
+  std::vector<std::string> kernels_;
+};
+
+}  // namespace detail
+}  // namespace kernstamp
+
+int main(int argc, char** argv) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);  // a kernel that hangs must not outlive the tuner
+  prctl(PR_SET_DUMPABLE, 0);         // nor one that crashes leave a core file
+  try {
+    kernstamp::detail::Timer({argv + 1, argv + argc}).run();
+  } catch (const std::exception& error) {
+    kernstamp::detail::say(std::string("error ") + error.what());
+    return 1;
+  }
+  kernstamp::detail::say("done");
+  return 0;
+}

@@ -1,0 +1,16 @@
+from kernstamp.codegen import Axis, Family
+
+WAYS = ("slow", "quick", "wrong", "lazy", "tail", "crash", "meddle", "hang", "leave", "broken")
+
+
+class Flawed(Family):
+    """Scales numbers. Most of its schedules are quick, and fail in some way."""
+
+    axes = (Axis("n", (1,), numbers=(1, 2)),)
+    schedules = {"scalar": (Axis("way", ("slow",), WAYS),)}  # noqa: RUF012
+
+    def cases(self, kernel):
+        return [{}]
+
+
+FAMILY = Flawed()
