@@ -4,16 +4,18 @@ import itertools
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from statistics import geometric_mean, median, quantiles
+from statistics import quantiles
 from typing import Any
 
 import kernstamp as ks
 import torch
 from lib import dlrm as shape
 from lib import fbgemm_peer, torch_peer
+from lib.bench import floors
+from lib.bench.results import OURS, emit, emit_version
 
 Work = Callable[[], torch.Tensor]
 Times = dict[str, list[float]]
@@ -26,6 +28,9 @@ PATTERN_ROWS = 16_381  # prime, so that a truncated index still reads a wrong ro
 TABLES = ("f32", "f16", "u8_rowwise", "u4_rowwise")
 DIMS = (32, 64, 128)
 OTHER_DIMS = (24, 100, 200)  # these have no specialisation
+
+ON_THEIRS = "on FBGEMM's table"
+ON_COPY = "on a TableMemory"
 
 DLRM_CALLS = {1: 2_000, 32: 500, 2_048: 100}  # by batch
 
@@ -43,11 +48,6 @@ def race(works: Mapping[str, Work], redraw: Callable[[], object], calls: int) ->
             work()
             times[name].append(time.perf_counter() - began)
     return times
-
-
-def ratio(times: Times, above: str, below: str) -> float:
-    """The median over turns, so that a busy spell of the machine falls on both sides."""
-    return median(a / b for a, b in zip(times[above], times[below], strict=True))
 
 
 def verify(ours: Work, theirs: Work) -> None:
@@ -92,7 +92,7 @@ class Cell:
         arrays = (packed.numpy(), self.indices.numpy(), self.offsets.numpy())
         return partial(ks.embedding_bag, *arrays, format=table, out=self.out.numpy(), **options)
 
-    def nanoseconds(self, works: Mapping[str, Work], padding: float = 0) -> Times:
+    def seconds(self, works: Mapping[str, Work], padding: float = 0) -> Times:
         """Each call's time for one look-up. A share `padding` of them name row 0."""
 
         def redraw() -> None:
@@ -101,34 +101,30 @@ class Cell:
                 self.indices.mul_(torch.rand(len(self.indices)) >= padding)
 
         times = race(works, redraw, 41 if self.rows == CACHE_ROWS else 15)
-        return {name: [t * 1e9 / len(self.indices) for t in own] for name, own in times.items()}
+        return {name: [t / len(self.indices) for t in own] for name, own in times.items()}
 
 
-def beside_peers(cell: Cell) -> tuple[str, dict[str, float]]:
+def beside_peers(name: str, cell: Cell) -> None:
     """Each peer shares its table with kernstamp, and the faster peer counts."""
     layout = fbgemm_peer.format_for(cell.table)
     theirs = fbgemm_peer.Tables([(layout, cell.dim, cell.rows)])
     fill(theirs.views[0], fbgemm_peer.pack(layout, cell.values))
     works: dict[str, Work] = {
-        "on torch's": cell.ours(cell.table, cell.packed),
+        OURS: cell.ours(cell.table, cell.packed),
         "torch": cell.torch,
-        "on FBGEMM's": cell.ours(layout, theirs.views[0]),
+        ON_THEIRS: cell.ours(layout, theirs.views[0]),
         "FBGEMM": theirs.prepare(cell.indices, cell.offsets),
     }
     if cell.rows == DRAM_ROWS:
-        own = copy_table(cell.table, cell.dim, cell.packed)
-        works["TableMemory"] = cell.ours(cell.table, own)
-    for name, work in works.items():
-        verify(work, works["FBGEMM" if "FBGEMM" in name else "torch"])
-    times = cell.nanoseconds(works)
-    peer = min("torch", "FBGEMM", key=lambda name: median(times[name]))
-    ratios = {"speed-up": ratio(times, peer, f"on {peer}'s")}
-    if "TableMemory" in times:
-        ratios["with TableMemory"] = ratio(times, peer, "TableMemory")
-    return show_times(times), ratios
+        works[ON_COPY] = cell.ours(cell.table, copy_table(cell.table, cell.dim, cell.packed))
+    for who, work in works.items():
+        verify(work, works["FBGEMM" if "FBGEMM" in who else "torch"])
+    floor = floors.read_seconds(cell.packed[0].nbytes, cell.packed.nbytes)
+    times, against = cell.seconds(works), {"FBGEMM": ON_THEIRS}
+    emit(name, "row", times, variants=(ON_THEIRS, ON_COPY), against=against, floor=floor)
 
 
-def beside_own_sum(cell: Cell) -> tuple[str, dict[str, float]]:
+def beside_own_sum(name: str, cell: Cell) -> None:
     """Times as long as a plain sum. A tenth of the indices, at random, are the padding index."""
     weights = torch.randn(len(cell.indices))
     exact = partial(
@@ -140,7 +136,7 @@ def beside_own_sum(cell: Cell) -> tuple[str, dict[str, float]]:
     )
     ours = partial(cell.ours, cell.table, cell.packed)
     pairs = {
-        "sum": (ours(), exact),
+        OURS: (ours(), exact),
         "max": (ours(mode="max"), partial(exact, mode="max")),
         "weights": (ours(weights=weights.numpy()), partial(exact, weights=weights)),
         "padding": (ours(padding_idx=0), partial(exact, padding=0)),
@@ -148,34 +144,30 @@ def beside_own_sum(cell: Cell) -> tuple[str, dict[str, float]]:
     }
     for pair in pairs.values():
         verify(*pair)
-    times = cell.nanoseconds({name: work for name, (work, _) in pairs.items()}, padding=0.1)
-    ratios = {name: ratio(times, name, "sum") for name in times if name != "sum"}
-    return show_times({"sum": times["sum"]}), ratios
+    times = cell.seconds({who: work for who, (work, _) in pairs.items()}, padding=0.1)
+    emit(name, "row", times, variants=list(pairs)[1:])
 
 
-def beside_one_thread(cell: Cell) -> tuple[str, dict[str, float]]:
-    """Two threads. Then again on one batch repeated, which no core has just written."""
-    works = {
-        name: cell.ours(cell.table, cell.packed, threads=n) for name, n in (("one", 1), ("two", 2))
-    }
-    verify(works["two"], cell.torch)
-    times = cell.nanoseconds(works)
-    repeated = ratio(race(works, lambda: None, 41), "one", "two")
-    return show_times(times), {"speed-up": ratio(times, "one", "two"), "repeated": repeated}
+def beside_one_thread(name: str, cell: Cell) -> None:
+    """Two threads."""
+    works = {OURS: cell.ours(cell.table, cell.packed)}
+    works["two threads"] = cell.ours(cell.table, cell.packed, threads=2)
+    verify(works["two threads"], cell.torch)
+    emit(name, "row", cell.seconds(works), variants=["two threads"])
 
 
-def beside_a_small_batch(cell: Cell) -> tuple[str, dict[str, float]]:
+def beside_a_small_batch(name: str, cell: Cell) -> None:
     """The time for a look-up in a batch ten times as large."""
     times: Times = {}
-    for own in (cell, Cell(cell.table, cell.dim, cell.rows, 10 * BAGS)):
+    larger = "ten times the bags"
+    for who, own in ((OURS, cell), (larger, Cell(cell.table, cell.dim, cell.rows, 10 * BAGS))):
         work = own.ours(own.table, own.packed)
         verify(work, own.torch)
-        times |= own.nanoseconds({f"{own.bags} bags": work})
-    small, large = map(median, times.values())
-    return show_times(times), {"times as long": large / small}
+        times |= own.seconds({who: work})
+    emit(name, "row", times, variants=[larger])
 
 
-def dlrm(table: str) -> Iterator[str]:
+def dlrm(name: str, table: str) -> None:
     """Both sides read FBGEMM's buffer. A third run reads copies of its tables."""
     rows = [min(count, DRAM_ROWS) for count in shape.ROWS]
     sizes = torch.tensor(shape.BAG_SIZES)
@@ -197,31 +189,19 @@ def dlrm(table: str) -> Iterator[str]:
         redraw()
         out = torch.empty(batch, len(rows) * shape.DIM).numpy()
         works: dict[str, Work] = {
-            "ours": partial(on_theirs, indices.numpy(), offsets.numpy(), out=out),
+            OURS: partial(on_theirs, indices.numpy(), offsets.numpy(), out=out),
             "FBGEMM": tables.prepare(indices, offsets),
-            "TableMemory": partial(on_copies, indices.numpy(), offsets.numpy(), out=out),
+            ON_COPY: partial(on_copies, indices.numpy(), offsets.numpy(), out=out),
         }
-        verify(works["ours"], works["FBGEMM"])
-        verify(works["TableMemory"], works["FBGEMM"])
-        ours, theirs, copied = (
-            quantiles(own, n=100) for own in race(works, redraw, calls).values()
+        verify(works[OURS], works["FBGEMM"])
+        verify(works[ON_COPY], works["FBGEMM"])
+        times = race(works, redraw, calls)
+        floor = floors.read_seconds(len(indices) * views[0][0].nbytes, sum(v.nbytes for v in views))
+        emit(f"{name}/batch{batch}", "call", times, variants=[ON_COPY], floor=floor)
+        slowest = {who: [quantiles(own, n=100)[-1]] * 2 for who, own in times.items()}
+        emit(
+            f"{name.replace('dlrm', 'dlrm_p99')}/batch{batch}", "call", slowest, variants=[ON_COPY]
         )
-        yield f"batch {batch:<5}" + "".join(
-            f"  p{p}: {ours[p - 1] * 1e6:8.1f} us, FBGEMM {theirs[p - 1] * 1e6:8.1f},"
-            f" {theirs[p - 1] / ours[p - 1]:.2f}x,"
-            f" with TableMemory {theirs[p - 1] / copied[p - 1]:.2f}x"
-            for p in (50, 99)
-        )
-
-
-def show(figures: Mapping[str, float], unit: str) -> str:
-    """On one line."""
-    return ", ".join(f"{name} {figure:.2f}" for name, figure in figures.items()) + f" {unit}"
-
-
-def show_times(times: Times) -> str:
-    """The medians."""
-    return show({name: median(own) for name, own in times.items()}, "ns")
 
 
 GRIDS = {
@@ -236,23 +216,17 @@ GRIDS = {
 
 
 def main(wanted: str) -> None:
-    """Prints a line for each cell, and the geometric means of each grid."""
+    """Runs the cases whose names match."""
     torch.set_num_threads(1)
-    print(f"torch {torch.__version__}, FBGEMM {fbgemm_peer.VERSION}")
+    emit_version("torch", torch.__version__)
+    emit_version("FBGEMM", fbgemm_peer.VERSION)
     for grid, (measure, rows, dims) in GRIDS.items():
-        found = []
         for table, dim in itertools.product(TABLES, dims):
-            if re.search(wanted, f"embedding_bag/cpu/{grid}/{table}/{dim}/"):
-                times, ratios = measure(Cell(table, dim, rows))
-                found.append(ratios)
-                print(f"{f'{grid}/{table}/{dim}':<30}{times}; {show(ratios, 'x')}", flush=True)
-        if found:
-            means = {name: geometric_mean(one[name] for one in found) for name in found[0]}
-            print(f"{grid}, geometric mean: {show(means, 'x')}\n")
+            if re.search(wanted, f"{(name := f'embedding_bag/cpu/{grid}/{table}/{dim}')}/"):
+                measure(name, Cell(table, dim, rows))
     for table in ("u8_scale_first", "u4_scale_first"):
-        if re.search(wanted, f"embedding_bag/cpu/dlrm/{table}/"):
-            for line in dlrm(table):
-                print(f"dlrm/{table}/{line}", flush=True)
+        if re.search(wanted, f"{(name := f'embedding_bag/cpu/dlrm/{table}')}/"):
+            dlrm(name, table)
 
 
 if __name__ == "__main__":

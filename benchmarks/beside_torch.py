@@ -1,4 +1,4 @@
-"""Embedding bags on a GPU, beside torch. Run by tools/bench --torch."""
+"""Embedding bags on a GPU, beside torch."""
 
 import itertools
 import re
@@ -11,8 +11,10 @@ from functools import partial
 import kernstamp as ks
 import torch
 from lib import torch_peer
+from lib.bench.results import OURS, emit, emit_version
 from lib.dlrm import BAG_SIZES, DIM, ROWS
 
+PREFIX = "embedding_bag/gpu"
 SAMPLES = 15
 BUSY_CYCLES = 3_000_000
 
@@ -21,8 +23,8 @@ pool = partial(ks.embedding_bag, wait=False)
 torch_pool = partial(torch.nn.functional.embedding_bag, mode="sum", include_last_offset=True)
 
 
-def on_device(call: Call, refresh: Call) -> float:
-    """Microseconds between events that are queued behind a busy kernel."""
+def on_device(call: Call, refresh: Call) -> list[float]:
+    """Seconds between events that are queued behind a busy kernel."""
     times = []
     for _ in range(SAMPLES):
         refresh()
@@ -33,12 +35,12 @@ def on_device(call: Call, refresh: Call) -> float:
         stop.record()
         ks.synchronize()
         stop.synchronize()
-        times.append(start.elapsed_time(stop) * 1e3)
-    return statistics.median(times)
+        times.append(start.elapsed_time(stop) / 1e3)
+    return times
 
 
-def on_host(calls: Sequence[Call], refresh: Call) -> float:
-    """Microseconds for each of these calls, made in a row, until the GPU is idle again."""
+def on_host(calls: Sequence[Call], refresh: Call) -> list[float]:
+    """Seconds for each of these calls, made in a row, until the GPU is idle again."""
     times = []
     for _ in range(SAMPLES):
         refresh()
@@ -48,8 +50,8 @@ def on_host(calls: Sequence[Call], refresh: Call) -> float:
             for call in calls:
                 call()
             torch.cuda.synchronize()
-            times.append((time.perf_counter() - began) * 1e6 / len(calls))
-    return statistics.median(times)
+            times.append((time.perf_counter() - began) / len(calls))
+    return times
 
 
 def offsets_of(lengths: torch.Tensor) -> torch.Tensor:
@@ -58,9 +60,13 @@ def offsets_of(lengths: torch.Tensor) -> torch.Tensor:
 
 
 def copy_rate() -> float:
-    """Bytes read or written in a microsecond."""
+    """Bytes read or written in a second."""
     source, target = torch.empty(2, 1 << 30, dtype=torch.uint8)
-    return 2 * source.nbytes / on_device(partial(target.copy_, source), lambda: None)
+    return (
+        2
+        * source.nbytes
+        / statistics.median(on_device(partial(target.copy_, source), lambda: None))
+    )
 
 
 def dlrm(tables: Sequence[torch.Tensor], batch: int) -> None:
@@ -86,12 +92,12 @@ def dlrm(tables: Sequence[torch.Tensor], batch: int) -> None:
     distinct = sum(len(torch.unique(part[0])) for part in columns)
     floor = (distinct * DIM * 2 + sets[0].nbytes + out.nbytes) / copy_rate()
     figures = {
-        "between events": [on_device(calls[0], refresh) for calls in (ours, theirs)],
-        "one call": [on_host(calls[:1], refresh) for calls in (ours, theirs)],
-        "in a row": [on_host(calls, refresh) for calls in (ours, theirs)],
+        "dlrm": [on_device(calls[0], refresh) for calls in (ours, theirs)],
+        "dlrm_one_call": [on_host(calls[:1], refresh) for calls in (ours, theirs)],
+        "dlrm_in_a_row": [on_host(calls, refresh) for calls in (ours, theirs)],
     }
-    shown = (f"{name} {a:.1f}, torch {b:.1f} ({b / a:.1f}x)" for name, (a, b) in figures.items())
-    print(f"DLRM, batch {batch}: floor {floor:.1f};", "; ".join(shown))
+    for name, (own, peer) in figures.items():
+        emit(f"{PREFIX}/{name}/batch{batch}", "call", {OURS: own, "torch": peer}, floor=floor)
 
 
 def long_bags(table: torch.Tensor, bags: int, count: int, length: int) -> None:
@@ -111,7 +117,8 @@ def long_bags(table: torch.Tensor, bags: int, count: int, length: int) -> None:
             partial(torch_pool, indices, table, skewed),
         )
     )
-    print(f"{bags} bags, {count} of {length}: {ours:.1f}, even {plain:.1f}, torch {theirs:.1f}")
+    times = {OURS: ours, "even bags": plain, "torch": theirs}
+    emit(f"{PREFIX}/long/{bags}/{count}_of_{length}", "call", times, variants=["even bags"])
 
 
 def options(table: torch.Tensor) -> None:
@@ -133,8 +140,7 @@ def options(table: torch.Tensor) -> None:
         "f16 output": partial(bags, output="f16"),
         "bag_size": partial(pool, table, indices, bag_size=40),
         "ten times the bags": partial(pool, table, many, bag_size=40),
-        "unpooled, f16 output": partial(pool, table, indices, mode="unpooled", output="f16"),
-        "torch's embedding": partial(torch.nn.functional.embedding, indices, table),
+        "unpooled to f16": partial(pool, table, indices, mode="unpooled", output="f16"),
         "u8_rowwise": partial(
             pool,
             codes.view(-1)[: rows * 136].view(rows, 136),
@@ -146,7 +152,11 @@ def options(table: torch.Tensor) -> None:
         "pinned host table": partial(pool, pinned, small, offsets),
     }
     for name, call in calls.items():
-        print(f"{name:<24}{on_device(call, partial(indices.random_, rows)):9.1f}")
+        times = {OURS: on_device(call, partial(indices.random_, rows))}
+        if name == "unpooled to f16":
+            theirs = partial(torch.nn.functional.embedding, indices, table)
+            times["torch"] = on_device(theirs, partial(indices.random_, rows))
+        emit(f"{PREFIX}/options/{name}", "call", times)
 
 
 def one_table(table: str, dim: int) -> None:
@@ -161,14 +171,18 @@ def one_table(table: str, dim: int) -> None:
     )
     torch.testing.assert_close(calls[0](), calls[1]().float(), rtol=2e-3, atol=1e-3)
     ours, theirs = (on_device(call, partial(indices.random_, rows)) for call in calls)
-    print(f"{table:<11}{dim:4}{ours:9.1f}, torch {theirs:9.1f} ({theirs / ours:.2f}x)")
+    emit(f"{PREFIX}/tables/{table}/{dim}", "call", {OURS: ours, "torch": theirs})
 
 
 def main(wanted: str) -> None:
-    """Needs 60 GB of GPU memory. `wanted` matches some of: tables, dlrm, long, options."""
+    """Needs 60 GB of GPU memory. `wanted` picks whole groups."""
     torch.set_default_device("cuda")
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}; microseconds")
-    parts = [part for part in ("tables", "dlrm", "long", "options") if re.search(wanted, part)]
+    emit_version("torch", torch.__version__)
+    parts = [
+        p for p in ("tables", "dlrm", "long", "options") if re.search(wanted, f"{PREFIX}/{p}/")
+    ]
+    if not parts:
+        return
     for name, dim in itertools.product(("f32", "f16", "u8_rowwise", "u4_rowwise"), (32, 128)):
         if "tables" in parts:
             one_table(name, dim)

@@ -123,6 +123,7 @@ class Runner {
   virtual ~Runner() = default;
 
   [[nodiscard]] const Context& context() const { return context_; }
+  virtual double floor(const Cell& cell, const eb::Problem& problem) = 0;
 
   double sample(const std::string& name, const Cell& cell, const eb::Plan& plan) {
     if (const auto key = std::tuple(cell.table, cell.dim, cell.rows);
@@ -154,6 +155,13 @@ class Runner {
 class CpuRunner final : public Runner {
  public:
   CpuRunner() : Runner(Context()) {}
+
+  // The rows that are looked up, at the rate of reading the table in order.
+  double floor(const Cell& cell, const eb::Problem& /*problem*/) override {
+    const std::size_t among = std::min(table_bytes(cell), std::size_t{256} << 20);
+    const std::size_t bytes = table_bytes(cell) / cell.rows * cell.bags * kBagSize;
+    return read_seconds(among) * static_cast<double>(bytes) / static_cast<double>(among);
+  }
 
  private:
   void make_table(const Pattern& pattern, std::size_t bytes) override {
@@ -188,6 +196,17 @@ class GpuRunner final : public Runner {
  public:
   explicit GpuRunner(const Context& gpu)
       : Runner(gpu), stream_(cuda::Stream::create(gpu).value()) {}
+
+  // The sectors of the distinct rows, the indices and the output.
+  double floor(const Cell& cell, const eb::Problem& problem) override {
+    constexpr std::size_t kSector = 32;
+    Indices rows = batch(cell, ++turn_).on_host;
+    std::ranges::sort(rows);
+    const std::size_t distinct = rows.size() - std::ranges::unique(rows).size();
+    const std::size_t sectors = (table_bytes(cell) / cell.rows + kSector - 1) / kSector;
+    const std::size_t out = cell.bags * cell.dim * (problem.output == eb::Output::f16 ? 2 : 4);
+    return copy_seconds(context(), stream_, distinct * sectors * kSector + 8 * rows.size() + out);
+  }
 
  private:
   using Integers = cuda::Buffer<std::int64_t>;
@@ -269,17 +288,22 @@ void add_cell(const std::shared_ptr<Runner>& runner, const std::string& where, c
       if (kernel.runs_here && kernel.pack != "reference") kernels.push_back(kernel.name);
     }
   }
+  eb::Problem problem{cell.table, cell.dim};
+  // As cuEmbed does.
+  if (where.starts_with("gpu") && cell.table == eb::Table::f16) problem.output = eb::Output::f16;
+  const std::string stem =
+      "embedding_bag/" + where + "/" + to_string(cell.table) + "/" + std::to_string(cell.dim) + "/";
+  bool any = false;
   for (const std::string& kernel : kernels) {
-    eb::Problem problem{cell.table, cell.dim};
-    // As cuEmbed does.
-    if (where.starts_with("gpu") && cell.table == eb::Table::f16) problem.output = eb::Output::f16;
     const Result<eb::Plan> plan = eb::plan(runner->context(), problem, {kernel});
     if (!plan.ok() && every_kernel) continue;  // it is made for another problem
-    const std::string name = "embedding_bag/" + where + "/" + to_string(cell.table) + "/" +
-                             std::to_string(cell.dim) + "/" + plan->kernel();
+    const std::string name = stem + plan->kernel();
+    any = true;
     add_median(name,
                [=, plan = *plan](benchmark::State&) { return runner->sample(name, cell, plan); });
   }
+  if (any)
+    add_median(stem + "floor", [=](benchmark::State&) { return runner->floor(cell, problem); });
 }
 
 void add_all(bool every_kernel) {
@@ -289,13 +313,11 @@ void add_all(bool every_kernel) {
   const auto cpu = std::make_shared<CpuRunner>();
   const Result<Context> opened = cuda::open();
   const auto gpu = opened.ok() ? std::make_shared<GpuRunner>(*opened) : nullptr;
-  benchmark::AddCustomContext("cpu", cpu->context().name());
-  benchmark::AddCustomContext("gpu", gpu ? opened->name() : opened.status().message());
   add_call_overhead();
   for (const eb::Table table : kTables) {
     for (const std::int64_t dim : {16, 32, 64, 128, 256}) {
-      add_cell(cpu, "cpu/cache", {table, dim, 2'000, 4'096}, every_kernel);
-      add_cell(cpu, "cpu/dram", {table, dim, 4'000'000, 4'096}, every_kernel);
+      add_cell(cpu, "cpu/alone_cache", {table, dim, 2'000, 4'096}, every_kernel);
+      add_cell(cpu, "cpu/alone_dram", {table, dim, 4'000'000, 4'096}, every_kernel);
       if (!gpu) continue;
       for (const std::int64_t bags : {2'048, 65'536}) {
         const std::string where = "gpu/" + std::to_string(bags);

@@ -148,12 +148,12 @@ struct Cell {
   std::size_t span;   // from the first of them to the last
   std::function<T(std::size_t)> expected;
   bool on_host = false;
+  std::size_t bits = 8 * sizeof(T);  // in its name
 
   // `prepare` is given the memory, and returns the work to time.
   void add(const std::string& who, const std::function<Work(View<T>)>& prepare) const {
     const std::string path = std::string(arena->stream() ? "fill/gpu/" : "fill/cpu/") + name + "/" +
-                             std::to_string(8 * sizeof(T)) + "/" + std::to_string(bytes) + "/" +
-                             who;
+                             std::to_string(bits) + "/" + std::to_string(bytes) + "/" + who;
     add_median(path, [cell = *this, prepare, work = std::make_shared<Work>()](benchmark::State&) {
       Arena& memory = *cell.arena;
       if (!*work) {
@@ -191,23 +191,30 @@ void driver_fill([[maybe_unused]] View<std::uint32_t> out, [[maybe_unused]] std:
   throw std::runtime_error("cuMemsetD32Async failed");
 }
 
+// A peer that has one width alone writes as many bytes beside every width.
+template <class T, class Word, class Fill>
+void add_peer(const Cell<T>& beside, const std::string& who, Fill fill) {
+  const Word value = value_of<Word>();
+  Cell<Word> cell{beside.arena, beside.name, beside.bytes, beside.span,
+                  [=](std::size_t) { return value; }};
+  cell.bits = beside.bits;
+  cell.add(who, [=](View<Word> out) -> Work { return [=] { fill(out, value); }; });
+}
+
 template <class T>
 void add_constant(const std::shared_ptr<Arena>& arena, std::size_t bytes) {
   const T value = value_of<T>();
   const Cell<T> cell{arena, "constant", bytes, bytes, [=](std::size_t) { return value; }};
   cell.add_kernels([=](View<T> out) { return fill::Args<T>{out, value}; });
   if (const cuda::Stream* stream = arena->stream()) {
-    if constexpr (sizeof(T) == 4) {
-      cell.add("cuMemsetD32Async",
-               [=](View<T> out) -> Work { return [=] { driver_fill(out, value, *stream); }; });
-    }
+    add_peer<T, std::uint32_t>(cell, "cuMemsetD32Async", [=](auto out, std::uint32_t word) {
+      driver_fill(out, word, *stream);
+    });
     return;
   }
-  if constexpr (sizeof(T) == 1) {
-    cell.add("memset", [=](View<T> out) -> Work {
-      return [=] { std::memset(out.data(), value, out.size()); };
-    });
-  }
+  add_peer<T, std::uint8_t>(cell, "memset", [](auto out, std::uint8_t byte) {
+    std::memset(out.data(), byte, out.size());
+  });
   cell.add("std_fill", [=](View<T> out) -> Work {
     return [=] { std::fill(out.data(), out.data() + out.size(), value); };
   });
@@ -272,8 +279,6 @@ void add_all(bool every_kernel) {
       add_context<std::uint8_t, std::uint16_t, std::uint32_t, std::uint64_t, __uint128_t>;
   const Context cpu;
   const Result<Context> gpu = cuda::open();
-  benchmark::AddCustomContext("cpu", cpu.name());
-  benchmark::AddCustomContext("gpu", gpu.ok() ? gpu->name() : gpu.status().message());
   add(std::make_shared<Arena>(cpu, false, every_kernel),
       {4 * kKiB, 16 * kKiB, 256 * kKiB, 4 * kMiB, 16 * kMiB, 32 * kMiB, 64 * kMiB, 256 * kMiB});
   if (!gpu.ok()) return;

@@ -63,6 +63,16 @@ class Subject {
     return seconds;
   }
 
+  // The key, the input and the output, once each. Large batches are bound by arithmetic instead.
+  [[nodiscard]] double floor(std::size_t count) const {
+    const bool is_list = operation_ == Operation::rerandomize;
+    const std::size_t in = (is_list ? columns_ : problem_.input_dimension + 1) * sizeof(Long);
+    const std::size_t key = problem_.input_dimension * problem_.levels * columns_ * sizeof(Out);
+    const std::size_t out = count * columns_ * sizeof(Out);
+    if (stream_) return copy_seconds(context_, *stream_, key + count * in + out);
+    return read_seconds(key + out + (is_list ? 0 : count * in));
+  }
+
  private:
   void draw(std::size_t count) {
     const std::size_t n = problem_.input_dimension;
@@ -161,8 +171,10 @@ struct Device {
         const std::string prefix = stem + "/batch" + std::to_string(count) + "/";
         add_median(prefix + subject->kernel(),
                    [=](benchmark::State&) { return subject->time_kernel(count); });
+        if (every_kernel) continue;
+        add_median(prefix + "floor", [=](benchmark::State&) { return subject->floor(count); });
         if constexpr (std::is_same_v<Out, Long>) {
-          if (!has_peer || every_kernel) continue;
+          if (!has_peer) continue;
           add_median(prefix + "plain_loop",
                      [=](benchmark::State&) { return subject->time_plain_loop(count); });
         }
@@ -183,8 +195,6 @@ struct Device {
 void add_all(bool every_kernel) {
   const Context cpu;
   const Result<Context> gpu = cuda::open();
-  benchmark::AddCustomContext("cpu", cpu.name());
-  benchmark::AddCustomContext("gpu", gpu.ok() ? gpu->name() : gpu.status().message());
   Device{cpu, "cpu", {1, 4, 32, 256}, every_kernel}.add_all();
   if (gpu.ok()) Device{*gpu, "gpu", {1, 32, 256, 1024, 2048, 4096}, every_kernel}.add_all();
 }

@@ -3,6 +3,7 @@
 #include "kernstamp/msm.h"
 
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <memory>
 #include <optional>
@@ -147,14 +148,39 @@ class Bench {
   std::mt19937_64 random_{std::random_device()()};
 };
 
+// The 64-bit multiplications of the bucket method at its best window, at this core's rate for them.
+// An affine addition takes 6 field products, and each of those 2 limbs^2 multiplications.
+double floor_seconds(const Setting& setting) {
+  constexpr int kTurns = 1 << 20;
+  constexpr int kChains = 4;
+  const double seconds = cpu_seconds([] {
+    for (int turn = 0; turn < kTurns; ++turn) {
+#pragma GCC unroll kChains
+      for (int chain = 0; chain < kChains; ++chain) {
+        std::uint64_t word = turn;
+        __asm__ volatile("" : "+r"(word));  // so that the compiler can skip none
+        const auto product = static_cast<unsigned __int128>(word) * word;
+        __asm__ volatile("" : : "r"(static_cast<std::uint64_t>(product >> 64)));
+      }
+    }
+  });
+  double additions = HUGE_VAL;
+  for (int bits = 2; bits <= msm::kMaxWindowBits; ++bits) {
+    const double in_a_window = std::exp2(setting.log_count) + std::exp2(bits - 1);
+    additions = std::min(additions, std::ceil(254.0 / bits) * in_a_window);
+  }
+  const int limbs = setting.curve == "bn254" ? 4 : 6;
+  return additions * 6 * 2 * limbs * limbs * seconds / (kTurns * kChains);
+}
+
 // Only one set of bases is held at a time.
 std::unique_ptr<Bench> current;
 
 void add(const Setting& setting, const Scalars& kind) {
   const std::string name = std::string(setting.on_gpu ? "msm/gpu/" : "msm/cpu/") + setting.curve +
                            "/log" + std::to_string(setting.log_count) + "/" + kind.name +
-                           (setting.precompute_bytes != 0 ? "/precomputed" : "");
-  add_median(name, [=](benchmark::State& state) {
+                           (setting.precompute_bytes != 0 ? "_precomputed/" : "/");
+  add_median(name + "kernstamp", [=](benchmark::State& state) {
     if (!current || current->setting() != setting) {
       current.reset();
       current = std::make_unique<Bench>(setting);
@@ -163,6 +189,9 @@ void add(const Setting& setting, const Scalars& kind) {
     current->report(state);
     return seconds;
   });
+  if (!setting.on_gpu && setting.precompute_bytes == 0 && &kind == &kUniform) {
+    add_median(name + "floor", [=](benchmark::State&) { return floor_seconds(setting); });
+  }
 }
 
 void add_sizes(bool on_gpu, const std::vector<int>& log_counts, std::size_t budget) {

@@ -1,16 +1,10 @@
-"""Times ks.MsmBases beside ckzg and py-arkworks-bls12381, on one thread.
+"""Times ks.MsmBases on one thread beside ckzg and arkworks, whose results must agree."""
 
-    pip install . ckzg py-arkworks-bls12381
-    python benchmarks/msm_peers.py [--only kzg|arkworks]
-
-The contenders take turns on fresh scalars, and their results must agree.
-"""
-
-import argparse
-import importlib
+import importlib.metadata
 import os
 import random
-import statistics
+import re
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -18,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import kernstamp as ks
+from lib.bench import results
 
 ORDER = 0x73EDA753299D7D483339D80809A1D80553BDA402FFFE5BFEFFFFFFFF00000001
 BLOB = 4096
@@ -46,35 +41,31 @@ def compressed(point: Any) -> bytes:
     return bytes(point.to_compressed_bytes())
 
 
-def ours(points: list[bytes], precompute_bytes: int) -> tuple[str, Contender]:
-    """With a name that tells its memory."""
+def ours(points: list[bytes], precompute_bytes: int) -> Contender:
+    """On compressed points."""
     bases = ks.MsmBases(
         "bls12_381", points, encoding="compressed", check=False, precompute_bytes=precompute_bytes
     )
-    name = f"kernstamp, {bases.nbytes / 2**20:.1f} MiB of bases"
-    return name, lambda scalars: lambda: bases.msm(scalars)
+    return lambda scalars: lambda: bases.msm(scalars)
 
 
 def race(title: str, count: int, rounds: int, contenders: Mapping[str, Contender]) -> None:
-    """The first contender is the peer."""
+    """They take turns on fresh scalars."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         scalars = b"".join(random.randrange(ORDER).to_bytes(32) for _ in range(count))
-        results = set()
+        points = set()
         for name, prepare in contenders.items():
             call = prepare(scalars)
             began = time.perf_counter()
-            results.add(call())
+            points.add(call())
             times[name].append(time.perf_counter() - began)
-        if len(results) != 1:
+        if len(points) != 1:
             raise SystemExit(f"{title}: the results differ")
-    medians = {name: statistics.median(own) for name, own in times.items()}
-    print(f"{title}, median of {rounds}")
-    for name, median in medians.items():
-        print(f"  {name:<36}{median * 1e3:9.1f} ms{next(iter(medians.values())) / median:7.2f}x")
+    results.emit(title, "call", times, variants=["precomputed"])
 
 
-def beside_ckzg() -> None:
+def beside_ckzg(name: str) -> None:
     """A commitment takes the same time under any setup, so this makes one up."""
     ckzg, ark = importlib.import_module("ckzg"), arkworks()
     g1 = [compressed(point) for point in random_points(ark.G1Point(), BLOB)]
@@ -88,10 +79,11 @@ def beside_ckzg() -> None:
     def peer(blob: bytes) -> Callable[[], bytes]:
         return lambda: bytes(ckzg.blob_to_kzg_commitment(blob, setup))
 
-    race("A KZG blob", BLOB, 31, dict([("ckzg", peer), ours(points, 0), ours(points, 16 << 20)]))
+    precomputed = ours(points, 16 << 20)
+    race(name, BLOB, 31, {results.OURS: ours(points, 0), "ckzg": peer, "precomputed": precomputed})
 
 
-def beside_arkworks() -> None:
+def beside_arkworks(name: str) -> None:
     """Its points are decoded from bytes, and its scalars are made before the clock runs."""
     ark, count = arkworks(), 1 << 16
     points = [compressed(point) for point in random_points(ark.G1Point(), count)]
@@ -102,18 +94,19 @@ def beside_arkworks() -> None:
         scalars = [ark.Scalar.from_le_bytes(each) for each in little]
         return lambda: compressed(ark.G1Point.multiexp_unchecked(theirs, scalars))
 
-    race("BLS12-381 at 2^16", count, 7, dict([("py-arkworks-bls12381", peer), ours(points, 0)]))
+    race(name, count, 7, {results.OURS: ours(points, 0), "arkworks": peer})
 
 
-def main() -> None:
-    """Runs both races, unless the command line names one."""
-    races = {"kzg": beside_ckzg, "arkworks": beside_arkworks}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=races)
-    only = parser.parse_args().only
-    for name in [only] if only else races:
-        races[name]()
+def main(wanted: str) -> None:
+    """Runs the races whose names match."""
+    for name, run, peer in (
+        ("msm/cpu/peers/kzg_blob", beside_ckzg, "ckzg"),
+        ("msm/cpu/peers/bls12_381/log16", beside_arkworks, "py-arkworks-bls12381"),
+    ):
+        if re.search(wanted, f"{name}/"):
+            results.emit_version(peer, importlib.metadata.version(peer))
+            run(name)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

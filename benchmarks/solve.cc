@@ -140,7 +140,7 @@ void add_cases(const Context& context, const Gpu* gpu, bool every_kernel) {
   const solve::Type type = sizeof(T) == 4 ? solve::Type::f32 : solve::Type::f64;
   for (const Method method : {Method::cholesky, Method::lu}) {
     for (const std::int64_t n : {2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64}) {
-      const std::string name = std::string("solve/") + (gpu != nullptr ? "gpu/" : "cpu/") +
+      const std::string name = std::string("solve/") + (gpu != nullptr ? "gpu/" : "cpu/alone_") +
                                to_string(method) + "/" + to_string(type) + "/n" +
                                std::to_string(n) + "/";
       const Result<solve::Plan> best = solve::plan(context, {type, method, n});
@@ -151,13 +151,17 @@ void add_cases(const Context& context, const Gpu* gpu, bool every_kernel) {
         const Result<solve::Plan> forced = solve::plan(context, {type, method, n}, {kernel.name});
         if (forced.ok() && kernel.name != best->kernel()) add_kernel<T>(gpu, name, *forced);
       }
-      if (gpu != nullptr) add_gpu_peers<T>(*gpu, name, method, n);
+      if (gpu != nullptr) {
+        add_gpu_peers<T>(*gpu, name, method, n);
+      } else {
+        const std::size_t bytes = Systems<T>::kDistinct * n * (n + 2) * sizeof(T);
+        add_median(name + "floor", [bytes](benchmark::State&) { return read_seconds(bytes); });
+      }
     }
   }
 }
 
 void add_device(const Context& context, const Gpu* gpu, bool every_kernel) {
-  benchmark::AddCustomContext(gpu != nullptr ? "gpu" : "cpu", context.name());
   solve::register_kernels(context).throw_if_error();
   add_cases<float>(context, gpu, every_kernel);
   add_cases<double>(context, gpu, every_kernel);
@@ -176,7 +180,7 @@ int main(int argc, char** argv) {
     gpu.emplace(bench::Gpu{*opened, *cuda::Stream::create(*opened)});
     bench::add_device(gpu->context, &*gpu, every_kernel);
 #ifdef KERNSTAMP_HAS_CUSOLVER
-    bench::add_median("solve/gpu/handle_look_up",
+    bench::add_median("solve/gpu/handle_look_up/kernstamp",
                       [](benchmark::State&) { return bench::handle_seconds(); });
 #endif
   });

@@ -1,9 +1,8 @@
-"""Times the fused solvers on one CPU thread beside torch and Eigen: `tools/bench --solvers`."""
+"""Times the fused solvers on one CPU thread beside torch and Eigen."""
 
 import ctypes
 import itertools
 import re
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from typing import Any
 import kernstamp as ks
 import numpy as np
 import torch
+from lib.bench import floors, results
 
 Array = np.ndarray[Any, Any]
 Solver = Callable[[Array, Array, str], Array | None]
@@ -75,27 +75,26 @@ def verify(name: str, a: Array, x: Array, b: Array) -> None:
 
 def main() -> None:
     torch.set_num_threads(1)
-    solvers: dict[str, Solver] = {"ours": ours, "torch": by_torch, "Eigen": load_eigen()}
+    solvers: dict[str, Solver] = {results.OURS: ours, "torch": by_torch, "Eigen": load_eigen()}
     random = np.random.default_rng()
-    print(f"Nanoseconds a system, and times as long as ours; medians of {SAMPLES}")
+    results.emit_version("torch", torch.__version__)
     for dtype, method, n in itertools.product(("float32", "float64"), ("cholesky", "lu"), SIZES):
-        if not re.search(sys.argv[1], case := f"{dtype}/{method}/n{n}"):
+        case = f"solve/cpu/{method}/f{dtype[-2:]}/n{n}"
+        if not re.search(sys.argv[1], f"{case}/"):
             continue
         times: dict[str, list[float]] = {}
         for sample in range(SAMPLES + 1):
             for name, solver in solvers.items():
                 a, b = fresh(random, n, dtype, method)
-                began = time.perf_counter_ns()
+                began = time.perf_counter()
                 x = solver(a, b, method)
-                spent = time.perf_counter_ns() - began
+                spent = time.perf_counter() - began
                 if x is not None and sample == 0:
                     verify(name, a, x, b)
                 elif x is not None:
                     times.setdefault(name, []).append(spent / len(a))
-        medians = {name: statistics.median(samples) for name, samples in times.items()}
-        own = medians.pop("ours")
-        peers = "".join(f"  {name} {ns:8.1f} {ns / own:5.1f}x" for name, ns in medians.items())
-        print(f"{case:<22}{own:8.1f}{peers}", flush=True)
+        floor = floors.read_seconds(n * (n + 2) * a.itemsize, a.nbytes)
+        results.emit(case, "system", times, floor=floor)
 
 
 if __name__ == "__main__":

@@ -2,17 +2,40 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <iostream>
 #include <stdexcept>
 #include <string_view>
+#include <vector>
 
 #include "kernstamp/detail/queue.h"
+#include "kernstamp/detail/registry.h"
 
 namespace kernstamp::bench {
 namespace {
 
 constexpr int kSamples = 15;
 bool any_failed = false;
+
+double between_quartiles(const std::vector<double>& samples) {
+  std::vector<double> sorted = samples;
+  std::ranges::sort(sorted);
+  return sorted.empty() ? 0 : sorted[sorted.size() * 3 / 4] - sorted[sorted.size() / 4];
+}
+
+void describe_machine() {
+  const Context cpu;
+  const std::string model = detail::ContextAccess::state(cpu).model();
+  benchmark::AddCustomContext("CPU", model + " (" + cpu.name() + ")");
+  if (const Result<Context> gpu = cuda::open(); gpu.ok()) {
+    benchmark::AddCustomContext("GPU", gpu->name());
+  }
+#ifdef __clang__
+  benchmark::AddCustomContext("compiler", __VERSION__);
+#else
+  benchmark::AddCustomContext("compiler", "GCC " __VERSION__);
+#endif
+}
 
 }  // namespace
 
@@ -36,6 +59,29 @@ double cpu_seconds(const std::function<void()>& work) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+double read_seconds(std::size_t bytes) {
+  static std::vector<char> memory;
+  memory.resize(std::max(memory.size(), bytes), 1);
+  const std::size_t passes = std::max<std::size_t>(1, (std::size_t{16} << 20) / bytes);
+  const auto read = [&] {
+    for (std::size_t pass = 0; pass < passes; ++pass) {
+      benchmark::DoNotOptimize(std::memchr(memory.data(), 0, bytes));
+      benchmark::ClobberMemory();
+    }
+  };
+  read();
+  return cpu_seconds(read) / static_cast<double>(passes);
+}
+
+double copy_seconds(const Context& gpu, const cuda::Stream& stream, std::size_t bytes) {
+  constexpr std::size_t kHalf = std::size_t{1} << 30;
+  auto memory = *cuda::Buffer<std::byte>::allocate(stream, 2 * kHalf);
+  const View<std::byte> all = memory.view();
+  const auto copy = [&] { stream.copy(all.slice(0, kHalf), all.slice(kHalf)).throw_if_error(); };
+  copy();
+  return gpu_seconds(gpu, stream, copy) * static_cast<double>(bytes) / (2 * kHalf);
+}
+
 void add_median(const std::string& name, const std::function<double(benchmark::State&)>& sample) {
   const auto body = [sample](benchmark::State& state) {
     try {
@@ -49,6 +95,7 @@ void add_median(const std::string& name, const std::function<double(benchmark::S
       ->UseManualTime()
       ->Iterations(1)
       ->Repetitions(kSamples)
+      ->ComputeStatistics("spread", between_quartiles)
       ->ReportAggregatesOnly()
       ->Unit(benchmark::kMicrosecond);
 }
@@ -61,6 +108,7 @@ int run_benchmarks(int argc, char** argv, const std::function<void(bool)>& add_a
   benchmark::Initialize(&argc, argv);
   if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
   try {
+    describe_machine();
     add_all(every_kernel);
   } catch (const std::exception& error) {
     std::cerr << "error: " << error.what() << '\n';

@@ -17,6 +17,12 @@ double gpu_seconds(const Context& gpu, const cuda::Stream& stream,
 
 double cpu_seconds(const std::function<void()>& work);
 
+// Floors. One core reads this many bytes in order, from wherever a second pass finds them.
+double read_seconds(std::size_t bytes);
+// This many bytes, read or written, at the rate of a large copy.
+double copy_seconds(const Context& gpu, const cuda::Stream& stream, std::size_t bytes);
+
+// `name` is a case, and then a kernel, a peer or "floor".
 // Reports the median of 15 calls of `sample`, which returns seconds. If it throws, as it must on a
 // wrong result, the benchmark is marked as failed and run_benchmarks() returns 1.
 void add_median(const std::string& name, const std::function<double(benchmark::State&)>& sample);

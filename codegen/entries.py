@@ -37,7 +37,7 @@ class Entry:
                     # A program can plan what no kernel can be made for, but not ask for a schedule.
                     if not self.fell_back or schedule != default_schedule(self.family, target):
                         raise
-                    yield from any_size(self.family, target, problem)
+                    yield from any_size(self.family, target, problem, {})
 
 
 def settled(
@@ -53,13 +53,16 @@ def default_schedule(family: Family, target: str) -> dict[str, Value]:
     return {axis.name: axis.default[0] for axis in family.schedules[target]}
 
 
-def any_size(family: Family, target: str, problem: Mapping[str, Value]) -> list[Kernel]:
+def any_size(
+    family: Family, target: str, problem: Mapping[str, Value], changes: Mapping[str, Value]
+) -> list[Kernel]:
     """The kernel that serves the problem's neighbours too, if the family has one."""
     opened = {axis.name: ANY for axis in family.axes if ANY in axis.words}
     if not opened:
         return []
+    schedule = {**default_schedule(family, target), **changes}
     try:
-        return [settled(family, target, {**problem, **opened}, default_schedule(family, target))]
+        return [settled(family, target, {**problem, **opened}, schedule)]
     except GeneratorError:
         return []
 

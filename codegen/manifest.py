@@ -130,7 +130,8 @@ class _Kernels:
 
 def _fallbacks(kernel: Kernel) -> Iterator[Kernel]:
     family = kernel.family
-    yield from entries.any_size(family, kernel.target, kernel.problem)
+    smaller = family.fallback_schedule(kernel.target)
+    yield from entries.any_size(family, kernel.target, kernel.problem, smaller)
     if not family.has_reference and kernel.target == "avx2":
         schedule = entries.default_schedule(family, "scalar")
         yield entries.settled(family, "scalar", kernel.problem, schedule)

@@ -123,6 +123,10 @@ class Family(ABC):
         """The kernel's schedule with no AUTO left. Raises GeneratorError with any rule broken."""
         return kernel.schedule
 
+    def fallback_schedule(self, target: str) -> Mapping[str, Value]:
+        """What `fallbacks = true` changes in the default schedule, to keep programs small."""
+        return {}
+
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         """What the template needs beyond `kernel`, and `kernels`: all of those in its file."""
         return {**kernel.problem, **kernel.schedule}

@@ -10,7 +10,7 @@ endmacro()
 add_library(kernstamp_core STATIC
   core/checks.cc core/choose.cc core/context.cc core/cpu.cc core/family_checks.cc
   core/placement.cc core/status.cc core/trace.cc core/trace_file.cc
-  cuda/gpu.cc cuda/memory.cc cuda/queue.cc cuda/stream.cc cuda/stream_set.cc)
+  cuda/gpu.cc cuda/memory.cc cuda/open.cc cuda/queue.cc cuda/stream.cc cuda/stream_set.cc)
 _kernstamp_configure(kernstamp_core)
 _kernstamp_publish(core)
 list(APPEND kernstamp_libraries kernstamp_core)
@@ -73,6 +73,16 @@ _kernstamp_add_family(lwe
   SOURCES gpu.cc indices.cc parameters.cc plan.cc reference.cc register.cc validate.cc)
 _kernstamp_add_family(msm SOURCES cpu.cc gpu.cc plan.cc points.cc register.cc schedule.cc
                       CUDA_SOURCES sort.cu)
+
+# Every program links these, and -O3 would double their size for no time that shows.
+function(_kernstamp_optimise library level)
+  list(TRANSFORM ARGN PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
+  set_source_files_properties(${ARGN} TARGET_DIRECTORY kernstamp_${library}
+                              PROPERTIES COMPILE_OPTIONS "$<$<OR:$<CONFIG:>,$<CONFIG:Release>>:${level}>")
+endfunction()
+_kernstamp_optimise(core -Os core/choose.cc core/context.cc core/status.cc core/trace.cc core/trace_file.cc)
+_kernstamp_optimise(solve -O2 solve/reference.cc)
+_kernstamp_optimise(solve -Os solve/plan.cc solve/validate.cc)
 
 # The runtime is linked by name, since OpenMP::OpenMP_CXX does not exist in a project of C alone.
 if(KERNSTAMP_OPENMP)

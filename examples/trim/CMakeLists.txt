@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(trim_example LANGUAGES CXX)
 find_package(kernstamp REQUIRED)
+add_link_options(LINKER:--gc-sections)
 
 add_executable(stock main.cc)
 target_compile_definitions(stock PRIVATE STOCK)

@@ -94,7 +94,7 @@ int main() {
   ks::packs::register_seen(cpu).throw_if_error();
 #endif
   look_up(cpu, "tags", {eb::Table::f32, 24}, {.batch = 1024, .rows = 1000, .length = 8});
-  look_up(cpu, "words", {eb::Table::f16, 48}, {.batch = 256, .rows = 3000, .length = 40});
+  look_up(cpu, "words", {eb::Table::f32, 200}, {.batch = 256, .rows = 3000, .length = 40});
   look_up(cpu, "items", {eb::Table::u8_rowwise, 40},
           {.batch = 512, .rows = 2'000'000, .length = 20});
   solve(cpu, 9, 1024);

@@ -6,7 +6,6 @@ usage: python steps.py [FOLDER], with `pip install 'kernstamp[build]'` done. It 
 import math
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -15,7 +14,7 @@ from pathlib import Path
 FOLDER = Path(sys.argv[1] if sys.argv[1:] else "build").absolute()
 SEEN = FOLDER / "seen.toml"
 KERNSTAMP = [sys.executable, "-m", "kernstamp"]
-ROUNDS = 9
+ROUNDS = 15
 
 
 def output(*command: str | Path, **variables: str) -> str:
@@ -43,7 +42,7 @@ def build(target: str, keep_as: str, manifest: Path | str = "") -> float:
 
 
 def compare(steps: list[str]) -> None:
-    """The programs take turns, and their checksums must agree."""
+    """The programs take turns, and their checksums must agree. The quietest turn counts."""
     times: dict[str, dict[str, list[float]]] = {}
     checksums: dict[str, float] = {}
     for step in steps * ROUNDS:
@@ -57,10 +56,8 @@ def compare(steps: list[str]) -> None:
             times.setdefault(stage, {}).setdefault(step, []).append(float(seconds))
     print(f"\n{'':<12}" + "".join(f"{step:>20}" for step in steps))
     for stage, own in times.items():
-        medians = [statistics.median(own[step]) for step in steps]
-        print(
-            f"{stage:<12}" + "".join(f"{t * 1e6:9.1f} us ({medians[0] / t:.2f}x)" for t in medians)
-        )
+        best = [min(own[step]) for step in steps]
+        print(f"{stage:<12}" + "".join(f"{t * 1e6:9.1f} us ({best[0] / t:.2f}x)" for t in best))
     sizes = [(FOLDER / f"step_{step}").stat().st_size for step in steps]
     print(f"{'stripped':<12}" + "".join(f"{size / 1e3:17.0f} KB" for size in sizes))
 

@@ -123,13 +123,6 @@ void Gpu::give_back(FaultRecord* record) noexcept {
 
 namespace cuda {
 
-Result<Context> open(int device, const Limits& limits) {
-  if (device < 0) return Status(Code::invalid_argument, "GPU number {device} is negative", device);
-  Result<std::unique_ptr<detail::Driver>> driver = detail::open_driver(device, limits);
-  KERNSTAMP_TRY(driver.status());
-  return detail::ContextAccess::make(std::make_shared<detail::Gpu>(*std::move(driver), limits));
-}
-
 Result<MemoryUse> memory_use(const Context& context) {
   const Result<detail::Gpu*> gpu = detail::Gpu::of(context);
   KERNSTAMP_TRY(gpu.status());

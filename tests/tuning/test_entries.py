@@ -43,7 +43,7 @@ def test_fallbacks_are_the_any_size_kernels_of_what_is_named():
     text = entry(*ONE) + '[[kernels]]\nfamily = "msm"\ntarget = "avx2"\ncurve = "bn254"\n'
     named = ["embedding_bag.f32.i64.d48.avx2.p16t16", "msm.bn254.avx2"]
     assert names(HEAD + text) == named
-    added = ["embedding_bag.f32.i64.dany.avx2.p16t16", "msm.bn254.scalar"]
+    added = ["embedding_bag.f32.i64.dany.avx2.p16t8", "msm.bn254.scalar"]
     assert names(HEAD + "fallbacks = true\n" + text) == named + added
 
 

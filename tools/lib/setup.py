@@ -25,6 +25,7 @@ _REQUIREMENTS = {
     "jinja2": "jinja2>=3.1",
     "cmake": "cmake>=3.24",
     "nanobind": "nanobind>=2.10",
+    "py_arkworks_bls12381": "py-arkworks-bls12381",
     "pytest": "pytest>=8",
 }
 _PROGRAMS = ("cmake", "ninja")

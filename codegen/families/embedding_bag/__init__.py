@@ -33,6 +33,10 @@ class EmbeddingBag(Family):
         settle = avx2.settle if kernel.target == "avx2" else cuda.settle
         return settle(form, dim, kernel.schedule)
 
+    def fallback_schedule(self, target: str) -> Mapping[str, Value]:
+        """Half the code, and the same code for rows of up to 64 columns."""
+        return {"tile": 8} if target == "avx2" else {}
+
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         form, dim = _shape(kernel)
         constants = avx2.constants if kernel.target == "avx2" else cuda.constants

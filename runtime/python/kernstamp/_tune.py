@@ -76,7 +76,10 @@ def tune(path: Path, catalogue: Catalogue, limits: Limits) -> Report:
 def table(report: Report) -> list[Sequence[str]]:
     """Before and after."""
     rows: list[Sequence[str]] = [("problem", "sizes", "before", "", "after", "", "gain")]
+    problems = [result["problem"] for result in report.results]
     for result in report.results:
+        if not result["typical"] and problems.count(result["problem"]) == 2:
+            continue  # it was judged at the one size that the other row has
         before, after = (result[key].rpartition(".")[2] for key in ("before", "after"))
         seconds, gain = result["seconds"], result["gain"]
         times = [_duration(gain and seconds), _duration(seconds and seconds / (gain or 1))]

@@ -101,6 +101,8 @@ def _in_place(lines: list[str], winner: Winner) -> list[str]:
     key = f"schedule.{winner.kernel.target}"
     wanted = {key: _toml(winner.schedule), "device": _toml(winner.placement.device)}
     patterns = {key: r"\{[^{}#]*\}", "device": r'"(?:[^"\\]|\\.)*"' + r"|'[^']*'"}
+    if any(line.lstrip().startswith("[kernels.") for line in lines):
+        return lines
     new = list(lines)
     for name, value in wanted.items():
         whole = re.compile(
@@ -121,7 +123,7 @@ def _gives(text: str, winner: Winner, families: Mapping[str, Family]) -> bool:
     device, sizes = winner.placement
     try:
         parsed = manifest.parse(text, families)
-    except GeneratorError:  # as when new keys land in a table within the entry
+    except GeneratorError:  # an entry was laid out in some way that the edit did not foresee
         return False
     placed = any(
         own.placement == winner.placement and winner.kernel in own.kernels()
