@@ -13,6 +13,7 @@ TUTORIALS = {
     "c": "c",
     "python": "python",
     "solve": "least_squares",
+    "tuning": "trim",
 }
 
 
@@ -20,8 +21,8 @@ TUTORIALS = {
 def test_a_tutorials_code_is_its_examples(page, example):
     files = (path for path in (ROOT / "examples" / example).rglob("*") if path.is_file())
     texts = [path.read_text(errors="replace") for path in files]
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
-    code = [block for language, block in blocks if language != "sh"]
+    blocks = re.findall(r"```(\w*)\n(.*?)```", (ROOT / f"docs/{page}.md").read_text(), re.DOTALL)
+    code = [block for language, block in blocks if language not in ("", "sh")]
     assert code
     assert [block for block in code if not any(block in text for text in texts)] == []
 

@@ -19,7 +19,7 @@ set_target_properties(kernstamp_native PROPERTIES
                       OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>")
 file(MAKE_DIRECTORY "${package}")
 _kernstamp_glob(modules "${CMAKE_CURRENT_SOURCE_DIR}/kernstamp" *.py)
-foreach(path IN LISTS modules ITEMS "${PROJECT_SOURCE_DIR}/codegen")
+foreach(path IN LISTS modules ITEMS "${CMAKE_CURRENT_SOURCE_DIR}/kernstamp/torch" "${PROJECT_SOURCE_DIR}/codegen")
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK "${path}" "${package}/${name}" SYMBOLIC)
 endforeach()

@@ -33,6 +33,8 @@ class Script:
 SCRIPTS = (
     Script("embedding_bag", "cpu", "beside_peers.py", ("torch", "fbgemm_gpu")),
     Script("embedding_bag", "cpu", "python_call.py", ("torch",)),
+    Script("embedding_bag", "cpu", "torch_model.py", ("torch",)),
+    Script("embedding_bag", "gpu", "torch_model.py", ("torch",)),
     Script("embedding_bag", "gpu", "beside_torch.py", ("torch",)),
     Script("solve", "cpu", "solve_beside_peers.py", ("torch",), "eigen_peer"),
     Script("msm", "cpu", "msm_peers.py", ("ckzg", "py_arkworks_bls12381")),
@@ -109,10 +111,15 @@ def cases_in(
 
 
 def run_script(script: Script, wanted: str, machine: dict[str, str]) -> Iterator[Case]:
-    """With the main build's Python package."""
+    """With the main build's Python package. Its arguments are the filter and the device."""
     setup.step(script.file)
     path = os.pathsep.join(map(str, (setup.MAIN_BUILD / "python", setup.ROOT / "tools")))
-    command: Sequence[str | Path] = [sys.executable, BENCHMARKS / script.file, wanted]
+    command: Sequence[str | Path] = [
+        sys.executable,
+        BENCHMARKS / script.file,
+        wanted,
+        script.device,
+    ]
     environment = {**os.environ, "PYTHONPATH": path}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
         for line in child.stdout or ():

@@ -1,0 +1,138 @@
+"""A DLRM-shaped model before and after kernstamp.torch: its embedding stage, and all of it."""
+
+import copy
+import itertools
+import re
+import sys
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import kernstamp.torch as kt
+import torch
+from lib.bench.results import OURS, emit, emit_version
+from lib.dlrm import BAG_SIZES, DIM, ROWS
+from torch import Tensor, nn
+
+MOST_ROWS = {"cpu": 1_000_000, "gpu": 10_000_000}
+CALLS = {32: 101, 2_048: 9}  # by batch
+DENSE_FEATURES = 13
+CROSS_LAYERS, CROSS_RANK = 3, 512
+WIDTH = DIM * (len(ROWS) + 1)
+
+
+def mlp(*sizes: int) -> nn.Module:
+    """With a ReLU after each layer."""
+    pairs = itertools.pairwise(sizes)
+    return nn.Sequential(*(part for a, b in pairs for part in (nn.Linear(a, b), nn.ReLU())))
+
+
+class Dense(nn.Module):
+    """All of DLRM-DCNv2 but its tables."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bottom = mlp(DENSE_FEATURES, 512, 256, DIM)
+        self.cross = nn.ModuleList(
+            nn.Sequential(nn.Linear(WIDTH, CROSS_RANK, bias=False), nn.Linear(CROSS_RANK, WIDTH))
+            for _ in range(CROSS_LAYERS)
+        )
+        self.top = nn.Sequential(mlp(WIDTH, 1024, 1024, 512, 256), nn.Linear(256, 1))
+
+    def forward(self, dense: Tensor, pooled: Tensor) -> Any:
+        """The logits."""
+        first = mixed = torch.cat([self.bottom(dense), pooled], 1)
+        for layer in self.cross:
+            mixed = first * layer(mixed) + mixed
+        return self.top(mixed)
+
+
+def race(
+    works: Mapping[str, Callable[[], object]], redraw: Callable[[], None], calls: int
+) -> dict[str, list[float]]:
+    """The host's seconds until each result is there, on new indices, after an untimed call."""
+    finish = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    times: dict[str, list[float]] = {name: [] for name in works}
+    for _, (name, work) in itertools.product(range(calls), works.items()):
+        for timed in (False, True):
+            redraw()
+            finish()
+            began = time.perf_counter()
+            work()
+            finish()
+            times[name] += [time.perf_counter() - began] * timed
+    return times
+
+
+def measure(where: str, bags: list[nn.EmbeddingBag], others: Mapping[str, Any], batch: int) -> None:
+    """Each side is given its indices in the form that it takes, and returns [batch, 26 * DIM]."""
+    device = bags[0].weight.device
+    sizes = torch.tensor(BAG_SIZES, device=device)
+    offsets = torch.cat([sizes[:1] * 0, sizes.repeat_interleave(batch).cumsum(0)])
+    indices = torch.empty(sum(BAG_SIZES) * batch, dtype=torch.int64, device=device)
+    parts = torch.split(indices, [size * batch for size in BAG_SIZES])
+    starts = [torch.arange(batch, device=device) * size for size in BAG_SIZES]
+
+    def redraw() -> None:
+        for part, bag in zip(parts, bags, strict=True):
+            part.random_(bag.num_embeddings)
+
+    def each_in_turn(own: list[nn.EmbeddingBag]) -> Tensor:
+        return torch.cat([bag(*given) for bag, *given in zip(own, parts, starts, strict=True)], 1)
+
+    stages: dict[str, Callable[[], Tensor]] = {
+        OURS: partial(others[OURS], indices, offsets),
+        "torch": partial(each_in_turn, bags),
+        "convert alone": partial(each_in_turn, others["convert alone"]),
+        "u8_rowwise": partial(others["u8_rowwise"], indices, offsets),
+    }
+    redraw()
+    for name, stage in stages.items():
+        tolerance = 0.5 if name == "u8_rowwise" else 1e-4
+        torch.testing.assert_close(stage(), stages["torch"](), rtol=0, atol=tolerance)
+    times = race(stages, redraw, 3 * CALLS[batch])
+    emit(
+        f"embedding_bag/{where}/torch_stage/batch{batch}", "call", times, variants=list(stages)[2:]
+    )
+
+    rest, dense = Dense().to(device), torch.randn(batch, DENSE_FEATURES, device=device)
+    models = {
+        name: partial(lambda own: rest(dense, own()), stages[name]) for name in (OURS, "torch")
+    }
+    emit(
+        f"embedding_bag/{where}/torch_model/batch{batch}",
+        "call",
+        race(models, redraw, CALLS[batch]),
+    )
+
+
+@torch.no_grad()
+def main(wanted: str, where: str) -> None:
+    """On one thread. All sides but the packed one read the very same tensors."""
+    if not any(
+        re.search(wanted, f"embedding_bag/{where}/torch_{part}/") for part in ("stage", "model")
+    ):
+        return
+    torch.set_num_threads(1)
+    emit_version("torch", torch.__version__)
+    device = "cuda" if where == "gpu" else "cpu"
+    bags = [
+        nn.EmbeddingBag(min(rows, MOST_ROWS[where]), DIM, mode="sum", device=device)
+        for rows in ROWS
+    ]
+
+    def alike() -> list[nn.EmbeddingBag]:
+        return copy.deepcopy(bags, {id(bag.weight): bag.weight for bag in bags})
+
+    others = {
+        OURS: kt.EmbeddingBagGroup(alike()),
+        "convert alone": list(kt.convert(nn.ModuleList(alike()))),
+        "u8_rowwise": kt.convert(kt.EmbeddingBagGroup(alike()), "u8_rowwise"),
+    }
+    for batch in CALLS:
+        measure(where, bags, others, batch)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,22 @@
+"""kernstamp's embedding bags inside PyTorch models. docs/torch.md is the manual."""
+
+try:
+    import torch as _torch  # noqa: F401
+except ModuleNotFoundError as _error:
+    raise ModuleNotFoundError(
+        "kernstamp.torch needs torch; pip install 'kernstamp[torch]' brings it", name="torch"
+    ) from _error
+
+from ._convert import convert
+from ._modules import EmbeddingBag, EmbeddingBagGroup
+from ._placement import Shard
+from ._sharded import ShardedEmbeddingBags, ShardedTable
+
+__all__ = [
+    "EmbeddingBag",
+    "EmbeddingBagGroup",
+    "Shard",
+    "ShardedEmbeddingBags",
+    "ShardedTable",
+    "convert",
+]

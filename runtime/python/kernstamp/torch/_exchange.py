@@ -1,0 +1,60 @@
+"""Collectives of torch.distributed, and errors that every rank raises together."""
+
+import json
+from collections.abc import Sequence
+from typing import NoReturn
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .._errors import Error
+
+_MAX_MESSAGE = 2000
+
+
+class Exchange:
+    """Every rank of the group must make the same calls, in the same order."""
+
+    def __init__(self, group: "dist.ProcessGroup | None", device: torch.device | None) -> None:
+        if not (dist.is_available() and dist.is_initialized()):
+            raise Error("call torch.distributed.init_process_group first, under torchrun")
+        self._group = group
+        self.rank, self.ranks = dist.get_rank(group), dist.get_world_size(group)
+        if self.rank < 0:
+            raise Error("group: this process is not in it")
+        if device is None:
+            device = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
+        self.device = torch.empty(0, device=device).device  # with its number
+        self.bytes_sent = 0
+
+    def swap(self, data: Tensor, sent: Sequence[int], received: Sequence[int]) -> Sequence[Tensor]:
+        """Rank r gets the r-th run of `data`, of sent[r] elements. Returns each one's for us."""
+        out = data.new_empty(sum(received))
+        try:
+            dist.all_to_all_single(out, data, list(received), list(sent), self._group)
+        except RuntimeError as error:
+            raise Error(
+                f"a rank has died, or did not answer in time: {error}", "unavailable"
+            ) from error
+        self.bytes_sent += (sum(sent) - sent[self.rank]) * data.element_size()
+        return out.split(list(received))  # type: ignore[no-any-return, no-untyped-call]
+
+    def swap_numbers(self, rows: Sequence[Sequence[int]]) -> list[list[int]]:
+        """Rank r gets rows[r]. All have one length."""
+        each = [len(rows[0])] * self.ranks
+        data = torch.tensor(rows, dtype=torch.int64, device=self.device).view(-1)
+        return torch.stack(list(self.swap(data, each, each))).tolist()
+
+    def raise_together(self, own: Exception | None) -> NoReturn:
+        """Once all know that some rank has failed. Each raises the lowest such rank's error."""
+        text = b""
+        if own is not None:
+            known = own if isinstance(own, Error) else Error(f"{type(own).__name__}: {own}")
+            text = json.dumps([str(known)[:_MAX_MESSAGE], known.code, known.numbers]).encode()
+        sizes = [size for (size,) in self.swap_numbers([[len(text)]] * self.ranks)]
+        data = torch.tensor(list(text) * self.ranks, dtype=torch.uint8, device=self.device)
+        rank = next(rank for rank, size in enumerate(sizes) if size)
+        theirs = self.swap(data, [len(text)] * self.ranks, sizes)[rank]
+        message, code, numbers = json.loads(bytes(theirs.tolist()))
+        raise Error(f"rank {rank}: {message}", code, {"rank": rank, **numbers}.items()) from own

@@ -1,0 +1,169 @@
+"""Runs look-ups on plain tensors, below torch's dispatcher."""
+
+import functools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .. import _embedding_bag, _native, _streams
+from .._errors import Error, one_of
+from .._group import EmbeddingGroup, Feature
+from .._libraries import library_of
+
+FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+FORMATS = tuple(name for name in _native.FORMATS if name != "u8")  # whose table is two arrays
+MODES = ("sum", "mean", "max")
+
+_groups: dict[tuple[object, ...], EmbeddingGroup] = {}
+
+
+def dim_of(table: Tensor, format: str) -> int:
+    """The columns of a result."""
+    one_of("format", format, FORMATS)
+    if table.dim() != 2:
+        raise Error(f"table: its shape is {tuple(table.shape)}, but it must be 2-D")
+    row_bytes = int(table.shape[1]) * table.element_size()
+    if not (dim := _native.dim_of(format, row_bytes)):
+        raise Error(f"table: no row of {format} has {row_bytes} bytes")
+    return dim
+
+
+def embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    format: str,
+    mode: str,
+    padding_idx: int | None,
+    dtype: torch.dtype,
+    wait: bool,
+) -> Tensor:
+    """torch.ops.kernstamp.embedding_bag."""
+    out = _empty(table, bags_of(offsets, 1), dim_of(table, format), dtype)
+    _embedding_bag.embedding_bag(
+        _array(table),
+        _array(indices),
+        _array(offsets),
+        weights=_weights(weights),
+        format=format,
+        mode=one_of("mode", mode, MODES),
+        padding_idx=padding_idx,
+        **_call(out),
+    )
+    return _finished(out, wait)
+
+
+def embedding_bags(
+    tables: Sequence[Tensor],
+    indices: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    formats: Sequence[str],
+    modes: Sequence[str],
+    padding_idx: Sequence[int],
+    dtype: torch.dtype,
+    wait: bool,
+) -> Tensor:
+    """torch.ops.kernstamp.embedding_bags."""
+    group = _group_for(tables, formats, modes, padding_idx)
+    out = _empty(tables[0], bags_of(offsets, len(tables)), sum(group.dims), dtype)
+    group(_array(indices), _array(offsets), weights=_weights(weights), **_call(out))
+    return _finished(out, wait)
+
+
+def bags_of(offsets: Tensor, tables: int) -> int:
+    """For each table."""
+    if offsets.dim() != 1 or offsets.shape[0] == 0:
+        raise Error(f"offsets: its shape is {tuple(offsets.shape)}, but must be (bags + 1,)")
+    return (offsets.shape[0] - 1) // tables
+
+
+def check_lists(tables: Sequence[Tensor], *settings: Sequence[object]) -> None:
+    """Of embedding_bags."""
+    if not tables or any(len(each) != len(tables) for each in settings):
+        raise Error("tables: give one or more, and a format, a mode and a padding_idx for each")
+
+
+def _group_for(
+    tables: Sequence[Tensor], formats: Sequence[str], modes: Sequence[str], paddings: Sequence[int]
+) -> EmbeddingGroup:
+    """A plan lasts as long as its tables' memory, as a CUDA graph needs, and keeps none alive."""
+    places = [(t.data_ptr(), t.shape, t.stride(), t.dtype, t.is_cpu) for t in tables]
+    key = (*places, *formats, *modes, *paddings)
+    if (found := _groups.get(key)) is not None:
+        return found
+    check_lists(tables, formats, modes, paddings)
+    # Any other layout is copied, and the copy would miss later changes.
+    in_place = all(t.dim() == 2 and t.stride(1) == 1 and t.stride(0) >= t.shape[1] for t in tables)
+    group = EmbeddingGroup(
+        Feature(
+            _array(_borrowed(table) if in_place else table),
+            format=one_of("format", format, FORMATS),
+            mode=one_of("mode", mode, MODES),
+            padding_idx=None if padding == -1 else padding,
+        )
+        for table, format, mode, padding in zip(tables, formats, modes, paddings, strict=True)
+    )
+    if in_place:
+        for table in tables:
+            weakref.finalize(table.untyped_storage(), _groups.pop, key, None).atexit = False
+        group = _groups.setdefault(key, group)
+    return group
+
+
+def _borrowed(table: Tensor) -> Tensor:
+    """The same memory, with no claim on it."""
+    owned = table.untyped_storage()
+    storage = torch._C._construct_storage_from_data_pointer(
+        owned.data_ptr(), table.device, owned.nbytes()
+    )
+    return table.new_empty(0).set_(storage, table.storage_offset(), table.shape, table.stride())
+
+
+def _array(tensor: Tensor) -> Any:
+    """On the CPU, NumPy's arrays take the quickest way to a kernel."""
+    if not tensor.is_cpu:
+        return tensor
+    plain = tensor.detach() if tensor.requires_grad else tensor
+    return (plain.view(torch.int16) if plain.dtype is torch.bfloat16 else plain).numpy()
+
+
+def _weights(weights: Tensor | None) -> Any:
+    return None if weights is None else _array(weights.float())
+
+
+def _empty(like: Tensor, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
+    if dtype not in FLOATS:
+        raise Error(f"dtype: it is {dtype}, but must be float32, float16 or bfloat16")
+    if not like.is_cpu or rows == 0:
+        return torch.empty((rows, columns), dtype=dtype, device=like.device)
+    # NumPy asks for huge pages, which spares a large result thousands of page faults.
+    return torch.from_numpy(np.empty((rows, columns * dtype.itemsize), np.uint8)).view(dtype)
+
+
+def _call(out: Tensor) -> dict[str, Any]:
+    threads = min(torch.get_num_threads(), _most_threads()) if out.is_cpu else 1
+    return {"out": _array(out), "output": FLOATS[out.dtype], "threads": threads, "wait": False}
+
+
+def _finished(out: Tensor, wait: bool) -> Tensor:
+    """Every GPU call is queued alike, so that one which waits also warms up for a capture."""
+    if wait and out.is_cuda and not torch.cuda.is_current_stream_capturing():
+        stream = library_of(out).current_stream(out.get_device())
+        assert stream is not None
+        _streams.get(out.get_device(), stream, False).synchronize()
+    return out
+
+
+@functools.cache
+def _most_threads() -> int:
+    try:
+        _embedding_bag.embedding_bag([[0]], [0], [0, 1], threads=2)
+    except Error:  # a build with no OpenMP
+        return 1
+    return _native.MAX_THREADS

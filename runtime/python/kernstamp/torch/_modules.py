@@ -1,0 +1,168 @@
+"""torch's EmbeddingBag on kernstamp's kernels, alone or many in one call."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from .._errors import Error, one_of
+from .._tables import quantize
+from . import _operators
+from ._kernels import FLOATS, FORMATS
+
+_ROWS_AT_ONCE = 1 << 16
+
+
+class EmbeddingBag(torch.nn.EmbeddingBag):
+    """torch.nn.EmbeddingBag, with its arguments and its state. What kernstamp has no kernel for is
+    left to torch: `max_norm`, float64, nested tensors, and sparse or scaled gradients."""
+
+    format: str | None = None  # of `weight`, once it is packed
+    wait = True  # on a GPU, False leaves a bad index for kernstamp.synchronize() to raise
+    _like: Tensor
+
+    def quantize(self, format: str) -> Self:
+        """Replaces `weight` with a uint8 buffer of packed rows. Results keep their dtype."""
+        one_of("format", format, FORMATS)
+        if why := obstacle(self) or (self.format and f"it is packed already, as {self.format}"):
+            raise Error(why)
+        self._adopt(pack(self.weight, format), format)
+        return self
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        """As torch's."""
+        if self.format is None and (input.is_nested or _is_for_torch(self)):
+            return super().forward(input, offsets, per_sample_weights)
+        weights = per_sample_weights
+        if weights is not None and self.mode != "sum":
+            raise Error(f"per_sample_weights: they need mode 'sum', and this has '{self.mode}'")
+        if weights is not None and weights.shape != input.shape:
+            shapes = f"{tuple(weights.shape)}, but that of input is {tuple(input.shape)}"
+            raise Error(f"per_sample_weights: its shape is {shapes}")
+        if input.is_nested or input.dim() != (2 if offsets is None else 1):
+            raise Error("input: it must be 1-D with offsets, or 2-D with none")
+        if offsets is None:
+            offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
+            input, weights = input.reshape(-1), None if weights is None else weights.reshape(-1)
+        elif not self.include_last_offset:
+            offsets = torch.nn.functional.pad(offsets, (0, 1), value=input.shape[0])
+        table, format, dtype = _table_of(self)
+        settings = (format, self.mode, self.padding_idx, dtype, self.wait)
+        return _operators.embedding_bag(table, input, offsets, weights, *settings)
+
+    def extra_repr(self) -> str:
+        """With the format."""
+        return super().extra_repr() + (f", format={self.format!r}" if self.format else "")
+
+    def _adopt(self, packed: Tensor, format: str) -> None:
+        # Empty, and there for .half() and the like to change.
+        self.register_buffer("_like", self.weight.new_empty(0), persistent=False)
+        del self.weight
+        self.register_buffer("weight", packed)
+        self.format = format
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """A packed module also takes the checkpoint of the model that it was made from."""
+        given = state.get(key := f"{prefix}weight")
+        if self.format and isinstance(given, Tensor) and given.is_floating_point():
+            state = {**state, key: pack(given, self.format)}
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+class EmbeddingBagGroup(torch.nn.ModuleList):
+    """Pools all its bags' tables in one call. Its state has the keys of a ModuleList of them."""
+
+    wait = True
+
+    def __init__(self, bags: Iterable[torch.nn.EmbeddingBag]) -> None:
+        super().__init__(bags)
+        for number, bag in enumerate(self):
+            is_bag = isinstance(bag, torch.nn.EmbeddingBag)
+            if (
+                why := obstacle(bag)
+                if is_bag
+                else f"it is a {type(bag).__name__}, and no EmbeddingBag"
+            ):
+                raise Error(f"bag {number}: {why}")
+
+    def forward(
+        self, input: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        """Returns [samples, sum of the dims], in the first bag's dtype.
+
+        Of B samples, bag f * B + b is table f's for sample b. `offsets` ends with len(input).
+        """
+        bags: list[Any] = list(self._modules.values())
+        if not bags:
+            raise Error("the group has no bag")
+        if torch.is_grad_enabled() and any(map(_is_for_torch, bags)):
+            raise Error("a group has no sparse or scaled gradient; call it under torch.no_grad()")
+        tables, formats, dtypes = zip(*map(_table_of, bags), strict=True)
+        return _operators.embedding_bags(
+            list(tables),
+            input,
+            offsets,
+            per_sample_weights,
+            list(formats),
+            [bag.mode for bag in bags],
+            [-1 if bag.padding_idx is None else bag.padding_idx for bag in bags],
+            dtypes[0],
+            self.wait,
+        )
+
+
+def obstacle(bag: Any) -> str | None:
+    """Why kernstamp cannot do just what this bag does."""
+    if type(bag) not in (torch.nn.EmbeddingBag, EmbeddingBag) or "forward" in vars(bag):
+        return f"it is a {type(bag).__name__} that may have a forward of its own"
+    if bag.max_norm is not None:
+        return "max_norm rewrites the table on each call"
+    if getattr(bag, "format", None):
+        return None
+    if "weight" not in bag._parameters or type(bag.weight) is not torch.nn.Parameter:
+        return "its weight is computed, or is no plain tensor"
+    if bag.weight.dtype not in FLOATS or bag.embedding_dim == 0:
+        return f"there is no kernel for {bag.embedding_dim} columns of {bag.weight.dtype}"
+    if bag.weight.device.type not in ("cpu", "cuda", "meta"):
+        return f"there is no kernel for {bag.weight.device}"
+    return None
+
+
+def pack(weight: Tensor, format: str) -> Tensor:
+    """A few rows at a time, so that a large table needs no float32 copy."""
+    if weight.is_meta:
+        raise Error("its weight has no values yet")
+    rows = weight.detach()
+    packed = quantize(rows[:0], format)
+    packed = torch.empty((len(rows), packed.shape[1]), dtype=torch.uint8, device=rows.device)
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        part = slice(first, first + _ROWS_AT_ONCE)
+        try:
+            packed[part] = quantize(rows[part], format)
+        except Error as error:
+            raise Error(f"counting from row {first}, {error}" if first else str(error)) from None
+    return packed
+
+
+def _table_of(bag: Any) -> tuple[Tensor, str, torch.dtype]:
+    """With its format, and the dtype of its results."""
+    table = bag.weight
+    if table.dtype is torch.uint8:
+        return table, bag.format, bag._like.dtype
+    if table.dtype not in FLOATS:
+        raise Error(f"there is no kernel for a table of {table.dtype}")
+    return table, FLOATS[table.dtype], table.dtype
+
+
+def _is_for_torch(bag: Any) -> bool:
+    table = bag.weight
+    if table.dtype is torch.uint8:
+        return False
+    trains = table.requires_grad and torch.is_grad_enabled()
+    special = bag.max_norm is not None or (trains and (bag.sparse or bag.scale_grad_by_freq))
+    return bool(
+        special or table.dtype not in FLOATS or table.device.type not in ("cpu", "cuda", "meta")
+    )

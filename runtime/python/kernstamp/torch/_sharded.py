@@ -1,0 +1,183 @@
+"""Embedding tables that are spread over the ranks of a process group."""
+
+import itertools
+import math
+import os
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from .._errors import Error, integer, one_of, shown
+from . import _kernels
+from ._checkpoint import Checkpoint, Stored
+from ._exchange import Exchange
+from ._placement import Demand, Shard, place
+from ._routing import Routed, Router, Table
+
+
+@dataclass(frozen=True)
+class ShardedTable:
+    """A matrix in a safetensors file, and how it is pooled."""
+
+    name: str
+    _: KW_ONLY
+    mode: str = "sum"
+    padding_idx: int | None = None
+    format: str | None = None  # needed for uint8, as `kernstamp.quantize` packs it
+    lookups: float = 1  # in a typical sample, to balance the ranks' work
+
+
+class ShardedEmbeddingBags(torch.nn.Module):
+    """Each rank reads its own shards of `tables` from `path`, and pools them for all ranks.
+
+    Making one, and each call, is collective: every rank of `group` must take part. `max_bytes` is
+    the most that a rank may hold, by default a quarter more than an even share. `device` is by
+    default the CPU, or under NCCL the current GPU.
+    """
+
+    shards: tuple[Shard, ...]
+    dims: tuple[int, ...]
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        tables: Iterable[ShardedTable | str],
+        *,
+        max_bytes: int | None = None,
+        group: "dist.ProcessGroup | None" = None,
+        device: torch.device | str | None = None,
+    ) -> None:
+        super().__init__()
+        self._exchange = Exchange(group, None if device is None else torch.device(device))
+        failure, digest = None, 0
+        try:
+            digest = self._load(Path(path), tables, max_bytes)
+        except Exception as error:  # whatever it is, the others must not wait for this rank
+            failure = error
+        heard = self._exchange.swap_numbers([[failure is not None, digest]] * self._exchange.ranks)
+        if any(failed for failed, _ in heard):
+            self._exchange.raise_together(failure)
+        if odd := [rank for rank, (_, theirs) in enumerate(heard) if theirs != heard[0][1]]:
+            raise Error(f"rank {odd[0]} was given other tables or another max_bytes than rank 0")
+
+    @property
+    def bytes_sent(self) -> int:
+        """By this rank to the others, in the last call."""
+        return self._exchange.bytes_sent
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def forward(
+        self, input: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        """As EmbeddingBagGroup, on this rank's batch, which may be empty. The result is float32."""
+        exchange = self._exchange
+        exchange.bytes_sent = 0
+        failure, samples = None, 0
+        requests = [torch.empty(0, dtype=torch.int32, device=exchange.device)] * exchange.ranks
+        try:
+            routed = self._router.route(input, offsets, per_sample_weights)
+            requests, samples = self._requests(routed), routed.lengths.shape[1]
+        except Exception as error:
+            failure = error
+        sent = [len(request) for request in requests]
+        head = [failure is not None, samples, per_sample_weights is not None]
+        heard = exchange.swap_numbers([[*head, size] for size in sent])
+        if any(failed for failed, *_ in heard):
+            exchange.raise_together(failure)
+
+        asked = exchange.swap(torch.cat(requests), sent, [size for *_, size in heard])
+        # Each answer ends with whether its rank failed, which then needs no collective of its own.
+        sizes = [theirs * self._widths[exchange.rank] + 1 for _, theirs, *_ in heard]
+        answers = torch.empty(sum(sizes), dtype=torch.float32, device=exchange.device)
+        parts = torch.split(answers, sizes)
+        try:
+            for part, request, (_, theirs, weighted, _) in zip(parts, asked, heard, strict=True):
+                if len(part) > 1:
+                    part[:-1] = self._pool(request, theirs, bool(weighted)).view(-1)
+        except Exception as error:
+            failure = error
+        answers[[end - 1 for end in itertools.accumulate(sizes)]] = float(failure is not None)
+        answered = exchange.swap(answers, sizes, [samples * width + 1 for width in self._widths])
+        if torch.stack([answer[-1] for answer in answered]).any():
+            exchange.raise_together(failure)
+
+        by_shard: list[Tensor] = []
+        for answer, width, own in zip(answered, self._widths, self._dims_by_rank, strict=True):
+            by_shard += torch.split(answer[:-1].view(samples, width), own, dim=1) if own else ()
+        return self._router.combine(routed.lengths, by_shard)
+
+    def _load(self, path: Path, given: Iterable[ShardedTable | str], max_bytes: int | None) -> int:
+        """Returns a digest of all that the ranks must agree on."""
+        listed = [] if isinstance(given, str) else list(given)
+        specs = [ShardedTable(each) if isinstance(each, str) else each for each in listed]
+        if not specs or not all(isinstance(each, ShardedTable) for each in specs):
+            raise Error(f"tables: it is {shown(given)}, but must list ShardedTables or names")
+        checkpoint = Checkpoint(path)
+        stored = [checkpoint.find(spec.name) for spec in specs]
+        formats, tables = zip(*map(_described, specs, stored), strict=True)
+        demands = [
+            Demand(own.rows, own.row_bytes, spec.lookups * own.row_bytes)
+            for spec, own in zip(specs, stored, strict=True)
+        ]
+        limit = None if max_bytes is None else integer("max_bytes", max_bytes, 1)
+        rank, ranks, device = self._exchange.rank, self._exchange.ranks, self._exchange.device
+        self.shards = tuple(place(demands, ranks, limit))
+        self.dims = tuple(table.dim for table in tables)
+        self._router = Router(tables, self.shards, device)
+        self._dims_by_rank = [
+            [self.dims[s.table] for s in self.shards if s.rank == r] for r in range(ranks)
+        ]
+        self._widths = [sum(dims) for dims in self._dims_by_rank]
+
+        own = [shard for shard in self.shards if shard.rank == rank]
+        self._rows = [checkpoint.read(stored[s.table], s.first_row, s.rows, device) for s in own]
+        modes = ["max" if tables[shard.table].mode == "max" else "sum" for shard in own]
+        self._settings = ([formats[shard.table] for shard in own], modes, [-1] * len(own))
+        return zlib.crc32(
+            repr(([spec.name for spec in specs], formats, tables, self.shards)).encode()
+        )
+
+    def _requests(self, routed: Routed) -> list[Tensor]:
+        """For each rank, in int32: its shards' lengths, their rows, and the weights' bits."""
+        lengths = torch.split(routed.lengths, [len(dims) for dims in self._dims_by_rank])
+        entries = torch.stack([own.sum() for own in lengths]).tolist()
+        columns = [[own.view(-1) for own in lengths], torch.split(routed.rows, entries)]
+        if routed.weights is not None:
+            columns.append(torch.split(routed.weights.view(torch.int32), entries))
+        return [torch.cat(parts) for parts in zip(*columns, strict=True)]
+
+    def _pool(self, request: Tensor, samples: int, weighted: bool) -> Tensor:
+        bags = len(self._rows) * samples
+        offsets = torch.nn.functional.pad(request[:bags].cumsum(0), (1, 0))
+        entries = (len(request) - bags) // (1 + weighted)
+        weights = request[bags + entries :].view(torch.float32) if weighted else None
+        rows = request[bags : bags + entries]
+        return _kernels.embedding_bags(
+            self._rows, rows, offsets, weights, *self._settings, torch.float32, True
+        )
+
+
+def _described(spec: ShardedTable, stored: Stored) -> tuple[str, Table]:
+    """Its format, and the rest."""
+    try:
+        own: Sequence[str] = (
+            [_kernels.FLOATS[stored.dtype]] if stored.dtype in _kernels.FLOATS else _kernels.FORMATS
+        )
+        format = one_of("format", spec.format or (own[0] if len(own) == 1 else None), own)
+        dim = _kernels.dim_of(torch.empty((0, stored.columns), dtype=stored.dtype), format)
+        padding = -1
+        if spec.padding_idx is not None:
+            padding = (
+                integer("padding_idx", spec.padding_idx, -stored.rows, stored.rows - 1)
+                % stored.rows
+            )
+        if not (isinstance(spec.lookups, int | float) and 0 <= spec.lookups < math.inf):
+            raise Error(f"lookups: it is {shown(spec.lookups)}, but must be a number from 0 up")
+        return format, Table(stored.rows, dim, one_of("mode", spec.mode, _kernels.MODES), padding)
+    except Error as error:
+        raise Error(f"table {spec.name!r}: {error}") from None

@@ -1,0 +1,258 @@
+"""kernstamp.torch beside torch's own modules."""
+
+import copy
+import gc
+import io
+import itertools
+import weakref
+
+import kernstamp as ks
+import pytest
+from kinds import need_gpu
+
+torch = pytest.importorskip("torch")
+kt = pytest.importorskip("kernstamp.torch")
+nn, close = torch.nn, torch.testing.assert_close
+
+
+def bags(rows, count, device="cpu", dtype=torch.int64):
+    """Indices, and offsets with the last one. Some bags are empty."""
+    lengths = torch.randint(5, (count,))
+    offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
+    return torch.randint(rows, (int(offsets[-1]),)).to(device, dtype), offsets.to(device, dtype)
+
+
+def pair(device, *sizes, **options):
+    theirs = nn.EmbeddingBag(*sizes, device=device, **options)
+    ours = kt.EmbeddingBag(*sizes, device=device, **options)
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs
+
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words = nn.EmbeddingBag(20, 12, padding_idx=-1)
+        self.many = kt.EmbeddingBagGroup(
+            nn.EmbeddingBag(20, d, mode=m) for d, m in ((8, "sum"), (4, "max"))
+        )
+        self.top = nn.Linear(24, 1)
+
+    def forward(self, ids):
+        offsets = torch.arange(2 * len(ids) + 1, device=ids.device) * ids.shape[1]
+        return self.top(torch.cat([self.words(ids), self.many(ids.view(-1).repeat(2), offsets)], 1))
+
+    def by_torch(self, ids):
+        pooled = [nn.EmbeddingBag.forward(bag, ids) for bag in (self.words, *self.many)]
+        return self.top(torch.cat(pooled, 1))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_bag_gives_torchs_results(device, mode, dtype):
+    for last, padding, index in itertools.product(
+        (False, True), (None, -2), (torch.int32, torch.int64)
+    ):
+        options = {"mode": mode, "include_last_offset": last, "padding_idx": padding}
+        ours, theirs = pair(device, 7, 20, dtype=dtype, **options)
+        theirs.double()
+        indices, offsets = bags(7, 9, device, index)
+        calls = [
+            (indices, offsets if last else offsets[:-1]),
+            (indices.repeat(12)[:12].view(3, 4).T, None),
+        ]
+        for given in calls:
+            weights = (
+                torch.randn(given[0].shape, device=device).to(dtype) if mode == "sum" else None
+            )
+            with torch.no_grad():
+                exact = theirs(*given, None if weights is None else weights.double())
+                close(ours(*given, weights), exact.to(dtype))
+
+
+def test_empty_batches_and_bags(device):
+    ours, _ = pair(device, 7, 4)
+    none = torch.zeros(0, dtype=torch.int64, device=device)
+    assert ours(none, none).shape == ours(none.view(0, 3)).shape == (0, 4)
+    assert ours(none.view(2, 0)).tolist() == [[0] * 4] * 2
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda ids: (ids + 7, ids), "bag 0, position 0: index 7 is outside"),
+        (lambda ids: (ids,), "1-D with offsets"),
+        (lambda ids: (ids[None], ids), "1-D with offsets"),
+        (lambda ids: (ids, ids + 1), "offsets"),
+        (lambda ids: (ids.float(), ids), "must hold integers"),
+        (lambda ids: (ids, ids, ids.float()), "need mode 'sum'"),
+    ],
+)
+def test_bad_input_raises(device, call, message):
+    with pytest.raises(ks.Error, match=message):
+        pair(device, 7, 4)[0](*call(torch.arange(2, device=device)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_norm": 0.5},
+        {"dtype": torch.float64},
+        {"sparse": True},
+        {"scale_grad_by_freq": True},
+        {"mode": "max"},
+        {"padding_idx": 1},
+        {"mode": "sum"},
+    ],
+)
+def test_gradients_are_torchs(device, options):
+    indices, offsets = bags(5, 9, device)
+    found = []
+    for module in pair(device, 5, 6, **options):
+        weights = torch.linspace(-1, 1, len(indices), device=device, requires_grad=True)
+        module(
+            indices, offsets[:-1], weights if module.mode == "sum" else None
+        ).square().sum().backward()
+        found.append([module.weight.grad, weights.grad, module.weight])
+    assert found[0][0].abs().sum() > 0
+    close(*found)
+
+
+def test_a_gradient_that_is_not_offered_is_an_error():
+    ours, _ = pair("cpu", 5, 6, mode="sum")
+    ids, weights = torch.tensor([[1, 2]]), torch.ones(1, 2, requires_grad=True)
+    with pytest.raises(ks.Error, match="no second derivative"):
+        torch.autograd.grad(ours(ids).sum(), ours.weight, create_graph=True)
+    ours.quantize("u8_rowwise")
+    with pytest.raises(ks.Error, match="packed as u8_rowwise"):
+        ours(ids, None, weights).sum().backward()
+    with pytest.raises(ks.Error, match="no forward-mode"):
+        torch.func.jvp(lambda own: ours(ids, None, own), (weights.detach(),), (weights.detach(),))
+
+
+def test_a_group_follows_its_tables_and_keeps_none_alive(device):
+    model, ids = Model().to(device), torch.randint(20, (5, 3), device=device)
+    assert list(model.many.state_dict()) == ["0.weight", "1.weight"]
+    with torch.no_grad():
+        for change in (
+            lambda w: w.mul_(2),
+            lambda w: w.set_(w * 3),
+            lambda w: w.set_(w.T.contiguous().T),
+            lambda w: w.neg_(),
+        ):
+            close(model(ids), model.by_torch(ids))
+            change(model.many[1].weight)
+        close(model(ids), model.by_torch(ids))
+        model.many[1].weight.set_(model.many[1].weight.contiguous())
+        model(ids)
+    memory = weakref.ref(model.many[0].weight.untyped_storage())
+    del model
+    gc.collect()
+    assert memory() is None
+
+
+def test_a_group_refuses_what_it_cannot_do():
+    with pytest.raises(ks.Error, match="bag 1: max_norm"):
+        kt.EmbeddingBagGroup([nn.EmbeddingBag(2, 2), nn.EmbeddingBag(2, 2, max_norm=1)])
+    group = kt.EmbeddingBagGroup([nn.EmbeddingBag(2, 2, sparse=True)] * 2)
+    with pytest.raises(ks.Error, match="no sparse"):
+        group(torch.tensor([0]), torch.tensor([0, 1, 1]))
+    with torch.no_grad(), pytest.raises(ks.Error, match="offsets"):
+        group(torch.tensor([0]), torch.tensor([0, 1]))
+
+
+@pytest.mark.parametrize("grad", [False, True])
+def test_the_operators_pass_opcheck(device, grad):
+    table = torch.randn(9, 8, device=device, requires_grad=grad)
+    packed = ks.quantize(table.detach(), "u4_rowwise")
+    indices, offsets = bags(9, 6, device)
+    weights = torch.randn(len(indices), device=device, requires_grad=grad)
+    one = (table, indices, offsets, weights, "f32", "sum", -1, torch.float32, True)
+    torch.library.opcheck(torch.ops.kernstamp.embedding_bag.default, one)
+    settings = (["f32", "u4_rowwise"], ["max", "mean"], [-1, 2], torch.float16, True)
+    many = ([table, packed], indices, offsets, None, *settings)
+    torch.library.opcheck(torch.ops.kernstamp.embedding_bags.default, many)
+
+
+def test_a_model_compiles_whole_and_trains_alike(device):
+    model = kt.convert(Model().to(device))
+    compiled = torch.compile(model, fullgraph=True, dynamic=True)
+    for batch in (5, 11):
+        ids = torch.randint(20, (batch, 3), device=device)
+        with torch.no_grad():
+            close(compiled(ids), model.by_torch(ids))
+    traced = torch.compile(model, fullgraph=True, backend="aot_eager")
+    runs = (model.by_torch, model, traced)
+    expected, *ours = (
+        torch.autograd.grad(run(ids).square().sum(), [*model.parameters()]) for run in runs
+    )
+    close(ours, [expected] * 2)
+    kt.convert(model, "u8_rowwise")
+    with torch.no_grad():
+        close(traced(ids), model(ids))
+        close(torch.export.export(model, (ids,)).module()(ids), model(ids))
+
+
+def test_a_cuda_graph_replays_on_new_indices():
+    need_gpu()
+    model, stream, graph = kt.convert(Model().cuda()), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    ids = torch.randint(20, (5, 3), device="cuda")
+    torch.cuda.synchronize()
+    with torch.no_grad():
+        with torch.cuda.stream(stream):
+            model(ids)
+        with torch.cuda.graph(graph, stream=stream):
+            out = model(ids)
+        ids.random_(20)
+        graph.replay()
+        close(out, model.by_torch(ids))
+    ids[1, 1] = 20
+    graph.replay()
+    torch.cuda.synchronize()
+    with pytest.raises(ks.Error, match="index 20 is outside"):
+        ks.synchronize()
+
+
+@pytest.mark.parametrize("format", [None, "f16", "u8_rowwise", "u4_scale_first"])
+def test_convert_keeps_modes_padding_ties_and_hooks(device, format):
+    model, ids, calls = Model().to(device), torch.randint(20, (50, 3), device=device), []
+    model.twin = nn.EmbeddingBag.from_pretrained(model.words.weight)
+    model.twin.weight = model.words.weight
+    plain, state = copy.deepcopy(model), copy.deepcopy(model.state_dict())
+    hook = model.words.register_forward_hook(lambda *_: calls.append(1))
+    assert kt.convert(model, format) is model
+    assert (type(model.words), model.twin.weight is model.words.weight) == (kt.EmbeddingBag, True)
+    assert list(model.state_dict()) == list(state)
+    with torch.no_grad():
+        for bag in (plain.words, *plain.many) if format else ():
+            bag.weight.copy_(ks.dequantize(ks.quantize(bag.weight, format), format))
+        close(model(ids), plain.by_torch(ids))
+        assert calls == [1]
+        hook.remove()
+        model.words.weight.zero_()
+        model.load_state_dict(state)
+        torch.save(model.words, saved := io.BytesIO())
+        loaded = torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
+        close(loaded(ids), plain.words(ids))
+        assert loaded.half()(ids).dtype == torch.float16
+
+
+def test_convert_leaves_what_it_cannot_do_alike_and_names_it():
+    class Own(nn.EmbeddingBag):
+        pass
+
+    left = {
+        "norm": nn.EmbeddingBag(2, 2, max_norm=1),
+        "wide": nn.EmbeddingBag(2, 2, dtype=torch.float64),
+        "own": Own(2, 2),
+        "odd": nn.EmbeddingBag(2, 3),
+        "nan": nn.EmbeddingBag.from_pretrained(torch.full((2, 2), torch.nan)),
+        "meta": nn.EmbeddingBag(2, 2, device="meta"),
+    }
+    model = nn.Sequential(nn.ModuleDict({**left, "fine": nn.EmbeddingBag(2, 2)}))
+    with pytest.warns(UserWarning, match="kernstamp left") as warned:
+        kt.convert(model, "u4_rowwise")
+    assert [str(each.message).split("'")[1] for each in warned] == [f"0.{name}" for name in left]
+    assert [name for name, bag in model[0].items() if isinstance(bag, kt.EmbeddingBag)] == ["fine"]
+    with pytest.raises(ks.Error, match="format: it is 'u3'"):
+        kt.convert(model, "u3")
