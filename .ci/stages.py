@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 
-from lib import setup
+from lib import googletest, setup
 
 TIMES = setup.MAIN_BUILD / "library_seconds.json"
 SMALL = [
@@ -68,7 +68,7 @@ def sanitizers() -> None:
     folder = setup.BUILD / "sanitizers"
     flags = "-DCMAKE_CXX_FLAGS=-Og -fsanitize=address,undefined -fno-sanitize-recover=all"
     setup.build(folder, options=[*SMALL, "-DCMAKE_BUILD_TYPE=None", flags])
-    setup.run_test_programs(folder)
+    googletest.run_programs(folder)
 
 
 def races() -> None:
@@ -82,7 +82,7 @@ def races() -> None:
     # Older sanitizers cannot start under the address randomisation of newer kernels.
     fixed = ["setarch", "--addr-no-randomize"]
     allowed = subprocess.run([*fixed, "true"], capture_output=True, check=False).returncode == 0
-    setup.run_test_programs(program.parent.parent, under=fixed if allowed else [])
+    googletest.run_programs(program.parent.parent, under=fixed if allowed else [])
 
 
 def old_cpu() -> None:
@@ -90,7 +90,7 @@ def old_cpu() -> None:
     setup.step("A CPU with no AVX2")
     folder = setup.BUILD / "old_cpu"
     setup.build(folder, options=[*SMALL, "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_CXX_FLAGS=-O0"])
-    setup.run_test_programs(folder, under=["qemu-x86_64", "-cpu", "Nehalem"], tests="-*Huge*")
+    googletest.run_programs(folder, under=["qemu-x86_64", "-cpu", "Nehalem"], tests="-*Huge*")
 
 
 def main() -> int:

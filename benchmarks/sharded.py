@@ -70,7 +70,8 @@ def main(path: Path) -> None:
         f"the interpreter's {interpreter / 1e6:.0f} MB, its peak is {loaded / held:.3f}x that once "
         f"loaded and {peak / held:.3f}x in calls; it sends {module.bytes_sent / BATCH:.0f} bytes a "
         f"sample, and the mean on the wire is {wire / CALLS / BATCH / ranks:.0f}; a call takes "
-        f"{statistics.median(seconds) * 1e3:.0f} ms"
+        f"{statistics.median(seconds) * 1e3:.0f} ms\n",
+        end="",
     )
     dist.destroy_process_group()
 

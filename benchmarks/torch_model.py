@@ -15,7 +15,7 @@ from lib.bench.results import OURS, emit, emit_version
 from lib.dlrm import BAG_SIZES, DIM, ROWS
 from torch import Tensor, nn
 
-MOST_ROWS = {"cpu": 1_000_000, "gpu": 10_000_000}
+MOST_ROWS = {"cpu": 1_000_000, "gpu": 4_000_000}
 CALLS = {32: 101, 2_048: 9}  # by batch
 DENSE_FEATURES = 13
 CROSS_LAYERS, CROSS_RANK = 3, 512
@@ -85,7 +85,10 @@ def measure(where: str, bags: list[nn.EmbeddingBag], others: Mapping[str, Any], 
         OURS: partial(others[OURS], indices, offsets),
         "torch": partial(each_in_turn, bags),
         "convert alone": partial(each_in_turn, others["convert alone"]),
-        "u8_rowwise": partial(others["u8_rowwise"], indices, offsets),
+        **{
+            name: partial(others[name], indices, offsets)
+            for name in ("on torch's tensors", "u8_rowwise")
+        },
     }
     redraw()
     for name, stage in stages.items():
@@ -109,7 +112,7 @@ def measure(where: str, bags: list[nn.EmbeddingBag], others: Mapping[str, Any], 
 
 @torch.no_grad()
 def main(wanted: str, where: str) -> None:
-    """On one thread. All sides but the packed one read the very same tensors."""
+    """On one thread. convert() moves tables into huge pages, so it is given copies."""
     if not any(
         re.search(wanted, f"embedding_bag/{where}/torch_{part}/") for part in ("stage", "model")
     ):
@@ -122,13 +125,12 @@ def main(wanted: str, where: str) -> None:
         for rows in ROWS
     ]
 
-    def alike() -> list[nn.EmbeddingBag]:
-        return copy.deepcopy(bags, {id(bag.weight): bag.weight for bag in bags})
-
+    converted = kt.convert(nn.ModuleList(copy.deepcopy(bags)))
     others = {
-        OURS: kt.EmbeddingBagGroup(alike()),
-        "convert alone": list(kt.convert(nn.ModuleList(alike()))),
-        "u8_rowwise": kt.convert(kt.EmbeddingBagGroup(alike()), "u8_rowwise"),
+        OURS: kt.EmbeddingBagGroup(converted.children()),  # type: ignore[arg-type]
+        "convert alone": list(converted),
+        "on torch's tensors": kt.EmbeddingBagGroup(bags),
+        "u8_rowwise": kt.convert(kt.EmbeddingBagGroup(copy.deepcopy(bags)), "u8_rowwise"),
     }
     for batch in CALLS:
         measure(where, bags, others, batch)

@@ -167,7 +167,7 @@ def test_the_operators_pass_opcheck(device, grad):
     packed = ks.quantize(table.detach(), "u4_rowwise")
     indices, offsets = bags(9, 6, device)
     weights = torch.randn(len(indices), device=device, requires_grad=grad)
-    one = (table, indices, offsets, weights, "f32", "sum", -1, torch.float32, True)
+    one = (table, indices, offsets, weights, "f32", "sum", -1, False, torch.float32, True)
     torch.library.opcheck(torch.ops.kernstamp.embedding_bag.default, one)
     settings = (["f32", "u4_rowwise"], ["max", "mean"], [-1, 2], torch.float16, True)
     many = ([table, packed], indices, offsets, None, *settings)

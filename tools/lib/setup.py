@@ -7,7 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections import Counter
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -25,11 +25,11 @@ _REQUIREMENTS = {
     "jinja2": "jinja2>=3.1",
     "cmake": "cmake>=3.24",
     "nanobind": "nanobind>=2.10",
+    "xdist": "pytest-xdist",
     "py_arkworks_bls12381": "py-arkworks-bls12381",
     "pytest": "pytest>=8",
 }
 _PROGRAMS = ("cmake", "ninja")
-_SKIPPED = re.compile(r"^.*: Skipped\n(.*)\n+", re.MULTILINE)
 
 
 class ToolError(Exception):
@@ -89,43 +89,9 @@ def build(
     run(["cmake", "--build", folder, *(["--target", *targets] if targets else [])])
 
 
-def run_test_programs(
-    folder: Path,
-    *,
-    under: Sequence[str] = (),
-    tests: str = "*",
-    env: Mapping[str, str] | None = None,
-) -> None:
-    """Runs a build's GoogleTest programs, and shows their totals and why any test was skipped."""
-    ran = False
-    for program in sorted((folder / "bin").glob("*_test")):
-        command = [*under, str(program), "--gtest_brief=1", f"--gtest_filter={tests}"]
-        done = subprocess.run(
-            command,
-            env={**os.environ, **(env or {})},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        if not done.returncode and "] 0 tests from" in done.stdout and tests != "*":
-            continue
-        ran = True
-        # Hundreds of tests may be skipped for one reason, which is then shown once.
-        reasons = Counter(_SKIPPED.findall(done.stdout))
-        print(f"{program.name}:\n{_SKIPPED.sub('', done.stdout).strip()}")
-        for reason, count in reasons.items():
-            print(f"{count} skipped: {reason}")
-        if done.returncode:
-            raise ToolError(f"exit status {done.returncode} from: {shlex.join(command)}")
-    if not ran:
-        raise ToolError(f"no test under {folder} matches {tests}")
-
-
 def step(text: str) -> None:
     """Announces a stage."""
-    print(f"\n== {text}", flush=True)
+    print(f"\n== {text} [{time.strftime('%H:%M:%S')}]", flush=True)
 
 
 def _has(name: str) -> bool:

@@ -8,6 +8,7 @@ import torch
 from .._errors import Error, one_of, shown
 from ._kernels import FORMATS
 from ._modules import EmbeddingBag, obstacle, pack
+from ._pages import prefer_huge_pages
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
@@ -46,4 +47,5 @@ def convert(model: _Model, format: str | None = None) -> _Model:
         bag.__class__ = EmbeddingBag
         if format and not own:
             bag._adopt(packed[table], format)
+        prefer_huge_pages(bag.weight)
     return model

@@ -40,22 +40,29 @@ def embedding_bag(
     format: str,
     mode: str,
     padding_idx: int | None,
+    include_last_offset: bool,
     dtype: torch.dtype,
     wait: bool,
 ) -> Tensor:
     """torch.ops.kernstamp.embedding_bag."""
-    out = _empty(table, bags_of(offsets, 1), dim_of(table, format), dtype)
-    _embedding_bag.embedding_bag(
+    bounds = _array(offsets)
+    if not include_last_offset:
+        bounds = with_last(bounds, indices.numel())
+    # The extension makes a float32 result more quickly than Python can.
+    out = None
+    if not (dtype is torch.float32 and table.is_cpu):
+        out = _empty(table, bags_of(bounds, 1), dim_of(table, format), dtype)
+    result = _embedding_bag.embedding_bag(
         _array(table),
         _array(indices),
-        _array(offsets),
+        bounds,
         weights=_weights(weights),
         format=format,
         mode=one_of("mode", mode, MODES),
         padding_idx=padding_idx,
         **_call(out),
     )
-    return _finished(out, wait)
+    return torch.from_numpy(result) if out is None else _finished(out, wait)
 
 
 def embedding_bags(
@@ -76,9 +83,20 @@ def embedding_bags(
     return _finished(out, wait)
 
 
-def bags_of(offsets: Tensor, tables: int) -> int:
-    """For each table."""
-    if offsets.dim() != 1 or offsets.shape[0] == 0:
+def with_last(offsets: Any, entries: int) -> Any:
+    """A tensor or a NumPy array, and then the end of the last bag."""
+    if offsets.ndim != 1:
+        raise Error(f"offsets: its shape is {tuple(offsets.shape)}, but it must be 1-D")
+    if isinstance(offsets, Tensor):
+        return torch.cat([offsets, offsets.new_full((1,), entries)])
+    longer = np.empty(len(offsets) + 1, offsets.dtype)
+    longer[:-1], longer[-1] = offsets, entries
+    return longer
+
+
+def bags_of(offsets: Any, tables: int) -> Any:
+    """For each table. While compiling, it is a symbol."""
+    if offsets.ndim != 1 or offsets.shape[0] == 0:
         raise Error(f"offsets: its shape is {tuple(offsets.shape)}, but must be (bags + 1,)")
     return (offsets.shape[0] - 1) // tables
 
@@ -146,8 +164,10 @@ def _empty(like: Tensor, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
     return torch.from_numpy(np.empty((rows, columns * dtype.itemsize), np.uint8)).view(dtype)
 
 
-def _call(out: Tensor) -> dict[str, Any]:
-    threads = min(torch.get_num_threads(), _most_threads()) if out.is_cpu else 1
+def _call(out: Tensor | None) -> dict[str, Any]:
+    threads = min(torch.get_num_threads(), _most_threads()) if out is None or out.is_cpu else 1
+    if out is None:
+        return {"threads": threads}
     return {"out": _array(out), "output": FLOATS[out.dtype], "threads": threads, "wait": False}
 
 

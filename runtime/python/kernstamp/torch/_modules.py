@@ -20,7 +20,6 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
 
     format: str | None = None  # of `weight`, once it is packed
     wait = True  # on a GPU, False leaves a bad index for kernstamp.synchronize() to raise
-    _like: Tensor
 
     def quantize(self, format: str) -> Self:
         """Replaces `weight` with a uint8 buffer of packed rows. Results keep their dtype."""
@@ -44,13 +43,12 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
             raise Error(f"per_sample_weights: its shape is {shapes}")
         if input.is_nested or input.dim() != (2 if offsets is None else 1):
             raise Error("input: it must be 1-D with offsets, or 2-D with none")
+        has_last = offsets is None or self.include_last_offset
         if offsets is None:
             offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
             input, weights = input.reshape(-1), None if weights is None else weights.reshape(-1)
-        elif not self.include_last_offset:
-            offsets = torch.nn.functional.pad(offsets, (0, 1), value=input.shape[0])
         table, format, dtype = _table_of(self)
-        settings = (format, self.mode, self.padding_idx, dtype, self.wait)
+        settings = (format, self.mode, self.padding_idx, has_last, dtype, self.wait)
         return _operators.embedding_bag(table, input, offsets, weights, *settings)
 
     def extra_repr(self) -> str:
@@ -149,20 +147,26 @@ def pack(weight: Tensor, format: str) -> Tensor:
 
 def _table_of(bag: Any) -> tuple[Tensor, str, torch.dtype]:
     """With its format, and the dtype of its results."""
-    table = bag.weight
-    if table.dtype is torch.uint8:
-        return table, bag.format, bag._like.dtype
-    if table.dtype not in FLOATS:
-        raise Error(f"there is no kernel for a table of {table.dtype}")
-    return table, FLOATS[table.dtype], table.dtype
+    table = _weight_of(bag)
+    dtype = table.dtype
+    if dtype is torch.uint8:
+        return table, bag.format, bag._buffers["_like"].dtype
+    if dtype not in FLOATS:
+        raise Error(f"there is no kernel for a table of {dtype}")
+    return table, FLOATS[dtype], dtype
+
+
+def _weight_of(bag: Any) -> Tensor:
+    """`bag.weight`, which by that name takes microseconds to find."""
+    table = bag._parameters.get("weight", bag._buffers.get("weight"))
+    return bag.weight if table is None else table  # type: ignore[no-any-return]
 
 
 def _is_for_torch(bag: Any) -> bool:
-    table = bag.weight
+    table = _weight_of(bag)
     if table.dtype is torch.uint8:
         return False
     trains = table.requires_grad and torch.is_grad_enabled()
     special = bag.max_norm is not None or (trains and (bag.sparse or bag.scale_grad_by_freq))
-    return bool(
-        special or table.dtype not in FLOATS or table.device.type not in ("cpu", "cuda", "meta")
-    )
+    has_kernel = table.dtype in FLOATS and (table.is_cpu or table.is_cuda)
+    return bool(special or not has_kernel)

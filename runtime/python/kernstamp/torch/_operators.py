@@ -13,7 +13,8 @@ from . import _kernels
 _library = torch.library.Library("kernstamp", "DEF")  # type: ignore[no-untyped-call]
 for _schema in (
     "embedding_bag(Tensor table, Tensor indices, Tensor offsets, Tensor? weights, str format,"
-    " str mode, int? padding_idx, ScalarType dtype, bool wait) -> Tensor",
+    " str mode, int? padding_idx, bool include_last_offset, ScalarType dtype,"
+    " bool wait) -> Tensor",
     "embedding_bags(Tensor[] tables, Tensor indices, Tensor offsets, Tensor? weights,"
     " str[] formats, str[] modes, int[] padding_idx, ScalarType dtype, bool wait) -> Tensor",
 ):
@@ -21,7 +22,7 @@ for _schema in (
     for _device in ("CPU", "CUDA"):
         _library.impl(_name, getattr(_kernels, _name), _device)  # type: ignore[no-untyped-call]
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+_PLAIN = {Tensor, torch.nn.Parameter}
 
 
 def embedding_bag(
@@ -54,14 +55,14 @@ def _needs_no_dispatcher(tables: list[Tensor], *others: Tensor | None) -> bool:
     """Its way into Python costs more than a small call's work."""
     if torch.compiler.is_compiling():
         return False
-    tensors = [*tables, *(each for each in others if each is not None)]
+    tensors = tables + [each for each in others if each is not None]
     refuse_tangents(tensors)
     return not (
         (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
-        or not all(type(each) in _PLAIN for each in tensors)
+        or not _PLAIN.issuperset(map(type, tensors))
         or tensors[0].is_meta
         or torch._C._len_torch_dispatch_stack()
-        or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        or torch._C._is_tracing()
     )
 
 
@@ -83,7 +84,9 @@ def _fake_bags(
 
 def _as_lists(arguments: Sequence[Any]) -> list[Any]:
     """Those of embedding_bag, for embedding_bags."""
-    table, indices, offsets, weights, format, mode, padding, *rest = arguments
+    table, indices, offsets, weights, format, mode, padding, has_last, *rest = arguments
+    if not has_last:
+        offsets = _kernels.with_last(offsets, indices.numel())
     if padding is not None and padding < 0:
         padding += table.shape[0]
     return [
@@ -122,7 +125,13 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     of_weights, *of_tables = (
         next(found) if t is not None and t.requires_grad else None for t in leaves
     )
-    return (of_tables[0] if ctx.single else of_tables), None, None, of_weights, *[None] * 5
+    return (
+        (of_tables[0] if ctx.single else of_tables),
+        None,
+        None,
+        of_weights,
+        *[None] * (6 if ctx.single else 5),
+    )
 
 
 def _by_torch(

@@ -19,6 +19,8 @@ from ._exchange import Exchange
 from ._placement import Demand, Shard, place
 from ._routing import Routed, Router, Table
 
+_SENDING = 16  # about how many bytes a rank can look up in the time that it takes to send one
+
 
 @dataclass(frozen=True)
 class ShardedTable:
@@ -121,8 +123,8 @@ class ShardedEmbeddingBags(torch.nn.Module):
         stored = [checkpoint.find(spec.name) for spec in specs]
         formats, tables = zip(*map(_described, specs, stored), strict=True)
         demands = [
-            Demand(own.rows, own.row_bytes, spec.lookups * own.row_bytes)
-            for spec, own in zip(specs, stored, strict=True)
+            Demand(own.rows, own.row_bytes, spec.lookups * own.row_bytes + _SENDING * 4 * table.dim)
+            for spec, own, table in zip(specs, stored, tables, strict=True)
         ]
         limit = None if max_bytes is None else integer("max_bytes", max_bytes, 1)
         rank, ranks, device = self._exchange.rank, self._exchange.ranks, self._exchange.device

@@ -1,0 +1,55 @@
+"""Runs a build's GoogleTest programs."""
+
+import os
+import re
+import shlex
+import subprocess
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from lib.setup import ToolError
+
+_SKIPPED = re.compile(r"^.*: Skipped\n(.*)\n+", re.MULTILINE)
+_MOST_AT_ONCE = 2  # some tests take gigabytes
+
+
+def run_programs(
+    folder: Path,
+    *,
+    under: Sequence[str] = (),
+    tests: str = "*",
+    env: Mapping[str, str] | None = None,
+    at_once: int = _MOST_AT_ONCE,
+) -> None:
+    """Shows their totals, and why any test was skipped."""
+
+    def run(program: Path) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(
+            [*under, str(program), "--gtest_brief=1", f"--gtest_filter={tests}"],
+            env={**os.environ, **(env or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+
+    programs = sorted((folder / "bin").glob("*_test"))
+    ran = False
+    with ThreadPoolExecutor(at_once) as pool:
+        for program, done in zip(programs, pool.map(run, programs), strict=True):
+            if not done.returncode and "] 0 tests from" in done.stdout and tests != "*":
+                continue
+            ran = True
+            # Hundreds of tests may be skipped for one reason, which is then shown once.
+            reasons = Counter(_SKIPPED.findall(done.stdout))
+            print(f"{program.name}:\n{_SKIPPED.sub('', done.stdout).strip()}", flush=True)
+            for reason, count in reasons.items():
+                print(f"{count} skipped: {reason}")
+            if done.returncode:
+                pool.shutdown(cancel_futures=True)
+                raise ToolError(f"exit status {done.returncode} from: {shlex.join(done.args)}")
+    if not ran:
+        raise ToolError(f"no test under {folder} matches {tests}")
