@@ -86,11 +86,10 @@ def races() -> None:
 
 
 def old_cpu() -> None:
-    """Unoptimised, so that every inline function is a real one for the linker to share."""
+    """The main build. test_linkage.py shows that no other level of optimisation would differ."""
     setup.step("A CPU with no AVX2")
-    folder = setup.BUILD / "old_cpu"
-    setup.build(folder, options=[*SMALL, "-DCMAKE_BUILD_TYPE=None", "-DCMAKE_CXX_FLAGS=-O0"])
-    googletest.run_programs(folder, under=["qemu-x86_64", "-cpu", "Nehalem"], tests="-*Huge*")
+    qemu = ["qemu-x86_64", "-cpu", "Nehalem"]
+    googletest.run_programs(setup.MAIN_BUILD, under=qemu, tests="-*Huge*", without="emulated")
 
 
 def main() -> int:

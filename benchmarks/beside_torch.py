@@ -64,7 +64,7 @@ def copy_rate() -> float:
     source, target = torch.empty(2, 1 << 30, dtype=torch.uint8)
     return (
         2
-        * source.nbytes
+        * int(source.nbytes)
         / statistics.median(on_device(partial(target.copy_, source), lambda: None))
     )
 

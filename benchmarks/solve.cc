@@ -77,7 +77,8 @@ cuda::Buffer<T> repeated(const Gpu& gpu, const std::vector<T>& values, std::size
 
 // `time(a, b, x)` returns seconds. The last systems of the batch are verified.
 template <class T, class Time>
-void add_on_gpu(const Gpu& gpu, const std::string& name, Method method, std::size_t n, Time time) {
+void add_on_gpu(const Gpu& gpu, const std::string& name, Method method, std::size_t n,
+                const Time& time) {
   add_median(name, [=, &gpu](benchmark::State&) {
     const Systems<T> systems(method, n);
     const std::size_t times = gpu_batch(n) / systems.kDistinct;

@@ -44,8 +44,8 @@ def load_eigen() -> Solver:
         return lambda a, b, method: None
     function = ctypes.CDLL(str(EIGEN)).eigen_solve
     function.restype = ctypes.c_bool
-    flags = [ctypes.c_int, ctypes.c_bool, ctypes.c_bool, ctypes.c_int64]
-    function.argtypes = flags + [ctypes.c_void_p] * 3
+    flags: list[Any] = [ctypes.c_int, ctypes.c_bool, ctypes.c_bool, ctypes.c_int64]
+    function.argtypes = [*flags, *[ctypes.c_void_p] * 3]
 
     def solve(a: Array, b: Array, method: str) -> Array | None:
         x = np.empty_like(b)

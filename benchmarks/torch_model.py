@@ -52,7 +52,7 @@ def race(
     works: Mapping[str, Callable[[], object]], redraw: Callable[[], None], calls: int
 ) -> dict[str, list[float]]:
     """The host's seconds until each result is there, on new indices, after an untimed call."""
-    finish = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    finish: Callable[[], None] = torch.cuda.synchronize if sys.argv[2] == "gpu" else lambda: None
     times: dict[str, list[float]] = {name: [] for name in works}
     for _, (name, work) in itertools.product(range(calls), works.items()):
         for timed in (False, True):

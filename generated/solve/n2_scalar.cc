@@ -57,6 +57,7 @@ struct Lu {
     swap_if<L>(mask, top[1], row[1]);
   }
 
+  // Not fused: a rounded product cancels a dependent row to zero far more often.
   static KERNSTAMP_SOLVE_INLINE void factor([[maybe_unused]] V* a, V* pivots, int /*n*/) {
     PivotSearch<L> search0(a[0], 0);
     search0.offer(a[2], number<L>(1));
@@ -64,7 +65,7 @@ struct Lu {
     swap_rows(L::equal(search0.row, number<L>(1)), a + 0, a + 2);
     const V divisor0 = divisor_of<L>(a[0]);
     a[2] /= divisor0;
-    a[3] = L::minus(a[3], a[2], a[1]);
+    a[3] -= a[2] * a[1];
 
     pivots[1] = number<L>(1);
   }

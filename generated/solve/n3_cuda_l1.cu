@@ -74,6 +74,7 @@ struct Lu {
     swap_if<L>(mask, top[2], row[2]);
   }
 
+  // Not fused: a rounded product cancels a dependent row to zero far more often.
   static KERNSTAMP_SOLVE_INLINE void factor([[maybe_unused]] V* a, V* pivots, int /*n*/) {
     PivotSearch<L> search0(a[0], 0);
     search0.offer(a[3], number<L>(1));
@@ -83,11 +84,11 @@ struct Lu {
     swap_rows(L::equal(search0.row, number<L>(2)), a + 0, a + 6);
     const V divisor0 = divisor_of<L>(a[0]);
     a[3] /= divisor0;
-    a[4] = L::minus(a[4], a[3], a[1]);
-    a[5] = L::minus(a[5], a[3], a[2]);
+    a[4] -= a[3] * a[1];
+    a[5] -= a[3] * a[2];
     a[6] /= divisor0;
-    a[7] = L::minus(a[7], a[6], a[1]);
-    a[8] = L::minus(a[8], a[6], a[2]);
+    a[7] -= a[6] * a[1];
+    a[8] -= a[6] * a[2];
 
     PivotSearch<L> search1(a[4], 1);
     search1.offer(a[7], number<L>(2));
@@ -95,7 +96,7 @@ struct Lu {
     swap_rows(L::equal(search1.row, number<L>(2)), a + 3, a + 6);
     const V divisor1 = divisor_of<L>(a[4]);
     a[7] /= divisor1;
-    a[8] = L::minus(a[8], a[7], a[5]);
+    a[8] -= a[7] * a[5];
 
     pivots[2] = number<L>(2);
   }

@@ -98,6 +98,7 @@ struct Lu {
     swap_if<L>(mask, top[3], row[3]);
   }
 
+  // Not fused: a rounded product cancels a dependent row to zero far more often.
   static KERNSTAMP_SOLVE_INLINE void factor([[maybe_unused]] V* a, V* pivots, int /*n*/) {
     PivotSearch<L> search0(a[0], 0);
     search0.offer(a[4], number<L>(1));
@@ -109,17 +110,17 @@ struct Lu {
     swap_rows(L::equal(search0.row, number<L>(3)), a + 0, a + 12);
     const V divisor0 = divisor_of<L>(a[0]);
     a[4] /= divisor0;
-    a[5] = L::minus(a[5], a[4], a[1]);
-    a[6] = L::minus(a[6], a[4], a[2]);
-    a[7] = L::minus(a[7], a[4], a[3]);
+    a[5] -= a[4] * a[1];
+    a[6] -= a[4] * a[2];
+    a[7] -= a[4] * a[3];
     a[8] /= divisor0;
-    a[9] = L::minus(a[9], a[8], a[1]);
-    a[10] = L::minus(a[10], a[8], a[2]);
-    a[11] = L::minus(a[11], a[8], a[3]);
+    a[9] -= a[8] * a[1];
+    a[10] -= a[8] * a[2];
+    a[11] -= a[8] * a[3];
     a[12] /= divisor0;
-    a[13] = L::minus(a[13], a[12], a[1]);
-    a[14] = L::minus(a[14], a[12], a[2]);
-    a[15] = L::minus(a[15], a[12], a[3]);
+    a[13] -= a[12] * a[1];
+    a[14] -= a[12] * a[2];
+    a[15] -= a[12] * a[3];
 
     PivotSearch<L> search1(a[5], 1);
     search1.offer(a[9], number<L>(2));
@@ -129,11 +130,11 @@ struct Lu {
     swap_rows(L::equal(search1.row, number<L>(3)), a + 4, a + 12);
     const V divisor1 = divisor_of<L>(a[5]);
     a[9] /= divisor1;
-    a[10] = L::minus(a[10], a[9], a[6]);
-    a[11] = L::minus(a[11], a[9], a[7]);
+    a[10] -= a[9] * a[6];
+    a[11] -= a[9] * a[7];
     a[13] /= divisor1;
-    a[14] = L::minus(a[14], a[13], a[6]);
-    a[15] = L::minus(a[15], a[13], a[7]);
+    a[14] -= a[13] * a[6];
+    a[15] -= a[13] * a[7];
 
     PivotSearch<L> search2(a[10], 2);
     search2.offer(a[14], number<L>(3));
@@ -141,7 +142,7 @@ struct Lu {
     swap_rows(L::equal(search2.row, number<L>(3)), a + 8, a + 12);
     const V divisor2 = divisor_of<L>(a[10]);
     a[14] /= divisor2;
-    a[15] = L::minus(a[15], a[14], a[11]);
+    a[15] -= a[14] * a[11];
 
     pivots[3] = number<L>(3);
   }

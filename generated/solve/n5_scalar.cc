@@ -130,6 +130,7 @@ struct Lu {
     swap_if<L>(mask, top[4], row[4]);
   }
 
+  // Not fused: a rounded product cancels a dependent row to zero far more often.
   static KERNSTAMP_SOLVE_INLINE void factor([[maybe_unused]] V* a, V* pivots, int /*n*/) {
     PivotSearch<L> search0(a[0], 0);
     search0.offer(a[5], number<L>(1));
@@ -143,25 +144,25 @@ struct Lu {
     swap_rows(L::equal(search0.row, number<L>(4)), a + 0, a + 20);
     const V divisor0 = divisor_of<L>(a[0]);
     a[5] /= divisor0;
-    a[6] = L::minus(a[6], a[5], a[1]);
-    a[7] = L::minus(a[7], a[5], a[2]);
-    a[8] = L::minus(a[8], a[5], a[3]);
-    a[9] = L::minus(a[9], a[5], a[4]);
+    a[6] -= a[5] * a[1];
+    a[7] -= a[5] * a[2];
+    a[8] -= a[5] * a[3];
+    a[9] -= a[5] * a[4];
     a[10] /= divisor0;
-    a[11] = L::minus(a[11], a[10], a[1]);
-    a[12] = L::minus(a[12], a[10], a[2]);
-    a[13] = L::minus(a[13], a[10], a[3]);
-    a[14] = L::minus(a[14], a[10], a[4]);
+    a[11] -= a[10] * a[1];
+    a[12] -= a[10] * a[2];
+    a[13] -= a[10] * a[3];
+    a[14] -= a[10] * a[4];
     a[15] /= divisor0;
-    a[16] = L::minus(a[16], a[15], a[1]);
-    a[17] = L::minus(a[17], a[15], a[2]);
-    a[18] = L::minus(a[18], a[15], a[3]);
-    a[19] = L::minus(a[19], a[15], a[4]);
+    a[16] -= a[15] * a[1];
+    a[17] -= a[15] * a[2];
+    a[18] -= a[15] * a[3];
+    a[19] -= a[15] * a[4];
     a[20] /= divisor0;
-    a[21] = L::minus(a[21], a[20], a[1]);
-    a[22] = L::minus(a[22], a[20], a[2]);
-    a[23] = L::minus(a[23], a[20], a[3]);
-    a[24] = L::minus(a[24], a[20], a[4]);
+    a[21] -= a[20] * a[1];
+    a[22] -= a[20] * a[2];
+    a[23] -= a[20] * a[3];
+    a[24] -= a[20] * a[4];
 
     PivotSearch<L> search1(a[6], 1);
     search1.offer(a[11], number<L>(2));
@@ -173,17 +174,17 @@ struct Lu {
     swap_rows(L::equal(search1.row, number<L>(4)), a + 5, a + 20);
     const V divisor1 = divisor_of<L>(a[6]);
     a[11] /= divisor1;
-    a[12] = L::minus(a[12], a[11], a[7]);
-    a[13] = L::minus(a[13], a[11], a[8]);
-    a[14] = L::minus(a[14], a[11], a[9]);
+    a[12] -= a[11] * a[7];
+    a[13] -= a[11] * a[8];
+    a[14] -= a[11] * a[9];
     a[16] /= divisor1;
-    a[17] = L::minus(a[17], a[16], a[7]);
-    a[18] = L::minus(a[18], a[16], a[8]);
-    a[19] = L::minus(a[19], a[16], a[9]);
+    a[17] -= a[16] * a[7];
+    a[18] -= a[16] * a[8];
+    a[19] -= a[16] * a[9];
     a[21] /= divisor1;
-    a[22] = L::minus(a[22], a[21], a[7]);
-    a[23] = L::minus(a[23], a[21], a[8]);
-    a[24] = L::minus(a[24], a[21], a[9]);
+    a[22] -= a[21] * a[7];
+    a[23] -= a[21] * a[8];
+    a[24] -= a[21] * a[9];
 
     PivotSearch<L> search2(a[12], 2);
     search2.offer(a[17], number<L>(3));
@@ -193,11 +194,11 @@ struct Lu {
     swap_rows(L::equal(search2.row, number<L>(4)), a + 10, a + 20);
     const V divisor2 = divisor_of<L>(a[12]);
     a[17] /= divisor2;
-    a[18] = L::minus(a[18], a[17], a[13]);
-    a[19] = L::minus(a[19], a[17], a[14]);
+    a[18] -= a[17] * a[13];
+    a[19] -= a[17] * a[14];
     a[22] /= divisor2;
-    a[23] = L::minus(a[23], a[22], a[13]);
-    a[24] = L::minus(a[24], a[22], a[14]);
+    a[23] -= a[22] * a[13];
+    a[24] -= a[22] * a[14];
 
     PivotSearch<L> search3(a[18], 3);
     search3.offer(a[23], number<L>(4));
@@ -205,7 +206,7 @@ struct Lu {
     swap_rows(L::equal(search3.row, number<L>(4)), a + 15, a + 20);
     const V divisor3 = divisor_of<L>(a[18]);
     a[23] /= divisor3;
-    a[24] = L::minus(a[24], a[23], a[19]);
+    a[24] -= a[23] * a[19];
 
     pivots[4] = number<L>(4);
   }

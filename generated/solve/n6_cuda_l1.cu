@@ -171,6 +171,7 @@ struct Lu {
     swap_if<L>(mask, top[5], row[5]);
   }
 
+  // Not fused: a rounded product cancels a dependent row to zero far more often.
   static KERNSTAMP_SOLVE_INLINE void factor([[maybe_unused]] V* a, V* pivots, int /*n*/) {
     PivotSearch<L> search0(a[0], 0);
     search0.offer(a[6], number<L>(1));
@@ -186,35 +187,35 @@ struct Lu {
     swap_rows(L::equal(search0.row, number<L>(5)), a + 0, a + 30);
     const V divisor0 = divisor_of<L>(a[0]);
     a[6] /= divisor0;
-    a[7] = L::minus(a[7], a[6], a[1]);
-    a[8] = L::minus(a[8], a[6], a[2]);
-    a[9] = L::minus(a[9], a[6], a[3]);
-    a[10] = L::minus(a[10], a[6], a[4]);
-    a[11] = L::minus(a[11], a[6], a[5]);
+    a[7] -= a[6] * a[1];
+    a[8] -= a[6] * a[2];
+    a[9] -= a[6] * a[3];
+    a[10] -= a[6] * a[4];
+    a[11] -= a[6] * a[5];
     a[12] /= divisor0;
-    a[13] = L::minus(a[13], a[12], a[1]);
-    a[14] = L::minus(a[14], a[12], a[2]);
-    a[15] = L::minus(a[15], a[12], a[3]);
-    a[16] = L::minus(a[16], a[12], a[4]);
-    a[17] = L::minus(a[17], a[12], a[5]);
+    a[13] -= a[12] * a[1];
+    a[14] -= a[12] * a[2];
+    a[15] -= a[12] * a[3];
+    a[16] -= a[12] * a[4];
+    a[17] -= a[12] * a[5];
     a[18] /= divisor0;
-    a[19] = L::minus(a[19], a[18], a[1]);
-    a[20] = L::minus(a[20], a[18], a[2]);
-    a[21] = L::minus(a[21], a[18], a[3]);
-    a[22] = L::minus(a[22], a[18], a[4]);
-    a[23] = L::minus(a[23], a[18], a[5]);
+    a[19] -= a[18] * a[1];
+    a[20] -= a[18] * a[2];
+    a[21] -= a[18] * a[3];
+    a[22] -= a[18] * a[4];
+    a[23] -= a[18] * a[5];
     a[24] /= divisor0;
-    a[25] = L::minus(a[25], a[24], a[1]);
-    a[26] = L::minus(a[26], a[24], a[2]);
-    a[27] = L::minus(a[27], a[24], a[3]);
-    a[28] = L::minus(a[28], a[24], a[4]);
-    a[29] = L::minus(a[29], a[24], a[5]);
+    a[25] -= a[24] * a[1];
+    a[26] -= a[24] * a[2];
+    a[27] -= a[24] * a[3];
+    a[28] -= a[24] * a[4];
+    a[29] -= a[24] * a[5];
     a[30] /= divisor0;
-    a[31] = L::minus(a[31], a[30], a[1]);
-    a[32] = L::minus(a[32], a[30], a[2]);
-    a[33] = L::minus(a[33], a[30], a[3]);
-    a[34] = L::minus(a[34], a[30], a[4]);
-    a[35] = L::minus(a[35], a[30], a[5]);
+    a[31] -= a[30] * a[1];
+    a[32] -= a[30] * a[2];
+    a[33] -= a[30] * a[3];
+    a[34] -= a[30] * a[4];
+    a[35] -= a[30] * a[5];
 
     PivotSearch<L> search1(a[7], 1);
     search1.offer(a[13], number<L>(2));
@@ -228,25 +229,25 @@ struct Lu {
     swap_rows(L::equal(search1.row, number<L>(5)), a + 6, a + 30);
     const V divisor1 = divisor_of<L>(a[7]);
     a[13] /= divisor1;
-    a[14] = L::minus(a[14], a[13], a[8]);
-    a[15] = L::minus(a[15], a[13], a[9]);
-    a[16] = L::minus(a[16], a[13], a[10]);
-    a[17] = L::minus(a[17], a[13], a[11]);
+    a[14] -= a[13] * a[8];
+    a[15] -= a[13] * a[9];
+    a[16] -= a[13] * a[10];
+    a[17] -= a[13] * a[11];
     a[19] /= divisor1;
-    a[20] = L::minus(a[20], a[19], a[8]);
-    a[21] = L::minus(a[21], a[19], a[9]);
-    a[22] = L::minus(a[22], a[19], a[10]);
-    a[23] = L::minus(a[23], a[19], a[11]);
+    a[20] -= a[19] * a[8];
+    a[21] -= a[19] * a[9];
+    a[22] -= a[19] * a[10];
+    a[23] -= a[19] * a[11];
     a[25] /= divisor1;
-    a[26] = L::minus(a[26], a[25], a[8]);
-    a[27] = L::minus(a[27], a[25], a[9]);
-    a[28] = L::minus(a[28], a[25], a[10]);
-    a[29] = L::minus(a[29], a[25], a[11]);
+    a[26] -= a[25] * a[8];
+    a[27] -= a[25] * a[9];
+    a[28] -= a[25] * a[10];
+    a[29] -= a[25] * a[11];
     a[31] /= divisor1;
-    a[32] = L::minus(a[32], a[31], a[8]);
-    a[33] = L::minus(a[33], a[31], a[9]);
-    a[34] = L::minus(a[34], a[31], a[10]);
-    a[35] = L::minus(a[35], a[31], a[11]);
+    a[32] -= a[31] * a[8];
+    a[33] -= a[31] * a[9];
+    a[34] -= a[31] * a[10];
+    a[35] -= a[31] * a[11];
 
     PivotSearch<L> search2(a[14], 2);
     search2.offer(a[20], number<L>(3));
@@ -258,17 +259,17 @@ struct Lu {
     swap_rows(L::equal(search2.row, number<L>(5)), a + 12, a + 30);
     const V divisor2 = divisor_of<L>(a[14]);
     a[20] /= divisor2;
-    a[21] = L::minus(a[21], a[20], a[15]);
-    a[22] = L::minus(a[22], a[20], a[16]);
-    a[23] = L::minus(a[23], a[20], a[17]);
+    a[21] -= a[20] * a[15];
+    a[22] -= a[20] * a[16];
+    a[23] -= a[20] * a[17];
     a[26] /= divisor2;
-    a[27] = L::minus(a[27], a[26], a[15]);
-    a[28] = L::minus(a[28], a[26], a[16]);
-    a[29] = L::minus(a[29], a[26], a[17]);
+    a[27] -= a[26] * a[15];
+    a[28] -= a[26] * a[16];
+    a[29] -= a[26] * a[17];
     a[32] /= divisor2;
-    a[33] = L::minus(a[33], a[32], a[15]);
-    a[34] = L::minus(a[34], a[32], a[16]);
-    a[35] = L::minus(a[35], a[32], a[17]);
+    a[33] -= a[32] * a[15];
+    a[34] -= a[32] * a[16];
+    a[35] -= a[32] * a[17];
 
     PivotSearch<L> search3(a[21], 3);
     search3.offer(a[27], number<L>(4));
@@ -278,11 +279,11 @@ struct Lu {
     swap_rows(L::equal(search3.row, number<L>(5)), a + 18, a + 30);
     const V divisor3 = divisor_of<L>(a[21]);
     a[27] /= divisor3;
-    a[28] = L::minus(a[28], a[27], a[22]);
-    a[29] = L::minus(a[29], a[27], a[23]);
+    a[28] -= a[27] * a[22];
+    a[29] -= a[27] * a[23];
     a[33] /= divisor3;
-    a[34] = L::minus(a[34], a[33], a[22]);
-    a[35] = L::minus(a[35], a[33], a[23]);
+    a[34] -= a[33] * a[22];
+    a[35] -= a[33] * a[23];
 
     PivotSearch<L> search4(a[28], 4);
     search4.offer(a[34], number<L>(5));
@@ -290,7 +291,7 @@ struct Lu {
     swap_rows(L::equal(search4.row, number<L>(5)), a + 24, a + 30);
     const V divisor4 = divisor_of<L>(a[28]);
     a[34] /= divisor4;
-    a[35] = L::minus(a[35], a[34], a[29]);
+    a[35] -= a[34] * a[29];
 
     pivots[5] = number<L>(5);
   }

@@ -12,6 +12,7 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <stdexcept>
 #include <system_error>
 
 namespace kernstamp::detail {
@@ -24,11 +25,11 @@ constexpr std::string_view kHead =
     "version = 1\n"
     "fallbacks = true  # also build any-size kernels, for sizes that were not traced\n";
 
-struct Failure {
-  std::string why;
+struct Failure : std::runtime_error {
+  using runtime_error::runtime_error;
 };
 
-[[noreturn]] void fail_with_errno() { throw Failure{std::generic_category().message(errno)}; }
+[[noreturn]] void fail_with_errno() { throw Failure(std::generic_category().message(errno)); }
 
 class LockedFile {
  public:
@@ -49,7 +50,7 @@ class LockedFile {
     struct stat held{};
     struct stat named{};
     if (fstat(fd_, &held) != 0) fail_with_errno();
-    if (!S_ISREG(held.st_mode)) throw Failure{"it is not a regular file"};
+    if (!S_ISREG(held.st_mode)) throw Failure("it is not a regular file");
     while (flock(fd_, LOCK_EX) != 0) {
       if (errno != EINTR) fail_with_errno();
     }
@@ -74,7 +75,7 @@ class LockedFile {
   void append(std::string_view more, std::size_t size) const {
     rlimit limit{};  // a write past it would end the process with a signal
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size + more.size() > limit.rlim_cur) {
-      throw Failure{"it would pass this process's limit on the size of a file"};
+      throw Failure("it would pass this process's limit on the size of a file");
     }
     while (!more.empty()) {
       const ssize_t written = write(fd_, more.data(), more.size());
@@ -82,7 +83,7 @@ class LockedFile {
       if (written >= 0 || errno == EINTR) continue;
       const std::string why = std::generic_category().message(errno);
       const bool undone = ftruncate(fd_, static_cast<off_t>(size)) == 0;
-      throw Failure{undone ? why : why + ", and its last entry is cut short"};
+      throw Failure(undone ? why : why + ", and its last entry is cut short");
     }
   }
 
@@ -106,17 +107,17 @@ void append_or_throw(const std::string& path, const std::string& entry,
     const std::size_t size = text.size();
     std::erase(text, '\r');
     if (size != 0 && !assigns(text + "\n", "version", "1\n") && !assigns(text, "version", "1#")) {
-      throw Failure{"it holds something other than a UTF-8 manifest of version 1"};
+      throw Failure("it holds something other than a UTF-8 manifest of version 1");
     }
-    if (assigns(text, "kernels")) throw Failure{"its entries do not begin with [[kernels]]"};
+    if (assigns(text, "kernels")) throw Failure("its entries do not begin with [[kernels]]");
     if (has_it(text)) return;
     std::string more = size == 0 ? std::string(kHead) : text.ends_with('\n') ? "" : "\n";
     more += "\n" + entry;
-    if (size + more.size() > kMaxBytes) throw Failure{"a manifest may have at most 1 MiB"};
+    if (size + more.size() > kMaxBytes) throw Failure("a manifest may have at most 1 MiB");
     file.append(more, size);
     return;
   }
-  throw Failure{"something keeps replacing it"};
+  throw Failure("something keeps replacing it");
 }
 
 }  // namespace
@@ -137,7 +138,7 @@ void append_to_trace(const std::string& path, const std::string& entry,
   } catch (const Failure& failure) {
     if (warned.exchange(true)) return;
     std::fprintf(stderr, "kernstamp: warning: KERNSTAMP_TRACE cannot write to %s: %s\n",
-                 path.c_str(), failure.why.c_str());
+                 path.c_str(), failure.what());
   }
 }
 

@@ -7,9 +7,13 @@ namespace {
 
 using Words = cub::DoubleBuffer<std::uint32_t>;
 
+// CUB would return as its own an error that the caller has already dealt with.
+void forget_last_error() { static_cast<void>(cudaGetLastError()); }
+
 }  // namespace
 
 int measure_sort(std::uint32_t count, int bits, std::size_t& bytes) {
+  forget_last_error();
   Words keys;
   Words values;
   return cub::DeviceRadixSort::SortPairs(nullptr, bytes, keys, values, count, 0, bits);
@@ -17,6 +21,7 @@ int measure_sort(std::uint32_t count, int bits, std::size_t& bytes) {
 
 int sort_entries(Entries& entries, Entries& spare, std::uint32_t count, int bits, void* scratch,
                  std::size_t bytes, CUstream_st* stream) {
+  forget_last_error();
   Words keys(entries.keys, spare.keys);
   Words values(entries.values, spare.values);
   const int error =

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "embedding_bag/sizes.h"
+#include "embedding_bag/threads.h"
 #include "python/device.h"
 #include "python/families.h"
 #include "python/names.h"
@@ -161,6 +162,7 @@ nb::ndarray<nb::numpy, std::uint8_t> allocate(nb::handle format, std::int64_t di
 void bind_embedding_bag(nb::module_& module) {
   module.attr("FORMATS") = names<Table>();
   module.attr("MODES") = names<eb::Mode>();
+  module.attr("HAS_THREADS") = eb::detail::kHasThreads;
   module.attr("MAX_THREADS") = eb::kMaxThreads;
   const nb::arg one;
   const auto any = nb::arg().none();

@@ -158,10 +158,12 @@ class System {
     T sign = 1;
     bool sound = true;
     for (std::int64_t k = 0; k < n_; ++k) {
-      const T element = row(k)[k];
+      const bool halved = std::isinf(std::abs(row(k)[k]));  // as a finite complex number's may be
+      const T element = row(k)[k] / Real(halved ? 2 : 1);
       const Real magnitude = std::abs(element);
       sound = sound && is_finite(element) && (lu || magnitude > 0);
-      logs += std::log(static_cast<double>(magnitude)) * (lu ? 1 : 2);
+      logs +=
+          (std::log(static_cast<double>(magnitude)) + (halved ? std::log(2.0) : 0)) * (lu ? 1 : 2);
       sign *= magnitude == 0 ? T(0) : (lu && pivots_[k] != k ? -element : element) / magnitude;
     }
     static_cast<Real*>(call_.log_abs)[system_] = sound ? static_cast<Real>(logs) : kNan;

@@ -193,3 +193,12 @@ def test_checks_are_skipped_only_on_request():
 def test_bad_arguments_are_named(changes, words):
     with pytest.raises(ks.Error, match=words):
         ks.msm(**{"curve": "bn254", "points": bytes(64), "scalars": [1], **changes})
+
+
+def test_scalars_are_never_regrouped():
+    bases = ks.MsmBases("bn254", bytes(64 * 64))
+    for scalars in (np.ones(64, "u1"), np.ones((4, 8), "u1"), memoryview(np.ones(4, "u8"))):
+        with pytest.raises(ks.Error, match="needs a row of 32 bytes"):
+            bases.msm(scalars, scalar_form="little_endian")
+    with pytest.raises(ks.Error, match="is not 3 vectors"):
+        bases.msm_batch(np.ones((2, 3, 4), "u8"), 3, scalar_form="little_endian")

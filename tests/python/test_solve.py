@@ -199,3 +199,17 @@ def test_explain_names_the_engine():
 
     choices = [_inspect.explain(shipped()["solve"], [f"n={n}"], -1)["choice"] for n in (8, 9, 65)]
     assert choices == ["specialised", "any_size", "reference"]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_small_matrix_with_a_repeated_column_is_singular(dtype):
+    a = np.array([[[3, 3], [1, 1]], [[3, 6], [1, 2]]], dtype)
+    x, info = ks.solve(a, a[:, :, :1].copy())
+    assert (info.tolist(), np.isnan(x).all()) == ([2, 2], True)
+
+
+def test_a_complex_determinant_past_the_largest_modulus():
+    sign, log_abs, _ = ks.log_determinant(np.full((1, 1, 1), 3e38 + 3e38j, "complex64"))
+    np.testing.assert_allclose(
+        [sign[0], log_abs[0]], [(1 + 1j) / 2**0.5, np.log(3e38 * 2**0.5)], 1e-6
+    )

@@ -54,6 +54,18 @@ TEST_P(Systems, TiesGoToTheFirstRowAfterEarlierSwaps) {
   }
 }
 
+TEST_P(Systems, ASubnormalPivotStillDivides) {
+  for (const std::size_t n : {1, 3, 12, 19}) {
+    std::vector<float> a(n * n);
+    for (std::size_t i = 0; i < n; ++i) a[i * n + i] = 0x1p-140F;
+    const View<float> x = rig().place(std::vector<float>(n, 0x3p-140F));
+    const View<std::int32_t> info = rig().place<std::int32_t>({9});
+    const Plan lu = plan_for(Method::lu, static_cast<std::int64_t>(n));
+    KERNSTAMP_ASSERT_OK(rig().run(lu, Solve{1, rig().place(a), x, x, 1, info}));
+    EXPECT_EQ(rig().fetch(x), std::vector<float>(n, 3)) << n;
+  }
+}
+
 TEST_P(Systems, TwoEqualRowsAreAlwaysSingular) {
   for (const std::size_t n : {3, 8, 12, 19}) {
     Batch a;
@@ -75,7 +87,7 @@ TEST_P(Systems, NanAndInfinityAreReportedWhereverTheyAre) {
         if (method == Method::cholesky && at % n > at / n) continue;
         // The identity has the most zeros for one to hide behind.
         a.emplace_back(checking::identity(n)).elements[at] = NAN;
-        a.emplace_back(checking::identity(n)).elements[at] = at % 2 == 0 ? INFINITY : -INFINITY;
+        a.emplace_back(checking::identity(n)).elements[at] = at % 2 == 0 ? HUGE_VALL : -HUGE_VALL;
       }
       const checking::Harness harness{rig(), plan_for(method, static_cast<std::int64_t>(n))};
       for (const std::int32_t info : harness.factor(a).info) ASSERT_GT(info, 0);

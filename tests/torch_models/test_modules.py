@@ -128,6 +128,33 @@ def test_a_gradient_that_is_not_offered_is_an_error():
         ours(ids, None, weights).sum().backward()
     with pytest.raises(ks.Error, match="no forward-mode"):
         torch.func.jvp(lambda own: ours(ids, None, own), (weights.detach(),), (weights.detach(),))
+    with pytest.raises(ks.Error, match="func takes neither"):
+        torch.vmap(ours)(ids[None])
+
+
+def test_what_works_with_torchs_bag_goes_on_working():
+    ours, theirs = pair("cpu", 5, 6, dtype=torch.float16)
+    ids = torch.tensor([[1, 2]])
+    with torch.autocast("cpu"):
+        ours(ids).sum().backward()
+    assert ours.weight.grad.sum() == 6
+    close(torch.fx.symbolic_trace(nn.Sequential(ours))(ids), theirs(ids))
+    with torch.no_grad():
+        close(torch.vmap(ours)(ids[None])[0], theirs(ids))
+        kt.EmbeddingBagGroup([ours])(ids[0], torch.tensor([0, 2]))
+    assert (ids.untyped_storage().resizable(), ours.weight.untyped_storage().resizable()) == (
+        True,
+        True,
+    )
+
+
+def test_packed_bytes_are_never_read_as_something_else():
+    half, brain, plain = (kt.EmbeddingBag(5, 4) for _ in range(3))
+    state, ids = half.quantize("f16").state_dict(), torch.tensor([[1, 2]])
+    for other in (brain.quantize("bf16"), plain):
+        with pytest.raises(ks.Error, match="packed as f16"):
+            other.load_state_dict(state)
+    close(copy.deepcopy(half).type(torch.float32)(ids), half(ids))
 
 
 def test_a_group_follows_its_tables_and_keeps_none_alive(device):
@@ -159,6 +186,17 @@ def test_a_group_refuses_what_it_cannot_do():
         group(torch.tensor([0]), torch.tensor([0, 1, 1]))
     with torch.no_grad(), pytest.raises(ks.Error, match="offsets"):
         group(torch.tensor([0]), torch.tensor([0, 1]))
+    with pytest.raises(ks.Error, match="bag 2: max_norm"):
+        group.append(nn.EmbeddingBag(2, 2, max_norm=1))(
+            torch.tensor([0]), torch.tensor([0, 1, 1, 1])
+        )
+
+
+def test_a_group_of_several_dtypes_loses_no_range():
+    wide = nn.EmbeddingBag.from_pretrained(torch.full((2, 1), 1e5), mode="sum")
+    group = kt.EmbeddingBagGroup([nn.EmbeddingBag(2, 1, dtype=torch.float16), wide])
+    wide.padding_idx = -1
+    assert group(torch.tensor([0, 1]), torch.tensor([0, 0, 2])).tolist() == [[0, 1e5]]
 
 
 @pytest.mark.parametrize("grad", [False, True])
@@ -222,7 +260,7 @@ def test_convert_keeps_modes_padding_ties_and_hooks(device, format):
     hook = model.words.register_forward_hook(lambda *_: calls.append(1))
     assert kt.convert(model, format) is model
     assert (type(model.words), model.twin.weight is model.words.weight) == (kt.EmbeddingBag, True)
-    assert list(model.state_dict()) == list(state)
+    assert [key for key in model.state_dict() if "packed_as" not in key] == list(state)
     with torch.no_grad():
         for bag in (plain.words, *plain.many) if format else ():
             bag.weight.copy_(ks.dequantize(ks.quantize(bag.weight, format), format))
@@ -245,11 +283,13 @@ def test_convert_leaves_what_it_cannot_do_alike_and_names_it():
         "norm": nn.EmbeddingBag(2, 2, max_norm=1),
         "wide": nn.EmbeddingBag(2, 2, dtype=torch.float64),
         "own": Own(2, 2),
+        "tied": nn.EmbeddingBag(2, 2),
         "odd": nn.EmbeddingBag(2, 3),
         "nan": nn.EmbeddingBag.from_pretrained(torch.full((2, 2), torch.nan)),
         "meta": nn.EmbeddingBag(2, 2, device="meta"),
     }
-    model = nn.Sequential(nn.ModuleDict({**left, "fine": nn.EmbeddingBag(2, 2)}))
+    model = nn.Sequential(nn.ModuleDict({**left, "fine": nn.EmbeddingBag(2, 2)}), nn.Linear(2, 2))
+    model[1].weight = left["tied"].weight
     with pytest.warns(UserWarning, match="kernstamp left") as warned:
         kt.convert(model, "u4_rowwise")
     assert [str(each.message).split("'")[1] for each in warned] == [f"0.{name}" for name in left]

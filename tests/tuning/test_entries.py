@@ -122,6 +122,18 @@ def test_each_device_and_size_keeps_its_own_winner():
     assert prefetches(text, "Other") == {0: 64, 8: 32}
 
 
+def test_a_size_that_another_entry_would_capture_gets_one_of_its_own():
+    def to_write(text, changed=()):
+        (problem,) = _tune_problems.find(manifest.parse(text, FAMILIES), {"avx2": "Chip"})
+        return {sizes.batch for sizes in problem.to_write({Sizes(batch) for batch in changed})}
+
+    text = HEAD + "".join(entry(*ONE, f"typical = {{ batch = {batch} }}") for batch in (8, 999))
+    assert (to_write(text), to_write(text, [8])) == (set(), {0, 8})
+    foreign = edited(text, winner(4, "Other", batch=8), winner(32, "Other", batch=999))
+    assert (to_write(foreign), to_write(foreign, [8])) == (set(), {0, 8, 999})
+    assert to_write(edited(foreign, winner(0, batch=8), winner(0))) == {999}
+
+
 @pytest.mark.parametrize(
     ("mark", "codec"), [(codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_BE, "utf-16-be")]
 )

@@ -73,7 +73,7 @@ r = "0xfffffffffffffffffffffffffffffffebaaedce6af48a03bbfd25e8cd0364141", genera
 "0x483ada7726a3c4655da4fbfc0e1108a8fd17b448a68554199c47d08ffb10d4b8"] }"""
 
 USE_PACK = """
-import numpy as np, kernstamp as ks
+import subprocess, sys, numpy as np, kernstamp as ks
 from kernstamp import _native
 table = np.random.default_rng(0).random((50, 9), "f4")
 group, ids = ks.EmbeddingGroup([table]), np.arange(50)
@@ -85,6 +85,9 @@ for sizes in ((0, 0, 0), (4, 50, 5), (4000, 50, 5)):
 assert (ks.embedding_bag(table, ids, bag_size=5) == before).all()
 assert (group(ids, lengths=[5] * 10) == before).all()
 ks.msm("k1", bytes(64), [1])
+open("odd; [name].toml", "w").write("version = 1")
+subprocess.run([sys.executable, "-m", "kernstamp", "pack", "odd; [name].toml"], capture_output=True)
+assert ks.load_pack("odd; [name].so") == []
 """
 
 

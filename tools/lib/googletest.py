@@ -21,9 +21,10 @@ def run_programs(
     under: Sequence[str] = (),
     tests: str = "*",
     env: Mapping[str, str] | None = None,
+    without: str | None = None,
     at_once: int = _MOST_AT_ONCE,
 ) -> None:
-    """Shows their totals, and why any test was skipped."""
+    """Shows their totals, and why any test was skipped. `without` is part of programs' names."""
 
     def run(program: Path) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
@@ -37,6 +38,7 @@ def run_programs(
         )
 
     programs = sorted((folder / "bin").glob("*_test"))
+    programs = [each for each in programs if not (without and without in each.name)]
     ran = False
     with ThreadPoolExecutor(at_once) as pool:
         for program, done in zip(programs, pool.map(run, programs), strict=True):

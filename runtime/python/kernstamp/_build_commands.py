@@ -90,7 +90,12 @@ def _remarks(report: _tune.Report) -> Sequence[str]:
         lines += [f"{kind} {each['problem']}: {each['why'].splitlines()[0]}" for each in listed]
     if report.left:
         why = "Interrupted" if report.interrupted else "The budget is spent"
-        lines.append(f"{why}, with {report.left} to go. The same command goes on from there.")
+        next_step = "The same command goes on from there."
+        if not (report.interrupted or report.tuned):
+            next_step = (
+                "It finished no problem: its builds are kept, but one may need a larger budget."
+            )
+        lines.append(f"{why}, with {report.left} to go. {next_step}")
     return lines if lines or report.results else ["The manifest has no entry to tune."]
 
 

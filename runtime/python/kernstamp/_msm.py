@@ -1,5 +1,6 @@
 """Multi-scalar multiplication."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ class _Data(NamedTuple):
 
     array: Array
     place: Place | None = None  # None on the host
-    limbs: tuple[int, ...] | None = None  # the shape, if its integers are wider than bytes
+    shape: tuple[int, ...] | None = None  # None for bytes and lists
 
     @property
     def nbytes(self) -> int:
@@ -36,9 +37,15 @@ class _Data(NamedTuple):
 
 
 def _data(name: str, value: object) -> _Data:
+    raw = isinstance(value, bytes | bytearray | memoryview)
     if isinstance(value, bytes | bytearray | memoryview):
         try:
-            value = np.frombuffer(value if memoryview(value).c_contiguous else bytes(value), "u1")
+            raw = (view := memoryview(value)).itemsize == 1
+            value = (
+                np.frombuffer(view if view.c_contiguous else bytes(view), "u1")
+                if raw
+                else np.asarray(view)
+            )
         except ValueError as error:  # a released memoryview
             raise Error(f"{name}: {error}") from None
     if not (hasattr(value, "__dlpack__") or hasattr(value, "__array__")):
@@ -49,13 +56,13 @@ def _data(name: str, value: object) -> _Data:
         raise Error(f"{name}: it is {given.described()}, but must be an array of integers")
     if not given.is_native():
         raise Error(f"{name}: its integers must have this machine's byte order")
-    limbs = given.array.shape if given.array.itemsize > 1 else None
+    shape = None if raw else given.array.shape
     if not place.on_gpu:
         flat = np.ascontiguousarray(given.source).reshape(-1)
-        return _Data(Array(flat, ""), None, limbs)
+        return _Data(Array(flat, ""), None, shape)
     if not given.array.dense:
         raise Error(f"{name}: make it a contiguous array")
-    return _Data(given.array, place, limbs)
+    return _Data(given.array, place, shape)
 
 
 def _joined(name: str, value: object, size: int, order: Any = None) -> _Data:
@@ -101,11 +108,10 @@ def _scalars(value: object, form: object) -> tuple[_Data, int]:
     order = "big" if form == "big_endian" else "little"
     data = _joined("scalars", value, _SCALAR_BYTES, order)
     # Otherwise four small numbers would silently be read as one scalar.
-    if data.limbs and (
-        len(data.limbs) < 2 or data.limbs[-1] * data.array.itemsize != _SCALAR_BYTES
-    ):
-        raise Error(f"scalars: its shape is {data.limbs}, but each scalar needs a row of 32 bytes")
-    if data.limbs and order == "big":
+    shape, itemsize = data.shape, data.array.itemsize
+    if shape and (len(shape) < 2 or shape[-1] * itemsize != _SCALAR_BYTES):
+        raise Error(f"scalars: its shape is {shape}, but each scalar needs a row of 32 bytes")
+    if itemsize > 1 and order == "big":
         raise Error("scalar_form: rows of limbs, lowest first, are little_endian or montgomery")
     return data, _FORMS.index(form)
 
@@ -184,6 +190,8 @@ class MsmBases:
         data, form = _scalars(scalars, scalar_form)
         data.require("scalars", self._device)
         first, batch = integer("first", first, 0), integer("batch", batch, 0, 2**24)
+        if data.shape and len(data.shape) > 2 and math.prod(data.shape[:-2]) != batch:
+            raise Error(f"scalars: its shape is {data.shape}, which is not {batch} vectors")
         stream = data.place.stream() if data.place else self._stream()
         out = np.empty((batch, size), np.uint8)
         on_device = data.place is not None

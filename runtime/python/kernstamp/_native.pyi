@@ -10,6 +10,7 @@ HAS_CUDA: bool
 FORMATS: tuple[str, ...]
 MODES: tuple[str, ...]
 METHODS: tuple[str, ...]
+HAS_THREADS: bool
 MAX_THREADS: int
 
 @final

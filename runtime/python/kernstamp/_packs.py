@@ -6,6 +6,10 @@ from pathlib import Path
 from . import _native
 from ._errors import Error, shown
 
+# By path, the first file that it named; and the name under which each later one was loaded.
+_first: dict[Path, tuple[int, int]] = {}
+_rebuilt: dict[tuple[int, int], bytes] = {}
+
 
 def load_pack(path: str | os.PathLike[str]) -> list[str]:
     """Adds the kernels of a pack that `kernstamp pack` built, and returns their names.
@@ -21,9 +25,20 @@ def load_pack(path: str | os.PathLike[str]) -> list[str]:
         raise Error(f"path: {os.fspath(path)!r} is a manifest; `kernstamp pack` builds its pack")
     try:
         _check_whole(Path(path))
-        return _native.load_pack(bytes(Path(path).absolute()))
+        return _native.load_pack(_name_to_load(Path(path).absolute()))
     except (Error, OSError) as error:
         raise Error(f"path: {os.fspath(path)!r}: {error}") from None
+
+
+def _name_to_load(path: Path) -> bytes:
+    """Asked for a name that it knows, the loader returns the old pack, though it was rebuilt."""
+    status = path.stat()
+    identity = (status.st_dev, status.st_ino)
+    if _first.setdefault(path, identity) == identity:
+        return bytes(path)
+    if identity not in _rebuilt:
+        _rebuilt[identity] = b"/proc/self/fd/%d" % os.open(path, os.O_RDONLY)  # open for good
+    return _rebuilt[identity]
 
 
 def _check_whole(path: Path) -> None:

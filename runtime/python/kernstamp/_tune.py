@@ -28,6 +28,7 @@ class Report:
     rejected: list[Record] = field(default_factory=list)
     skipped: list[Record] = field(default_factory=list)
     failed: list[Record] = field(default_factory=list)
+    tuned: int = 0  # in this run
     left: int = 0
     interrupted: bool = False
 
@@ -58,6 +59,7 @@ def tune(path: Path, catalogue: Catalogue, limits: Limits) -> Report:
                     if (done := journal.find(problem)) is None:
                         done = _tune_one(path, problem, catalogue, cache, limits)
                         journal.add(problem, done)
+                        report.tuned += 1
                     else:
                         _progress("  done before the last stop")
                     report.results += done["results"]
@@ -106,6 +108,7 @@ def _tune_one(
     candidates = Candidates(problem.kernel, catalogue.folders)
     timer = Timer(cache, candidates, catalogue.folders, limits, _progress)
     outcomes = search(problem, candidates, timer, _progress)
+    wanted = problem.to_write({each.sizes for each in outcomes if each.after != each.before})
     winners = [
         _tune_edit.Winner(
             candidates[each.after],
@@ -113,9 +116,9 @@ def _tune_one(
             Placement(problem.device, each.sizes),
         )
         for each in outcomes
-        if each.after != each.before
+        if each.sizes in wanted
     ]
-    _tune_edit.save(path, _with_unsized(problem, winners, candidates), catalogue.families)
+    _tune_edit.save(path, winners, catalogue.families)
     results = [
         {
             "problem": problem.label,
@@ -130,18 +133,6 @@ def _tune_one(
     ]
     rejected = [{"kernel": name, "why": why} for name, why in timer.rejected.items()]
     return {"results": results, "rejected": rejected}
-
-
-def _with_unsized(
-    problem: Problem, winners: list[_tune_edit.Winner], candidates: Candidates
-) -> list[_tune_edit.Winner]:
-    """With no entry of their own, plans that name no sizes would get some one size's winner."""
-    placed = [winner.placement.typical for winner in winners]
-    if not winners or not problem.lacks_unsized or _tune_problems.UNSIZED in placed:
-        return winners
-    name = candidates.add(problem.current[_tune_problems.UNSIZED])
-    kept = _tune_edit.Winner(candidates[name], candidates.schedule(name), Placement(problem.device))
-    return [*winners, kept]
 
 
 class _Journal:

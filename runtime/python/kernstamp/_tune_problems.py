@@ -1,6 +1,6 @@
 """What a manifest gives the tuner to do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from .codegen import ANY, Kernel
@@ -17,7 +17,9 @@ class Problem:
     device: str
     # What plans on this device get now. UNSIZED is for plans that name no sizes.
     current: dict[Sizes, Kernel] = field(default_factory=dict)
-    lacks_unsized: bool = False  # those plans have no entry, and get the first size's kernel
+    # The sizes that have an entry for this device or for any. Plans at the others get `current`
+    # only while there is no such entry at all.
+    placed: set[Sizes] = field(default_factory=set)
 
     @property
     def kernel(self) -> Kernel:
@@ -35,6 +37,16 @@ class Problem:
     def sizes(self) -> list[Sizes]:
         """Those to time at. With none, the workload has its own."""
         return [sizes for sizes in self.current if sizes != UNSIZED] or [UNSIZED]
+
+    def to_write(self, changed: Set[Sizes]) -> set[Sizes]:
+        """Those with a new winner, and those that would otherwise get another size's kernel."""
+        unplaced = self.current.keys() - self.placed
+        if changed:
+            return {*changed, *unplaced}
+        return {sizes for sizes in unplaced if self._is_shadowed(sizes)}
+
+    def _is_shadowed(self, sizes: Sizes) -> bool:
+        return any(self.current[other] != self.current[sizes] for other in self.placed)
 
     def obstacle(self) -> str | None:
         """Why there is nothing to time."""
@@ -58,9 +70,11 @@ def find(manifest: Manifest, devices: Mapping[str, str]) -> list[Problem]:
             if own < remoteness.get((kernel.slot, sizes), 3):
                 remoteness[kernel.slot, sizes] = own
                 problem.current[sizes] = kernel
+            if own < 2:
+                problem.placed.add(sizes)
     for problem in problems.values():
-        if len(problem.current) > 1 and UNSIZED not in problem.current:
-            problem.current[UNSIZED], problem.lacks_unsized = problem.kernel, True
+        if len(problem.current) > 1:
+            problem.current.setdefault(UNSIZED, problem.kernel)
     return list(problems.values())
 
 

@@ -30,10 +30,18 @@ def convert(model: _Model, format: str | None = None) -> _Model:
     ]
     # Bags that share a table go on sharing it. Ids are taken while all the tensors are alive.
     tables = [id(bag._parameters.get("weight")) for _, bag in bags]
+    held_elsewhere = {
+        id(tensor)
+        for module in model.modules()
+        if not isinstance(module, torch.nn.EmbeddingBag) or obstacle(module)
+        for tensor in module.parameters(recurse=False)
+    }
     packed: dict[int, torch.Tensor] = {}
     for (name, bag), table in zip(bags, tables, strict=True):
         own = getattr(bag, "format", None)
         why = obstacle(bag) or (own and format not in (None, own) and f"it is packed as {own}")
+        if format and not why and table in held_elsewhere:
+            why = "another module shares its weight, and packing would part them"
         if format and not own and not why and table not in packed:
             try:
                 packed[table] = pack(bag.weight, format)

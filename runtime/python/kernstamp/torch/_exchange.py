@@ -24,7 +24,7 @@ class Exchange:
         if self.rank < 0:
             raise Error("group: this process is not in it")
         if device is None:
-            device = torch.device("cuda" if dist.get_backend(group) == "nccl" else "cpu")
+            device = torch.device("cpu" if "cpu:" in dist.get_backend_config(group) else "cuda")
         self.device = torch.empty(0, device=device).device  # with its number
         self.bytes_sent = 0
 
@@ -35,7 +35,8 @@ class Exchange:
             dist.all_to_all_single(out, data, list(received), list(sent), self._group)
         except RuntimeError as error:
             raise Error(
-                f"a rank has died, or did not answer in time: {error}", "unavailable"
+                f"a collective failed, as when a rank has died or is too late: {error}",
+                "unavailable",
             ) from error
         self.bytes_sent += (sum(sent) - sent[self.rank]) * data.element_size()
         return out.split(list(received))  # type: ignore[no-any-return, no-untyped-call]

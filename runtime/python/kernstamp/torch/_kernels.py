@@ -1,6 +1,5 @@
 """Runs look-ups on plain tensors, below torch's dispatcher."""
 
-import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack
 
 from .. import _embedding_bag, _native, _streams
 from .._errors import Error, one_of
@@ -18,6 +18,7 @@ FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 FORMATS = tuple(name for name in _native.FORMATS if name != "u8")  # whose table is two arrays
 MODES = ("sum", "mean", "max")
 
+_MOST_THREADS = _native.MAX_THREADS if _native.HAS_THREADS else 1
 _groups: dict[tuple[object, ...], EmbeddingGroup] = {}
 
 
@@ -45,6 +46,7 @@ def embedding_bag(
     wait: bool,
 ) -> Tensor:
     """torch.ops.kernstamp.embedding_bag."""
+    _check_devices(table, indices)
     bounds = _array(offsets)
     if not include_last_offset:
         bounds = with_last(bounds, indices.numel())
@@ -78,6 +80,7 @@ def embedding_bags(
 ) -> Tensor:
     """torch.ops.kernstamp.embedding_bags."""
     group = _group_for(tables, formats, modes, padding_idx)
+    _check_devices(tables[0], indices)
     out = _empty(tables[0], bags_of(offsets, len(tables)), sum(group.dims), dtype)
     group(_array(indices), _array(offsets), weights=_weights(weights), **_call(out))
     return _finished(out, wait)
@@ -143,12 +146,27 @@ def _borrowed(table: Tensor) -> Tensor:
     return table.new_empty(0).set_(storage, table.storage_offset(), table.shape, table.stride())
 
 
+class _Export:
+    """Tensor.numpy() would leave the caller's tensor unable to resize, and __dlpack__ is slow."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def __dlpack__(self, **_: object) -> Any:
+        return to_dlpack(self._tensor)
+
+
 def _array(tensor: Tensor) -> Any:
-    """On the CPU, NumPy's arrays take the quickest way to a kernel."""
-    if not tensor.is_cpu:
+    """An input. On the CPU, NumPy's arrays take the quickest way to a kernel."""
+    if not tensor.is_cpu or tensor.is_neg() or tensor.is_sparse:
         return tensor
-    plain = tensor.detach() if tensor.requires_grad else tensor
-    return (plain.view(torch.int16) if plain.dtype is torch.bfloat16 else plain).numpy()
+    bits = tensor.view(torch.int16) if tensor.dtype is torch.bfloat16 else tensor
+    return np.from_dlpack(_Export(bits))  # type: ignore[arg-type]
+
+
+def _check_devices(table: Tensor, indices: Tensor) -> None:
+    if table.is_cpu != indices.is_cpu:
+        raise Error(f"indices: they are on {indices.device}, but the table is on {table.device}")
 
 
 def _weights(weights: Tensor | None) -> Any:
@@ -165,10 +183,16 @@ def _empty(like: Tensor, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
 
 
 def _call(out: Tensor | None) -> dict[str, Any]:
-    threads = min(torch.get_num_threads(), _most_threads()) if out is None or out.is_cpu else 1
+    threads = min(torch.get_num_threads(), _MOST_THREADS) if out is None or out.is_cpu else 1
     if out is None:
         return {"threads": threads}
-    return {"out": _array(out), "output": FLOATS[out.dtype], "threads": threads, "wait": False}
+    bits = out.view(torch.int16) if out.dtype is torch.bfloat16 else out
+    return {
+        "out": bits.numpy() if out.is_cpu else out,
+        "output": FLOATS[out.dtype],
+        "threads": threads,
+        "wait": False,
+    }
 
 
 def _finished(out: Tensor, wait: bool) -> Tensor:
@@ -178,12 +202,3 @@ def _finished(out: Tensor, wait: bool) -> Tensor:
         assert stream is not None
         _streams.get(out.get_device(), stream, False).synchronize()
     return out
-
-
-@functools.cache
-def _most_threads() -> int:
-    try:
-        _embedding_bag.embedding_bag([[0]], [0], [0, 1], threads=2)
-    except Error:  # a build with no OpenMP
-        return 1
-    return _native.MAX_THREADS

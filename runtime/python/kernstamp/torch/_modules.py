@@ -12,6 +12,7 @@ from . import _operators
 from ._kernels import FLOATS, FORMATS
 
 _ROWS_AT_ONCE = 1 << 16
+_FORMAT_KEY = "packed_as"  # in the state, since several formats have rows of one length
 
 
 class EmbeddingBag(torch.nn.EmbeddingBag):
@@ -33,7 +34,9 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """As torch's."""
-        if self.format is None and (input.is_nested or _is_for_torch(self)):
+        if self.format is None and (
+            _is_transformed(input) or input.is_nested or _is_for_torch(self)
+        ):
             return super().forward(input, offsets, per_sample_weights)
         weights = per_sample_weights
         if weights is not None and self.mode != "sum":
@@ -60,14 +63,36 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         self.register_buffer("_like", self.weight.new_empty(0), persistent=False)
         del self.weight
         self.register_buffer("weight", packed)
+        self.register_buffer(_FORMAT_KEY, _spelt(format).to(packed.device))
         self.format = format
+
+    def _apply(self, *arguments: Any, **options: Any) -> Self:
+        """Module.type() casts bytes too. Every float holds them exactly, so they are cast back."""
+        super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
+        for name in ("weight", _FORMAT_KEY) if self.format else ():
+            self.register_buffer(name, self.get_buffer(name).to(torch.uint8))
+        return self
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """A packed module also takes the checkpoint of the model that it was made from."""
-        given = state.get(key := f"{prefix}weight")
+        given, named = state.get(f"{prefix}weight"), state.get(prefix + _FORMAT_KEY)
         if self.format and isinstance(given, Tensor) and given.is_floating_point():
-            state = {**state, key: pack(given, self.format)}
+            own = {
+                f"{prefix}weight": pack(given, self.format),
+                prefix + _FORMAT_KEY: _spelt(self.format),
+            }
+            state = {**state, **own}
+        elif isinstance(given, Tensor) and given.dtype is torch.uint8:
+            theirs = (
+                self.format if named is None else bytes(named.tolist()).decode(errors="replace")
+            )
+            if theirs is None or theirs != self.format:
+                wanted = self.format or "floats"
+                raise Error(f"{prefix}weight: it is packed as {theirs}, but this bag has {wanted}")
         super()._load_from_state_dict(state, prefix, *rest)
+
+
+_KINDS = (torch.nn.EmbeddingBag, EmbeddingBag)
 
 
 class EmbeddingBagGroup(torch.nn.ModuleList):
@@ -77,6 +102,9 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
 
     def __init__(self, bags: Iterable[torch.nn.EmbeddingBag]) -> None:
         super().__init__(bags)
+        self._check()
+
+    def _check(self) -> None:
         for number, bag in enumerate(self):
             is_bag = isinstance(bag, torch.nn.EmbeddingBag)
             if (
@@ -89,13 +117,15 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
     def forward(
         self, input: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        """Returns [samples, sum of the dims], in the first bag's dtype.
+        """Returns [samples, sum of the dims], in the bags' dtype, or in float32 if they differ.
 
         Of B samples, bag f * B + b is table f's for sample b. `offsets` ends with len(input).
         """
         bags: list[Any] = list(self._modules.values())
         if not bags:
             raise Error("the group has no bag")
+        if any(type(bag) not in _KINDS or bag.max_norm is not None for bag in bags):
+            self._check()  # they were added or changed later
         if torch.is_grad_enabled() and any(map(_is_for_torch, bags)):
             raise Error("a group has no sparse or scaled gradient; call it under torch.no_grad()")
         tables, formats, dtypes = zip(*map(_table_of, bags), strict=True)
@@ -106,15 +136,15 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
             per_sample_weights,
             list(formats),
             [bag.mode for bag in bags],
-            [-1 if bag.padding_idx is None else bag.padding_idx for bag in bags],
-            dtypes[0],
+            [_padding_of(bag) for bag in bags],
+            dtypes[0] if len(set(dtypes)) == 1 else torch.float32,
             self.wait,
         )
 
 
 def obstacle(bag: Any) -> str | None:
     """Why kernstamp cannot do just what this bag does."""
-    if type(bag) not in (torch.nn.EmbeddingBag, EmbeddingBag) or "forward" in vars(bag):
+    if type(bag) not in _KINDS or "forward" in vars(bag):
         return f"it is a {type(bag).__name__} that may have a forward of its own"
     if bag.max_norm is not None:
         return "max_norm rewrites the table on each call"
@@ -145,6 +175,16 @@ def pack(weight: Tensor, format: str) -> Tensor:
     return packed
 
 
+def _spelt(format: str) -> Tensor:
+    return torch.tensor(list(format.encode()), dtype=torch.uint8)
+
+
+def _padding_of(bag: Any) -> int:
+    """-1 for none."""
+    index: int | None = bag.padding_idx
+    return -1 if index is None else index + bag.num_embeddings if index < 0 else index
+
+
 def _table_of(bag: Any) -> tuple[Tensor, str, torch.dtype]:
     """With its format, and the dtype of its results."""
     table = _weight_of(bag)
@@ -160,6 +200,11 @@ def _weight_of(bag: Any) -> Tensor:
     """`bag.weight`, which by that name takes microseconds to find."""
     table = bag._parameters.get("weight", bag._buffers.get("weight"))
     return bag.weight if table is None else table  # type: ignore[no-any-return]
+
+
+def _is_transformed(input: object) -> bool:
+    """By torch.fx or torch.func, which know torch's own operator alone."""
+    return not isinstance(input, Tensor) or torch._C._are_functorch_transforms_active()
 
 
 def _is_for_torch(bag: Any) -> bool:

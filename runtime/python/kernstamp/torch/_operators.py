@@ -45,8 +45,9 @@ def embedding_bags(
 
 def refuse_tangents(tensors: Sequence[Tensor | None]) -> None:
     """torch would drop them in silence."""
+    unpack: Any = forward_ad.unpack_dual
     if forward_ad._current_level >= 0 and any(
-        each is not None and forward_ad.unpack_dual(each).tangent is not None for each in tensors
+        each is not None and unpack(each).tangent is not None for each in tensors
     ):
         raise Error("kernstamp's embedding bags have no forward-mode gradient")
 
@@ -57,6 +58,8 @@ def _needs_no_dispatcher(tables: list[Tensor], *others: Tensor | None) -> bool:
         return False
     tensors = tables + [each for each in others if each is not None]
     refuse_tangents(tensors)
+    if torch._C._are_functorch_transforms_active():
+        raise Error("torch.func takes neither a group nor a packed bag")
     return not (
         (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
         or not _PLAIN.issuperset(map(type, tensors))
@@ -114,8 +117,8 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     if torch.is_grad_enabled():
         raise Error("kernstamp's embedding bags have no second derivative")
     indices, offsets, weights, *tables = ctx.saved_tensors
-    with torch.enable_grad():  # type: ignore[no-untyped-call]
-        leaves = [
+    with torch.enable_grad(), torch.autocast(gradient.device.type, enabled=False):
+        leaves: list[Any] = [
             t if t is None else t.detach().requires_grad_(t.requires_grad)
             for t in (weights, *tables)
         ]

@@ -125,7 +125,10 @@ class Team {
     __syncwarp();
     unrolled<kRows>([&](int r) {
       sources_[r] = readable(own_row(r));
-      reciprocals_[r] = 1 / element(sources_[r], sources_[r]);
+      const T diagonal = element(sources_[r], sources_[r]);
+      // The reciprocal of a subnormal pivot would be infinite. A square root is never that small.
+      scales_[r] = !kCholesky && L::abs(diagonal) < T(0x1p-100) ? T(0x1p60) : T(1);
+      reciprocals_[r] = 1 / (diagonal * scales_[r]);
     });
     if constexpr (!kCholesky) {
 #pragma unroll 4
@@ -145,7 +148,9 @@ class Team {
   // Down through the lower triangle, or up through the upper.
   template <bool kDown>
   KERNSTAMP_SOLVE_INLINE void substitute(T (&x)[kRows]) const {
-    const auto solved = [&](int r) { return kDown && !kCholesky ? x[r] : x[r] * reciprocals_[r]; };
+    const auto solved = [&](int r) {
+      return kDown && !kCholesky ? x[r] : x[r] * reciprocals_[r] * (kCholesky ? T(1) : scales_[r]);
+    };
     unrolled<kRows>([&](int turn) {
       const int owner = kDown ? turn : kRows - 1 - turn;
       const int chunks = (min(n_ - owner * kLanes, kLanes) + kChunk - 1) / kChunk;
@@ -175,6 +180,7 @@ class Team {
 
   int sources_[kRows];  // the rows of b that the pivots bring to this lane's
   T reciprocals_[kRows];
+  T scales_[kRows];
 };
 
 template <class T, int kSize, int kLanes>
