@@ -38,5 +38,9 @@ bool solve_any(int n, bool wide, bool cholesky, std::int64_t batch, const void* 
 // Returns whether the size was compiled.
 extern "C" bool eigen_solve(int n, bool wide, bool cholesky, std::int64_t batch, const void* a,
                             const void* b, void* x) {
+#ifdef __clang_analyzer__  // the linter would spend minutes in Eigen's templates
+  return solve_any<2>(n, wide, cholesky, batch, a, b, x);
+#else
   return solve_any<2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32>(n, wide, cholesky, batch, a, b, x);
+#endif
 }

@@ -32,7 +32,7 @@ def project(tmp_path_factory):
     shutil.copy(ROOT / "examples/c/main.c", folder / "in_c.c")
     (folder / "readme.cc").write_text(example)
     options = ["-GNinja", "-DCMAKE_BUILD_TYPE=Release", f"-DPython3_EXECUTABLE={sys.executable}"]
-    options.append("-DCMAKE_CXX_FLAGS_RELEASE=-O1")
+    options.append("-DCMAKE_CXX_FLAGS_RELEASE=-O0")
     run("cmake", "-S", folder, "-B", folder / "build", *options)
     build(folder)
     return folder
@@ -96,7 +96,10 @@ def test_a_generator_error_fails_the_build_with_its_message(project):
 
 @pytest.mark.skipif(shutil.which("nvcc") is None, reason="there is no nvcc")
 @pytest.mark.skipif(shutil.which("nvidia-smi") is not None, reason="the default is then its GPU")
-def test_the_readmes_cmake_lines_give_optimised_code_and_ptx_for_newer_gpus(project, tmp_path):
+def test_the_readmes_cmake_lines_give_optimised_code_and_ptx_for_newer_gpus(
+    project, tmp_path, monkeypatch
+):
+    monkeypatch.delenv("CUDAARCHS", raising=False)
     (lines,) = re.findall(r"```cmake\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     head = "cmake_minimum_required(VERSION 3.24)\nproject(p CXX)\nadd_executable(my_program p.cc)\n"
     own = (

@@ -10,7 +10,9 @@ import sys
 import pytest
 from lib.setup import MAIN_BUILD, ROOT
 from manifests import HEAD, entry, snapshot
-from projects import NO_PYTHON, PYTHON, build, build_and_test, configure, example, run
+from projects import NO_PYTHON, PYTHON, QUICK, build, build_and_test, configure, example, run
+
+UNOPTIMISED = ("-DCMAKE_BUILD_TYPE=Release", QUICK)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +77,7 @@ def test_cusolver_is_linked_on_request(prefix, found, tmp_path):
 
 
 def test_specialising(found, tmp_path):
-    output = build_and_test(example("specialize", tmp_path), found, PYTHON)
+    output = build_and_test(example("specialize", tmp_path), found, PYTHON, *UNOPTIMISED)
     assert "dim = 48 in pack mine" in output
     assert "OK ] mine.embedding_bag.u8_rowwise.i64.d48.avx2" in output
 
@@ -88,7 +90,9 @@ def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
     with (project / "row_norm/avx2.cc.j2").open("a") as file:
         file.write('{% include "row_norm/notes.inc" %}')
     habits = ["-DCMAKE_CUDA_SEPARABLE_COMPILATION=ON", "-DCMAKE_CUDA_FLAGS=--use_fast_math"]
-    assert "OK ] own.row_norm.dany.avx2/dim=33" in build_and_test(project, found, PYTHON, *habits)
+    assert "OK ] own.row_norm.dany.avx2/dim=33" in build_and_test(
+        project, found, PYTHON, *habits, *UNOPTIMISED
+    )
     assert "no work to do" in build(project)
     if shutil.which("cuobjdump"):
         ptx = run("cuobjdump", "-ptx", project / "build/own_build/libown.a")
