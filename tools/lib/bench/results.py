@@ -15,7 +15,7 @@ VERSION = 1
 OURS = "kernstamp"
 FLOOR = "floor"
 MARK = "@case "  # begins a script's line of results
-_ROLES = ("ours", "peer", "floor", "variant")
+ROLES = ("ours", "peer", "floor", "variant")
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ def case_from(data: Mapping[str, Any]) -> Case:
         raise ValueError("a case lacks its name or its times")
     for time in case.times:
         in_range = all(1e-30 < n < 1e30 for n in (time.seconds, time.ratio))
-        if not (in_range and 0 <= time.spread < math.inf and time.role in _ROLES):
+        if not (in_range and 0 <= time.spread < math.inf and time.role in ROLES):
             raise ValueError(f"{case.name} has a time that cannot be")
     return case
 

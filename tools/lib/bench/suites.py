@@ -17,6 +17,8 @@ from lib.bench.results import Case, Time
 
 BENCHMARKS = setup.ROOT / "benchmarks"
 FAMILIES = ("embedding_bag", "fill", "solve", "lwe", "msm")
+# Their contenders take turns. The others would make their tables again at each turn.
+_INTERLEAVED = ("fill", "solve", "lwe")
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ def run_program(
         f"--benchmark_filter=^({'|'.join(names)})/[^/]+/iterations:",
         "--benchmark_format=json",
     ]
+    flags.append(f"--benchmark_enable_random_interleaving={str(family in _INTERLEAVED).lower()}")
     done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
     if done.returncode:
         complaints = set(re.findall(r'"error_message": "(.*)"', done.stdout))
@@ -78,7 +81,8 @@ def run_program(
             if key in report["context"]
         }
     )
-    yield from cases_in(report, _recorded(machine.get("GPU", "")), every_kernel)
+    cases = cases_in(report, _recorded(machine.get("GPU", "")), every_kernel)
+    yield from sorted(cases, key=lambda case: names.index(case.name))
 
 
 def cases_in(
@@ -107,7 +111,9 @@ def cases_in(
                     Time(name, role, seconds, own["spread"] / seconds, seconds / base, kernel)
                 )
         if any(time.role == "ours" for time in listed):
-            yield Case(case, "call", sorted(listed, key=lambda time: time.role != "ours"))
+            yield Case(
+                case, "call", sorted(listed, key=lambda time: results.ROLES.index(time.role))
+            )
 
 
 def run_script(script: Script, wanted: str, machine: dict[str, str]) -> Iterator[Case]:
