@@ -4,11 +4,13 @@ import copy
 import gc
 import io
 import itertools
+import re
 import weakref
 
 import kernstamp as ks
 import pytest
 from kinds import need_gpu
+from lib.setup import ROOT
 
 torch = pytest.importorskip("torch")
 kt = pytest.importorskip("kernstamp.torch")
@@ -68,6 +70,14 @@ def test_a_bag_gives_torchs_results(device, mode, dtype):
             with torch.no_grad():
                 exact = theirs(*given, None if weights is None else weights.double())
                 close(ours(*given, weights), exact.to(dtype))
+
+
+def test_the_manuals_examples_run():
+    one, many, _ = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/torch.md").read_text(), re.DOTALL
+    )
+    exec(one + many, names := {})
+    assert names["pooled"].shape == (2, 128)
 
 
 def test_empty_batches_and_bags(device):
