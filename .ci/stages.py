@@ -58,6 +58,8 @@ def budgets() -> None:
     ):
         over = "  OVER BUDGET" if measured > budget else ""
         print(f"{what:<44}{measured:8.2f} of {budget} {unit}{over}")
+    if "Ofast-compile" in os.environ.get("NVCC_APPEND_FLAGS", ""):
+        print("CUDA code was not optimised; KERNSTAMP_CI_OPTIMISE=1 times the build that users get")
     if megabytes > MAX_GENERATED_MB:
         raise setup.ToolError("generated/ is over its budget")
 
