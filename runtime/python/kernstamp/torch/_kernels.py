@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from .. import _embedding_bag, _native, _streams
 from .._errors import Error, one_of
@@ -161,7 +161,7 @@ def _array(tensor: Tensor) -> Any:
     if not tensor.is_cpu or tensor.is_neg() or tensor.is_sparse:
         return tensor
     bits = tensor.view(torch.int16) if tensor.dtype is torch.bfloat16 else tensor
-    return np.from_dlpack(_Export(bits))  # type: ignore[arg-type]
+    return np.from_dlpack(_Export(bits))
 
 
 def _check_devices(table: Tensor, indices: Tensor) -> None:
