@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import _build_commands, _inspect, _native
+from . import _build_commands, _files, _inspect, _native
 from ._errors import Error
 from ._libraries import CPU
 from ._printing import show
@@ -222,6 +222,6 @@ def _caffe2(arguments: argparse.Namespace) -> int:
     """Writes caffe2's AVX2 embedding look-ups, as one source file that stands alone."""
     variant = {"fused": arguments.fused, "use_offsets": arguments.use_offsets}
     path = arguments.filename or Path(caffe2.default_name(**variant))
-    caffe2.write(path, caffe2.source(**variant))
+    _files.replace(path, caffe2.source(**variant).encode())
     print(f"Created {path}", file=sys.stderr)
     return 0

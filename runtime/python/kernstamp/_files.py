@@ -8,8 +8,11 @@ from pathlib import Path
 
 def replace(path: Path, data: bytes) -> None:
     """A link stays a link, and a file keeps its permissions."""
-    real = path.resolve()
     try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout
+            path.write_bytes(data)
+            return
+        real = Path(os.path.realpath(path))
         with tempfile.TemporaryDirectory(prefix=".staging-", dir=real.parent) as folder:
             staged = Path(folder, "new")
             with staged.open("wb") as file:

@@ -55,8 +55,8 @@ def search(
         times = [survey[sizes] for sizes in judged_at(placement)]
         base = baseline(placement)
         best = _better_than(base, timer.sound(field), times)[:_RUNNERS_UP]
-        default = timer.sound(list(changes))[0] if timer.sound(list(changes)) else base
-        gaining = _better_than(default, timer.sound(list(changes)), times)
+        neighbours = timer.sound(list(changes))  # the default first
+        gaining = _better_than(neighbours[0], neighbours, times) if neighbours else []
         mixed = candidates.changed(combined(changes[name] for name in gaining)) if gaining else None
         finalists[placement] = [name for name in (mixed, *best) if name and name != base]
 
