@@ -39,10 +39,16 @@ struct Slot {
   }
 };
 
+template <class T>
+KERNSTAMP_SOLVE_INLINE T* shared_as() {
+  return reinterpret_cast<T*>(kernstamp::detail::dynamic_shared);
+}
+
 // The matrices of one warp, in both memories.
 template <class T>
 struct Tiles {
-  T* shared;
+  // In elements of dynamic_shared. Given a pointer here, nvcc 13.0 takes `global` for shared too.
+  int start;
   int row;
   int system;
   Strided global;  // at the warp's first system
@@ -78,7 +84,7 @@ struct Tiles {
       const unsigned i = by_rows ? slow : fast;
       const unsigned j = by_rows ? fast : slow;
       if (lower && j > i) continue;
-      T* near = shared + first * system + i * row + j;
+      T* near = shared_as<T>() + start + first * system + i * row + j;
       T* far =
           static_cast<T*>(global.data) + first * global.system + i * global.row + j * global.column;
 #pragma unroll 4
@@ -120,10 +126,9 @@ __global__ void __launch_bounds__(kMostWarps* kWarp) solve_batch(const Call call
       call.batch - first < kSystems ? static_cast<int>(call.batch - first) : kSystems;
 
   const Spacing spacing = Solver::spacing(n);
-  T* matrices =
-      reinterpret_cast<T*>(kernstamp::detail::dynamic_shared + warp * (warp_bytes<Solver>(n) / 16));
-  T* columns = matrices + kSystems * spacing.matrix;
-  auto* pivots = reinterpret_cast<std::int32_t*>(columns + kSystems * spacing.line);
+  const int matrices = static_cast<int>(warp * (warp_bytes<Solver>(n) / sizeof(T)));
+  const int columns = matrices + kSystems * spacing.matrix;
+  const int pivots = (columns + kSystems * spacing.line) * int{sizeof(T) / sizeof(std::int32_t)};
   const auto from = [first](Strided strided, int column) {
     strided.data = static_cast<T*>(strided.data) + first * strided.system + column * strided.column;
     return strided;
@@ -147,8 +152,9 @@ __global__ void __launch_bounds__(kMostWarps* kWarp) solve_batch(const Call call
 
   const int own = static_cast<int>(threadIdx.x % kWarp / Solver::kLanes);
   const bool leads = threadIdx.x % Solver::kLanes == 0 && own < systems;
-  const Slot<T> slot{matrices + own * spacing.matrix, columns + own * spacing.line,
-                     pivots + (kCholesky ? 0 : own * spacing.line)};
+  const Slot<T> slot{shared_as<T>() + matrices + own * spacing.matrix,
+                     shared_as<T>() + columns + own * spacing.line,
+                     shared_as<std::int32_t>() + pivots + (kCholesky ? 0 : own * spacing.line)};
   Solver solver(slot, n);
   T factor_info = solver.factor(call.factored);
   for (int k = n - 1; !kCholesky && call.factored && k >= 0; --k) {
