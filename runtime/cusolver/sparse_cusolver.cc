@@ -2,6 +2,7 @@
 #define DISABLE_CUSOLVER_DEPRECATED
 #include <cusolverSp.h>
 
+#include <algorithm>
 #include <memory>
 
 #include "cusolver/libraries.h"
@@ -63,7 +64,9 @@ Result<std::optional<int>> factor_and_solve(const SparseCall& call, CUstream_st*
                            static_cast<T*>(call.x), &failed_row));
     });
   }));
-  return failed_row < 0 ? std::optional<int>() : failed_row;
+  if (failed_row < 0) return std::optional<int>();
+  // The GPU's Cholesky counts from 1, unlike its QR and both of the host's routines.
+  return std::optional(call.method == solve::Method::qr ? failed_row : std::max(failed_row - 1, 0));
 }
 
 Status release_sparse_handles() noexcept { return HandleCache<SparseApi>::release(); }

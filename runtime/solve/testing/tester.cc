@@ -161,7 +161,8 @@ class Tester {
 
     const Outcome factored = harness_.factor(a);
     EXPECT_EQ(harness_.solve_factored(factored, b).info, outcome.info);
-    if (!definite) {  // as in LAPACK, a singular matrix still has its factors
+    // As in LAPACK, a singular matrix still has its factors. cuBLAS stops at the zero.
+    if (!definite && harness_.plan.choice() != Choice::vendor) {
       EXPECT_LE(factor_error(Method::lu, a[0], factored.matrices[0], factored.pivots.data()),
                 bound_);
     }
