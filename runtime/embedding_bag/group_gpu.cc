@@ -41,12 +41,12 @@ Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
   for (const Member& member : members) {
     Call table = member.call;
     set_pooling(member.feature.mode, true, table);  // a call with no weights gets ones
-    const auto [number, teams, tiling] = variant_for(table);
+    const auto [number, aligned, teams, tiling] = variant_for(table);
     const auto tiles = static_cast<int>(tiling.tiles);
     for (int team = 0; team < kSamplesInRound * tiles; team += teams) {
       seats.push_back({static_cast<int>(features.size()), team});
     }
-    features.push_back({table, member.column, member.size_before, number, tiles});
+    features.push_back({table, member.column, member.size_before, number, tiles, aligned});
     work.tiling = {std::max(work.tiling.tiles, tiling.tiles),
                    std::max(work.tiling.columns, tiling.columns)};
     work.widest_dim = std::max(work.widest_dim, table.dim);

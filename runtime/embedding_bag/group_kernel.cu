@@ -25,8 +25,7 @@ struct Shape {
   static constexpr int kRounds = 2;
   static constexpr int kBytes = Bytes;
   static constexpr int kColumns = Bytes * 8 / Format::kBits;
-  // Only floats take wide loads here.
-  enum : std::uint8_t { kPiece = Bytes, kPairPiece = 1 };
+  enum : std::uint8_t { kPiece = Bytes, kPairPiece = 1 };  // where Access is not Unaligned
 
   template <class Lane>
   static __device__ __forceinline__ void step(Lane& lane, int entry) {
@@ -51,6 +50,21 @@ using ShapeOf = std::conditional_t<
           : Format::kBits == 8 ? 8
                                : 4,
           Kind == 0 ? 16 : 4, std::conditional_t<Format::kPairBytes == 0, AnyIndex, Unaligned>>>;
+
+// Plain sums of long, aligned rows are the commonest, and get a copy of their own. It checks a bag
+// of some length in one go, which a small batch would otherwise wait for.
+template <class Format>
+struct Lean : ShapeOf<Format, 0> {
+  using Index = AnyIndex;
+  static constexpr int kUnroll = 8;
+  static constexpr int kRounds = Format::kPairBytes == 0 ? 8 : 4;
+  static constexpr int kPairPiece = Format::kPairBytes == 0 ? 1 : Format::kPairBytes;
+
+  template <class Lane>
+  static __device__ __forceinline__ void step(Lane& lane, int entry) {
+    step_by_loop<kUnroll, 1>(lane, entry);
+  }
+};
 
 // Calls `use(Format{})` for a Table.
 #ifdef __NVCC__
@@ -101,9 +115,9 @@ __device__ OneFeature feature_of(const GroupLayout& layout, const GpuCall& batch
   return {own.table, batch, own, layout.samples, feature};
 }
 
-// The largest of any variant: eight teams, with scaled rows.
+// The largest of any variant.
 struct alignas(16) WarpStages {
-  using Largest = Lane<ShapeOf<Codes<8>, 1>, Unaligned, Pooling::weighted>;
+  using Largest = Lane<Lean<Codes<8>>, AnyIndex, Pooling::sum>;
   Largest::Stage stages[kWarp / Largest::kTeam];
 };
 
@@ -111,11 +125,11 @@ struct alignas(16) WarpStages {
 template <class Shape>
 __device__ __forceinline__ void pool_as(const OneFeature& source, const FaultSink& faults,
                                         Task task, unsigned seated, WarpStages& memory) {
-  const auto pool = [&]<Pooling How>() {
-    using Stage = typename Lane<Shape, typename Shape::Index, How>::Stage;
-    static_assert(sizeof(Stage) * (kWarp / Shape::kLanes) <= sizeof memory);
-    pool_tile<Shape, typename Shape::Index, How>(source, faults, task,
-                                                 reinterpret_cast<Stage*>(&memory));
+  const auto pool = [&]<Pooling How, class Own = Shape>() {
+    using Stage = typename Lane<Own, typename Own::Index, How>::Stage;
+    static_assert(sizeof(Stage) * (kWarp / Own::kLanes) <= sizeof memory);
+    pool_tile<Own, typename Own::Index, How>(source, faults, task,
+                                             reinterpret_cast<Stage*>(&memory));
   };
   if (task.window < 0) {
     const unsigned team = seated + threadIdx.x % kWarp / Shape::kLanes;
@@ -126,11 +140,10 @@ __device__ __forceinline__ void pool_as(const OneFeature& source, const FaultSin
     if (!__any_sync(kAllLanes, task.bag >= 0)) return;
   }
   if (source.table.pooling == Pooling::max) return pool.template operator()<Pooling::max>();
-  // The commonest tables also get the lean sum, whose copy has no test for pieces in it.
-  if constexpr (Shape::Format::kPairBytes == 0 && Shape::kBytes == 16 && Shape::kLanes == 16) {
-    if (task.window < 0 && is_lean(source.table, source.batch)) {
-      task.window = -1;
-      return pool.template operator()<Pooling::sum>();
+  if constexpr (std::is_same_v<Shape, ShapeOf<typename Shape::Format, 0>>) {
+    if (task.window < 0 && source.own.aligned && is_lean(source.table, source.batch)) {
+      task.window = -1;  // so that this copy has no test for pieces in it
+      return pool.template operator()<Pooling::sum, Lean<typename Shape::Format>>();
     }
   }
   pool.template operator()<Pooling::weighted>();
@@ -177,7 +190,10 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kRegisters, kThreads
 template <class Format, int Kind>
 Variant describe(const Call& table) {
   using Own = ShapeOf<Format, Kind>;
-  return {Kind, kWarp / Own::kLanes, {tiles_in_row<Own>(table), Own::kLanes * Own::kColumns}};
+  return {Kind,
+          takes_wide_loads<Lean<Format>>(table),
+          kWarp / Own::kLanes,
+          {tiles_in_row<Own>(table), Own::kLanes * Own::kColumns}};
 }
 
 int load() { return kernstamp::detail::load_kernels(pool_features); }
@@ -189,7 +205,7 @@ Variant variant_for(const Call& table) {
   Variant variant{};
   gpu::with_format(table.format, [&]<class Format>(Format) {
     using Wide = gpu::ShapeOf<Format, 0>;
-    const bool readable = Format::kPairBytes != 0 || gpu::is_aligned<Wide>(table);
+    const bool readable = Format::kPairBytes != 0 || gpu::takes_wide_loads<Wide>(table);
     variant = !readable || table.dim % Wide::kColumns != 0 ? gpu::describe<Format, 2>(table)
               : gpu::slices_in_row<Wide>(table) <= 8       ? gpu::describe<Format, 1>(table)
                                                            : gpu::describe<Format, 0>(table);

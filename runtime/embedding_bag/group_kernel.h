@@ -11,7 +11,8 @@ namespace kernstamp::embedding_bag::detail {
 // How the kernel pools a table.
 struct Variant {
   int number;
-  int teams;  // in a warp
+  bool aligned;  // for the widest loads
+  int teams;     // in a warp
   Tiling tiling;
 };
 
@@ -21,6 +22,7 @@ struct GpuFeature {
   std::int64_t size_before;  // the sum of the bag sizes of earlier features
   int variant;
   int tiles;
+  bool aligned;
 };
 
 // Samples are taken this many at a time, so that every variant fills whole warps.

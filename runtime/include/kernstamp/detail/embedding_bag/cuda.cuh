@@ -86,11 +86,6 @@ __global__ void __launch_bounds__(Slice::kThreads,
   pool_tile<Slice, Index, How>(source, faults, task, own);
 }
 
-template <class Slice>
-bool takes_wide_loads(const Call& call) {
-  return is_aligned<Slice>(call) && !(Slice::Format::kPairBytes == 8 && call.scale_first);
-}
-
 // Calls `use(slice, is_last)` with the first slice that divides the row, and whose loads the
 // table's alignment allows; or with the last.
 template <class Slice, class... Narrower>

@@ -173,14 +173,14 @@ __host__ __device__ inline bool is_lean(const Call& table, const Call& batch) {
   return batch.weights == nullptr && !table.mapped && !table.minus_one && !batch.skip_bad;
 }
 
-// Whether a table can take the slice's wide loads.
 template <class Slice>
-bool is_aligned(const Call& table) {
+bool takes_wide_loads(const Call& table) {
   const auto aligned = [](const std::uint8_t* first, std::int64_t stride, int piece) {
     return (reinterpret_cast<std::uintptr_t>(first) | stride) % piece == 0;
   };
   return aligned(table.table, table.row_stride, Slice::kPiece) &&
-         aligned(table.pairs, table.pair_stride, Slice::kPairPiece);
+         aligned(table.pairs, table.pair_stride, Slice::kPairPiece) &&
+         !(Slice::Format::kPairBytes == 8 && table.scale_first);
 }
 
 }  // namespace
