@@ -69,6 +69,7 @@ NB_MODULE(_native, module) {
   module.def("kernels", kernels);
   module.def("cpu", cpu);
   bind_arrays(module);
+  bind_layouts(module);
   bind_devices(module);
   bind_embedding_bag(module);
   bind_fill(module);

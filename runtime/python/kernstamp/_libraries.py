@@ -121,7 +121,7 @@ class Torch(Library):
             raise ValueError(f"its device, {value.device}, is neither the CPU nor CUDA")
         return CPU if value.is_cpu else int(value.get_device())
 
-    def current_stream(self, device: int) -> Borrowed | None:
+    def current_stream(self, device: int) -> Borrowed:
         return Borrowed(self._raw_stream(device) or LEGACY)  # torch never destroys its streams
 
     def export(self, value: Any, stream: int | None) -> _native.Array:

@@ -1,7 +1,8 @@
 """Runs look-ups on plain tensors, below torch's dispatcher."""
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,14 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from .. import _embedding_bag, _native, _streams
 from .._errors import Error, one_of
 from .._group import EmbeddingGroup, Feature
-from .._libraries import library_of
+from .._libraries import Torch
 
 FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 FORMATS = tuple(name for name in _native.FORMATS if name != "u8")  # whose table is two arrays
 MODES = ("sum", "mean", "max")
 
 _MOST_THREADS = _native.MAX_THREADS if _native.HAS_THREADS else 1
+_TORCH = Torch()
 _groups: dict[tuple[object, ...], EmbeddingGroup] = {}
 
 
@@ -47,6 +49,7 @@ def embedding_bag(
 ) -> Tensor:
     """torch.ops.kernstamp.embedding_bag."""
     _check_devices(table, indices)
+    one_of("mode", mode, MODES)
     bounds = _array(offsets)
     if not include_last_offset:
         bounds = with_last(bounds, indices.numel())
@@ -54,13 +57,17 @@ def embedding_bag(
     out = None
     if not (dtype is torch.float32 and table.is_cpu):
         out = _empty(table, bags_of(bounds, 1), dim_of(table, format), dtype)
+        if out.is_cuda and (rows := _TORCH.export_all(out, [table])):
+            request = (*rows, None, None, format, None, mode, padding_idx, False, None)
+            if _queue(partial(_native.embedding_bag, request), indices, bounds, weights, out, wait):
+                return out
     result = _embedding_bag.embedding_bag(
         _array(table),
         _array(indices),
         bounds,
         weights=_weights(weights),
         format=format,
-        mode=one_of("mode", mode, MODES),
+        mode=mode,
         padding_idx=padding_idx,
         **_call(out),
     )
@@ -82,6 +89,8 @@ def embedding_bags(
     group = _group_for(tables, formats, modes, padding_idx)
     _check_devices(tables[0], indices)
     out = _empty(tables[0], bags_of(offsets, len(tables)), sum(group.dims), dtype)
+    if out.is_cuda and _queue(group._native.pool, indices, offsets, weights, out, wait):
+        return out
     group(_array(indices), _array(offsets), weights=_weights(weights), **_call(out))
     return _finished(out, wait)
 
@@ -114,8 +123,10 @@ def _group_for(
     tables: Sequence[Tensor], formats: Sequence[str], modes: Sequence[str], paddings: Sequence[int]
 ) -> EmbeddingGroup:
     """A plan lasts as long as its tables' memory, as a CUDA graph needs, and keeps none alive."""
-    places = [(t.data_ptr(), t.shape, t.stride(), t.dtype, t.is_cpu) for t in tables]
-    key = (*places, *formats, *modes, *paddings)
+    places = _native.layouts(Tensor, list(tables)) or tuple(
+        (t.data_ptr(), t.shape, t.stride(), t.dtype, t.is_cpu) for t in tables
+    )
+    key = (places, *formats, *modes, *paddings)
     if (found := _groups.get(key)) is not None:
         return found
     check_lists(tables, formats, modes, paddings)
@@ -177,7 +188,7 @@ def _empty(like: Tensor, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
     if dtype not in FLOATS:
         raise Error(f"dtype: it is {dtype}, but must be float32, float16 or bfloat16")
     if not like.is_cpu or rows == 0:
-        return torch.empty((rows, columns), dtype=dtype, device=like.device)
+        return torch.empty(rows, columns, dtype=dtype, device=like.device)
     # NumPy asks for huge pages, which spares a large result thousands of page faults.
     return torch.from_numpy(np.empty((rows, columns * dtype.itemsize), np.uint8)).view(dtype)
 
@@ -195,10 +206,33 @@ def _call(out: Tensor | None) -> dict[str, Any]:
     }
 
 
+def _queue(
+    pool: Callable[[tuple[object, ...], object, _native.Stream], object],
+    indices: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    out: Tensor,
+    wait: bool,
+) -> bool:
+    """The short way to a GPU kernel. False, with nothing done, if a tensor must be converted."""
+    device = out.get_device()
+    current = _TORCH.current_stream(device)
+    arrays = _TORCH.export_all(out, (indices, offsets, None, weights, out))
+    if arrays is None or current.handle == _streams.PER_THREAD:
+        return False
+    stream = _streams.get(device, current, False)
+    _streams.check_later(stream)
+    batch = (*arrays[:4], None, None, FLOATS[out.dtype], "fail", 1, None)  # a BatchRequest
+    if pool(batch, arrays[4], stream) is None:
+        return False
+    if wait and not torch.cuda.is_current_stream_capturing():
+        stream.synchronize()
+    return True
+
+
 def _finished(out: Tensor, wait: bool) -> Tensor:
     """Every GPU call is queued alike, so that one which waits also warms up for a capture."""
     if wait and out.is_cuda and not torch.cuda.is_current_stream_capturing():
-        stream = library_of(out).current_stream(out.get_device())
-        assert stream is not None
-        _streams.get(out.get_device(), stream, False).synchronize()
+        device = out.get_device()
+        _streams.get(device, _TORCH.current_stream(device), False).synchronize()
     return out

@@ -124,7 +124,7 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
         bags: list[Any] = list(self._modules.values())
         if not bags:
             raise Error("the group has no bag")
-        if any(type(bag) not in _KINDS or bag.max_norm is not None for bag in bags):
+        if [bag for bag in bags if type(bag) not in _KINDS or bag.max_norm is not None]:
             self._check()  # they were added or changed later
         if torch.is_grad_enabled() and any(map(_is_for_torch, bags)):
             raise Error("a group has no sparse or scaled gradient; call it under torch.no_grad()")
@@ -136,7 +136,7 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
             per_sample_weights,
             list(formats),
             [bag.mode for bag in bags],
-            [_padding_of(bag) for bag in bags],
+            [-1 if bag.padding_idx is None else _padding_of(bag) for bag in bags],
             dtypes[0] if len(set(dtypes)) == 1 else torch.float32,
             self.wait,
         )
@@ -180,20 +180,19 @@ def _spelt(format: str) -> Tensor:
 
 
 def _padding_of(bag: Any) -> int:
-    """-1 for none."""
-    index: int | None = bag.padding_idx
-    return -1 if index is None else index + bag.num_embeddings if index < 0 else index
+    index: int = bag.padding_idx
+    return index + bag.num_embeddings if index < 0 else index
 
 
 def _table_of(bag: Any) -> tuple[Tensor, str, torch.dtype]:
     """With its format, and the dtype of its results."""
-    table = _weight_of(bag)
-    dtype = table.dtype
-    if dtype is torch.uint8:
-        return table, bag.format, bag._buffers["_like"].dtype
-    if dtype not in FLOATS:
+    if (table := bag._parameters.get("weight")) is None:
+        table = _weight_of(bag)
+    if format := FLOATS.get(dtype := table.dtype):
+        return table, format, dtype
+    if dtype is not torch.uint8:
         raise Error(f"there is no kernel for a table of {dtype}")
-    return table, FLOATS[dtype], dtype
+    return table, bag.format, bag._buffers["_like"].dtype
 
 
 def _weight_of(bag: Any) -> Tensor:
