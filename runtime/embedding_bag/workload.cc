@@ -2,6 +2,7 @@
 #include "kernstamp/family/workload.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "kernstamp/embedding_bag.h"
 
@@ -65,6 +66,13 @@ void measure(Job& job, const eb::Problem& problem) {
                    .scale_bias = job.input(repeated(std::move(pairs), pair_count)),
                    .offsets = job.input(offsets),
                    .out = job.output<float>(bags * dim, 2e-6 * static_cast<double>(length))};
+  // Borrowing one for each call would take the host longer than a small batch takes the GPU.
+  std::optional<cuda::Buffer<std::byte>> workspace;
+  if (job.stream() != nullptr) {
+    const std::size_t bytes = *eb::plan(job.context(), problem)->workspace_bytes(0);
+    args.workspace =
+        workspace.emplace(*cuda::Buffer<std::byte>::allocate(*job.stream(), bytes)).view();
+  }
   job.measure([&](const Options& options) { return eb::plan(job.context(), problem, options); },
               [&](std::size_t turn) -> const eb::Args& {
                 args.indices = indices.slice(turn % turns * entries, entries);
