@@ -200,18 +200,18 @@ class GpuRunner final : public Runner {
   // The sectors of the distinct rows, the indices and the output.
   double floor(const Cell& cell, const eb::Problem& problem) override {
     constexpr std::size_t kSector = 32;
-    Indices rows = batch(cell, ++turn_).on_host;
-    std::ranges::sort(rows);
-    const std::size_t distinct = rows.size() - std::ranges::unique(rows).size();
+    const Batch& next = batch(cell, ++turn_);
     const std::size_t sectors = (table_bytes(cell) / cell.rows + kSector - 1) / kSector;
     const std::size_t out = cell.bags * cell.dim * (problem.output == eb::Output::f16 ? 2 : 4);
-    return copy_seconds(context(), stream_, distinct * sectors * kSector + 8 * rows.size() + out);
+    return copy_seconds(context(), stream_,
+                        next.distinct * sectors * kSector + 8 * next.on_host.size() + out);
   }
 
  private:
   using Integers = cuda::Buffer<std::int64_t>;
   struct Batch {
     Indices on_host;
+    std::size_t distinct;
     Integers indices;
     Integers offsets;
   };
@@ -231,8 +231,11 @@ class GpuRunner final : public Runner {
       Indices indices = draw_indices(cell);
       const Indices offsets = offsets_of(cell.bags);
       Integers on_gpu = Integers::copy_of(stream_, indices).value();
-      sets.push_back(
-          {std::move(indices), std::move(on_gpu), Integers::copy_of(stream_, offsets).value()});
+      Indices rows = indices;
+      std::ranges::sort(rows);
+      const std::size_t distinct = rows.size() - std::ranges::unique(rows).size();
+      sets.push_back({std::move(indices), distinct, std::move(on_gpu),
+                      Integers::copy_of(stream_, offsets).value()});
       stream_.synchronize().throw_if_error();
     }
     return sets[turn % kIndexSets];

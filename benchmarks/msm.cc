@@ -180,7 +180,7 @@ void add(const Setting& setting, const Scalars& kind) {
   const std::string name = std::string(setting.on_gpu ? "msm/gpu/" : "msm/cpu/") + setting.curve +
                            "/log" + std::to_string(setting.log_count) + "/" + kind.name +
                            (setting.precompute_bytes != 0 ? "_precomputed/" : "/");
-  add_median(name + "kernstamp", [=](benchmark::State& state) {
+  const auto sample = [=](benchmark::State& state) {
     if (!current || current->setting() != setting) {
       current.reset();
       current = std::make_unique<Bench>(setting);
@@ -188,7 +188,9 @@ void add(const Setting& setting, const Scalars& kind) {
     const double seconds = current->time(kind);
     current->report(state);
     return seconds;
-  });
+  };
+  // Drawing and checking millions of scalars takes far longer than their sum.
+  add_median(name + "kernstamp", sample, setting.log_count > 20 ? 5 : kSamples);
   if (!setting.on_gpu && setting.precompute_bytes == 0 && &kind == &kUniform) {
     add_median(name + "floor", [=](benchmark::State&) { return floor_seconds(setting); });
   }

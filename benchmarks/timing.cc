@@ -14,7 +14,6 @@
 namespace kernstamp::bench {
 namespace {
 
-constexpr int kSamples = 15;
 bool any_failed = false;
 
 double between_quartiles(const std::vector<double>& samples) {
@@ -82,7 +81,8 @@ double copy_seconds(const Context& gpu, const cuda::Stream& stream, std::size_t 
   return gpu_seconds(gpu, stream, copy) * static_cast<double>(bytes) / (2 * kHalf);
 }
 
-void add_median(const std::string& name, const std::function<double(benchmark::State&)>& sample) {
+void add_median(const std::string& name, const std::function<double(benchmark::State&)>& sample,
+                int samples) {
   const auto body = [sample](benchmark::State& state) {
     try {
       while (state.KeepRunning()) state.SetIterationTime(sample(state));
@@ -94,7 +94,7 @@ void add_median(const std::string& name, const std::function<double(benchmark::S
   benchmark::RegisterBenchmark(name.c_str(), body)
       ->UseManualTime()
       ->Iterations(1)
-      ->Repetitions(kSamples)
+      ->Repetitions(samples)
       ->ComputeStatistics("spread", between_quartiles)
       ->ReportAggregatesOnly()
       ->Unit(benchmark::kMicrosecond);

@@ -10,6 +10,8 @@
 
 namespace kernstamp::bench {
 
+inline constexpr int kSamples = 15;
+
 // Seconds between events around `queue_work`. They are queued behind a busy kernel, so the time
 // that the host takes to launch is left out.
 double gpu_seconds(const Context& gpu, const cuda::Stream& stream,
@@ -23,9 +25,10 @@ double read_seconds(std::size_t bytes);
 double copy_seconds(const Context& gpu, const cuda::Stream& stream, std::size_t bytes);
 
 // `name` is a case, and then a kernel, a peer or "floor".
-// Reports the median of 15 calls of `sample`, which returns seconds. If it throws, as it must on a
-// wrong result, the benchmark is marked as failed and run_benchmarks() returns 1.
-void add_median(const std::string& name, const std::function<double(benchmark::State&)>& sample);
+// Reports the median of some calls of `sample`, which returns seconds. If it throws, as it must on
+// a wrong result, the benchmark is marked as failed and run_benchmarks() returns 1.
+void add_median(const std::string& name, const std::function<double(benchmark::State&)>& sample,
+                int samples = kSamples);
 
 // The body of main(). `add_all` is told whether --every-kernel was given.
 int run_benchmarks(int argc, char** argv, const std::function<void(bool every_kernel)>& add_all);

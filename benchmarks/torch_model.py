@@ -15,8 +15,9 @@ from lib.bench.results import OURS, emit, emit_version
 from lib.dlrm import BAG_SIZES, DIM, ROWS
 from torch import Tensor, nn
 
-MOST_ROWS = {"cpu": 1_000_000, "gpu": 4_000_000}
+MOST_ROWS = 1_000_000
 CALLS = {32: 101, 2_048: 9}  # by batch
+IN_A_ROW = 16
 DENSE_FEATURES = 13
 CROSS_LAYERS, CROSS_RANK = 3, 512
 WIDTH = DIM * (len(ROWS) + 1)
@@ -70,16 +71,19 @@ def measure(where: str, bags: list[nn.EmbeddingBag], others: Mapping[str, Any], 
     device = bags[0].weight.device
     sizes = torch.tensor(BAG_SIZES, device=device)
     offsets = torch.cat([sizes[:1] * 0, sizes.repeat_interleave(batch).cumsum(0)])
-    indices = torch.empty(sum(BAG_SIZES) * batch, dtype=torch.int64, device=device)
-    parts = torch.split(indices, [size * batch for size in BAG_SIZES])
+    batches = IN_A_ROW if where == "gpu" else 1
+    sets = torch.empty(batches, sum(BAG_SIZES) * batch, dtype=torch.int64, device=device)
+    columns = torch.split(sets, [size * batch for size in BAG_SIZES], 1)
+    indices, parts = sets[0], [[column[turn] for column in columns] for turn in range(batches)]
     starts = [torch.arange(batch, device=device) * size for size in BAG_SIZES]
 
     def redraw() -> None:
-        for part, bag in zip(parts, bags, strict=True):
+        for part, bag in zip(columns, bags, strict=True):
             part.random_(bag.num_embeddings)
 
-    def each_in_turn(own: list[nn.EmbeddingBag]) -> Tensor:
-        return torch.cat([bag(*given) for bag, *given in zip(own, parts, starts, strict=True)], 1)
+    def each_in_turn(own: list[nn.EmbeddingBag], turn: int = 0) -> Tensor:
+        calls = zip(own, parts[turn], starts, strict=True)
+        return torch.cat([bag(*given) for bag, *given in calls], 1)
 
     stages: dict[str, Callable[[], Tensor]] = {
         OURS: partial(others[OURS], indices, offsets),
@@ -99,6 +103,16 @@ def measure(where: str, bags: list[nn.EmbeddingBag], others: Mapping[str, Any], 
         f"embedding_bag/{where}/torch_stage/batch{batch}", "call", times, variants=list(stages)[2:]
     )
 
+    if where == "gpu":  # as a server queues them, with no wait until the last
+        rows = list(sets)
+        queues = {
+            OURS: lambda: [others["queued"](row, offsets) for row in rows],
+            "torch": lambda: [each_in_turn(bags, turn) for turn in range(batches)],
+        }
+        times = race(queues, redraw, CALLS[batch])
+        each = {name: [total / batches for total in own] for name, own in times.items()}
+        emit(f"embedding_bag/gpu/torch_queued/batch{batch}", "call", each)
+
     rest, dense = Dense().to(device), torch.randn(batch, DENSE_FEATURES, device=device)
     models = {
         name: partial(lambda own: rest(dense, own()), stages[name]) for name in (OURS, "torch")
@@ -114,19 +128,20 @@ def measure(where: str, bags: list[nn.EmbeddingBag], others: Mapping[str, Any], 
 def main(wanted: str, where: str) -> None:
     """On one thread. convert() moves tables into huge pages, so it is given copies."""
     if not any(
-        re.search(wanted, f"embedding_bag/{where}/torch_{part}/") for part in ("stage", "model")
+        re.search(wanted, f"embedding_bag/{where}/torch_{part}/")
+        for part in ("stage", "queued", "model")
     ):
         return
     torch.set_num_threads(1)
     emit_version("torch", torch.__version__)
     device = "cuda" if where == "gpu" else "cpu"
-    bags = [
-        nn.EmbeddingBag(min(rows, MOST_ROWS[where]), DIM, mode="sum", device=device)
-        for rows in ROWS
-    ]
+    bags = [nn.EmbeddingBag(min(rows, MOST_ROWS), DIM, mode="sum", device=device) for rows in ROWS]
 
     converted = kt.convert(nn.ModuleList(copy.deepcopy(bags)))
+    queued = kt.EmbeddingBagGroup(bags)
+    queued.wait = False
     others = {
+        "queued": queued,
         OURS: kt.EmbeddingBagGroup(converted.children()),  # type: ignore[arg-type]
         "convert alone": list(converted),
         "on torch's tensors": kt.EmbeddingBagGroup(bags),
