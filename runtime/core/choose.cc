@@ -120,7 +120,8 @@ std::string why_none_is_specialised(const ContextState& state,
   const Pack& reference = *candidates.back().pack;
   if (candidates.front().pack == &reference) {
     return std::string("no generated kernels of ") + reference.family +
-           " are registered; call its register_kernels, or your pack's packs::register_<name>";
+           " are registered; call its register_kernels, or your pack's packs::register_<name>, and "
+           "see that the build's manifest names the family";
   }
   if (!state.cpu.limit.empty()) return state.cpu.limit;
   return std::string("no registered ") + to_string(state.device ? Target::cuda : state.cpu.best) +

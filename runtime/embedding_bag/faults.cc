@@ -21,7 +21,7 @@ const char* pattern_of(std::int64_t kind) {
       return "bag {bag}, position {position}: length {value} runs past the {count} indices";
     case kShortOffsets:
       return "bag {bag}, position {position}: the last offset is {value}, but there are {count} "
-             "indices";
+             "indices; offsets end with that count";
     case kShortLengths:
       return "bag {bag}, position {position}: the lengths add up to {value}, but there are {count} "
              "indices";

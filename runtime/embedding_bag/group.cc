@@ -221,7 +221,7 @@ Status GroupPlan::run(const GroupArgs& args, const cuda::Stream& stream) const n
 }
 
 Status GroupPlan::run(const GroupArgs& args) const noexcept {
-  if (state_->gpu) return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
+  if (state_->gpu) return core::needs_a_stream();
   Args whole;
   detail::Call batch{};
   KERNSTAMP_TRY(detail::check(*state_, args, core::kHost, whole, batch));

@@ -66,9 +66,7 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
 }
 
 Status Plan::run(const Args& args) const noexcept {
-  if (target() == Target::cuda) {
-    return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
-  }
+  if (target() == Target::cuda) return core::needs_a_stream();
   detail::Call call;
   KERNSTAMP_TRY(detail::make_call(problem_, args, core::kHost, call));
   selection().note([&] { return detail::sizes_of(call.bags, call.rows, call.index_count); });

@@ -102,12 +102,14 @@ KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, Call& ca
   const Format& format = format_of(problem.table);
   const Extent& table = extent(args.table);
   if (table.element_bytes != 1 && table.element_bytes * 8 != format.bits) {
-    return fail(why, Status(Code::invalid_argument, "a table cannot have elements of {bytes} bytes",
-                            table.element_bytes)
-                         .about(format.name));
+    return fail(
+        why,
+        {Code::invalid_argument,
+         "table: its elements have {bytes} bytes, but the plan's format has {bits} bits to a value",
+         table.element_bytes, format.bits});
   }
   if (table.element_bytes == 4 && table.integers)
-    return fail(why, refuse("f32: a table cannot be of integers"));
+    return fail(why, refuse("table: it is of integers, but the plan is for Table::f32"));
   const std::size_t row = format.row_bytes(problem.dim);
   const std::size_t stride = args.row_stride_bytes == 0 ? row : args.row_stride_bytes;
   if (stride < row) {
@@ -209,9 +211,11 @@ KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, Call& cal
     return set_fixed_bags(problem.mode, args, call, why);
   }
   if (call.bags == 0 && indices.size != 0) {
-    return fail(why,
-                {Code::invalid_offsets,
-                 "there are {count} indices, but offsets and lengths make no bag", indices.size});
+    return fail(
+        why,
+        {Code::invalid_offsets,
+         "there are {count} indices, but no bag; offsets have one entry more than there are bags",
+         indices.size});
   }
   return true;
 }

@@ -97,9 +97,7 @@ Result<core::Selection> choose(const Context& context, std::size_t element_bytes
 template <class Request>
 Status UntypedPlan::submit(const Request& request, const cuda::Stream* stream) const noexcept {
   if (stream != nullptr) return submit_to_gpu(selection(), alignment_, request, *stream);
-  if (target() == Target::cuda) {
-    return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
-  }
+  if (target() == Target::cuda) return core::needs_a_stream();
   KERNSTAMP_TRY(validate(request, {core::kHost, alignment_}));
   selection().note([&] { return sizes_of(request); });
   run_on_cpu(*static_cast<const CpuEntry*>(selection().entry), request);

@@ -96,9 +96,7 @@ Result<Key> Plan::prepare(ConstWords key, const cuda::Stream& stream) const {
 
 template <Work W>
 Status Plan::run(const W& work) const noexcept {
-  if (target() == Target::cuda) {
-    return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
-  }
+  if (target() == Target::cuda) return core::needs_a_stream();
   const Result<detail::Call> call = detail::make_call(problem_, work, core::kHost);
   KERNSTAMP_TRY(call.status());
   if (call->count == 0) return {};

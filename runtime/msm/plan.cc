@@ -240,9 +240,7 @@ Result<std::size_t> Plan::workspace_bytes(const Bases& bases, const Args& args) 
 }
 
 Status Plan::run(const Bases& bases, const Args& args) const {
-  if (target() == Target::cuda) {
-    return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
-  }
+  if (target() == Target::cuda) return kernstamp::detail::needs_a_stream();
   const Result<Request> request = detail::checked_call(*engine_, bases, args);
   KERNSTAMP_TRY(request.status());
   const detail::Output out = {*engine_, args.out.data(), args.encoding};

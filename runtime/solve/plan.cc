@@ -76,9 +76,7 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
 }
 
 Status Plan::run(const Operation& operation) const noexcept {
-  if (target() == Target::cuda) {
-    return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
-  }
+  if (target() == Target::cuda) return core::needs_a_stream();
   detail::Call call;
   KERNSTAMP_TRY(detail::make_call(problem_, operation, core::kHost, call));
   if (call.batch == 0) return {};

@@ -47,9 +47,9 @@ TEST_P(Arguments, Table) {
          [&](Args& args) { args.table = rig().place(Floats(65)); });
   expect("row_stride_bytes is 16, but a row takes 64",
          [](Args& args) { args.row_stride_bytes = kDim; });
-  expect("f32: a table cannot have elements of 8 bytes",
+  expect("table: its elements have 8 bytes, but the plan's format has 32 bits to a value",
          [&](Args& args) { args.table = rig().place(std::vector<double>(32)); });
-  expect("f32: a table cannot be of integers",
+  expect("table: it is of integers, but the plan is for Table::f32",
          [&](Args& args) { args.table = rig().place(std::vector<int>(64)); });
   expect("scale_bias: only u8 tables take it",
          [&](Args& args) { args.scale_bias = rig().place(Floats(8)); });

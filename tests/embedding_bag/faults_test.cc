@@ -31,7 +31,8 @@ TEST_P(Faults, Indices) {
 TEST_P(Faults, Offsets) {
   constexpr Code kCode = Code::invalid_offsets;
   expect({.indices = {0, 1, 2}, .offsets = {0, 2}}, kCode,
-         "bag 0, position 1: the last offset is 2, but there are 3 indices");
+         "bag 0, position 1: the last offset is 2, but there are 3 indices; offsets end with that "
+         "count");
   expect({.indices = {0, 1, 2}, .offsets = {0, 2, 1, 3}}, kCode,
          "bag 1, position 2: offset 1 is below the one before, 2");
   expect({.offsets = {7}}, kCode, "bag 0, position 0: the first offset is 7, and must be 0");
@@ -41,7 +42,7 @@ TEST_P(Faults, Offsets) {
   expect({.indices = {0}, .offsets = {0, INT64_MIN, 1}}, kCode,
          "bag 0, position 1: offset -9223372036854775808 is below the one before, 0");
   expect({.indices = {0}, .offsets = {0}}, kCode,
-         "there are 1 indices, but offsets and lengths make no bag");
+         "there are 1 indices, but no bag; offsets have one entry more than there are bags");
 }
 
 TEST_P(Faults, Lengths) {

@@ -104,7 +104,8 @@ TEST_P(Serving, BadIndicesAreSkippedAndCountedOnRequest) {
   EXPECT_EQ(rig().fetch(skipped), Integers{0});
   // Neither bad offsets nor a bad map is an index.
   EXPECT_EQ(error({.indices = {9, 9}, .offsets = {0, 1}}, skip),
-            "bag 0, position 1: the last offset is 1, but there are 2 indices");
+            "bag 0, position 1: the last offset is 1, but there are 2 indices; offsets end with "
+            "that count");
   const auto both = [&](Args& args) {
     skip(args);
     with_map({7})(args);

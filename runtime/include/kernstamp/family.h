@@ -16,6 +16,7 @@
 
 #include "kernstamp/context.h"
 #include "kernstamp/cuda.h"
+#include "kernstamp/detail/checks.h"
 #include "kernstamp/detail/entry.h"
 #include "kernstamp/detail/queue.h"
 #include "kernstamp/family/checks.h"
@@ -51,9 +52,7 @@ class Plan : public detail::PlanBase {
 
   // On the CPU.
   Status run(const Args& args) const noexcept {
-    if (target() == Target::cuda) {
-      return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
-    }
+    if (target() == Target::cuda) return detail::needs_a_stream();
     Checks checks(detail::kHost);
     const Call call = F::prepare(problem_, args, checks);
     KERNSTAMP_TRY(checks.status());

@@ -42,6 +42,10 @@ inline bool overlap(const Extent& a, const Extent& b) noexcept {
   return a.size != 0 && b.size != 0 && first < second + b.bytes() && second < first + a.bytes();
 }
 
+inline Status needs_a_stream() noexcept {
+  return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
+}
+
 inline Status too_small(const char* name, std::size_t required, std::size_t have) noexcept {
   return Status(Code::output_too_small, "{required} elements are required, but it has {have}",
                 required, have)
