@@ -11,6 +11,7 @@ from .model import ANY, Axis, Family, Kernel, Placement, Sizes, Value
 
 _Choices = Mapping[str, Sequence[Value]]
 _LONGEST_DEVICE = 256
+DOCUMENT_KEYS = ("version", "name", "fallbacks")
 
 
 @dataclass(frozen=True)
@@ -69,11 +70,19 @@ def any_size(
 
 def read(table: Mapping[str, object], families: Mapping[str, Family]) -> Entry:
     """Raises GeneratorError for the first key or value that is wrong."""
+    own = {axis.name for family in families.values() for axis in family.axes}
+    for key in DOCUMENT_KEYS:
+        if key in table and key not in own:
+            raise GeneratorError(f"{key} belongs above the first [[kernels]]")
     if "family" not in table:
         axes = [axis.name for family in families.values() for axis in family.axes]
         check_keys(table, dict.fromkeys([*contract.ENTRY_KEYS, *axes]), "key")
         raise GeneratorError(f"it needs a family, one of: {', '.join(families)}")
-    family = families[str(Axis("family", (), tuple(families)).parse(table["family"]))]
+    try:
+        family = families[str(Axis("family", (), tuple(families)).parse(table["family"]))]
+    except GeneratorError as error:
+        hint = "A family of your own needs --family-dir, or FAMILY_DIRS in CMake"
+        raise GeneratorError(f"{error}. {hint}") from None
     for target, axes_of_target in family.schedules.items():
         for axis in axes_of_target:
             if axis.name in table:

@@ -26,7 +26,7 @@ def unknown(what: str, given: object, known: Iterable[str]) -> GeneratorError:
     """The error for a name that is not among `known`, with the nearest one."""
     names = list(known)
     typed = given[:_LONGEST_QUOTE].lower() if isinstance(given, str) else ""
-    close = difflib.get_close_matches(typed, names, n=1, cutoff=0.5)
+    close = difflib.get_close_matches(typed, names, n=1, cutoff=0.6)
     hint = f"did you mean '{close[0]}'? " if close else ""
     choices = f"The choices are: {', '.join(names)}" if names else "There are none to choose"
     return GeneratorError(f"unknown {what} {quote(given)}; {hint}{choices}")

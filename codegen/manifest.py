@@ -63,7 +63,7 @@ def _tables(document: Mapping[str, object]) -> list[dict[str, object]]:
     version = document.get("version")
     if type(version) is int and version != VERSION:
         raise GeneratorError(f"version is {quote(version)}, but this kernstamp reads {VERSION}")
-    entries.check_keys(document, ("version", "name", "fallbacks", "kernels"), "key")
+    entries.check_keys(document, (*entries.DOCUMENT_KEYS, "kernels"), "key")
     if type(version) is not int:
         found = "" if version is None else f"version is {quote(version)}, but "
         raise GeneratorError(f"{found}the manifest must begin with: version = {VERSION}")

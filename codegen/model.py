@@ -30,6 +30,7 @@ class Axis:
     prefix: str = ""  # before the value in kernel names
     shares_file: bool = False  # kernels that differ only here are printed into one file
     tries: tuple[Value, ...] = ()  # what the tuner tries, in place of a spread of all values
+    plan_only: tuple[tuple[str, str], ...] = ()  # words that get no kernel, and what serves each
 
     def parse(self, given: object) -> Value:
         """The value that `given` spells, in any letter case."""
@@ -37,6 +38,10 @@ class Axis:
             word = given.strip().lower()
             if word in self.words:
                 return word
+            if served := dict(self.plan_only).get(word):
+                raise GeneratorError(
+                    f"{self.name} {quote(given)} has no kernel of its own: {served}"
+                )
             if not self.numbers:
                 raise unknown(self.name, given, self.words)
             if word.isascii() and word.isdigit() and len(word) < 20:

@@ -14,6 +14,10 @@ WARP = 32
 _SCALARS = {"f32": "float", "f64": "double"}
 _ANY_SIZES = (1, 2, 9, 16, 17, 35, MAX_SIZE)  # around the tiles, the panels and the teams
 
+_GENERAL = "the scalar reference serves it, and on a GPU cuSOLVER"
+_QR = (("qr", _GENERAL),)
+_COMPLEX = (("c64", _GENERAL), ("c128", _GENERAL))
+
 _LANES = Axis("lanes", (AUTO,), (AUTO,), (1, *TEAMS), prefix="l")
 
 
@@ -22,8 +26,8 @@ class Solve(Family):
 
     name = "solve"
     axes = (
-        Axis("method", ("cholesky", "lu"), ("cholesky", "lu"), shares_file=True),
-        Axis("type", ("f32",), tuple(_SCALARS), shares_file=True),
+        Axis("method", ("cholesky", "lu"), ("cholesky", "lu"), shares_file=True, plan_only=_QR),
+        Axis("type", ("f32",), tuple(_SCALARS), shares_file=True, plan_only=_COMPLEX),
         Axis("n", (ANY,), (ANY,), range(1, MAX_SIZE + 1), prefix="n"),
     )
     schedules = MappingProxyType({"scalar": (), "avx2": (), "cuda": (_LANES,)})

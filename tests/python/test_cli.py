@@ -50,6 +50,15 @@ def test_explain_gives_the_kernel_and_the_reason(cli):
     )
 
 
+@AVX2
+def test_explain_takes_problems_that_have_no_kernel_of_their_own(cli):
+    assert "embedding_bag.u8_rowwise" in cli(
+        "explain", "embedding_bag", "table=u8_scale_first", "dim=8"
+    )
+    for setting in ("method=qr", "type=c64"):
+        assert cli("explain", "solve", setting, "n=4", "--json")["choice"] == "reference"
+
+
 def test_info_agrees_with_the_machine(cli):
     found = cli("info", "--json")
     flags = Path("/proc/cpuinfo").read_text().split()
@@ -74,6 +83,8 @@ def test_families_shows_axes_values_and_defaults(cli):
     [
         ("", "usage: "),
         ("generate", "kernels.toml: cannot read the manifest"),
+        ("generate mine.toml", "--manifest mine.toml"),
+        ("list mine.toml", "--manifest mine.toml"),
         ("list dims=3", "unknown key 'dims'; did you mean 'dim'?"),
         ("list --target=avx", "did you mean 'avx2'?"),
         ("list --fast", "unrecognized arguments: --fast"),

@@ -86,7 +86,8 @@ assert (ks.embedding_bag(table, ids, bag_size=5) == before).all()
 assert (group(ids, lengths=[5] * 10) == before).all()
 ks.msm("k1", bytes(64), [1])
 open("odd; [name].toml", "w").write("version = 1")
-subprocess.run([sys.executable, "-m", "kernstamp", "pack", "odd; [name].toml"], capture_output=True)
+again = [sys.executable, "-m", "kernstamp", "pack", "odd; [name].toml"]
+assert b"the pack will be empty" in subprocess.run(again, capture_output=True).stderr
 assert ks.load_pack("odd; [name].so") == []
 """
 

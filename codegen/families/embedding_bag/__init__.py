@@ -10,6 +10,7 @@ from .formats import FORMATS, Format
 
 MAX_DIM = 65536
 _AWKWARD_DIMS = (1, 3, 1028, 4100)
+_SCALE_FIRST = tuple((f"u{b}_scale_first", f"that of 'u{b}_rowwise' serves it") for b in (8, 4, 2))
 
 
 class EmbeddingBag(Family):
@@ -17,7 +18,7 @@ class EmbeddingBag(Family):
 
     name = "embedding_bag"
     axes = (
-        Axis("table", ("f32",), tuple(FORMATS)),
+        Axis("table", ("f32",), tuple(FORMATS), plan_only=_SCALE_FIRST),
         Axis("index", ("i32", "i64"), ("i32", "i64"), shares_file=True),
         Axis("dim", (ANY,), (ANY,), range(1, MAX_DIM + 1), prefix="d"),
     )

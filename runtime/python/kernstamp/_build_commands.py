@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import _files, _projects, _tune
+from . import _files, _native, _projects, _tune
 from ._errors import Error
 from ._printing import show
 from ._tune_timer import Limits
@@ -68,7 +68,12 @@ def pack(arguments: argparse.Namespace) -> int:
         raise Error(f"{out} is in the way, and is not a shared object; choose another --out")
     _projects.check_tools()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    print(f"Building {len(wanted.kernels)} kernels", file=sys.stderr, flush=True)
+    count = sum(_native.HAS_CUDA or kernel.target != "cuda" for kernel in wanted.kernels)
+    if left_out := len(wanted.kernels) - count:
+        print(f"This package has no CUDA, so {left_out} kernels are left out", file=sys.stderr)
+    if not count:
+        print("warning: the pack will be empty", file=sys.stderr)
+    print(f"Building {count} kernels", file=sys.stderr, flush=True)
     with _projects.cache_for("pack", path) as cache:
         # CMake would take some characters of the user's path for its own.
         _files.replace(cache / "kernels.toml", path.read_bytes())

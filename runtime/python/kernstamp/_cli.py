@@ -37,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     # key=value may come before or after flags, which argparse does not allow for subcommands.
     arguments, rest = parser.parse_known_args(argv)
+    for word in [*getattr(arguments, "words", ()), *rest]:
+        if word.endswith(".toml") and getattr(arguments, "command", None) in (_generate, _list):
+            parser.error(f"a manifest goes after its flag: --manifest {shlex.quote(word)}")
     if rest and ("words" not in arguments or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if "command" not in arguments:
@@ -109,7 +112,13 @@ def _parser() -> argparse.ArgumentParser:
     own.add_argument("--out", type=Path, metavar="DIR", help="a new or empty folder; default: NAME")
 
     own = add("caffe2", _caffe2, "", "--fused --use-offsets -f lookup.cc")
-    own.add_argument("-f", "--filename", type=Path, metavar="FILE", help="default: caffe2's name")
+    own.add_argument(
+        "-f",
+        "--filename",
+        type=Path,
+        metavar="FILE",
+        help="replaced if it exists; default: caffe2's name",
+    )
     own.add_argument("--fused", action="store_true", help="rows end in their scale and bias")
     own.add_argument("--use-offsets", action="store_true", help="offsets in place of lengths")
     return parser
@@ -159,9 +168,7 @@ def _explain(arguments: argparse.Namespace) -> int:
 def _info(arguments: argparse.Namespace) -> int:
     """Shows the version, the CPU's features and the GPUs."""
     if arguments.cmake_dir:
-        if (folder := _inspect.cmake_dir()) is None:
-            raise Error("this package has no CMake files; build it with KERNSTAMP_INSTALL=ON")
-        print(folder)
+        print(_inspect.needed_cmake_dir())
         return 0
     found = _inspect.info()
     cpu, cuda = found["cpu"], found["cuda"]

@@ -82,7 +82,7 @@ def explain(family: Family, settings: Sequence[str], device: int) -> Record:
         axis = axes[key]
         if ANY in axis.words and axis.numbers:
             axis = Axis(key, (), numbers=range(axis.numbers[0], 2**31))
-        problem[key] = axis.parse(value)
+        problem[key] = value if value in dict(axis.plan_only) else axis.parse(value)
     if missing := [key for key in axes if key not in problem]:
         raise GeneratorError(f"{family.name} needs {' and '.join(f'{key}=' for key in missing)}")
     planned = zip(("kernel", "target", "choice", "reason"), planner(device, **problem), strict=True)
@@ -119,6 +119,13 @@ def cmake_dir() -> str | None:
     """The value for kernstamp_DIR."""
     folder = Path(__file__).parent / "lib" / "cmake" / "kernstamp"
     return str(folder) if folder.is_dir() else None
+
+
+def needed_cmake_dir() -> str:
+    """The same, or Error."""
+    if (folder := cmake_dir()) is None:
+        raise Error("this package has no CMake files; build it with KERNSTAMP_INSTALL=ON")
+    return folder
 
 
 def describe(family: Family) -> Record:

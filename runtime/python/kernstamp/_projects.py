@@ -5,6 +5,7 @@ import fcntl
 import hashlib
 import math
 import os
+import re
 import select
 import shutil
 import signal
@@ -106,8 +107,7 @@ def check_tools() -> None:
     """Raises Error unless a project can be built here."""
     _program("cmake")
     _program("ninja")
-    if _inspect.cmake_dir() is None:
-        raise Error("this package has no CMake files; build it with KERNSTAMP_INSTALL=ON")
+    _inspect.needed_cmake_dir()
 
 
 def build(
@@ -127,8 +127,12 @@ def build(
     _run(
         "CMake failed", [_program("cmake"), "-S", source, "-B", folder, "-GNinja", *flags], deadline
     )
-    jobs = f"-j{len(os.sched_getaffinity(0))}"
-    _run("the build failed", [ninja, "-C", folder, "-k0", jobs], deadline)
+    _run("the build failed", [ninja, "-C", folder, "-k0", f"-j{_jobs()}"], deadline)
+
+
+def _jobs() -> int:
+    asked = os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL", "")
+    return int(asked) if re.fullmatch(r"[1-9][0-9]{0,3}", asked) else len(os.sched_getaffinity(0))
 
 
 def _run(failure: str, command: Sequence[str | Path], deadline: float) -> None:
