@@ -146,7 +146,7 @@ def read_only(array):
     ("change", "message"),
     [
         ({"table": None}, "table: it holds object"),
-        ({"table": "words"}, "table: it holds str"),
+        ({"table": [["words"]]}, "table: it holds str"),
         ({"table": [[1], [2, 3]]}, "table: .*inhomogeneous"),
         ({"table": TABLE.astype(float)}, "table: it holds float64; convert it"),
         ({"table": TABLE[0]}, r"table: its shape is \(4,\), but it must be 2-D"),
@@ -162,6 +162,8 @@ def read_only(array):
         ({"mode": "\ud800"}, "mode: it is"),
         ({"mode": None}, "mode: it is None"),
         ({"mode": "max", "weights": [1] * 5}, "mode: 'max' takes no weights"),
+        ({"table": "table.npy"}, "table: it is 'table.npy', but must be an array"),
+        ({"table": ks.quantize(TABLE, "u8")}, "table: it is a pair"),
         ({"indices": INDICES * 1.0}, "indices: it holds float64, but must hold integers"),
         ({"indices": INDICES > 0}, "indices: it holds bool"),
         ({"indices": [2**70] * 5}, "indices: it holds object"),

@@ -95,6 +95,8 @@ def test_empty_batches_and_bags(device):
         (lambda ids: (ids[None], ids), "1-D with offsets"),
         (lambda ids: (ids, ids + 1), "offsets"),
         (lambda ids: (ids.float(), ids), "must hold integers"),
+        (lambda ids: ([0, 1], ids), "input: it is .*must be a tensor"),
+        (lambda ids: (ids, [0]), "offsets: it is .*must be a tensor"),
         (lambda ids: (ids, ids, ids.float()), "need mode 'sum'"),
     ],
 )
@@ -192,6 +194,8 @@ def test_a_group_refuses_what_it_cannot_do():
     with pytest.raises(ks.Error, match="bag 1: max_norm"):
         kt.EmbeddingBagGroup([nn.EmbeddingBag(2, 2), nn.EmbeddingBag(2, 2, max_norm=1)])
     group = kt.EmbeddingBagGroup([nn.EmbeddingBag(2, 2, sparse=True)] * 2)
+    with pytest.raises(ks.Error, match=r"offsets: it is .*must be a tensor"):
+        group(torch.tensor([0]), [0, 1, 1])
     with pytest.raises(ks.Error, match="no sparse"):
         group(torch.tensor([0]), torch.tensor([0, 1, 1]))
     with torch.no_grad(), pytest.raises(ks.Error, match="offsets"):

@@ -1,11 +1,12 @@
 """Embedding tables: their formats, packing and unpacking."""
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import _native
-from ._errors import Error, integer, one_of
+from ._errors import Error, integer, one_of, shown
 from ._native import Array
 from ._place import MATRIX, Place, Wanted, is_list
 
@@ -31,6 +32,10 @@ def take_table(
     gaps: bool = False,
 ) -> Table:
     """Works out the format and the dim. With `gaps`, a slice of rows or columns is not copied."""
+    if isinstance(table, str | os.PathLike):
+        raise Error(f"table: it is {shown(table)}, but must be an array; load the file first")
+    if isinstance(table, tuple) and len(table) == 2 and getattr(table[0], "ndim", 0) == 2:
+        raise Error("table: it is a pair; give its first part here, and its second as scale_bias")
     given = place.look_at("table", table, may_be_pinned=gaps)
     dtype = given.array.dtype
     if format is not None:

@@ -6,11 +6,12 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from .._errors import Error, one_of
+from .._errors import Error, one_of, shown
 from .._tables import quantize
 from . import _operators
 from ._kernels import FLOATS, FORMATS
 
+_TENSORS = (Tensor, torch.fx.Proxy)
 _ROWS_AT_ONCE = 1 << 16
 _FORMAT_KEY = "packed_as"  # in the state, since several formats have rows of one length
 
@@ -34,6 +35,7 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """As torch's."""
+        _check_tensors(input, offsets, per_sample_weights)
         if self.format is None and (
             _is_transformed(input) or input.is_nested or _is_for_torch(self)
         ):
@@ -121,6 +123,9 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
 
         Of B samples, bag f * B + b is table f's for sample b. `offsets` ends with len(input).
         """
+        _check_tensors(input, offsets, per_sample_weights)
+        if offsets is None:
+            raise Error("offsets: a group needs them")
         bags: list[Any] = list(self._modules.values())
         if not bags:
             raise Error("the group has no bag")
@@ -173,6 +178,14 @@ def pack(weight: Tensor, format: str) -> Tensor:
         except Error as error:
             raise Error(f"counting from row {first}, {error}" if first else str(error)) from None
     return packed
+
+
+def _check_tensors(input: object, offsets: object, weights: object) -> None:
+    if not isinstance(input, _TENSORS):
+        raise Error(f"input: it is {shown(input)}, but must be a tensor")
+    for name, given in (("offsets", offsets), ("per_sample_weights", weights)):
+        if given is not None and not isinstance(given, _TENSORS):
+            raise Error(f"{name}: it is {shown(given)}, but must be a tensor")
 
 
 def _spelt(format: str) -> Tensor:
