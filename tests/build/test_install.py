@@ -40,6 +40,13 @@ def project_with(folder, *lines):
     return folder
 
 
+def test_a_mistyped_component_is_named(found, tmp_path):
+    project = project_with(tmp_path, "find_package(kernstamp REQUIRED COMPONENTS fil)")
+    assert "no component 'fil'" in run(
+        "cmake", "-S", project, "-B", project / "build", found, check=False
+    )
+
+
 def test_no_installed_text_names_the_checkout(prefix):
     texts = {name: data for name, data in snapshot(prefix).items() if b"\0" not in data}
     assert any(name.endswith("kernstamp.pc") for name in texts)
@@ -90,7 +97,7 @@ def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
     with (project / "row_norm/avx2.cc.j2").open("a") as file:
         file.write('{% include "row_norm/notes.inc" %}')
     habits = ["-DCMAKE_CUDA_SEPARABLE_COMPILATION=ON", "-DCMAKE_CUDA_FLAGS=--use_fast_math"]
-    assert "OK ] own.row_norm.dany.avx2/dim=33" in build_and_test(
+    assert "OK ] own.row_norm.dany.avx2.u4/dim=33" in build_and_test(
         project, found, PYTHON, *habits, *UNOPTIMISED
     )
     assert "no work to do" in build(project)
@@ -107,7 +114,7 @@ def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
     failed = re.findall(
         r"FAILED  \] own\.(\S+)$", run(project / "build/own_test", check=False), re.M
     )
-    assert failed == [f"row_norm.dany.avx2/dim={dim}" for dim in (1, 7, 33)]
+    assert failed == [f"row_norm.dany.avx2.u4/dim={dim}" for dim in (1, 7, 33)]
 
     module = project / "row_norm/family.py"
     module.write_text(module.read_text().replace("**kernel.schedule", "**kernel.plan"))

@@ -7,7 +7,7 @@ from lib.setup import ROOT
 from manifests import HEAD, snapshot
 
 MANIFEST = HEAD + '[[kernels]]\nfamily = "row_norm"\n'
-SCHEDULES = 'schedules = {"avx2": (), '
+SCHEDULES = "schedules = {"
 
 
 @pytest.fixture
@@ -24,7 +24,7 @@ def edit(path, old, new):
 def test_the_output_names_no_folder_and_leaves_none_behind(family, generate, tmp_path):
     before = snapshot(family)
     assert generate(MANIFEST, "--family-dir", family).returncode == 0
-    assert b"or row_norm/avx2.cc.j2" in snapshot(tmp_path / "out")["row_norm/dany_avx2.cc"]
+    assert b"or row_norm/avx2.cc.j2" in snapshot(tmp_path / "out")["row_norm/dany_avx2_u4.cc"]
     assert snapshot(family) == before
     family.parent.rename(tmp_path / "moved here")
     for same in (["moved here"], ["moved here/row_norm/", "moved here"]):
@@ -40,7 +40,7 @@ def test_a_family_may_import_its_own_modules_and_macros(family, generate, tmp_pa
     first = '{% from "row_norm/macros.j2" import note %}{{ note(step) }}\n#include <imm'
     edit(family / "avx2.cc.j2", "#include <imm", first)
     generate(MANIFEST, "--family-dir", family)
-    assert "// step 123456" in (tmp_path / "out/row_norm/dany_avx2.cc").read_text()
+    assert "// step 123456" in (tmp_path / "out/row_norm/dany_avx2_u4.cc").read_text()
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def test_a_family_may_import_its_own_modules_and_macros(family, generate, tmp_pa
     [
         ("family.py", "class Row", "class 1Row", "family.py, line 4: SyntaxError"),
         ("family.py", "ANY, Axis", "ANY, Axes", "family.py, line 1: ImportError"),
-        ("family.py", 'problem["dim"]  #', 'problem["d"]  #', "family.py, line 11: KeyError: 'd'"),
+        ("family.py", 'problem["dim"]  #', 'problem["d"]  #', "family.py, line 14: KeyError: 'd'"),
         ("family.py", "constants(self, kernel: Kernel)", "constants(self)", "constants must be a"),
         ("family.py", "    axes =", "    settle = {}\n    axes =", "settle must be a method"),
         ("family.py", "**kernel.schedule", "1: 2", "must return a dict, by name"),
@@ -63,7 +63,7 @@ def test_a_family_may_import_its_own_modules_and_macros(family, generate, tmp_pa
         ("family.py", 'Axis("dim"', "Axis('d\"'", "the name of an axis is 'd\"'"),
         ("family.py", "words=(ANY,)", "words=(ANY, '../x')", "'d../x' cannot be part"),
         ("family.py", "range(1, 4097)", "range(-1, 9)", "'d-1' cannot be part"),
-        ("family.py", '"avx2": ()', '"neon": ()', "schedules must map one or more of scalar"),
+        ("family.py", '"avx2":', '"neon":', "schedules must map one or more of scalar"),
         ("family.py", '"warps", (4,),', '"warps", ("auto",), ("auto",),', "must decide warps"),
         ("family.py", '[{"dim": int(size)}', '[{"dim": size / 2}', "dim = 0.5, not a whole"),
         ("family.py", "(1, 7, 8, 33, 1000)", "()", "must return a list of one or more"),
@@ -86,7 +86,7 @@ def test_a_mistake_is_named_with_its_place(family, generate, tmp_path, file, old
 
 def test_two_kernels_cannot_share_a_name(family, generate):
     axes = ", ".join(f'Axis("{name}", (1, 11), numbers=(1, 11))' for name in "ab")
-    edit(family / "family.py", '"avx2": ()', f'"avx2": ({axes})')
+    edit(family / "family.py", '"avx2": (', f'"avx2": ({axes}, ')
     assert "two different kernels" in generate(MANIFEST, "--family-dir", family).stderr
 
 

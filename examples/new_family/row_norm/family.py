@@ -5,7 +5,10 @@ class RowNormFamily(Family):
     """Scales each row to length 1."""
 
     axes = (Axis("dim", default=(ANY,), words=(ANY,), numbers=range(1, 4097), prefix="d"),)
-    schedules = {"avx2": (), "cuda": (Axis("warps", (4,), numbers=(1, 2, 4, 8), prefix="w"),)}
+    schedules = {
+        "avx2": (Axis("unroll", (4,), numbers=(1, 2, 4, 8), prefix="u"),),
+        "cuda": (Axis("warps", (4,), numbers=(1, 2, 4, 8), prefix="w"),),
+    }
 
     def constants(self, kernel: Kernel) -> dict[str, object]:
         dim = kernel.problem["dim"]  # as a constant, it lets the compiler unroll
