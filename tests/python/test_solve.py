@@ -72,10 +72,18 @@ def test_factors_pivots_and_info_are_lapacks(kind, dtype):
         theirs = torch.linalg.lu_factor_ex(torch.tensor(a))
         factors, pivots, info = ks.factor(kind.make(a))
         assert kind.fetch(info).tolist() == theirs.info.tolist()
-        assert kind.fetch(pivots).tolist() == theirs.pivots.tolist()
-        np.testing.assert_allclose(kind.fetch(factors), theirs.LU, atol=1e-11)
-        x, _ = ks.solve_factored(kind.make(theirs.LU.numpy()), pivots, kind.make(b))
-        assert backward_error(a[:5], kind.fetch(x)[:5], b[:5]) < 1e-14
+        own = torch.tensor(kind.fetch(factors)), torch.tensor(kind.fetch(pivots))
+        # cuBLAS stops at a zero pivot, and ranks complex ones otherwise than LAPACK.
+        by_vendor = kind.name != "numpy" and (n > 64 or dtype is np.complex128)
+        whole = [at for at in range(len(a)) if not (by_vendor and at == 5)]
+        order, lower, upper = torch.lu_unpack(own[0][whole], own[1][whole])
+        np.testing.assert_allclose(order @ lower @ upper, a[whole], atol=1e-14)
+        if not (by_vendor and dtype is np.complex128):
+            assert own[1][whole].tolist() == theirs.pivots[whole].tolist()
+            np.testing.assert_allclose(own[0][whole], theirs.LU[whole], atol=1e-11)
+        for pair in (own, theirs[:2]):
+            x, _ = ks.solve_factored(*(kind.make(each.numpy()) for each in pair), kind.make(b))
+            assert backward_error(a[:5], kind.fetch(x)[:5], b[:5]) < 1e-14
 
         a, b = systems(n, dtype, "cholesky")
         a[5, n // 2, n // 2] = -1

@@ -34,7 +34,7 @@ def test_a_gpu_program_is_traced_tuned_and_packed(python, cli, tmp_path):
 
     before, fault = run(KERNSTAMP_TRACE="seen.toml")
     assert before.startswith("embedding_bag.f32.i64.dany.cuda.")
-    assert fault.startswith("bag 5, position 37: index 500")
+    assert fault.startswith("indices: bag 5, position 37: index 500")
 
     report = cli("tune", "seen.toml", "--json")
     assert (report["tuned"], report["rejected"], report["failed"]) == (2, [], [])
