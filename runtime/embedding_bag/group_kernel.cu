@@ -68,7 +68,7 @@ struct Lean : ShapeOf<Format, 0> {
 
 // Calls `use(Format{})` for a Table.
 #ifdef __NVCC__
-#pragma nv_exec_check_disable  // each side calls it with a lambda of its own
+#pragma nv_exec_check_disable  // each side calls it with a function of its own
 #endif
 template <class Use>
 __host__ __device__ __forceinline__ void with_format(std::uint8_t table, const Use& use) {
@@ -121,16 +121,19 @@ struct alignas(16) WarpStages {
   Largest::Stage stages[kWarp / Largest::kTeam];
 };
 
+template <class Shape, Pooling How>
+__device__ __forceinline__ void pool(const OneFeature& source, const FaultSink& faults, Task task,
+                                     WarpStages& memory) {
+  using Stage = typename Lane<Shape, typename Shape::Index, How>::Stage;
+  static_assert(sizeof(Stage) * (kWarp / Shape::kLanes) <= sizeof memory);
+  pool_tile<Shape, typename Shape::Index, How>(source, faults, task,
+                                               reinterpret_cast<Stage*>(&memory));
+}
+
 // `seated` counts teams within a round, or for a piece of a long bag is its tile.
 template <class Shape>
 __device__ __forceinline__ void pool_as(const OneFeature& source, const FaultSink& faults,
                                         Task task, unsigned seated, WarpStages& memory) {
-  const auto pool = [&]<Pooling How, class Own = Shape>() {
-    using Stage = typename Lane<Own, typename Own::Index, How>::Stage;
-    static_assert(sizeof(Stage) * (kWarp / Own::kLanes) <= sizeof memory);
-    pool_tile<Own, typename Own::Index, How>(source, faults, task,
-                                             reinterpret_cast<Stage*>(&memory));
-  };
   if (task.window < 0) {
     const unsigned team = seated + threadIdx.x % kWarp / Shape::kLanes;
     const auto tiles = static_cast<unsigned>(source.own.tiles);
@@ -139,15 +142,38 @@ __device__ __forceinline__ void pool_as(const OneFeature& source, const FaultSin
     task.bag = sample < source.samples ? source.feature * source.samples + sample : -1;
     if (!__any_sync(kAllLanes, task.bag >= 0)) return;
   }
-  if (source.table.pooling == Pooling::max) return pool.template operator()<Pooling::max>();
+  if (source.table.pooling == Pooling::max) {
+    return pool<Shape, Pooling::max>(source, faults, task, memory);
+  }
   if constexpr (std::is_same_v<Shape, ShapeOf<typename Shape::Format, 0>>) {
     if (task.window < 0 && source.own.aligned && is_lean(source.table, source.batch)) {
       task.window = -1;  // so that this copy has no test for pieces in it
-      return pool.template operator()<Pooling::sum, Lean<typename Shape::Format>>();
+      return pool<Lean<typename Shape::Format>, Pooling::sum>(source, faults, task, memory);
     }
   }
-  pool.template operator()<Pooling::weighted>();
+  pool<Shape, Pooling::weighted>(source, faults, task, memory);
 }
+
+// Not a lambda, which nvcc would leave out of line at this size. Every thread would then write the
+// captures to its stack, and that is as much traffic as the rows of a small batch.
+struct PoolFormat {
+  const OneFeature& source;
+  const FaultSink& faults;
+  Task task;
+  unsigned seated;
+  WarpStages& memory;
+
+  template <class Format>
+  __device__ __forceinline__ void operator()(Format) const {
+    if (source.own.variant == 0) {
+      pool_as<ShapeOf<Format, 0>>(source, faults, task, seated, memory);
+    } else if (source.own.variant == 1) {
+      pool_as<ShapeOf<Format, 1>>(source, faults, task, seated, memory);
+    } else {
+      pool_as<ShapeOf<Format, 2>>(source, faults, task, seated, memory);
+    }
+  }
+};
 
 // The warps from `bag_warps` on share the long bags.
 __global__ void __launch_bounds__(kThreads, resident_blocks(kRegisters, kThreads))
@@ -176,15 +202,8 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kRegisters, kThreads
   }
   const OneFeature source = feature_of(layout, batch, seat.feature);
   WarpStages& memory = stages[threadIdx.x / kWarp];
-  with_format(source.table.format, [&]<class Format>(Format) {
-    if (source.own.variant == 0) {
-      pool_as<ShapeOf<Format, 0>>(source, faults, task, seat.first_team, memory);
-    } else if (source.own.variant == 1) {
-      pool_as<ShapeOf<Format, 1>>(source, faults, task, seat.first_team, memory);
-    } else {
-      pool_as<ShapeOf<Format, 2>>(source, faults, task, seat.first_team, memory);
-    }
-  });
+  with_format(source.table.format,
+              PoolFormat{source, faults, task, static_cast<unsigned>(seat.first_team), memory});
 }
 
 template <class Format, int Kind>
