@@ -130,7 +130,7 @@ __device__ __forceinline__ void pool(const OneFeature& source, const FaultSink& 
                                                reinterpret_cast<Stage*>(&memory));
 }
 
-// `seated` counts teams within a round, or for a piece of a long bag is its tile.
+// `seated` counts teams within a round. A piece of a long bag has no use for it.
 template <class Shape>
 __device__ __forceinline__ void pool_as(const OneFeature& source, const FaultSink& faults,
                                         Task task, unsigned seated, WarpStages& memory) {

@@ -105,7 +105,7 @@ def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
         ptx = run("cuobjdump", "-ptx", project / "build/own_build/libown.a")
         assert ("sqrt.rn" in ptx, ".ftz" in ptx) == (True, False)
     included.write_text("// second\n")
-    assert "dany_avx2.cc" in build(project)
+    assert "dany_avx2_u4.cc" in build(project)
 
     next(project.glob("build/own_generated/row_norm/d64_avx2*")).unlink()
     template = project / "row_norm/avx2.cc.j2"
@@ -118,7 +118,8 @@ def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
 
     module = project / "row_norm/family.py"
     module.write_text(module.read_text().replace("**kernel.schedule", "**kernel.plan"))
-    assert "family.py, line 12: AttributeError" in build(project, check=False)
+    line = module.read_text().partition("**kernel.plan")[0].count("\n") + 1
+    assert f"family.py, line {line}: AttributeError" in build(project, check=False)
 
 
 def test_overlapping_packs_one_of_them_generated_beforehand(prefix, found, tmp_path):

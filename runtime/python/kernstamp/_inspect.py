@@ -82,7 +82,8 @@ def explain(family: Family, settings: Sequence[str], device: int) -> Record:
         axis = axes[key]
         if ANY in axis.words and axis.numbers:
             axis = Axis(key, (), numbers=range(axis.numbers[0], 2**31))
-        problem[key] = value if value in dict(axis.plan_only) else axis.parse(value)
+        word = value.strip().lower()
+        problem[key] = word if word in dict(axis.plan_only) else axis.parse(value)
     if missing := [key for key in axes if key not in problem]:
         raise GeneratorError(f"{family.name} needs {' and '.join(f'{key}=' for key in missing)}")
     planned = zip(("kernel", "target", "choice", "reason"), planner(device, **problem), strict=True)
