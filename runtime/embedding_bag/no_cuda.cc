@@ -11,7 +11,9 @@ constexpr int kNoDevice = 100;  // cudaErrorNoDevice
 
 int sum_lengths(const Call&, std::uint64_t*, std::uint64_t*, const Launch&) { return kNoDevice; }
 int check_first_offset(const Call&, const Launch&) { return kNoDevice; }
-Variant variant_for(const Call&) { return {0, 1, {1, 1}}; }
+Variant variant_for(const Call&) {
+  return {.number = 0, .aligned = false, .teams = 1, .tiling = {1, 1}};
+}
 int pool_group(const GroupLayout&, const GpuCall&, const Launch&) { return kNoDevice; }
 int wait_for_device() { return kNoDevice; }
 
