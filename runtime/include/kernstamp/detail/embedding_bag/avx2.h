@@ -14,6 +14,8 @@ namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 
 // A larger table is taken to lie far from the core.
 constexpr std::int64_t kCachedBytes = std::int64_t{2} << 20;
+// Up to this, a table is near enough that prefetching to the first level is best on every CPU.
+constexpr std::int64_t kNearBytes = std::int64_t{5} << 20;
 // The page tables of more memory than this, in small pages, are far past the second-level cache.
 constexpr std::int64_t kQuickWalkBytes = std::int64_t{1} << 30;
 constexpr std::int64_t kBurst = 8;
@@ -23,11 +25,23 @@ KERNSTAMP_INLINE bool is_cached(const Call& call) {
   return static_cast<std::uint64_t>(call.rows) * call.row_stride <= kCachedBytes;
 }
 
+// Whether rows are prefetched whole to the second-level cache alone, and from twice as far.
+KERNSTAMP_INLINE bool is_deep(const Call& call) {
+  return static_cast<std::uint64_t>(call.rows) * call.row_stride > kNearBytes &&
+         has_deep_second_level();
+}
+
 // Rows with gaps between them defeat the hardware's own prefetching.
 template <std::int64_t Columns>
-KERNSTAMP_INLINE void prefetch_output(const std::uint8_t* row, std::uint64_t stride) {
-  constexpr std::uint64_t kBagsAhead = 2;
-  const std::uint64_t later = reinterpret_cast<std::uint64_t>(row) + kBagsAhead * stride;
+KERNSTAMP_INLINE void prefetch_output(const std::uint8_t* row, std::uint64_t stride, bool deep) {
+  const std::uint64_t later = reinterpret_cast<std::uint64_t>(row) + 2 * stride;
+  if (Columns * 4 > kLongBytes && deep) {
+#pragma GCC unroll 1
+    for (std::int64_t at = 0; at < Columns * 4; at += kCacheLine) {
+      __builtin_prefetch(bytes_at(later + 2 * stride + at), 0, kSecondLevel);
+    }
+    return;
+  }
 #pragma GCC unroll 8
   for (std::int64_t at = 0; at < Columns * 4; at += kCacheLine) {
     __builtin_prefetch(bytes_at(later + at));
@@ -44,6 +58,7 @@ struct Sums {
   const Index* const indices;
   const std::uint64_t rows;
   const bool slow_walks;
+  const bool deep;
   Tile tile;
   const float* weights = nullptr;
   std::int64_t first_weight = 0;  // the position that weights[0] belongs to
@@ -98,18 +113,25 @@ struct Sums {
     }
   }
 
-  // Long rows, and those of several whole lines, keep the memory busy as it is, and more prefetches
-  // only slow them. After the first lines of a long one, the hardware fetches the rest.
+  // Long rows, and those of several whole lines, keep the first level busy as it is, and more
+  // prefetches only slow them. After the first lines of a long one, the hardware fetches the rest.
   KERNSTAMP_INLINE bool add_distant(Range range, std::int64_t limit) {
     constexpr bool kLong = kBytes > kLongBytes;
-    const bool busy = kLong || (Pairs::kBytes == 0 && strip.is_whole_lines());
+    const bool busy = kLong || deep || (Pairs::kBytes == 0 && strip.is_whole_lines());
     const std::int64_t announcing =
         Prefetch == 0 || busy || strip.stride > kLongBytes ? 0 : limit - 2 * Prefetch - kBurst;
+    const std::int64_t ahead = deep ? 2 * Prefetch : Prefetch;
     for (std::int64_t p = range.begin; p < range.end; ++p) {
       if (p < announcing) announce(p);
-      if (Prefetch > 0 && p < limit - Prefetch) [[likely]] {
-        strip.template prefetch_first<(kLong ? 3 * kCacheLine : kBytes)>(indices[p + Prefetch]);
-        if (!busy) strip.template prefetch_last<Tile::kWholeRow>(indices[p + Prefetch]);
+      if (Prefetch > 0 && p < limit - ahead) [[likely]] {
+        const std::uint64_t index = indices[p + ahead];
+        if (deep) {
+          strip.template prefetch_first<kBytes, kSecondLevel>(index);
+          strip.template prefetch_last<Tile::kWholeRow, kSecondLevel>(index);
+        } else {
+          strip.template prefetch_first<(kLong ? 3 * kCacheLine : kBytes)>(index);
+          if (!busy) strip.template prefetch_last<Tile::kWholeRow>(index);
+        }
       }
       if (!add_entry(p)) return false;
     }
@@ -154,6 +176,7 @@ struct Turn {
         static_cast<const Index*>(call.indices),
         static_cast<std::uint64_t>(call.rows),
         call.small_page_bytes > kQuickWalkBytes,
+        is_deep(call),
         {length},
         call.weights};
     std::uint8_t* out = share.out + (from.bag - share.from.bag) * call.out_stride +
@@ -162,6 +185,7 @@ struct Turn {
     // A loop of its own pays for its build time only where a row takes few instructions.
     const bool cached =
         (How == Pooling::sum || (Tile::kWholeRow && Tile::kAccumulators <= 8)) && is_cached(call);
+    const bool deep_output = has_deep_second_level();
     alignas(__m256) float unfinished[(Tile::kUnits + 7) * Format::kUnitColumns];
     if constexpr (Tile::kNarrow) _mm256_store_ps(unfinished, _mm256_setzero_ps());
 
@@ -173,7 +197,7 @@ struct Turn {
       at.position = range.end;
       std::int64_t count = range.end - range.begin;
       sums.reset(How == Pooling::max ? -__builtin_inff() : 0.0F);
-      prefetch_output<Tile::kUnits * Format::kUnitColumns>(out, call.out_stride);
+      prefetch_output<Tile::kUnits * Format::kUnitColumns>(out, call.out_stride, deep_output);
       if (How == Pooling::weighted && call.positional) sums.first_weight = range.begin;
       for (bool first = true;; first = false) {
         if (!(cached ? sums.add_cached(range, limit) : sums.add_distant(range, limit)))
@@ -212,11 +236,17 @@ KERNSTAMP_INLINE void start_prefetching(const Call& call, const Share& share) {
   constexpr std::int64_t kMostUnits = 1024 / Row::Format::kUnitBytes;
   const std::int64_t units = call.dim / Row::Format::kUnitColumns;
   const Strip<typename Row::Format, Pairs> strip(call, 0, units < kMostUnits ? units : kMostUnits);
-  const std::int64_t reach = share.from.position + Row::kPrefetch;
+  const bool deep = is_deep(call);
+  const std::int64_t reach = share.from.position + (deep ? 2 * Row::kPrefetch : Row::kPrefetch);
   const std::int64_t end = reach < share.to.position ? reach : share.to.position;
 #pragma GCC unroll 1
   for (std::int64_t p = share.from.position; p < end; ++p) {
-    strip.prefetch_by_loop(static_cast<const Index*>(call.indices)[p]);
+    const std::uint64_t index = static_cast<const Index*>(call.indices)[p];
+    if (deep) {
+      strip.template prefetch_by_loop<kSecondLevel>(index);
+    } else {
+      strip.template prefetch_by_loop<kFirstLevel>(index);
+    }
   }
 }
 

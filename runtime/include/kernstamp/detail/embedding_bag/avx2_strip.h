@@ -14,6 +14,14 @@ KERNSTAMP_INLINE Bytes bytes_at(std::uint64_t address) {
   return reinterpret_cast<Bytes>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
+// How near the core a prefetch brings its line, as __builtin_prefetch counts.
+enum Level : std::uint8_t { kSecondLevel = 2, kFirstLevel = 3 };
+
+// From Zen 4 on, far more lines can be on their way to the second-level cache than to the first.
+KERNSTAMP_INLINE bool has_deep_second_level() {
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
+}
+
 // The same `units` of every row, from `unit` on.
 template <class Format, class Pairs>
 struct Strip {
@@ -39,31 +47,32 @@ struct Strip {
   }
 
   // The lines of these many bytes, but for the last if they begin late in a line.
-  template <std::int64_t Count>
+  template <std::int64_t Count, Level To = kFirstLevel>
   KERNSTAMP_INLINE void prefetch_first(std::uint64_t index) const {
 #pragma GCC unroll 16
     for (std::int64_t at = 0; at < Count; at += kCacheLine) {
-      __builtin_prefetch(bytes_at(first + index * stride + at));
+      __builtin_prefetch(bytes_at(first + index * stride + at), 0, To);
     }
   }
 
   // The last line, and the pair if it lies elsewhere.
-  template <bool WholeRow>
+  template <bool WholeRow, Level To = kFirstLevel>
   KERNSTAMP_INLINE void prefetch_last(std::uint64_t index) const {
-    __builtin_prefetch(bytes_at(last + index * stride));
+    __builtin_prefetch(bytes_at(last + index * stride), 0, To);
     if constexpr (Pairs::kBytes > 0 && !(Format::kFused && WholeRow)) {
-      __builtin_prefetch(pair_of(index));
+      __builtin_prefetch(pair_of(index), 0, To);
     }
   }
 
   // All the lines of a strip of any width.
+  template <Level To>
   KERNSTAMP_INLINE void prefetch_by_loop(std::uint64_t index) const {
 #pragma GCC unroll 1
     for (std::uint64_t at = first; at < last; at += kCacheLine) {
-      __builtin_prefetch(bytes_at(at + index * stride));
+      __builtin_prefetch(bytes_at(at + index * stride), 0, To);
     }
-    __builtin_prefetch(bytes_at(last + index * stride));
-    if constexpr (Pairs::kBytes > 0 && !Format::kFused) __builtin_prefetch(pair_of(index));
+    __builtin_prefetch(bytes_at(last + index * stride), 0, To);
+    if constexpr (Pairs::kBytes > 0 && !Format::kFused) __builtin_prefetch(pair_of(index), 0, To);
   }
 
   // The first line alone, and only to the second-level cache. That starts the page walk early.
