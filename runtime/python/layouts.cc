@@ -28,7 +28,7 @@ void append(std::string& bytes, const T* values, std::int32_t count = 1) {
 
 // Bytes that are equal for lists of the same addresses, devices, dtypes, shapes and strides. None
 // unless all are of `kind`, and it can describe them so.
-nb::object layouts(nb::type_object kind, const nb::list& tensors) {
+nb::object layouts(const nb::type_object& kind, const nb::list& tensors) {
   constexpr const char* kName = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(kind, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nb::none();

@@ -47,7 +47,10 @@ class TableSizes : public LookupTest {
   }
 
  private:
-  [[nodiscard]] std::int64_t* fence() const { return pages_.get() + page_ / sizeof(std::int64_t); }
+  [[nodiscard]] std::int64_t* fence() const {
+    const std::size_t indices_in_a_page = page_ / sizeof(std::int64_t);
+    return pages_.get() + indices_in_a_page;
+  }
 
   std::size_t page_ = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   std::shared_ptr<std::int64_t> pages_;
