@@ -21,7 +21,7 @@ _MIN_CMAKE = (3, 24)
 
 # PyPI requirements, by the module or program that each provides.
 _REQUIREMENTS = {
-    "fbgemm_gpu": "fbgemm-gpu-cpu==1.8.0",  # for torch 2.13
+    "fbgemm_gpu": "fbgemm-gpu-cpu==1.8.0 torch==2.13.*",  # it names no torch, but needs this one
     "jinja2": "jinja2>=3.1",
     "cmake": "cmake>=3.24",
     "nanobind": "nanobind>=2.10",
@@ -56,7 +56,7 @@ def require(*names: str) -> None:
     inside = Path(sys.prefix).resolve() == _VENV.resolve()
     if inside:
         os.environ["PATH"] = f"{_VENV / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}"
-    missing = [_REQUIREMENTS.get(name, name) for name in names if not _has(name)]
+    missing = " ".join(_REQUIREMENTS.get(name, name) for name in names if not _has(name)).split()
     if not missing:
         return
     python = _VENV / "bin" / "python"
