@@ -9,7 +9,7 @@ endmacro()
 
 add_library(kernstamp_core STATIC
   core/checks.cc core/choose.cc core/context.cc core/cpu.cc core/family_checks.cc
-  core/placement.cc core/status.cc core/trace.cc core/trace_file.cc
+  core/interrupt.cc core/placement.cc core/status.cc core/team.cc core/trace.cc core/trace_file.cc
   cuda/gpu.cc cuda/memory.cc cuda/open.cc cuda/queue.cc cuda/stream.cc cuda/stream_set.cc)
 _kernstamp_configure(kernstamp_core)
 _kernstamp_publish(core)
@@ -68,9 +68,10 @@ _kernstamp_add_family(embedding_bag
   CUDA_SOURCES group_kernel.cu lengths.cu
   NO_CUDA_SOURCES no_cuda.cc)
 _kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
-_kernstamp_add_family(solve SOURCES plan.cc reference.cc register.cc validate.cc)
+_kernstamp_add_family(solve SOURCES plan.cc reference.cc register.cc scratch.cc validate.cc)
 _kernstamp_add_family(lwe
-  SOURCES gpu.cc indices.cc parameters.cc plan.cc reference.cc register.cc validate.cc)
+  SOURCES gpu.cc indices.cc parameters.cc plain_key.cc plan.cc reference.cc register.cc
+          validate.cc)
 _kernstamp_add_family(msm SOURCES cpu.cc gpu.cc plan.cc points.cc register.cc schedule.cc
                       CUDA_SOURCES sort.cu)
 

@@ -4,6 +4,7 @@
 
 #include "embedding_bag/group.h"
 
+#include "core/interrupt.h"
 #include "embedding_bag/faults.h"
 #include "embedding_bag/sizes.h"
 #include "embedding_bag/staging.h"
@@ -227,7 +228,10 @@ Status GroupPlan::run(const GroupArgs& args) const noexcept {
   KERNSTAMP_TRY(detail::check(*state_, args, core::kHost, whole, batch));
   const detail::ManyTables work(*state_, batch, args.weights.has_value());
   std::int64_t skipped = 0;
-  if (!work.run(args.threads, skipped)) return work.first_fault();
+  if (!work.run(args.threads, skipped)) {
+    KERNSTAMP_TRY(core::unless_interrupted());
+    return work.first_fault();
+  }
   work.note_sizes(state_->traces);
   if (!args.skipped.empty()) *args.skipped.data() = skipped;
   return {};

@@ -1,6 +1,7 @@
 #include <array>
 #include <string>
 
+#include "core/interrupt.h"
 #include "embedding_bag/faults.h"
 #include "embedding_bag/format.h"
 #include "embedding_bag/reference.h"
@@ -73,10 +74,13 @@ Status Plan::run(const Args& args) const noexcept {
   const OneTable work(*static_cast<const detail::CpuEntry*>(selection().entry), call);
   std::int64_t skipped = 0;
   const bool sound =
-      detail::is_serial(args.threads)
+      detail::is_serial(args.threads) && work.is_brief()
           ? starts_soundly(call) && work.pool({0, 0}, {call.bags, call.index_count}, skipped)
           : work.run(args.threads, skipped);
-  if (!sound) return detail::describe(detail::find_fault(call));
+  if (!sound) {
+    KERNSTAMP_TRY(core::unless_interrupted());
+    return detail::describe(detail::find_fault(call));
+  }
   if (!args.skipped.empty()) *args.skipped.data() = skipped;
   return {};
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/team.h"
+
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
@@ -72,24 +74,23 @@ bool Work::run(const Threads& threads, std::int64_t& skipped) const noexcept {
   if (!starts_soundly(batch_)) return false;
   Cut start{0, 0};
   if (threads.share) return pool_one(*threads.share, threads.count, start, skipped);
-  const std::int64_t shares = std::min(threads.count * kSharesPerThread,
-                                       (batch_.bags + batch_.index_count) / kSmallestShare);
-  if (threads.count == 1 || shares < 2) return pool_one(0, 1, start, skipped);
+  const std::int64_t for_threads = std::min(threads.count * kSharesPerThread,
+                                            (batch_.bags + batch_.index_count) / kSmallestShare);
+  const std::int64_t shares =
+      std::max(threads.count == 1 ? 1 : for_threads, std::min(least_shares(), batch_.bags));
+  if (shares < 2) return pool_one(0, 1, start, skipped);
 
   std::atomic<std::int64_t> next = 0;
   std::atomic<std::int64_t> total = 0;
   std::atomic<bool> sound = true;
-#ifdef _OPENMP
-#pragma omp parallel num_threads(static_cast<int>(std::min<std::int64_t>(threads.count, shares)))
-#endif
-  {
+  kernstamp::detail::run_team(threads.count, [&] {
     Cut cursor{0, 0};
     std::int64_t own = 0;
-    for (std::int64_t share = next++; share < shares; share = next++) {
-      if (!pool_one(share, shares, cursor, own)) sound = false;
+    for (std::int64_t share = next++; sound && share < shares; share = next++) {
+      if (kernstamp::detail::interrupted() || !pool_one(share, shares, cursor, own)) sound = false;
     }
     total += own;
-  }
+  });
   skipped += total;
   return sound;
 }

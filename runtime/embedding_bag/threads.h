@@ -20,17 +20,25 @@ class Work {
   // As CpuEntry::pool. The positions are in order, and within the indices.
   virtual bool pool(Cut from, Cut to, std::int64_t& skipped) const noexcept = 0;
 
-  // False if there is a fault.
+  // Whether the call is so short that it need not be cut up to listen for an interrupt.
+  [[nodiscard]] bool is_brief() const noexcept { return least_shares() == 0; }
+
+  // False if there is a fault, or an interrupt.
   bool run(const Threads& threads, std::int64_t& skipped) const noexcept;
 
  protected:
-  // Only the bags and the number of indices are read from `batch`.
+  // Only the bags, the number of indices and the dim are read from `batch`.
   explicit Work(const Call& batch) : batch_(batch) {}
   ~Work() = default;
 
   [[nodiscard]] const Call& batch() const { return batch_; }
 
  private:
+  [[nodiscard]] std::int64_t least_shares() const noexcept {
+    constexpr int kMissColumns = 64;  // reaching a row takes about as long as adding so many
+    const auto lookups = static_cast<std::uint64_t>(batch_.bags + batch_.index_count);
+    return static_cast<std::int64_t>((lookups >> 7) * (batch_.dim + kMissColumns) >> 20);
+  }
   [[nodiscard]] Cut start_of(std::int64_t share, std::int64_t shares, Cut earlier) const;
   bool pool_one(std::int64_t share, std::int64_t shares, Cut& cursor, std::int64_t& skipped) const;
 

@@ -37,7 +37,7 @@ Fault find_index_fault(const Call& call) noexcept {
   if (repeat == sound) return sound < call.count ? range_fault(call, sound) : Fault{};
   const std::int64_t row = row_at(call.out_index, repeat);
   std::int64_t earlier = 0;
-  while (row_at(call.out_index, earlier) != row) ++earlier;
+  while (earlier < repeat && row_at(call.out_index, earlier) != row) ++earlier;
   return {kRepeatedOutput, {repeat, row, earlier}};
 }
 

@@ -1,8 +1,10 @@
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <string>
 
+#include "core/interrupt.h"
 #include "kernstamp/detail/queue.h"
 #include "kernstamp/lwe.h"
 #include "lwe/gpu.h"
@@ -36,6 +38,28 @@ View<std::byte> workspace_of(const W& work) {
 Sizes sizes_of(const Problem& problem, const detail::Call& call) {
   return {static_cast<std::uint64_t>(call.count), problem.input_dimension,
           problem.levels == 0 ? 0 : problem.output_dimension};
+}
+
+// Work in place is interrupted only between ciphertexts, so that none is left half made.
+Status run_on_cpu(const detail::CpuEntry& entry, detail::Call call) {
+  constexpr std::int64_t kProductsInSlice = std::int64_t{1} << 31;
+  constexpr std::int64_t kCopyProducts = 32;  // a word takes about so long to reach fresh memory
+  const detail::Shape& shape = call.shape;
+  const bool switches = call.key != nullptr;
+  const std::int64_t each =
+      shape.input_dimension * (switches ? shape.levels * (shape.output_dimension + 1) : 0) +
+      (shape.input_dimension + 1) * kCopyProducts;
+  std::int64_t slice = 1 + kProductsInSlice / each;
+  if (switches && !call.add) {
+    call.interrupted = core::interrupted;
+    slice = call.count;
+  }
+  for (const std::int64_t end = call.first + call.count; call.first < end; call.first += slice) {
+    call.count = std::min(slice, end - call.first);
+    (switches ? entry.keyswitch : entry.expand)(call);
+    if (core::interrupted()) break;
+  }
+  return core::unless_interrupted();
 }
 
 }  // namespace
@@ -103,9 +127,7 @@ Status Plan::run(const W& work) const noexcept {
   selection().note([&] { return sizes_of(problem_, *call); });
   const core::Fault fault = detail::find_index_fault(*call);
   if (fault.kind != detail::kNoFault) return detail::describe(fault);
-  const auto& entry = *static_cast<const detail::CpuEntry*>(selection().entry);
-  (call->key != nullptr ? entry.keyswitch : entry.expand)(*call);
-  return {};
+  return run_on_cpu(*static_cast<const detail::CpuEntry*>(selection().entry), *call);
 }
 
 template <Work W>

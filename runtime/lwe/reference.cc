@@ -66,6 +66,7 @@ void keyswitch_words(const Call& call) {
   const Shape shape = call.shape;
   const std::int64_t columns = shape.output_dimension + 1;
   for (std::int64_t item = call.first; item < call.first + call.count; ++item) {
+    if (is_interrupted(call)) return;
     Out* out = static_cast<Out*>(call.out) + row_at(call.out_index, item) * columns;
     for (std::int64_t k = 0; k < columns && !call.add; ++k) out[k] = 0;
     const std::uint64_t body = input_word<In>(call, item, shape.input_dimension);

@@ -1,6 +1,8 @@
 // Runs a call on the CPU's threads.
+#include <atomic>
 #include <new>
 
+#include "core/team.h"
 #include "kernstamp/detail/checks.h"
 #include "msm/engine.h"
 #include "msm/schedule.h"
@@ -16,10 +18,10 @@ void run_task(const Request& request, const CpuSchedule& schedule, std::size_t v
   const std::size_t begin = number / schedule.shares * schedule.slice;
   const std::size_t end = std::min(begin + schedule.slice, request.count);
   *task.total = {};
-  for (std::size_t start = begin; start < end; start += schedule.chunk) {
+  for (std::size_t start = begin; start < end && !core::interrupted(); start += schedule.chunk) {
     const Terms terms = request.terms(vector, start, std::min(schedule.chunk, end - start));
     request.engine->entry.cpu->sum({terms, schedule.windows, first_window, end_window,
-                                    schedule.windows_per_pass, task.scratch},
+                                    schedule.windows_per_pass, task.scratch, core::interrupted},
                                    *task.total);
   }
 }
@@ -32,16 +34,12 @@ const bool kHasThreads = true;
 const bool kHasThreads = false;
 #endif
 
-void for_each_task(int threads, std::size_t tasks, const std::function<void(std::size_t)>& body) {
-  if (threads == 1 || tasks < 2) {
-    for (std::size_t task = 0; task < tasks; ++task) body(task);
-    return;
-  }
-#ifdef _OPENMP
-#pragma omp parallel for schedule(dynamic) \
-    num_threads(static_cast<int>(std::min<std::size_t>(threads, tasks)))
-#endif
-  for (std::size_t task = 0; task < tasks; ++task) body(task);
+Status for_each_task(int threads, std::size_t tasks, const std::function<void(std::size_t)>& body) {
+  std::atomic<std::size_t> next = 0;
+  core::run_team(tasks < 2 ? 1 : threads, [&] {
+    for (std::size_t task = next++; task < tasks && !core::interrupted(); task = next++) body(task);
+  });
+  return core::unless_interrupted();
 }
 
 Result<std::shared_ptr<std::byte>> allocate_host(std::size_t bytes) {
@@ -83,7 +81,7 @@ Status run_on_cpu(const Request& request, View<std::byte> workspace, const Outpu
     const auto work = [&](std::size_t number) {
       run_task(request, *schedule, vector, number, task_at(number));
     };
-    for_each_task(engine.problem.threads, schedule->tasks(), std::cref(work));
+    KERNSTAMP_TRY(for_each_task(engine.problem.threads, schedule->tasks(), std::cref(work)));
     Total total = {};
     for (std::size_t number = 0; number < schedule->tasks(); ++number) {
       engine.entry.points->add_total(total, *task_at(number).total);

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/interrupt.h"
 #include "cuda/gpu.h"
 #include "kernstamp/detail/queue.h"
 #include "msm/engine.h"
@@ -181,6 +182,7 @@ Status run_on_gpus(std::span<const GpuPart> parts, View<std::byte> workspace, co
   const std::size_t batch = parts.front().request.batch;
   const std::size_t together = jobs.front().vectors_together();
   for (std::size_t first = 0; first < batch; first += together) {
+    if (core::interrupted()) return core::unless_interrupted();
     std::vector<Total> totals(std::min(together, batch - first));
     // The streams take turns, since an upload from pageable memory holds the host.
     for (std::size_t step = 0; step < totals.size() * chunks; ++step) {

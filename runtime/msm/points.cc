@@ -92,20 +92,20 @@ class Source {
   Status decode(std::size_t first, std::size_t count, std::byte* to) const {
     std::mutex mutex;
     Verdict earliest = {Flaw::none, SIZE_MAX};
-    for_each_task(engine_->problem.threads, divide_up(count, kPointsPerTask),
-                  [&](std::size_t task) {
-                    const std::size_t start = task * kPointsPerTask;
-                    if (const std::scoped_lock lock(mutex); earliest.point < first + start) return;
-                    DecodeCall call = all_;
-                    call.from += (first + start) * call.stride;
-                    call.count = std::min(kPointsPerTask, count - start);
-                    call.to = to + start * engine_->native_bytes();
-                    const Verdict verdict = engine_->entry.points->decode(call);
-                    const std::size_t point = first + start + verdict.point;
-                    const std::scoped_lock lock(mutex);
-                    if (verdict.flaw != Flaw::none && point < earliest.point)
-                      earliest = {verdict.flaw, point};
-                  });
+    const auto decode_task = [&](std::size_t task) {
+      const std::size_t start = task * kPointsPerTask;
+      if (const std::scoped_lock lock(mutex); earliest.point < first + start) return;
+      DecodeCall call = all_;
+      call.from += (first + start) * call.stride;
+      call.count = std::min(kPointsPerTask, count - start);
+      call.to = to + start * engine_->native_bytes();
+      const Verdict verdict = engine_->entry.points->decode(call);
+      const std::size_t point = first + start + verdict.point;
+      const std::scoped_lock lock(mutex);
+      if (verdict.flaw != Flaw::none && point < earliest.point) earliest = {verdict.flaw, point};
+    };
+    KERNSTAMP_TRY(
+        for_each_task(engine_->problem.threads, divide_up(count, kPointsPerTask), decode_task));
     return refuse_point(earliest);
   }
 
@@ -180,13 +180,14 @@ Result<Bases> Plan::load(const Points& points, std::size_t precompute_bytes) con
 
   const int shift = detail::shift_of(engine_->curve(), table.copies);
   const std::size_t tasks = detail::divide_up(table.size, detail::kPointsPerTask);
-  detail::for_each_task(engine_->problem.threads, tasks, [&](std::size_t task) {
+  const auto shift_task = [&](std::size_t task) {
     const std::size_t first = task * detail::kPointsPerTask;
     const std::size_t count = std::min(detail::kPointsPerTask, table.size - first);
     for (int copy = 1; copy < table.copies; ++copy) {
       engine_->entry.cpu->shift(table.at(copy - 1, first), table.at(copy, first), count, shift);
     }
-  });
+  };
+  KERNSTAMP_TRY(detail::for_each_task(engine_->problem.threads, tasks, shift_task));
   return detail::Access::bases(std::move(table));
 }
 

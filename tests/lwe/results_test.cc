@@ -2,11 +2,14 @@
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
+#include <random>
 #include <sstream>
 #include <string>
 
 #include "../../examples/lwe/toy_scheme.h"
+#include "kernstamp/detail/lwe/access.h"
 #include "lwe/fixture.h"
+#include "lwe/plain_key.h"
 
 #ifndef KERNSTAMP_CHECKOUT
 #define KERNSTAMP_CHECKOUT "."
@@ -48,6 +51,23 @@ TEST_P(Results, DigitsBreakTiesAsTfheRsDoes) {
   EXPECT_EQ(digits(64, 32, 1, {std::uint64_t{1} << 63}), Digits{std::int64_t{1} << 31});
   const Digits parts = digits(32, 4, 3, {1340987234});
   EXPECT_EQ((parts[0] + 16 * parts[1] + 256 * parts[2]) << 20, 1341128704);
+}
+
+TEST_P(Results, APreparedKeyGivesBackItsWords) {
+  for (const int bits : {64, 32}) {
+    const Problem problem{37, 20, 4, 3, 64, bits};
+    std::vector<std::uint32_t> plain(key_words(problem) * bits / 32);
+    std::ranges::generate(plain, std::mt19937(bits));
+    const Plan chosen = *plan(rig().context(), problem);
+    core::Extent words = core::extent(rig().place(plain));
+    words = {words.data, key_words(problem), static_cast<std::size_t>(bits / 8), words.place};
+    const auto given = detail::Access::words<ConstWords>(words);
+    const cuda::Stream* stream = rig().stream();
+    const Key key = *(stream != nullptr ? chosen.prepare(given, *stream) : chosen.prepare(given));
+    std::vector<std::uint32_t> back(plain.size());
+    KERNSTAMP_ASSERT_OK(detail::copy_plain_key(key, back.data(), stream));
+    EXPECT_TRUE(back == plain);
+  }
 }
 
 TEST_P(Results, DigitsHaveNoBias) {

@@ -70,6 +70,8 @@ function(_kernstamp_configure library)
   target_compile_options(${library} PRIVATE
     "$<$<CONFIG:>:-O3>"  # a project that sets no build type still wants fast kernels
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-fast-math;-ffp-contract=off>"
+    "$<$<COMPILE_LANGUAGE:CXX>:-fstack-clash-protection>"  # no frame can jump a guard page
+    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fstack-clash-protection>"
     "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections>"  # for a program that links with --gc-sections
     "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--ftz=false;--prec-div=true;--prec-sqrt=true>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>")

@@ -54,6 +54,7 @@ void keyswitch(const Call& call) {
   using Wide = std::conditional_t<sizeof(Out) == 8, Words64, Words32>;
   const std::int64_t dimension = call.shape.output_dimension;
   for (std::int64_t item = call.first; item < call.first + call.count; ++item) {
+    if (item % 1024 == 1023 && is_interrupted(call)) return;
     Out* out = output_of<Out>(call, item);
     if (!call.add) __builtin_memset(out, 0, (dimension + 1) * sizeof(Out));
     out[dimension] += body_of<Set>(call, item);

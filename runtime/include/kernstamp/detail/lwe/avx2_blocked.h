@@ -37,7 +37,7 @@ class Blocked {
     Blocked work(call);
     const std::int64_t blocks = (call.count + kBlock - 1) / kBlock;
     const std::int64_t share = (call.count + blocks - 1) / blocks;
-    for (std::int64_t done = 0; done < call.count; done += share) {
+    for (std::int64_t done = 0; done < call.count && !is_interrupted(call); done += share) {
       work.run_block(call.first + done, static_cast<int>(least(share, call.count - done)),
                      decompose);
     }
@@ -54,7 +54,7 @@ class Blocked {
       outs_[c] = static_cast<Word*>(call_.out) + row_at(call_.out_index, first + c) * columns_;
     }
     for (int c = count; c % kTile != 0; ++c) __builtin_memset(digits_[c], 0, sizeof digits_[c]);
-    for (int word = 0; word < dimension; word += kDepth / levels) {
+    for (int word = 0; word < dimension && !is_interrupted(call_); word += kDepth / levels) {
       const int words = least(kDepth / levels, dimension - word);
       const int rows = words * levels;
       for (int c = 0; c < count; ++c) {

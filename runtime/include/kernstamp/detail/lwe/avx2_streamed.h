@@ -49,7 +49,7 @@ template <class Schedule, class Product>
 
   Digit digits[Schedule::kFew][kDepth];
   int needed[kDepth];  // the rows that have a digit other than 0
-  for (int word = 0; word < dimension; word += kDepth / levels) {
+  for (int word = 0; word < dimension && !is_interrupted(call); word += kDepth / levels) {
     const int words = least(kDepth / levels, dimension - word);
     for (int c = 0; c < call.count; ++c) decompose(call, call.first + c, word, words, digits[c]);
     int count = 0;

@@ -40,20 +40,33 @@ struct Call {
   Indices out_index;
   std::int64_t first;
   std::int64_t count;
+  bool (*interrupted)() = nullptr;  // once it is true, a CPU keyswitch may leave anything in `out`
 };
 
-KERNSTAMP_HOST_DEVICE static inline std::int64_t row_at(const Indices& indices, std::int64_t item) {
+// The read is volatile, so that a value which has been checked is not read again.
+KERNSTAMP_HOST_DEVICE static inline std::int64_t index_at(const Indices& indices,
+                                                          std::int64_t item) {
   if (indices.data == nullptr) return item;
-  return indices.wide ? static_cast<const std::int64_t*>(indices.data)[item]
-                      : static_cast<const std::int32_t*>(indices.data)[item];
+  return indices.wide ? static_cast<const volatile std::int64_t*>(indices.data)[item]
+                      : static_cast<const volatile std::int32_t*>(indices.data)[item];
+}
+
+// For indices that were checked. Another thread may have changed one since, and row 0 then serves.
+KERNSTAMP_HOST_DEVICE static inline std::int64_t row_at(const Indices& indices, std::int64_t item) {
+  const std::int64_t row = index_at(indices, item);
+  return indices.data == nullptr || (row >= 0 && row < indices.rows) ? row : 0;
+}
+
+static inline bool is_interrupted(const Call& call) {
+  return call.interrupted != nullptr && call.interrupted();
 }
 
 // The numbers are a position, its value, and the rows or else the value's first position.
 enum FaultKind : std::uint8_t { kNoFault, kBadInput, kBadOutput, kRepeatedOutput };
 
 KERNSTAMP_HOST_DEVICE static inline Fault range_fault(const Call& call, std::int64_t item) {
-  const std::int64_t from = row_at(call.in_index, item);
-  const std::int64_t to = row_at(call.out_index, item);
+  const std::int64_t from = index_at(call.in_index, item);
+  const std::int64_t to = index_at(call.out_index, item);
   if (from < 0 || from >= call.in_index.rows) return {kBadInput, {item, from, call.in_index.rows}};
   if (to < 0 || to >= call.out_index.rows) return {kBadOutput, {item, to, call.out_index.rows}};
   return {};

@@ -15,7 +15,7 @@ inline constexpr int kCheckThreads = 256;
 __global__ void claim_outputs(const __grid_constant__ Call call, unsigned long long* claims) {
   const std::int64_t item = std::int64_t{blockIdx.x} * kCheckThreads + threadIdx.x;
   if (item >= call.count) return;
-  const std::int64_t row = row_at(call.out_index, item);
+  const std::int64_t row = index_at(call.out_index, item);
   if (row < 0 || row >= call.out_index.rows) return;
   atomicMax(claims + row, static_cast<unsigned long long>(call.count - item));
 }

@@ -18,6 +18,23 @@ inline constexpr int kStepWords = 32;
 inline constexpr int kGroupBytes = 64;
 inline constexpr int kTileRows = 16;
 
+// A group is eight matrices of eight columns: one for each byte of 8 long words, or of twice 8
+// short ones. A lane holds two registers of each matrix, so four uint4 of each step.
+inline constexpr int kMatrices = 8;
+inline constexpr int kKeyVectors = 4;
+
+// The mask word that a lane holds in one byte of its two registers. Any order would do, if key and
+// digits agree. In this one four lanes read four neighbours.
+KERNSTAMP_HOST_DEVICE static inline int word_at(int first, int lane, int half, int byte) {
+  return first + 16 * half + 4 * byte + lane % 4;
+}
+
+// Which of eight neighbouring words a matrix has in one column. A lane's sums are of two adjacent
+// columns, and this order lets four lanes write four neighbours at once.
+KERNSTAMP_HOST_DEVICE static inline int word_in_column(int column) {
+  return column / 2 + column % 2 * 4;
+}
+
 struct GpuLayout {
   int steps;
   int groups;

@@ -107,6 +107,7 @@ struct CpuCall {
   int end_window;
   int windows_per_pass;
   CpuScratch scratch;
+  bool (*interrupted)();  // once it is true, the sum may be anything
 };
 
 struct CpuOps {

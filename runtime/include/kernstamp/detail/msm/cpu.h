@@ -17,6 +17,7 @@ class BucketMethod {
     BucketMethod method(call);
     method.fold_scalars();
     for (int end = call.end_window; end > call.first_window; end -= call.windows_per_pass) {
+      if (call.interrupted()) return;
       const int left = end - call.first_window;
       const int count = left < call.windows_per_pass ? left : call.windows_per_pass;
       method.pass(end - count, count);
@@ -29,6 +30,10 @@ class BucketMethod {
   // Terms whose buckets are fetched together.
   static constexpr std::size_t kBlock = 32;
 
+  [[nodiscard]] bool stops_at(std::size_t item) const {
+    return item % (1 << 14) == 0 && call_.interrupted();
+  }
+
   explicit BucketMethod(const CpuCall& call)
       : call_(call),
         scalars_(static_cast<Scalar*>(call.scratch.scalars)),
@@ -40,7 +45,7 @@ class BucketMethod {
 
   void fold_scalars() {
     const Terms& terms = call_.terms;
-    for (std::size_t i = 0; i < terms.count; ++i) {
+    for (std::size_t i = 0; i < terms.count && !stops_at(i); ++i) {
       const auto given = read_bytes<Scalar>(terms.scalars + i * sizeof(Scalar));
       scalars_[i] = fold_scalar<typename Curve::Scalar>(given, terms.form);
     }
@@ -70,7 +75,7 @@ class BucketMethod {
     const Terms& terms = call_.terms;
     const Affine<F>* bases = static_cast<const Affine<F>*>(terms.bases) + copy * terms.stride;
     const Cutter cut(call_.windows, copy, window);
-    for (std::size_t start = 0; start < terms.count; start += kBlock) {
+    for (std::size_t start = 0; start < terms.count && !stops_at(start); start += kBlock) {
       const std::size_t count = terms.count - start < kBlock ? terms.count - start : kBlock;
       Digit digits[kBlock];
       for (std::size_t i = 0; i < count; ++i) {
@@ -93,7 +98,7 @@ class BucketMethod {
   // additions, and leaves few points for the dearer running sums.
   void sum_rows_and_columns(std::size_t first_slot) {
     const std::size_t columns = first_slot + buckets_;
-    for (std::size_t j = 0; j < buckets_; ++j) {
+    for (std::size_t j = 0; j < buckets_ && !stops_at(j); ++j) {
       const Affine<F>* bucket = slots_.at(first_slot + j);
       if (bucket == nullptr) continue;
       slots_.add(columns + (j & (columns_ - 1)), bucket->x, bucket->y);
