@@ -27,6 +27,9 @@ Packed lay_out(core::Carver& carver, Packed packed, std::size_t element_bytes) {
   packed.x_pointers = carver.take<void*>(systems);
   packed.pivots = carver.take<std::int32_t>(systems * packed.n);
   packed.verdicts = carver.take<std::int32_t>(systems + 1);
+  packed.lost = carver.take<std::int32_t>(systems);
+  packed.exponents = carver.take<std::int32_t>(systems * (packed.n + packed.rhs));
+  packed.vectors = carver.take<std::byte>(systems * packed.n * element_bytes);
   packed.scales = carver.take<std::byte>(packed.n * element_bytes);
   packed.scratch = carver.take<std::byte>(std::max(packed.scratch_elements, 1) * element_bytes);
   return packed;
@@ -43,7 +46,7 @@ Status run_chunk(solve::Type type, const Call& call, const Packed& packed, core:
   }
   KERNSTAMP_TRY(step(unpack_factors));
   if (call.rhs == 0) return {};
-  if (packed.lu || packed.cholesky) {
+  if (!packed.is_qr()) {
     KERNSTAMP_TRY(on_device(queue, [&] { return substitute(type, packed, queue.native()); }));
   }
   return step(unpack_solutions);

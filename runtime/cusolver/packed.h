@@ -26,10 +26,15 @@ struct Packed {
   void** a_pointers;
   void** x_pointers;
   std::int32_t* pivots;
-  std::int32_t* verdicts;  // the vendor's `info` of each factor, and then ours; and one to spare
-  void* scales;            // QR's, for one system
+  std::int32_t* verdicts;   // the vendor's `info` of each factor, and then ours; and one to spare
+  std::int32_t* lost;       // not 0 if the screen stops a system, and then the rule's verdict
+  std::int32_t* exponents;  // QR has divided each column of A and b by 2 to this power
+  void* vectors;            // the rule's scratch
+  void* scales;             // QR's, for one system
   void* scratch;
   int scratch_elements;
+
+  [[nodiscard]] KERNSTAMP_HOST_DEVICE bool is_qr() const { return !lu && !cholesky; }
 };
 
 // Each queues kernels, and returns a cudaError_t.

@@ -3,15 +3,46 @@
 
 #include "cusolver/packed.h"
 #include "kernstamp/detail/kernel.cuh"
+#include "kernstamp/detail/solve/singular.h"
 
 namespace kernstamp::cusolver::detail {
 namespace {
 
 using kernstamp::detail::Launch;
 using solve::detail::Call;
+using solve::detail::Complex;
 using solve::detail::Strided;
 
 constexpr int kThreads = 256;
+
+// A team for solve::detail::PivotRule.
+struct Warp {
+  static constexpr int kSize = 32;
+  static __device__ int rank() { return static_cast<int>(threadIdx.x % kSize); }
+
+  template <class Real>
+  static __device__ Real sum(Real own) {
+    for (int apart = kSize / 2; apart > 0; apart /= 2) own += __shfl_xor_sync(~0U, own, apart);
+    return own;
+  }
+  template <class Real>
+  static __device__ Complex<Real> sum(Complex<Real> own) {
+    return {sum(own.re), sum(own.im)};
+  }
+  template <class Real>
+  static __device__ Real max(Real own) {
+    for (int apart = kSize / 2; apart > 0; apart /= 2) {
+      own = solve::detail::larger(own, __shfl_xor_sync(~0U, own, apart));
+    }
+    return own;
+  }
+  template <class T>
+  static __device__ void store(T& to, T value) {
+    __syncwarp();
+    if (rank() == 0) to = value;
+    __syncwarp();
+  }
+};
 
 __device__ std::int64_t thread_number() {
   return std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
@@ -63,7 +94,62 @@ __global__ void point_at_systems(const Packed packed) {
       element<Real>(strides_of(packed, packed.a, packed.n), packed.parts, own, 0, 0);
   packed.x_pointers[own] =
       element<Real>(strides_of(packed, packed.x, packed.rhs), packed.parts, own, 0, 0);
-  packed.verdicts[own] = 0;
+  packed.verdicts[own] = packed.lost[own] = 0;
+}
+
+// Brings each column of A and b near 1, so that QR's norms stay in range. A warp has a column.
+template <class Real>
+__global__ void scale_columns(const Packed packed) {
+  const std::int64_t column = thread_number() / Warp::kSize;
+  const std::int64_t own = column / (packed.n + packed.rhs);
+  const auto j = static_cast<int>(column % (packed.n + packed.rhs));
+  if (own >= packed.systems) return;
+  Real* parts = j < packed.n
+                    ? element<Real>(strides_of(packed, packed.a, packed.n), packed.parts, own, 0, j)
+                    : element<Real>(strides_of(packed, packed.x, packed.rhs), packed.parts, own, 0,
+                                    j - packed.n);
+  const std::int64_t count = std::int64_t{packed.rows} * packed.parts;
+  Real largest = 0;
+  for (std::int64_t i = Warp::rank(); i < count; i += Warp::kSize) {
+    largest = solve::detail::larger(largest, solve::detail::magnitude(parts[i]));
+  }
+  const int exponent = solve::detail::exponent_of(Warp::max(largest));
+  for (std::int64_t i = Warp::rank(); i < count; i += Warp::kSize) {
+    parts[i] = solve::detail::shifted(parts[i], -exponent);
+  }
+  if (Warp::rank() == 0) packed.exponents[column] = exponent;
+}
+
+template <class T>
+__device__ solve::detail::PivotRule<T, Warp> rule_for(const Call& call, const Packed& packed,
+                                                      std::int64_t own) {
+  using enum solve::detail::Factoring;
+  return {packed.lu         ? lu
+          : packed.cholesky ? cholesky
+                            : qr,
+          packed.n,
+          packed.rows,
+          solve::detail::elements_of<T>(strides_of(packed, packed.a, packed.n), own),
+          solve::detail::elements_of<T>(call.a, packed.first + own),
+          static_cast<T*>(packed.vectors) + own * packed.n};
+}
+
+// A warp has a pivot.
+template <class T>
+__global__ void screen_pivots(const Call call, const Packed packed) {
+  const std::int64_t pivot = thread_number() / Warp::kSize;
+  const std::int64_t own = pivot / packed.n;
+  if (own >= packed.systems) return;
+  const bool small = rule_for<T>(call, packed, own).is_small(static_cast<int>(pivot % packed.n));
+  if (small && Warp::rank() == 0) atomicExch(&packed.lost[own], 1);
+}
+
+// A warp has a system.
+template <class T>
+__global__ void find_lost_pivots(const Call call, const Packed packed) {
+  const std::int64_t own = thread_number() / Warp::kSize;
+  if (own >= packed.systems || packed.lost[own] == 0) return;
+  Warp::store(packed.lost[own], rule_for<T>(call, packed, own).lost_pivot());
 }
 
 // Returns minus the place of the first that is not valid, or 0.
@@ -107,6 +193,11 @@ __global__ void judge_factors(const Call call, const Packed packed) {
     sign[1] = sign[0] * (imaginary / divisor) + sign[1] * (real / divisor);
     sign[0] = turned;
   }
+  if (info == 0 && packed.lost[own] != 0) {
+    info = packed.lost[own];
+    logs = packed.cholesky ? NAN : -INFINITY;
+    sign[0] = sign[1] = packed.cholesky ? NAN : 0;
+  }
   const std::int64_t system = packed.first + own;
   call.info[system] = packed.verdicts[own] = info;
   if (call.log_abs != nullptr) static_cast<Real*>(call.log_abs)[system] = static_cast<Real>(logs);
@@ -119,9 +210,13 @@ template <class Real>
 __global__ void judge_columns(const Call call, const Packed packed) {
   const std::int64_t own = thread_number() / packed.rhs;
   if (own >= packed.systems) return;
-  Real* x = element<Real>(strides_of(packed, packed.x, packed.rhs), packed.parts, own, 0,
-                          static_cast<int>(thread_number() % packed.rhs));
+  const auto j = static_cast<int>(thread_number() % packed.rhs);
+  Real* x = element<Real>(strides_of(packed, packed.x, packed.rhs), packed.parts, own, 0, j);
   const int count = packed.n * packed.parts;
+  const std::int32_t* exponents = packed.exponents + own * (packed.n + packed.rhs);
+  for (int i = 0; packed.is_qr() && i < count; ++i) {
+    x[i] = solve::detail::shifted(x[i], exponents[packed.n + j] - exponents[i / packed.parts]);
+  }
   bool finite = true;
   for (int i = 0; i < count; ++i) finite = finite && std::fabs(x[i]) < INFINITY;
   if (packed.verdicts[own] == 0) {
@@ -157,11 +252,23 @@ class Steps {
   cudaError_t error_ = cudaSuccess;
 };
 
+template <class Real>
+int load_for() {
+  return kernstamp::detail::load_kernels(
+      copy_matrices<Real>, point_at_systems<Real>, scale_columns<Real>, screen_pivots<Real>,
+      screen_pivots<Complex<Real>>, find_lost_pivots<Real>, find_lost_pivots<Complex<Real>>,
+      judge_factors<Real>, judge_columns<Real>);
+}
+
 int load() {
-  return kernstamp::detail::load_kernels(copy_matrices<float>, copy_matrices<double>,
-                                         point_at_systems<float>, point_at_systems<double>,
-                                         judge_factors<float>, judge_factors<double>,
-                                         judge_columns<float>, judge_columns<double>);
+  const int error = load_for<float>();
+  return error != 0 ? error : load_for<double>();
+}
+
+template <class Narrow, class Wide>
+void apply_pivot_rule(Steps& steps, const Call& call) {
+  steps.add(screen_pivots<Narrow>, screen_pivots<Wide>, std::int64_t{call.n} * Warp::kSize, call);
+  steps.add(find_lost_pivots<Narrow>, find_lost_pivots<Wide>, Warp::kSize, call);
 }
 
 }  // namespace
@@ -173,11 +280,17 @@ int pack(const Call& call, const Packed& packed, const Launch& launch) {
               packed.cholesky, true});
   steps.copy(
       {call.b, strides_of(packed, packed.x, packed.rhs), packed.rows, packed.rhs, false, true});
+  const std::int64_t columns = packed.is_qr() ? std::int64_t{packed.n} + packed.rhs : 0;
+  steps.add(scale_columns<float>, scale_columns<double>, columns * Warp::kSize);
   return steps.error();
 }
 
 int unpack_factors(const Call& call, const Packed& packed, const Launch& launch) {
   Steps steps(packed, launch);
+  if (!call.factored && packed.parts == 1) apply_pivot_rule<float, double>(steps, call);
+  if (!call.factored && packed.parts == 2) {
+    apply_pivot_rule<Complex<float>, Complex<double>>(steps, call);
+  }
   steps.add(judge_factors<float>, judge_factors<double>, 1, call);
   if (call.factors.data != nullptr) {
     steps.copy({strides_of(packed, packed.a, packed.n), call.factors, packed.n, packed.n,

@@ -3,14 +3,17 @@
 #include "cusolver/sparse.h"
 
 #include <algorithm>
+#include <climits>
 #include <cmath>
 #include <new>
 #include <numeric>
+#include <random>
 #include <vector>
 
 #include "cusolver/csr.h"
 #include "cusolver/on_device.h"
 #include "kernstamp/cusolver.h"
+#include "kernstamp/detail/solve/singular.h"
 #include "kernstamp/detail/solve/types.h"
 
 namespace kernstamp::cusolver {
@@ -18,6 +21,12 @@ namespace detail {
 namespace {
 
 namespace core = kernstamp::detail;
+using solve::Method;
+using solve::detail::conjugate;
+using solve::detail::is_finite_number;
+using solve::detail::magnitude;
+using solve::detail::parts_of;
+using solve::detail::shifted;
 
 // Twice as many, with the mirrored triangle, still have 32-bit offsets.
 constexpr std::size_t kMaxEntries = (std::size_t{1} << 30) - 1;
@@ -52,7 +61,8 @@ Status check_numbers(const char* name, const solve::detail::Numbers& given, solv
 }
 
 Status check_arguments(const SparseSystem& system, core::Place gpu) {
-  if (system.method != solve::Method::cholesky && system.method != solve::Method::qr) {
+  if (system.method && system.method != solve::Method::cholesky &&
+      system.method != solve::Method::qr) {
     return {Code::invalid_argument, "method: a sparse system takes Cholesky or QR"};
   }
   KERNSTAMP_TRY(check_array("row_offsets", core::extent(system.row_offsets), gpu));
@@ -71,38 +81,46 @@ Status check_arguments(const SparseSystem& system, core::Place gpu) {
 
 template <class T>
 class Solver {
+  using Real = solve::detail::RealOf<T>;
+  static constexpr Real kRoundoff = solve::detail::kRoundoff<Real>;
+
  public:
   Solver(const SparseSystem& system, const cuda::Stream& stream)
       : system_(system),
         stream_(stream),
         queue_(*core::StreamAccess::queue(stream)),
-        cholesky_(system.method == solve::Method::cholesky),
         csr_{fetch(system.row_offsets), fetch(system.columns)},
         values_(fetch(view_of<const T>(numbers_of(system.values).extent))),
         b_(fetch(view_of<const T>(numbers_of(system.b).extent))) {}
 
   void run() {
     check_structure(csr_);
-    for (int row = 0; row < csr_.n(); ++row) check_row(row);
+    for (int row = 0; row < csr_.n(); ++row) check_finite(row);
     if (csr_.n() == 0) return;
-    const std::vector<std::int32_t> order = choose_order();
-    const std::vector<T> solution = solve_in(order);
-    std::vector<T> x(solution.size());
-    for (std::size_t i = 0; i < x.size(); ++i) x[order[i]] = solution[i];
-    if (const auto bad = std::ranges::find_if_not(x, is_finite); bad != x.end()) {
-      refuse("row {row}: the solution overflows", bad - x.begin());
+    std::vector<T> x;
+    std::optional<int> failed;
+    const bool cholesky = takes_cholesky();
+    if (cholesky) failed = solve_by(Method::cholesky, x);
+    if (failed && system_.method) refuse("row {row}: the matrix is not positive definite", *failed);
+    if (failed || !cholesky) failed = solve_by(Method::qr, x);
+    if (failed) refuse("row {row}: the matrix is singular", *failed);
+    for (int row = 0; row < csr_.n(); ++row) {
+      if (!is_finite_number(x[row])) refuse("row {row}: the solution overflows", row);
     }
     copy(View<const T>(x), view_of<T>(numbers_of(system_.x).extent));
   }
 
  private:
-  static bool is_finite(T value) {
-    return std::isfinite(std::real(value)) && std::isfinite(std::imag(value));
-  }
-  static T conjugate(T value) {
-    if constexpr (!std::is_floating_point_v<T>) return std::conj(value);
-    return value;
-  }
+  // The system in the order of its factor, and scaled by powers of two so that its columns' largest
+  // elements are near 1; for Cholesky, its diagonal. Then one tolerance serves all its pivots.
+  struct Prepared {
+    Method method;
+    std::vector<std::int32_t> order;
+    Csr csr;
+    std::vector<T> values = {};
+    std::vector<int> exponents = {};  // of the columns' divisors, and for Cholesky the rows' too
+  };
+
   template <class... Numbers>
   [[noreturn]] static void refuse(const char* why, Numbers... numbers) {
     throw Error(Status(Code::invalid_argument, why, numbers...));
@@ -133,78 +151,169 @@ class Solver {
     return buffer;
   }
 
-  void check_row(int row) const {
-    if (!is_finite(b_[row])) refuse("row {row}: b is not finite", row);
+  void check_finite(int row) const {
+    if (!is_finite_number(b_[row])) refuse("row {row}: b is not finite", row);
     for (std::int32_t at = csr_.row_offsets[row]; at < csr_.row_offsets[row + 1]; ++at) {
-      const std::int32_t column = csr_.columns[at];
-      if (!is_finite(values_[at])) refuse("row {row}: column {column} is not finite", row, column);
-      // Such as in an upper triangle alone, which would be solved as a diagonal matrix.
-      if (cholesky_ && column > row && values_[at] != T(0) && find_entry(csr_, column, row) < 0) {
-        refuse(
-            "row {row}: column {column} has no mirror image in the lower triangle, which Cholesky "
-            "reads",
-            row, column);
+      if (!is_finite_number(values_[at])) {
+        refuse("row {row}: column {column} is not finite", row, csr_.columns[at]);
       }
     }
-    if (cholesky_) {
-      const std::int32_t diagonal = find_entry(csr_, row, row);
-      if (diagonal < 0 || !(std::real(values_[diagonal]) > 0)) fail_at(row);
-    } else if (csr_.row_offsets[row] == csr_.row_offsets[row + 1]) {
-      fail_at(row);
+  }
+
+  [[nodiscard]] T entry(int row, int column) const {
+    const std::int32_t at = find_entry(csr_, row, column);
+    return at < 0 ? T(0) : values_[at];
+  }
+
+  // The first row and column whose entry is not zero and passes `test`.
+  template <class Test>
+  [[nodiscard]] std::optional<std::pair<int, int>> find(const Test& test) const {
+    for (int row = 0; row < csr_.n(); ++row) {
+      for (std::int32_t at = csr_.row_offsets[row]; at < csr_.row_offsets[row + 1]; ++at) {
+        if (values_[at] != T(0) && test(row, csr_.columns[at])) return {{row, csr_.columns[at]}};
+      }
     }
+    return {};
   }
 
-  [[noreturn]] void fail_at(int row) const {
-    refuse(cholesky_ ? "row {row}: the matrix is not positive definite"
-                     : "row {row}: the matrix is singular",
-           row);
+  [[nodiscard]] bool takes_cholesky() const {
+    if (system_.method == Method::qr) return false;
+    const bool has_upper = find([](int row, int column) { return column > row; }).has_value();
+    // Assembling a matrix may round an entry and its mirror image differently.
+    const auto unequal = find([&](int row, int column) {
+      const Real scale = solve::detail::square_root(magnitude(entry(row, row))) *
+                         solve::detail::square_root(magnitude(entry(column, column)));
+      return (has_upper || row == column) &&
+             magnitude(entry(row, column) - conjugate(entry(column, row))) > 64 * kRoundoff * scale;
+    });
+    if (unequal && system_.method) {
+      refuse(
+          "row {row}: column {column} differs from its mirror image, so Cholesky cannot solve it",
+          unequal->first, unequal->second);
+    }
+    const auto below = find([](int row, int column) { return column < row; });
+    if (below && !has_upper && !system_.method) {
+      refuse(
+          "row {row}: the matrix has a lower triangle alone; name Cholesky if that stands for a "
+          "symmetric matrix, or else QR",
+          below->first);
+    }
+    return !unequal;
   }
 
-  [[nodiscard]] std::vector<std::int32_t> choose_order() const {
+  // Returns the row at which the method fails, if it does.
+  [[nodiscard]] std::optional<int> solve_by(Method method, std::vector<T>& x) const {
+    const int n = csr_.n();
+    const bool cholesky = method == Method::cholesky;
+    for (int row = 0; row < n; ++row) {
+      const bool empty = csr_.row_offsets[row] == csr_.row_offsets[row + 1];
+      if (empty || (cholesky && !(parts_of(entry(row, row)).re > 0))) return row;
+    }
+    const Prepared prepared = prepare(method);
+    const auto row_exponent = [&](int i) { return cholesky ? prepared.exponents[i] : 0; };
+    int exponent = INT_MIN / 2;  // of b's divisor
+    for (int i = 0; i < n; ++i) {
+      if (const Real size = magnitude(b_[prepared.order[i]]); size != 0) {
+        exponent = std::max(exponent, solve::detail::exponent_of(size) - row_exponent(i));
+      }
+    }
+    std::vector<T> b(n);
+    for (int i = 0; i < n; ++i) b[i] = shifted(b_[prepared.order[i]], -exponent - row_exponent(i));
+
+    // A large sparse factor has short sums, so the screen need not grow with n as the dense one
+    // does.
+    const Real small = solve::detail::small_pivot<Real>(std::min(n, 1024));
+    std::vector<T> y;
+    std::optional<int> failed =
+        run_library(prepared, b, cholesky ? solve::detail::square_root(small) : small, y);
+    if (failed && !is_singular(prepared)) failed = run_library(prepared, b, 0, y);
+    if (failed) return prepared.order[std::min(*failed, n - 1)];
+    x.resize(n);
+    for (int i = 0; i < n; ++i) {
+      x[prepared.order[i]] = shifted(y[i], exponent - prepared.exponents[i]);
+    }
+    return {};
+  }
+
+  // The library does not show its factor. So this solves for a random b, and asks whether that is
+  // within the rounding error of A x.
+  [[nodiscard]] bool is_singular(const Prepared& prepared) const {
+    const Csr& csr = prepared.csr;
+    std::minstd_rand random;
+    std::vector<T> probe(csr.n());
+    for (T& each : probe) each = static_cast<Real>(random()) / std::minstd_rand::max() * 2 - 1;
+    std::vector<T> x;
+    if (run_library(prepared, probe, 0, x)) return true;
+    double products = 0;
+    double given = 0;
+    for (int row = 0; row < csr.n(); ++row) {
+      double sum = 0;
+      for (std::int32_t at = csr.row_offsets[row]; at < csr.row_offsets[row + 1]; ++at) {
+        sum += magnitude(prepared.values[at] * x[csr.columns[at]]);
+      }
+      products += sum * sum;
+      given += magnitude(probe[row] * probe[row]);
+    }
+    return !(64 * kRoundoff * ::sqrt(products * csr.n()) < ::sqrt(given));
+  }
+
+  [[nodiscard]] Prepared prepare(Method method) const {
+    const bool cholesky = method == Method::cholesky;
     std::vector<std::int32_t> order(csr_.n());
     std::iota(order.begin(), order.end(), 0);
     std::vector<Source> sources;
-    const Csr whole = reorder(csr_, order, cholesky_, sources);
+    const Csr whole = reorder(csr_, order, cholesky, sources);
     on_device(queue_, [&] {
       return order_rows(pattern_of(whole), order, stream_.native());
     }).throw_if_error();
-    return order;
+
+    Prepared made{method, order, reorder(csr_, order, cholesky, sources)};
+    const Csr& csr = made.csr;
+    std::vector<Real> sizes(csr.n());
+    for (const auto [position, mirrored] : sources) {
+      Real& size = sizes[csr.columns[made.values.size()]];
+      size = solve::detail::larger(size, magnitude(values_[position]));
+      made.values.push_back(mirrored ? conjugate(values_[position]) : values_[position]);
+    }
+    for (int i = 0; i < csr.n(); ++i) {
+      const Real root = solve::detail::square_root(magnitude(entry(order[i], order[i])));
+      made.exponents.push_back(solve::detail::exponent_of(cholesky ? root : sizes[i]));
+    }
+    for (int row = 0; row < csr.n(); ++row) {
+      for (std::int32_t at = csr.row_offsets[row]; at < csr.row_offsets[row + 1]; ++at) {
+        const int exponent = made.exponents[csr.columns[at]] + (cholesky ? made.exponents[row] : 0);
+        made.values[at] = shifted(made.values[at], -exponent);
+      }
+    }
+    return made;
   }
 
-  [[nodiscard]] std::vector<T> solve_in(const std::vector<std::int32_t>& order) const {
-    std::vector<Source> sources;
-    const Csr csr = reorder(csr_, order, cholesky_, sources);
-    std::vector<T> values(sources.size());
-    std::ranges::transform(sources, values.begin(), [this](const Source& source) {
-      return source.mirrored ? conjugate(values_[source.position]) : values_[source.position];
-    });
-    std::vector<T> b(order.size());
-    std::ranges::transform(order, b.begin(), [this](std::int32_t row) { return b_[row]; });
-
-    const auto offsets_there = upload(csr.row_offsets);
-    const auto columns_there = upload(csr.columns);
-    const auto values_there = upload(values);
+  // Returns the row of `prepared` whose pivot is no larger than `tolerance`, or else sets x.
+  [[nodiscard]] std::optional<int> run_library(const Prepared& prepared, const std::vector<T>& b,
+                                               Real tolerance, std::vector<T>& x) const {
+    const auto offsets_there = upload(prepared.csr.row_offsets);
+    const auto columns_there = upload(prepared.csr.columns);
+    const auto values_there = upload(prepared.values);
     const auto b_there = upload(b);
     auto x_there = *cuda::Buffer<T>::allocate(stream_, b.size());
-    const Pattern pattern{csr.n(), static_cast<int>(values.size()), offsets_there.view().data(),
-                          columns_there.view().data()};
+    const Pattern pattern{prepared.csr.n(), static_cast<int>(prepared.values.size()),
+                          offsets_there.view().data(), columns_there.view().data()};
     const SparseCall call{
-        system_.method,        numbers_of(system_.b).type, pattern, values_there.view().data(),
-        b_there.view().data(), x_there.view().data()};
+        prepared.method,       numbers_of(system_.b).type, pattern,  values_there.view().data(),
+        b_there.view().data(), x_there.view().data(),      tolerance};
     std::optional<int> failed;
     on_device(queue_, [&] {
       const Result<std::optional<int>> result = factor_and_solve(call, stream_.native());
       if (result.ok()) failed = *result;
       return result.status();
     }).throw_if_error();
-    if (failed) fail_at(order[std::min(*failed, csr.n() - 1)]);
-    return fetch(View<const T>(x_there.view()));
+    if (!failed) x = fetch(View<const T>(x_there.view()));
+    return failed;
   }
 
   const SparseSystem& system_;
   const cuda::Stream& stream_;
   core::Queue& queue_;
-  bool cholesky_;
   Csr csr_;
   std::vector<T> values_;
   std::vector<T> b_;
@@ -218,8 +327,8 @@ Status solve_sparse(const SparseSystem& system, const cuda::Stream& stream) noex
   if (!queue) return {Code::invalid_argument, "stream: it was moved from"};
   KERNSTAMP_TRY(detail::check_arguments(system, queue->place()));
   try {
-    solve::detail::with_type(numbers_of(system.b).type,
-                             [&]<class T>(T) { detail::Solver<T>(system, stream).run(); });
+    solve::detail::with_number(numbers_of(system.b).type,
+                               [&]<class T>(T) { detail::Solver<T>(system, stream).run(); });
   } catch (const Error& error) {
     return error.status();
   } catch (const std::bad_alloc&) {

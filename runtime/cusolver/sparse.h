@@ -29,6 +29,7 @@ struct SparseCall {
   const void* values;
   const void* b;
   void* x;
+  double tolerance;  // a diagonal element of the factor fails if it is no larger
 };
 
 // On the device, with no reordering. Returns the row at which the factorisation failed, if it did.

@@ -60,7 +60,7 @@ Result<std::optional<int>> factor_and_solve(const SparseCall& call, CUstream_st*
       return check("the sparse solver",
                    routine(handle, pattern.n, pattern.entries, description,
                            static_cast<const T*>(call.values), pattern.row_offsets, pattern.columns,
-                           static_cast<const T*>(call.b), /*tol=*/0, /*reorder=*/0,
+                           static_cast<const T*>(call.b), call.tolerance, /*reorder=*/0,
                            static_cast<T*>(call.x), &failed_row));
     });
   }));

@@ -1,9 +1,14 @@
+#include <algorithm>
 #include <array>
+#include <optional>
 #include <string>
 
+#include "core/interrupt.h"
 #include "kernstamp/detail/queue.h"
+#include "kernstamp/detail/solve/types.h"
 #include "kernstamp/solve.h"
 #include "solve/reference.h"
+#include "solve/scratch.h"
 #include "solve/validate.h"
 #include "solve/vendor.h"
 
@@ -45,6 +50,29 @@ Sizes sizes_of(const detail::Call& call) {
   return {static_cast<std::uint64_t>(call.batch), 0, static_cast<std::uint64_t>(call.rhs)};
 }
 
+// Listens for an interrupt between slices of the batch, which take some hundredths of a second.
+Status run_in_slices(const detail::CpuEntry& entry, detail::Call call, std::size_t element_bytes) {
+  constexpr std::int64_t kProductsInSlice = std::int64_t{1} << 27;
+  constexpr std::int64_t kWidestGroup = 8;
+  const std::int64_t each = std::int64_t{call.n + 2} * (call.n + 2) * (call.n + call.rhs);
+  const std::int64_t slice = (kProductsInSlice / kWidestGroup / each + 1) * kWidestGroup;
+  const auto skip = [&](void*& data, std::int64_t stride) {
+    if (data != nullptr) data = static_cast<std::byte*>(data) + slice * stride * element_bytes;
+  };
+  call.interrupted = core::interrupted;
+  for (std::int64_t left = call.batch;; left -= slice) {
+    call.batch = std::min(slice, left);
+    entry.run(call);
+    if (left <= slice || core::interrupted()) return core::unless_interrupted();
+    for (detail::Strided* own : {&call.a, &call.factors, &call.b, &call.x})
+      skip(own->data, own->system);
+    skip(call.log_abs, 1);
+    skip(call.sign, 1);
+    if (call.pivots != nullptr) call.pivots += slice * call.n;
+    call.info += slice;
+  }
+}
+
 }  // namespace
 
 const char* to_string(Type type) {
@@ -82,8 +110,13 @@ Status Plan::run(const Operation& operation) const noexcept {
   if (call.batch == 0) return {};
   selection().note([&] { return sizes_of(call); });
   if (selection().entry == nullptr) return detail::run_reference(problem_, call);
-  static_cast<const detail::CpuEntry*>(selection().entry)->run(call);
-  return {};
+  std::optional<detail::Scratch> scratch;
+  if (call.n > detail::kMaxStackSize && (call.scratch = scratch.emplace().data()) == nullptr) {
+    return {Code::out_of_memory, "there is no room for a group of systems, of {bytes} bytes",
+            detail::kScratchBytes};
+  }
+  return run_in_slices(*static_cast<const detail::CpuEntry*>(selection().entry), call,
+                       detail::element_bytes(problem_.type));
 }
 
 Status Plan::run(const Operation& operation, const cuda::Stream& stream) const noexcept {

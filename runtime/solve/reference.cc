@@ -3,10 +3,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <new>
 #include <vector>
 
+#include "core/interrupt.h"
+#include "kernstamp/detail/solve/singular.h"
 #include "kernstamp/detail/solve/types.h"
 
 namespace kernstamp::solve::detail {
@@ -14,9 +15,8 @@ namespace {
 
 template <class T>
 class System {
-  using Real = decltype(std::abs(T()));
-  static constexpr bool kComplex = !std::is_same_v<T, Real>;
-  static constexpr Real kNan = std::numeric_limits<Real>::quiet_NaN();
+  using Real = RealOf<T>;
+  static constexpr Real kNan = NAN;
 
  public:
   System(const Problem& problem, const Call& call)
@@ -28,10 +28,12 @@ class System {
         column_(rows_),
         pivots_(n_),
         scales_(n_),
-        products_(n_) {}
+        products_(n_),
+        exponents_(n_) {}
 
   void run(std::int64_t system) {
     system_ = system;
+    count_work(rows_ * n_);
     each_element([this](std::int64_t i, std::int64_t j) { row(i)[j] = in(call_.a, i, j); });
     if (!call_.factored) {
       if (method_ == Method::lu) factor_lu();
@@ -41,7 +43,7 @@ class System {
     const std::int32_t pivot_info = call_.factored && method_ == Method::lu ? read_pivots() : 0;
     const std::int32_t factor_info = pivot_info != 0 ? pivot_info : judge_diagonal();
     if (call_.factors.data != nullptr) write_factors();
-    if (call_.log_abs != nullptr) write_log_determinant();
+    if (call_.log_abs != nullptr) write_log_determinant(factor_info);
     std::int32_t info = factor_info;
     for (std::int64_t j = 0; j < call_.rhs; ++j) {
       const bool solved = factor_info == 0 && solve_column(j);
@@ -53,16 +55,20 @@ class System {
   }
 
  private:
-  static T conjugate(T value) {
-    if constexpr (kComplex) return std::conj(value);
-    return value;
-  }
   static T not_a_number() { return T(1) * kNan; }
-  static bool is_finite(T value) {
-    return std::isfinite(std::real(value)) && std::isfinite(std::imag(value));
-  }
   // What LAPACK compares in its search for a pivot.
-  static Real size(T value) { return std::abs(std::real(value)) + std::abs(std::imag(value)); }
+  static Real size(T value) {
+    return magnitude(parts_of(value).re) + magnitude(parts_of(value).im);
+  }
+
+  // Divides some elements by the power of two that brings the largest near 1, and returns that.
+  static int normalise(T* first, std::int64_t step, std::int64_t count) {
+    Real largest = 0;
+    for (std::int64_t i = 0; i < count; ++i) largest = larger(largest, magnitude(first[i * step]));
+    const int exponent = exponent_of(largest);
+    for (std::int64_t i = 0; i < count; ++i) first[i * step] = shifted(first[i * step], -exponent);
+    return exponent;
+  }
 
   T* row(std::int64_t i) { return a_.data() + i * n_; }
   [[nodiscard]] T& in(const Strided& given, std::int64_t i, std::int64_t j) const {
@@ -76,8 +82,16 @@ class System {
     }
   }
 
+  void count_work(std::int64_t products) {
+    unheard_ += products + 8;  // a step takes some time however short it is
+    if (unheard_ < 1 << 20) return;
+    unheard_ = 0;
+    if (kernstamp::detail::interrupted()) throw Error(kernstamp::detail::unless_interrupted());
+  }
+
   // to[j] -= times * from[j], for j from `first` to `end`.
-  static void subtract(T* to, T times, const T* from, std::int64_t first, std::int64_t end) {
+  void subtract(T* to, T times, const T* from, std::int64_t first, std::int64_t end) {
+    count_work(end - first);
     for (std::int64_t j = first; j < end; ++j) to[j] -= times * from[j];
   }
 
@@ -97,24 +111,27 @@ class System {
 
   void factor_cholesky() {
     for (std::int64_t k = 0; k < n_; ++k) {
-      const Real root = std::sqrt(std::real(row(k)[k]));
+      const Real root = square_root(parts_of(row(k)[k]).re);
       row(k)[k] = root;
       for (std::int64_t i = k + 1; i < n_; ++i) {
-        products_[i] = conjugate(row(i)[k] /= root);
+        products_[i] = conjugate(row(i)[k] = row(i)[k] / root);
         subtract(row(i), row(i)[k], products_.data(), k + 1, i + 1);
       }
     }
   }
 
   // Householder reflections I - scale v v*, with v[k] = 1 and the rest of v below the diagonal.
+  // Columns are scaled first, so that no norm or reflection overflows.
   void factor_qr() {
+    for (std::int64_t k = 0; k < n_; ++k) exponents_[k] = normalise(row(0) + k, n_, rows_);
     for (std::int64_t k = 0; k < n_; ++k) {
       long double squares = 0;  // whose range holds the square of any double
       for (std::int64_t i = k; i < rows_; ++i) {
-        squares += std::norm(std::complex<long double>(row(i)[k]));
+        const auto [re, im] = parts_of(row(i)[k]);
+        squares += static_cast<long double>(re) * re + static_cast<long double>(im) * im;
       }
       const T head = row(k)[k];
-      const Real diagonal = -std::copysign(static_cast<Real>(std::sqrt(squares)), std::real(head));
+      const Real diagonal = static_cast<Real>(-::copysignl(::sqrtl(squares), parts_of(head).re));
       row(k)[k] = diagonal;
       scales_[k] = diagonal != 0 ? conjugate((diagonal - head) / diagonal) : T(0);
       std::copy_n(row(k), n_, products_.data());
@@ -139,10 +156,20 @@ class System {
   std::int32_t judge_diagonal() {
     for (std::int64_t k = 0; k < n_; ++k) {
       const T element = row(k)[k];
-      const bool sound = method_ == Method::cholesky ? std::real(element) > 0 : element != T(0);
-      if (!sound || !is_finite(element)) return static_cast<std::int32_t>(k + 1);
+      const bool sound = method_ == Method::cholesky ? parts_of(element).re > 0 : element != T(0);
+      if (!sound || !is_finite_number(element)) return static_cast<std::int32_t>(k + 1);
     }
-    return 0;
+    if (call_.factored) return 0;
+    const Factoring method = method_ == Method::lu         ? Factoring::lu
+                             : method_ == Method::cholesky ? Factoring::cholesky
+                                                           : Factoring::qr;
+    return PivotRule<T>{method,
+                        call_.n,
+                        static_cast<int>(rows_),
+                        {a_.data(), n_, 1},
+                        elements_of<T>(call_.a, system_),
+                        products_.data()}
+        .lost_pivot();
   }
 
   void write_factors() {
@@ -152,19 +179,21 @@ class System {
     }
   }
 
-  void write_log_determinant() {
+  // The pivot that `info` names counts as zero.
+  void write_log_determinant(std::int32_t info) {
     const bool lu = method_ == Method::lu;
     double logs = 0;
     T sign = 1;
     bool sound = true;
     for (std::int64_t k = 0; k < n_; ++k) {
-      const bool halved = std::isinf(std::abs(row(k)[k]));  // as a finite complex number's may be
-      const T element = row(k)[k] / Real(halved ? 2 : 1);
-      const Real magnitude = std::abs(element);
-      sound = sound && is_finite(element) && (lu || magnitude > 0);
-      logs +=
-          (std::log(static_cast<double>(magnitude)) + (halved ? std::log(2.0) : 0)) * (lu ? 1 : 2);
-      sign *= magnitude == 0 ? T(0) : (lu && pivots_[k] != k ? -element : element) / magnitude;
+      const T given = row(k)[k] * Real(k + 1 == info ? 0 : 1);
+      const int exponent = exponent_of(magnitude(given));  // a finite number's modulus may overflow
+      const T element = shifted(given, -exponent);
+      const double modulus = ::hypot(parts_of(element).re, parts_of(element).im);
+      sound = sound && is_finite_number(element) && (lu || modulus > 0);
+      logs += (::log(modulus) + exponent * ::log(2)) * (lu ? 1 : 2);
+      const T turn = (lu && pivots_[k] != k ? -element : element) / static_cast<Real>(modulus);
+      sign *= modulus == 0 ? T(0) : turn;
     }
     static_cast<Real*>(call_.log_abs)[system_] = sound ? static_cast<Real>(logs) : kNan;
     if (call_.sign != nullptr) {
@@ -175,9 +204,11 @@ class System {
   // Into column_. Returns whether the result is finite.
   bool solve_column(std::int64_t j) {
     std::vector<T>& x = column_;
+    count_work(rows_ * n_);
     for (std::int64_t i = 0; i < rows_; ++i) {
       x[i] = call_.b.data != nullptr ? in(call_.b, i, j) : T(i == j ? 1 : 0);
     }
+    const int exponent = method_ == Method::qr ? normalise(x.data(), 1, rows_) : 0;
     for (std::int64_t k = 0; method_ == Method::lu && k < n_; ++k) std::swap(x[k], x[pivots_[k]]);
     for (std::int64_t k = 0; k < n_; ++k) {
       if (method_ == Method::qr) {
@@ -196,7 +227,10 @@ class System {
         x[k] /= row(k)[k];
       }
     }
-    return std::all_of(x.begin(), x.begin() + n_, is_finite);
+    for (std::int64_t k = 0; method_ == Method::qr && k < n_; ++k) {
+      x[k] = shifted(x[k], exponent - exponents_[k]);
+    }
+    return std::all_of(x.begin(), x.begin() + n_, [](T value) { return is_finite_number(value); });
   }
 
   void reflect(std::int64_t k) {
@@ -212,11 +246,13 @@ class System {
   std::int64_t rows_;
   std::int64_t n_;
   std::int64_t system_ = 0;
+  std::int64_t unheard_ = 0;  // the products since it last listened for an interrupt
   std::vector<T> a_;
   std::vector<T> column_;
   std::vector<std::int64_t> pivots_;
   std::vector<T> scales_;
   std::vector<T> products_;
+  std::vector<int> exponents_;  // QR has divided each column by 2 to this power
 };
 
 constexpr kernstamp::detail::KernelCode kCode = {nullptr};
@@ -231,10 +267,12 @@ const kernstamp::detail::Pack kReference = {kernstamp::detail::kPackVersion, "re
 
 Status run_reference(const Problem& problem, const Call& call) noexcept {
   try {
-    with_type(problem.type, [&]<class T>(T) {
+    with_number(problem.type, [&]<class T>(T) {
       System<T> one(problem, call);
       for (std::int64_t system = 0; system < call.batch; ++system) one.run(system);
     });
+  } catch (const Error& error) {
+    return error.status();
   } catch (const std::bad_alloc&) {
     return {Code::out_of_memory, "there is no room for a copy of one system, of {bytes} bytes",
             rows_of(problem) * problem.n * element_bytes(problem.type)};

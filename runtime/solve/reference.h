@@ -12,7 +12,7 @@ inline constexpr const char* kReferenceName = "solve.reference.scalar";
 // Its one kernel has no entry: plans call run_reference.
 extern const kernstamp::detail::Pack kReference;
 
-// Fails only for lack of memory, of which it takes one system's worth.
+// Fails only for an interrupt or for lack of memory, of which it takes one system's worth.
 Status run_reference(const Problem& problem, const Call& call) noexcept;
 
 }  // namespace kernstamp::solve::detail

@@ -22,5 +22,6 @@ target_link_libraries(solve_emulated_test PRIVATE cusolver_dense_tests emulated_
 if(TARGET kernstamp::cusolver)
   add_test_program(cusolver_test hardware_test.cc)
   target_link_libraries(cusolver_test PRIVATE
-                        cusolver_dense_tests cusolver_sparse_tests solve_tester kernstamp::cusolver)
+                        cusolver_dense_tests cusolver_sparse_tests solve_singular_rule solve_tester
+                        kernstamp::cusolver)
 endif()

@@ -33,8 +33,14 @@ Status on_each(solve::Type type, const Packed& packed, const Prepare& prepare) {
     }
     // potrf does not promise what it leaves where it stopped.
     if (const int failed = *call.info - 1; packed.cholesky && !call.factored && failed >= 0) {
-      solve::detail::with_type(
-          type, [&]<class T>(T) { static_cast<T*>(call.a.data)[failed * (packed.n + 1)] = 1; });
+      solve::detail::with_type(type, [&]<class T>(T) {
+        T& element = static_cast<T*>(call.a.data)[failed * (packed.n + 1)];
+        if (std::real(element) > 0 && std::isfinite(std::real(element))) {
+          *call.info = 0;  // only our own rule objects to a pivot that is merely small
+        } else {
+          element = 1;
+        }
+      });
     }
   }
   return {};
@@ -48,7 +54,7 @@ Status factor(solve::Type type, const Packed& packed, CUstream_st*) noexcept {
   return on_each(type, packed, [&](Call& call, int system) {
     call.factors = call.a;
     call.info = packed.verdicts + system;
-    if (!packed.lu && !packed.cholesky) call.rhs = packed.rhs;
+    if (packed.is_qr()) call.rhs = packed.rhs;
   });
 }
 

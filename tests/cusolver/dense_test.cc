@@ -1,7 +1,7 @@
 // Dense plans that fall to the vendor's library.
 #include "kernstamp/cusolver.h"
 #include "kernstamp/detail/testing/rig.h"
-#include "solve/testing/harness.h"
+#include "solve/singular_rule.h"
 
 namespace kernstamp::cusolver {
 namespace {
@@ -44,6 +44,17 @@ TEST_P(Dense, PassesTheTesterForEveryTypeAndMethod) {
   solve::checking::test_plan({rig(), plan_for({Type::f32, Method::lu, 65})}, 1);
   KERNSTAMP_ASSERT_OK(rig().stream()->synchronize());
   EXPECT_EQ(cuda::memory_use(rig().context())->current_bytes, 0U);
+}
+
+TEST_P(Dense, HasTheKernelsRuleForSingularMatrices) {
+  for (const Method method : {Method::lu, Method::cholesky, Method::qr}) {
+    for (const Problem& problem : {Problem{Type::c64, method, 5}, {Type::f64, method, 7}}) {
+      solve::checking::test_singular_rule({rig(), plan_for(problem)}, 40);
+    }
+    solve::checking::test_singular_rule({rig(), plan_for({Type::f32, method, 66})}, 12);
+  }
+  solve::checking::test_qr_range({rig(), plan_for({Type::f32, Method::qr, 2})});
+  solve::checking::test_qr_range({rig(), plan_for({Type::c64, Method::qr, 2})});
 }
 
 TEST_P(Dense, AHugeBatchGoesInChunks) {

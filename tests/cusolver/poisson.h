@@ -33,7 +33,7 @@ struct Poisson {
     }
   }
 
-  SparseSystem system(solve::Method method = solve::Method::cholesky) {
+  SparseSystem system(std::optional<solve::Method> method = solve::Method::cholesky) {
     return {method, row_offsets, columns, values, b, x};
   }
 

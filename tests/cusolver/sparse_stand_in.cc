@@ -1,4 +1,4 @@
-// cusolver/sparse.h on the dense scalar reference, for a GPU whose memory is the host's.
+// cusolver/sparse.h by dense elimination, for a GPU whose memory is the host's.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -10,6 +10,32 @@
 #include "kernstamp/detail/solve/types.h"
 
 namespace kernstamp::cusolver::detail {
+namespace {
+
+// Like the library, it knows no rule but the tolerance. Pivoting stands in for QR.
+template <class T>
+std::optional<int> eliminate(const SparseCall& call, std::vector<std::vector<T>>& rows) {
+  const int n = call.pattern.n;
+  const bool cholesky = call.method == solve::Method::cholesky;
+  for (int k = 0; k < n; ++k) {
+    for (int i = k; !cholesky && i < n; ++i) {
+      if (std::abs(rows[i][k]) > std::abs(rows[k][k])) std::swap(rows[i], rows[k]);
+    }
+    const double pivot = cholesky ? std::sqrt(std::real(rows[k][k])) : std::abs(rows[k][k]);
+    if (!(pivot > call.tolerance)) return k;
+    for (int i = k + 1; i < n; ++i) {
+      const T multiplier = rows[i][k] / rows[k][k];
+      for (int j = k; j <= n; ++j) rows[i][j] -= multiplier * rows[k][j];
+    }
+  }
+  T* x = static_cast<T*>(call.x);
+  for (int k = n - 1; k >= 0; --k) {
+    x[k] = (rows[k][n] - std::inner_product(x + k + 1, x + n, &rows[k][k + 1], T())) / rows[k][k];
+  }
+  return {};
+}
+
+}  // namespace
 
 // Any order must give the same solution, and name the same rows.
 Status order_rows(const Pattern& /*pattern*/, std::span<std::int32_t> order, CUstream_st*) {
@@ -20,24 +46,18 @@ Status order_rows(const Pattern& /*pattern*/, std::span<std::int32_t> order, CUs
 
 Result<std::optional<int>> factor_and_solve(const SparseCall& call, CUstream_st*) {
   const Pattern& pattern = call.pattern;
-  const auto n = static_cast<std::size_t>(pattern.n);
-  std::vector<std::int32_t> info(1);
-  solve::detail::with_type(call.type, [&]<class T>(T) {
-    std::vector<T> a(n * n);
-    for (std::size_t row = 0; row < n; ++row) {
+  return solve::detail::with_type(call.type, [&]<class T>(T) {
+    std::vector<std::vector<T>> rows(pattern.n, std::vector<T>(pattern.n + 1));
+    for (int row = 0; row < pattern.n; ++row) {
       const std::int32_t* offsets = pattern.row_offsets + row;
       EXPECT_TRUE(std::is_sorted(pattern.columns + offsets[0], pattern.columns + offsets[1]));
       for (std::int32_t at = offsets[0]; at < offsets[1]; ++at) {
-        a[row * n + pattern.columns[at]] = static_cast<const T*>(call.values)[at];
+        rows[row][pattern.columns[at]] = static_cast<const T*>(call.values)[at];
       }
+      rows[row].back() = static_cast<const T*>(call.b)[row];
     }
-    const View b(static_cast<const T*>(call.b), n);
-    const View x(static_cast<T*>(call.x), n);
-    solve::plan({}, {call.type, call.method, pattern.n})
-        ->run(solve::Solve{1, a, b, x, 1, info})
-        .throw_if_error();
+    return eliminate(call, rows);
   });
-  return info[0] > 0 && info[0] <= pattern.n ? info[0] - 1 : std::optional<int>();
 }
 
 }  // namespace kernstamp::cusolver::detail

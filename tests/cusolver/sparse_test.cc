@@ -14,7 +14,8 @@ class Sparse : public kernstamp::detail::OnEachTarget {
 
   // On a grid of 3 x 3, whose row 4 is entries 14 to 18.
   template <class Change>
-  [[nodiscard]] std::string refusal(const Change& change, Method method = Method::cholesky) const {
+  [[nodiscard]] std::string refusal(const Change& change,
+                                    std::optional<Method> method = Method::cholesky) const {
     Poisson<double> problem(3);
     change(problem);
     const Status status = run(problem.system(method));
@@ -38,6 +39,62 @@ TEST_P(Sparse, QrTakesAMatrixThatIsNotSymmetric) {
   Poisson<double> problem(6, false, -1.5, 0.25);
   KERNSTAMP_ASSERT_OK(run(problem.system(Method::qr)));
   EXPECT_TRUE(problem.is_solved(1e-13));
+}
+
+TEST_P(Sparse, WithNoMethodTheMatrixIsTakenAsItIs) {
+  Poisson<double> lopsided(5, false, -1.5, 0.25);
+  Poisson<double> indefinite(5, false, 3, 3);
+  Poisson<double> definite(5);
+  for (Poisson<double>* problem : {&lopsided, &indefinite, &definite}) {
+    KERNSTAMP_ASSERT_OK(run(problem->system({})));
+    EXPECT_TRUE(problem->is_solved(1e-11));
+  }
+  EXPECT_EQ(run(lopsided.system()).message(),
+            "row 0: column 1 differs from its mirror image, so Cholesky cannot solve it");
+  EXPECT_EQ(run(Poisson<double>(3, true).system({})).message(),
+            "row 1: the matrix has a lower triangle alone; name Cholesky if that stands for a "
+            "symmetric matrix, or else QR");
+}
+
+// With no boundary, the rows of a Laplacian add up to zero. A weak spring makes it regular.
+TEST_P(Sparse, ASingularMatrixIsFoundThoughRoundingHidesIt) {
+  for (const Method method : {Method::cholesky, Method::qr}) {
+    for (const int side : {3, 4, 7, 12}) {
+      Poisson<float> problem(side, false, -3, -3);
+      std::vector<std::int32_t> diagonal;
+      for (int row = 0; row < side * side; ++row) {
+        const std::int32_t* at = &problem.row_offsets[row];
+        diagonal.push_back(at[0] + (row >= side ? 1 : 0) + (row % side != 0 ? 1 : 0));
+        problem.values[diagonal.back()] = static_cast<float>(3 * (at[1] - at[0] - 1));
+      }
+      EXPECT_EQ(run(problem.system(method)).code(), Code::invalid_argument) << side;
+      for (const std::int32_t at : diagonal)
+        problem.values[at] += 2e-4F * static_cast<float>(side * side);
+      KERNSTAMP_ASSERT_OK(run(problem.system(method)));
+    }
+  }
+}
+
+TEST_P(Sparse, ASmallPivotThatIsSoundIsKept) {
+  const std::vector<std::int32_t> offsets = {0, 2, 4}, columns = {0, 1, 0, 1};
+  const std::vector<double> values = {1, 1, 1, 1 + 0x1p-30}, b = {0, 0x1p-30};
+  for (const Method method : {Method::cholesky, Method::qr}) {
+    std::vector<double> x(2);
+    KERNSTAMP_ASSERT_OK(run({method, offsets, columns, values, b, x}));
+    EXPECT_NEAR(x[1], 1, 1e-5);
+  }
+}
+
+TEST_P(Sparse, NoScaleMakesAMatrixSingular) {
+  for (const Method method : {Method::cholesky, Method::qr}) {
+    for (const float scale : {0x1p123F, 0x1p-120F}) {
+      Poisson<float> problem(3);
+      for (float& value : problem.values) value *= scale;
+      for (float& value : problem.b) value *= scale;
+      KERNSTAMP_ASSERT_OK(run(problem.system(method)));
+      EXPECT_TRUE(problem.is_solved(1e-5));
+    }
+  }
 }
 
 TEST_P(Sparse, ArraysMayBeOnTheGpu) {
@@ -64,8 +121,8 @@ TEST_P(Sparse, MalformedRowsAreNamed) {
             "row 4: column 1 follows column 1, but columns must rise");
   EXPECT_EQ(refusal([](auto& p) { p.values[17] = NAN; }), "row 4: column 5 is not finite");
   EXPECT_EQ(refusal([](auto& p) { p.b[2] = INFINITY; }), "row 2: b is not finite");
-  EXPECT_EQ(refusal([](auto& p) { p.columns[18] = 8; }).substr(0, 35),
-            "row 4: column 8 has no mirror image");
+  EXPECT_EQ(refusal([](auto& p) { p.columns[18] = 8; }),
+            "row 4: column 8 differs from its mirror image, so Cholesky cannot solve it");
 }
 
 TEST_P(Sparse, LengthsAreChecked) {
@@ -82,7 +139,7 @@ TEST_P(Sparse, AFailureNamesTheCallersRow) {
   EXPECT_EQ(refusal([](auto& p) { p.values[16] = -4; }),
             "row 4: the matrix is not positive definite");
   // Only the two together are indefinite, so the order decides which of them is found.
-  const std::string pair = refusal([](auto& p) { p.values[15] = 5; });
+  const std::string pair = refusal([](auto& p) { p.values[12] = p.values[15] = 5; });
   EXPECT_TRUE(pair == "row 3: the matrix is not positive definite" ||
               pair == "row 4: the matrix is not positive definite")
       << pair;

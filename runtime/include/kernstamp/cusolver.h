@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "kernstamp/context.h"
 #include "kernstamp/cuda.h"
@@ -21,8 +22,9 @@ Status register_kernels(const Context& context);
 // A square system in compressed sparse rows, counting from 0. Columns rise within each row. Each
 // array may be in host memory or the GPU's, and has exactly its length.
 struct SparseSystem {
-  // Method::qr, or Method::cholesky, for which the upper triangle may be left out.
-  solve::Method method = solve::Method::cholesky;
+  // Method::qr, or Method::cholesky, for which the upper triangle may be left out. With none, the
+  // matrix is taken as it is: Cholesky solves it if it can, and otherwise QR does.
+  std::optional<solve::Method> method = {};
   View<const std::int32_t> row_offsets = {};  // one more than there are rows
   View<const std::int32_t> columns = {};
   solve::Input values = {};
@@ -30,8 +32,8 @@ struct SparseSystem {
   solve::Output x = {};
 };
 
-// Waits for the result. A malformed, singular or indefinite matrix is an error with the number
-// "row", and x is then untouched.
+// Waits for the result. A matrix that is malformed, singular or unfit for the method is an error
+// with the number "row", and x is then untouched.
 Status solve_sparse(const SparseSystem& system, const cuda::Stream& stream) noexcept;
 
 namespace detail {

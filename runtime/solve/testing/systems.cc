@@ -25,26 +25,6 @@ Wide times(const Wide& a, const Wide& b) {
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
 }
 
-Matrix adjoint(const Matrix& a) {
-  Matrix result(a.columns, a.rows);
-  for (std::size_t i = 0; i < a.rows; ++i) {
-    for (std::size_t j = 0; j < a.columns; ++j) result(j, i) = std::conj(a(i, j));
-  }
-  return result;
-}
-
-Matrix product(const Matrix& a, const Matrix& b) {
-  Matrix result(a.rows, b.columns);
-  for (std::size_t i = 0; i < a.rows; ++i) {
-    for (std::size_t j = 0; j < b.columns; ++j) {
-      Wide sum = 0;
-      for (std::size_t k = 0; k < a.columns; ++k) sum += times(a(i, k), b(k, j));
-      result(i, j) = sum;
-    }
-  }
-  return result;
-}
-
 long double norm(const Matrix& a) {
   long double largest = 0;
   for (std::size_t i = 0; i < a.rows; ++i) {
@@ -73,6 +53,26 @@ Wide rounded(Type type, Wide value) {
 Matrix identity(std::size_t n) {
   Matrix result(n, n);
   for (std::size_t i = 0; i < n; ++i) result(i, i) = 1;
+  return result;
+}
+
+Matrix adjoint(const Matrix& a) {
+  Matrix result(a.columns, a.rows);
+  for (std::size_t i = 0; i < a.rows; ++i) {
+    for (std::size_t j = 0; j < a.columns; ++j) result(j, i) = std::conj(a(i, j));
+  }
+  return result;
+}
+
+Matrix product(const Matrix& a, const Matrix& b) {
+  Matrix result(a.rows, b.columns);
+  for (std::size_t i = 0; i < a.rows; ++i) {
+    for (std::size_t j = 0; j < b.columns; ++j) {
+      Wide sum = 0;
+      for (std::size_t k = 0; k < a.columns; ++k) sum += times(a(i, k), b(k, j));
+      result(i, j) = sum;
+    }
+  }
   return result;
 }
 

@@ -40,6 +40,8 @@ long double roundoff(Type type);
 Wide rounded(Type type, Wide value);
 
 Matrix identity(std::size_t n);
+Matrix adjoint(const Matrix& a);
+Matrix product(const Matrix& a, const Matrix& b);
 Matrix random_matrix(Type type, std::size_t rows, std::size_t columns, std::mt19937& random);
 // For Cholesky it is Hermitian and positive definite.
 Matrix system_of(const Problem& problem, Kind kind, std::mt19937& random);

@@ -39,9 +39,11 @@ struct Avx2Lanes<float> {
   static KERNSTAMP_SOLVE_INLINE V splat(float value) { return _mm256_set1_ps(value); }
   static KERNSTAMP_SOLVE_INLINE V abs(V value) { return _mm256_andnot_ps(splat(-0.0F), value); }
   static KERNSTAMP_SOLVE_INLINE V sqrt(V value) { return _mm256_sqrt_ps(value); }
+  static KERNSTAMP_SOLVE_INLINE V max(V a, V b) { return _mm256_max_ps(a, b); }
   static KERNSTAMP_SOLVE_INLINE Mask greater(V a, V b) { return _mm256_cmp_ps(a, b, _CMP_GT_OQ); }
   static KERNSTAMP_SOLVE_INLINE Mask equal(V a, V b) { return _mm256_cmp_ps(a, b, _CMP_EQ_OQ); }
   static KERNSTAMP_SOLVE_INLINE Mask both(Mask a, Mask b) { return _mm256_and_ps(a, b); }
+  static KERNSTAMP_SOLVE_INLINE unsigned lanes_in(Mask mask) { return _mm256_movemask_ps(mask); }
   static KERNSTAMP_SOLVE_INLINE V select(Mask mask, V yes, V no) {
     return _mm256_blendv_ps(no, yes, mask);
   }
@@ -101,9 +103,11 @@ struct Avx2Lanes<double> {
   static KERNSTAMP_SOLVE_INLINE V splat(double value) { return _mm256_set1_pd(value); }
   static KERNSTAMP_SOLVE_INLINE V abs(V value) { return _mm256_andnot_pd(splat(-0.0), value); }
   static KERNSTAMP_SOLVE_INLINE V sqrt(V value) { return _mm256_sqrt_pd(value); }
+  static KERNSTAMP_SOLVE_INLINE V max(V a, V b) { return _mm256_max_pd(a, b); }
   static KERNSTAMP_SOLVE_INLINE Mask greater(V a, V b) { return _mm256_cmp_pd(a, b, _CMP_GT_OQ); }
   static KERNSTAMP_SOLVE_INLINE Mask equal(V a, V b) { return _mm256_cmp_pd(a, b, _CMP_EQ_OQ); }
   static KERNSTAMP_SOLVE_INLINE Mask both(Mask a, Mask b) { return _mm256_and_pd(a, b); }
+  static KERNSTAMP_SOLVE_INLINE unsigned lanes_in(Mask mask) { return _mm256_movemask_pd(mask); }
   static KERNSTAMP_SOLVE_INLINE V select(Mask mask, V yes, V no) {
     return _mm256_blendv_pd(no, yes, mask);
   }

@@ -8,13 +8,22 @@
 
 #ifdef __CUDACC__
 #define KERNSTAMP_SOLVE_INLINE __device__ __forceinline__
+#define KERNSTAMP_SOLVE_LOOP _Pragma("unroll 1")
+#define KERNSTAMP_SOLVE_UNROLL _Pragma("unroll")
 #else
 #define KERNSTAMP_SOLVE_INLINE inline __attribute__((always_inline))
+#define KERNSTAMP_SOLVE_LOOP _Pragma("GCC unroll 1")
+#define KERNSTAMP_SOLVE_UNROLL
 #endif
 
 namespace kernstamp::solve::detail {
 
 constexpr int kMaxKernelSize = 64;
+// A CPU kernel keeps a group of larger systems in `Call::scratch`, since it would fill a small
+// stack.
+constexpr int kMaxStackSize = 32;
+constexpr int kScratchAlignment = 32;  // the bytes of the widest vector
+constexpr int kScratchBytes = (kMaxKernelSize + 1) * (kMaxKernelSize + 1) * kScratchAlignment;
 
 // Element (i, j) of system s is data[s * system + i * row + j * column].
 struct Strided {
@@ -38,6 +47,8 @@ struct Call {
   Strided b;  // null for the identity
   Strided x;
   std::int32_t* info;
+  void* scratch;
+  bool (*interrupted)();  // once it is true, a CPU kernel may leave anything in its outputs
 };
 
 struct CpuEntry {

@@ -15,6 +15,7 @@ namespace kernstamp::solve::detail {
 namespace {
 
 constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xFFFFFFFF;
 constexpr int kMostWarps = 4;
 // Blocks of about this much leave little of a multiprocessor's shared memory unused.
 constexpr int kBlockBytes = 24 << 10;
@@ -156,9 +157,22 @@ __global__ void __launch_bounds__(kMostWarps* kWarp) solve_batch(const Call call
                      shared_as<T>() + columns + own * spacing.line,
                      shared_as<std::int32_t>() + pivots + (kCholesky ? 0 : own * spacing.line)};
   Solver solver(slot, n);
-  T factor_info = solver.factor(call.factored);
-  for (int k = n - 1; !kCholesky && call.factored && k >= 0; --k) {
-    if (slot.pivot(k, n) + 1 != slot.pivots[k]) factor_info = static_cast<T>(-k - 1);
+  T factor_info = 0;
+  if (call.factored) {
+    factor_info = first_failure<OneLane<T>, kCholesky>(slot.matrix, spacing.row + 1, n);
+    for (int k = n - 1; !kCholesky && k >= 0; --k) {
+      if (slot.pivot(k, n) + 1 != slot.pivots[k]) factor_info = static_cast<T>(-k - 1);
+    }
+    solver.adopt();
+  } else if (const bool stopped = !solver.factor() && own < systems;
+             __any_sync(kAllLanes, stopped)) {
+    solver.publish();
+    if (stopped && leads) {
+      factor_info = judge_factor<T, kCholesky, Solver::kCapacity>(
+          {slot.matrix, spacing.row, 1}, elements_of<T>(call.a, first + own), n);
+    }
+    factor_info = __shfl_sync(kAllLanes, factor_info, 0, Solver::kLanes);
+    solver.reload();
   }
 
   if (call.rhs == 0) {
@@ -167,7 +181,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarp) solve_batch(const Call call
     if (call.factors.data != nullptr && !kCholesky) pivot_tiles().store();
     if (call.log_abs != nullptr && leads) {
       write_log_determinant<T, kCholesky>(
-          call, first + own, [&](int k) { return slot.matrix[k * (spacing.row + 1)]; },
+          call, first + own, factor_info, [&](int k) { return slot.matrix[k * (spacing.row + 1)]; },
           [&](int k) { return !kCholesky && slot.pivots[k] != k + 1; });
     }
   }

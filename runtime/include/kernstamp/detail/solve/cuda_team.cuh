@@ -12,7 +12,6 @@
 namespace kernstamp::solve::detail {
 namespace {
 
-constexpr unsigned kAllLanes = 0xFFFFFFFF;
 constexpr int kPanel = 8;
 
 template <int kCount, class Step>
@@ -49,6 +48,7 @@ class Team {
 
   // The factors are in the slot already.
   KERNSTAMP_SOLVE_INLINE void publish() const {}
+  KERNSTAMP_SOLVE_INLINE void reload() const {}
 
   // As in InThread.
   KERNSTAMP_SOLVE_INLINE void solve(int unit, T factor_info, T& info) const {
@@ -120,8 +120,14 @@ class Team {
     });
   }
 
-  // Readies solve(), and returns `info`.
-  KERNSTAMP_SOLVE_INLINE T finish_factoring() {
+  // Whether `own` holds in every lane of the team.
+  static KERNSTAMP_SOLVE_INLINE bool in_all_lanes(bool own) {
+    const unsigned others = __ballot_sync(kAllLanes, !own) >> threadIdx.x % kWarp / kLanes * kLanes;
+    return (others & kAllLanes >> (kWarp - kLanes)) == 0;
+  }
+
+  // Readies solve().
+  KERNSTAMP_SOLVE_INLINE void finish_factoring() {
     __syncwarp();
     unrolled<kRows>([&](int r) {
       sources_[r] = readable(own_row(r));
@@ -137,7 +143,6 @@ class Team {
         for (int& source : sources_) source = source == k ? pivot : source == pivot ? k : source;
       }
     }
-    return first_failure<L, kCholesky>(slot_.matrix, spacing(n_).row + 1, n_);
   }
 
   Slot<T> slot_;
@@ -194,16 +199,27 @@ class TeamCholesky : public Team<T, kSize, kLanes, true> {
  public:
   using Base::Base;
 
-  KERNSTAMP_SOLVE_INLINE T factor(bool factored) {
-    if (factored) {
-      for (int i = own_row(0); i < n_; i += kLanes) {
+  // These two are as in InThread.
+  KERNSTAMP_SOLVE_INLINE void adopt() {
+    for (int i = own_row(0); i < n_; i += kLanes) {
 #pragma unroll 1
-        for (int j = 0; j < i; ++j) element(j, i) = element(i, j);
-      }
-    } else {
-      this->each_panel([&](auto own, int j) { factor_panel<decltype(own)::value>(j); });
+      for (int j = 0; j < i; ++j) element(j, i) = element(i, j);
     }
-    return this->finish_factoring();
+    this->finish_factoring();
+  }
+
+  KERNSTAMP_SOLVE_INLINE bool factor() {
+    const auto diagonal = [this](int r) -> T& {
+      return element(this->readable(own_row(r)), this->readable(own_row(r)));
+    };
+    T given[Base::kRows];
+    unrolled<Base::kRows>([&](int r) { given[r] = diagonal(r); });
+    this->each_panel([&](auto own, int j) { factor_panel<decltype(own)::value>(j); });
+    this->finish_factoring();
+    bool clear = true;
+    unrolled<Base::kRows>(
+        [&](int r) { clear &= is_clear<typename Base::L, true>(diagonal(r), given[r]); });
+    return this->in_all_lanes(clear);
   }
 
  private:
@@ -244,14 +260,26 @@ class TeamLu : public Team<T, kSize, kLanes, false> {
  public:
   using Base::Base;
 
-  KERNSTAMP_SOLVE_INLINE T factor(bool factored) {
-    if (!factored) {
-      this->each_panel([&](auto own, int j) {
-        factor_panel<decltype(own)::value>(j);
-        solve_upper_rows(j);
-      });
-    }
-    return this->finish_factoring();
+  // These two are as in InThread.
+  KERNSTAMP_SOLVE_INLINE void adopt() { this->finish_factoring(); }
+
+  KERNSTAMP_SOLVE_INLINE bool factor() {
+    this->each_panel([&](auto own, int j) {
+      factor_panel<decltype(own)::value>(j);
+      solve_upper_rows(j);
+    });
+    this->finish_factoring();
+    bool clear = true;
+    unrolled<Base::kRows>([&](int r) {
+      const int k = this->readable(own_row(r));
+      T scale = 0;
+#pragma unroll 8
+      for (int i = 0; i < min(n_, (r + 1) * kLanes); ++i) {
+        if (i <= k) scale = L::max(L::abs(element(i, k)), scale);
+      }
+      clear &= is_clear<L, false>(element(k, k), scale);
+    });
+    return this->in_all_lanes(clear);
   }
 
  private:

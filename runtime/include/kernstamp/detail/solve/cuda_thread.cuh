@@ -22,20 +22,26 @@ class InThread {
     return {kN, (kN * kN) | 1, kN | 1};
   }
 
-  KERNSTAMP_SOLVE_INLINE InThread(const Slot<T>& slot, int /*n*/) : slot_(slot) {
+  KERNSTAMP_SOLVE_INLINE InThread(const Slot<T>& slot, int /*n*/) : slot_(slot) { reload(); }
+
+  // Reading the factors again spares the registers that would keep them while a system is judged.
+  KERNSTAMP_SOLVE_INLINE void reload() {
     each_element([this](int at) { a_[at] = slot_.matrix[at]; });
   }
 
-  // Returns `info`.
-  KERNSTAMP_SOLVE_INLINE T factor(bool factored) {
-    if (factored) {
-      each_row([this](int k) {
-        per_row_[k] = kCholesky ? 1 / a_[k * (kN + 1)] : static_cast<T>(slot_.pivot(k, kN));
-      });
-    } else {
-      Unrolled::factor(a_, per_row_, kN);
-    }
-    return first_failure<L, kCholesky>(a_, kN + 1, kN);
+  // Readies solve() for factors that were given.
+  KERNSTAMP_SOLVE_INLINE void adopt() {
+    each_row([this](int k) {
+      per_row_[k] = kCholesky ? 1 / a_[k * (kN + 1)] : static_cast<T>(slot_.pivot(k, kN));
+    });
+  }
+
+  // Returns whether every pivot passes the screen.
+  KERNSTAMP_SOLVE_INLINE bool factor() {
+    T diagonal[kN];
+    each_row([&](int k) { diagonal[k] = a_[k * (kN + 1)]; });
+    Unrolled::factor(a_, per_row_, kN);
+    return are_clear<L, kCholesky>(a_, kN, kN, diagonal);
   }
 
   // Puts the factors and pivots in the slot.

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernstamp/detail/solve/call.h"
+#include "kernstamp/detail/solve/numbers.h"
 
 namespace kernstamp::solve::detail {
 namespace {
@@ -19,11 +20,13 @@ struct OneLane {
   static constexpr int kChunk = 1;
 
   static KERNSTAMP_SOLVE_INLINE V splat(T value) { return value; }
-  static KERNSTAMP_SOLVE_INLINE V abs(V value) { return std::fabs(value); }
-  static KERNSTAMP_SOLVE_INLINE V sqrt(V value) { return std::sqrt(value); }
+  static KERNSTAMP_SOLVE_INLINE V abs(V value) { return magnitude(value); }
+  static KERNSTAMP_SOLVE_INLINE V sqrt(V value) { return square_root(value); }
+  static KERNSTAMP_SOLVE_INLINE V max(V a, V b) { return a > b ? a : b; }  // b if either is NaN
   static KERNSTAMP_SOLVE_INLINE Mask greater(V a, V b) { return a > b; }
   static KERNSTAMP_SOLVE_INLINE Mask equal(V a, V b) { return a == b; }
   static KERNSTAMP_SOLVE_INLINE Mask both(Mask a, Mask b) { return a && b; }
+  static KERNSTAMP_SOLVE_INLINE unsigned lanes_in(Mask mask) { return mask ? 1 : 0; }
   static KERNSTAMP_SOLVE_INLINE V select(Mask mask, V yes, V no) { return mask ? yes : no; }
 
   // from - a * b. Fused only where that is one instruction.

@@ -6,6 +6,8 @@
 #include <cmath>
 
 #include "kernstamp/detail/solve/call.h"
+#include "kernstamp/detail/solve/lane.h"
+#include "kernstamp/detail/solve/singular.h"
 
 namespace kernstamp::solve::detail {
 namespace {
@@ -55,6 +57,7 @@ KERNSTAMP_SOLVE_INLINE auto divisor_of(typename L::V pivot) -> L::V {
 template <class L, bool kCholesky>
 KERNSTAMP_SOLVE_INLINE auto first_failure(const typename L::V* diagonal, int step, int n) -> L::V {
   typename L::V info = number<L>(0);
+  KERNSTAMP_SOLVE_LOOP
   for (int k = n; k > 0; --k) {
     const typename L::V element = diagonal[(k - 1) * step];
     const typename L::V size = kCholesky ? element : L::abs(element);
@@ -62,6 +65,43 @@ KERNSTAMP_SOLVE_INLINE auto first_failure(const typename L::V* diagonal, int ste
     info = L::select(sound, info, number<L>(k));
   }
   return info;
+}
+
+// Whether a diagonal element is finite and passes the screen of singular.h. `scale` is A's element
+// for Cholesky, and for LU the largest magnitude in the element's column of U.
+template <class L, bool kCholesky>
+KERNSTAMP_SOLVE_INLINE auto is_clear(typename L::V element, typename L::V scale) -> L::Mask {
+  constexpr typename L::Scalar kSmall = small_pivot<typename L::Scalar>(kMaxKernelSize);
+  return L::greater(kCholesky ? element * element : L::abs(element), scale * L::splat(kSmall));
+}
+
+// The same for all of a factor, whose rows are `pitch` apart. Only Cholesky reads `diagonal`, A's.
+template <class L, bool kCholesky>
+KERNSTAMP_SOLVE_INLINE auto are_clear(const typename L::V* factor, int pitch, int n,
+                                      const typename L::V* diagonal) -> L::Mask {
+  typename L::Mask clear = is_clear<L, kCholesky>(*factor, kCholesky ? *diagonal : L::abs(*factor));
+  KERNSTAMP_SOLVE_UNROLL
+  for (int k = 1; k < n; ++k) {
+    const typename L::V element = factor[k * pitch + k];
+    typename L::V scale = kCholesky ? diagonal[k] : L::abs(element);
+    KERNSTAMP_SOLVE_UNROLL
+    for (int i = 0; i < (kCholesky ? 0 : k); ++i)
+      scale = L::max(L::abs(factor[i * pitch + k]), scale);
+    clear = L::both(clear, is_clear<L, kCholesky>(element, scale));
+  }
+  return clear;
+}
+
+// The `info` of one system that the screen has stopped.
+template <class T, bool kCholesky, int kCapacity>
+KERNSTAMP_SOLVE_INLINE T judge_factor(Elements<T> factor, Elements<T> a, int n) {
+  const auto step = static_cast<int>(factor.row + factor.column);
+  if (const T info = first_failure<OneLane<T>, kCholesky>(factor.data, step, n); info != 0) {
+    return info;
+  }
+  T scratch[kCapacity];
+  constexpr Factoring kMethod = kCholesky ? Factoring::cholesky : Factoring::lu;
+  return static_cast<T>(PivotRule<T>{kMethod, n, n, factor, a, scratch}.lost_pivot());
 }
 
 // What all of a solved column is multiplied by: 1, or NaN if it or its system failed. Whatever is
@@ -74,16 +114,16 @@ KERNSTAMP_SOLVE_INLINE auto judge_column(typename L::V first, typename L::V fact
   return L::select(L::both(factored, is_finite<L>(first)), number<L>(1), L::splat(NAN));
 }
 
-// Of one system, from `diagonal(k)` and `swapped(k)`.
+// Of one system, from `diagonal(k)` and `swapped(k)`. The pivot that `info` names counts as zero.
 template <class T, bool kCholesky, class Diagonal, class Swapped>
-KERNSTAMP_SOLVE_INLINE void write_log_determinant(const Call& call, std::int64_t system,
+KERNSTAMP_SOLVE_INLINE void write_log_determinant(const Call& call, std::int64_t system, T info,
                                                   const Diagonal& diagonal,
                                                   const Swapped& swapped) {
   double logs = 0;
   double product = 1;  // a logarithm is slow, so it is taken only when this would leave the range
   T sign = 1;
   for (int k = 0; k < call.n; ++k) {
-    const double element = diagonal(k);
+    const double element = diagonal(k) * (info == static_cast<T>(k + 1) ? 0 : 1);
     const double size = __builtin_fabs(element);
     if (size <= DBL_MAX && (!kCholesky || element > 0)) {
       sign *= static_cast<T>(element == 0 ? 0 : (element < 0) != swapped(k) ? -1 : 1);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernstamp/detail/solve/numbers.h"
 #include "kernstamp/solve.h"
 
 namespace kernstamp::solve::detail {
@@ -30,6 +31,15 @@ auto with_type(Type type, const Visit& visit) {
   if (type == Type::f64) return visit(double());
   if (type == Type::c64) return visit(std::complex<float>());
   return visit(std::complex<double>());
+}
+
+// The same, with the complex numbers of numbers.h. Code that computes uses these.
+template <class Visit>
+static auto with_number(Type type, const Visit& visit) {
+  if (type == Type::f32) return visit(float());
+  if (type == Type::f64) return visit(double());
+  if (type == Type::c64) return visit(Complex<float>());
+  return visit(Complex<double>());
 }
 
 }  // namespace kernstamp::solve::detail
