@@ -46,20 +46,20 @@ Status check_scale_bias(Table table, std::size_t rows, std::size_t floats) noexc
 }
 
 std::uint16_t to_f16(float value) {
-  const float size = std::fabs(value);
+  const float size = ::fabsf(value);
   std::uint32_t rest = 0x7E00;  // NaN
   if (size < 0x1p-14F) {
-    rest = static_cast<std::uint32_t>(std::lrint(size * 0x1p24F));
+    rest = static_cast<std::uint32_t>(::lrintf(size * 0x1p24F));
   } else if (size < 65520.0F) {
     rest = round_off(std::bit_cast<std::uint32_t>(size) - ((127U - 15U) << 23), 13);
-  } else if (!std::isnan(size)) {
+  } else if (!__builtin_isnan(size)) {
     rest = 0x7C00;
   }
-  return static_cast<std::uint16_t>((std::signbit(value) ? 0x8000 : 0) | rest);
+  return static_cast<std::uint16_t>((__builtin_signbit(value) ? 0x8000 : 0) | rest);
 }
 
 std::uint16_t to_bf16(float value) {
-  if (std::isnan(value)) return 0x7FC0;
+  if (__builtin_isnan(value)) return 0x7FC0;
   return static_cast<std::uint16_t>(round_off(std::bit_cast<std::uint32_t>(value), 16));
 }
 

@@ -117,7 +117,7 @@ inline float RowReader::stored(std::size_t column) const {
 
 inline float RowReader::decoded(std::size_t column) const {
   if (format_of(table_).pair_bytes == 0) return stored(column);
-  return std::fma(stored(column), scale_, bias_);
+  return ::fmaf(stored(column), scale_, bias_);
 }
 
 }  // namespace kernstamp::embedding_bag::detail

@@ -1,10 +1,10 @@
 // Packing and unpacking. Each step is one f32 operation in torch's order: a shorter formula, such
 // as dividing by the scale, changes some bytes.
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <span>
 
+#include "core/interrupt.h"
 #include "embedding_bag/format.h"
 #include "kernstamp/detail/checks.h"
 
@@ -23,19 +23,29 @@ struct Grid {
   float factor;
 };
 
+constexpr float kLeastF16 = 0x1p-24F;
+
 float round_to_f16(float value) { return detail::from_f16(detail::to_f16(value)); }
 
 Grid grid_for(const Format& format, Row row) {
   float low = row[0];
   float high = row[0];
   for (const float x : row) {
-    low = std::min(low, x);
-    high = std::max(high, x);
+    low = x < low ? x : low;
+    high = x > high ? x : high;
+  }
+  const auto top = static_cast<float>((1U << format.bits) - 1);
+  // So small a scale has too few bits in f16, or none. It is rounded up, and the codes follow it.
+  if (format.scale_first && high > low && (high - low) / top < top * kLeastF16) {
+    const float bias = round_to_f16(low);
+    const float steps = ::ceilf((high - bias) / top / kLeastF16);
+    const float scale = round_to_f16((steps > 1 ? steps : 1) * kLeastF16);
+    return {scale, bias, 1.0F / scale};
   }
   if (format.bits == 8) return {(high - low) / 255.0F, low, 255.0F / (high - low + 1e-8F)};
   // The bias may round up past the maximum, and the scale is then negative.
   const float bias = round_to_f16(low);
-  float scale = round_to_f16((high - bias) / static_cast<float>((1U << format.bits) - 1));
+  float scale = round_to_f16((high - bias) / top);
   if (scale == 0) scale = 1;
   return {scale, bias, 1.0F / scale};
 }
@@ -50,17 +60,18 @@ float as_stored(Table table, float value) {
 Status check_row(Table table, Row row, std::size_t number) {
   const Format& format = detail::format_of(table);
   for (std::size_t column = 0; column < row.size(); ++column) {
-    if (std::isfinite(as_stored(table, row[column]))) continue;
+    if (__builtin_isfinite(as_stored(table, row[column]))) continue;
     return Status(Code::invalid_argument,
-                  std::isfinite(row[column]) ? "row {row}, column {column} is too large for it"
-                                             : "row {row}, column {column} is NaN or infinite",
+                  __builtin_isfinite(row[column]) ? "row {row}, column {column} is too large for it"
+                                                  : "row {row}, column {column} is NaN or infinite",
                   number, column)
         .about(format.name);
   }
   if (format.pair_bytes == 0) return {};
   const Grid grid = grid_for(format, row);
   const Table pair = format.pair_bytes == 4 ? Table::f16 : Table::f32;
-  if (std::isfinite(as_stored(pair, grid.scale)) && std::isfinite(as_stored(pair, grid.bias))) {
+  if (__builtin_isfinite(as_stored(pair, grid.scale)) &&
+      __builtin_isfinite(as_stored(pair, grid.bias))) {
     return {};
   }
   return Status(Code::invalid_argument, "the scale or bias of row {row} is too large for it",
@@ -84,8 +95,8 @@ void pack_codes(const Format& format, Row row, std::uint8_t* codes, void* pair) 
   const auto top = static_cast<float>((1U << format.bits) - 1);
   std::memset(codes, 0, row.size() * format.bits / 8);
   for (std::size_t column = 0; column < row.size(); ++column) {
-    const float clamped = std::clamp((row[column] - grid.bias) * grid.factor, 0.0F, top);
-    const auto code = static_cast<unsigned>(std::rint(clamped));
+    const float exact = (row[column] - grid.bias) * grid.factor;
+    const auto code = static_cast<unsigned>(::rintf(exact > top ? top : exact > 0 ? exact : 0));
     codes[column * format.bits / 8] |= code << (column * format.bits % 8);
   }
   if (format.pair_bytes == 8) {
@@ -94,6 +105,13 @@ void pack_codes(const Format& format, Row row, std::uint8_t* codes, void* pair) 
     std::memcpy(pair, std::array{detail::to_f16(grid.scale), detail::to_f16(grid.bias)}.data(),
                 format.pair_bytes);
   }
+}
+
+// Listens for an interrupt after about every million columns.
+Status between_rows(std::size_t row, std::size_t columns) {
+  if ((row * columns ^ (row + 1) * columns) >> 20 == 0 || !kernstamp::detail::interrupted())
+    return {};
+  return kernstamp::detail::unless_interrupted();
 }
 
 // The three arrays of a conversion in either direction. Returns the number of rows.
@@ -143,8 +161,12 @@ Status quantize(Table table, std::int64_t dim, View<const float> rows, View<std:
   const auto columns = static_cast<std::size_t>(dim);
   const auto row = [&](std::size_t r) { return Row(rows.data() + r * columns, columns); };
 
-  for (std::size_t r = 0; r < *count; ++r) KERNSTAMP_TRY(check_row(table, row(r), r));
   for (std::size_t r = 0; r < *count; ++r) {
+    KERNSTAMP_TRY(between_rows(r, columns));
+    KERNSTAMP_TRY(check_row(table, row(r), r));
+  }
+  for (std::size_t r = 0; r < *count; ++r) {
+    KERNSTAMP_TRY(between_rows(r, columns));
     std::uint8_t* to = packed.data() + r * format.row_bytes(dim);
     if (format.pair_bytes == 0) {
       pack_floats(table, row(r), to);
@@ -165,6 +187,7 @@ Status dequantize(Table table, std::int64_t dim, View<const std::uint8_t> packed
   const Format& format = detail::format_of(table);
   const auto columns = static_cast<std::size_t>(dim);
   for (std::size_t r = 0; r < *count; ++r) {
+    KERNSTAMP_TRY(between_rows(r, columns));
     const std::uint8_t* from = packed.data() + r * format.row_bytes(dim);
     const detail::RowReader row(
         table, from + format.codes_at(),

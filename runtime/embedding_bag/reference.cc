@@ -27,9 +27,9 @@ void add_row(const Call& call, const RowReader& row, float weight, Window window
   for (float& sum : window.sums) {
     const float x = row.stored(column++);
     if (scaled) {
-      sum = std::fma(weight * row.scale(), x, sum + weight * row.bias());
+      sum = ::fmaf(weight * row.scale(), x, sum + weight * row.bias());
     } else {
-      sum = weight == 1 ? sum + x : std::fma(weight, x, sum);
+      sum = weight == 1 ? sum + x : ::fmaf(weight, x, sum);
     }
   }
 }
@@ -38,7 +38,7 @@ void max_row(const RowReader& row, bool first, Window window) {
   std::size_t column = window.first;
   for (float& most : window.sums) {
     const float x = row.decoded(column++);
-    if (first || x > most || std::isnan(x)) most = x;
+    if (first || x > most || __builtin_isnan(x)) most = x;
   }
 }
 
@@ -65,7 +65,7 @@ bool pool_window(const Call& call, Range range, Window window, std::int64_t& ski
     }
   }
   if (call.mean) {
-    for (float& sum : window.sums) sum = divisor == 0 ? 0 : sum / static_cast<float>(divisor);
+    for (float& sum : window.sums) sum = divisor == 0 ? 0 : sum / as_divisor(divisor);
   }
   return true;
 }

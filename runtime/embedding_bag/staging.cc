@@ -37,7 +37,7 @@ class Stage : Pieces {
         if (bag_.end - bag_.begin > kEntries - kept_) break;
         divisor_ = 0;
         if (!add(bag_)) return false;
-        divisors_[bags] = static_cast<float>(divisor_);
+        divisors_[bags] = as_divisor(divisor_);
         offsets_[++bags] = static_cast<std::int32_t>(kept_);
       }
       Share block{{0, 0}, {bags, kept_}, out, divisors_.data()};
@@ -65,7 +65,7 @@ class Stage : Pieces {
     self.next_ = piece.end;
     self.kept_ = 0;
     self.faulty_ = self.faulty_ || !self.add(piece);
-    self.divisors_[0] = static_cast<float>(self.divisor_);
+    self.divisors_[0] = as_divisor(self.divisor_);
     return self.faulty_ || piece.begin == piece.end ? -1 : self.kept_;
   }
 

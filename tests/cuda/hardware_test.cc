@@ -51,7 +51,8 @@ TEST_F(Hardware, EveryKindOfStreamCanBeBorrowed) {
   ASSERT_EQ(cudaStreamCreate(&own), cudaSuccess);
   for (cudaStream_t native : {own, cudaStreamLegacy, cudaStreamPerThread}) {
     const Stream borrowed = Stream::borrow(gpu(), native).value();
-    EXPECT_EQ(download(borrowed, Buffer<int>::copy_of(borrowed, values)->view()), values);
+    const auto copied = Buffer<int>::copy_of(borrowed, values);
+    EXPECT_EQ(download(borrowed, copied->view()), values);
   }
   EXPECT_EQ(cudaStreamDestroy(own), cudaSuccess);
 }
@@ -115,7 +116,8 @@ TEST_F(Hardware, HugeRequestsFailCleanly) {
     EXPECT_LT(cuda::memory_use(gpu())->reserved_bytes, before / 16);
   }
   const Ints values(16, 5);
-  EXPECT_EQ(download(stream(), Buffer<int>::copy_of(stream(), values)->view()), values);
+  const auto copied = Buffer<int>::copy_of(stream(), values);
+  EXPECT_EQ(download(stream(), copied->view()), values);
 }
 
 TEST_F(Hardware, HugeCachedMemoryMakesWayAndGoesWithItsContext) {

@@ -254,9 +254,11 @@ TEST_P(Owners, ABorrowedStreamIsLeftAlive) {
   {
     const Stream borrowed = Stream::borrow(context(), stream().native()).value();
     EXPECT_EQ(borrowed.native(), stream().native());
-    EXPECT_EQ(download(borrowed, Buffer<int>::copy_of(borrowed, values)->view()), values);
+    const auto copied = Buffer<int>::copy_of(borrowed, values);
+    EXPECT_EQ(download(borrowed, copied->view()), values);
   }
-  EXPECT_EQ(download(stream(), Buffer<int>::copy_of(stream(), values)->view()), values);
+  const auto copied = Buffer<int>::copy_of(stream(), values);
+  EXPECT_EQ(download(stream(), copied->view()), values);
   EXPECT_TRUE(is(Stream::borrow(context(), nullptr).status(), Code::invalid_argument, "stream 0"));
 }
 

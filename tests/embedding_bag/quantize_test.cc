@@ -32,6 +32,20 @@ TEST(Quantize, GivesTorchsBytes) {
   }
 }
 
+TEST(Quantize, AScaleTooSmallForF16StillSpansItsRow) {
+  for (const auto& [table, top] : {std::pair{Table::u8_scale_first, 255.0F},
+                                   {Table::u4_scale_first, 15.0F},
+                                   {Table::u2_scale_first, 3.0F}}) {
+    for (float range = 7e-8F; range < 1e-2F; range *= 10) {
+      const Floats row = {0, range * 2 / 7, range * 4 / 7, range};
+      const Bytes bytes = packed(table, 4, row);
+      Floats back(4);
+      KERNSTAMP_ASSERT_OK(dequantize(table, 4, bytes, back));
+      for (int i = 0; i < 4; ++i) EXPECT_NEAR(back[i], row[i], range / top + 0x1p-25F) << range;
+    }
+  }
+}
+
 TEST(Quantize, ARoundTripIsWithinHalfAStep) {
   constexpr std::int64_t kDim = 12;
   std::mt19937 random(3);

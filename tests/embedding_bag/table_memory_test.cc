@@ -5,6 +5,15 @@
 namespace kernstamp::embedding_bag {
 namespace {
 
+template <class Owner>
+constexpr bool kLendsFromATemporary = requires { std::declval<Result<Owner>>()->view(); };
+template <class Owner>
+constexpr bool kLendsFromAVariable = requires(Result<Owner> kept) { kept->view(); };
+
+static_assert(kLendsFromAVariable<TableMemory> && !kLendsFromATemporary<TableMemory>);
+static_assert(kLendsFromAVariable<cuda::Buffer<int>> && !kLendsFromATemporary<cuda::Buffer<int>>);
+static_assert(!kLendsFromATemporary<cuda::PinnedBuffer<int>>);
+
 TEST(TableMemory, NoRowTouchesALineMoreThanItMust) {
   for (std::int64_t bytes = 1; bytes <= 300; ++bytes) {
     const TableMemory memory = TableMemory::allocate(Table::u8, bytes, 64).value();

@@ -90,6 +90,22 @@ class Error : public std::runtime_error {
   Status status_;
 };
 
+namespace detail {
+
+template <class T>
+concept OwnsMemory = requires(T& owner) { owner.view(); };
+
+// What -> reaches in a temporary Result. It has all that the owner has, but for its view.
+template <class Owner>
+struct Temporary : Owner {
+  explicit Temporary(Owner&& owner) : Owner(std::move(owner)) {}
+  Temporary* operator->() { return this; }
+
+  void view() const = delete;  // it would outlive the memory, so keep value() in a variable first
+};
+
+}  // namespace detail
+
 // A value, or the status that says why there is none.
 template <class T>
 class [[nodiscard]] Result {
@@ -106,8 +122,15 @@ class [[nodiscard]] Result {
   T& value() & { return checked(*this); }
   [[nodiscard]] const T& value() const& { return checked(*this); }
   T value() && { return std::move(checked(*this)); }
-  T* operator->() { return &value(); }
-  const T* operator->() const { return &value(); }
+  T* operator->() & { return &value(); }
+  const T* operator->() const& { return &value(); }
+  auto operator->() && {
+    if constexpr (detail::OwnsMemory<T>) {
+      return detail::Temporary<T>(std::move(value()));
+    } else {
+      return &value();
+    }
+  }
   T& operator*() & { return value(); }
   const T& operator*() const& { return value(); }
   T operator*() && { return std::move(value()); }

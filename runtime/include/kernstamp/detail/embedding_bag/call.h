@@ -103,6 +103,12 @@ KERNSTAMP_HOST_DEVICE static inline bool is_row(const Call& call, std::int64_t i
   return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(call.rows);
 }
 
+// A sum of weights that f32 cannot hold gives NaN, since dividing by infinity would give zeros.
+KERNSTAMP_HOST_DEVICE static inline float as_divisor(double sum) {
+  const auto narrow = static_cast<float>(sum);
+  return narrow + narrow * 0;
+}
+
 // A call with no bags still has this offset, and no kernel to look at it.
 KERNSTAMP_HOST_DEVICE static inline Fault first_offset_fault(const Call& call) {
   const std::int64_t offset = integer_at(call.bounds, call.wide_bounds, 0);

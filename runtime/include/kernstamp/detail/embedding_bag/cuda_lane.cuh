@@ -158,6 +158,18 @@ struct Lane {
     faulty |= kind >= Entry::Kind::bad_index && !skipped;
   }
 
+  // Makes the bag's row NaN, since a caller that does not wait may use it before it hears of the
+  // fault. A divisor of 0 would turn it back into zeros.
+  __device__ __forceinline__ void spoil() {
+#pragma unroll
+    for (float& sum : acc) sum = NAN;
+    if constexpr (How == Pooling::weighted) {
+      divisor = NAN;
+    } else {
+      divisor = 1;
+    }
+  }
+
   __device__ __forceinline__ std::int64_t index_at(std::int64_t position) const {
     if constexpr (std::is_integral_v<Index>) {
       return __ldcs(static_cast<const Index*>(batch.indices) + position);

@@ -45,7 +45,7 @@ template <int Count>
 __device__ __forceinline__ void normalise(float* values, bool is_max, double divisor) {
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
-    if (!is_max) values[i] /= static_cast<float>(divisor);
+    if (!is_max) values[i] /= as_divisor(divisor);
     if (divisor == 0) values[i] = 0;
   }
 }

@@ -162,8 +162,12 @@ __device__ __forceinline__ void pool_tile(const Source& source, const FaultSink&
   Lane<Slice, Index, How> lane{source.table, batch,        stages[team],
                                member,       byte_in_tile, task.tile == 0};
   add_rows(lane, source.table.table + first_slice * Slice::kBytes, range, origin);
-  finish(source, lane, task, past_row || absent);
-  if (task.tile == 0 && (unsound || lane.faulty)) {
+  const bool faulty = unsound || lane.faulty;
+  if (const unsigned votes = __ballot_sync(kAllLanes, faulty); votes != 0) [[unlikely]] {
+    if ((votes >> team * kTeam & kAllLanes >> (kWarp - kTeam)) != 0) lane.spoil();
+  }
+  finish(source, lane, task, past_row || (absent && !unsound));
+  if (task.tile == 0 && faulty) {
     report_fault(source.table, batch, faults, task.bag, source.range(task.bag), source.feature);
   }
 }
