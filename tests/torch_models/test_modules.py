@@ -95,14 +95,57 @@ def test_empty_batches_and_bags(device):
         (lambda ids: (ids[None], ids), "1-D with offsets"),
         (lambda ids: (ids, ids + 1), "offsets"),
         (lambda ids: (ids.float(), ids), "must hold integers"),
+        (lambda ids: (ids.bfloat16(), ids), "^indices: .*must hold integers"),
+        (lambda ids: (ids, ids.bfloat16()), "^offsets: .*must hold integers"),
         (lambda ids: ([0, 1], ids), "input: it is .*must be a tensor"),
         (lambda ids: (ids, [0]), "offsets: it is .*must be a tensor"),
         (lambda ids: (ids, ids, ids.float()), "need mode 'sum'"),
     ],
 )
 def test_bad_input_raises(device, call, message):
-    with pytest.raises(ks.Error, match=message):
+    with pytest.raises(ks.Error, match=message) as raised:
         pair(device, 7, 4)[0](*call(torch.arange(2, device=device)))
+    assert isinstance(raised.value, RuntimeError)
+
+
+def test_a_group_takes_no_bfloat16_for_an_index(device):
+    group = kt.EmbeddingBagGroup([nn.EmbeddingBag(20_000, 2, device=device)])
+    ids = torch.arange(2, device=device)
+    for given in ((ids[1:].bfloat16(), ids), (ids[1:], ids.bfloat16())):
+        with pytest.raises(ks.Error, match="must hold integers"):
+            group(*given)
+
+
+def test_offsets_too_narrow_for_the_number_of_indices(device):
+    ours, theirs = pair(device, 7, 4)
+    ids, offsets = torch.randint(7, (300,), device=device), torch.tensor([0, 200], device=device)
+    found = [bag(ids, own) for bag, own in ((ours, offsets.to(torch.uint8)), (theirs, offsets))]
+    sum(found).sum().backward()
+    close([found[0], ours.weight.grad], [found[1], theirs.weight.grad])
+
+
+@pytest.mark.parametrize(
+    ("mode", "compiled"), [("sum", False), ("mean", False), ("max", False), ("mean", True)]
+)
+def test_a_step_between_forward_and_backward(device, mode, compiled):
+    indices, offsets = bags(5, 9, device)
+    modules = pair(device, 5, 6, mode=mode, padding_idx=1)
+    runs = (torch.compile(modules[0], backend="aot_eager") if compiled else modules[0], modules[1])
+    for module, run in zip(modules, runs, strict=True):
+        loss = run(indices, offsets[:-1]).square().sum()
+        with torch.no_grad():
+            module.weight.neg_()
+        loss.backward()
+    close(*(module.weight.grad for module in modules))
+
+
+def test_tracing_records_the_operator():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    ours, theirs = pair("cpu", 5, 6)
+    first, second = (torch.tensor([ids], dtype=torch.int16) for ids in ([1, 2], [3, 4]))
+    for traced in (make_fx(ours)(first), make_fx(ours, pre_dispatch=True)(first)):
+        close(traced(second), theirs(second.long()))
 
 
 @pytest.mark.parametrize(
@@ -191,19 +234,15 @@ def test_a_group_follows_its_tables_and_keeps_none_alive(device):
 
 
 def test_a_group_refuses_what_it_cannot_do():
-    with pytest.raises(ks.Error, match="bag 1: max_norm"):
-        kt.EmbeddingBagGroup([nn.EmbeddingBag(2, 2), nn.EmbeddingBag(2, 2, max_norm=1)])
-    group = kt.EmbeddingBagGroup([nn.EmbeddingBag(2, 2, sparse=True)] * 2)
+    with pytest.raises(ks.Error, match="bag 1: it is a Linear"):
+        kt.EmbeddingBagGroup([nn.EmbeddingBag(2, 2), nn.Linear(2, 2)])
+    group = kt.EmbeddingBagGroup([nn.EmbeddingBag(2, 2)] * 2)
     with pytest.raises(ks.Error, match=r"offsets: it is .*must be a tensor"):
         group(torch.tensor([0]), [0, 1, 1])
-    with pytest.raises(ks.Error, match="no sparse"):
-        group(torch.tensor([0]), torch.tensor([0, 1, 1]))
     with torch.no_grad(), pytest.raises(ks.Error, match="offsets"):
         group(torch.tensor([0]), torch.tensor([0, 1]))
-    with pytest.raises(ks.Error, match="bag 2: max_norm"):
-        group.append(nn.EmbeddingBag(2, 2, max_norm=1))(
-            torch.tensor([0]), torch.tensor([0, 1, 1, 1])
-        )
+    with pytest.raises(ks.Error, match="bag 2: it is a Linear"):
+        group.append(nn.Linear(2, 2))(torch.tensor([0]), torch.tensor([0, 1, 1, 1]))
 
 
 def test_a_group_of_several_dtypes_loses_no_range():
@@ -273,7 +312,10 @@ def test_convert_keeps_modes_padding_ties_and_hooks(device, format):
     plain, state = copy.deepcopy(model), copy.deepcopy(model.state_dict())
     hook = model.words.register_forward_hook(lambda *_: calls.append(1))
     assert kt.convert(model, format) is model
-    assert (type(model.words), model.twin.weight is model.words.weight) == (kt.EmbeddingBag, True)
+    assert (type(model.words), model.twin.weight.data_ptr()) == (
+        kt.EmbeddingBag,
+        model.words.weight.data_ptr(),
+    )
     assert [key for key in model.state_dict() if "packed_as" not in key] == list(state)
     with torch.no_grad():
         for bag in (plain.words, *plain.many) if format else ():
@@ -310,3 +352,42 @@ def test_convert_leaves_what_it_cannot_do_alike_and_names_it():
     assert [name for name, bag in model[0].items() if isinstance(bag, kt.EmbeddingBag)] == ["fine"]
     with pytest.raises(ks.Error, match="format: it is 'u3'"):
         kt.convert(model, "u3")
+
+
+def test_a_build_without_cuda_leaves_a_gpus_bags_to_torch(monkeypatch):
+    need_gpu()
+    from kernstamp import _native
+    from kernstamp.torch import _modules
+
+    def refuse(*_):
+        raise ks.Error("kernstamp was built without CUDA", "unavailable")
+
+    monkeypatch.setattr(_modules, "HAS_CUDA", False)
+    for name in ("explain_embedding_bag", "embedding_bag", "Group"):
+        monkeypatch.setattr(_native, name, refuse)
+    ids = torch.randint(20, (5, 3), device="cuda")
+    with pytest.warns(UserWarning, match="'words', 'many.0', 'many.1' to torch: .*CUDA") as warned:
+        model = kt.convert(Model().cuda(), "u8_rowwise")
+    assert len(warned) == 1
+    for each in (model, kt.convert(Model()).cuda()):
+        close(each(ids), each.by_torch(ids))
+
+
+FORKED = """
+import os, torch, kernstamp.torch as kt
+def private_megabytes():
+    lines = open("/proc/self/smaps_rollup").read().split("Private_Dirty:")
+    return int(lines[1].split()[0]) >> 10
+bag = torch.nn.EmbeddingBag.from_pretrained(torch.ones(2**20, 32))
+if os.fork() == 0:
+    before = private_megabytes()
+    kt.convert(bag)
+    print(private_megabytes() - before, flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_convert_in_a_forked_worker_copies_no_table(python):
+    out, errors = python("-c", FORKED).communicate()
+    assert int(out) < 32, errors  # the table has 128

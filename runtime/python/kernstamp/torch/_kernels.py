@@ -1,6 +1,5 @@
 """Runs look-ups on plain tensors, below torch's dispatcher."""
 
-import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -14,14 +13,15 @@ from .. import _embedding_bag, _native, _streams
 from .._errors import Error, one_of
 from .._group import EmbeddingGroup, Feature
 from .._libraries import Torch
+from . import _plans
 
 FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 FORMATS = tuple(name for name in _native.FORMATS if name != "u8")  # whose table is two arrays
 MODES = ("sum", "mean", "max")
 
+_NARROW = (torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.uint32)
 _MOST_THREADS = _native.MAX_THREADS if _native.HAS_THREADS else 1
 _TORCH = Torch()
-_groups: dict[tuple[object, ...], EmbeddingGroup] = {}
 
 
 def dim_of(table: Tensor, format: str) -> int:
@@ -49,29 +49,23 @@ def embedding_bag(
 ) -> Tensor:
     """torch.ops.kernstamp.embedding_bag."""
     _check_devices(table, indices)
+    _check_devices(table, offsets, "offsets")
     one_of("mode", mode, MODES)
-    bounds = _array(offsets)
-    if not include_last_offset:
-        bounds = with_last(bounds, indices.numel())
+    bounds = offsets if include_last_offset else _closed(offsets, indices.numel())
     # The extension makes a float32 result more quickly than Python can.
     out = None
     if not (dtype is torch.float32 and table.is_cpu):
         out = _empty(table, bags_of(bounds, 1), dim_of(table, format), dtype)
-        if out.is_cuda and (rows := _TORCH.export_all(out, [table])):
-            request = (*rows, None, None, format, None, mode, padding_idx, False, None)
-            if _queue(partial(_native.embedding_bag, request), indices, bounds, weights, out, wait):
-                return out
+    if rows := _exported(table, table):
+        request = (*rows, None, None, format, None, mode, padding_idx, False, None)
+        pool = partial(_native.embedding_bag, request)
+        if (result := _run(pool, table, indices, bounds, weights, out)) is not None:
+            return _finished(result, wait)
+    settings: dict[str, Any] = {"format": format, "mode": mode, "padding_idx": padding_idx}
     result = _embedding_bag.embedding_bag(
-        _array(table),
-        _array(indices),
-        bounds,
-        weights=_weights(weights),
-        format=format,
-        mode=mode,
-        padding_idx=padding_idx,
-        **_call(out),
+        table, indices, bounds, weights=weights, **settings, **_call(out)
     )
-    return torch.from_numpy(result) if out is None else _finished(out, wait)
+    return _finished(result, wait)
 
 
 def embedding_bags(
@@ -89,21 +83,17 @@ def embedding_bags(
     group = _group_for(tables, formats, modes, padding_idx)
     _check_devices(tables[0], indices)
     out = _empty(tables[0], bags_of(offsets, len(tables)), sum(group.dims), dtype)
-    if out.is_cuda and _queue(group._native.pool, indices, offsets, weights, out, wait):
-        return out
-    group(_array(indices), _array(offsets), weights=_weights(weights), **_call(out))
+    if _run(group._native.pool, tables[0], indices, offsets, weights, out) is None:
+        group(indices, offsets, weights=weights, **_call(out))
     return _finished(out, wait)
 
 
-def with_last(offsets: Any, entries: int) -> Any:
-    """A tensor or a NumPy array, and then the end of the last bag."""
+def with_last(offsets: Tensor, entries: int) -> Tensor:
+    """The offsets, and then the end of the last bag, which a narrow dtype might not hold."""
     if offsets.ndim != 1:
         raise Error(f"offsets: its shape is {tuple(offsets.shape)}, but it must be 1-D")
-    if isinstance(offsets, Tensor):
-        return torch.cat([offsets, offsets.new_full((1,), entries)])
-    longer = np.empty(len(offsets) + 1, offsets.dtype)
-    longer[:-1], longer[-1] = offsets, entries
-    return longer
+    wide = offsets.long() if offsets.dtype in _NARROW else offsets
+    return torch.cat([wide, wide.new_full((1,), entries)])
 
 
 def bags_of(offsets: Any, tables: int) -> Any:
@@ -122,19 +112,17 @@ def check_lists(tables: Sequence[Tensor], *settings: Sequence[object]) -> None:
 def _group_for(
     tables: Sequence[Tensor], formats: Sequence[str], modes: Sequence[str], paddings: Sequence[int]
 ) -> EmbeddingGroup:
-    """A plan lasts as long as its tables' memory, as a CUDA graph needs, and keeps none alive."""
-    places = _native.layouts(Tensor, list(tables)) or tuple(
-        (t.data_ptr(), t.shape, t.stride(), t.dtype, t.is_cpu) for t in tables
-    )
-    key = (places, *formats, *modes, *paddings)
-    if (found := _groups.get(key)) is not None:
+    key = (Torch.layouts(list(tables)), *formats, *modes, *paddings)
+    capturing = bool(tables) and tables[0].is_cuda and torch.cuda.is_current_stream_capturing()
+    if (found := _plans.find(key, capturing)) is not None:
         return found
     check_lists(tables, formats, modes, paddings)
-    # Any other layout is copied, and the copy would miss later changes.
-    in_place = all(t.dim() == 2 and t.stride(1) == 1 and t.stride(0) >= t.shape[1] for t in tables)
+    # Any other table is copied, and the copy would miss later changes.
+    arrays = _exported(tables[0], *tables)
+    in_place = arrays is not None and all(each.has_rows for each in arrays)
     group = EmbeddingGroup(
         Feature(
-            _array(_borrowed(table) if in_place else table),
+            _plans.borrowed(table) if in_place else table.detach(),
             format=one_of("format", format, FORMATS),
             mode=one_of("mode", mode, MODES),
             padding_idx=None if padding == -1 else padding,
@@ -142,46 +130,36 @@ def _group_for(
         for table, format, mode, padding in zip(tables, formats, modes, paddings, strict=True)
     )
     if in_place:
-        for table in tables:
-            weakref.finalize(table.untyped_storage(), _groups.pop, key, None).atexit = False
-        group = _groups.setdefault(key, group)
+        _plans.keep(key, group, tables)
     return group
 
 
-def _borrowed(table: Tensor) -> Tensor:
-    """The same memory, with no claim on it."""
-    owned = table.untyped_storage()
-    storage = torch._C._construct_storage_from_data_pointer(
-        owned.data_ptr(), table.device, owned.nbytes()
-    )
-    return table.new_empty(0).set_(storage, table.storage_offset(), table.shape, table.stride())
+def _closed(offsets: Tensor, entries: int) -> Any:
+    """As `with_last`. On the CPU the extension is quicker at it."""
+    arrays = _exported(offsets, offsets) if offsets.is_cpu else None
+    closed = None if arrays is None else _native.with_last_offset(arrays[0], entries)
+    return with_last(offsets, entries) if closed is None else closed
 
 
-class _Export:
-    """Tensor.numpy() would leave the caller's tensor unable to resize, and __dlpack__ is slow."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor = tensor
-
-    def __dlpack__(self, **_: object) -> Any:
-        return to_dlpack(self._tensor)
-
-
-def _array(tensor: Tensor) -> Any:
-    """An input. On the CPU, NumPy's arrays take the quickest way to a kernel."""
-    if not tensor.is_cpu or tensor.is_neg() or tensor.is_sparse:
-        return tensor
-    bits = tensor.view(torch.int16) if tensor.dtype is torch.bfloat16 else tensor
-    return np.from_dlpack(_Export(bits))
+def _exported(like: Tensor, *tensors: Any) -> list[Any] | None:
+    """None unless all are plain, and on the device of `like`. What is no tensor stays as it is."""
+    device, arrays = like.get_device(), []
+    try:
+        for each in tensors:
+            if not isinstance(each, Tensor):
+                arrays.append(each)
+            elif each.get_device() == device and not (each.is_neg() or each.is_meta):
+                arrays.append(_native.export_tensor(to_dlpack, each))
+            else:
+                return None
+    except (RuntimeError, BufferError, ValueError):  # the long way says what is wrong
+        return None
+    return arrays
 
 
-def _check_devices(table: Tensor, indices: Tensor) -> None:
-    if table.is_cpu != indices.is_cpu:
-        raise Error(f"indices: they are on {indices.device}, but the table is on {table.device}")
-
-
-def _weights(weights: Tensor | None) -> Any:
-    return None if weights is None else _array(weights.float())
+def _check_devices(table: Tensor, given: Tensor, name: str = "indices") -> None:
+    if table.is_cpu != given.is_cpu:
+        raise Error(f"{name}: they are on {given.device}, but the table is on {table.device}")
 
 
 def _empty(like: Tensor, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
@@ -193,41 +171,41 @@ def _empty(like: Tensor, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
     return torch.from_numpy(np.empty((rows, columns * dtype.itemsize), np.uint8)).view(dtype)
 
 
+def _threads(out: Tensor | None) -> int:
+    return min(torch.get_num_threads(), _MOST_THREADS) if out is None or out.is_cpu else 1
+
+
 def _call(out: Tensor | None) -> dict[str, Any]:
-    threads = min(torch.get_num_threads(), _MOST_THREADS) if out is None or out.is_cpu else 1
-    if out is None:
-        return {"threads": threads}
-    bits = out.view(torch.int16) if out.dtype is torch.bfloat16 else out
-    return {
-        "out": bits.numpy() if out.is_cpu else out,
-        "output": FLOATS[out.dtype],
-        "threads": threads,
-        "wait": False,
-    }
+    """The arguments of the long way."""
+    output = "f32" if out is None else FLOATS[out.dtype]
+    return {"out": out, "output": output, "threads": _threads(out), "wait": False}
 
 
-def _queue(
-    pool: Callable[[tuple[object, ...], object, _native.Stream], object],
+def _run(
+    pool: Callable[[tuple[object, ...], object, _native.Stream | None], Any],
+    table: Tensor,
     indices: Tensor,
-    offsets: Tensor,
+    offsets: object,
     weights: Tensor | None,
-    out: Tensor,
-    wait: bool,
-) -> bool:
-    """The short way to a GPU kernel. False, with nothing done, if a tensor must be converted."""
-    device = out.get_device()
-    current = _TORCH.current_stream(device)
-    arrays = _TORCH.export_all(out, (indices, offsets, None, weights, out))
-    if arrays is None or current.handle == _streams.PER_THREAD:
-        return False
-    stream = _streams.get(device, current, False)
-    _streams.check_later(stream)
-    batch = (*arrays[:4], None, None, FLOATS[out.dtype], "fail", 1, None)  # a BatchRequest
-    if pool(batch, arrays[4], stream) is None:
-        return False
-    if wait and not torch.cuda.is_current_stream_capturing():
-        stream.synchronize()
-    return True
+    out: Tensor | None,
+) -> Any:
+    """The short way to a kernel. None, with nothing done, if a tensor must be converted."""
+    if weights is not None and weights.dtype in (torch.float16, torch.bfloat16):
+        weights = weights.float()
+    if (arrays := _exported(table, indices, offsets, None, weights, out)) is None:
+        return None
+    stream = None
+    if not table.is_cpu:
+        current = _TORCH.current_stream(device := table.get_device())
+        if current.handle == _streams.PER_THREAD:
+            return None
+        stream = _streams.get(device, current, False)
+        _streams.check_later(stream)
+    output = "f32" if out is None else FLOATS[out.dtype]
+    batch = (*arrays[:4], None, None, output, "fail", _threads(out), None)  # a BatchRequest
+    if (result := pool(batch, arrays[4], stream)) is None:
+        return None
+    return torch.from_numpy(result) if out is None else out
 
 
 def _finished(out: Tensor, wait: bool) -> Tensor:

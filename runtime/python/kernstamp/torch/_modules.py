@@ -1,19 +1,21 @@
 """torch's EmbeddingBag on kernstamp's kernels, alone or many in one call."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.modules import module as _every_module
 
 from .._errors import Error, one_of, shown
-from .._tables import quantize
-from . import _operators
+from .._native import HAS_CUDA
+from . import _one_by_one, _operators, _replicas
 from ._kernels import FLOATS, FORMATS
+from ._packed import PackedWeight, guarded, moved, pack
 
 _TENSORS = (Tensor, torch.fx.Proxy)
-_ROWS_AT_ONCE = 1 << 16
 _FORMAT_KEY = "packed_as"  # in the state, since several formats have rows of one length
+_BYTES = ("weight", _FORMAT_KEY)  # a packed bag's buffers of uint8
 
 
 class EmbeddingBag(torch.nn.EmbeddingBag):
@@ -53,12 +55,20 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
             offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
             input, weights = input.reshape(-1), None if weights is None else weights.reshape(-1)
         table, format, dtype = _table_of(self)
+        if format is None:
+            raise Error(f"there is no kernel for a table of {dtype}")
         settings = (format, self.mode, self.padding_idx, has_last, dtype, self.wait)
         return _operators.embedding_bag(table, input, offsets, weights, *settings)
 
     def extra_repr(self) -> str:
         """With the format."""
         return super().extra_repr() + (f", format={self.format!r}" if self.format else "")
+
+    def __getattr__(self, name: str) -> Any:
+        found = super().__getattr__(name)
+        if name == "weight" and self.format and found.dtype is torch.uint8:
+            return guarded(_plain(found), self.format)
+        return found
 
     def _adopt(self, packed: Tensor, format: str) -> None:
         # Empty, and there for .half() and the like to change.
@@ -68,37 +78,41 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         self.register_buffer(_FORMAT_KEY, _spelt(format).to(packed.device))
         self.format = format
 
-    def _apply(self, *arguments: Any, **options: Any) -> Self:
-        """Module.type() casts bytes too. Every float holds them exactly, so they are cast back."""
-        super()._apply(*arguments, **options)  # type: ignore[no-untyped-call]
-        for name in ("weight", _FORMAT_KEY) if self.format else ():
-            self.register_buffer(name, self.get_buffer(name).to(torch.uint8))
-        return self
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        own = {id(self._buffers.get(name)) for name in _BYTES if self.format}
+        return super()._apply(  # type: ignore[no-any-return, no-untyped-call]
+            (lambda t: moved(_plain(t), fn) if id(t) in own else fn(t)) if own else fn, recurse
+        )
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """A packed module also takes the checkpoint of the model that it was made from."""
         given, named = state.get(f"{prefix}weight"), state.get(prefix + _FORMAT_KEY)
-        if self.format and isinstance(given, Tensor) and given.is_floating_point():
-            own = {
-                f"{prefix}weight": pack(given, self.format),
-                prefix + _FORMAT_KEY: _spelt(self.format),
-            }
-            state = {**state, **own}
-        elif isinstance(given, Tensor) and given.dtype is torch.uint8:
-            theirs = (
-                self.format if named is None else bytes(named.tolist()).decode(errors="replace")
+        own: dict[str, Tensor] = {}
+        if not isinstance(given, Tensor):
+            pass  # a file may have a tied table under another name
+        elif given.dtype is torch.uint8:
+            _check_format(f"{prefix}weight", given, named, self.format)
+            own["weight"] = _plain(given)
+        elif named is not None:
+            raise Error(
+                f"{prefix}weight: the state has it packed, but its bytes were cast to {given.dtype}"
             )
-            if theirs is None or theirs != self.format:
-                wanted = self.format or "floats"
-                raise Error(f"{prefix}weight: it is packed as {theirs}, but this bag has {wanted}")
-        super()._load_from_state_dict(state, prefix, *rest)
+        elif self.format:
+            own["weight"] = pack(given, self.format)
+        if self.format and named is None and (given is None or given.dtype is not torch.uint8):
+            own[_FORMAT_KEY] = _spelt(self.format).to(self.get_buffer(_FORMAT_KEY).device)
+        changed = {prefix + name: tensor for name, tensor in own.items()}
+        super()._load_from_state_dict({**state, **changed} if own else state, prefix, *rest)
 
 
 _KINDS = (torch.nn.EmbeddingBag, EmbeddingBag)
 
 
 class EmbeddingBagGroup(torch.nn.ModuleList):
-    """Pools all its bags' tables in one call. Its state has the keys of a ModuleList of them."""
+    """Pools all its bags' tables in one call. Its state has the keys of a ModuleList of them.
+
+    While any bag has a hook, a forward of its own or no kernel, it calls each bag in turn instead.
+    """
 
     wait = True
 
@@ -108,13 +122,8 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
 
     def _check(self) -> None:
         for number, bag in enumerate(self):
-            is_bag = isinstance(bag, torch.nn.EmbeddingBag)
-            if (
-                why := obstacle(bag)
-                if is_bag
-                else f"it is a {type(bag).__name__}, and no EmbeddingBag"
-            ):
-                raise Error(f"bag {number}: {why}")
+            if not isinstance(bag, torch.nn.EmbeddingBag):
+                raise Error(f"bag {number}: it is a {type(bag).__name__}, and no EmbeddingBag")
 
     def forward(
         self, input: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
@@ -129,11 +138,12 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
         bags: list[Any] = list(self._modules.values())
         if not bags:
             raise Error("the group has no bag")
-        if [bag for bag in bags if type(bag) not in _KINDS or bag.max_norm is not None]:
-            self._check()  # they were added or changed later
-        if torch.is_grad_enabled() and any(map(_is_for_torch, bags)):
-            raise Error("a group has no sparse or scaled gradient; call it under torch.no_grad()")
+        if _must_be_called(bags):
+            self._check()  # some may have been added later
+            return _one_by_one.pool(bags, input, offsets, per_sample_weights)
         tables, formats, dtypes = zip(*map(_table_of, bags), strict=True)
+        if None in formats or not (_has_kernels(tables[0]) or tables[0].is_meta):
+            return _one_by_one.pool(bags, input, offsets, per_sample_weights)
         return _operators.embedding_bags(
             list(tables),
             input,
@@ -164,20 +174,53 @@ def obstacle(bag: Any) -> str | None:
     return None
 
 
-def pack(weight: Tensor, format: str) -> Tensor:
-    """A few rows at a time, so that a large table needs no float32 copy."""
-    if weight.is_meta:
-        raise Error("its weight has no values yet")
-    rows = weight.detach()
-    packed = quantize(rows[:0], format)
-    packed = torch.empty((len(rows), packed.shape[1]), dtype=torch.uint8, device=rows.device)
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        part = slice(first, first + _ROWS_AT_ONCE)
-        try:
-            packed[part] = quantize(rows[part], format)
-        except Error as error:
-            raise Error(f"counting from row {first}, {error}" if first else str(error)) from None
-    return packed
+def _must_be_called(bags: list[Any]) -> bool:
+    """Whether calling some bag would do more than the group's kernel does."""
+    trains = torch.is_grad_enabled()
+    for bag in bags:
+        if (
+            type(bag) not in _KINDS
+            or bag._forward_hooks
+            or bag._forward_pre_hooks
+            or "forward" in bag.__dict__
+            or bag.max_norm is not None
+            or (trains and (bag._backward_hooks or bag._backward_pre_hooks))
+            or (trains and (bag.sparse or bag.scale_grad_by_freq) and _is_for_torch(bag))
+        ):
+            return True
+    return bool(
+        _every_module._global_forward_hooks
+        or _every_module._global_forward_pre_hooks
+        or _every_module._global_backward_hooks
+        or _every_module._global_backward_pre_hooks
+    )
+
+
+def _check_format(key: str, packed: Tensor, named: Tensor | None, wanted: str | None) -> None:
+    """Plain bytes that come with no name are taken at their word."""
+    theirs = packed.format if isinstance(packed, PackedWeight) else wanted
+    if named is not None:
+        theirs = bytes(named.to(torch.uint8).tolist()).decode(errors="replace")
+    if theirs is None or theirs != wanted:
+        raise Error(f"{key}: it is packed as {theirs}, but this bag has {wanted or 'floats'}")
+
+
+def _plain(table: Tensor) -> Tensor:
+    """A tool may have put the guarded `weight` back in the buffer's place."""
+    return table.plain() if type(table) is PackedWeight else table
+
+
+def _frozen_buffers(model: torch.nn.Module) -> list[str]:
+    return [
+        f"{path}.{name}".removeprefix(".")
+        for path, bag in model.named_modules(remove_duplicate=False)
+        if isinstance(bag, EmbeddingBag) and bag.format
+        for name in bag._buffers
+        if name in (*_BYTES, "_like")
+    ]
+
+
+_replicas.send_once(_frozen_buffers)
 
 
 def _check_tensors(input: object, offsets: object, weights: object) -> None:
@@ -197,15 +240,15 @@ def _padding_of(bag: Any) -> int:
     return index + bag.num_embeddings if index < 0 else index
 
 
-def _table_of(bag: Any) -> tuple[Tensor, str, torch.dtype]:
-    """With its format, and the dtype of its results."""
+def _table_of(bag: Any) -> tuple[Tensor, str | None, torch.dtype]:
+    """With its format, if it has one, and the dtype of its results."""
     if (table := bag._parameters.get("weight")) is None:
         table = _weight_of(bag)
     if format := FLOATS.get(dtype := table.dtype):
         return table, format, dtype
-    if dtype is not torch.uint8:
-        raise Error(f"there is no kernel for a table of {dtype}")
-    return table, bag.format, bag._buffers["_like"].dtype
+    if dtype is not torch.uint8 or "_like" not in bag._buffers:
+        return table, None, dtype
+    return _plain(table), bag.format, bag._buffers["_like"].dtype
 
 
 def _weight_of(bag: Any) -> Tensor:
@@ -225,5 +268,8 @@ def _is_for_torch(bag: Any) -> bool:
         return False
     trains = table.requires_grad and torch.is_grad_enabled()
     special = bag.max_norm is not None or (trains and (bag.sparse or bag.scale_grad_by_freq))
-    has_kernel = table.dtype in FLOATS and (table.is_cpu or table.is_cuda)
-    return bool(special or not has_kernel)
+    return bool(special or table.dtype not in FLOATS or not _has_kernels(table))
+
+
+def _has_kernels(table: Tensor) -> bool:
+    return table.is_cpu or (table.is_cuda and HAS_CUDA)

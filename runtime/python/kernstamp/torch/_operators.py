@@ -1,4 +1,4 @@
-"""torch.ops.kernstamp: the operators' schemas, shapes and gradients."""
+"""torch.ops.kernstamp: the operators' schemas and shapes, and the way to them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .._errors import Error
-from . import _kernels
+from . import _gradients, _kernels
 
 _library = torch.library.Library("kernstamp", "DEF")  # type: ignore[no-untyped-call]
 for _schema in (
@@ -106,77 +106,13 @@ def _as_lists(arguments: Sequence[Any]) -> list[Any]:
 
 def _remember(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     ctx.single = isinstance(inputs[0], Tensor)
-    tables, indices, offsets, weights, *ctx.settings, _, _ = (
-        _as_lists(inputs) if ctx.single else inputs
-    )
-    ctx.save_for_backward(indices, offsets, weights, *tables)
+    _gradients.remember(ctx, *(_as_lists(inputs) if ctx.single else inputs)[:-2])
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-    """Pools again with torch's own operator, and takes its gradients."""
-    if torch.is_grad_enabled():
-        raise Error("kernstamp's embedding bags have no second derivative")
-    indices, offsets, weights, *tables = ctx.saved_tensors
-    with torch.enable_grad(), torch.autocast(gradient.device.type, enabled=False):
-        leaves: list[Any] = [
-            t if t is None else t.detach().requires_grad_(t.requires_grad)
-            for t in (weights, *tables)
-        ]
-        pooled = _by_torch(leaves[1:], indices, offsets, leaves[0], *ctx.settings)
-        wanted = [each for each in leaves if each is not None and each.requires_grad]
-        found = iter(torch.autograd.grad(pooled, wanted, gradient.to(pooled.dtype)))
-    of_weights, *of_tables = (
-        next(found) if t is not None and t.requires_grad else None for t in leaves
-    )
-    return (
-        (of_tables[0] if ctx.single else of_tables),
-        None,
-        None,
-        of_weights,
-        *[None] * (6 if ctx.single else 5),
-    )
-
-
-def _by_torch(
-    tables: Sequence[Tensor],
-    indices: Tensor,
-    offsets: Tensor,
-    weights: Tensor | None,
-    formats: Sequence[str],
-    modes: Sequence[str],
-    paddings: Sequence[int],
-) -> Tensor:
-    """Shapes never depend on the data, so that this compiles. The price is that each table of a
-    group walks all the indices: those of other tables fall into two bags that are thrown away."""
-    bags = _kernels.bags_of(offsets, len(tables))
-    positions = torch.arange(indices.shape[0], device=indices.device)
-    results = []
-    for number, (table, format, mode, padding) in enumerate(
-        zip(tables, formats, modes, paddings, strict=True)
-    ):
-        if _kernels.FLOATS.get(table.dtype) != format:
-            if weights is not None and weights.requires_grad:
-                raise Error(f"there is no gradient through a table that is packed as {format}")
-            results.append(
-                table.new_zeros((bags, _kernels.dim_of(table, format)), dtype=torch.float32)
-            )
-            continue
-        if weights is not None and mode != "sum":
-            raise Error(f"there is no gradient for weights with mode '{mode}', which torch lacks")
-        own = offsets[number * bags : (number + 1) * bags + 1]
-        if table.shape[0] == 0:
-            results.append(table.sum(0).expand(bags, -1))
-            continue
-        pooled = torch.nn.functional.embedding_bag(
-            torch.where((positions >= own[0]) & (positions < own[-1]), indices, 0),
-            table,
-            torch.cat([own.new_zeros(1), own]).to(indices.dtype),
-            mode=mode,
-            per_sample_weights=None if weights is None else weights.to(table.dtype),
-            padding_idx=None if padding == -1 else padding,
-        )
-        results.append(pooled[1:-1])
-    return torch.cat(results, 1)
+    of_tables, of_weights = _gradients.backward(ctx, gradient)
+    settings = [None] * (6 if ctx.single else 5)
+    return of_tables[0] if ctx.single else of_tables, None, None, of_weights, *settings
 
 
 torch.library.register_fake("kernstamp::embedding_bags", _fake_bags, lib=_library)

@@ -1,20 +1,37 @@
 """Huge pages for torch's tables, since look-ups in small ones wait on page walks."""
 
+import contextlib
 import ctypes
+import mmap
+import os
+from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
 _HUGE_PAGE = 2 << 20
 _MADV_COLLAPSE = 25  # Linux 6.1
+# In an entry of /proc/self/pagemap.
+_EXCLUSIVE = np.uint64(1 << 56)
+_PRESENT = np.uint64(1 << 63)
 
 
 def prefer_huge_pages(table: Tensor) -> None:
-    """In place: no address or value changes. If the system refuses, small pages serve."""
+    """In place: no address or value changes. If the system refuses, small pages serve.
+
+    Pages that another process shares, as after a fork, are left alone, since each would get a copy.
+    """
     if not (table.is_cpu and table.is_contiguous()):
         return
     first = -(-table.data_ptr() // _HUGE_PAGE) * _HUGE_PAGE
     end = (table.data_ptr() + table.nbytes) // _HUGE_PAGE * _HUGE_PAGE
-    if end > first:
-        ctypes.CDLL(None).madvise(
-            ctypes.c_void_p(first), ctypes.c_size_t(end - first), _MADV_COLLAPSE
-        )
+    if end <= first:
+        return
+    madvise, size = ctypes.CDLL(None).madvise, 8 * _HUGE_PAGE // mmap.PAGESIZE
+    with contextlib.suppress(OSError), Path("/proc/self/pagemap").open("rb", 0) as pages:
+        for start in range(first, end, _HUGE_PAGE):
+            entries = np.frombuffer(
+                os.pread(pages.fileno(), size, start // mmap.PAGESIZE * 8), "u8"
+            )
+            if not (entries & (_PRESENT | _EXCLUSIVE) == _PRESENT).any():
+                madvise(ctypes.c_void_p(start), ctypes.c_size_t(_HUGE_PAGE), _MADV_COLLAPSE)
