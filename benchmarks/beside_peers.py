@@ -66,7 +66,7 @@ def fill(table: torch.Tensor, pattern: torch.Tensor) -> torch.Tensor:
 
 def copy_table(table: str, dim: int, packed: torch.Tensor) -> torch.Tensor:
     """The same rows in a TableMemory."""
-    return torch.from_numpy(ks.allocate_table(len(packed), dim, table)).copy_(packed)
+    return torch.from_numpy(ks.allocate_table(len(packed), dim, table, gaps=True)).copy_(packed)
 
 
 @dataclass

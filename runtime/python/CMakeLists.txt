@@ -4,8 +4,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_hint}")
 
 nanobind_add_module(kernstamp_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN kernstamp
-                    array.cc device.cc embedding_bag.cc fill.cc layouts.cc lwe.cc module.cc msm.cc
-                    packs.cc requests.cc solve.cc)
+                    array.cc device.cc dlpack.cc embedding_bag.cc fill.cc lwe.cc
+                    module.cc msm.cc packs.cc requests.cc solve.cc tensors.cc)
 _kernstamp_configure(kernstamp_native)
 target_include_directories(kernstamp_native PRIVATE ..)
 target_compile_definitions(kernstamp_native PRIVATE "KERNSTAMP_VERSION=\"${PROJECT_VERSION}\"")

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/string.h>
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -16,6 +17,7 @@ struct {
   PyObject* memmap;
   PyObject* empty;
   PyObject* float32;
+  PyObject* int64;
 } numpy;
 
 Element element_named(std::string_view dtype) {
@@ -75,19 +77,14 @@ Array::Array(nb::handle source, std::string dtype) : dtype_(std::move(dtype)) {
   writable_ = buffer_.readonly == 0;
 }
 
-Array::Array(nb::handle capsule) {
-  nb::ndarray<> writable;
-  writable_ = nb::try_cast(capsule, writable, false);
-  if (writable_) {
-    tensor_ = nb::ndarray<nb::ro>(writable);
-  } else if (!nb::try_cast(capsule, tensor_, false)) {
-    throw nb::value_error("__dlpack__ gave no fresh DLPack capsule of version 0 or 1");
-  }
-  data_ = const_cast<void*>(tensor_.data());
-  dtype_ = name_of(tensor_.dtype());
+Array::Array(nb::handle capsule) : imported_(import_capsule(capsule)) {
+  const nb::dlpack::dltensor& tensor = *imported_.tensor;
+  if (tensor.data != nullptr) data_ = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  dtype_ = name_of(tensor.dtype);
   element_ = element_named(dtype_);
-  item_bytes_ = tensor_.itemsize();
-  ndim_ = tensor_.ndim();
+  item_bytes_ = std::max<std::size_t>((tensor.dtype.bits + 7) / 8, 1);
+  ndim_ = static_cast<std::size_t>(tensor.ndim);
+  writable_ = !imported_.read_only && !imported_.is_copy;
 }
 
 Array::~Array() {
@@ -95,12 +92,25 @@ Array::~Array() {
 }
 
 std::size_t Array::shape(std::size_t axis) const {
-  return tensor_.is_valid() ? tensor_.shape(axis) : static_cast<std::size_t>(buffer_.shape[axis]);
+  const auto& tensor = imported_.tensor;
+  return static_cast<std::size_t>(tensor ? tensor->shape[axis] : buffer_.shape[axis]);
 }
 
 std::int64_t Array::stride_bytes(std::size_t axis) const {
-  return tensor_.is_valid() ? tensor_.stride(axis) * static_cast<std::int64_t>(item_bytes_)
-                            : buffer_.strides[axis];
+  const auto& tensor = imported_.tensor;
+  if (!tensor) return buffer_.strides[axis];
+  std::int64_t step = tensor->strides != nullptr ? tensor->strides[axis] : 1;
+  // A tensor with no strides is in C order.
+  while (tensor->strides == nullptr && ++axis < ndim_) step *= tensor->shape[axis];
+  return step * static_cast<std::int64_t>(item_bytes_);
+}
+
+std::uintptr_t Array::end() const {
+  auto last = reinterpret_cast<std::uintptr_t>(data_);
+  for (std::size_t axis = 0; axis < ndim_; ++axis) {
+    last += (shape(axis) - 1) * std::max<std::int64_t>(stride_bytes(axis), 0);
+  }
+  return last + item_bytes_;
 }
 
 std::size_t Array::size() const {
@@ -148,11 +158,15 @@ nb::object new_matrix(std::size_t rows, std::size_t columns) {
   return nb::handle(numpy.empty)(nb::make_tuple(rows, columns), nb::handle(numpy.float32));
 }
 
+nb::object new_integers(std::size_t count) {
+  return nb::handle(numpy.empty)(count, nb::handle(numpy.int64));
+}
+
 void bind_arrays(nb::module_& module) {
   const nb::module_ np = nb::module_::import_("numpy");
   const auto keep = [](nb::object object) { return object.release().ptr(); };
   numpy = {keep(np.attr("ndarray")), keep(np.attr("memmap")), keep(np.attr("empty")),
-           keep(np.attr("dtype")("float32"))};
+           keep(np.attr("dtype")("float32")), keep(np.attr("dtype")("int64"))};
 
   nb::class_<Array>(module, "Array")
       .def(nb::init<nb::handle, std::string>())
@@ -161,6 +175,7 @@ void bind_arrays(nb::module_& module) {
       .def_prop_ro("dtype", &Array::dtype)
       .def_prop_ro("itemsize", &Array::item_bytes)
       .def_prop_ro("writable", &Array::writable)
+      .def_prop_ro("is_copy", &Array::is_copy)
       .def_prop_ro("shape", [](const Array& a) { return per_axis(a, &Array::shape); })
       .def_prop_ro("strides", [](const Array& a) { return per_axis(a, &Array::stride_bytes); })
       .def_prop_ro("size", &Array::size)

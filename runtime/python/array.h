@@ -10,6 +10,7 @@
 #include <string>
 
 #include "kernstamp/view.h"
+#include "python/dlpack.h"
 
 namespace kernstamp::python {
 
@@ -34,10 +35,13 @@ class Array {
   [[nodiscard]] const std::string& dtype() const { return dtype_; }
   [[nodiscard]] std::size_t item_bytes() const { return item_bytes_; }
   [[nodiscard]] bool writable() const { return writable_; }
+  [[nodiscard]] bool is_copy() const { return imported_.is_copy; }
   [[nodiscard]] std::size_t ndim() const { return ndim_; }
   [[nodiscard]] std::size_t shape(std::size_t axis) const;
   [[nodiscard]] std::int64_t stride_bytes(std::size_t axis) const;
   [[nodiscard]] std::size_t size() const;
+  // The address after its last byte. It has at least one element.
+  [[nodiscard]] std::uintptr_t end() const;
 
   // In C order with no gaps, and aligned.
   [[nodiscard]] bool dense() const;
@@ -53,7 +57,7 @@ class Array {
 
  private:
   Py_buffer buffer_{};
-  nb::ndarray<nb::ro> tensor_;
+  Imported imported_;
   void* data_ = nullptr;
   std::string dtype_;
   Element element_ = Element::other;
@@ -80,6 +84,8 @@ class Argument {
 
 // A new NumPy matrix of float32.
 nb::object new_matrix(std::size_t rows, std::size_t columns);
+// A new NumPy vector of int64.
+nb::object new_integers(std::size_t count);
 
 void bind_arrays(nb::module_& module);
 

@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+#include <sys/syscall.h>
 
 #include <memory>
 #include <utility>
@@ -52,6 +53,15 @@ std::map<int, Context>& open_contexts() {
 }
 
 }  // namespace
+
+// A handler that raises leaves its exception set, and that is raised in place of the call's error.
+bool Unlocked::should_stop() noexcept {
+  if (syscall(SYS_gettid) != getpid()) return false;  // Python runs handlers on its main thread
+  PyEval_RestoreThread(state_);
+  const bool raised = PyErr_CheckSignals() != 0;
+  state_ = PyEval_SaveThread();
+  return raised;
+}
 
 const Context& context_on(int device) {
   std::map<int, Context>& open = open_contexts();

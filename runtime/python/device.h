@@ -13,6 +13,7 @@
 #include <optional>
 #include <vector>
 
+#include "core/interrupt.h"
 #include "kernstamp/context.h"
 #include "kernstamp/cuda.h"
 #include "kernstamp/detail/registry.h"
@@ -26,7 +27,7 @@ inline constexpr int kCpu = -1;
 
 // Releases the GIL. Before 3.14, Python ends a daemon thread that takes it back during exit by
 // unwinding its stack, which would abort the process. This parks the thread, as 3.14 does.
-class Unlocked {
+class Unlocked final : detail::Interrupt {
  public:
   Unlocked() = default;
   Unlocked(const Unlocked&) = delete;
@@ -40,6 +41,8 @@ class Unlocked {
   }
 
  private:
+  bool should_stop() noexcept override;
+
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
@@ -89,7 +92,7 @@ class Stream {
   bool waits_;
   bool capturing_ = false;
   std::atomic<bool> captured_ = false;
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;  // a signal's handler may make a call within a call
 };
 
 // In these, a null stream is the CPU.

@@ -10,7 +10,7 @@ void bind_fill(nanobind::module_& module);
 void bind_solve(nanobind::module_& module);
 void bind_lwe(nanobind::module_& module);
 void bind_msm(nanobind::module_& module);
-void bind_layouts(nanobind::module_& module);
+void bind_tensors(nanobind::module_& module);
 void bind_packs(nanobind::module_& module);
 
 }  // namespace kernstamp::python

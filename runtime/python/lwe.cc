@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "kernstamp/detail/lwe/access.h"
+#include "lwe/plain_key.h"
 #include "python/array.h"
 #include "python/device.h"
 #include "python/families.h"
@@ -100,6 +101,12 @@ void rerandomize(const Numbers& numbers, const Array& ciphertexts, const Array& 
   run.submit(lwe::Rerandomize{run.words<lwe::Words>(ciphertexts), run.words(zeros), run.key(key)});
 }
 
+void copy_key(const lwe::Key& key, const Array& plain, Stream* stream) {
+  run_on(stream, [&](const cuda::Stream* on) {
+    return lwe::detail::copy_plain_key(key, plain.data(), on);
+  });
+}
+
 Numbers parameters(const std::string& name) {
   const lwe::Problem set = *lwe::parameters(name);
   return {set.input_dimension, set.output_dimension, set.base_log,
@@ -126,6 +133,7 @@ void bind_lwe(nb::module_& module) {
   module.attr("LWE_MAX_DIMENSION") = lwe::kMaxDimension;
   module.def("lwe_parameters", parameters);
   module.def("lwe_prepare", prepare, one, one, optional);
+  module.def("lwe_copy_key", copy_key, one, one, optional);
   module.def("lwe_expand", expand, one, one, one, optional);
   module.def("lwe_keyswitch", keyswitch, one, one, one, one, optional, optional, optional);
   module.def("lwe_rerandomize", rerandomize, one, one, one, optional, optional);

@@ -22,6 +22,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
+    if (PyErr_Occurred() != nullptr) return;  // from a signal's handler, which stopped the call
     const Status& status = error.status();
     const nb::object raised =
         nb::module_::import_("kernstamp._errors")
@@ -69,7 +70,7 @@ NB_MODULE(_native, module) {
   module.def("kernels", kernels);
   module.def("cpu", cpu);
   bind_arrays(module);
-  bind_layouts(module);
+  bind_tensors(module);
   bind_devices(module);
   bind_embedding_bag(module);
   bind_fill(module);

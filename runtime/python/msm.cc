@@ -4,6 +4,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include "msm/engine.h"
 #include "python/array.h"
 #include "python/device.h"
 #include "python/families.h"
@@ -56,6 +57,17 @@ class Bases {
     });
   }
 
+  // The bases alone, in the native encoding.
+  void copy_points(const Array& out, Stream* stream) const {
+    const auto from = detail::ViewAccess::make<const std::byte>(
+        msm::detail::Access::table(bases()).points.get(), out.size(), place_);
+    run_on(stream, [&](const cuda::Stream* on) {
+      if (on != nullptr) return on->copy(from, out.view<std::byte>(detail::kHost));
+      std::copy_n(from.data(), from.size(), static_cast<std::byte*>(out.data()));
+      return Status();
+    });
+  }
+
   void add(const Array& data, int encoding, bool check, const Array& out, int out_encoding) const {
     const msm::Points points = points_of(view_of(data, false), encoding, 0, {}, check);
     run_on(nullptr, [&](const cuda::Stream*) {
@@ -91,6 +103,7 @@ void bind_msm(nb::module_& module) {
       .def("point_bytes", &Bases::point_bytes)
       .def("load", &Bases::load, one, one, one, one, or_none, one, one, or_none)
       .def("run", &Bases::run, one, one, one, one, one, one, one, or_none)
+      .def("copy_points", &Bases::copy_points, one, or_none)
       .def("add", &Bases::add);
   module.def("explain_msm", [](int device, const std::string& curve) {
     return describe(plan_for(device, {curve}));

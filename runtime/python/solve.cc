@@ -126,7 +126,7 @@ void run(std::string_view name, nb::handle method, const std::string& kernel,
 // The arrays are dense. They are only copied, and CUDA itself knows which are on the GPU.
 void solve_sparse(nb::handle method, const Array& row_offsets, const Array& columns,
                   const Array& values, const Array& b, const Array& x, Stream& stream) {
-  const cusolver::SparseSystem system{named<solve::Method>(method),
+  const cusolver::SparseSystem system{parse<solve::Method>(method),
                                       row_offsets.view<const std::int32_t>(detail::kHost),
                                       columns.view<const std::int32_t>(detail::kHost),
                                       Input(numbers_in(values, detail::kHost)),
@@ -142,7 +142,7 @@ void bind_solve(nb::module_& module) {
   const nb::arg one;
   module.attr("METHODS") = names<solve::Method>();
   module.def("solve", run, one, one, one, one, nb::arg().none());
-  module.def("solve_sparse", solve_sparse);
+  module.def("solve_sparse", solve_sparse, nb::arg().none(), one, one, one, one, one, one);
   module.def("has_layout", [](const Array& array) { return layout_of(array).has_value(); });
   module.def("load_cusolver", [] { plugin(); });
   module.def("explain_solve", [](int device, nb::handle method, nb::handle type, std::int64_t n) {

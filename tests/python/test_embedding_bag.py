@@ -128,8 +128,8 @@ def test_torchs_parameters_and_bfloat16(kind):
     table = torch.nn.Parameter(kind.make(TABLE).bfloat16())
     weights = kind.make(np.ones(5)).bfloat16()
     got = ks.embedding_bag(table, kind.make(INDICES), kind.make(OFFSETS), weights=weights)
-    assert_array_equal(kind.fetch(got), EXPECTED)
-    assert_array_equal(kind.fetch(ks.embedding_bag(table.T, [1], [0, 1])), TABLE.T[[1]])
+    assert_array_equal(kind.fetch(got.detach()), EXPECTED)
+    assert_array_equal(kind.fetch(ks.embedding_bag(table.T, [1], [0, 1]).detach()), TABLE.T[[1]])
     with pytest.raises(ks.Error, match=r"^out: it requires grad"):
         ks.embedding_bag(table, [], [0, 0], out=kind.make(TABLE[:1]).requires_grad_())
     for odd in (table.to_sparse(), table.to("meta"), table.to(torch.float8_e5m2)):

@@ -116,7 +116,7 @@ def test_threads_give_the_same_bits():
 @pytest.mark.parametrize(("format", "dim", "stride"), [("f32", 12, 64), ("u8_rowwise", 32, 64)])
 def test_an_allocated_table(format, dim, stride):
     packed = ks.quantize(np.random.default_rng(3).standard_normal((50, dim)), format)
-    table = ks.allocate_table(50, dim, format)
+    table = ks.allocate_table(50, dim, format, gaps=True)
     assert (table.strides[0], table.any()) == (stride, False)
     table[:] = packed.view(table.dtype)
     ours, plain = (ks.embedding_bag(t, [49, 0], [0, 2], format=format) for t in (table, packed))

@@ -38,7 +38,7 @@ def test_any_real_matrix_is_packed():
     ("table", "format", "message"),
     [
         ([[0, 1], [2, np.nan]], "u8_rowwise", "table: u8_rowwise: row 1"),
-        ([[0, 1e300]], "u8_rowwise", "table: u8_rowwise: row 0"),
+        ([[0, 1e300]], "u8_rowwise", "table: element 0, 1 is 1e.300, which float32"),
         ([[0, 1, 2]], "u4_rowwise", "table: u4_rowwise: dim is 3"),
         ([[]], "u8_rowwise", "table: dim is 0"),
         ([0, 1], "u8_rowwise", "table: its shape"),

@@ -7,6 +7,7 @@ from ._fill import fill, fill_sequence
 from ._group import EmbeddingGroup, Feature
 from ._msm import MsmBases, add_points, msm
 from ._native import VERSION as _VERSION
+from ._packed import PackedTable
 from ._packs import load_pack
 from ._solve import factor, invert, log_determinant, solve, solve_factored, solve_sparse
 from ._streams import synchronize
@@ -18,6 +19,7 @@ __all__ = [
     "Error",
     "Feature",
     "MsmBases",
+    "PackedTable",
     "add_points",
     "allocate_table",
     "dequantize",

@@ -5,8 +5,10 @@ from typing import Any
 
 from . import _native, _requests
 from ._errors import Error
+from ._packed import Packed, unwrap
 from ._place import Place
 from ._requests import BatchRequest, TableRequest
+from ._weights import check_weight_sums
 
 _pool = _native.embedding_bag
 
@@ -43,7 +45,7 @@ def embedding_bag(
     table: [rows, dim] of floats, or uint8 [rows, row bytes] as `quantize` makes them.
     offsets: one more than there are bags, from 0 to len(indices). Or give `lengths`, or a
         `bag_size` that all bags have.
-    format: the table's dtype by default; a packed table needs its format.
+    format: by default the table's dtype, or a PackedTable's own. Plain bytes need one.
     mode: "sum", "mean", "max", "mean_by_weight", or "unpooled" for a row for each index.
     weights: one for each index. Or `positional_weights`: one for each place in a bag.
     padding_idx: an index whose entries are skipped; negative values count from the end.
@@ -59,6 +61,8 @@ def embedding_bag(
     kernel: forces the one of this name; `kernstamp list` shows them.
     wait: on a GPU, False only queues the work, and `synchronize` raises for bad data.
     """
+    if isinstance(table, Packed):
+        table, format = unwrap(table, format, dim)
     rows = (table, scale_bias, pruning_map, format, dim, mode, padding_idx, pruned, bag_size)
     batch = (
         indices, offsets, lengths, weights, positional_weights, skipped,
@@ -76,6 +80,7 @@ def embedding_bag(
             raise Error("bag_size: there can be none with mode 'unpooled'")
         fixed_by = "mode 'unpooled'" if own.mode == "unpooled" else own.bag_size and "a bag_size"
         bags = _requests.convert_batch(place, BatchRequest(*batch), fixed_by)
+        check_weight_sums(place, [own], BatchRequest(*batch), bags)
         result = _run(place, own, bags, output, out)
     assert result is not None, "the extension declined a request that was prepared for it"
     return result

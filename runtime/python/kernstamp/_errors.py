@@ -29,8 +29,8 @@ _REWORDINGS = (
 )
 
 
-class Error(ValueError):
-    """Raised for all bad input, and when a device fails.
+class Error(ValueError, RuntimeError):
+    """Raised for all bad input, and when a device fails. It is a RuntimeError too, as torch's are.
 
     `code` is a word to branch on, such as "index_out_of_range". `numbers` has the message's
     numbers by name, such as "bag", "position" and "value".

@@ -23,10 +23,11 @@ def fill(out: _Out, value: Any, *, wait: bool = True) -> _Out:
     """
     place = Place("out", out, wait)
     given = place.output("out", out)
+    place.follow("value", value)
     bits = _element(given, value)
     for rectangle in _rectangles(given.array):
         _native.fill(given.array, *rectangle, bits, place.stream())
-    return out
+    return place.written("out", out)
 
 
 def fill_sequence(out: _Out, first: int = 0, *, wait: bool = True) -> _Out:
@@ -59,9 +60,9 @@ def _element(out: Operand, value: Any) -> bytes:
             element[()] = plain
         if dtype.kind in "biu" and element.item() != plain:
             raise ValueError("not exact")
+        return _bfloat16(element, out.is_native()) if name == "bfloat16" else element.tobytes()
     except (TypeError, ValueError, ArithmeticError, RuntimeError) as error:
         raise Error(f"value: {shown(value)} is not one {name}") from error
-    return _bfloat16(element) if name == "bfloat16" else element.tobytes()
 
 
 def _numpy_dtype(out: Operand) -> np.dtype[Any]:
@@ -82,10 +83,12 @@ def _used_bytes(dtype: np.dtype[Any]) -> int:
     return sum(_used_bytes(dtype[name]) for name in dtype.names)
 
 
-def _bfloat16(single: np.ndarray[Any, Any]) -> bytes:
+def _bfloat16(single: np.ndarray[Any, Any], is_native: bool) -> bytes:
     bits = int(single.view(np.uint32))
     to_even = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-    return (0x7FC0 if np.isnan(single) else to_even).to_bytes(2, "little")
+    if np.isfinite(single) and to_even & 0x7FFF == 0x7F80:
+        raise OverflowError("it rounds to infinity")
+    return (0x7FC0 if np.isnan(single) else to_even).to_bytes(2, "little" if is_native else "big")
 
 
 def _rectangles(out: _native.Array) -> Iterator[tuple[int, int, int, int]]:

@@ -1,5 +1,6 @@
 """Embedding bags, on many tables in one call."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -8,8 +9,9 @@ from typing import Any
 from . import _native, _requests
 from ._errors import Error, shown
 from ._libraries import Torch, library_of
-from ._place import Place
+from ._place import Place, is_list
 from ._requests import BatchRequest, TableRequest
+from ._weights import check_weight_sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +38,21 @@ def _alias(value: Any) -> Any:
     return value.detach() if isinstance(library_of(value), Torch) else value
 
 
+def _request_of(feature: Feature) -> TableRequest:
+    fields = (getattr(feature, field) for field in TableRequest._fields)
+    return TableRequest(*(copy.deepcopy(each) if is_list(each) else each for each in fields))
+
+
 class EmbeddingGroup:
     """Pools many tables in one call, and on a GPU in one launch.
 
-    `features` are Feature objects, or tables alone. The group reads the tables where they are, and
-    so sees later changes to them, unless one had to be converted. It runs where the first one is,
-    or on the GPU of `like`, an array. Tables in pinned host memory need that.
+    `features` are Feature objects, or tables alone. The group sees later changes to their arrays,
+    but copies lists. An array that kernels cannot read as it is, such as a transposed table, is
+    converted on each call. The group runs where the first table is, or on the GPU of `like`, an
+    array. Tables in pinned host memory need that.
     """
+
+    __module__ = "kernstamp"
 
     def __init__(self, features: Iterable[Any], *, like: Any = None) -> None:
         try:
@@ -52,32 +62,48 @@ class EmbeddingGroup:
         if not listed:
             raise Error(f"features: it is {shown(features)}, but must list one or more")
         own = [each if isinstance(each, Feature) else Feature(each) for each in listed]
-        self._requests = [
-            TableRequest(*(_alias(getattr(feature, field)) for field in TableRequest._fields))
-            for feature in own
-        ]
-        self._lead = (
-            ("the first table", self._requests[0].table) if like is None else ("like", like)
-        )
-        self._tensors = [v for r in self._requests for v in r if isinstance(library_of(v), Torch)]
+        self._requests, self._like = [_request_of(feature) for feature in own], like
+        self._lead = ("the first table", own[0].table) if like is None else ("like", like)
+        self._tensors = {
+            f"feature {number}: {field}": value
+            for number, request in enumerate(self._requests)
+            for field, value in request._asdict().items()
+            if isinstance(library_of(value), Torch)
+        }
         self._plan()
 
-    def _plan(self) -> None:
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "features": [Feature(**each._asdict()) for each in self._requests],
+            "like": self._like,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        EmbeddingGroup.__init__(self, **state)
+
+    def _plan(self) -> _native.Group:
         place = Place(*self._lead)
         tables = []
         for number, given in enumerate(self._requests):
             try:
-                tables.append(_requests.convert_table(place, given))
+                tables.append(_requests.convert_table(place, TableRequest(*map(_alias, given))))
             except Error as error:
                 raise Error(
                     f"feature {number}: {error}", error.code, error.numbers.items()
                 ) from None
         place.wait()  # for the producers and conversions, since calls may come on other streams
-        self._native = _native.Group(tables, place.device)
-        self._addresses = [tensor.data_ptr() for tensor in self._tensors]
+        self._native = planned = _native.Group(tables, place.device)
+        self._has_copies, self._planned_for = place.has_copied, self._layouts()
         self._in_numpy = place.is_numpy
         self._fixed_by = "features that have a bag_size" if tables[0].bag_size else None
+        self._tables = tables
         self.dims: tuple[int, ...] = tuple(table.dim for table in tables)
+        return planned
+
+    def _layouts(self) -> object:
+        """torch may move a tensor's memory, as share_memory() does, or give it another's."""
+        tensors = list(self._tensors.values())
+        return tensors and Torch.layouts(tensors)
 
     def __call__(
         self,
@@ -110,21 +136,25 @@ class EmbeddingGroup:
             threads,
             None,
         )
-        # torch may move a tensor's memory, as share_memory() does.
-        if self._tensors and self._addresses != [tensor.data_ptr() for tensor in self._tensors]:
-            self._plan()
-        if self._in_numpy and (result := self._native.pool(batch, out, None)) is not None:
+        native = self._native
+        if self._has_copies or (self._tensors and self._planned_for != self._layouts()):
+            native = self._plan()
+        if self._in_numpy and (result := native.pool(batch, out, None)) is not None:
             return result
 
         place, result = Place(*self._lead, wait), None
+        place.follow_all(self._tensors)
         if skipped is None and (plain := place.as_they_are(*batch[:5])) is not None:
-            result = self._run(place, (*plain, *batch[5:]), output, out)
+            result = _run(native, place, (*plain, *batch[5:]), output, out)
         if result is None:
             bags = _requests.convert_batch(place, BatchRequest(*batch), self._fixed_by)
-            result = self._run(place, bags, output, out)
+            check_weight_sums(place, self._tables, BatchRequest(*batch), bags)
+            result = _run(native, place, bags, output, out)
         assert result is not None, "the extension declined a request that was prepared for it"
         return result
 
-    def _run(self, place: Place, batch: tuple[Any, ...], output: str, out: Any) -> Any:
-        pool, shape = partial(self._native.pool, batch), partial(self._native.shape, batch)
-        return _requests.run(place, pool, shape, output, out)
+
+def _run(group: _native.Group, place: Place, batch: tuple[Any, ...], output: str, out: Any) -> Any:
+    return _requests.run(
+        place, partial(group.pool, batch), partial(group.shape, batch), output, out
+    )

@@ -2,8 +2,8 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,15 @@ from ._streams import LEGACY, Borrowed
 CPU = -1
 _HOST_KINDS = (1, 3)  # DLPack's CPU, and memory that CUDA has pinned
 _GPU_KINDS = (2, 13)  # CUDA, and its managed memory
+_MOST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+class OnHost(NamedTuple):
+    """An array of any library, as NumPy sees it."""
+
+    view: np.ndarray[Any, Any]
+    dtype: str
+    is_copy: bool
 
 
 class Library:
@@ -30,6 +39,18 @@ class Library:
         if kind not in (*_HOST_KINDS, *_GPU_KINDS):
             raise ValueError(f"its DLPack device, {int(kind)}, is neither the CPU nor CUDA")
         return CPU if kind in _HOST_KINDS else int(number)
+
+    def needs_gradient(self, value: Any) -> bool:
+        """Whether a result that is made from the array must be given to `join`."""
+        return False
+
+    def may_need_gradient(self, values: Iterable[Any]) -> bool:
+        """False if `needs_gradient` would be so for all of them, and raise for none."""
+        return False
+
+    def join(self, result: Any, inputs: Mapping[str, Any], in_place: bool) -> Any:
+        """Makes the result a part of the graph of those inputs."""
+        return result
 
     def current_stream(self, device: int) -> Borrowed | None:
         """Where the library queues work, and frees memory in order. None if it does not say."""
@@ -50,15 +71,28 @@ class Library:
         """
         return None
 
-    def on_host(self, value: Any) -> tuple[np.ndarray[Any, Any], str]:
-        """A view, and the name of its dtype. Types that NumPy lacks are viewed as integers."""
+    def on_host(self, value: Any) -> OnHost:
+        """Types that NumPy lacks are viewed as integers."""
         array = self.export(value, None)
-        return np.asarray(_HostView(array)), array.dtype
+        return OnHost(view_of(array), array.dtype, self.is_copy(value, array))
+
+    def is_copy(self, value: Any, exported: _native.Array) -> bool:
+        """Whether the export has other memory than the array."""
+        return exported.is_copy
 
     def check_output(self, value: Any) -> None:
         """Raises if the library does not let the array be written."""
         if type(value).__module__.startswith("jax"):
             raise ValueError("JAX arrays cannot be changed")
+
+    def assign(self, to: Any, values: Any) -> None:
+        """Writes an array of any layout."""
+        to[...] = values
+
+    def overflows_float32(self, value: Any) -> bool:
+        """Of an array of float64 on a GPU. It waits for the answer."""
+        size = abs(value)
+        return bool(((size > _MOST_FLOAT32) & (size < np.inf)).any())
 
     def dense_copy(self, value: Any, dtype: str) -> Any:
         """A copy on the same GPU."""
@@ -87,11 +121,13 @@ class NumPy(Library):
     def device(self, value: Any) -> int:
         return CPU
 
-    def on_host(self, value: Any) -> tuple[np.ndarray[Any, Any], str]:
+    def on_host(self, value: Any) -> OnHost:
         if hasattr(value, "mask") and isinstance(value, np.ndarray) and np.ma.is_masked(value):
             raise ValueError("some of its elements are masked")
         array = np.asarray(value)
-        return array, dtype_name(array.dtype)
+        if (name := dtype_name(array.dtype)) == "bfloat16":  # from ml_dtypes
+            array = array.view(np.dtype(np.uint16).newbyteorder(array.dtype.byteorder))
+        return OnHost(array, name, not isinstance(value, np.ndarray | memoryview))
 
     def check_output(self, value: Any) -> None:
         if not isinstance(value, np.ndarray):
@@ -105,7 +141,9 @@ class Torch(Library):
     has_bfloat16 = True
 
     def __init__(self) -> None:
-        self._torch = sys.modules["torch"]
+        from . import _autograd
+
+        self._torch, self._autograd = sys.modules["torch"], _autograd
         self._to_dlpack = self._torch.utils.dlpack.to_dlpack  # much quicker than __dlpack__
         self._raw_stream = getattr(
             self._torch._C,
@@ -121,37 +159,83 @@ class Torch(Library):
             raise ValueError(f"its device, {value.device}, is neither the CPU nor CUDA")
         return CPU if value.is_cpu else int(value.get_device())
 
+    def needs_gradient(self, value: Any) -> bool:
+        return self._autograd.needs_gradient(value)
+
+    def may_need_gradient(self, values: Iterable[Any]) -> bool:
+        return self._autograd.is_watched() or (
+            self._torch.is_grad_enabled() and any(value.requires_grad for value in values)
+        )
+
+    @staticmethod
+    def layouts(tensors: list[Any]) -> object:
+        """A key that is equal for tensors that show the same memory in the same way."""
+        return _native.layouts(sys.modules["torch"].Tensor, tensors) or tuple(
+            (
+                t.data_ptr(),
+                t.shape,
+                t.stride(),
+                t.dtype,
+                t.device,
+                t.is_neg(),
+                t.untyped_storage().nbytes(),
+            )
+            for t in tensors
+        )
+
+    def join(self, result: Any, inputs: Mapping[str, Any], in_place: bool) -> Any:
+        if not in_place:
+            return self._autograd.join(result, inputs)
+        self._autograd.join_in_place(result, inputs)
+        return result
+
     def current_stream(self, device: int) -> Borrowed:
         return Borrowed(self._raw_stream(device) or LEGACY)  # torch never destroys its streams
 
     def export(self, value: Any, stream: int | None) -> _native.Array:
-        plain = value.detach().resolve_conj().resolve_neg()
-        if stream is None:  # the call is on torch's own stream
-            return _native.Array(self._to_dlpack(plain))
-        return super().export(plain, stream)
+        plain = value.detach()
+        array = _native.export_tensor(self._to_dlpack, plain)  # which checks its storage
+        if plain.is_conj() or plain.is_neg():
+            plain = plain.resolve_conj().resolve_neg()
+            array = _native.export_tensor(self._to_dlpack, plain)
+        # With no stream, the call is on torch's own.
+        return array if stream is None else super().export(plain, stream)
+
+    def is_copy(self, value: Any, exported: _native.Array) -> bool:
+        return bool(value.is_conj() or value.is_neg())
 
     def export_all(self, lead: Any, values: Iterable[Any]) -> list[_native.Array | None] | None:
+        if self._autograd.is_watched():
+            return None
         plain, device = (self._torch.Tensor, self._torch.nn.Parameter), lead.device
+        records = self._torch.is_grad_enabled()
         arrays: list[_native.Array | None] = []
         try:
             for value in values:
                 if value is None:
                     arrays.append(None)
-                elif type(value) in plain and value.device == device and not value.is_neg():
-                    arrays.append(_native.Array(self._to_dlpack(value)))
+                elif (
+                    type(value) in plain
+                    and value.device == device
+                    and not (value.is_neg() or (records and value.requires_grad))
+                ):
+                    arrays.append(_native.export_tensor(self._to_dlpack, value))
                 else:
                     return None
-        except (RuntimeError, BufferError):  # a sparse tensor, say
+        except (RuntimeError, BufferError, ValueError):  # a sparse tensor, say
             return None
         return arrays
 
     def check_output(self, value: Any) -> None:
-        if value.requires_grad and self._torch.is_grad_enabled():
+        if self.needs_gradient(value) and not self._autograd.is_ours(value):
             raise ValueError("it requires grad, and autograd would not see it being written")
         if value.is_conj() or value.is_neg():
             raise ValueError("it is a conjugated or negated view")
         if not value.is_inference():
             self._torch.autograd.graph.increment_version(value)
+
+    def assign(self, to: Any, values: Any) -> None:
+        to.detach().copy_(values)
 
     def dense_copy(self, value: Any, dtype: str) -> Any:
         return self.empty(value, value.shape, dtype).copy_(value.detach())
@@ -213,6 +297,11 @@ def _library_of_type(kind: type) -> Library:
 @functools.cache
 def _instance(library: Callable[[], Library]) -> Library:
     return library()
+
+
+def view_of(array: _native.Array) -> np.ndarray[Any, Any]:
+    """An array in host memory, as NumPy's."""
+    return np.asarray(_HostView(array))
 
 
 class _HostView:

@@ -4,11 +4,13 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from . import _native
+import numpy as np
+
+from . import _native, _streams
 from ._errors import Error, integer, shown
 from ._libraries import CPU
 from ._native import LWE_MAX_DIMENSION, Array
-from ._place import INDICES, Operand, Place, Wanted
+from ._place import INDICES, Operand, Place, Wanted, upload
 
 _Out = TypeVar("_Out")
 
@@ -39,12 +41,30 @@ def parameters(name: str) -> Parameters:
 class Key:
     """A copy of a keyswitch key in its kernels' layout, which stays on the device of `key`."""
 
+    __module__ = "kernstamp.lwe"
+
     def __init__(self, key: Any, *, base_log: int) -> None:
         place = Place("key", key)
         plain, self._parameters = _plain_key(place, key, base_log)
-        self._device = place.device
-        self._stream = place.stream()  # the key is freed in its order
-        self._prepared = _native.lwe_prepare(self._parameters, plain, self._stream)
+        self._prepare(plain, place.device, place.stream())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The plain words are stored, since the kernels' layout may change."""
+        own = self._parameters
+        shape = (own.input_dimension, own.levels, own.output_dimension + 1)
+        words = np.empty(shape, f"uint{own.output_bits}")
+        _native.lwe_copy_key(self._prepared, Array(words, ""), _streams.default(self._device))
+        return {"key": words, "base_log": own.base_log, "device": self._device}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        words, device = state["key"], state["device"]
+        plain, self._parameters = _plain_key(Place("key", words), words, state["base_log"])
+        stream = _streams.default(device)
+        self._prepare(upload(plain, device, stream) if stream else plain, device, stream)
+
+    def _prepare(self, plain: Array, device: int, stream: _native.Stream | None) -> None:
+        self._device, self._stream = device, stream  # the key is freed in the stream's order
+        self._prepared = _native.lwe_prepare(self._parameters, plain, stream)
 
 
 def expand(compact: Any, *, dimension: int, count: int) -> Any:

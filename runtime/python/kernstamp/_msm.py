@@ -13,6 +13,7 @@ from ._place import Place
 
 # In the order of the runtime's enumerations.
 _ENCODINGS = ("native", "big_endian", "compressed")
+_NATIVE = _ENCODINGS.index("native")
 _FORMS = ("little_endian", "big_endian", "montgomery")
 _SCALAR_BYTES = 32
 _MAX_THREADS = 1024
@@ -36,6 +37,17 @@ class _Data(NamedTuple):
             raise Error(f"{name}: it is on GPU {self.place.device}, but the call runs on {there}")
 
 
+def _outline(name: str, value: object) -> str:
+    """For a message. Scalars may be secret, so it never shows one."""
+    if name != "scalars":
+        return shown(value)
+    if isinstance(value, bytes | bytearray):
+        return f"{len(value)} bytes"
+    if type(value) is int:
+        return "a negative int" if value < 0 else "an int"
+    return f"a {type(value).__name__}"
+
+
 def _data(name: str, value: object) -> _Data:
     raw = isinstance(value, bytes | bytearray | memoryview)
     if isinstance(value, bytes | bytearray | memoryview):
@@ -49,7 +61,7 @@ def _data(name: str, value: object) -> _Data:
         except ValueError as error:  # a released memoryview
             raise Error(f"{name}: {error}") from None
     if not (hasattr(value, "__dlpack__") or hasattr(value, "__array__")):
-        raise Error(f"{name}: it is {shown(value)}, but must be bytes, a list or an array")
+        raise Error(f"{name}: it is {_outline(name, value)}, but must be bytes, a list or an array")
     place = Place(name, value)
     given = place.look_at(name, value)
     if "int" not in given.array.dtype or not given.array.shape:
@@ -79,7 +91,9 @@ def _joined(name: str, value: object, size: int, order: Any = None) -> _Data:
             items.append(bytes(item))
         else:
             number = f" or an int from 0 to 2**{8 * size} - 1" if order else ""
-            raise Error(f"{name}: item {i} is {shown(item)}, but must be {size} bytes{number}")
+            raise Error(
+                f"{name}: item {i} is {_outline(name, item)}, but must be {size} bytes{number}"
+            )
     return _data(name, b"".join(items))
 
 
@@ -152,7 +166,26 @@ class MsmBases:
         if data.place:
             data.place.wait()  # the bases outlive any stream of its library, so they take none
         on_device, checks = data.place is not None, _flag("check", check)
-        self._native.load(data.array, on_device, number, step, flag, checks, budget, self._stream())
+        stream = _streams.default(self._device)
+        self._native.load(data.array, on_device, number, step, flag, checks, budget, stream)
+        self._options = {
+            "curve": curve,
+            "precompute_bytes": budget,
+            "device": device,
+            "threads": threads,
+            "max_workspace_bytes": max_workspace_bytes,
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The points alone are stored, and what was precomputed is made again."""
+        points = np.empty(len(self) * self._native.point_bytes(_NATIVE), np.uint8)
+        self._native.copy_points(Array(points, ""), _streams.default(self._device))
+        return {"points": points, "encoding": self._encoding, "options": self._options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        options = {**state["options"], "encoding": "native", "check": False}
+        MsmBases.__init__(self, points=state["points"], **options)
+        self._encoding = state["encoding"]
 
     def __len__(self) -> int:
         return self._native.size
@@ -192,16 +225,11 @@ class MsmBases:
         first, batch = integer("first", first, 0), integer("batch", batch, 0, 2**24)
         if data.shape and len(data.shape) > 2 and math.prod(data.shape[:-2]) != batch:
             raise Error(f"scalars: its shape is {data.shape}, which is not {batch} vectors")
-        stream = data.place.stream() if data.place else self._stream()
+        stream = data.place.stream() if data.place else _streams.default(self._device)
         out = np.empty((batch, size), np.uint8)
         on_device = data.place is not None
         self._native.run(data.array, on_device, form, first, batch, Array(out, ""), number, stream)
         return [row.tobytes() for row in out]
-
-    def _stream(self) -> _native.Stream | None:
-        if self._device == CPU:
-            return None
-        return _streams.get(self._device, _streams.Borrowed(_streams.LEGACY), True)
 
 
 def msm(

@@ -1,13 +1,13 @@
 """Brings a call's arguments into a form that kernels take, and its result back in kind."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from . import _native, _streams
 from ._errors import Error
-from ._libraries import CPU, NUMPY, Library, library_of
+from ._libraries import CPU, NUMPY, Library, library_of, view_of
 from ._native import Array
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -28,6 +28,8 @@ INDICES = Wanted("integers", {**dict.fromkeys(_INTEGERS, "int64"), "int32": "int
 MAP = Wanted("integers", dict.fromkeys(_INTEGERS, "int32"), 1)
 VECTOR = Wanted("real numbers", dict.fromkeys([*_FLOATS, *_INTEGERS], "float32"), 1)
 MATRIX = VECTOR._replace(ndim=2)
+_WIDE = Wanted("float64", {"float64": "float64"}, 1)
+_Out = TypeVar("_Out")
 
 
 class Operand(NamedTuple):
@@ -38,6 +40,7 @@ class Operand(NamedTuple):
     source: Any  # on the host a NumPy view, and on a GPU the library's own array
     library: Library
     pinned: bool = False  # on the host, where a GPU reads it
+    is_copy: bool = False  # its library has made one, to hand it over
 
     def described(self) -> str:
         """Its dtype and shape."""
@@ -75,6 +78,8 @@ class Place:
         self._lead_name, self._lead, self._asked_to_wait = name, lead, wait
         self._library = library_of(lead)
         self.device: int = _attempt(name, self._library.device, lead)
+        self.has_copied = False  # some array, so that a later change to it would not be seen
+        self._need_gradients: dict[str, object] = {}
         self._own_stream = None
         if self.device != CPU:
             self._own_stream = self._library.current_stream(self.device)
@@ -118,11 +123,28 @@ class Place:
 
     def look_at(self, name: str, value: object, *, may_be_pinned: bool = False) -> Operand:
         """Copies nothing but a list."""
+        self.follow(name, value)
+        found = self._export(name, value, may_be_pinned)
+        self.has_copied |= found.is_copy and not is_list(value)
+        return found
+
+    def follow(self, name: str, value: object) -> None:
+        """Notes an input, so that the results join its graph if it needs a gradient."""
+        if _attempt(name, library_of(value).needs_gradient, value):
+            self._need_gradients[name] = value
+
+    def follow_all(self, values: Mapping[str, object]) -> None:
+        """The same for many arrays of one library, most often with no look at each."""
+        if values and library_of(next(iter(values.values()))).may_need_gradient(values.values()):
+            for name, value in values.items():
+                self.follow(name, value)
+
+    def _export(self, name: str, value: object, may_be_pinned: bool = False) -> Operand:
         library = library_of(value)
         device = _attempt(name, library.device, value)
         if device == CPU:
-            view, dtype = _attempt(name, library.on_host, value)
-            found = Operand(name, _attempt(name, Array, view, dtype), view, NUMPY)
+            view, dtype, is_copy = _attempt(name, library.on_host, value)
+            found = Operand(name, _attempt(name, Array, view, dtype), view, NUMPY, False, is_copy)
             if not self.on_gpu or is_list(value):
                 return found
             if may_be_pinned and self._can_read(found):
@@ -135,7 +157,7 @@ class Place:
         ours = self._own_stream is not None and library is self._library
         self._waits = self._waits or not ours
         array = _attempt(name, library.export, value, None if ours else self._borrowed.handle)
-        return Operand(name, array, value, library)
+        return Operand(name, array, value, library, False, library.is_copy(value, array))
 
     def take(self, name: str, value: object, wanted: Wanted) -> Array:
         """An input, copied only if its dtype or layout is not what kernels read."""
@@ -143,7 +165,7 @@ class Place:
 
     def convert(self, given: Operand, wanted: Wanted) -> Array:
         """The second half of `take`."""
-        name, array, source, library, pinned = given
+        name, array, source, library, pinned, is_copy = given
         dtype = wanted.dtypes.get(array.dtype)
         if dtype is None and array.size == 0:  # NumPy makes floats of an empty list
             dtype = next(iter(wanted.dtypes.values()))
@@ -156,12 +178,16 @@ class Place:
         )
         if library is NUMPY and not pinned:
             if not (fits and given.is_native()):
+                self.has_copied |= not is_copy  # `look_at` has judged the others
                 array = Array(_host_copy(given, dtype), dtype)
             return self._upload(array) if self.on_gpu else array
         if not fits:
             if dtype == "int32" and array.dtype in ("uint32", "int64", "uint64"):
                 raise Error(f"{name}: on a GPU it must hold int32")  # narrowing could hide a fault
-            array = self.look_at(name, _attempt(name, library.dense_copy, source, dtype)).array
+            self.has_copied = True
+            if self._waits and array.dtype == "float64" and dtype == "float32":
+                self._refuse_overflow(given)
+            array = self._export(name, _attempt(name, library.dense_copy, source, dtype)).array
             if array.dtype != dtype or not array.dense:
                 raise Error(f"{name}: make it a contiguous array of {dtype}")
         return array
@@ -170,6 +196,8 @@ class Place:
         """An array that the call will write."""
         _attempt(name, library_of(value).check_output, value)
         given = self._own(name, value)
+        if given.is_copy:
+            raise Error(f"{name}: its library gave a copy of it, in which the result would be lost")
         if not given.array.writable:
             raise Error(f"{name}: it is read-only")
         return given
@@ -188,17 +216,23 @@ class Place:
     def in_kind(self, result: Operand) -> Any:
         """What `empty` made, as an array of the leading argument's library."""
         adopted = self._library.adopt(self._lead, result.source)
-        return self._library.as_bfloat16(adopted) if result.array.dtype == "bfloat16" else adopted
+        if result.array.dtype == "bfloat16":
+            adopted = self._library.as_bfloat16(adopted)
+        return self._joined(adopted)
+
+    def written(self, name: str, out: _Out) -> _Out:
+        """An `output`, once the call has written it."""
+        if self._need_gradients:
+            _attempt(name, library_of(out).join, out, self._need_gradients, True)
+        return out
 
     def assign(self, to: Operand, result: Operand) -> None:
         """Copies what `empty` made into an output of any layout."""
         if self.on_gpu and not (self._own_stream and to.library is self._library):
             raise Error(f"{to.name}: make it a contiguous array")
-        if any(
-            n > 1 and not step for n, step in zip(to.array.shape, to.array.strides, strict=True)
-        ):
+        if _overlaps_itself(to.array):
             raise Error(f"{to.name}: some of its elements share their memory")
-        _attempt(to.name, to.source.__setitem__, ..., result.source)
+        _attempt(to.name, to.library.assign, to.source, result.source)
 
     def to_host(self, array: Array) -> Array:
         """A dense array where the CPU can read it."""
@@ -208,18 +242,39 @@ class Place:
         _streams.get(self.device, self._borrowed, True).copy(copy, array)
         return copy
 
+    def read(self, array: Array) -> np.ndarray[Any, Any]:
+        """The same, as NumPy's."""
+        return view_of(self.to_host(array))
+
+    def float64_on_host(self, name: str, value: object) -> np.ndarray[Any, Any] | None:
+        """An input's values, if they are wider than float32 and the call may wait for them."""
+        given = self._export(name, value)
+        if given.array.dtype != "float64" or (given.library is not NUMPY and not self._waits):
+            return None
+        return self.read(self.convert(given, _WIDE)) if given.library is not NUMPY else given.source
+
     def from_host(self, result: np.ndarray[Any, Any]) -> Any:
         """A result that the CPU made, in kind and on the call's device."""
         if not self.on_gpu:
-            return self._library.adopt(self._lead, result)
+            return self._joined(self._library.adopt(self._lead, result))
         copy = self.empty(result.shape, result.dtype.name)
         _streams.get(self.device, self._borrowed, True).copy(copy.array, Array(result, ""))
         return self.in_kind(copy)
 
+    def _joined(self, result: object) -> Any:
+        if not self._need_gradients:
+            return result
+        return self._library.join(result, self._need_gradients, False)
+
     def _own(self, name: str, value: object) -> Operand:
         """As `look_at`, but quicker for the leading library's own arrays on a GPU."""
         (array,) = (self.on_gpu and self.as_they_are(value)) or [None]
-        return Operand(name, array, value, self._library) if array else self.look_at(name, value)
+        return Operand(name, array, value, self._library) if array else self._export(name, value)
+
+    def _refuse_overflow(self, given: Operand) -> None:
+        """The library's own conversion would give infinity."""
+        if given.array.size and _attempt(given.name, given.library.overflows_float32, given.source):
+            raise Error(f"{given.name}: it has an element that float32 cannot hold")
 
     def _can_read(self, given: Operand) -> bool:
         array = given.array
@@ -231,28 +286,54 @@ class Place:
         return _native.is_pinned(self.device, array.address, size)
 
     def _from_pool(self, shape: tuple[int, ...], dtype: str) -> Operand:
-        kind = np.dtype(dtype)
         stream = _streams.get(self.device, self._borrowed, self._waits)
-        made = stream.allocate(self.device, shape, _DLPACK_CODES[kind.kind], 8 * kind.itemsize)
+        made = _allocate(shape, dtype, self.device, stream)
         return Operand("out", Array(made.__dlpack__()), made, self._library)
 
     def _upload(self, array: Array) -> Array:
-        """CUDA stages pageable memory before the copy returns, so `array` may go at once."""
-        copy = self._from_pool(array.shape, array.dtype).array
-        _streams.get(self.device, self._borrowed, self._waits).copy(copy, array)
-        return copy
+        return upload(array, self.device, _streams.get(self.device, self._borrowed, self._waits))
+
+
+def upload(array: Array, device: int, stream: _native.Stream) -> Array:
+    """CUDA stages pageable memory before the copy returns, so `array` may go at once."""
+    copy = Array(_allocate(array.shape, array.dtype, device, stream).__dlpack__())
+    stream.copy(copy, array)
+    return copy
+
+
+def _allocate(shape: tuple[int, ...], dtype: str, device: int, stream: _native.Stream) -> Any:
+    kind = np.dtype(dtype)
+    return stream.allocate(device, shape, _DLPACK_CODES[kind.kind], 8 * kind.itemsize)
 
 
 def _host_copy(given: Operand, dtype: str) -> np.ndarray[Any, Any]:
     source: np.ndarray[Any, Any] = given.source
     if given.array.dtype == "bfloat16":
-        bits = source.view(np.uint16)
         if dtype == "bfloat16":
-            return np.array(bits, order="C")
-        source = (bits.astype(np.uint32) << 16).view(np.float32)
+            return np.array(source, np.uint16, order="C")
+        source = (source.astype(np.uint32) << 16).view(np.float32)
     if dtype in ("int32", "int64") and source.size and not np.can_cast(source.dtype, dtype):
         for end in (int(source.min()), int(source.max())):
             if not np.iinfo(dtype).min <= end <= np.iinfo(dtype).max:
                 raise Error(f"{given.name}: {end} is past the range of {dtype}")
-    with np.errstate(over="ignore"):  # to infinity, as a float32 sum would
-        return np.array(source, dtype=dtype, order="C")
+    try:
+        with np.errstate(over="raise", under="ignore"):
+            return np.array(source, dtype=dtype, order="C")
+    except FloatingPointError:
+        with np.errstate(over="ignore"):
+            lost = np.isinf(source.astype(dtype)) & np.isfinite(source)
+        at = ", ".join(map(str, np.argwhere(lost)[0]))
+        raise Error(
+            f"{given.name}: element {at} is {source[lost][0]:.3g}, which {dtype} cannot hold"
+        ) from None
+
+
+def _overlaps_itself(array: Array) -> bool:
+    reach = array.itemsize
+    axes = sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1)
+    for step, n in axes:
+        if step < reach:  # the axes interleave, which only a list of the addresses can settle
+            starts = sum(np.ix_(*(np.arange(count) * stride for stride, count in axes)))
+            return bool(array.size and np.diff(np.sort(starts, None)).min() < array.itemsize)
+        reach += step * (n - 1)
+    return False

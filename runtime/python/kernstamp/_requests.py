@@ -122,7 +122,7 @@ def run(
         return place.in_kind(written)
     if written is not given:
         place.assign(given, written)
-    return out
+    return place.written("out", out)
 
 
 def _optional(place: Place, name: str, value: object, wanted: Wanted) -> object:

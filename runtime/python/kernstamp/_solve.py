@@ -30,8 +30,8 @@ def solve(
     kernel: forces the one of this name; `kernstamp list` shows them.
     wait: on a GPU, False only queues the work.
 
-    A system that fails raises nothing. Its x is NaN, and its `info` is not 0: k if the factor's
-    k-th diagonal element is zero or not finite, and n + 1 if a column of x is not finite.
+    A system that fails raises nothing. Its x is NaN, and its `info` is not 0: k if the k-th pivot
+    is not finite or is zero within its rounding error, and n + 1 if a column of x is not finite.
     """
     call = _Call("a", a, one_of("method", method, _native.METHODS), kernel, wait)
     columns = call.columns(b)
@@ -108,15 +108,18 @@ def solve_sparse(
     values: Any,
     b: Any,
     *,
-    method: str = "cholesky",
+    method: str | None = None,
     device: int | None = None,
 ) -> Any:
     """Solves one square system in compressed sparse rows with cuSOLVER, and returns x like `b`.
 
     It runs on the GPU that has `values`, or for arrays on the host on GPU number `device`. `method`
-    is "cholesky" or "qr". A malformed, singular or indefinite matrix raises, with the number "row".
+    is "qr", or "cholesky", for which the upper triangle may be left out. With none, Cholesky solves
+    the matrix if it can, and otherwise QR does. A matrix that is malformed, singular or unfit for
+    the method raises, with the number "row".
     """
-    one_of("method", method, ("cholesky", "qr"))
+    if method is not None:
+        one_of("method", method, ("cholesky", "qr"))
     place = Place("values", values)
     if place.on_gpu == (device is not None):
         why = "the arrays are on a GPU already" if place.on_gpu else "the arrays are on the CPU"
@@ -125,9 +128,8 @@ def solve_sparse(
     vector = _take(place, "b", b, 1, entries.dtype)
     pattern = place.take("row_offsets", row_offsets, MAP), place.take("columns", columns, MAP)
     x = place.empty(vector.shape, vector.dtype)
-    stream = place.stream() or _streams.get(
-        integer("device", device, 0, 2**31 - 1), _streams.Borrowed(_streams.LEGACY), True
-    )
+    stream = place.stream() or _streams.default(integer("device", device, 0, 2**31 - 1))
+    assert stream is not None
     _native.solve_sparse(method, *pattern, entries, vector, x.array, stream)
     return place.in_kind(x)
 

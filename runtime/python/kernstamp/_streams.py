@@ -35,6 +35,11 @@ def get(device: int, stream: Borrowed, waits: bool) -> _native.Stream:
     return found
 
 
+def default(device: int) -> _native.Stream | None:
+    """For a call that waits, and has no array to name a stream. None for the CPU, which is -1."""
+    return None if device < 0 else get(device, Borrowed(LEGACY), True)
+
+
 def check_later(stream: _native.Stream) -> None:
     """Marks a stream that has work which no one waited for."""
     with _lock:

@@ -8,6 +8,7 @@ import numpy as np
 from . import _native
 from ._errors import Error, integer, one_of, shown
 from ._native import Array
+from ._packed import Packed, label, unwrap
 from ._place import MATRIX, Place, Wanted, is_list
 
 _FORMAT_OF = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
@@ -36,6 +37,8 @@ def take_table(
         raise Error(f"table: it is {shown(table)}, but must be an array; load the file first")
     if isinstance(table, tuple) and len(table) == 2 and getattr(table[0], "ndim", 0) == 2:
         raise Error("table: it is a pair; give its first part here, and its second as scale_bias")
+    if isinstance(table, Packed):
+        table, format = unwrap(table, format, dim)
     given = place.look_at("table", table, may_be_pinned=gaps)
     dtype = given.array.dtype
     if format is not None:
@@ -77,20 +80,21 @@ def quantize(table: Any, format: str) -> Any:
 
     `format` is "u8_rowwise", "u4_rowwise" or "u2_rowwise", which give the bytes that torch does;
     FBGEMM's "u8_scale_first", "u4_scale_first" or "u2_scale_first"; or "f32", "f16" or "bf16".
-    "u8" gives a pair: the codes, and `scale_bias` [rows, 2].
+    "u8" gives a pair: the codes, and `scale_bias` [rows, 2]. NumPy's bytes come as a PackedTable.
 
     The CPU does the work, so a table on a GPU is copied to the host and the result back.
     """
     format = one_of("format", format, _native.FORMATS)
+    if isinstance(table, Packed) and table.format:
+        raise Error(f"table: it is packed as {table.format} already; dequantize it first")
     place = Place("table", table)
     rows = place.take("table", table, MATRIX)
     count, dim = rows.shape
     packed = np.empty((count, _native.row_bytes(format, dim)), np.uint8)
     pairs = np.empty((count if format == "u8" else 0, 2), np.float32)
     _native.convert_table(True, format, place.to_host(rows), Array(packed, ""), Array(pairs, ""))
-    if format == "u8":
-        return place.from_host(packed), place.from_host(pairs)
-    return place.from_host(packed)
+    result = label(place.from_host(packed), format)
+    return (result, place.from_host(pairs)) if format == "u8" else result
 
 
 def dequantize(table: Any, format: str | None = None, *, scale_bias: Any = None) -> Any:
@@ -103,14 +107,20 @@ def dequantize(table: Any, format: str | None = None, *, scale_bias: Any = None)
     return place.from_host(rows)
 
 
-def allocate_table(rows: int, dim: int, format: str = "f32") -> np.ndarray[Any, Any]:
-    """A NumPy table of zeros, in huge pages and with rows that touch the fewest cache lines.
+def allocate_table(
+    rows: int, dim: int, format: str = "f32", *, gaps: bool = False
+) -> np.ndarray[Any, Any]:
+    """A NumPy table of zeros, in huge pages. Fill it with `table[:] = ...`.
 
-    Fill it with `table[:] = ...`. It is [rows, dim] of floats for "f32" and "f16", and otherwise
-    uint8 [rows, row bytes].
+    It is [rows, dim] of floats for "f32" and "f16", and otherwise a PackedTable. With `gaps`, its
+    rows are spaced so that they touch the fewest cache lines. Such a table is not contiguous, so
+    give safetensors a copy of it.
     """
     format = one_of("format", format, _native.FORMATS)
     rows, dim = integer("rows", rows, 0), integer("dim", dim, 1)
-    memory = _native.allocate_table(format, dim, rows)[:, : _native.row_bytes(format, dim)]
-    table: np.ndarray[Any, Any] = memory.view({"f32": "f4", "f16": "f2"}.get(format, "u1"))
+    memory, size = _native.allocate_table(format, dim, rows), _native.row_bytes(format, dim)
+    memory = memory[:, :size] if gaps else memory.reshape(-1)[: rows * size].reshape(rows, size)
+    table: np.ndarray[Any, Any] = label(
+        memory.view({"f32": "f4", "f16": "f2"}.get(format, "u1")), format
+    )
     return table
