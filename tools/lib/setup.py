@@ -14,7 +14,7 @@ from typing import NoReturn
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build"
-MAIN_BUILD = BUILD / "main"
+MAIN_BUILD = Path(os.environ.get("KERNSTAMP_BUILD") or BUILD / "main")
 # CMake names a folder in the user's build tree, since ROOT may be an install.
 _VENV = Path(os.environ.get("KERNSTAMP_VENV") or BUILD / "venv")
 _MIN_CMAKE = (3, 24)

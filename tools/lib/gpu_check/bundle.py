@@ -1,0 +1,72 @@
+"""Carries built programs to a machine with a GPU, which then needs no time to build them."""
+
+import hashlib
+import json
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from pathlib import Path
+
+from lib.setup import ROOT, ToolError, run
+
+_LABEL = "bundle.json"
+_PACKAGE = "python/kernstamp"
+# What the binaries and the install are made from.
+_SOURCES = [
+    *(
+        f"{folder}/**/*.{suffix}"
+        for folder in ("benchmarks", "examples", "generated", "runtime", "templates", "tests")
+        for suffix in ("cc", "cu", "cuh", "h", "j2")
+    ),
+    "codegen/**/*.py",
+    "tools/cmake/**/*.*",
+]
+
+
+def write(build: Path, path: Path) -> None:
+    """Has the programs, the Python extension, and an install that the tuner builds against."""
+    programs = [each for each in (build / "bin").iterdir() if "emulated" not in each.name]
+    built = [*sorted(programs), *(build / _PACKAGE).glob("*.so")]
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        label, staged, prefix = Path(folder, _LABEL), Path(folder, "bundle"), Path(folder, "prefix")
+        run(["cmake", "--install", build, "--prefix", prefix])
+        label.write_text(json.dumps(_label()))
+        with tarfile.open(staged, "w:gz", compresslevel=6) as archive:
+            archive.add(label, _LABEL)
+            for each in built:
+                archive.add(each, str(each.relative_to(build)))
+            archive.add(prefix, _PACKAGE)
+        staged.replace(path)
+
+
+def unpack(path: Path, build: Path) -> None:
+    """Makes the empty folder `build` look like a build of this checkout."""
+    with tarfile.open(path) as archive:
+        archive.extractall(build, filter="data")
+    theirs, ours = json.loads((build / _LABEL).read_text()), _label()
+    if theirs["sources"] != ours["sources"]:
+        raise ToolError(f"{path} was built from other sources; make it again with --bundle")
+    if theirs["python"] != ours["python"]:
+        raise ToolError(
+            f"{path} was built for {theirs['python']}, but {sys.executable} is {ours['python']}; "
+            "run --bundle with such a Python"
+        )
+    for source in [*(ROOT / "runtime" / "python" / "kernstamp").iterdir(), ROOT / "codegen"]:
+        (build / _PACKAGE / source.name).symlink_to(source)
+
+
+def is_bundle(path: Path) -> bool:
+    """Whether `write` made this file."""
+    if not tarfile.is_tarfile(path):
+        return False
+    with tarfile.open(path) as archive:
+        first = archive.next()
+    return first is not None and first.name == _LABEL
+
+
+def _label() -> dict[str, str]:
+    digest = hashlib.sha256()
+    for path in sorted(each for pattern in _SOURCES for each in ROOT.glob(pattern)):
+        digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return {"sources": digest.hexdigest(), "python": sysconfig.get_config_var("SOABI")}
