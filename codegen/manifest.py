@@ -11,6 +11,7 @@ from .model import Family, Kernel, Pack, Placement
 
 VERSION = 1
 MAX_KERNELS = 4096
+MAX_MENTIONS = 65536  # of kernels, counting each entry that repeats one
 DEFAULT_NAME = "custom"
 
 
@@ -81,6 +82,7 @@ class _Kernels:
         self._placements: dict[str, dict[Placement, None]] = {}
         self._expanded: dict[str, list[Kernel]] = {}
         self._counted = 0
+        self._mentions = 0
 
     def add_entry(self, entry: entries.Entry) -> None:
         # A trace repeats a problem for each of its sizes, which must not count against the limit.
@@ -96,6 +98,12 @@ class _Kernels:
                     f"{MAX_KERNELS}"
                 )
             self._expanded[key] = list(entry.kernels())
+        self._mentions += len(self._expanded[key])
+        if self._mentions > MAX_MENTIONS:
+            raise GeneratorError(
+                f"with repeats, it brings the manifest to {self._mentions} kernels, and the limit "
+                f"is {MAX_MENTIONS}"
+            )
         for kernel in self._expanded[key]:
             self._add(kernel, entry.placement)
 

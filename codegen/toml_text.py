@@ -9,8 +9,19 @@ from pathlib import Path
 from .errors import GeneratorError
 
 MAX_BYTES = 1 << 20
+MAX_DEPTH = 16  # parts of a dotted key, and lists or tables within one another
 
 _HEADER = re.compile(r"\s*\[\[\s*kernels\s*\]\]")
+# Strings and comments are matched whole, so that the punctuation in them does not count.
+_TOKEN = re.compile(
+    r'"""(?:[^"\\]+|\\.|"(?!""))*"{0,5}'
+    r"|'''(?:[^']+|'(?!''))*'{0,5}"
+    r'|"(?:[^"\\\n]+|\\.)*"?'
+    r"|'[^'\n]*'?"
+    r"|#[^\n]*"
+    r"|[][{}.,=\n]",
+    re.DOTALL,
+)
 _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
@@ -51,17 +62,37 @@ def encode(text: str, like: bytes) -> bytes:
 
 def parse(text: str) -> dict[str, object]:
     """Errors give the line."""
+    _check_depth(text)
     try:
         return tomllib.loads(text)
     except ValueError as error:  # also for a number of thousands of digits
         raise GeneratorError(f"not valid TOML: {error}{_look_alike(text, error)}") from None
-    except RecursionError:
-        raise GeneratorError("its lists or tables are nested too deeply") from None
 
 
 def entry_lines(text: str) -> list[int]:
     """The line of each [[kernels]] header, which tomllib does not keep."""
     return [number for number, line in enumerate(text.split("\n"), 1) if _HEADER.match(line)]
+
+
+def _check_depth(text: str) -> None:
+    """tomllib takes memory by the square of a key's parts, and stack for each level of nesting."""
+    parts, depth = 1, 0
+    for token in _TOKEN.finditer(text):
+        match token[0]:
+            case ".":
+                parts += 1
+            case "[" | "{":
+                depth += 1
+            case "]" | "}":
+                depth -= 1
+            case "," | "=" | "\n":
+                parts = 1
+        if max(parts, depth) > MAX_DEPTH:
+            line = text.count("\n", 0, token.start()) + 1
+            what = "a dotted key has too many parts"
+            if depth > MAX_DEPTH:
+                what = "lists or tables are nested too deeply"
+            raise GeneratorError(f"line {line}: {what}; the limit is {MAX_DEPTH}")
 
 
 def _mark(data: bytes) -> bytes:

@@ -115,7 +115,13 @@ def test_an_error_names_the_file_the_entry_and_the_cause(load, line, message):
         (HEAD + "[[kernels]]\nfamily = 'solve'\ntype = 'c64'", "'c64' has no kernel of its own"),
         (HEAD + "name = 'a */ b'", "the pack's name is 'a */ b'"),
         (HEAD + "dim = = 3", "line 2"),
-        (HEAD + "a = " + "[" * 5000, "nested too deeply"),
+        (HEAD + "a = " + "[" * 5000, "line 2: lists or tables are nested too deeply"),
+        (HEAD + "a = " + "{a = " * 17 + "1" + "}" * 17, "nested too deeply; the limit is 16"),
+        (HEAD + "a." * 20000 + "a = 1", "line 2: a dotted key has too many parts; the limit is 16"),
+        (HEAD + "[" + "'#=' . " * 16 + "a]", "too many parts"),
+        (HEAD + 'b = { c = """\n\\""""", ' + '"\\"".' * 16 + "a = 1 }", "line 3: a dotted key"),
+        (HEAD + "a." * 15 + "a = 1.5", "unknown key 'a'"),
+        (HEAD + entry(f"dim = {list(range(1, 101))}") * 200, "repeats, it brings the manifest to"),
         (HEAD.encode() + b"# caf\xe9", "line 2 is not UTF-8"),
         ("#" * (toml_text.MAX_BYTES + 1), "at most 1048576 bytes"),
     ],
@@ -125,6 +131,12 @@ def test_a_bad_document(load, text, message):
     with pytest.raises(GeneratorError) as caught:
         load(text)
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize("quotes", ['"', "'", '"""', "'''"])
+def test_strings_and_comments_count_against_no_limit(load, quotes):
+    marks = "a.[{" * 20
+    assert names(load(f"{PLAIN}device = {quotes}{marks}{quotes}  # {marks}")) == names(load(PLAIN))
 
 
 def test_random_damage_gives_kernels_or_a_plain_error(load):
