@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from . import inputs, loader, manifest, output
+from . import files, inputs, loader, manifest, output
 from .errors import GeneratorError
 from .model import ROOT, TEMPLATES
 from .render import render
@@ -75,16 +75,16 @@ def generate(arguments: argparse.Namespace) -> int:
         pack = manifest.load(arguments.manifest, catalogue.families)
         if arguments.name is not None:
             pack = replace(pack, name=manifest.pack_name(arguments.name))
-        files = render(pack, catalogue.folders)
+        texts = render(pack, catalogue.folders)
     if arguments.check:
-        return _check(folder, files)
+        return _check(folder, texts)
     read = watch.files_under([Path(__file__).parent, TEMPLATES, *catalogue.folders.values()])
-    found = output.update(folder, files)
+    found = output.update(folder, texts)
     if arguments.list_files:
-        listed = [arguments.manifest, *read, *(folder / name for name in files)]
-        arguments.list_files.write_bytes(b"\n".join(map(bytes, listed)))
+        listed = [arguments.manifest, *read, *(folder / name for name in texts)]
+        files.replace(arguments.list_files, b"\n".join(map(bytes, listed)))
     print(
-        f"{len(pack.kernels)} kernels in {len(files)} files under {folder}: "
+        f"{len(pack.kernels)} kernels in {len(texts)} files under {folder}: "
         f"{len(found.stale) + len(found.missing)} written, {len(found.orphaned)} removed"
     )
     return 0
@@ -95,8 +95,8 @@ def _default_folder(path: Path) -> Path:
     return path.parent / ("generated" if path.name == "kernels.toml" else f"{path.stem}_generated")
 
 
-def _check(folder: Path, files: Mapping[str, str]) -> int:
-    found = output.compare(folder, files)
+def _check(folder: Path, texts: Mapping[str, str]) -> int:
+    found = output.compare(folder, texts)
     theirs = " (the generator did not write it: move or delete it yourself)"
     lines = [
         f"{kind}: {folder / name}{note}"

@@ -1,10 +1,9 @@
 """Starts a project with a family of the user's own: examples/new_family, under another name."""
 
 import os
-import tempfile
 from pathlib import Path
 
-from . import loader
+from . import files, loader
 from .errors import GeneratorError
 from .model import ROOT
 
@@ -15,6 +14,7 @@ _SUFFIXES = (".txt", ".toml", ".py", ".j2", ".h", ".cc")
 def write(name: str, folder: Path) -> None:
     """Makes `folder` whole, or not at all. It may exist if it is empty."""
     loader.new_name(name)
+    files.clear_abandoned(folder)
     if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
         raise GeneratorError(f"{folder} exists already; choose another folder with --out")
 
@@ -25,8 +25,8 @@ def write(name: str, folder: Path) -> None:
     sources = [*_EXAMPLE.glob("*"), *_EXAMPLE.glob("row_norm/*")]
     folder.parent.mkdir(parents=True, exist_ok=True)
     existed = folder.is_dir()
-    with tempfile.TemporaryDirectory(".staging", ".", folder if existed else folder.parent) as top:
-        staged = Path(top, "project")
+    with files.writing(folder), files.staging(folder if existed else folder.parent) as private:
+        staged = private / "project"
         (staged / name).mkdir(parents=True)
         for source in sources:
             if source.suffix in _SUFFIXES:

@@ -1,12 +1,18 @@
+import contextlib
 import os
+import re
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 
 import pytest
 from lib.setup import ROOT
 from manifests import HEAD, entry, snapshot
+from projects import run
+
+from codegen import files
 
 ONE = HEAD + entry('target = "avx2"', "dim = 8")
 TWO = HEAD + entry('target = "avx2"', "dim = [8, 24]")
@@ -108,8 +114,74 @@ def test_a_failed_write_leaves_the_old_output_whole(out, generate):
 
     before = snapshot(out)
     done = generate(HEAD + entry('dim = [8, "any"]'), preexec_fn=limit_file_size)
-    assert (done.returncode, "File too large" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert re.fullmatch(r"error: cannot write out/embedding_bag/\S+: File too large\n", done.stderr)
     assert snapshot(out) == before
+
+
+# Runs the generator, which stops itself just before it puts its first file in place.
+STOPPING = """
+import os, signal, sys
+from codegen.cli import main
+renames = []
+def stop(event, arguments):
+    if event == "os.rename" and "staging" in str(arguments[0]):
+        renames.append(arguments)
+        if len(renames) == 1:
+            os.kill(os.getpid(), signal.SIGSTOP)
+sys.addaudithook(stop)
+sys.exit(main())
+"""
+
+
+@pytest.fixture
+def stopped(tmp_path):
+    """A generator that has staged the files of TWO in `out`, and has replaced none."""
+    (tmp_path / "two.toml").write_text(TWO)
+    flags = ["--manifest", tmp_path / "two.toml", "--out", tmp_path / "out"]
+    with subprocess.Popen([sys.executable, "-c", STOPPING, *flags], cwd=ROOT) as child:
+        try:
+            assert os.WIFSTOPPED(os.waitpid(child.pid, os.WUNTRACED)[1])
+            yield child
+        finally:
+            child.kill()
+
+
+def test_generators_take_turns_on_a_folder(out, stopped, generate, tmp_path):
+    command = [sys.executable, ROOT / "tools/generate", "--manifest=m.toml", "--out=out"]
+    second = subprocess.Popen(command, cwd=tmp_path)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        second.wait(2)  # with no lock it would end by then, and the first would undo its work
+    stopped.send_signal(signal.SIGCONT)
+    assert (stopped.wait(), second.wait()) == (0, 0)
+    assert generate(ONE, "--check").returncode == 0
+
+
+def test_the_next_run_clears_what_a_killed_one_staged(out, stopped, generate):
+    (out / ".staging-previews").mkdir()
+    (out / ".staging-previews/0").write_text("mine")
+    assert len(list(out.glob(".staging-*"))) == 2
+    stopped.kill()
+    assert "0 written" in generate(ONE).stdout
+    assert list(out.glob(".staging-*")) == [out / ".staging-previews"]
+
+
+def test_writing_a_file_clears_abandoned_staging_and_spares_live(tmp_path):
+    out = tmp_path / "out"
+    with files.staging(tmp_path) as live:
+        shutil.copytree(live, f"{live}_abandoned")
+        files.replace(out, b"new")
+        assert set(tmp_path.iterdir()) == {live, out}
+    assert list(tmp_path.iterdir()) == [out]
+
+
+def test_a_manifests_path_need_not_be_utf8(tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9.toml")
+    path.write_text(ONE)
+    command = [sys.executable, ROOT / "tools/generate", "--manifest", path]
+    strict = {**os.environ, "PYTHONIOENCODING": "utf-8"}  # as in any locale but C
+    for flags in ([], ["--check"]):
+        assert r"caf\udce9_generated" in run(*command, *flags, env=strict)
 
 
 def test_bad_paths_are_plain_errors(generate, tmp_path):

@@ -6,7 +6,7 @@ import tomllib
 import kernstamp as ks
 import pytest
 from kernstamp import _inspect
-from manifests import HEAD, entry
+from manifests import HEAD, entry, snapshot
 
 AVX2 = pytest.mark.skipif("avx2" not in _inspect.models(), reason="no AVX2 here")
 
@@ -122,5 +122,9 @@ def test_only_a_pack_is_loaded_or_replaced(cli, tmp_path):
     }.items():
         with pytest.raises(ks.Error, match=f"path: .*{message}"):
             ks.load_pack(tmp_path / name)
-    assert "is in the way" in cli("pack", "m.toml", "--out=text.so", status=2)
+    (tmp_path / "short.so").write_bytes((tmp_path / "other.so").read_bytes()[:100])
+    before = snapshot(tmp_path)
+    for name in ("text.so", "other.so", "short.so", "m.toml"):
+        assert f"{name} is in the way" in cli("pack", "m.toml", f"--out={name}", status=2)
+    assert snapshot(tmp_path) == before
     assert "there is no folder" in cli("pack", "m.toml", "--out=no/p.so", status=2)

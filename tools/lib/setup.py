@@ -1,6 +1,7 @@
 """Fetches what a script needs, and runs builds. Imports the standard library alone."""
 
 import importlib.util
+import io
 import os
 import re
 import shlex
@@ -38,6 +39,8 @@ class ToolError(Exception):
 
 def main(body: Callable[[], int]) -> NoReturn:
     """Runs a script's body and exits with its status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path need not be UTF-8
     try:
         sys.exit(body())
     except (ToolError, OSError) as error:

@@ -9,12 +9,12 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import _files, _native, _projects, _tune
+from . import _elf, _native, _projects, _tune
 from ._errors import Error
 from ._printing import show
 from ._tune_timer import Limits
 from .codegen import cli as generator
-from .codegen import loader, manifest
+from .codegen import files, loader, manifest
 
 
 def add_tune_arguments(parser: argparse.ArgumentParser) -> None:
@@ -64,8 +64,7 @@ def pack(arguments: argparse.Namespace) -> int:
     out: Path = arguments.out or path.with_suffix(".so")
     if not out.parent.is_dir():
         raise Error(f"cannot write {out}: there is no folder {out.parent}")
-    if out.exists() and not (out.is_file() and _is_binary(out)):
-        raise Error(f"{out} is in the way, and is not a shared object; choose another --out")
+    _check_replaceable(out)
     _projects.check_tools()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     count = sum(_native.HAS_CUDA or kernel.target != "cuda" for kernel in wanted.kernels)
@@ -76,17 +75,19 @@ def pack(arguments: argparse.Namespace) -> int:
     print(f"Building {count} kernels", file=sys.stderr, flush=True)
     with _projects.cache_for("pack", path) as cache:
         # CMake would take some characters of the user's path for its own.
-        _files.replace(cache / "kernels.toml", path.read_bytes())
+        files.replace(cache / "kernels.toml", path.read_bytes())
         settings = {"MANIFEST": cache / "kernels.toml", "NAME": f"{wanted.name}_pack"}
         _projects.build("module", cache / "build", settings)
-        _files.replace(out, (cache / "build" / "pack.so").read_bytes())
+        _check_replaceable(out)  # again, since the build may have taken minutes
+        files.replace(out, (cache / "build" / "pack.so").read_bytes())
     print(f"Wrote {out}. In Python: kernstamp.load_pack({str(out)!r})")
     return 0
 
 
-def _is_binary(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) in (b"", b"\x7fELF")
+def _check_replaceable(out: Path) -> None:
+    theirs = files.has_content(out) and not _elf.exports(out, "kernstamp_packs")
+    if theirs or (out.exists() and not out.is_file()):
+        raise Error(f"{out} is in the way, and is not a pack; move it, or choose another --out")
 
 
 def _remarks(report: _tune.Report) -> Sequence[str]:

@@ -1,6 +1,7 @@
 """The `kernstamp` command: its arguments, and the commands that compile nothing."""
 
 import argparse
+import io
 import os
 import re
 import shlex
@@ -8,11 +9,11 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from . import _build_commands, _files, _inspect, _native
+from . import _build_commands, _inspect, _native
 from ._errors import Error
 from ._libraries import CPU
 from ._printing import show
-from .codegen import GeneratorError, loader, manifest, skeleton
+from .codegen import GeneratorError, files, loader, manifest, skeleton
 from .codegen import cli as generator
 from .codegen.errors import unknown
 from .codegen.families.embedding_bag import caffe2
@@ -34,6 +35,8 @@ Each command has its own --help. An error gives exit status 2.
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs the command and returns its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path need not be UTF-8
     parser = _parser()
     # key=value may come before or after flags, which argparse does not allow for subcommands.
     arguments, rest = parser.parse_known_args(argv)
@@ -117,7 +120,7 @@ def _parser() -> argparse.ArgumentParser:
         "--filename",
         type=Path,
         metavar="FILE",
-        help="replaced if it exists; default: caffe2's name",
+        help="a new or a generated file; default: caffe2's name",
     )
     own.add_argument("--fused", action="store_true", help="rows end in their scale and bias")
     own.add_argument("--use-offsets", action="store_true", help="offsets in place of lengths")
@@ -168,7 +171,7 @@ def _explain(arguments: argparse.Namespace) -> int:
 def _info(arguments: argparse.Namespace) -> int:
     """Shows the version, the CPU's features and the GPUs."""
     if arguments.cmake_dir:
-        print(_inspect.needed_cmake_dir())
+        sys.stdout.buffer.write(os.fsencode(_inspect.needed_cmake_dir()) + b"\n")  # not escaped
         return 0
     found = _inspect.info()
     cpu, cuda = found["cpu"], found["cuda"]
@@ -229,6 +232,11 @@ def _caffe2(arguments: argparse.Namespace) -> int:
     """Writes caffe2's AVX2 embedding look-ups, as one source file that stands alone."""
     variant = {"fused": arguments.fused, "use_offsets": arguments.use_offsets}
     path = arguments.filename or Path(caffe2.default_name(**variant))
-    _files.replace(path, caffe2.source(**variant).encode())
+    if files.has_content(path) and not caffe2.BANNER.search(files.head(path)):
+        raise Error(
+            f"{path} is in the way, and has no banner to show that this command or caffe2's "
+            "generator wrote it; move it, or choose another --filename"
+        )
+    files.replace(path, caffe2.source(**variant).encode())
     print(f"Created {path}", file=sys.stderr)
     return 0

@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import _files, _inspect, _projects, _tune_edit, _tune_problems
+from . import _inspect, _projects, _tune_edit, _tune_problems
 from ._errors import Error
 from ._inspect import Record
 from ._tune_candidates import Candidates
 from ._tune_problems import Problem
 from ._tune_search import search
 from ._tune_timer import Limits, Timer, workload_of
-from .codegen import GeneratorError, manifest, toml_text
+from .codegen import GeneratorError, files, manifest, toml_text
 from .codegen.loader import Catalogue
 from .codegen.model import Placement, Sizes
 
@@ -155,7 +155,7 @@ class _Journal:
 
     def add(self, problem: Problem, done: Record) -> None:
         self._done[f"{problem.device}: {problem.label}"] = done
-        _files.replace(self._path, json.dumps(self._done).encode())
+        files.replace(self._path, json.dumps(self._done).encode())
 
     def clear(self) -> None:
         self._path.unlink(missing_ok=True)

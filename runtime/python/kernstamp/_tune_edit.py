@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import _files, _tune_problems
+from . import _tune_problems
 from ._errors import Error
-from .codegen import Family, GeneratorError, Kernel, manifest, toml_text
+from .codegen import Family, GeneratorError, Kernel, files, manifest, toml_text
 from .codegen.model import Placement, Value
 
 _COMMENT = r"(?P<comment>\s*#.*)?"
@@ -60,7 +60,7 @@ def save(path: Path, winners: Sequence[Winner], families: Mapping[str, Family]) 
             if len(new) > toml_text.MAX_BYTES:
                 raise Error(f"with its winners, {path} would pass {toml_text.MAX_BYTES} bytes")
             if new != old:
-                _files.replace(path, new)
+                files.replace(path, new)
             return
 
 

@@ -1,6 +1,8 @@
 """Builds candidates into runtime/tuning/timer.cc, and watches it run."""
 
+import errno
 import math
+import os
 import random
 import re
 import signal
@@ -12,13 +14,15 @@ from pathlib import Path
 from . import _projects, _tune_edit
 from ._errors import Error
 from ._tune_candidates import Candidates
-from .codegen import Family
+from .codegen import Family, files
 from .codegen.model import ROOT, Sizes
 
 Times = dict[str, list[float]]  # by kernel: the seconds of a call, in each round
 
 _SETUP_SECONDS = 600
 _SLOWEST = 20  # times the reference, past which a kernel hangs
+# A compiler that says this has found no fault in the candidate, which may be an earlier winner.
+_NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,8 @@ class Timer:
                 failed = [line for line in error.log if line.startswith("FAILED:")]
                 paths = {name: f"/{self._candidates[name].path}.o" for name in wanted}
                 broken = [name for name in wanted if any(paths[name] in line for line in failed)]
-                if not broken or broken == wanted:
+                disk_full = any(why in line for line in error.log for why in _NO_ROOM)
+                if disk_full or not broken or broken == wanted:
                     raise
                 for name in broken:
                     self._reject(name, f"it does not compile{_complaint(error.log, paths[name])}")
@@ -90,7 +95,7 @@ class Timer:
             _tune_edit.entry(self._candidates[n], self._candidates.schedule(n)) for n in names
         ]
         lines = ["version = 1", *(line for entry in listed for line in entry), ""]
-        (folder / "candidates.toml").write_text("\n".join(lines), "utf-8")
+        files.replace(folder / "candidates.toml", "\n".join(lines).encode())
         settings = {
             "MANIFEST": folder / "candidates.toml",
             "WORKLOAD": workload_of(first.family, self._folders),
