@@ -1,13 +1,16 @@
 """What tools/bench makes of results. Nothing here is timed."""
 
 import json
+import os
+import shutil
 import sys
 from xml.etree import ElementTree
 
 import pytest
-from lib.bench import results, suites
+from lib.bench import outputs, results, suites
 from lib.bench.results import Case, Run, Time
 from lib.setup import ROOT
+from manifests import snapshot
 from projects import run
 
 BENCH = (sys.executable, ROOT / "tools/bench")
@@ -55,6 +58,28 @@ def test_the_page_stands_alone_and_counts_the_fastest_peer(tmp_path):
     assert 'class="loss">4 s (0.50x)' in page
     assert [word for word in ("<script", "src=", "href=") if word in page] == []
     assert "2.00x" in ElementTree.parse(tmp_path / "chart.svg").getroot().itertext()
+
+
+@pytest.mark.parametrize("name", ["out.json", "out.html", "chart.svg"])
+def test_someone_elses_file_stops_a_run_before_it_builds(tmp_path, name):
+    (tmp_path / name).write_text('{"version": 1}')
+    flags = ["--out", tmp_path / "out.json", "--chart", tmp_path / "chart.svg"]
+    shown = run(*BENCH, "fill", "--no-peers", "--filter=nothing", *flags, check=False)
+    assert shown.startswith(f"error: {tmp_path / name} is in the way")
+    assert snapshot(tmp_path) == {name: b'{"version": 1}'}
+
+
+def test_its_own_files_are_replaced_through_a_link_and_under_any_name(tmp_path):
+    out = stored(tmp_path / os.fsdecode(b"caf\xe9.json"), a=1)
+    outputs.result(out).check()
+    shutil.copy(ROOT / "docs/speed.svg", tmp_path / "real.svg")
+    (tmp_path / "link.svg").symlink_to("real.svg")
+    for seconds in (1, 2):
+        flags = ["--out", out, "--chart", tmp_path / "link.svg"]
+        strict = {**os.environ, "PYTHONIOENCODING": "utf-8"}
+        run(*BENCH, "--show", stored(out, a=seconds), *flags, env=strict)
+    assert "2.00x" in (tmp_path / "real.svg").read_text()
+    assert "2.00x the fastest" in out.with_suffix(".html").read_text()
 
 
 def test_a_programs_benchmarks_are_grouped_by_case():
