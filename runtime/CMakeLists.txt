@@ -9,7 +9,7 @@ endmacro()
 
 add_library(kernstamp_core STATIC
   core/checks.cc core/choose.cc core/context.cc core/cpu.cc core/family_checks.cc
-  core/placement.cc core/status.cc core/trace.cc core/trace_file.cc
+  core/placement.cc core/status.cc core/trace.cc core/trace_entries.cc core/trace_file.cc
   cuda/gpu.cc cuda/memory.cc cuda/open.cc cuda/queue.cc cuda/stream.cc cuda/stream_set.cc)
 _kernstamp_configure(kernstamp_core)
 _kernstamp_publish(core)
@@ -80,7 +80,8 @@ function(_kernstamp_optimise library level)
   set_source_files_properties(${ARGN} TARGET_DIRECTORY kernstamp_${library}
                               PROPERTIES COMPILE_OPTIONS "$<$<OR:$<CONFIG:>,$<CONFIG:Release>>:${level}>")
 endfunction()
-_kernstamp_optimise(core -Os core/choose.cc core/context.cc core/status.cc core/trace.cc core/trace_file.cc)
+_kernstamp_optimise(core -Os core/choose.cc core/context.cc core/status.cc core/trace.cc
+                    core/trace_entries.cc core/trace_file.cc)
 _kernstamp_optimise(solve -O2 solve/reference.cc)
 _kernstamp_optimise(solve -Os solve/plan.cc solve/validate.cc)
 

@@ -1,31 +1,17 @@
 // Words planned problems, and the sizes that they run at, as manifest entries.
 #include <algorithm>
-#include <array>
 #include <atomic>
-#include <bit>
 #include <cerrno>
-#include <charconv>
 #include <string_view>
 
+#include "core/trace_entries.h"
 #include "core/trace_file.h"
 #include "kernstamp/detail/registry.h"
 
 namespace kernstamp::detail {
 namespace {
 
-constexpr std::uint64_t kLargest = INT64_MAX;  // in TOML
 constexpr std::size_t kClasses = 22;
-constexpr std::string_view kEntryStart = "[[kernels]]\n";
-
-// Sizes within one power of 8 are alike enough to share an entry.
-using SizeClass = std::array<unsigned, 3>;
-
-SizeClass class_of(const Sizes& sizes) {
-  const auto of = [](std::uint64_t size) {
-    return (unsigned(std::bit_width(std::min(size, kLargest))) + 2) / 3;
-  };
-  return {of(sizes.batch), of(sizes.rows), of(sizes.length)};
-}
 
 std::string toml(const std::string& value) {
   const auto is_digit = [](char c) { return c >= '0' && c <= '9'; };
@@ -46,23 +32,9 @@ std::string typical_line(const Sizes& sizes) {
        {std::pair{"batch", sizes.batch}, {"rows", sizes.rows}, {"length", sizes.length}}) {
     if (size == 0) continue;
     line += (line.empty() ? "typical = { " : ", ") + std::string(name) + " = " +
-            std::to_string(std::min(size, kLargest));
+            std::to_string(std::min(size, kLargestSize));
   }
   return line + " }\n";
-}
-
-Sizes sizes_in(std::string_view entry) {
-  const std::size_t start = entry.find("\ntypical = {");
-  if (start == std::string_view::npos) return {};
-  const std::string_view line = entry.substr(start, entry.find('}', start) - start);
-  const auto after = [line](std::string_view key) {
-    std::uint64_t size = 0;
-    if (const std::size_t at = line.find(key); at != std::string_view::npos) {
-      std::from_chars(line.data() + at + key.size(), line.data() + line.size(), size);
-    }
-    return size;
-  };
-  return {after("batch = "), after("rows = "), after("length = ")};
 }
 
 const Kernel* find_kernel(const ContextState& state, const std::string& name) {
@@ -91,22 +63,10 @@ class Trace {
       return;
     std::string entry = problem_ + (fell_back_ ? "fell_back = true\n" : "");
     if (own != SizeClass{}) entry += typical_line(sizes);
-    append_to_trace(path_, entry, [&](std::string_view text) { return holds(text, own); });
+    append_to_trace(path_, entry);
   }
 
  private:
-  // Only spares the file some repeats, so it need not know every way to spell an entry.
-  [[nodiscard]] bool holds(std::string_view text, const SizeClass& wanted) const {
-    const std::string start = "\n" + problem_;
-    for (std::size_t at = 0; (at = text.find(start, at)) != std::string_view::npos;) {
-      at += start.size() - 1;
-      const std::string_view rest = text.substr(at, text.find(kEntryStart, at) - at);
-      const bool marked = rest.find("\nfell_back = true") != std::string_view::npos;
-      if (class_of(sizes_in(rest)) == wanted && (marked || !fell_back_)) return true;
-    }
-    return false;
-  }
-
   std::string path_;
   std::string problem_;
   bool fell_back_;

@@ -12,13 +12,19 @@
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
+#include <memory>
 #include <stdexcept>
+#include <string_view>
 #include <system_error>
+
+#include "core/trace_entries.h"
 
 namespace kernstamp::detail {
 namespace {
 
 constexpr std::size_t kMaxBytes = 1 << 20;  // the generator's limit
+constexpr const char* kTooLarge = "a manifest may have at most 1 MiB";
+constexpr std::size_t kTailBytes = 256;
 constexpr int kMaxReopenings = 100;
 constexpr std::string_view kHead =
     "# The problems that a program planned. `kernstamp tune` picks their schedules.\n"
@@ -51,6 +57,7 @@ class LockedFile {
     struct stat named{};
     if (fstat(fd_, &held) != 0) fail_with_errno();
     if (!S_ISREG(held.st_mode)) throw Failure("it is not a regular file");
+    if (static_cast<std::size_t>(held.st_size) > kMaxBytes) throw Failure(kTooLarge);
     while (flock(fd_, LOCK_EX) != 0) {
       if (errno != EINTR) fail_with_errno();
     }
@@ -58,12 +65,18 @@ class LockedFile {
            named.st_dev == held.st_dev;
   }
 
-  // At most a little more than the limit.
-  [[nodiscard]] std::string text() const {
+  [[nodiscard]] std::pair<dev_t, ino_t> identity() const {
+    struct stat held{};
+    if (fstat(fd_, &held) != 0) fail_with_errno();
+    return {held.st_dev, held.st_ino};
+  }
+
+  // Reads from `start` to the end, or to a little past the limit.
+  [[nodiscard]] std::string text_from(std::size_t start) const {
     std::string all;
     char block[4096];
-    while (all.size() <= kMaxBytes) {
-      const ssize_t got = pread(fd_, block, sizeof block, std::ssize(all));
+    while (start + all.size() <= kMaxBytes) {
+      const ssize_t got = pread(fd_, block, sizeof block, static_cast<off_t>(start + all.size()));
       if (got == 0) break;
       if (got > 0) all.append(block, static_cast<std::size_t>(got));
       if (got < 0 && errno != EINTR) fail_with_errno();
@@ -91,30 +104,61 @@ class LockedFile {
   int fd_;
 };
 
-// Whether some line begins with `key =`, followed by `value`.
-bool assigns(std::string text, const std::string& key, const std::string& value = "") {
-  std::erase_if(text, [](char c) { return c == ' ' || c == '\t'; });
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  return ("\n" + text).find("\n" + key + "=" + value) != std::string::npos;
-}
+// What this process has read of the file, so that an append reads only what is new.
+struct Progress {
+  std::pair<dev_t, ino_t> identity;
+  std::size_t size = 0;
+  std::string tail;  // the bytes before `size`, which show whether the file has only grown
+  TraceEntries entries;
 
-void append_or_throw(const std::string& path, const std::string& entry,
-                     const std::function<bool(std::string_view)>& has_it) {
+  void catch_up(const LockedFile& file) {
+    std::string text = file.text_from(size - tail.size());
+    if (file.identity() != identity || !continues_with(text)) {
+      *this = {file.identity(), 0, {}, {}};
+      text = file.text_from(0);
+    }
+    entries.read(std::string_view(text).substr(tail.size()));
+    size += text.size() - tail.size();
+    tail = text.substr(text.size() - std::min(text.size(), kTailBytes));
+  }
+
+  [[nodiscard]] bool continues_with(std::string_view text) const {
+    if (!text.starts_with(tail)) return false;
+    const std::size_t next = text.find_first_not_of('\n', tail.size());
+    return next == std::string_view::npos || text.substr(next).starts_with(kEntryStart);
+  }
+};
+
+// Takes the process's Progress for a while. A mutex in its place could stay locked in a child that
+// was forked meanwhile, whereas a child that finds no Progress just reads the file again.
+class BorrowedProgress {
+ public:
+  BorrowedProgress() : own_(kept_.exchange(nullptr)) {
+    if (!own_) own_ = std::make_unique<Progress>();
+  }
+  BorrowedProgress(const BorrowedProgress&) = delete;
+  BorrowedProgress& operator=(const BorrowedProgress&) = delete;
+  ~BorrowedProgress() { delete kept_.exchange(own_.release()); }
+
+  Progress* operator->() const { return own_.get(); }
+
+ private:
+  static inline std::atomic<Progress*> kept_ = nullptr;
+  std::unique_ptr<Progress> own_;
+};
+
+void append_or_throw(const std::string& path, const std::string& entry) {
   for (int attempt = 0; attempt < kMaxReopenings; ++attempt) {
     const LockedFile file(path);
     if (!file.lock(path)) continue;
-    std::string text = file.text();
-    const std::size_t size = text.size();
-    std::erase(text, '\r');
-    if (size != 0 && !assigns(text + "\n", "version", "1\n") && !assigns(text, "version", "1#")) {
-      throw Failure("it holds something other than a UTF-8 manifest of version 1");
-    }
-    if (assigns(text, "kernels")) throw Failure("its entries do not begin with [[kernels]]");
-    if (has_it(text)) return;
-    std::string more = size == 0 ? std::string(kHead) : text.ends_with('\n') ? "" : "\n";
+    const BorrowedProgress read;
+    read->catch_up(file);
+    if (const char* why = read->entries.obstacle()) throw Failure(why);
+    if (read->entries.holds(entry)) return;
+    std::string more(read->entries.blank() ? kHead : read->tail.ends_with('\n') ? "" : "\n");
     more += "\n" + entry;
-    if (size + more.size() > kMaxBytes) throw Failure("a manifest may have at most 1 MiB");
-    file.append(more, size);
+    if (read->size + more.size() > kMaxBytes) throw Failure(kTooLarge);
+    file.append(more, read->size);
     return;
   }
   throw Failure("something keeps replacing it");
@@ -130,11 +174,10 @@ std::string trace_path() {
   return std::string(folder) + "/" + given;
 }
 
-void append_to_trace(const std::string& path, const std::string& entry,
-                     const std::function<bool(std::string_view)>& has_it) {
+void append_to_trace(const std::string& path, const std::string& entry) {
   static std::atomic<bool> warned = false;
   try {
-    append_or_throw(path, entry, has_it);
+    append_or_throw(path, entry);
   } catch (const Failure& failure) {
     if (warned.exchange(true)) return;
     std::fprintf(stderr, "kernstamp: warning: KERNSTAMP_TRACE cannot write to %s: %s\n",

@@ -141,11 +141,69 @@ TEST_F(Tracing, AppendsToAUsersManifest) {
   EXPECT_EQ(text(), theirs + "\n" + entry("n = 4\n"));
 }
 
+TEST_F(Tracing, AppendsToAManifestInAnyLayout) {
+  for (const std::string& theirs :
+       {std::string("'version' = 1\rfallbacks = true\r\n"),
+        "version = 1\n" + entry("n = [\n  1,  # [x]\n]\n[kernels.schedule.scalar]\nn = 4\n")}) {
+    std::ofstream(path()) << theirs;
+    planned("4");
+    EXPECT_EQ(text(), theirs + entry("n = 4\n"));
+  }
+}
+
+TEST_F(Tracing, ATunedEntryIsNotRepeated) {
+  const std::string theirs =
+      "version = 1\n" + entry("n=4  # mine\nschedule.scalar = { u = 2 }\ndevice = \"A #1\"\n");
+  std::ofstream(path()) << theirs;
+  planned("4");
+  EXPECT_EQ(text(), theirs);
+}
+
+TEST_F(Tracing, NoticesAFileThatWasRewrittenInPlace) {
+  planned("4");
+  planned("5");
+  const std::string theirs = "version = 1\n" + std::string(1000, '\n');
+  std::ofstream(path()) << theirs;
+  planned("4");
+  EXPECT_EQ(text(), theirs + entry("n = 4\n"));
+}
+
+// Linux counts the bytes that a process has read.
+std::size_t bytes_read() {
+  std::string name;
+  std::size_t bytes = 0;
+  std::ifstream("/proc/self/io") >> name >> bytes;
+  return bytes;
+}
+
+TEST_F(Tracing, TenTimesTheProblemsReadTenTimesTheBytes) {
+  const auto bytes_for = [&](int problems) {
+    std::filesystem::remove(path());
+    const std::size_t before = bytes_read();
+    for (int n = 1000; n < 1000 + problems; ++n) {
+      planned(std::to_string(n));
+      std::ofstream(path(), std::ios::app) << entry("n = 4\n");  // as another process would
+    }
+    const std::size_t read = bytes_read() - before;
+    EXPECT_EQ(count(text(), "fell_back"), problems);
+    return read;
+  };
+  const std::size_t few = bytes_for(100);
+  if (few == 0) GTEST_SKIP() << "this system does not count the bytes that a process reads";
+  EXPECT_LT(bytes_for(1000), 11 * few);
+}
+
 TEST_F(Tracing, LeavesAnyOtherFileAlone) {
   const std::pair<std::string, const char*> files[] = {
       {"int main() {}\n", "other than a UTF-8 manifest"},
       {"version = 12\n", "other than a UTF-8 manifest"},
+      {"version = 1\nrevision = 3\nrequires-python = \">=3.11\"\n", "other than a UTF-8 manifest"},
+      {"version = 1\n\n[[package]]\nname = \"numpy\"\n", "other than a UTF-8 manifest"},
+      {"[tool]\nversion = 1\n", "other than a UTF-8 manifest"},
+      {"version = 1\n[[kernels]]\nname = \"linux\"\n", "other than a UTF-8 manifest"},
+      {"version = 1\n" + entry("[tool]\n"), "other than a UTF-8 manifest"},
       {"version = 1\nkernels = []\n", "do not begin with"},
+      {std::string(2 << 20, 'x'), "at most 1 MiB"},
       {"version = 1\n" + std::string((1 << 20) - 20, '#'), "at most 1 MiB"}};
   for (const auto& [theirs, why] : files) {
     std::ofstream(path()) << theirs;

@@ -1,0 +1,128 @@
+#include "core/trace_entries.h"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+#include <optional>
+
+namespace kernstamp::detail {
+namespace {
+
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+// Removes the first line from `text`, and returns it without its comment and its spaces.
+std::string take_line(std::string_view& text) {
+  const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
+  std::string line;
+  char quote = 0;
+  for (const char c : text.substr(0, end)) {
+    if (quote == 0 && c == '#') break;
+    if (quote != 0 || (c != ' ' && c != '\t')) line += c;
+    if (c == quote) {
+      quote = 0;
+    } else if (quote == 0 && (c == '"' || c == '\'')) {
+      quote = c;
+    }
+  }
+  text.remove_prefix(std::min(end + 1, text.size()));
+  return line;
+}
+
+Sizes sizes_in(std::string_view table) {
+  const auto after = [table](std::string_view key) {
+    std::uint64_t size = 0;
+    if (const std::size_t at = table.find(key); at != std::string_view::npos) {
+      std::from_chars(table.data() + at + key.size(), table.data() + table.size(), size);
+    }
+    return size;
+  };
+  return {after("batch="), after("rows="), after("length=")};
+}
+
+}  // namespace
+
+SizeClass class_of(const Sizes& sizes) {
+  const auto of = [](std::uint64_t size) {
+    return (unsigned(std::bit_width(std::min(size, kLargestSize))) + 2) / 3;
+  };
+  return {of(sizes.batch), of(sizes.rows), of(sizes.length)};
+}
+
+struct TraceEntries::Entry {
+  std::string problem;  // the lines that name the family, the target and the axes
+  SizeClass sizes = {};
+  bool has_family = false;
+  bool fell_back = false;
+  bool in_subtable = false;
+
+  void read(const std::string& key, std::string_view value) {
+    if (in_subtable || key == "device" || key == "schedule" || key.starts_with("schedule.")) return;
+    if (key == "typical") {
+      sizes = class_of(sizes_in(value));
+    } else if (key == "fell_back") {
+      fell_back = value == "=true";
+    } else {
+      has_family |= key == "family";
+      problem.append(key).append(value).append("\n");
+    }
+  }
+};
+
+void TraceEntries::read(std::string_view text) {
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  blank_ &= text.find_first_not_of(" \t\r\n") == std::string_view::npos;
+  std::optional<Entry> entry;
+  while (!text.empty() && !foreign_) {
+    const std::string line = take_line(text);
+    if (line.empty()) continue;
+    std::string key = line.substr(0, line.find('='));
+    const std::string_view value = std::string_view(line).substr(key.size());  // with its `=`
+    std::erase_if(key, [](char c) { return c == '"' || c == '\''; });
+    if (key == "[[kernels]]") {
+      if (entry) add(*entry);
+      entry = Entry();
+    } else if (!entry) {
+      read_top_level(key, value);
+    } else if (key.starts_with('[')) {
+      entry->in_subtable = true;
+      foreign_ = !key.starts_with("[kernels.") && !key.starts_with("[[kernels.");
+    } else {
+      entry->read(key, value);
+    }
+  }
+  if (entry) add(*entry);
+}
+
+void TraceEntries::read_top_level(const std::string& key, std::string_view value) {
+  if (key == "version" && value == "=1") {
+    has_version_ = true;
+  } else if (key == "kernels") {
+    inline_entries_ = true;
+  } else if (key != "name" && key != "fallbacks") {
+    foreign_ = true;
+  }
+}
+
+void TraceEntries::add(const Entry& entry) {
+  foreign_ |= !entry.has_family;
+  fell_back_[{entry.problem, entry.sizes}] |= entry.fell_back;
+}
+
+const char* TraceEntries::obstacle() const {
+  if (blank_) return nullptr;
+  if (inline_entries_) return "its entries do not begin with [[kernels]]";
+  if (foreign_ || !has_version_)
+    return "it holds something other than a UTF-8 manifest of version 1";
+  return nullptr;
+}
+
+bool TraceEntries::holds(std::string_view entry) const {
+  TraceEntries wanted;
+  wanted.read(entry);
+  return std::ranges::all_of(wanted.fell_back_, [this](const auto& each) {
+    const auto found = fell_back_.find(each.first);
+    return found != fell_back_.end() && (found->second || !each.second);
+  });
+}
+
+}  // namespace kernstamp::detail
