@@ -2,7 +2,9 @@
 
 import datetime
 import os
+import pickle
 import sys
+from pathlib import Path
 from unittest import mock
 
 import kernstamp as ks
@@ -10,7 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from kernstamp.torch import ShardedEmbeddingBags, ShardedTable
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 PATH, BACKEND = sys.argv[1:]
 dist.init_process_group(BACKEND, timeout=datetime.timedelta(seconds=60))
@@ -132,6 +134,71 @@ def check_errors():
     return module, good
 
 
+def own_copy(tensors, nanoseconds):
+    """A file that only this rank opens, as if on its own machine."""
+    save_file(tensors, path := f"rank{RANK}.safetensors")
+    os.utime(path, ns=(nanoseconds, nanoseconds))
+    return path
+
+
+def bytes_read():
+    return int(Path("/proc/self/io").read_text().split()[1])
+
+
+def check_versions():
+    """The table has 32 MiB, of which a sample holds an eighth."""
+    table = torch.arange(2.0**23).view(-1, 8)
+    last_row = (torch.tensor([len(table) - 1]), torch.tensor([0, 1]))
+    before = bytes_read()
+    ShardedEmbeddingBags(own_copy({"t": table}, 1), ["t"])
+    assert bytes_read() - before < table.nbytes / RANKS + (5 << 20)
+    copied = ShardedEmbeddingBags(own_copy({"t": table}, RANK % 2), ["t"])
+    assert torch.equal(call(copied, *last_row), table[-1:])
+
+    odd = RANK == RANKS - 1
+    patched = table.index_fill(0, torch.tensor([200, 700_000]), -1)  # both between the samples
+    for other, time in ((-table, 0), (patched, int(odd))):
+        with pytest.raises(ks.Error, match=f"rank {RANKS - 1} opened another .* 't' differs"):
+            ShardedEmbeddingBags(own_copy({"t": other if odd else table}, time), ["t"])
+
+
+def check_state_dicts():
+    def model(path, names, **options):
+        return torch.nn.ModuleDict(
+            {"bags": ShardedEmbeddingBags(path, names, **options), "top": torch.nn.Linear(2, 2)}
+        )
+
+    saved = model(PATH, names := ["large", "tiny"])
+    save_file(saved.state_dict(), path := f"state{RANK}.safetensors")
+    state = load_file(path)
+    unsplit = model(PATH, names, max_bytes=1 << 30)
+    unsplit.load_state_dict(state)
+    assert torch.equal(unsplit.top.weight, saved.top.weight)
+    unsplit.load_state_dict({key: value.bfloat16() for key, value in state.items()})
+
+    changed = {**STORED, "large": STORED["large"].index_fill(0, torch.tensor(500), 1)}
+    other = model(own_copy(changed, 0), names)
+    with pytest.raises(ks.Error, match=r"bags\._extra_state: .* other rows in sharded table 0"):
+        other.load_state_dict(state)
+    with pytest.raises(ks.Error, match="another number of sharded tables"):
+        model(PATH, ["large"]).load_state_dict(state)
+    other.load_state_dict({key: value for key, value in state.items() if key.startswith("top")})
+    return saved.bags, other.bags
+
+
+def check_pickles(module, other):
+    specs = [ShardedTable("large"), ShardedTable("tiny")]
+    indices, offsets = batch(specs, 20)
+    copy = pickle.loads(pickle.dumps(module))
+    if RANKS > 1:
+        dist.broadcast_object_list(first := [pickle.dumps(module)])
+        with pytest.raises(ks.Error, match=r"^rank 1: this module holds the rows of rank 0 of"):
+            call(module if RANK == 0 else pickle.loads(first[0]), indices, offsets)
+        with pytest.raises(ks.Error, match="rank 1 called a module with other tables"):
+            call(other if RANK == 1 else module, indices, offsets)
+    torch.testing.assert_close(call(copy, indices, offsets), alone(specs, indices, offsets, None))
+
+
 def check_a_death(module, good):
     dist.barrier()
     if RANK == 1:
@@ -143,6 +210,9 @@ def check_a_death(module, good):
 
 check_results()
 check_traffic()
+check_pickles(*check_state_dicts())
+if RANKS > 1:
+    check_versions()
 survivor = check_errors()
 if RANKS > 1:
     check_a_death(*survivor)

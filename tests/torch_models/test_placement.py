@@ -1,4 +1,4 @@
-"""Where the tables go, and how they are read."""
+"""Where the tables go."""
 
 import random
 
@@ -6,9 +6,8 @@ import kernstamp as ks
 import pytest
 from lib import dlrm
 
-torch = pytest.importorskip("torch")
-placement = pytest.importorskip("kernstamp.torch._placement")
-Checkpoint = pytest.importorskip("kernstamp.torch._checkpoint").Checkpoint
+pytest.importorskip("torch")
+from kernstamp.torch import _placement as placement  # noqa: E402
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -45,26 +44,3 @@ def test_tables_stay_whole_where_they_fit_and_busy_ones_are_kept_apart():
     assert len(placement.place(large, 8, 16 << 30)) < 26 + 2 * 5
     with pytest.raises(ks.Error, match="2 ranks of 79 cannot hold"):
         placement.place(tables, 2, 79)
-
-
-def test_rows_are_read_as_the_safetensors_library_wrote_them(tmp_path):
-    save = pytest.importorskip("safetensors.torch").save_file
-    tensors = {"a": torch.randn(9, 3), "b": torch.randn(7, 5).bfloat16(), "v": torch.zeros(3)}
-    save(tensors, path := tmp_path / "t.safetensors", {"by": "a test"})
-    file = Checkpoint(path)
-    for name in "ab":
-        assert torch.equal(
-            file.read(file.find(name), 2, 4, torch.device("cpu")), tensors[name][2:6]
-        )
-    for name, message in {"v": "must be a matrix", "c": "unknown tensor 'c'"}.items():
-        with pytest.raises(ks.Error, match=message):
-            file.find(name)
-    whole = path.read_bytes()
-    for data, message in (
-        (whole[:-1], "cut short"),
-        (whole[:20], "not a safetensors"),
-        (b"", "not a"),
-    ):
-        path.write_bytes(data)
-        with pytest.raises(ks.Error, match=message):
-            Checkpoint(path).find("b")

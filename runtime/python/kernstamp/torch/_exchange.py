@@ -1,7 +1,8 @@
 """Collectives of torch.distributed, and errors that every rank raises together."""
 
+import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
 import torch
@@ -28,6 +29,13 @@ class Exchange:
         self.device = torch.empty(0, device=device).device  # with its number
         self.bytes_sent = 0
 
+    def current(self) -> "Exchange":
+        """This one, unless it was made for another rank or number of ranks, as in a pickle."""
+        group, made_for = self._group, (self.rank, self.ranks)
+        if dist.is_initialized() and (dist.get_rank(group), dist.get_world_size(group)) == made_for:
+            return self
+        return Exchange(group, torch.device(self.device.type))  # its GPU is another rank's
+
     def swap(self, data: Tensor, sent: Sequence[int], received: Sequence[int]) -> Sequence[Tensor]:
         """Rank r gets the r-th run of `data`, of sent[r] elements. Returns each one's for us."""
         out = data.new_empty(sum(received))
@@ -47,13 +55,28 @@ class Exchange:
         data = torch.tensor(rows, dtype=torch.int64, device=self.device).view(-1)
         return torch.stack(list(self.swap(data, each, each))).tolist()
 
+    def gather(self, numbers: Sequence[int]) -> list[list[int]]:
+        """Returns every rank's numbers. All must give as many."""
+        return self.swap_numbers([numbers] * self.ranks)
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """If the block fails on any rank, it fails on all. It must hold no collective."""
+        failure = None
+        try:
+            yield
+        except Exception as error:  # whatever it is, the others must not wait for this rank
+            failure = error
+        if any(failed for (failed,) in self.gather([failure is not None])):
+            self.raise_together(failure)
+
     def raise_together(self, own: Exception | None) -> NoReturn:
         """Once all know that some rank has failed. Each raises the lowest such rank's error."""
         text = b""
         if own is not None:
             known = own if isinstance(own, Error) else Error(f"{type(own).__name__}: {own}")
             text = json.dumps([str(known)[:_MAX_MESSAGE], known.code, known.numbers]).encode()
-        sizes = [size for (size,) in self.swap_numbers([[len(text)]] * self.ranks)]
+        sizes = [size for (size,) in self.gather([len(text)])]
         data = torch.tensor(list(text) * self.ranks, dtype=torch.uint8, device=self.device)
         rank = next(rank for rank, size in enumerate(sizes) if size)
         theirs = self.swap(data, [len(text)] * self.ranks, sizes)[rank]

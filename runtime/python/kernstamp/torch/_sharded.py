@@ -1,5 +1,6 @@
 """Embedding tables that are spread over the ranks of a process group."""
 
+import contextlib
 import itertools
 import math
 import os
@@ -7,24 +8,27 @@ import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from .._errors import Error, integer, one_of, shown
-from . import _kernels
+from . import _kernels, _versions
 from ._checkpoint import Checkpoint, Stored
 from ._exchange import Exchange
 from ._placement import Demand, Shard, place
 from ._routing import Routed, Router, Table
 
 _SENDING = 16  # about how many bytes a rank can look up in the time that it takes to send one
+_FAILED = -1  # in place of a module's identity, which is never negative
+_STATE_KEY = "_extra_state"  # torch's name for it
 
 
 @dataclass(frozen=True)
 class ShardedTable:
-    """A matrix in a safetensors file, and how it is pooled."""
+    """A matrix in a safetensors checkpoint, and how it is pooled."""
 
     name: str
     _: KW_ONLY
@@ -37,13 +41,17 @@ class ShardedTable:
 class ShardedEmbeddingBags(torch.nn.Module):
     """Each rank reads its own shards of `tables` from `path`, and pools them for all ranks.
 
-    Making one, and each call, is collective: every rank of `group` must take part. `max_bytes` is
-    the most that a rank may hold, by default a quarter more than an even share. `device` is by
-    default the CPU, or under NCCL the current GPU.
+    `path` is a safetensors file, or the JSON index of several. Making one, and each call, is
+    collective: every rank of `group` must take part. `max_bytes` is the most that a rank may hold,
+    by default a quarter more than an even share. `device` is by default the CPU, or under NCCL the
+    current GPU.
     """
 
     shards: tuple[Shard, ...]
     dims: tuple[int, ...]
+    # A pickle may lack these two.
+    _fingerprints: tuple[int, ...] = ()  # of each table's format, shape and bytes
+    _identity = 0  # of all that the ranks of one call must agree on
 
     def __init__(
         self,
@@ -55,17 +63,31 @@ class ShardedEmbeddingBags(torch.nn.Module):
         device: torch.device | str | None = None,
     ) -> None:
         super().__init__()
-        self._exchange = Exchange(group, None if device is None else torch.device(device))
-        failure, digest = None, 0
-        try:
-            digest = self._load(Path(path), tables, max_bytes)
-        except Exception as error:  # whatever it is, the others must not wait for this rank
-            failure = error
-        heard = self._exchange.swap_numbers([[failure is not None, digest]] * self._exchange.ranks)
-        if any(failed for failed, _ in heard):
-            self._exchange.raise_together(failure)
-        if odd := [rank for rank, (_, theirs) in enumerate(heard) if theirs != heard[0][1]]:
-            raise Error(f"rank {odd[0]} was given other tables or another max_bytes than rank 0")
+        exchange = Exchange(group, None if device is None else torch.device(device))
+        self._exchange = exchange
+        with contextlib.ExitStack() as closing:
+            with exchange.together():
+                specs = _specs(tables)
+                checkpoint = closing.enter_context(Checkpoint(Path(path)))
+                stored = [checkpoint.find(spec.name) for spec in specs]
+                formats, layout = self._place(specs, stored, max_bytes)
+            if odd := _odd_rank(exchange.gather([layout])):
+                raise Error(f"rank {odd} was given other tables or another max_bytes than rank 0")
+            names = [spec.name for spec in specs]
+            _versions.compare_samples(exchange, names, stored)
+            own = [shard for shard in self.shards if shard.rank == exchange.rank]
+            with exchange.together():
+                self._rows = [
+                    checkpoint.read(stored[s.table], s.first_row, s.rows, exchange.device)
+                    for s in own
+                ]
+            held = zip(own, self._rows, strict=True)
+            checksums = _versions.agreed_checksums(exchange, checkpoint, names, stored, held)
+        self._fingerprints = tuple(
+            _digest(format, table.rows, table.columns, checksum)
+            for format, table, checksum in zip(formats, stored, checksums, strict=True)
+        )
+        self._identity = _digest(layout, checksums)
 
     @property
     def bytes_sent(self) -> int:
@@ -77,20 +99,28 @@ class ShardedEmbeddingBags(torch.nn.Module):
         self, input: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """As EmbeddingBagGroup, on this rank's batch, which may be empty. The result is float32."""
-        exchange = self._exchange
+        exchange = self._exchange.current()
         exchange.bytes_sent = 0
         failure, samples = None, 0
         requests = [torch.empty(0, dtype=torch.int32, device=exchange.device)] * exchange.ranks
         try:
+            self._check_rank(exchange)
             routed = self._router.route(input, offsets, per_sample_weights)
             requests, samples = self._requests(routed), routed.lengths.shape[1]
         except Exception as error:
             failure = error
         sent = [len(request) for request in requests]
-        head = [failure is not None, samples, per_sample_weights is not None]
+        head = [
+            self._identity if failure is None else _FAILED,
+            samples,
+            per_sample_weights is not None,
+        ]
         heard = exchange.swap_numbers([[*head, size] for size in sent])
-        if any(failed for failed, *_ in heard):
+        identities = [identity for identity, *_ in heard]
+        if _FAILED in identities:
             exchange.raise_together(failure)
+        if odd := _odd_rank(identities):
+            raise Error(f"rank {odd} called a module with other tables than rank 0 did")
 
         asked = exchange.swap(torch.cat(requests), sent, [size for *_, size in heard])
         # Each answer ends with whether its rank failed, which then needs no collective of its own.
@@ -113,14 +143,43 @@ class ShardedEmbeddingBags(torch.nn.Module):
             by_shard += torch.split(answer[:-1].view(samples, width), own, dim=1) if own else ()
         return self._router.combine(routed.lengths, by_shard)
 
-    def _load(self, path: Path, given: Iterable[ShardedTable | str], max_bytes: int | None) -> int:
-        """Returns a digest of all that the ranks must agree on."""
-        listed = [] if isinstance(given, str) else list(given)
-        specs = [ShardedTable(each) if isinstance(each, str) else each for each in listed]
-        if not specs or not all(isinstance(each, ShardedTable) for each in specs):
-            raise Error(f"tables: it is {shown(given)}, but must list ShardedTables or names")
-        checkpoint = Checkpoint(path)
-        stored = [checkpoint.find(spec.name) for spec in specs]
+    def get_extra_state(self) -> Tensor:
+        """The state dict has a fingerprint of each table, in place of its rows."""
+        # Numbers below 256 survive a cast of the whole state dict to any float.
+        rows = [list(each.to_bytes(4, "little")) for each in self._fingerprints]
+        return torch.tensor(rows, dtype=torch.int64, device=self._exchange.device)
+
+    def set_extra_state(self, state: Any) -> None:
+        """Raises Error for the state of other tables, since it cannot bring their rows."""
+        own = self.get_extra_state()
+        if not isinstance(state, Tensor) or state.shape != own.shape:
+            raise Error("it was saved with another number of sharded tables")
+        for number, (theirs, ours) in enumerate(zip(state.tolist(), own.tolist(), strict=True)):
+            if theirs != ours:
+                raise Error(f"it was saved with other rows in sharded table {number}")
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """A state without the key says nothing of the tables, and loads."""
+        key = prefix + _STATE_KEY
+        try:
+            super()._load_from_state_dict({key: self.get_extra_state(), **state}, prefix, *rest)
+        except Error as error:
+            raise Error(
+                f"{key}: {error}. Make this module from the checkpoint that has those tables, or "
+                "delete the key to keep these"
+            ) from None
+
+    def _check_rank(self, now: Exchange) -> None:
+        if now is not (made := self._exchange):
+            raise Error(
+                f"this module holds the rows of rank {made.rank} of {made.ranks}, but was called "
+                f"on rank {now.rank} of {now.ranks}; make it on every rank, from the checkpoint"
+            )
+
+    def _place(
+        self, specs: Sequence[ShardedTable], stored: Sequence[Stored], max_bytes: int | None
+    ) -> tuple[Sequence[str], int]:
+        """Returns the tables' formats, and a digest of the layout that the ranks must agree on."""
         formats, tables = zip(*map(_described, specs, stored), strict=True)
         demands = [
             Demand(own.rows, own.row_bytes, spec.lookups * own.row_bytes + _SENDING * 4 * table.dim)
@@ -137,12 +196,9 @@ class ShardedEmbeddingBags(torch.nn.Module):
         self._widths = [sum(dims) for dims in self._dims_by_rank]
 
         own = [shard for shard in self.shards if shard.rank == rank]
-        self._rows = [checkpoint.read(stored[s.table], s.first_row, s.rows, device) for s in own]
         modes = ["max" if tables[shard.table].mode == "max" else "sum" for shard in own]
         self._settings = ([formats[shard.table] for shard in own], modes, [-1] * len(own))
-        return zlib.crc32(
-            repr(([spec.name for spec in specs], formats, tables, self.shards)).encode()
-        )
+        return formats, _digest([spec.name for spec in specs], formats, tables, self.shards)
 
     def _requests(self, routed: Routed) -> list[Tensor]:
         """For each rank, in int32: its shards' lengths, their rows, and the weights' bits."""
@@ -162,6 +218,23 @@ class ShardedEmbeddingBags(torch.nn.Module):
         return _kernels.embedding_bags(
             self._rows, rows, offsets, weights, *self._settings, torch.float32, True
         )
+
+
+def _specs(given: Iterable[ShardedTable | str]) -> list[ShardedTable]:
+    listed = [] if isinstance(given, str) else list(given)
+    specs = [ShardedTable(each) if isinstance(each, str) else each for each in listed]
+    if not specs or not all(isinstance(each, ShardedTable) for each in specs):
+        raise Error(f"tables: it is {shown(given)}, but must list ShardedTables or names")
+    return specs
+
+
+def _digest(*values: object) -> int:
+    return zlib.crc32(repr(values).encode())
+
+
+def _odd_rank(heard: Sequence[object]) -> int | None:
+    """The first rank that said something else than rank 0."""
+    return next((rank for rank, theirs in enumerate(heard) if theirs != heard[0]), None)
 
 
 def _described(spec: ShardedTable, stored: Stored) -> tuple[str, Table]:
