@@ -1,4 +1,5 @@
 // What the tuner times: the fused solve, on symmetric and diagonally dominant systems.
+// It verifies the other operations too.
 #include "kernstamp/family/workload.h"
 
 #include <algorithm>
@@ -10,6 +11,51 @@ namespace kernstamp::family {
 namespace {
 
 constexpr std::size_t kMaxElements = std::size_t{1} << 25;
+constexpr std::size_t kUntimedSystems = 300;
+
+// `a` has the systems that were timed.
+template <class T>
+void verify_other_operations(Job& job, const solve::Problem& problem, std::vector<T> a,
+                             double tolerance) {
+  const auto verify = [&](const solve::Operation& operation) {
+    job.verify([&](const Options& with) { return solve::plan(job.context(), problem, with); },
+               operation);
+  };
+  const bool is_lu = problem.method == solve::Method::lu;
+  const auto n = static_cast<std::size_t>(problem.n);
+  const std::size_t batch = std::min(a.size() / (n * n), kUntimedSystems);
+  a.resize(batch * n * n);
+
+  // Both triangles of these are well conditioned, so they can stand for factors.
+  std::vector<T> factors = a;
+  for (T& value : factors) value /= static_cast<T>(n + 1);
+  std::vector<std::int32_t> pivots(is_lu ? batch * n : 0, static_cast<std::int32_t>(n));
+  verify(solve::SolveFactored{.batch = batch,
+                              .factors = job.input(factors),
+                              .pivots = job.input(pivots),
+                              .b = job.input(job.random<T>(batch * n)),
+                              .x = job.output<T>(batch * n, tolerance),
+                              .info = job.output<std::int32_t>(batch)});
+
+  // With its first row moved to the end, LU must pivot at every step.
+  for (T* system = a.data(); is_lu && system != a.data() + a.size(); system += n * n)
+    std::rotate(system, system + n, system + n * n);
+  const View<const T> systems = job.input(a);
+  verify(solve::Factor{.batch = batch,
+                       .a = systems,
+                       .factors = job.in_place(a, tolerance),  // Cholesky writes one triangle
+                       .pivots = job.output<std::int32_t>(pivots.size()),
+                       .info = job.output<std::int32_t>(batch)});
+  verify(solve::Invert{.batch = batch,
+                       .a = systems,
+                       .inverse = job.output<T>(a.size(), tolerance),
+                       .info = job.output<std::int32_t>(batch)});
+  verify(solve::LogDeterminant{.batch = batch,
+                               .a = systems,
+                               .log_abs = job.output<T>(batch, tolerance),
+                               .sign = job.output<T>(batch),
+                               .info = job.output<std::int32_t>(batch)});
+}
 
 template <class T>
 void measure(Job& job, solve::Type type) {
@@ -35,6 +81,7 @@ void measure(Job& job, solve::Type type) {
   const solve::Problem problem = {type, method, static_cast<std::int64_t>(n)};
   job.measure([&](const Options& options) { return solve::plan(job.context(), problem, options); },
               operation);
+  verify_other_operations(job, problem, std::move(a), tolerance);
 }
 
 }  // namespace

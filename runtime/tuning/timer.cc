@@ -5,7 +5,7 @@
 // It reports in lines, so that whoever watches knows which kernel crashed or hangs:
 //
 //   setup                     no candidate is running
-//   reference SECONDS         what a call of the reference took
+//   reference SECONDS         what the longest call of the reference took
 //   begin KERNEL
 //   wrong KERNEL WHY
 //   time KERNEL SECONDS       of one call, in one round
@@ -66,7 +66,27 @@ constexpr double kSampleSeconds = 2e-3;
 constexpr std::uint64_t kAwkwardBatches[] = {1, 3, 37};
 constexpr std::uint64_t kSmallRows = 256;
 
+// A workload's turns may differ in their operation, so only those that were verified are timed.
+// Past the first few, as many are verified as these limits allow, to keep inputs out of the caches.
+constexpr std::size_t kLeastTurns = 8;
+constexpr std::size_t kMostTurns = std::size_t{1} << 20;
+constexpr std::size_t kMostKeptBytes = std::size_t{256} << 20;  // of the reference's outputs
+constexpr double kReferenceSeconds = 1;
+constexpr double kCandidateSeconds = 0.25;
+
 using Bytes = std::vector<std::byte>;
+using Outputs = std::vector<Bytes>;     // after one turn
+using Expected = std::vector<Outputs>;  // for each turn of an operation
+
+class Stopwatch {
+ public:
+  [[nodiscard]] double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
 
 // Kernels may print too, so our lines are marked.
 void say(std::string line) {
@@ -120,10 +140,14 @@ class Timer {
   void with_job(const Context& context, const Sizes& sizes, const Job::Body& body) const {
     say("setup");
     bool measured = false;
-    Job job(context, axes_, sizes, seed_, [&](Job& own, const MakeRunner& make) {
-      if (std::exchange(measured, true)) throw std::logic_error("it called measure() twice");
-      if (own.outputs_.empty()) throw std::logic_error("it has no output() to verify");
-      body(own, make);
+    Job job(context, axes_, sizes, seed_, [&](Job& own, const TunedOperation& operation) {
+      if (operation.timed && std::exchange(measured, true)) {
+        throw std::logic_error("it called measure() twice; verify() takes the other operations");
+      }
+      if (own.outputs_.empty()) throw std::logic_error("an operation has no output() to verify");
+      if (operation.turns == 0) throw std::logic_error("it gave measure() no turns");
+      body(own, operation);
+      own.outputs_.clear();
       say("setup");
     });
     family::workload(job);
@@ -131,71 +155,132 @@ class Timer {
   }
 
   void verify(const Sizes& sizes, bool and_time) {
-    std::vector<Bytes> expected;
-    with_job(Context(), sizes, [&](Job& job, const MakeRunner& make) {
-      const Runner reference = make({.kernel = reference_});
-      say("reference " + scientific(seconds(job, reference, 1, 0)));
-      for (const auto& out : job.outputs_)
-        expected.push_back(job.placer_.fetch(bytes_of(out.extent)));
+    std::vector<Expected> expected;
+    double longest = 0;
+    with_job(Context(), sizes, [&](Job& job, const TunedOperation& operation) {
+      const std::size_t turns = std::min(operation.turns, and_time ? kMostTurns : kLeastTurns);
+      expected.push_back(record(job, operation.make({.kernel = reference_}), turns, longest));
     });
-    with_job(context_, sizes, [&](Job& job, const MakeRunner& make) {
+    say("reference " + scientific(longest));
+    std::size_t number = 0;
+    with_job(context_, sizes, [&](Job& job, const TunedOperation& operation) {
+      Expected& own = expected.at(number++);
       std::erase_if(kernels_, [&](const std::string& kernel) {
-        say("begin " + kernel);
-        const std::string why = fault_of(job, make({.kernel = kernel}), expected);
-        const std::string at = and_time ? "" : ", at batch " + std::to_string(sizes.batch);
-        if (!why.empty()) say("wrong " + kernel + " " + why + at);
-        return !why.empty();
+        std::string why = fault_of(job, operation, kernel, own);
+        if (why.empty()) return false;
+        if (!operation.timed) why += ", in the workload's operation " + std::to_string(number);
+        if (!and_time) why += ", at batch " + std::to_string(sizes.batch);
+        say("wrong " + kernel + " " + why);
+        return true;
       });
-      if (and_time) time(job, make);
+      if (and_time && operation.timed) time(job, operation.make, own.size());
     });
   }
 
-  // Empty if there is none. A failed call throws: after a fault, a GPU can run nothing more.
-  static std::string fault_of(Job& job, const Runner& runner, const std::vector<Bytes>& expected) {
-    for (std::size_t number = 0; number < expected.size(); ++number) {
-      Bytes wrong = expected[number];  // so that an element which is not written shows
-      for (std::byte& byte : wrong) byte = ~byte;
-      const View<std::byte> out = bytes_of(job.outputs_.at(number).extent);
-      if (out.size() != wrong.size()) return "the workload's outputs change in size";
-      if (job.stream() != nullptr) {
-        job.stream()->copy(View(wrong), out).throw_if_error();
-        job.stream()->synchronize().throw_if_error();
+  // Runs the reference for up to `turns`, and raises `longest` to the seconds of its slowest call.
+  static Expected record(Job& job, const Runner& reference, std::size_t turns, double& longest) {
+    Expected expected;
+    std::size_t kept = 0;
+    const Stopwatch watch;
+    for (std::size_t turn = 0; turn < turns; ++turn) {
+      if (turn >= kLeastTurns && (kept > kMostKeptBytes || watch.seconds() > kReferenceSeconds))
+        break;
+      longest = std::max(longest, seconds(job, reference, 1, turn, turns));
+      Outputs& outputs = expected.emplace_back();
+      for (const auto& out : job.outputs_)
+        kept += outputs.emplace_back(job.placer_.fetch(bytes_of(out.extent))).size();
+    }
+    return expected;
+  }
+
+  // Returns an empty string if there is none, and drops the turns that it had no time for.
+  // A failed call throws: after a fault, a GPU can run nothing more.
+  static std::string fault_of(Job& job, const TunedOperation& operation, const std::string& kernel,
+                              Expected& expected) {
+    say("begin " + kernel);
+    const Runner runner = operation.make({.kernel = kernel});
+    const auto size_of = [](const Job::Output& out) { return out.extent.bytes(); };
+    if (!std::ranges::equal(job.outputs_, expected[0], {}, size_of, std::ranges::size))
+      return "the workload's outputs change in size";
+    const Stopwatch watch;
+    for (std::size_t turn = 0; turn < expected.size(); ++turn) {
+      if (turn < kLeastTurns) {
+        say("begin " + kernel);  // each of these calls may take as long as the watcher allows
+      } else if (watch.seconds() > kCandidateSeconds) {
+        expected.resize(turn);
+        break;
+      }
+      // A later turn may read what the one before it wrote, or leave some of it alone.
+      if (turn == 0) {
+        set_outputs(job, before_first_turn(job, expected[0]));
       } else {
-        std::ranges::copy(wrong, out.data());
+        set_outputs(job, expected[turn - 1]);
+      }
+      seconds(job, runner, 1, turn, expected.size());
+      if (const std::string why = difference(job, expected[turn]); !why.empty())
+        return turn == 0 ? why : why + ", in turn " + std::to_string(turn);
+    }
+    return {};
+  }
+
+  // An output begins with every bit wrong, so that an element which is not written shows.
+  static Outputs before_first_turn(const Job& job, Outputs outputs) {
+    for (std::size_t number = 0; number < outputs.size(); ++number) {
+      if (const auto& initial = job.outputs_[number].initial) {
+        outputs[number] = *initial;
+      } else {
+        for (std::byte& byte : outputs[number]) byte = ~byte;
       }
     }
-    seconds(job, runner, 1, 0);
+    return outputs;
+  }
+
+  static void set_outputs(Job& job, const Outputs& outputs) {
+    for (std::size_t number = 0; number < outputs.size(); ++number) {
+      const View<std::byte> out = bytes_of(job.outputs_[number].extent);
+      if (job.stream() != nullptr) {
+        job.stream()->copy(View(outputs[number]), out).throw_if_error();
+        job.stream()->synchronize().throw_if_error();
+      } else {
+        std::ranges::copy(outputs[number], out.data());
+      }
+    }
+  }
+
+  static std::string difference(Job& job, const Outputs& expected) {
     for (std::size_t number = 0; number < expected.size(); ++number) {
-      const auto& [extent, tolerance, is_close] = job.outputs_[number];
-      const Bytes got = job.placer_.fetch(bytes_of(extent));
-      for (std::size_t at = 0; at < got.size(); at += extent.element_bytes) {
-        if (is_close(&got[at], &expected[number][at], tolerance)) continue;
-        return "element " + std::to_string(at / extent.element_bytes) + " of output " +
+      const Job::Output& out = job.outputs_[number];
+      const Bytes got = job.placer_.fetch(bytes_of(out.extent));
+      for (std::size_t at = 0; at < got.size(); at += out.extent.element_bytes) {
+        if (out.is_close(&got[at], &expected[number][at], out.tolerance)) continue;
+        return "element " + std::to_string(at / out.extent.element_bytes) + " of output " +
                std::to_string(number) + " differs from the reference's";
       }
     }
     return {};
   }
 
-  static double seconds(Job& job, const Runner& runner, std::size_t calls, std::size_t turn) {
-    const auto start = std::chrono::steady_clock::now();
-    for (std::size_t call = 0; call < calls; ++call) runner(turn + call).throw_if_error();
+  // Makes `calls` from the turn `first` on, and starts again at turn 0 after `turns`.
+  static double seconds(Job& job, const Runner& runner, std::size_t calls, std::size_t first,
+                        std::size_t turns) {
+    const Stopwatch watch;
+    for (std::size_t call = 0; call < calls; ++call)
+      runner((first + call) % turns).throw_if_error();
     if (job.stream() != nullptr) job.stream()->synchronize().throw_if_error();
-    const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
-    return taken.count() / static_cast<double>(calls);
+    return watch.seconds() / static_cast<double>(calls);
   }
 
   // Each round has every kernel once, in a new order, so that drift and neighbours favour none.
-  void time(Job& job, const MakeRunner& make) const {
+  void time(Job& job, const MakeRunner& make, std::size_t turns) const {
     struct Entrant {
       std::string kernel;
       Runner runner;
       std::size_t calls = 1;
     };
     std::vector<Entrant> entrants;
-    std::size_t turn = 1;
+    std::size_t turn = 0;
     const auto sample = [&](const Entrant& one, std::size_t calls) {
-      return seconds(job, one.runner, calls, std::exchange(turn, turn + calls));
+      return seconds(job, one.runner, calls, std::exchange(turn, turn + calls), turns);
     };
     for (const std::string& kernel : kernels_) {
       say("begin " + kernel);

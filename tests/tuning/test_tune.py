@@ -48,6 +48,8 @@ def test_flawed_candidates_lose_and_a_stopped_run_goes_on(cli, python, tmp_path)
         "hang": "it hangs",
         "leave": "it ended the program",
         "broken": "does not compile",
+        "second": "differs from the reference's, in turn 1",
+        "third": "in the workload's operation 2",
     }
     assert {way: part for way, part in expected.items() if part in why[way]} == expected
     assert why.keys() == expected.keys()
@@ -67,6 +69,7 @@ def test_what_cannot_be_tuned_is_explained_with_no_build(cli, tmp_path):
     ("family", "problems"),
     [
         ("embedding_bag", ['table = "u8"\nindex = "i32"\ndim = 9']),
+        ("fill", ["bits = 8"]),
         ("solve", ['method = "lu"\nn = 3', 'method = "cholesky"\ntype = "f64"\nn = 2']),
         ("lwe", ['words = "u64_u32"\nbase_log = 3\nlevels = 2', "base_log = 0\nlevels = 0"]),
         ("row_norm", ["dim = 9"]),

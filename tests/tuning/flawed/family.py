@@ -1,6 +1,7 @@
 from kernstamp.codegen import Axis, Family
 
 WAYS = ("slow", "quick", "wrong", "lazy", "tail", "crash", "meddle", "hang", "leave", "broken")
+WAYS += ("second", "third")  # wrong in one of the other operations alone
 
 
 class Flawed(Family):

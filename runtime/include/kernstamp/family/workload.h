@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <optional>
 #include <random>
 #include <string>
 #include <type_traits>
@@ -24,6 +25,12 @@ class Timer;
 using Runner = std::function<Status(std::size_t turn)>;
 using MakeRunner = std::function<Runner(const Options& options)>;
 
+struct TunedOperation {
+  MakeRunner make;
+  std::size_t turns;  // later turns bring nothing new
+  bool timed;
+};
+
 template <class T>
 bool is_close(const std::byte* got, const std::byte* expected, double tolerance) {
   if (std::memcmp(got, expected, sizeof(T)) == 0) return true;
@@ -40,8 +47,9 @@ bool is_close(const std::byte* got, const std::byte* expected, double tolerance)
 
 namespace family {
 
-// One problem at one size. A workload makes its arrays, and then calls measure() once. It is run
-// for the reference too, and must make the same inputs each time.
+// One problem at one size. A workload calls measure() once, and verify() for each other operation.
+// Each is judged by the outputs that were made since the last. The workload is run for the
+// reference too, and must make the same inputs each time.
 class Job {
  public:
   [[nodiscard]] const Context& context() const { return placer_.context(); }
@@ -82,38 +90,65 @@ class Job {
   template <class T>
   View<T> output(std::size_t count, double tolerance = 0) {
     const View<T> view = placer_.place(std::vector<T>(count));
-    outputs_.push_back({detail::extent(view), tolerance, detail::is_close<T>});
+    outputs_.push_back({detail::extent(view), tolerance, detail::is_close<T>, std::nullopt});
+    return view;
+  }
+
+  // An output that begins as `values`, for an operation that reads it or writes only a part.
+  template <class T>
+  View<T> in_place(const std::vector<T>& values, double tolerance = 0) {
+    const View<T> view = placer_.place(values);
+    const auto* bytes = reinterpret_cast<const std::byte*>(values.data());
+    outputs_.push_back({detail::extent(view), tolerance, detail::is_close<T>,
+                        std::vector(bytes, bytes + values.size() * sizeof(T))});
     return view;
   }
 
   // `plan(options)` returns a Result of the family's plan. `args` is what that plan runs, or a
   // function from a turn's number to such, where repeated inputs would stay in a cache.
+  // Only turns that were verified are timed. `turns` says how many there are, if they run out.
   template <class MakePlan, class Args>
-  void measure(const MakePlan& plan, const Args& args) {
-    body_(*this, [&](const Options& options) -> detail::Runner {
-      return [&, made = plan(options).value()](std::size_t turn) {
-        const auto run = [&](const auto& own) {
-          return stream() != nullptr ? made.run(own, *stream()) : made.run(own);
-        };
-        if constexpr (std::is_invocable_v<const Args&, std::size_t>) {
-          return run(args(turn));
-        } else {
-          return run(args);
-        }
-      };
-    });
+  void measure(const MakePlan& plan, const Args& args, std::size_t turns = SIZE_MAX) {
+    body_(*this, {runners(plan, args), kTakesTurn<Args> ? turns : 1, true});
+  }
+
+  // Verifies an operation that is not timed, so that no schedule wins which gets it wrong.
+  template <class MakePlan, class Args>
+  void verify(const MakePlan& plan, const Args& args) {
+    static_assert(!kTakesTurn<Args>, "verify() takes the arguments of one call");
+    body_(*this, {runners(plan, args), 1, false});
   }
 
  private:
   friend class detail::Timer;
   using Axes = std::map<std::string, std::string>;
-  using Body = std::function<void(Job& job, const detail::MakeRunner& make)>;
+  using Body = std::function<void(Job& job, const detail::TunedOperation& operation)>;
 
   struct Output {
     detail::Extent extent;
     double tolerance;
     bool (*is_close)(const std::byte* got, const std::byte* expected, double tolerance);
+    std::optional<std::vector<std::byte>> initial;
   };
+
+  template <class Args>
+  static constexpr bool kTakesTurn = std::is_invocable_v<const Args&, std::size_t>;
+
+  template <class MakePlan, class Args>
+  detail::MakeRunner runners(const MakePlan& plan, const Args& args) const {
+    return [&](const Options& options) -> detail::Runner {
+      return [&, made = plan(options).value()](std::size_t turn) {
+        const auto run = [&](const auto& own) {
+          return stream() != nullptr ? made.run(own, *stream()) : made.run(own);
+        };
+        if constexpr (kTakesTurn<Args>) {
+          return run(args(turn));
+        } else {
+          return run(args);
+        }
+      };
+    };
+  }
 
   Job(const Context& context, Axes axes, const Sizes& sizes, std::uint64_t seed, Body body);
   static void forbid_writes(const detail::Extent& input);
@@ -123,7 +158,7 @@ class Job {
   Sizes sizes_;
   std::mt19937_64 random_;
   Body body_;
-  std::vector<Output> outputs_;
+  std::vector<Output> outputs_;  // of the operation that comes next
 };
 
 // Each family's workload.cc defines this.
