@@ -24,7 +24,9 @@ std::string take_line(std::string_view& text) {
       quote = c;
     }
   }
-  text.remove_prefix(std::min(end + 1, text.size()));
+  text.remove_prefix(end);
+  if (text.starts_with('\r')) text.remove_prefix(1);
+  if (text.starts_with('\n')) text.remove_prefix(1);
   return line;
 }
 
@@ -49,7 +51,8 @@ SizeClass class_of(const Sizes& sizes) {
 }
 
 struct TraceEntries::Entry {
-  std::string problem;  // the lines that name the family, the target and the axes
+  std::size_t first_line = 0;
+  std::string problem = {};  // the lines that name the family, the target and the axes
   SizeClass sizes = {};
   bool has_family = false;
   bool fell_back = false;
@@ -72,20 +75,21 @@ void TraceEntries::read(std::string_view text) {
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   blank_ &= text.find_first_not_of(" \t\r\n") == std::string_view::npos;
   std::optional<Entry> entry;
-  while (!text.empty() && !foreign_) {
+  while (!text.empty() && foreign_line_ == 0) {
     const std::string line = take_line(text);
+    ++lines_;
     if (line.empty()) continue;
     std::string key = line.substr(0, line.find('='));
     const std::string_view value = std::string_view(line).substr(key.size());  // with its `=`
     std::erase_if(key, [](char c) { return c == '"' || c == '\''; });
     if (key == "[[kernels]]") {
       if (entry) add(*entry);
-      entry = Entry();
+      entry = Entry{.first_line = lines_};
     } else if (!entry) {
       read_top_level(key, value);
     } else if (key.starts_with('[')) {
       entry->in_subtable = true;
-      foreign_ = !key.starts_with("[kernels.") && !key.starts_with("[[kernels.");
+      if (!key.starts_with("[kernels.") && !key.starts_with("[[kernels.")) foreign_line_ = lines_;
     } else {
       entry->read(key, value);
     }
@@ -99,21 +103,20 @@ void TraceEntries::read_top_level(const std::string& key, std::string_view value
   } else if (key == "kernels") {
     inline_entries_ = true;
   } else if (key != "name" && key != "fallbacks") {
-    foreign_ = true;
+    foreign_line_ = lines_;
   }
 }
 
 void TraceEntries::add(const Entry& entry) {
-  foreign_ |= !entry.has_family;
+  if (!entry.has_family) foreign_line_ = entry.first_line;
   fell_back_[{entry.problem, entry.sizes}] |= entry.fell_back;
 }
 
-const char* TraceEntries::obstacle() const {
-  if (blank_) return nullptr;
+std::string TraceEntries::obstacle() const {
   if (inline_entries_) return "its entries do not begin with [[kernels]]";
-  if (foreign_ || !has_version_)
-    return "it holds something other than a UTF-8 manifest of version 1";
-  return nullptr;
+  if (blank_ || (has_version_ && foreign_line_ == 0)) return {};
+  const std::string why = "it holds something other than a UTF-8 manifest of version 1";
+  return foreign_line_ == 0 ? why : why + ", at line " + std::to_string(foreign_line_);
 }
 
 bool TraceEntries::holds(std::string_view entry) const {

@@ -27,8 +27,8 @@ class TraceEntries {
 
   // True if the text so far is white space alone.
   [[nodiscard]] bool blank() const { return blank_; }
-  // Says why entries must not be appended to the text, or is null if they may be.
-  [[nodiscard]] const char* obstacle() const;
+  // Says why entries must not be appended to the text, or is empty if they may be.
+  [[nodiscard]] std::string obstacle() const;
   // True if the text has this problem at this class of sizes, with any mark of a fall-back.
   [[nodiscard]] bool holds(std::string_view entry) const;
 
@@ -39,8 +39,9 @@ class TraceEntries {
 
   bool blank_ = true;
   bool has_version_ = false;
-  bool foreign_ = false;         // it has a key or a table that no manifest has
-  bool inline_entries_ = false;  // it has `kernels = [...]`
+  std::size_t lines_ = 0;
+  std::size_t foreign_line_ = 0;  // of a key or a table that no manifest has, or 0
+  bool inline_entries_ = false;   // it has `kernels = [...]`
   std::map<std::pair<std::string, SizeClass>, bool> fell_back_;  // by problem and class
 };
 

@@ -153,7 +153,7 @@ void append_or_throw(const std::string& path, const std::string& entry) {
     if (!file.lock(path)) continue;
     const BorrowedProgress read;
     read->catch_up(file);
-    if (const char* why = read->entries.obstacle()) throw Failure(why);
+    if (const std::string why = read->entries.obstacle(); !why.empty()) throw Failure(why);
     if (read->entries.holds(entry)) return;
     std::string more(read->entries.blank() ? kHead : read->tail.ends_with('\n') ? "" : "\n");
     more += "\n" + entry;

@@ -197,8 +197,8 @@ TEST_F(Tracing, LeavesAnyOtherFileAlone) {
   const std::pair<std::string, const char*> files[] = {
       {"int main() {}\n", "other than a UTF-8 manifest"},
       {"version = 12\n", "other than a UTF-8 manifest"},
-      {"version = 1\nrevision = 3\nrequires-python = \">=3.11\"\n", "other than a UTF-8 manifest"},
-      {"version = 1\n\n[[package]]\nname = \"numpy\"\n", "other than a UTF-8 manifest"},
+      {"version = 1\nrevision = 3\nrequires-python = \">=3.11\"\n", "version 1, at line 2"},
+      {"version = 1\r\n\r\n[[package]]\r\nname = \"numpy\"\r\n", "version 1, at line 3"},
       {"[tool]\nversion = 1\n", "other than a UTF-8 manifest"},
       {"version = 1\n[[kernels]]\nname = \"linux\"\n", "other than a UTF-8 manifest"},
       {"version = 1\n" + entry("[tool]\n"), "other than a UTF-8 manifest"},
