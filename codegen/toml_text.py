@@ -14,9 +14,9 @@ MAX_DEPTH = 16  # parts of a dotted key, and lists or tables within one another
 _HEADER = re.compile(r"\s*\[\[\s*kernels\s*\]\]")
 # Strings and comments are matched whole, so that the punctuation in them does not count.
 _TOKEN = re.compile(
-    r'"""(?:[^"\\]+|\\.|"(?!""))*"{0,5}'
-    r"|'''(?:[^']+|'(?!''))*'{0,5}"
-    r'|"(?:[^"\\\n]+|\\.)*"?'
+    r'""".*?(?:"{3,5}|\Z)'
+    r"|'''.*?(?:'{3,5}|\Z)"
+    r'|"[^"\n]*"?'
     r"|'[^'\n]*'?"
     r"|#[^\n]*"
     r"|[][{}.,=\n]",
@@ -76,6 +76,7 @@ def entry_lines(text: str) -> list[int]:
 
 def _check_depth(text: str) -> None:
     """tomllib takes memory by the square of a key's parts, and stack for each level of nesting."""
+    text = re.sub(r'\\[\\"]', "_", text)  # an escaped quote ends no string
     parts, depth = 1, 0
     for token in _TOKEN.finditer(text):
         match token[0]:
