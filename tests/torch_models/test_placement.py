@@ -7,7 +7,7 @@ import pytest
 from lib import dlrm
 
 pytest.importorskip("torch")
-from kernstamp.torch import _placement as placement  # noqa: E402
+from kernstamp.torch import _placement as placement
 
 
 @pytest.mark.parametrize("seed", range(20))

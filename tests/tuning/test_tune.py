@@ -2,9 +2,10 @@
 
 import signal
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
-from kernstamp import _inspect, _tune_problems
+from kernstamp import _inspect, _projects, _tune_problems
 from kernstamp._tune_candidates import Candidates
 from kernstamp._tune_timer import Limits, Timer
 from kernstamp.codegen import loader, manifest
@@ -53,6 +54,17 @@ def test_flawed_candidates_lose_and_a_stopped_run_goes_on(cli, python, tmp_path)
     }
     assert {way: part for way, part in expected.items() if part in why[way]} == expected
     assert why.keys() == expected.keys()
+
+
+def test_a_full_disk_is_not_held_against_a_candidate(tmp_path, monkeypatch):
+    with loader.load([]) as catalogue:
+        pack = manifest.parse(HEAD + entry('target = "avx2"', "dim = 8"), catalogue.families).pack
+    candidates = Candidates(pack.kernels[0], {})
+    names = list(candidates.neighbours())[:2]
+    log = [f"FAILED: x/{candidates[names[0]].path}.o", "c++", "error: No space left on device"]
+    monkeypatch.setattr(_projects, "build", Mock(side_effect=_projects.BuildError("failed", log)))
+    with pytest.raises(_projects.BuildError, match="No space left"):
+        Timer(tmp_path, candidates, {}, Limits(), pytest.fail).build(names)
 
 
 def test_what_cannot_be_tuned_is_explained_with_no_build(cli, tmp_path):
