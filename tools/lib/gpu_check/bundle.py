@@ -8,9 +8,10 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from lib.gpu_check import archives
 from lib.setup import ROOT, ToolError, run
 
-_LABEL = "bundle.json"
+LABEL = "bundle.json"  # a bundle's first member
 _PACKAGE = "python/kernstamp"
 # What the binaries and the install are made from.
 _SOURCES = [
@@ -28,23 +29,19 @@ def write(build: Path, path: Path) -> None:
     """Has the programs, the Python extension, and an install that the tuner builds against."""
     programs = [each for each in (build / "bin").iterdir() if "emulated" not in each.name]
     built = [*sorted(programs), *(build / _PACKAGE).glob("*.so")]
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        label, staged, prefix = Path(folder, _LABEL), Path(folder, "bundle"), Path(folder, "prefix")
-        run(["cmake", "--install", build, "--prefix", prefix])
+    with tempfile.TemporaryDirectory() as folder:
+        label, prefix = Path(folder, LABEL), Path(folder, "prefix")
         label.write_text(json.dumps(_label()))
-        with tarfile.open(staged, "w:gz", compresslevel=6) as archive:
-            archive.add(label, _LABEL)
-            for each in built:
-                archive.add(each, str(each.relative_to(build)))
-            archive.add(prefix, _PACKAGE)
-        staged.replace(path)
+        run(["cmake", "--install", build, "--prefix", prefix])
+        members = {str(each.relative_to(build)): each for each in built}
+        archives.write(path, {LABEL: label, **members, _PACKAGE: prefix})
 
 
 def unpack(path: Path, build: Path) -> None:
     """Makes the empty folder `build` look like a build of this checkout."""
     with tarfile.open(path) as archive:
         archive.extractall(build, filter="data")
-    theirs, ours = json.loads((build / _LABEL).read_text()), _label()
+    theirs, ours = json.loads((build / LABEL).read_text()), _label()
     if theirs["sources"] != ours["sources"]:
         raise ToolError(f"{path} was built from other sources; make it again with --bundle")
     if theirs["python"] != ours["python"]:
@@ -54,15 +51,6 @@ def unpack(path: Path, build: Path) -> None:
         )
     for source in [*(ROOT / "runtime" / "python" / "kernstamp").iterdir(), ROOT / "codegen"]:
         (build / _PACKAGE / source.name).symlink_to(source)
-
-
-def is_bundle(path: Path) -> bool:
-    """Whether `write` made this file."""
-    if not tarfile.is_tarfile(path):
-        return False
-    with tarfile.open(path) as archive:
-        first = archive.next()
-    return first is not None and first.name == _LABEL
 
 
 def _label() -> dict[str, str]:

@@ -5,16 +5,15 @@ import os
 import shlex
 import signal
 import subprocess
-import tarfile
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lib.gpu_check import archives
 from lib.setup import ROOT
 
-_TOP = "gpu-check"  # the archive's one folder
+SUMMARY = "gpu-check/summary.txt"  # the archive's first member
 _SAVE_SECONDS = 5
 _SHOWN_LINES = 15
 
@@ -90,23 +89,10 @@ class Runner:
     def _save(self) -> None:
         summary = "".join(f"{name}: {outcome}\n" for name, outcome in self._outcomes.items())
         (self._folder / "summary.txt").write_text(summary)
-        with tempfile.TemporaryDirectory(dir=self._archive.parent) as folder:
-            staged = Path(folder, "new")
-            with tarfile.open(staged, "w:gz") as archive:
-                archive.add(self._folder, _TOP, recursive=False)
-                for path in sorted(self._folder.glob("[!.]*")):  # the others are half written
-                    archive.add(path, f"{_TOP}/{path.name}")
-            staged.replace(self._archive)
+        finished = sorted(self._folder.glob("[!.]*"))  # a hidden file is still being written
+        members = {f"gpu-check/{path.name}": path for path in finished}
+        archives.write(self._archive, {SUMMARY: members.pop(SUMMARY), **members})
         self._saved = time.monotonic()
 
     def _log_of(self, name: str) -> Path:
         return self._folder / f"{name}.log"
-
-
-def is_archive(path: Path) -> bool:
-    """Whether a Runner wrote this file."""
-    if not tarfile.is_tarfile(path):
-        return False
-    with tarfile.open(path) as archive:
-        first = archive.next()
-    return first is not None and first.name == _TOP

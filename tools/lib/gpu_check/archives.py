@@ -1,0 +1,29 @@
+"""Writes and recognises the archives of tools/gpu-check."""
+
+import io
+import sys
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from lib.setup import ROOT
+
+sys.path.insert(0, str(ROOT))
+from codegen import files
+
+
+def write(path: Path, members: Mapping[str, Path]) -> None:
+    """Whole, or not at all. A folder comes with all that is in it."""
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz", compresslevel=6) as archive:
+        for name, source in members.items():
+            archive.add(source, name)
+    files.replace(path, data.getvalue())
+
+
+def begins_with(path: Path, name: str) -> bool:
+    """Whether the file is an archive whose first member has this name."""
+    if not (path.is_file() and tarfile.is_tarfile(path)):
+        return False
+    with tarfile.open(path) as archive:
+        first = archive.next()
+    return first is not None and first.name == name
