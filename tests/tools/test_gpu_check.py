@@ -35,7 +35,7 @@ def start(tmp_path, monkeypatch):
             env={
                 **os.environ,
                 "PATH": f"{tmp_path / 'tools'}:{os.environ['PATH']}",
-                "PYTEST_ADDOPTS": "--version",  # the stand-ins have no Python extension
+                "PYTEST_ADDOPTS": "--help",  # the stand-ins have no Python extension
             },
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
