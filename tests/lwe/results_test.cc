@@ -245,34 +245,21 @@ void Results::check_known_answers(bool (*wanted)(const KnownAnswer&)) {
     if (!line.empty() && line[0] != '#') all.emplace_back(line);
   }
   ASSERT_TRUE(std::ranges::any_of(all, wanted));
-  std::string unusable;
   for (const KnownAnswer& known : all) {
     if (!wanted(known)) continue;
-    // Outputs of different inputs and lengths cannot share a hash. The one with a key is checked.
-    const auto is_copied = [&](const KnownAnswer& other) {
-      return known.problem.levels == 0 && other.problem.levels != 0 && other.hash == known.hash;
-    };
-    if (std::ranges::any_of(all, is_copied)) {
-      unusable += " " + known.operation + "/" + known.name;
-      continue;
-    }
     const Values out = known.compute(rig());
     EXPECT_EQ(out.at(0), known.first_word) << known.operation << "/" << known.name;
     EXPECT_EQ(fnv1a(out, known.problem.output_bits), known.hash)
         << known.operation << "/" << known.name;
     rig().clear();
   }
-  if (!unusable.empty()) GTEST_SKIP() << path << " gives another case's answer for" << unusable;
 }
 
 bool is_huge(const KnownAnswer& known) { return key_words(known.problem) > 1000000; }
-bool only_adds(const KnownAnswer& known) { return known.operation == "rerand_noks"; }
 
 TEST_P(Results, KnownAnswers) {
-  check_known_answers(
-      [](const KnownAnswer& known) { return !is_huge(known) && !only_adds(known); });
+  check_known_answers([](const KnownAnswer& known) { return !is_huge(known); });
 }
-TEST_P(Results, KnownAnswersOfAddingZeros) { check_known_answers(only_adds); }
 TEST_P(Results, HugeKnownAnswers) { check_known_answers(is_huge); }
 
 KERNSTAMP_ON_TESTED_TARGETS(Results);
