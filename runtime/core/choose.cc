@@ -118,10 +118,20 @@ std::string why_none_is_specialised(const ContextState& state,
                                     std::span<const Candidate> candidates,
                                     std::span<const ProblemAxis> problem) {
   const Pack& reference = *candidates.back().pack;
-  if (candidates.front().pack == &reference) {
+  const auto is_of_family = [&reference](const Pack* pack) {
+    return std::string_view(pack->family) == reference.family;
+  };
+  if (std::ranges::none_of(state.snapshot(), is_of_family)) {
     return std::string("no generated kernels of ") + reference.family +
-           " are registered; call its register_kernels, or your pack's packs::register_<name>, and "
-           "see that the build's manifest names the family";
+           " are registered; call its register_kernels, or your pack's packs::register_<name>";
+  }
+  const auto is_for_this_processor = [&](const Candidate& c) {
+    return c.pack != &reference && (c.kernel->target == Target::cuda) == (state.device != nullptr);
+  };
+  if (std::ranges::none_of(candidates, is_for_this_processor)) {
+    return std::string("no kernel of ") + reference.family + " was built for " +
+           (state.device ? "a GPU" : "this CPU's architecture") +
+           ": the manifests of the registered packs name none for it";
   }
   if (!state.cpu.limit.empty()) return state.cpu.limit;
   return std::string("no registered ") + to_string(state.device ? Target::cuda : state.cpu.best) +

@@ -53,8 +53,13 @@ Status no_kernel(const Context& context, const std::string& curve) {
   std::set<std::string> curves;
   for (const core::Kernel* kernel : kernels_of(context)) curves.insert(kernel->axes[0].value);
   std::string why = "no kernel for '" + curve.substr(0, 64) + "' ";
-  if (curves.empty()) {
+  const auto is_ours = [](const core::Pack* pack) {
+    return std::string_view(pack->family) == kNoReference.family;
+  };
+  if (std::ranges::none_of(core::ContextAccess::state(context).snapshot(), is_ours)) {
     why += "is registered; call msm::register_kernels, or your pack's packs::register_<name>";
+  } else if (curves.empty()) {
+    why += "was built for this " + context.name() + "; name it in a manifest, with that target";
   } else if (curves.contains(curve)) {
     why += "runs on this " + context.name() + "; add that target to its manifest entry";
   } else {

@@ -97,6 +97,20 @@ TEST(Choose, SaysWhenNothingWasRegistered) {
             std::string::npos);
 }
 
+TEST(Choose, SaysWhenNothingWasBuiltForThisArchitecture) {
+  // These are a pack whose AVX2 kernels the compiler could not build, one with CUDA kernels alone,
+  // and all that register_kernels adds when the build's manifest leaves the family out.
+  const Pack emptied = {kPackVersion, "emptied", "toy", kKernels, 0};
+  const Pack for_gpus = {kPackVersion, "for_gpus", "toy", &kKernels[4], 1};
+  for (const Pack* pack : {&emptied, &for_gpus, &kReference}) {
+    const Context context;
+    add_pack(context, *pack).throw_if_error();
+    EXPECT_EQ(choose_for(context, 4)->reason,
+              "the scalar reference, because no kernel of toy was built for this CPU's "
+              "architecture: the manifests of the registered packs name none for it");
+  }
+}
+
 TEST(Choose, TheLatestPackOfTheFamilyWinsATie) {
   static constexpr Pack kOtherFamily = {kPackVersion, "other", "other", &kMine, 1};
   static constexpr Pack kOwn = {kPackVersion, "own", "toy", &kMine, 1};
@@ -129,6 +143,11 @@ TEST(Choose, AGpuNeverFallsBackToTheCpu) {
   add_pack(gpu, kBase).throw_if_error();
   EXPECT_EQ(choose_for(gpu, 4)->kernel, "four_cuda");
   EXPECT_EQ(choose_for(gpu, 5).status().code(), Code::not_found);
+
+  const Context bare = ContextAccess::make(std::make_shared<Idle>());
+  add_pack(bare, kReference).throw_if_error();
+  EXPECT_NE(choose_for(bare, 4).status().message().find("no kernel of toy was built for a GPU"),
+            std::string::npos);
 }
 
 TEST(Context, ListsKernelsAndWhetherTheyRun) {

@@ -41,6 +41,10 @@ TEST_F(Api, PlanningSaysWhatIsWrong) {
       is(refusal({"bn256"}), Code::not_found, "no kernel for 'bn256' is registered; there"));
   EXPECT_TRUE(is(refusal({"bn256"}), Code::not_found, " bn254"));
   EXPECT_TRUE(is(plan(Context(), {"bn254"}).status(), Code::not_found, "msm::register_kernels"));
+  const core::Pack emptied = {core::kPackVersion, "emptied", "msm", nullptr, 0};
+  const Context bare;
+  core::add_pack(bare, emptied).throw_if_error();
+  EXPECT_TRUE(is(plan(bare, {"bn254"}).status(), Code::not_found, "was built for this CPU"));
   for (const int threads : {-1, 0, kMaxThreads + 1}) {
     EXPECT_TRUE(is(refusal({"bn254", threads}), Code::invalid_argument, "threads"));
   }
