@@ -24,6 +24,7 @@ if(KERNSTAMP_INSTALL)
   endif()
 endif()
 
+include(tools/cmake/Digest.cmake)
 include(tools/cmake/Targets.cmake)
 include(tools/cmake/AddKernels.cmake)
 add_subdirectory(runtime)

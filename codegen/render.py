@@ -8,6 +8,7 @@ from typing import TypeVar
 import jinja2
 
 from . import contract
+from .digest import source_digest
 from .errors import GeneratorError
 from .model import TEMPLATES, Kernel, Pack
 from .output import banner
@@ -75,6 +76,8 @@ def environment(pack: Pack, folders: Mapping[str, Path]) -> jinja2.Environment:
     )
     made.filters["literal"] = _literal
     made.globals["pack"] = pack.name
+    # The shipped pack is built with the runtime, so generated/ need not change with every edit.
+    made.globals["source_digest"] = None if pack.name == "shipped" else source_digest()
     made.globals["export"] = vars(made.get_template(_MACROS).module)["export"]
     return made
 

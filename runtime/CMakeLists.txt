@@ -7,7 +7,12 @@ macro(_kernstamp_publish name)
   target_include_directories(kernstamp_${name} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
 endmacro()
 
-add_library(kernstamp_core STATIC
+# A file of its own, so that an edit to a kernel compiles no more of the core.
+file(CONFIGURE OUTPUT digest.cc CONTENT [[
+#include "core/digest.h"
+const char* const kernstamp::detail::kSourceDigest = "@KERNSTAMP_SOURCE_DIGEST@";
+]])
+add_library(kernstamp_core STATIC "${CMAKE_CURRENT_BINARY_DIR}/digest.cc"
   core/checks.cc core/choose.cc core/context.cc core/cpu.cc core/family_checks.cc
   core/placement.cc core/status.cc core/trace.cc core/trace_file.cc
   cuda/gpu.cc cuda/memory.cc cuda/open.cc cuda/queue.cc cuda/stream.cc cuda/stream_set.cc)

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <cstring>
 
 #include "core/cpu.h"
+#include "core/digest.h"
 #include "core/trace_file.h"
 #include "kernstamp/detail/registry.h"
 
@@ -48,6 +50,14 @@ std::vector<KernelInfo> Context::kernels() const {
 }
 
 namespace detail {
+namespace {
+
+bool is_current(const Pack& pack) {
+  if (pack.version != kPackVersion) return false;
+  return pack.source_digest == nullptr || std::strcmp(pack.source_digest, kSourceDigest) == 0;
+}
+
+}  // namespace
 
 std::string ContextState::model() const {
   static const std::string processor = cpu_model();
@@ -74,10 +84,10 @@ Context ContextAccess::make(std::shared_ptr<Device> device) {
 }
 
 Status add_pack(const Context& context, const Pack& pack) {
-  if (pack.version != kPackVersion) {
-    return {Code::invalid_argument,
-            "the pack has version {have}, but this runtime reads version {required}; regenerate it",
-            pack.version, kPackVersion};
+  if (!is_current(pack)) {
+    return {Code::unavailable,
+            "the pack was built with another version of kernstamp; run `kernstamp generate` again "
+            "if you keep its sources, and then `cmake BUILD_DIR && cmake --build BUILD_DIR`"};
   }
   ContextState& state = ContextAccess::state(context);
   const std::scoped_lock lock(state.mutex);

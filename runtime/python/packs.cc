@@ -31,7 +31,7 @@ std::vector<std::string> load_pack(const nb::bytes& path) {
 
   std::vector<const Pack*> packs;
   for (auto* at = reinterpret_cast<const Pack* const* (*)()>(symbol)(); *at != nullptr; ++at) {
-    add_pack(Context(), **at).throw_if_error();  // checks its version, before any is kept
+    add_pack(Context(), **at).throw_if_error();  // refuses a stale one, before any is kept
     packs.push_back(*at);
   }
   std::vector<std::string> names;

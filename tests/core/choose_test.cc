@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "core/digest.h"
 #include "kernstamp/detail/registry.h"
 
 namespace kernstamp::detail {
@@ -162,9 +163,18 @@ TEST(Context, ListsKernelsAndWhetherTheyRun) {
 
 TEST(Context, RefusesAPackOfAnotherVersion) {
   const Pack future = {kPackVersion + 1, nullptr, nullptr, nullptr, 9};
+  const Pack first_release = {1, "old", "toy", &kMine, 1};
+  const Pack other_sources = {kPackVersion, "old", "toy", &kMine, 1, "0123456789abcdef"};
   const Context context;
-  EXPECT_EQ(add_pack(context, future).number("have"), kPackVersion + 1);
+  for (const Pack* pack : {&future, &first_release, &other_sources}) {
+    const Status status = add_pack(context, *pack);
+    EXPECT_EQ(status.code(), Code::unavailable);
+    EXPECT_NE(status.message().find("`kernstamp generate`"), std::string::npos);
+  }
   EXPECT_TRUE(context.kernels().empty());
+
+  const Pack current = {kPackVersion, "new", "toy", &kMine, 1, kSourceDigest};
+  EXPECT_TRUE(add_pack(context, current).ok());
 }
 
 TEST(Context, ReadsTheCapFromTheEnvironment) {

@@ -36,6 +36,8 @@ foreach(file IN LISTS data)
   endif()
   install(${kind} "${file}" DESTINATION "${KERNSTAMP_INSTALL_DATADIR}/${folder}")
 endforeach()
+file(WRITE "${PROJECT_BINARY_DIR}/package/source_digest" ${KERNSTAMP_SOURCE_DIGEST})
+install(FILES "${PROJECT_BINARY_DIR}/package/source_digest" DESTINATION "${KERNSTAMP_INSTALL_DATADIR}")
 
 configure_package_config_file(tools/cmake/kernstampConfig.cmake.in package/kernstampConfig.cmake
   INSTALL_DESTINATION "${package_dir}" PATH_VARS KERNSTAMP_INSTALL_DATADIR)

@@ -16,6 +16,12 @@ _kernstamp_configure(${name})
 # Merged into one source, the kernels' private names would clash.
 set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
 target_link_libraries(${name} PUBLIC kernstamp::core)
+# An upgraded install's headers can be dated before the objects that the old ones made. A change of
+# flags compiles those again, whatever the dates.
+get_target_property(installed kernstamp::core IMPORTED)
+if(installed)
+  target_compile_definitions(${name} PRIVATE KERNSTAMP_INSTALLED_${KERNSTAMP_SOURCE_DIGEST})
+endif()
 
 if(DEFINED arg__AS_FAMILY)
   list(FILTER pack_families INCLUDE REGEX "^${arg__AS_FAMILY}$")

@@ -40,8 +40,8 @@ struct Kernel {
   std::size_t placement_count = 0;
 };
 
-// Raised whenever these structures, or what any family passes to its kernels, change.
-inline constexpr std::uint32_t kPackVersion = 1;
+// Raised when the layout of Pack changes. Its source_digest shows every other change.
+inline constexpr std::uint32_t kPackVersion = 2;
 
 // The kernels of one family from one manifest.
 struct Pack {
@@ -50,6 +50,9 @@ struct Pack {
   const char* family;
   const Kernel* kernels;
   std::size_t kernel_count;
+  // Identifies the sources of the kernstamp that generated the pack. It is null in kernstamp's own
+  // packs, which are built with the runtime.
+  const char* source_digest = nullptr;
 };
 
 }  // namespace detail

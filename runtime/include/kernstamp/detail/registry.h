@@ -56,7 +56,8 @@ struct ContextAccess {
   static ContextState& state(const Context& context) { return *context.state_; }
 };
 
-// The pack must outlive the context. Adding one twice changes nothing.
+// The pack must outlive the context. Adding one twice changes nothing. One that another version of
+// kernstamp made is `unavailable`, since it would outrank kernels that have been mended since.
 Status add_pack(const Context& context, const Pack& pack);
 
 struct ProblemAxis {

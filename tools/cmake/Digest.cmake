@@ -1,0 +1,26 @@
+# Sets KERNSTAMP_SOURCE_DIGEST, which identifies the sources that kernels are made from. The runtime
+# refuses a pack that carries another. codegen/digest.py computes the same value for packs.
+function(_kernstamp_digest_sources)
+  string(REGEX REPLACE "[[*?]" "[\\0]" root "${PROJECT_SOURCE_DIR}")
+  set(patterns "")
+  foreach(folder IN ITEMS codegen runtime/include templates tools/cmake)
+    foreach(suffix IN ITEMS cc cmake cu cuh h j2 py txt)
+      list(APPEND patterns "${root}/${folder}/[!.]*.${suffix}")
+    endforeach()
+  endforeach()
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${patterns})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+
+  set(each "")
+  foreach(file IN LISTS files)
+    file(SHA256 "${file}" digest)
+    list(APPEND each ${digest})
+  endforeach()
+  list(SORT each)
+  list(JOIN each "" each)
+  string(SHA256 digest "${each}")
+  string(SUBSTRING ${digest} 0 16 digest)
+  set(KERNSTAMP_SOURCE_DIGEST ${digest} CACHE INTERNAL "")
+endfunction()
+
+_kernstamp_digest_sources()
