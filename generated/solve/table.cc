@@ -7,6 +7,13 @@
 #include "../shipped_kernels.h"
 #include "kernstamp/detail/registry.h"
 
+#ifndef KERNSTAMP_HAS_AVX2
+#error "KERNSTAMP_HAS_AVX2 must be defined as 1 or 0; `pkg-config --cflags kernstamp` gives it"
+#endif
+#ifndef KERNSTAMP_HAS_CUDA
+#error "KERNSTAMP_HAS_CUDA must be defined as 1 or 0; `pkg-config --cflags kernstamp` gives it"
+#endif
+
 namespace kernstamp::detail::pack_shipped {
 
 extern const KernelCode solve_cholesky_f32_n2_scalar;
@@ -651,7 +658,7 @@ constexpr Kernel kKernels[] = {
     {},  // not counted: a build may have none of these targets, and an array cannot be empty
 };
 
-constexpr Pack kPack = {1, "shipped", "solve", kKernels, std::size(kKernels) - 1};
+constexpr Pack kPack = {kPackVersion, "shipped", "solve", kKernels, std::size(kKernels) - 1};
 
 }  // namespace
 
