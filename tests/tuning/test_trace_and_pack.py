@@ -1,6 +1,7 @@
 """A Python program's trace, and a pack that is built from a manifest."""
 
 import shutil
+import subprocess
 import tomllib
 
 import kernstamp as ks
@@ -108,6 +109,52 @@ def test_a_pack_serves_later_calls_by_their_sizes(python, cli, tmp_path):
     (tmp_path / "short.so").write_bytes(whole[: len(whole) // 2])
     with pytest.raises(ks.Error, match="cut short"):
         ks.load_pack(tmp_path / "short.so")
+
+
+COPY_OVER = """
+import shutil, numpy as np, kernstamp as ks
+from kernstamp import _native
+table = np.arange(18, dtype="f4").reshape(2, 9)
+def look_up():
+    assert (ks.embedding_bag(table, [0, 1], bag_size=2) == table.sum(0)).all()
+    return _native.explain_embedding_bag(-1, "f32", "i64", 9, (0, 0, 0))[0].rpartition(".")[2]
+for name in ("p0", "p8", "p0"):
+    before = look_up()
+    shutil.copyfile(f"{name}.so", "live.so")  # as cp does, this keeps the inode
+    assert look_up() == before
+    ks.load_pack("live.so")
+    print(look_up())
+"""
+
+
+@AVX2
+def test_a_file_that_is_copied_over_a_loaded_pack_is_the_new_pack(python, cli, tmp_path):
+    for distance in (0, 8):
+        schedule = f"schedule.avx2 = {{ prefetch = {distance} }}"
+        kernel = entry('target = "avx2"', 'index = "i64"', "dim = 9", schedule)
+        (tmp_path / "m.toml").write_text(HEAD + kernel)
+        cli("pack", "m.toml", f"--out=p{distance}.so")
+    assert run(python, COPY_OVER)[0].split() == ["p0t16", "p8t16", "p0t16"]
+
+
+# This is all that a pack shows of itself. The first release wrote version 1, and no digest.
+STALE_PACK = """
+struct Pack { unsigned version; char *name, *family; void* kernels; long count; char* digest; };
+static const struct Pack pack = {%s}, *const packs[] = {&pack, 0};
+const struct Pack* const* kernstamp_packs(void) { return packs; }
+"""
+
+
+@pytest.mark.parametrize("fields", ['1, "old", "fill"', '2, "old", "fill", 0, 0, "0123abcd"'])
+def test_a_stale_pack_is_refused_with_the_command_that_rebuilds_it(tmp_path, monkeypatch, fields):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "old.c").write_text(STALE_PACK % fields)
+    subprocess.run(["cc", "-shared", "-fPIC", "old.c", "-o", "my old.so"], check=True)
+    with pytest.raises(ks.Error, match=r"`kernstamp pack MANIFEST --out 'my old\.so'`"):
+        ks.load_pack("my old.so")
+    (tmp_path / "my old.toml").write_text(HEAD)
+    with pytest.raises(ks.Error, match=r"`kernstamp pack 'my old\.toml' --out 'my old\.so'`"):
+        ks.load_pack("my old.so")
 
 
 def test_only_a_pack_is_loaded_or_replaced(cli, tmp_path):

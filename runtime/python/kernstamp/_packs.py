@@ -1,14 +1,15 @@
 """A manifest's kernels as a shared object, for Python."""
 
+import hashlib
 import os
+import shlex
 from pathlib import Path
 
 from . import _native
 from ._errors import Error, shown
 
-# By path, the first file that it named; and the name under which each later one was loaded.
-_first: dict[Path, tuple[int, int]] = {}
-_rebuilt: dict[tuple[int, int], bytes] = {}
+# For each path, the digest of what it last held, and the name of our copy of that.
+_copies: dict[Path, tuple[bytes, bytes]] = {}
 
 
 def load_pack(path: str | os.PathLike[str]) -> list[str]:
@@ -24,31 +25,48 @@ def load_pack(path: str | os.PathLike[str]) -> list[str]:
     if Path(path).suffix == ".toml":
         raise Error(f"path: {os.fspath(path)!r} is a manifest; `kernstamp pack` builds its pack")
     try:
-        _check_whole(Path(path))
-        return _native.load_pack(_name_to_load(Path(path).absolute()))
+        return _native.load_pack(_private_copy(Path(path).resolve()))
     except (Error, OSError) as error:
+        if isinstance(error, Error) and error.code == "unavailable":
+            raise _stale(Path(path)) from None
         raise Error(f"path: {os.fspath(path)!r}: {error}") from None
 
 
-def _name_to_load(path: Path) -> bytes:
-    """Asked for a name that it knows, the loader returns the old pack, though it was rebuilt."""
-    status = path.stat()
-    identity = (status.st_dev, status.st_ino)
-    if _first.setdefault(path, identity) == identity:
-        return bytes(path)
-    if identity not in _rebuilt:
-        _rebuilt[identity] = b"/proc/self/fd/%d" % os.open(path, os.O_RDONLY)  # open for good
-    return _rebuilt[identity]
+def _stale(path: Path) -> Error:
+    beside = path.with_suffix(".toml")
+    manifest = str(beside) if beside.is_file() else "MANIFEST"
+    command = shlex.join(["kernstamp", "pack", manifest, "--out", str(path)])
+    why = f"was built with another version of kernstamp; build it again with `{command}`"
+    return Error(f"path: {str(path)!r} {why}", "unavailable")
 
 
-def _check_whole(path: Path) -> None:
-    """The loader would crash on a copy that was cut short. The section table comes last."""
+def _private_copy(path: Path) -> bytes:
+    """Returns the name of a copy in memory, which is new whenever the file's bytes are.
+
+    The loader maps the file that it is given, so writing over that would change running code.
+    """
+    image = _read_whole(path)
+    digest = hashlib.sha256(image).digest()
+    if path not in _copies or _copies[path][0] != digest:
+        # It stays open for good: the loader would take a reused number for the earlier pack.
+        with open(os.memfd_create("kernstamp pack"), "wb", closefd=False) as copy:
+            copy.write(image)
+            _copies[path] = (digest, b"/proc/self/fd/%d" % copy.fileno())
+    return _copies[path][1]
+
+
+def _read_whole(path: Path) -> bytes:
+    """The loader would crash on a file that was cut short. The section table comes last."""
     with path.open("rb") as file:
         header = file.read(64)
+        if not header.startswith(b"\x7fELF"):
+            raise Error("it did not load: it is not a shared object")
+        image = header + file.read()
     if header.startswith(b"\x7fELF\x02\x01"):
         start, each, count = (
             int.from_bytes(header[at : at + size], "little")
             for at, size in ((40, 8), (58, 2), (60, 2))
         )
-        if start + each * count > path.stat().st_size:
+        if start + each * count > len(image):
             raise Error("it is cut short")
+    return image
