@@ -24,9 +24,12 @@ if(KERNSTAMP_INSTALL)
   endif()
 endif()
 
+include(tools/cmake/AddKernels.cmake)
+_kernstamp_check_compiler()
+_kernstamp_check_path("${PROJECT_SOURCE_DIR}")
+_kernstamp_check_path("${PROJECT_BINARY_DIR}")
 include(tools/cmake/Digest.cmake)
 include(tools/cmake/Targets.cmake)
-include(tools/cmake/AddKernels.cmake)
 add_subdirectory(runtime)
 
 if(KERNSTAMP_PYTHON)

@@ -44,8 +44,8 @@ endfunction()
 
 # A family's own tests, and its tester over the case list of the shipped kernels.
 function(add_family_tests family)
-  file(GLOB tester CONFIGURE_DEPENDS "${runtime}/${family}/testing/*.cc")
-  file(GLOB cases "${KERNSTAMP_SHIPPED}/${family}/cases.cc")
+  _kernstamp_glob(tester "${runtime}/${family}/testing" *.cc)
+  _kernstamp_glob(cases "${KERNSTAMP_SHIPPED}/${family}" cases.cc)
   add_test_library(${family}_tester ${tester})
   add_test_program(${family}_test ${ARGN} ${cases})
   target_link_libraries(${family}_test PRIVATE ${family}_tester)

@@ -1,5 +1,6 @@
 cmake_policy(VERSION 3.24)  # functions keep these, whatever the calling project asks for
 include("${CMAKE_CURRENT_LIST_DIR}/Generate.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/Requirements.cmake")
 
 # kernstamp_add_kernels(<name> MANIFEST <file> [FAMILY_DIRS <dir>...] [TESTS])
 # kernstamp_add_kernels(<name> GENERATED <dir> [FAMILY_DIRS <dir>...] [TESTS])
@@ -21,6 +22,9 @@ function(kernstamp_add_kernels name)
     message(FATAL_ERROR "kernstamp_add_kernels: call find_package(kernstamp) in this directory, "
                         "or in one above it")
   endif()
+  _kernstamp_check_compiler()
+  _kernstamp_check_path("${CMAKE_CURRENT_FUNCTION_LIST_DIR}")
+  _kernstamp_check_path("${CMAKE_CURRENT_BINARY_DIR}")
   _kernstamp_find_families(family_dirs ${arg_FAMILY_DIRS})
 
   if(DEFINED arg_MANIFEST)
@@ -29,6 +33,7 @@ function(kernstamp_add_kernels name)
     _kernstamp_generate("${pack_name}" "${arg_MANIFEST}" "${folder}" ${family_dirs})
   else()
     cmake_path(ABSOLUTE_PATH arg_GENERATED NORMALIZE OUTPUT_VARIABLE folder)
+    _kernstamp_check_path("${folder}")
     if(NOT EXISTS "${folder}/sources.cmake")
       message(FATAL_ERROR "${folder} has no sources.cmake; `kernstamp generate --out` makes one")
     endif()

@@ -27,7 +27,18 @@ function(_kernstamp_generate name manifest folder)
     message(FATAL_ERROR " ${complaint}")  # the space stops CMake from wrapping it
   endif()
   file(READ "${folder}.files" files)
-  string(REPLACE "\n" ";" files "${files}")
+  _kernstamp_depend_on("${files}")
+endfunction()
+
+# Configures again when one of these files changes. `lines` has a path on each line.
+function(_kernstamp_depend_on lines)
+  # Paths become relative where they can, so that the name of the project's folder does not matter.
+  string(REPLACE "\n${CMAKE_CURRENT_SOURCE_DIR}/" "\n" lines "\n${lines}")
+  string(REGEX MATCHALL "[^\n]+" files "${lines}")
+  while(lines MATCHES "([^\n]*[][;][^\n]*)(.*)")
+    set(lines "${CMAKE_MATCH_2}")
+    _kernstamp_check_path("${CMAKE_MATCH_1}")
+  endwhile()
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
 endfunction()
 
@@ -43,6 +54,7 @@ function(_kernstamp_find_families result)
   set(found "")
   foreach(folder IN LISTS ARGN)
     cmake_path(ABSOLUTE_PATH folder NORMALIZE)
+    _kernstamp_check_path("${folder}")
     cmake_path(APPEND folder family.py OUTPUT_VARIABLE modules)
     if(NOT EXISTS "${modules}")
       _kernstamp_glob(modules "${folder}" */family.py)

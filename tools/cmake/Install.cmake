@@ -24,8 +24,8 @@ foreach(pattern codegen/*.py codegen/*/*.py codegen/*/*/*.py templates/*/*.j2 ru
   endforeach()
 endforeach()
 list(APPEND data kernels.toml LICENSE tools/generate tools/lib/__init__.py tools/lib/setup.py)
-foreach(helper AddKernels.cmake Dependencies.cmake EnableCuda.cmake Generate.cmake pack/CMakeLists.txt
-               module/CMakeLists.txt module/module.cc.in timer/CMakeLists.txt)
+foreach(helper AddKernels.cmake Dependencies.cmake EnableCuda.cmake Generate.cmake Requirements.cmake
+               pack/CMakeLists.txt module/CMakeLists.txt module/module.cc.in timer/CMakeLists.txt)
   list(APPEND data tools/cmake/${helper})
 endforeach()
 foreach(file IN LISTS data)
