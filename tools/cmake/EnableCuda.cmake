@@ -1,21 +1,77 @@
 # Enables the CUDA language in the including directory, with the toolkit that was found.
-if(CMAKE_CUDA_COMPILER_LOADED)
-  return()
-endif()
 
-if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
-  set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
-endif()
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+# Gives the GPUs of this machine that can be built for, or else code that runs on every one.
+function(_kernstamp_default_architectures result nvcc)
+  set(least 75)
   # CMake's own "native" fails where there is no GPU.
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
-                  OUTPUT_VARIABLE kernstamp_gpus RESULT_VARIABLE kernstamp_failed ERROR_QUIET)
-  string(REGEX MATCHALL "[0-9]+\\.[0-9]" kernstamp_gpus "${kernstamp_gpus}")
-  list(TRANSFORM kernstamp_gpus REPLACE "\\." "")
-  list(REMOVE_DUPLICATES kernstamp_gpus)
-  if(kernstamp_failed OR NOT kernstamp_gpus)
-    set(kernstamp_gpus 90-real 80-virtual)
+                  OUTPUT_VARIABLE present RESULT_VARIABLE failed ERROR_QUIET)
+  if(failed)
+    set(present "")
   endif()
-  set(CMAKE_CUDA_ARCHITECTURES "${kernstamp_gpus}" CACHE STRING "CUDA architectures")
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]" present "${present}")
+  list(REMOVE_DUPLICATES present)
+  execute_process(COMMAND ${nvcc} --list-gpu-code OUTPUT_VARIABLE known)
+  string(REGEX MATCHALL "[0-9]+" known "${known}")
+
+  set(chosen "")
+  foreach(capability IN LISTS present)
+    string(REPLACE "." "" architecture ${capability})
+    set(gpu "kernstamp leaves out the GPU of compute capability ${capability}")
+    if(architecture LESS least)
+      message(STATUS "${gpu}: its kernels need 7.5 or later")
+    elseif(NOT architecture IN_LIST known)
+      message(STATUS "${gpu}, which this nvcc does not know; it runs an earlier GPU's PTX")
+      list(APPEND chosen 80-virtual)
+    else()
+      list(APPEND chosen ${architecture})
+    endif()
+  endforeach()
+  if(NOT chosen)
+    # PTX from sm_75 would serve the rest too, but without asynchronous copies or the wider mma.
+    set(chosen ${least}-real 80-virtual 90-real)
+  endif()
+  list(REMOVE_DUPLICATES chosen)
+  set(${result} ${chosen} PARENT_SCOPE)
+endfunction()
+
+# Left to itself, nvcc gives its host code to the g++ on the PATH.
+function(_kernstamp_share_host_compiler nvcc)
+  set(flags "${CMAKE_CUDA_FLAGS} $ENV{CUDAFLAGS} $ENV{NVCC_PREPEND_FLAGS} $ENV{NVCC_APPEND_FLAGS}")
+  if(DEFINED CMAKE_CUDA_HOST_COMPILER OR DEFINED ENV{CUDAHOSTCXX} OR DEFINED ENV{NVCC_CCBIN}
+     OR "${nvcc} ${flags}" MATCHES "-ccbin|--compiler-bindir")
+    return()
+  endif()
+  string(REGEX MATCH "-allow-unsupported-compiler" allowed "${flags}")
+  execute_process(COMMAND ${nvcc} -ccbin "${CMAKE_CXX_COMPILER}" ${allowed} -E -x cu /dev/null
+                  RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE complaint)
+  if(failed)
+    message(WARNING "nvcc refuses ${CMAKE_CXX_COMPILER}, so it keeps its default host compiler; "
+                    "CMAKE_CUDA_HOST_COMPILER names another. It said:\n ${complaint}")
+  else()
+    set(CMAKE_CUDA_HOST_COMPILER "${CMAKE_CXX_COMPILER}" CACHE FILEPATH "nvcc's host compiler")
+  endif()
+endfunction()
+
+if(NOT CMAKE_CUDA_COMPILER_LOADED)
+  if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
+    set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
+  endif()
+  set(kernstamp_nvcc "${CMAKE_CUDA_COMPILER}")
+  if(NOT kernstamp_nvcc)
+    separate_arguments(kernstamp_nvcc UNIX_COMMAND "$ENV{CUDACXX}")
+  endif()
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    _kernstamp_default_architectures(kernstamp_gpus "${kernstamp_nvcc}")
+    set(CMAKE_CUDA_ARCHITECTURES "${kernstamp_gpus}" CACHE STRING "CUDA architectures")
+  endif()
+  _kernstamp_share_host_compiler("${kernstamp_nvcc}")
+  enable_language(CUDA)
 endif()
-enable_language(CUDA)
+
+# One major version's code calls functions that another's runtime lacks.
+if(NOT CMAKE_CUDA_COMPILER_VERSION MATCHES "^${CUDAToolkit_VERSION_MAJOR}\\.")
+  message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} is of CUDA ${CMAKE_CUDA_COMPILER_VERSION}, but the "
+                      "toolkit that was found is ${CUDAToolkit_VERSION}; set CUDAToolkit_ROOT and "
+                      "CMAKE_CUDA_COMPILER to one toolkit, and configure in an empty folder")
+endif()
