@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "cuda/driver.h"
 #include "kernstamp/detail/checks.h"
@@ -27,6 +28,48 @@ Status check(const char* what, cudaError_t error) {
   }
 }
 
+// Linking the driver's library would keep the program from starting where there is none, so its
+// functions are looked up. They take a device's ordinal as its CUdevice.
+struct DriverCalls {
+  PFN_cuDeviceGetName_v2000 device_name = nullptr;
+  PFN_cuPointerGetAttributes_v7000 pointer_attributes = nullptr;
+  PFN_cuStreamGetCtx_v9020 stream_context = nullptr;
+  PFN_cuCtxPushCurrent_v4000 push_context = nullptr;
+  PFN_cuCtxPopCurrent_v4000 pop_context = nullptr;
+  PFN_cuCtxGetDevice_v2000 current_device = nullptr;
+
+  cudaError_t find() {
+    cudaError_t error = cudaSuccess;
+    const auto find_one = [&error](const char* name, auto& function) {
+      if (error != cudaSuccess) return;
+      error = cudaGetDriverEntryPointByVersion(name, reinterpret_cast<void**>(&function), 12000,
+                                               cudaEnableDefault, nullptr);
+      if (error == cudaSuccess && function == nullptr) error = cudaErrorCallRequiresNewerDriver;
+    };
+    find_one("cuDeviceGetName", device_name);
+    find_one("cuPointerGetAttributes", pointer_attributes);
+    find_one("cuStreamGetCtx", stream_context);
+    find_one("cuCtxPushCurrent", push_context);
+    find_one("cuCtxPopCurrent", pop_context);
+    find_one("cuCtxGetDevice", current_device);
+    return error;
+  }
+
+  // cudaStreamGetDevice does this, but needs driver 570.
+  CUresult stream_device(CUstream stream, CUdevice* device) const {
+    CUcontext context = nullptr;
+    CUresult result = stream_context(stream, &context);
+    if (result == CUDA_SUCCESS) result = push_context(context);
+    if (result != CUDA_SUCCESS) return result;
+    result = current_device(device);
+    const CUresult popped = pop_context(&context);
+    return result != CUDA_SUCCESS ? result : popped;
+  }
+};
+
+// The runtime gives the driver's errors the same numbers.
+cudaError_t from_driver(CUresult result) { return static_cast<cudaError_t>(result); }
+
 class RuntimeDriver final : public Driver {
  public:
   explicit RuntimeDriver(int ordinal) { properties_.ordinal = ordinal; }
@@ -38,21 +81,8 @@ class RuntimeDriver final : public Driver {
   }
 
   Status open(const cuda::Limits& limits) {
-    cudaDeviceProp device{};
-    KERNSTAMP_TRY(check("opening a GPU", cudaGetDeviceProperties(&device, properties_.ordinal)));
-    properties_.name = device.name;
-    properties_.architecture = device.major * 10 + device.minor;
-    properties_.multiprocessors = device.multiProcessorCount;
-    if (device.memoryPoolsSupported == 0) {
-      return {Code::unavailable, "CUDA is unavailable: GPU {device} has no memory pools",
-              properties_.ordinal};
-    }
-    // Linking the driver's library would keep the program from starting where there is none.
-    KERNSTAMP_TRY(on_device("finding the driver", [this] {
-      return cudaGetDriverEntryPointByVersion("cuPointerGetAttributes",
-                                              reinterpret_cast<void**>(&pointer_attributes_), 12000,
-                                              cudaEnableDefault, nullptr);
-    }));
+    KERNSTAMP_TRY(on_device("finding the driver", [this] { return calls_.find(); }));
+    KERNSTAMP_TRY(read_properties());
     cudaMemPoolProps pool{};
     pool.allocType = cudaMemAllocationTypePinned;
     pool.location.type = cudaMemLocationTypeDevice;
@@ -82,8 +112,13 @@ class RuntimeDriver final : public Driver {
   }
 
   Result<int> ordinal_of(CUstream_st* stream) override {
-    return produce<int>("borrowing a stream",
-                        [&](int* ordinal) { return cudaStreamGetDevice(stream, ordinal); });
+    return produce<int>("borrowing a stream", [&](int* ordinal) {
+      // The legacy and per-thread streams are the current context's, and a new thread has none.
+      cudaError_t error = from_driver(calls_.stream_device(stream, ordinal));
+      if (error != cudaErrorDeviceUninitialized) return error;
+      error = cudaSetDevice(properties_.ordinal);
+      return error != cudaSuccess ? error : from_driver(calls_.stream_device(stream, ordinal));
+    });
   }
 
   Result<bool> is_capturing(CUstream_st* stream) override {
@@ -179,7 +214,8 @@ class RuntimeDriver final : public Driver {
       // A thread that has made no CUDA call yet has no context for the driver to look in.
       const cudaError_t error = cudaSetDevice(properties_.ordinal);
       if (error != cudaSuccess) return error;
-      return pointer_attributes_(names.size(), names.data(), values.data(), address) == CUDA_SUCCESS
+      return calls_.pointer_attributes(names.size(), names.data(), values.data(), address) ==
+                     CUDA_SUCCESS
                  ? cudaSuccess
                  : cudaErrorInvalidValue;
     }));
@@ -200,6 +236,30 @@ class RuntimeDriver final : public Driver {
   }
 
  private:
+  // cudaGetDeviceProperties has another symbol in each major version. With it, a program that is
+  // linked to the wrong runtime would get the linker's error in place of check_runtime's.
+  Status read_properties() {
+    const int ordinal = properties_.ordinal;
+    int major = 0;
+    int minor = 0;
+    int has_pools = 0;
+    for (const auto& [attribute, value] :
+         {std::pair{cudaDevAttrComputeCapabilityMajor, &major},
+          {cudaDevAttrComputeCapabilityMinor, &minor},
+          {cudaDevAttrMultiProcessorCount, &properties_.multiprocessors},
+          {cudaDevAttrMemoryPoolsSupported, &has_pools}}) {
+      KERNSTAMP_TRY(check("opening a GPU", cudaDeviceGetAttribute(value, attribute, ordinal)));
+    }
+    if (has_pools == 0) {
+      return {Code::unavailable, "CUDA is unavailable: GPU {device} has no memory pools", ordinal};
+    }
+    properties_.architecture = major * 10 + minor;
+    std::array<char, 256> name{};
+    const CUresult named = calls_.device_name(name.data(), name.size() - 1, ordinal);
+    properties_.name = name.data();
+    return check("opening a GPU", from_driver(named));
+  }
+
   // Makes the call with our device current, and then puts the caller's back.
   template <class Call>
   Status on_device(const char* what, const Call& call) {
@@ -227,12 +287,24 @@ class RuntimeDriver final : public Driver {
 
   GpuProperties properties_;
   cudaMemPool_t pool_ = nullptr;
-  PFN_cuPointerGetAttributes_v7000 pointer_attributes_ = nullptr;
+  DriverCalls calls_;
 };
+
+// CMake refuses a toolkit of another major version, but pkg-config cannot.
+Status check_runtime() {
+  int linked = 0;
+  if (cudaRuntimeGetVersion(&linked) != cudaSuccess) cudaGetLastError();
+  if (linked == 0 || linked / 1000 == CUDART_VERSION / 1000) return {};
+  return {Code::unavailable,
+          "CUDA is unavailable: kernstamp was built with CUDA {required}, but this program was "
+          "linked to the runtime of CUDA {have}",
+          CUDART_VERSION / 1000, linked / 1000};
+}
 
 }  // namespace
 
 Result<std::unique_ptr<Driver>> open_driver(int ordinal, const cuda::Limits& limits) {
+  KERNSTAMP_TRY(check_runtime());
   int count = 0;  // left unwritten where there is no driver
   if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
     cudaGetLastError();

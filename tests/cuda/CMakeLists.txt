@@ -8,4 +8,11 @@ add_test_program(cuda_test owners_test.cc failures_test.cc hardware_test.cc)
 target_link_libraries(cuda_test PRIVATE kernstamp_model)
 if(KERNSTAMP_HAS_CUDA)
   target_sources(cuda_test PRIVATE faulty_kernel.cu)
+
+  # Alone in its program, since it stands in for these functions of CUDA's.
+  add_test_program(old_driver_test old_driver_test.cc)
+  foreach(call IN ITEMS DeviceGetAttribute GetDevice GetDeviceCount GetDriverEntryPointByVersion
+                        MemPoolCreate MemPoolSetAttribute RuntimeGetVersion SetDevice StreamGetDevice)
+    target_link_options(old_driver_test PRIVATE LINKER:--wrap=cuda${call})
+  endforeach()
 endif()
