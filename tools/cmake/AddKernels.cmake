@@ -86,13 +86,7 @@ endfunction()
 # The numeric contract rests on these flags: nothing is fused or reordered unless the source says so.
 function(_kernstamp_configure library)
   set_target_properties(${library} PROPERTIES POSITION_INDEPENDENT_CODE ON
-                        CUDA_RUNTIME_LIBRARY Static CUDA_SEPARABLE_COMPILATION OFF)
-  if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which does not know that nvcc has C++20
-    set_property(TARGET ${library} PROPERTY CUDA_STANDARD)
-    target_compile_options(${library} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
-  else()
-    set_target_properties(${library} PROPERTIES CUDA_STANDARD 20)
-  endif()
+                        CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_SEPARABLE_COMPILATION OFF)
   target_compile_options(${library} PRIVATE
     "$<$<CONFIG:>:-O3>"  # a project that sets no build type still wants fast kernels
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-fast-math;-ffp-contract=off>"

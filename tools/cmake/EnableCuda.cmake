@@ -69,6 +69,11 @@ if(NOT CMAKE_CUDA_COMPILER_LOADED)
   enable_language(CUDA)
 endif()
 
+if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which does not know that nvcc has C++20
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+endif()
+
 # One major version's code calls functions that another's runtime lacks.
 if(NOT CMAKE_CUDA_COMPILER_VERSION MATCHES "^${CUDAToolkit_VERSION_MAJOR}\\.")
   message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} is of CUDA ${CMAKE_CUDA_COMPILER_VERSION}, but the "
