@@ -13,7 +13,8 @@ from kinds import need_gpu
 from lib.setup import ROOT
 
 torch = pytest.importorskip("torch")
-kt = pytest.importorskip("kernstamp.torch")
+import kernstamp.torch as kt  # noqa: E402
+
 nn, close = torch.nn, torch.testing.assert_close
 
 

@@ -7,8 +7,8 @@ import pytest
 from lib import dlrm
 
 torch = pytest.importorskip("torch")
-placement = pytest.importorskip("kernstamp.torch._placement")
-Checkpoint = pytest.importorskip("kernstamp.torch._checkpoint").Checkpoint
+from kernstamp.torch import _placement as placement  # noqa: E402
+from kernstamp.torch._checkpoint import Checkpoint  # noqa: E402
 
 
 @pytest.mark.parametrize("seed", range(20))
