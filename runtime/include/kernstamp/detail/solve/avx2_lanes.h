@@ -18,7 +18,7 @@ struct Avx2Lanes;
 // are stored, since a vector load cannot be served from a pending store of one element.
 template <class L, int kLane = 0>
 KERNSTAMP_SOLVE_INLINE auto exchange_from(typename L::V mine, typename L::V* const* others,
-                                          int column) -> L::V {
+                                          int column) -> typename L::V {
   if constexpr (kLane == L::kWidth) {
     return mine;
   } else {

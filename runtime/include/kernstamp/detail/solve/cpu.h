@@ -14,9 +14,9 @@ namespace {
 
 template <class Solver>
 class Group {
-  using L = Solver::Lanes;
-  using T = L::Scalar;
-  using V = L::V;
+  using L = typename Solver::Lanes;
+  using T = typename L::Scalar;
+  using V = typename L::V;
   static constexpr bool kCholesky = Solver::kCholesky;
   static constexpr bool kPadded = requires { Solver::padded(1); };
   // Padding makes the pitch at least the number of rows.

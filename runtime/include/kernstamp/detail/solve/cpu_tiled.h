@@ -12,7 +12,7 @@ namespace {
 template <class L, int kSize>
 struct Tiled {
   using Lanes = L;
-  using V = L::V;
+  using V = typename L::V;
   static constexpr int kRows = 2;
   static constexpr int kColumns = 4;
   static constexpr int kTileLines = kRows * kColumns * sizeof(V) / Prefetch::kLineBytes;
@@ -64,8 +64,8 @@ struct Tiled {
 template <class L, int kSize>
 struct TiledCholesky : Tiled<L, kSize> {
   using Base = Tiled<L, kSize>;
-  using Tile = Base::Tile;
-  using V = L::V;
+  using Tile = typename Base::Tile;
+  using V = typename L::V;
   using Base::kColumns;
   using Base::kRows;
   static constexpr bool kCholesky = true;
@@ -128,8 +128,8 @@ struct TiledCholesky : Tiled<L, kSize> {
 template <class L, int kSize>
 struct TiledLu : Tiled<L, kSize> {
   using Base = Tiled<L, kSize>;
-  using Tile = Base::Tile;
-  using V = L::V;
+  using Tile = typename Base::Tile;
+  using V = typename L::V;
   using Base::kColumns;
   using Base::kRows;
   static constexpr bool kCholesky = false;

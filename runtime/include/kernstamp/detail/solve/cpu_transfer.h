@@ -31,8 +31,8 @@ struct Prefetch {
 // nothing out of bounds, and write only what that system's own lane does.
 template <class L>
 class Transfer {
-  using T = L::Scalar;
-  using V = L::V;
+  using T = typename L::Scalar;
+  using V = typename L::V;
 
  public:
   KERNSTAMP_SOLVE_INLINE Transfer(const Strided& strided, int systems) : strided_(strided) {

@@ -11,12 +11,12 @@ namespace kernstamp::solve::detail {
 namespace {
 
 template <class L>
-KERNSTAMP_SOLVE_INLINE auto number(int value) -> L::V {
-  return L::splat(static_cast<L::Scalar>(value));
+KERNSTAMP_SOLVE_INLINE auto number(int value) -> typename L::V {
+  return L::splat(static_cast<typename L::Scalar>(value));
 }
 
 template <class L>
-KERNSTAMP_SOLVE_INLINE auto is_finite(typename L::V value) -> L::Mask {
+KERNSTAMP_SOLVE_INLINE auto is_finite(typename L::V value) -> typename L::Mask {
   return L::greater(L::splat(INFINITY), L::abs(value));
 }
 
@@ -30,30 +30,31 @@ KERNSTAMP_SOLVE_INLINE void swap_if(typename L::Mask mask, typename L::V& a, typ
 // Finds the first of a column's largest elements.
 template <class L>
 struct PivotSearch {
-  KERNSTAMP_SOLVE_INLINE PivotSearch(L::V value, int first)
+  KERNSTAMP_SOLVE_INLINE PivotSearch(typename L::V value, int first)
       : size(L::abs(value)), row(number<L>(first)) {}
 
-  KERNSTAMP_SOLVE_INLINE void offer(L::V value, L::V its_row) {
+  KERNSTAMP_SOLVE_INLINE void offer(typename L::V value, typename L::V its_row) {
     const typename L::Mask larger = L::greater(L::abs(value), size);
     size = L::select(larger, L::abs(value), size);
     row = L::select(larger, its_row, row);
   }
 
-  L::V size;
-  L::V row;
+  typename L::V size;
+  typename L::V row;
 };
 
 // Under a zero pivot there are only zeros, and as in LAPACK the factorisation goes on. Multipliers
 // are true quotients: with a reciprocal, two equal rows would not always cancel to a zero pivot.
 template <class L>
-KERNSTAMP_SOLVE_INLINE auto divisor_of(typename L::V pivot) -> L::V {
+KERNSTAMP_SOLVE_INLINE auto divisor_of(typename L::V pivot) -> typename L::V {
   return L::select(L::equal(pivot, number<L>(0)), number<L>(1), pivot);
 }
 
 // The `info` of a factor, whose diagonal elements are `step` apart. No step skips a product with
 // zero, so a NaN or infinity anywhere in A reaches the diagonal.
 template <class L, bool kCholesky>
-KERNSTAMP_SOLVE_INLINE auto first_failure(const typename L::V* diagonal, int step, int n) -> L::V {
+KERNSTAMP_SOLVE_INLINE auto first_failure(const typename L::V* diagonal, int step, int n) ->
+    typename L::V {
   typename L::V info = number<L>(0);
   for (int k = n; k > 0; --k) {
     const typename L::V element = diagonal[(k - 1) * step];
@@ -68,7 +69,7 @@ KERNSTAMP_SOLVE_INLINE auto first_failure(const typename L::V* diagonal, int ste
 // not finite in a column reaches its first element, which is found last.
 template <class L>
 KERNSTAMP_SOLVE_INLINE auto judge_column(typename L::V first, typename L::V factor_info, int n,
-                                         typename L::V& info) -> L::V {
+                                         typename L::V& info) -> typename L::V {
   const auto factored = L::equal(factor_info, number<L>(0));
   info = L::select(factored, L::select(is_finite<L>(first), info, number<L>(n + 1)), info);
   return L::select(L::both(factored, is_finite<L>(first)), number<L>(1), L::splat(NAN));
