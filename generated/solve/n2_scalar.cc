@@ -16,7 +16,7 @@ namespace {
 template <class L>
 struct Cholesky {
   using Lanes = L;
-  using V = L::V;
+  using V = typename L::V;
   static constexpr bool kCholesky = true;
   static constexpr int kN = 2;
   KERNSTAMP_HOST_DEVICE static constexpr int pitch(int /*n*/) { return 2; }
@@ -46,13 +46,13 @@ struct Cholesky {
 template <class L>
 struct Lu {
   using Lanes = L;
-  using V = L::V;
+  using V = typename L::V;
   static constexpr bool kCholesky = false;
   static constexpr int kN = 2;
   KERNSTAMP_HOST_DEVICE static constexpr int pitch(int /*n*/) { return 2; }
 
   // Lanes differ in their pivots, so every row that could be one is swapped under a mask.
-  static KERNSTAMP_SOLVE_INLINE void swap_rows(L::Mask mask, V* top, V* row) {
+  static KERNSTAMP_SOLVE_INLINE void swap_rows(typename L::Mask mask, V* top, V* row) {
     swap_if<L>(mask, top[0], row[0]);
     swap_if<L>(mask, top[1], row[1]);
   }
