@@ -29,7 +29,7 @@ struct ContextKey {
 
 template <class Api>
 class HandleCache {
-  using Handle = Api::Handle;
+  using Handle = typename Api::Handle;
 
  public:
   static Result<Lease<Handle>> lease(CUstream_st* stream) noexcept {
