@@ -45,6 +45,7 @@ struct Stage {
   static constexpr int kVectors = kDigitsAt + Block::kPlanes * kTiles * kLanes;
   static constexpr int kAllBytes = Block::kStages * kVectors * static_cast<int>(sizeof(uint4));
   static_assert(kTiles * kLanes <= kThreads && Block::kStages >= 2);
+  static_assert(kAllBytes <= 64 << 10, "sm_75 gives a block no more shared memory");
 };
 
 // A thread's part in copying the steps of a slice, one after another. Groups and tiles past the end
