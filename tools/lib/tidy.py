@@ -1,0 +1,70 @@
+"""Runs clang-tidy so that it reads every source and header, and both sides of CUDA code."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from lib import sources
+from lib.setup import ToolError
+
+_OPENED = re.compile(r"^\.+ (.*)\n", re.MULTILINE)  # how -H shows a header
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    findings: str
+    headers: set[Path]
+
+
+def findings(code: Sequence[Path], generated: Sequence[Path], flags: Sequence[str]) -> list[str]:
+    """What clang-tidy says of each file that is not clean. One set of flags serves them all."""
+    nvcc = shutil.which("nvcc")
+    if nvcc is None:
+        raise ToolError("clang-tidy needs the CUDA Toolkit's headers, and nvcc was not found")
+    toolkit = Path(nvcc).resolve().parent.parent
+
+    def check(files: Sequence[Path]) -> list[_Outcome]:
+        passes = [(path, [*flags, *own]) for path in files for own in _passes(path, toolkit)]
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return list(pool.map(lambda each: _run(*each), passes))
+
+    units = [path for path in code if path.suffix in sources.C_SUFFIXES]
+    outcomes = check([*units, *_samples(generated)])
+    read = {header for outcome in outcomes for header in outcome.headers}
+    outcomes += check([path for path in code if path not in units and path.resolve() not in read])
+    return [outcome.findings for outcome in outcomes if outcome.findings]
+
+
+def _samples(generated: Sequence[Path]) -> list[Path]:
+    """Of the files in one folder that include the same headers, the first and the last."""
+    alike: dict[tuple[object, ...], list[Path]] = {}
+    for path in generated:
+        if path.suffix in sources.C_SUFFIXES:
+            includes = re.findall(r"^#include (.*)", path.read_text(), re.MULTILINE)
+            alike.setdefault((path.parent, *includes), []).append(path)
+    return sorted({path for paths in alike.values() for path in (paths[0], paths[-1])})
+
+
+def _passes(path: Path, toolkit: Path) -> list[list[str]]:
+    if path.suffix == ".c":
+        return [["-std=c99"]]
+    common = ["-std=c++20", f"-isystem{toolkit}/include", f"-isystem{toolkit}/include/cccl"]
+    if "emulation" in path.parts:  # these stand in for CUDA's own headers
+        return [["-std=c++20", "-xc++", "-Itests/emulation"]]
+    if path.suffix not in (".cu", ".cuh"):
+        return [[*common, "-xc++", "-mavx2", "-mfma", "-mf16c"]]
+    common += ["-xcuda", f"--cuda-path={toolkit}", "-Wno-unknown-cuda-version"]
+    # Each pass reads one side of a test of __CUDA_ARCH__.
+    return [[*common, "--cuda-host-only"], [*common, "--cuda-device-only", "--cuda-gpu-arch=sm_90"]]
+
+
+def _run(path: Path, flags: Sequence[str]) -> _Outcome:
+    command = ["clang-tidy", "--quiet", str(path), "--", "-H", *flags]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    said = f"{path}:\n{done.stdout}{_OPENED.sub('', done.stderr)}" if done.returncode else ""
+    return _Outcome(said, {Path(name).resolve() for name in set(_OPENED.findall(done.stderr))})
