@@ -87,6 +87,7 @@ template <class Handle, class Make>
 ks_status create(const char* name, Handle** handle, ks_error** error, const Make& make) noexcept {
   return guarded(error, [&] {
     required(name, handle) = nullptr;
+    // NOLINTNEXTLINE(bugprone-unhandled-exception-at-new): guarded catches it
     *handle = new Handle(make());
     return Status();
   });

@@ -100,7 +100,8 @@ struct ViewAccess {
 
   template <class T>
   static Extent extent(View<T> view) noexcept {
-    return {view.data_, view.size_, sizeof(T), view.place_, std::is_integral_v<T>};
+    const auto* data = static_cast<const void*>(view.data_);
+    return {data, view.size_, sizeof(T), view.place_, std::is_integral_v<T>};
   }
 
   template <class Erased>
