@@ -24,6 +24,9 @@ detail::Extent Memory::extent(const char* name, const void* data, std::size_t co
 
 using namespace kernstamp;
 
+// The stream is made first, as GCC 11 leaks the members of an aggregate that throws half built.
+static ks_stream handle_of(const Context& gpu, cuda::Stream made) { return {gpu, std::move(made)}; }
+
 ks_status ks_context_cuda(int device, ks_context** context, ks_error** error) {
   return c::create("context", context, error, [&] { return ks_context{*cuda::open(device)}; });
 }
@@ -31,7 +34,7 @@ ks_status ks_context_cuda(int device, ks_context** context, ks_error** error) {
 ks_status ks_stream_create(const ks_context* context, ks_stream** stream, ks_error** error) {
   return c::create("stream", stream, error, [&] {
     const Context& gpu = c::required("context", context).context;
-    return ks_stream{gpu, *cuda::Stream::create(gpu)};
+    return handle_of(gpu, *cuda::Stream::create(gpu));
   });
 }
 
@@ -39,7 +42,7 @@ ks_status ks_stream_borrow(const ks_context* context, void* native, ks_stream** 
                            ks_error** error) {
   return c::create("stream", stream, error, [&] {
     const Context& gpu = c::required("context", context).context;
-    return ks_stream{gpu, *cuda::Stream::borrow(gpu, static_cast<CUstream_st*>(native))};
+    return handle_of(gpu, *cuda::Stream::borrow(gpu, static_cast<CUstream_st*>(native)));
   });
 }
 
