@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 import time
@@ -9,11 +10,14 @@ import time
 from lib import googletest, setup
 
 TIMES = setup.MAIN_BUILD / "library_seconds.json"
-SMALL = [
-    "-DBUILD_TESTING=ON",
-    "-DKERNSTAMP_CUDA=OFF",
-    f"-DKERNSTAMP_MANIFEST={setup.ROOT / 'tests' / 'tiny.toml'}",
-]
+SMALL = ["-DBUILD_TESTING=ON", f"-DKERNSTAMP_MANIFEST={setup.ROOT / 'tests' / 'tiny.toml'}"]
+LEAST_GCC = "g++-11"
+LEAST_CLANG = "clang++-14"
+NEED_THE_MAIN_BUILD = (
+    "test_cli.py",
+    "test_lwe.py::test_every_named_set_has_a_kernel_of_its_own",
+    "test_solve.py::test_explain_names_the_engine",
+)
 MAX_GENERATED_MB = 5
 
 
@@ -65,12 +69,39 @@ def budgets() -> None:
 
 
 def sanitizers() -> None:
-    """The tests under ASan and UBSan."""
-    setup.step("ASan and UBSan")
+    """The tests and the Python extension under ASan and UBSan. This also tries the least GCC."""
+    setup.step(f"ASan and UBSan, with {LEAST_GCC}")
     folder = setup.BUILD / "sanitizers"
     flags = "-DCMAKE_CXX_FLAGS=-Og -fsanitize=address,undefined -fno-sanitize-recover=all"
-    setup.build(folder, options=[*SMALL, "-DCMAKE_BUILD_TYPE=None", flags])
+    options = [f"-DCMAKE_CXX_COMPILER={LEAST_GCC}", "-DKERNSTAMP_CUDA=OFF", "-DKERNSTAMP_PYTHON=ON"]
+    setup.build(folder, options=[*SMALL, *options, "-DCMAKE_BUILD_TYPE=None", flags])
     googletest.run_programs(folder)
+
+    # Python links neither library. ASan must be loaded first, and must find the C++ runtime.
+    preloaded = [
+        subprocess.check_output([LEAST_GCC, f"-print-file-name={name}"], text=True).strip()
+        for name in ("libasan.so", "libstdc++.so")
+    ]
+    environment = {
+        "LD_PRELOAD": " ".join(preloaded),
+        "ASAN_OPTIONS": "detect_leaks=0",  # Python frees little at exit
+        "PYTHONMALLOC": "malloc",  # so that ASan knows the bounds of Python's objects
+    }
+    # This build takes the main one's place. Captured descriptors would swallow ASan's report.
+    path = f"--override-ini=pythonpath=. tools tests {shlex.quote(str(folder / 'python'))}"
+    pytest = [sys.executable, "-m", "pytest", "-q", "-rf", "--capture=sys", path]
+    left_out = [f"--deselect=tests/python/{test}" for test in NEED_THE_MAIN_BUILD]
+    setup.run([*pytest, *left_out, "tests/python"], env=environment)
+
+
+def clang() -> None:
+    """The least clang, which is also nvcc's host compiler, and code for the least GPU."""
+    setup.step(f"{LEAST_CLANG}, and sm_75")
+    folder = setup.BUILD / "clang"
+    options = [f"-DCMAKE_CXX_COMPILER={LEAST_CLANG}", "-DCMAKE_CXX_FLAGS_RELEASE=-O1"]
+    options += ["-DKERNSTAMP_CUDA=ON", "-DCMAKE_CUDA_ARCHITECTURES=75-real"]
+    setup.build(folder, options=[*SMALL, *options])
+    googletest.run_programs(folder, tests="-*Huge*")
 
 
 def races() -> None:
@@ -96,7 +127,7 @@ def old_cpu() -> None:
 
 def main() -> int:
     """Runs the stage that the command line names."""
-    stages = (library, budgets, sanitizers, races, old_cpu)
+    stages = (library, budgets, sanitizers, clang, races, old_cpu)
     {stage.__name__.replace("_", "-"): stage for stage in stages}[sys.argv[1]]()
     return 0
 
