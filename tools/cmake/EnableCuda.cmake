@@ -75,8 +75,8 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # which does not know that nvcc has C++20
 endif()
 
 # One major version's code calls functions that another's runtime lacks.
-if(NOT CMAKE_CUDA_COMPILER_VERSION MATCHES "^${CUDAToolkit_VERSION_MAJOR}\\.")
-  message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} is of CUDA ${CMAKE_CUDA_COMPILER_VERSION}, but the "
-                      "toolkit that was found is ${CUDAToolkit_VERSION}; set CUDAToolkit_ROOT and "
-                      "CMAKE_CUDA_COMPILER to one toolkit, and configure in an empty folder")
+if(NOT CMAKE_CUDA_COMPILER_VERSION MATCHES "^${KERNSTAMP_CUDA_MAJOR}\\.")
+  message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} is version ${CMAKE_CUDA_COMPILER_VERSION}, but kernstamp "
+                      "links CUDA ${KERNSTAMP_CUDA_MAJOR}; set CMAKE_CUDA_COMPILER and "
+                      "CUDAToolkit_ROOT to one toolkit, and configure in an empty folder")
 endif()
