@@ -1,6 +1,7 @@
 """One user's project, in a path with spaces, built once and then edited."""
 
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -87,6 +88,22 @@ def test_an_incremental_build_equals_a_clean_one(project, tmp_path, path, old, n
     assert "no work to do" in build(project)
 
 
+def test_a_pack_from_before_a_kernel_was_mended_is_refused(project, tmp_path):
+    old_pack = shutil.copy(project / "build/mine_build/libmine.a", tmp_path)
+    shipped = snapshot(project / "build/kernstamp/generated")
+    with (project / "kernstamp/runtime/include/kernstamp/detail/solve/steps.h").open("a") as header:
+        header.write("// This stands for a mended fault.\n")
+    compiled = re.findall(r"Building CXX object .*/(\w+)\.cc", build(project))
+    assert sorted(compiled) == ["digest", "table"]
+    assert snapshot(project / "build/kernstamp/generated") == shipped
+    assert ("mine", "24") in registered(project)
+
+    link = run("ninja", "-C", project / "build", "-t", "commands", "consumer").splitlines()[-1]
+    link = link.replace("mine_build/libmine.a", shlex.quote(str(old_pack)))
+    run("sh", "-c", link.replace("-o consumer", "-o stale"), cwd=project / "build")
+    assert "built with another version of kernstamp" in run(project / "build/stale", check=False)
+
+
 def test_a_generator_error_fails_the_build_with_its_message(project):
     (project / "mine.toml").write_text(HEAD + entry("dims = 3"))
     assert "entry 1 (line 2): unknown key 'dims'; did you mean 'dim'?" in build(project, False)
@@ -113,6 +130,7 @@ def test_the_readmes_cmake_lines_give_optimised_code_and_ptx_for_newer_gpus(
     run("cmake", "-S", tmp_path, "-B", tmp_path / "build", "-GNinja", *options)
     commands = run("ninja", "-C", tmp_path / "build", "-t", "commands", "my_program").splitlines()
     assert {" -O3 " in line for line in commands if "-mavx2" in line} == {True}
-    both = [line for line in commands if "code=[sm_90]" in line and "code=[compute_80]" in line]
-    assert any("own_generated" in line for line in both)
-    assert any("kernstamp_embedding_bag" in line for line in both)
+    codes = ["sm_75", "compute_80", "sm_90"]
+    for_all = [line for line in commands if re.findall(r"code=\[(\w+)\]", line) == codes]
+    assert any("own_generated" in line for line in for_all)
+    assert any("kernstamp_embedding_bag" in line for line in for_all)

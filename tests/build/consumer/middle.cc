@@ -7,7 +7,10 @@
 int report() {
   const kernstamp::Context cpu;
   if (!kernstamp::embedding_bag::register_kernels(cpu).ok()) return 1;
-  if (!kernstamp::packs::register_mine(cpu).ok()) return 1;
+  if (const kernstamp::Status status = kernstamp::packs::register_mine(cpu); !status.ok()) {
+    std::cerr << status.message() << '\n';
+    return 1;
+  }
   for (const kernstamp::KernelInfo& kernel : cpu.kernels()) {
     std::cout << kernel.pack << ' ' << kernel.name << '\n';
   }
