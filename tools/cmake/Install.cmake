@@ -24,8 +24,8 @@ foreach(pattern codegen/*.py codegen/*/*.py codegen/*/*/*.py templates/*/*.j2 ru
   endforeach()
 endforeach()
 list(APPEND data kernels.toml LICENSE tools/generate tools/lib/__init__.py tools/lib/setup.py)
-foreach(helper AddKernels.cmake Dependencies.cmake EnableCuda.cmake Generate.cmake pack/CMakeLists.txt
-               module/CMakeLists.txt module/module.cc.in timer/CMakeLists.txt)
+foreach(helper AddKernels.cmake Dependencies.cmake EnableCuda.cmake Generate.cmake Requirements.cmake
+               pack/CMakeLists.txt module/CMakeLists.txt module/module.cc.in timer/CMakeLists.txt)
   list(APPEND data tools/cmake/${helper})
 endforeach()
 foreach(file IN LISTS data)
@@ -36,6 +36,8 @@ foreach(file IN LISTS data)
   endif()
   install(${kind} "${file}" DESTINATION "${KERNSTAMP_INSTALL_DATADIR}/${folder}")
 endforeach()
+file(WRITE "${PROJECT_BINARY_DIR}/package/source_digest" ${KERNSTAMP_SOURCE_DIGEST})
+install(FILES "${PROJECT_BINARY_DIR}/package/source_digest" DESTINATION "${KERNSTAMP_INSTALL_DATADIR}")
 
 configure_package_config_file(tools/cmake/kernstampConfig.cmake.in package/kernstampConfig.cmake
   INSTALL_DESTINATION "${package_dir}" PATH_VARS KERNSTAMP_INSTALL_DATADIR)
@@ -78,6 +80,12 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_SOURCE_GENERATOR TGZ)
   set(CPACK_SOURCE_IGNORE_FILES "^${PROJECT_SOURCE_DIR}/(build/|[.])" "^${PROJECT_BINARY_DIR}/" /__pycache__/)
   set(CPACK_VERBATIM_VARIABLES ON)
-  set(CPACK_SYSTEM_NAME "${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR}")
+  set(triple "${CMAKE_CXX_COMPILER_TARGET}")
+  if(NOT triple)  # CMAKE_SYSTEM_PROCESSOR may be the host's
+    separate_arguments(wrapped UNIX_COMMAND "${CMAKE_CXX_COMPILER_ARG1}")
+    execute_process(COMMAND "${CMAKE_CXX_COMPILER}" ${wrapped} -dumpmachine OUTPUT_VARIABLE triple)
+  endif()
+  string(REGEX MATCH "^[^-]+" processor "${triple}")
+  set(CPACK_SYSTEM_NAME "${CMAKE_SYSTEM_NAME}-${processor}")
   include(CPack)
 endif()
