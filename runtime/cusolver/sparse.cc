@@ -239,9 +239,9 @@ class Solver {
   // within the rounding error of A x.
   [[nodiscard]] bool is_singular(const Prepared& prepared) const {
     const Csr& csr = prepared.csr;
-    std::minstd_rand random;
+    std::mt19937 random;
     std::vector<T> probe(csr.n());
-    for (T& each : probe) each = static_cast<Real>(random()) / std::minstd_rand::max() * 2 - 1;
+    for (T& each : probe) each = static_cast<Real>(random()) / Real(0x1p31) - 1;
     std::vector<T> x;
     if (run_library(prepared, probe, 0, x)) return true;
     double products = 0;

@@ -56,6 +56,16 @@ def test_the_readmes_example_prints_what_it_says(project):
     assert run(project / "build/in_c").strip() == promised
 
 
+def test_no_floating_point_flag_of_the_parent_changes_a_result(project):
+    assert run(project / "build/numbers").splitlines() == [
+        "NaN gives info 1",
+        "a quotient is 1",
+        "a double is 0x1.0000000000001p+0",
+        "the max is 7fc00000",
+        "u8_rowwise: row 0, column 1 is NaN or infinite",
+    ]
+
+
 def test_a_second_build_does_nothing(project):
     assert "no work to do" in build(project)
 

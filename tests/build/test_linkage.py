@@ -1,6 +1,10 @@
-"""The linker keeps one copy of a shared inline function, and it must never be an AVX2 one."""
+"""The linker keeps one copy of a shared inline function, which may be another file's.
+
+So it must never be an AVX2 one, and must do no arithmetic that a parent's flags could change.
+"""
 
 import platform
+import re
 import subprocess
 
 import pytest
@@ -15,7 +19,31 @@ SOURCES = [
 ]
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="AVX2 sources need x86-64")
+needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86-64 code")
+COMPUTING = [
+    *(
+        f"runtime/embedding_bag/{name}.cc"
+        for name in ("format", "quantize", "reference", "staging")
+    ),
+    "runtime/solve/reference.cc",
+    "runtime/cusolver/sparse.cc",
+    "generated/solve/nany_scalar.cc",
+]
+
+
+@needs_x86
+@pytest.mark.parametrize("source", COMPUTING)
+def test_no_arithmetic_is_in_a_function_that_a_parent_may_have_too(source):
+    flags = ["-std=c++20", "-O0", "-DKERNSTAMP_HAS_CUDA=0", "-Iruntime", "-Iruntime/include"]
+    text = subprocess.check_output(["c++", *flags, "-S", source, "-o-"], cwd=ROOT, text=True)
+    weak = re.findall(r"\.weak\t(_ZN?K?St\w+)\n\t\.type.*?\n\t\.size", text, re.DOTALL)
+    arithmetic = re.compile(r"\t(u?comi|add|sub|mul|div|sqrt|min|max)s[sd]\t|call\t__(mul|div).c3")
+    bodies = {name: text.partition(f"\n{name}:")[2].partition("\t.size")[0] for name in weak}
+    assert arithmetic.search(text)
+    assert [name for name, body in bodies.items() if arithmetic.search(body)] == []
+
+
+@needs_x86
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
 def test_avx2_code_exports_no_function(source, tmp_path):
     flags = ["-std=c++20", "-O0", "-mavx2", "-mfma", "-mf16c", f"-I{ROOT}/runtime/include"]

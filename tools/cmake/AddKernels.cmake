@@ -83,13 +83,16 @@ function(_kernstamp_refuse_stale_pack)
                       "with the path of its MANIFEST:\n  ${command}")
 endfunction()
 
-# The numeric contract rests on these flags: nothing is fused or reordered unless the source says so.
+# The numeric contract rests on these flags: nothing is fused or reordered unless the source says so,
+# whatever flags the parent project has.
 function(_kernstamp_configure library)
   set_target_properties(${library} PROPERTIES POSITION_INDEPENDENT_CODE ON
                         CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_SEPARABLE_COMPILATION OFF)
   target_compile_options(${library} PRIVATE
     "$<$<CONFIG:>:-O3>"  # a project that sets no build type still wants fast kernels
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-fast-math;-ffp-contract=off>"
+    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-single-precision-constant>"
+    "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${KERNSTAMP_HAS_AVX2}>>:-mfpmath=sse>"
     "$<$<COMPILE_LANGUAGE:CXX>:-fstack-clash-protection>"  # no frame can jump a guard page
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fstack-clash-protection>"
     "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections>"  # for a program that links with --gc-sections

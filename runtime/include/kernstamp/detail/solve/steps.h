@@ -71,7 +71,8 @@ KERNSTAMP_SOLVE_INLINE auto first_failure(const typename L::V* diagonal, int ste
 // Whether a diagonal element is finite and passes the screen of singular.h. `scale` is A's element
 // for Cholesky, and for LU the largest magnitude in the element's column of U.
 template <class L, bool kCholesky>
-KERNSTAMP_SOLVE_INLINE auto is_clear(typename L::V element, typename L::V scale) -> L::Mask {
+KERNSTAMP_SOLVE_INLINE auto is_clear(typename L::V element, typename L::V scale) ->
+    typename L::Mask {
   constexpr typename L::Scalar kSmall = small_pivot<typename L::Scalar>(kMaxKernelSize);
   return L::greater(kCholesky ? element * element : L::abs(element), scale * L::splat(kSmall));
 }
@@ -79,7 +80,7 @@ KERNSTAMP_SOLVE_INLINE auto is_clear(typename L::V element, typename L::V scale)
 // The same for all of a factor, whose rows are `pitch` apart. Only Cholesky reads `diagonal`, A's.
 template <class L, bool kCholesky>
 KERNSTAMP_SOLVE_INLINE auto are_clear(const typename L::V* factor, int pitch, int n,
-                                      const typename L::V* diagonal) -> L::Mask {
+                                      const typename L::V* diagonal) -> typename L::Mask {
   typename L::Mask clear = is_clear<L, kCholesky>(*factor, kCholesky ? *diagonal : L::abs(*factor));
   KERNSTAMP_SOLVE_UNROLL
   for (int k = 1; k < n; ++k) {
