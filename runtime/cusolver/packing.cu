@@ -195,7 +195,7 @@ __global__ void judge_factors(const Call call, const Packed packed) {
   }
   if (info == 0 && packed.lost[own] != 0) {
     info = packed.lost[own];
-    logs = packed.cholesky ? NAN : -INFINITY;
+    logs = packed.cholesky ? double{NAN} : -HUGE_VAL;
     sign[0] = sign[1] = packed.cholesky ? NAN : 0;
   }
   const std::int64_t system = packed.first + own;

@@ -36,7 +36,7 @@ TEST(Quantize, AScaleTooSmallForF16StillSpansItsRow) {
   for (const auto& [table, top] : {std::pair{Table::u8_scale_first, 255.0F},
                                    {Table::u4_scale_first, 15.0F},
                                    {Table::u2_scale_first, 3.0F}}) {
-    for (float range = 7e-8F; range < 1e-2F; range *= 10) {
+    for (const float range : {7e-8F, 7e-7F, 7e-6F, 7e-5F, 7e-4F, 7e-3F}) {
       const Floats row = {0, range * 2 / 7, range * 4 / 7, range};
       const Bytes bytes = packed(table, 4, row);
       Floats back(4);

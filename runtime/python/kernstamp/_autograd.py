@@ -15,7 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ._errors import Error
 
 # For the base of each `out`, its node after we last wrote it, and the inputs that lead to that.
-_written: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_written: Any = WeakIdKeyDictionary()
 
 
 def is_watched() -> bool:
@@ -23,7 +23,7 @@ def is_watched() -> bool:
     return bool(
         forward_ad._current_level >= 0
         or torch._C._len_torch_dispatch_stack()
-        or (torch._C._len_torch_function_stack() and _len_torch_dispatch_stack_pre_dispatch())
+        or (torch._C._len_torch_function_stack() and _len_torch_dispatch_stack_pre_dispatch())  # type: ignore[no-untyped-call]
         or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
     )
@@ -38,7 +38,7 @@ def needs_gradient(tensor: Tensor) -> bool:
             raise ValueError("this call cannot be traced; the modules of kernstamp.torch can")
         if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
             raise ValueError("torch.func cannot transform this call")
-        if forward_ad.unpack_dual(tensor).tangent is not None:
+        if forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
             raise ValueError("this call has no forward-mode gradient")
     return tensor.requires_grad and torch.is_grad_enabled()
 

@@ -3,6 +3,7 @@
 #include <kernstamp/c_api.h>
 
 #define VALUE(name, value) _Static_assert((name) == (value), #name)
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types */
 #define FIELD(owner, name, type, offset)                                                \
   _Static_assert(offsetof(owner, name) == (offset) &&                                   \
                      __builtin_types_compatible_p(__typeof__(((owner*)0)->name), type), \
@@ -11,6 +12,7 @@
 #define GROWS(owner, bytes) _Static_assert(sizeof(owner) >= (bytes), #owner)
 #define FIXED(owner, bytes) _Static_assert(sizeof(owner) == (bytes), #owner)
 #define FUNCTION(result, name, parameters) result(*const pinned_##name) parameters = name
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 _Static_assert(__builtin_types_compatible_p(ks_status, int32_t), "ks_status");
 VALUE(KS_OK, 0);

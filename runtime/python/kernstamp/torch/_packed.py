@@ -61,7 +61,7 @@ class PackedWeight(Packed, Tensor):
             "kernstamp.dequantize(weight) gives its values"
         )
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"PackedWeight({self.format}, {tuple(self.shape)} bytes, on {self.device})"
 
     def __deepcopy__(self, memo: Any) -> Any:
@@ -104,7 +104,7 @@ def moved(table: Tensor, conversion: Callable[[Tensor], Tensor]) -> Tensor:
         return known[1]
     # Module.type() casts bytes too. Every float holds them exactly, so they are cast back.
     result = conversion(table).to(torch.uint8)
-    if torch._has_compatible_shallow_copy_type(table, result):  # type: ignore[attr-defined]
+    if torch._has_compatible_shallow_copy_type(table, result):
         table.data = result
         return table
     _moves.setdefault(conversion, {})[id(table)] = table, result

@@ -20,8 +20,7 @@ struct Prefetch {
   KERNSTAMP_SOLVE_INLINE void some() {
 #pragma GCC unroll 32
     for (int line = 0; line < kLines; ++line, next += step) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): it may be past the array, where no pointer can
-      // be
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): no pointer may be so far past the array
       __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);
     }
   }

@@ -16,6 +16,9 @@ KERNSTAMP_NUMBER double magnitude(double value) { return ::fabs(value); }
 KERNSTAMP_NUMBER float square_root(float value) { return ::sqrtf(value); }
 KERNSTAMP_NUMBER double square_root(double value) { return ::sqrt(value); }
 
+// NOLINTNEXTLINE(misc-redundant-expression): only NaN differs from itself
+KERNSTAMP_NUMBER bool is_nan(double value) { return value != value; }
+
 // It has the layout of std::complex.
 template <class Real>
 struct __attribute__((may_alias)) Complex {
@@ -50,7 +53,7 @@ struct __attribute__((may_alias)) Complex {
   // This is at least 0.7 of the modulus, and cannot overflow. It is NaN if either part is.
   friend KERNSTAMP_NUMBER Real magnitude(Complex a) {
     const Real imaginary = detail::magnitude(a.im);
-    return imaginary > detail::magnitude(a.re) || a.im != a.im ? imaginary
+    return imaginary > detail::magnitude(a.re) || is_nan(a.im) ? imaginary
                                                                : detail::magnitude(a.re);
   }
 

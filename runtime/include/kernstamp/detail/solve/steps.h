@@ -139,7 +139,7 @@ KERNSTAMP_SOLVE_INLINE void write_log_determinant(const Call& call, std::int64_t
     }
   }
   logs = (logs + ::log(product)) * (kCholesky ? 2 : 1);
-  static_cast<T*>(call.log_abs)[system] = sign != sign ? sign : static_cast<T>(logs);
+  static_cast<T*>(call.log_abs)[system] = is_nan(sign) ? sign : static_cast<T>(logs);
   if (call.sign != nullptr) static_cast<T*>(call.sign)[system] = sign + 0;  // never -0
 }
 
