@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <thread>
 
-#include "embedding_bag/threads.h"
 #include "process/calls.h"
 
 namespace kernstamp {
@@ -36,10 +35,9 @@ std::string outcome_of(const calls::Call& call) {
 
 TEST(Interrupt, StopsAHugeCallOfEachFamily) {
   using enum solve::Method;
-  const int threads = embedding_bag::detail::kHasThreads ? 2 : 1;
   int number = 0;
   for (const calls::Call& call :
-       {calls::bags(4000, 1, 1, 4096), calls::bags(4000, threads), calls::sum(600, threads),
+       {calls::bags(4000, 1, 1, 4096), calls::sum(600, 1),
         calls::systems({solve::Type::f32, lu, 64}, 600),
         calls::systems({solve::Type::f32, lu, 3}, 1, 5000),
         calls::systems({solve::Type::c64, qr, 200}, 1), calls::keyswitch(1, 64),

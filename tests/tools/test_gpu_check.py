@@ -27,8 +27,8 @@ def start(tmp_path, monkeypatch):
 
     def run(body, out="logs.tar.gz"):
         script(tmp_path / "built/bin/fill_test", body)
-        bundle.write(tmp_path / "built", tmp_path / "bundle.tar.gz")
-        flags = ["--binaries=bundle.tar.gz", f"--out={out}", "--no-bench"]
+        bundle.write(tmp_path / "built", tmp_path / "bundle.tar.xz")
+        flags = ["--binaries=bundle.tar.xz", f"--out={out}", "--no-bench"]
         return subprocess.Popen(
             [sys.executable, ROOT / "tools/gpu-check", "fill", *flags],
             cwd=tmp_path,

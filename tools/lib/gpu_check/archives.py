@@ -3,7 +3,7 @@
 import io
 import sys
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from lib.setup import ROOT
@@ -12,12 +12,12 @@ sys.path.insert(0, str(ROOT))
 from codegen import files
 
 
-def write(path: Path, members: Mapping[str, Path]) -> None:
+def write(path: Path, members: Mapping[str, Path], compress: Callable[[bytes], bytes]) -> None:
     """Whole, or not at all. A folder comes with all that is in it."""
-    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w:gz", compresslevel=6) as archive:
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as archive:
         for name, source in members.items():
             archive.add(source, name)
-    files.replace(path, data.getvalue())
+    files.replace(path, compress(data.getvalue()))
 
 
 def begins_with(path: Path, name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import lzma
 import sys
 import sysconfig
 import tarfile
@@ -34,7 +35,7 @@ def write(build: Path, path: Path) -> None:
         label.write_text(json.dumps(_label()))
         run(["cmake", "--install", build, "--prefix", prefix])
         members = {str(each.relative_to(build)): each for each in built}
-        archives.write(path, {LABEL: label, **members, _PACKAGE: prefix})
+        archives.write(path, {LABEL: label, **members, _PACKAGE: prefix}, _compress)
 
 
 def unpack(path: Path, build: Path) -> None:
@@ -51,6 +52,14 @@ def unpack(path: Path, build: Path) -> None:
         )
     for source in [*(ROOT / "runtime" / "python" / "kernstamp").iterdir(), ROOT / "codegen"]:
         (build / _PACKAGE / source.name).symlink_to(source)
+
+
+def _compress(data: bytes) -> bytes:
+    """Many programs hold the same kernels, which only so long a window can see."""
+    window = min(max(len(data), 1 << 12), 1 << 27)
+    return lzma.compress(
+        data, filters=[{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": window}]
+    )
 
 
 def _label() -> dict[str, str]:

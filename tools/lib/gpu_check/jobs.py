@@ -1,6 +1,7 @@
 """Runs commands side by side, and keeps their logs in an archive that is whole at every moment."""
 
 import contextlib
+import gzip
 import os
 import shlex
 import signal
@@ -91,7 +92,7 @@ class Runner:
         (self._folder / "summary.txt").write_text(summary)
         finished = sorted(self._folder.glob("[!.]*"))  # a hidden file is still being written
         members = {f"gpu-check/{path.name}": path for path in finished}
-        archives.write(self._archive, {SUMMARY: members.pop(SUMMARY), **members})
+        archives.write(self._archive, {SUMMARY: members.pop(SUMMARY), **members}, gzip.compress)
         self._saved = time.monotonic()
 
     def _log_of(self, name: str) -> Path:
