@@ -97,7 +97,7 @@ __global__ void point_at_systems(const Packed packed) {
   packed.verdicts[own] = packed.lost[own] = 0;
 }
 
-// Brings each column of A and b near 1, so that QR's norms stay in range. A warp has a column.
+// Scales each extreme column of A and b, so that QR's norms stay in range. A warp has a column.
 template <class Real>
 __global__ void scale_columns(const Packed packed) {
   const std::int64_t column = thread_number() / Warp::kSize;
@@ -113,7 +113,8 @@ __global__ void scale_columns(const Packed packed) {
   for (std::int64_t i = Warp::rank(); i < count; i += Warp::kSize) {
     largest = solve::detail::larger(largest, solve::detail::magnitude(parts[i]));
   }
-  const int exponent = solve::detail::exponent_of(Warp::max(largest));
+  const int exponent =
+      solve::detail::excess_of<Real>(solve::detail::exponent_of(Warp::max(largest)));
   for (std::int64_t i = Warp::rank(); i < count; i += Warp::kSize) {
     parts[i] = solve::detail::shifted(parts[i], -exponent);
   }

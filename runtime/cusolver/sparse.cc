@@ -217,6 +217,7 @@ class Solver {
         exponent = std::max(exponent, solve::detail::exponent_of(size) - row_exponent(i));
       }
     }
+    exponent = solve::detail::excess_of<Real>(exponent);
     std::vector<T> b(n);
     for (int i = 0; i < n; ++i) b[i] = shifted(b_[prepared.order[i]], -exponent - row_exponent(i));
 
@@ -235,26 +236,34 @@ class Solver {
     return {};
   }
 
-  // The library does not show its factor. So this solves for a random b, and asks whether that is
-  // within the rounding error of A x.
+  // The library does not show its factor. But the solution for a random b leans towards a null
+  // vector, and only if there is none does solving for A times that solution give it back.
   [[nodiscard]] bool is_singular(const Prepared& prepared) const {
     const Csr& csr = prepared.csr;
     std::mt19937 random;
-    std::vector<T> probe(csr.n());
-    for (T& each : probe) each = static_cast<Real>(random()) / Real(0x1p31) - 1;
+    std::vector<T> b(csr.n());
+    for (T& each : b) each = static_cast<Real>(random()) / Real(0x1p31) - 1;
     std::vector<T> x;
-    if (run_library(prepared, probe, 0, x)) return true;
-    double products = 0;
-    double given = 0;
+    if (run_library(prepared, b, 0, x)) return true;
     for (int row = 0; row < csr.n(); ++row) {
-      double sum = 0;
+      long double re = 0;  // wider than Real, since the terms cancel
+      long double im = 0;
       for (std::int32_t at = csr.row_offsets[row]; at < csr.row_offsets[row + 1]; ++at) {
-        sum += magnitude(prepared.values[at] * x[csr.columns[at]]);
+        const auto [a_re, a_im] = parts_of(prepared.values[at]);
+        const long double x_re = parts_of(x[csr.columns[at]]).re;
+        const long double x_im = parts_of(x[csr.columns[at]]).im;
+        re += a_re * x_re - a_im * x_im;
+        im += a_re * x_im + a_im * x_re;
       }
-      products += sum * sum;
-      given += magnitude(probe[row] * probe[row]);
+      b[row] = static_cast<Real>(re);
+      if constexpr (!std::is_same_v<T, Real>) b[row].im = static_cast<Real>(im);
     }
-    return !(64 * kRoundoff * ::sqrt(products * csr.n()) < ::sqrt(given));
+    std::vector<T> again;
+    if (run_library(prepared, b, 0, again)) return true;
+    Real size = 0;
+    for (const T each : x) size = solve::detail::larger(size, magnitude(each));
+    return !std::ranges::equal(x, again,
+                               [&](T one, T other) { return magnitude(one - other) < size / 8; });
   }
 
   [[nodiscard]] Prepared prepare(Method method) const {

@@ -29,6 +29,7 @@ class System {
         pivots_(n_),
         scales_(n_),
         products_(n_),
+        part_(n_),
         exponents_(n_) {}
 
   void run(std::int64_t system) {
@@ -61,12 +62,13 @@ class System {
     return magnitude(parts_of(value).re) + magnitude(parts_of(value).im);
   }
 
-  // Divides some elements by the power of two that brings the largest near 1, and returns that.
+  // Divides some elements by the power of two that brings the largest in range, and returns that.
   static int normalise(T* first, std::int64_t step, std::int64_t count) {
     Real largest = 0;
     for (std::int64_t i = 0; i < count; ++i) largest = larger(largest, magnitude(first[i * step]));
-    const int exponent = exponent_of(largest);
-    for (std::int64_t i = 0; i < count; ++i) first[i * step] = shifted(first[i * step], -exponent);
+    const int exponent = excess_of<Real>(exponent_of(largest));
+    for (std::int64_t i = 0; exponent != 0 && i < count; ++i)
+      first[i * step] = shifted(first[i * step], -exponent);
     return exponent;
   }
 
@@ -134,13 +136,27 @@ class System {
       const Real diagonal = static_cast<Real>(-::copysignl(::sqrtl(squares), parts_of(head).re));
       row(k)[k] = diagonal;
       scales_[k] = diagonal != 0 ? conjugate((diagonal - head) / diagonal) : T(0);
-      std::copy_n(row(k), n_, products_.data());
-      for (std::int64_t i = k + 1; i < rows_; ++i) {
-        if (diagonal != 0) row(i)[k] /= head - diagonal;
-        subtract(products_.data(), -conjugate(row(i)[k]), row(i), k + 1, n_);
-      }
+      for (std::int64_t i = k + 1; diagonal != 0 && i < rows_; ++i) row(i)[k] /= head - diagonal;
+      multiply_by_reflector(k);
       for (std::int64_t i = k; i < rows_; ++i) {
         subtract(row(i), scales_[k] * (i == k ? T(1) : row(i)[k]), products_.data(), k + 1, n_);
+      }
+    }
+  }
+
+  // Sets products_ to v* times the columns after k. The sum is compensated after every few rows, or
+  // its error would grow with their number and hide a dependent column.
+  void multiply_by_reflector(std::int64_t k) {
+    constexpr std::int64_t kRowsInPart = 16;
+    std::copy_n(row(k), n_, products_.data());
+    std::fill(part_.begin(), part_.end(), T(0));
+    for (std::int64_t i = k + 1; i < rows_; ++i) {
+      subtract(part_.data(), -conjugate(row(i)[k]), row(i), k + 1, n_);
+      if (i % kRowsInPart != 0 && i != rows_ - 1) continue;
+      for (std::int64_t j = k + 1; j < n_; ++j) {
+        const T sum = products_[j] + part_[j];
+        part_[j] -= sum - products_[j];
+        products_[j] = sum;
       }
     }
   }
@@ -252,6 +268,7 @@ class System {
   std::vector<std::int64_t> pivots_;
   std::vector<T> scales_;
   std::vector<T> products_;
+  std::vector<T> part_;
   std::vector<int> exponents_;  // QR has divided each column by 2 to this power
 };
 

@@ -53,6 +53,8 @@ TEST_P(Dense, HasTheKernelsRuleForSingularMatrices) {
     }
     solve::checking::test_singular_rule({rig(), plan_for({Type::f32, method, 66})}, 12);
   }
+  solve::checking::test_dependent_tall_columns(
+      {rig(), plan_for({Type::f32, Method::qr, 4, 30'000})});
   solve::checking::test_qr_range({rig(), plan_for({Type::f32, Method::qr, 2})});
   solve::checking::test_qr_range({rig(), plan_for({Type::c64, Method::qr, 2})});
 }

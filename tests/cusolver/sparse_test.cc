@@ -85,6 +85,21 @@ TEST_P(Sparse, ASmallPivotThatIsSoundIsKept) {
   }
 }
 
+TEST_P(Sparse, SoAreMany) {
+  std::vector<std::int32_t> offsets = {0}, columns;
+  std::vector<float> values;
+  for (int row = 0; row < 200; ++row) {
+    for (const int column : {row & ~1, row | 1}) {
+      columns.push_back(column);
+      values.push_back(column == row ? 1 : 1 - 0x1p-15F);
+    }
+    offsets.push_back(2 * row + 2);
+  }
+  std::vector<float> x(200, 2 - 0x1p-15F);
+  KERNSTAMP_ASSERT_OK(run({{}, offsets, columns, values, x, x}));
+  EXPECT_NEAR(x.back(), 1, 1e-2);
+}
+
 TEST_P(Sparse, NoScaleMakesAMatrixSingular) {
   for (const Method method : {Method::cholesky, Method::qr}) {
     for (const float scale : {0x1p123F, 0x1p-120F}) {

@@ -195,6 +195,16 @@ def test_a_sparse_system(kind):
     pattern = [kind.make(np.array(each, np.int32)) for each in ([0, 1, 3], [0, 0, 1])]
     options = {"device": 0} if kind.name == "numpy" else {}
     b = kind.make(np.array([6.0, 7]))
+    with pytest.raises(ks.Error, match=r"^row 1: the matrix has a lower triangle alone"):
+        ks.solve_sparse(*pattern, kind.make(np.array([4.0, 1, 3])), b, **options)
+    full = [kind.make(np.array(each, np.int32)) for each in ([0, 2, 4], [0, 1, 0, 1])]
+    lopsided = (*full, kind.make(np.array([2, 1, 0.5, 2])), kind.make(np.array([1.0, 2])))
+    np.testing.assert_allclose(
+        kind.fetch(ks.solve_sparse(*lopsided, **options)), [0, 1], atol=1e-15
+    )
+    options["method"] = "cholesky"
+    with pytest.raises(ks.Error, match=r"^row 0: column 1 differs from its mirror image"):
+        ks.solve_sparse(*lopsided, **options)
     x = ks.solve_sparse(*pattern, kind.make(np.array([4.0, 1, 3])), b, **options)
     np.testing.assert_allclose(kind.fetch(x), [1, 2])
     with pytest.raises(ks.Error, match="not positive definite") as raised:

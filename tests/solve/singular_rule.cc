@@ -82,7 +82,21 @@ void test_singular_rule(const Harness& harness, std::size_t systems) {
   EXPECT_EQ(harness.solve(regular, ones_for(regular)).info, std::vector(regular.size(), 0));
 }
 
+// A regression on a constant and on each of three classes, which add up to that constant.
+void test_dependent_tall_columns(const Harness& harness) {
+  std::mt19937 random(1);
+  Matrix a(harness.plan.problem().rows, 4);
+  for (std::size_t i = 0; i < a.rows; ++i) a(i, 0) = a(i, 1 + random() % 3) = 1;
+  EXPECT_EQ(harness.solve({a}, ones_for({a})).info[0], 4);
+  for (std::size_t i = 0; i < a.rows; i += 100) a(i, 0) = 2;
+  EXPECT_EQ(harness.solve({a}, ones_for({a})).info[0], 0);
+}
+
 void test_qr_range(const Harness& harness) {
+  Matrix apart(2, 2);
+  Matrix sides(2, 1);
+  sides.elements = {apart(0, 0) = 1e20F, apart(1, 1) = 1e-26F};
+  EXPECT_LT(std::abs(harness.solve({apart}, {sides}).matrices[0](1, 0) - 1.0L), 1e-6);
   for (const long double scale : {1e38L, 1e-37L}) {
     Matrix a(2, 2);
     a(0, 0) = a(1, 1) = rounded(Type::f32, 2 * scale);

@@ -14,4 +14,7 @@ void test_singular_rule(const Harness& harness, std::size_t systems);
 // The plan is for QR at n = 2, in single precision.
 void test_qr_range(const Harness& harness);
 
+// The plan is for QR with four columns and many rows.
+void test_dependent_tall_columns(const Harness& harness);
+
 }  // namespace kernstamp::solve::checking

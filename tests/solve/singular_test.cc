@@ -100,6 +100,9 @@ TEST(SingularReference, HasTheSameRuleForQrAndComplexNumbers) {
     }
   }
   checking::test_singular_rule({rig, *plan(cpu, {Type::f32, Method::lu, 70})}, 20);
+  for (const Type type : {Type::f32, Type::f64}) {
+    checking::test_dependent_tall_columns({rig, *plan(cpu, {type, Method::qr, 4, 30'000})});
+  }
   checking::test_qr_range({rig, *plan(cpu, {Type::f32, Method::qr, 2})});
 }
 

@@ -93,6 +93,14 @@ KERNSTAMP_NUMBER int exponent_of(double size) {
   return size > 0 && size < INFINITY ? ::ilogb(size) : 0;
 }
 
+// How far an exponent lies outside the range in which squares and quotients are safe. Dividing by
+// no more than this spares the small elements beside a large one.
+template <class Real>
+KERNSTAMP_NUMBER int excess_of(int exponent) {
+  constexpr int kSafe = sizeof(Real) == 4 ? 40 : 400;
+  return exponent > kSafe ? exponent - kSafe : exponent < -kSafe ? exponent + kSafe : 0;
+}
+
 KERNSTAMP_NUMBER float shifted(float value, int exponent) { return ::ldexpf(value, exponent); }
 KERNSTAMP_NUMBER double shifted(double value, int exponent) { return ::ldexp(value, exponent); }
 template <class Real>
