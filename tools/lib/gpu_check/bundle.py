@@ -3,6 +3,8 @@
 import hashlib
 import json
 import lzma
+import re
+import subprocess
 import sys
 import sysconfig
 import tarfile
@@ -35,6 +37,7 @@ def write(build: Path, path: Path) -> None:
         label.write_text(json.dumps(_label()))
         run(["cmake", "--install", build, "--prefix", prefix])
         members = {str(each.relative_to(build)): each for each in built}
+        members |= {f"lib/{each.name}": each.resolve() for each in _test_libraries(programs)}
         archives.write(path, {LABEL: label, **members, _PACKAGE: prefix}, _compress)
 
 
@@ -52,6 +55,12 @@ def unpack(path: Path, build: Path) -> None:
         )
     for source in [*(ROOT / "runtime" / "python" / "kernstamp").iterdir(), ROOT / "codegen"]:
         (build / _PACKAGE / source.name).symlink_to(source)
+
+
+def _test_libraries(programs: list[Path]) -> set[Path]:
+    """GoogleTest and Google Benchmark, where they are shared. The other machine may lack them."""
+    listed = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=False).stdout
+    return set(map(Path, re.findall(r"lib(?:gtest|benchmark)\S* => (.+) \(0x", listed)))
 
 
 def _compress(data: bytes) -> bytes:

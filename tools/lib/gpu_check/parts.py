@@ -15,6 +15,7 @@ _SANITIZER += ["--require-cuda-init=no"]
 _MEMCHECK = [*_SANITIZER, "--tool=memcheck", "--leak-check=full"]
 _RACECHECK = [*_SANITIZER, "--tool=racecheck"]
 _ON_THE_CPU = "*avx2*:*scalar*"
+_PYTHON_ON_THE_CPU = ("[cpu", "gloo", "fork", "openmp", "data_parallel", "a_signal")  # slow ones
 _ALONE = "Hardware.*"  # they measure or exhaust the GPU's memory
 _TOO_LONG = "*Huge*"  # under a sanitizer
 
@@ -95,6 +96,7 @@ def _pytest(parts: Sequence[Part], build: Path, cores: int) -> Iterator[Job]:
     if paths := [f"tests/{path}" for part in parts for path in part.python]:
         imports = f"pythonpath=. tools tests '{build / 'python'}'"
         flags = ["-v", "--durations=20", f"-n{max(1, cores // 2)}", "-o", imports]
+        flags += ["--dist=worksteal", "-k", f"not ({' or '.join(_PYTHON_ON_THE_CPU)})"]
         yield Job("python", [sys.executable, "-m", "pytest", "-pno:cacheprovider", *flags, *paths])
 
 
