@@ -55,6 +55,7 @@ Status GroupState::add(const Context& context, const Feature& feature, const Opt
   }
   members.push_back({feature, entry, call, whole.dim, bag_size});
   whole.dim += feature.dim;
+  widest_dim = std::max(widest_dim, feature.dim);
   bag_size += feature.bag_size;
   return {};
 }
@@ -226,6 +227,7 @@ Status GroupPlan::run(const GroupArgs& args) const noexcept {
   Args whole;
   detail::Call batch{};
   KERNSTAMP_TRY(detail::check(*state_, args, core::kHost, whole, batch));
+  batch.dim = state_->widest_dim;
   const detail::ManyTables work(*state_, batch, args.weights.has_value());
   std::int64_t skipped = 0;
   if (!work.run(args.threads, skipped)) {

@@ -48,6 +48,7 @@ struct GroupState {
 
   Problem whole;              // its dim is the sum of the features'
   std::int64_t bag_size = 0;  // and this of their bag sizes
+  std::int64_t widest_dim = 0;
   std::vector<Plan> plans = {};
   std::vector<Member> members = {};
   std::vector<kernstamp::detail::Trace*> traces = {};  // one for each member, or none

@@ -73,6 +73,7 @@ class Stream {
     const std::scoped_lock lock(mutex_);
     check_capture();
     queue(stream_).throw_if_error();
+    detail::unless_interrupted().throw_if_error();
     if (waits_) stream_.synchronize().throw_if_error();
   }
 
@@ -111,6 +112,7 @@ void run_on(Stream* stream, const Body& body) {
   if (stream != nullptr) return stream->run([&](const cuda::Stream& on) { return body(&on); });
   const Unlocked unlocked;
   body(nullptr).throw_if_error();
+  detail::unless_interrupted().throw_if_error();  // it may have come as the last worker finished
 }
 
 // The kernels of users' packs, which every context gets. Guarded by the GIL.

@@ -28,10 +28,22 @@ def draw(bags, lowest=0):
 
 @pytest.mark.parametrize("table", QUANTISED)
 def test_packing_gives_torchs_codes_after_an_f16_scale_and_bias(table):
-    rows = torch.randn(300, 24) * torch.logspace(-8, 3, 300)[:, None]
+    torch.manual_seed(2)
+    rows = torch.randn(300, 24) * torch.logspace(-2, 3, 300)[:, None]
     assert torch.equal(ks.quantize(rows, table), fbgemm_peer.pack(table, rows))
     with pytest.raises(ValueError, match="the scale or bias of row 1 is too large"):
         ks.quantize([[0] * 24, [-1e6] * 24], table)
+
+
+@pytest.mark.parametrize("table", QUANTISED)
+def test_fbgemm_reads_tiny_rows_to_within_a_step(table):
+    torch.manual_seed(3)
+    rows = torch.randn(ROWS, 24) * torch.logspace(-8, -3, ROWS)[:, None]
+    tables = fbgemm_peer.Tables([(table, 24, ROWS)])
+    tables.views[0][:] = ks.quantize(rows, table)
+    read = tables.prepare(torch.arange(ROWS), torch.arange(ROWS + 1))()
+    step = (rows.amax(1) - rows.amin(1)) / (2 ** int(table[1]) - 1)
+    assert ((read - rows).abs().amax(1) <= step + 2.0**-24).all()
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -1,5 +1,7 @@
 """A call on torch's tensors never drops out of the graph in silence."""
 
+import weakref
+
 import kernstamp as ks
 import numpy as np
 import pytest
@@ -85,3 +87,24 @@ def test_a_loop_may_write_one_out_again_and_its_graph_stays_small(kind):
         out.sum().backward()
     with pytest.raises(ks.Error, match="out: it requires grad"):
         ks.embedding_bag(tables[0], [0], [0, 1], out=tables[1][:1] * 2)
+
+
+def test_an_out_keeps_no_earlier_input_alive(kind):
+    table = kind.make(MATRICES[0])
+    weights = [table.new_ones(1, requires_grad=True) for _ in range(2)]
+    out, first = ks.embedding_bag(table, [0], [0, 1], weights=weights[0]), weakref.ref(weights[0])
+    ks.embedding_bag(table, [0], [0, 1], weights=weights.pop(), out=out)
+    wide = table.new_zeros(2, 2)
+    ks.embedding_bag(out, [0], [0, 1], out=wide[:1])
+    ks.embedding_bag(wide[:1], [0], [0, 1], out=wide[1:])
+    second = weakref.ref(wide)
+    del weights, wide
+    assert (first(), second()) == (None, None)
+
+
+def test_a_result_of_another_library_cannot_carry_a_gradient(kind):
+    a = torch.tensor(MATRICES, requires_grad=True)
+    with pytest.raises(ks.Error, match=r"^b: it needs a gradient, but the result is no tensor"):
+        ks.solve(MATRICES, a)
+    with pytest.raises(ks.Error, match=r"^table: it needs a gradient"):
+        ks.embedding_bag(a[0], [0], [0, 1], out=np.zeros((1, 2), np.float32))

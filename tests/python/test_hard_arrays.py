@@ -45,6 +45,16 @@ def test_a_packed_table_knows_its_format_and_dim(keep):
         ks.quantize(packed, "u8_rowwise")
 
 
+def test_a_packed_table_is_neither_cut_nor_mixed():
+    packed = ks.quantize(W, "u8_rowwise")
+    with pytest.raises(ks.Error, match="only some of the columns"):
+        ks.embedding_bag(packed[:, :12], [1], [0, 1], format="u8_rowwise")
+    table = ks.allocate_table(4, 8, "u4_rowwise")
+    with pytest.raises(ks.Error, match="packed as u4_scale_first"):
+        table[:] = ks.quantize(W, "u4_scale_first")
+    assert not table.any()
+
+
 def test_plain_bytes_are_taken_at_their_word():
     packed = ks.quantize(W, "u8_rowwise")
     for plain in (np.asarray(packed), packed[:, :12], packed + 0):
@@ -70,6 +80,8 @@ def test_bfloat16_of_the_other_byte_order():
         ks.embedding_bag(W, [2, 3], [0, 1, 2], output="bf16", out=out)
         native = out if out.dtype.isnative else out.byteswap().view(bfloat16)
         assert_array_equal(native.astype(np.float32), W[2:])
+    with pytest.raises(ks.Error, match="is not one float8"):
+        ks.fill(np.zeros(2, "float8_e5m2"), 1e6)
     assert ks.fill(swapped, 1).view(np.uint8)[0, :2].tolist() == [0x3F, 0x80]
 
 
@@ -86,6 +98,7 @@ def test_a_tensor_whose_storage_was_cut(kind, left):
     whole, ids, offsets = kind.make(W), kind.make([0]), kind.make([0, 1])
     views = (whole, whole[3:], whole[1:]._neg_view())
     matrices, group = whole.view(2, 4, 4), ks.EmbeddingGroup([whole[3:]])
+    element = whole[3, 0]
     whole.untyped_storage().resize_(left)
     for call in (
         *(lambda view=view: ks.embedding_bag(view, ids, offsets) for view in views),
@@ -93,6 +106,7 @@ def test_a_tensor_whose_storage_was_cut(kind, left):
         lambda: group(ids, offsets),
         lambda: ks.invert(matrices),
         lambda: ks.fill(views[1], 0),
+        lambda: ks.fill(kind.make(W), element),
     ):
         with pytest.raises(ks.Error, match=f"its storage has been cut to {left} bytes"):
             call()
@@ -157,9 +171,12 @@ def test_weights_that_float32_cannot_hold(kind):
         assert_allclose(kind.fetch(call([0, -200, 80, 80]))[:, 0], [1, 3], rtol=1e-6)
         with pytest.raises(ks.Error, match=r"^weights: .*float32 cannot hold"):
             call([0, 0, 90, 0])
-        for logs in ([0, 0, 88.5, 88.5], [0, 0, -110, -111]):
-            with pytest.raises(ks.Error, match=r"^weights: those of bag 1 add up to"):
-                call(logs)
+        for log in (88.5, -87, -110):
+            assert_allclose(kind.fetch(call([0, 0, log, log]))[:, 0], [3, 3], rtol=1e-6)
+    for name in ("weights", "positional_weights"):
+        tiny = {name: kind.make(np.exp([-110, 0, -110, 0])), "padding_idx": -3}
+        pooled = ks.embedding_bag(table, ids, offsets, mode="mean_by_weight", **tiny)
+        assert_allclose(kind.fetch(pooled)[:, 0], [1, 1], rtol=1e-6)
 
 
 @for_kinds("numpy", "torch", "torch_cuda")

@@ -63,6 +63,8 @@ ENDLESS = {
     "solve": "ks.invert(np.broadcast_to(np.eye(900, dtype=complex) + 1, (9, 900, 900)))",
     "bags": "ks.embedding_bag(np.ones((1, 4096), 'f'), np.zeros(10**8, 'i'), bag_size=10**5,"
     " threads=2)",
+    "group": "ks.EmbeddingGroup([np.ones((1, 2**16), 'f')])(np.zeros(10**6, 'i'),"
+    " np.arange(1001) * 1000)",
     "msm": "ks.MsmBases('bn254', G * 2**16).msm_batch(np.full((300, 2**16, 32), 7, 'B'), 300)",
 }
 

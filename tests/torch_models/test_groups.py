@@ -133,3 +133,28 @@ def test_freeing_many_tables_forgets_their_plan_once(monkeypatch):
     monkeypatch.setattr(_plans, "_forget", lambda *given: calls.append(forget(*given)))
     pool([torch.ones(2, 2) for _ in range(300)])
     assert len(calls) == 1
+
+
+def test_a_hook_changes_nothing_that_a_group_accepts(device):
+    bags = [nn.EmbeddingBag(6, 4, mode=mode, dtype=torch.float16) for mode in ("sum", "mean")]
+    group = kt.EmbeddingBagGroup(bags).to(device)
+    ids, offsets = (
+        torch.tensor([1, 5, 3], dtype=torch.int16),
+        torch.tensor([0, 1, 3], dtype=torch.uint8),
+    )
+    given = [each.to(device) for each in (ids, offsets, torch.tensor([2.0, 3, 4]))]
+    expected = group(*given)
+    bags[0].register_forward_hook(lambda *_: None)
+    assert_close(group(*given), expected)
+
+
+def test_ids_whose_storage_was_cut(device):
+    bag, ids = (
+        kt.EmbeddingBag(30, 4, device=device),
+        torch.zeros(4, 4, dtype=torch.int64, device=device),
+    )
+    calls = [(ids[1:].T,), (ids[0].clone(), ids[1])]
+    ids.untyped_storage().resize_(0)
+    for given in calls:
+        with pytest.raises(ks.Error, match="storage has been cut to 0 bytes"):
+            bag(*given)

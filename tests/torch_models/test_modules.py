@@ -184,6 +184,11 @@ def test_a_gradient_that_is_not_offered_is_an_error():
         ours(ids, None, weights).sum().backward()
     with pytest.raises(ks.Error, match="no forward-mode"):
         torch.func.jvp(lambda own: ours(ids, None, own), (weights.detach(),), (weights.detach(),))
+    exported = torch.export.export(ours, (ids, None, weights.detach())).module()
+    with pytest.raises(ks.Error, match="no forward-mode"):
+        torch.func.jvp(
+            lambda own: exported(ids, None, own), (weights.detach(),), (weights.detach(),)
+        )
     with pytest.raises(ks.Error, match="func takes neither"):
         torch.vmap(ours)(ids[None])
 
@@ -375,7 +380,8 @@ def test_a_build_without_cuda_leaves_a_gpus_bags_to_torch(monkeypatch):
 
 
 FORKED = """
-import os, torch, kernstamp.torch as kt
+import os, signal, torch, kernstamp.torch as kt
+torch.set_num_threads(2)
 def private_megabytes():
     lines = open("/proc/self/smaps_rollup").read().split("Private_Dirty:")
     return int(lines[1].split()[0]) >> 10
@@ -383,7 +389,10 @@ bag = torch.nn.EmbeddingBag.from_pretrained(torch.ones(2**20, 32))
 if os.fork() == 0:
     before = private_megabytes()
     kt.convert(bag)
-    print(private_megabytes() - before, flush=True)
+    grown = private_megabytes() - before
+    signal.alarm(60)  # a hang must end
+    kt.convert(bag, "u8_rowwise")
+    print(grown, flush=True)
     os._exit(0)
 os.wait()
 """

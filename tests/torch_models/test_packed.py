@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 
 import kernstamp as ks
 import pytest
@@ -43,7 +44,8 @@ def are_tied(bags):
         lambda w: w.copy_(torch.ones(5, 16)),
         lambda w: w.copy_(kt.EmbeddingBag(5, 8).quantize("f16").weight),
         lambda w: nn.init.normal_(w),
-        lambda w: torch.compile(lambda: w.float() + 1, backend="eager")(),
+        lambda w: torch.as_tensor(w, dtype=torch.float32),
+        lambda w: setattr(kt.EmbeddingBag(5, 8).quantize("f16"), "weight", w),
         lambda w: w.type(torch.float32),
         lambda w: ks.dequantize(w, "u4_rowwise"),
         lambda w: ks.quantize(w, "u8_rowwise"),
@@ -68,6 +70,8 @@ def test_a_packed_weight_is_inspected_moved_saved_and_looked_up(device):
         assert_close(
             operator(weight, ids, ids[:1] - 1, None, bag.format, *settings), bag(ids[None])
         )
+    group = pickle.loads(pickle.dumps(ks.EmbeddingGroup([weight])))
+    assert_close(group([1, 2], [0, 2]), bag(ids[None]))
     bag.weight = weight.clone()
     torch.save([bag.weight, bag.state_dict()], saved := io.BytesIO())
     loaded, state = torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
@@ -91,6 +95,8 @@ def test_tools_that_read_every_weight_still_work(tmp_path):
     model.forward = lambda ids: model[0].weight[ids]
     with pytest.raises(ks.Error, match="is packed"):
         torch.export.export(model, (IDS,))
+    with pytest.raises((ks.Error, AssertionError)):  # torch 2.11 fails as it traces the `raise`
+        torch.compile(model, backend="eager")(IDS)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.int64])
@@ -117,6 +123,8 @@ def test_ties_are_found_by_storage_and_stay(device):
         change()
         assert are_tied(bags)
     assert are_tied(copy.deepcopy(bags))
+    bags.append(kt.EmbeddingBag(5, 8).quantize("u8_rowwise"))[2].weight = bags[0].weight
+    assert are_tied(copy.deepcopy(bags)[1:])
 
 
 def test_memory_that_packing_would_part_is_left():
@@ -155,6 +163,8 @@ dist.init_process_group("gloo")
 torch.manual_seed(dist.get_rank())
 model = nn.Sequential(nn.EmbeddingBag(5000, 8), nn.BatchNorm1d(8))
 wrapped = nn.parallel.DistributedDataParallel(kt.convert(model, "u8_rowwise"))
+bare = kt.convert(nn.Sequential(nn.EmbeddingBag(5, 8), nn.Linear(8, 1)), "u8_rowwise")
+nn.parallel.DistributedDataParallel(bare)(torch.tensor([[1]])).sum().backward()
 sent, send = [], dist._broadcast_coalesced
 dist._broadcast_coalesced = lambda *x: (sent.extend(t.nbytes for t in x[1]), send(*x))
 for _ in range(3):

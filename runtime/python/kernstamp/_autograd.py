@@ -3,6 +3,7 @@
 Only a program that has imported torch imports this.
 """
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,12 +11,10 @@ import torch
 from torch import Tensor
 from torch._ops import _len_torch_dispatch_stack_pre_dispatch
 from torch.autograd import forward_ad
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ._errors import Error
 
-# For the base of each `out`, its node after we last wrote it, and the inputs that lead to that.
-_written: Any = WeakIdKeyDictionary()
+_INPUTS = "kernstamp"  # in the metadata of our nodes: weak references to the inputs that lead there
 
 
 def is_watched() -> bool:
@@ -44,9 +43,8 @@ def needs_gradient(tensor: Tensor) -> bool:
 
 
 def is_ours(out: Tensor) -> bool:
-    """Whether it needs a gradient only because an earlier call wrote it."""
-    base = _base_of(out)
-    return base in _written and _written[base][0] is base.grad_fn
+    """Whether it needs a gradient only because an earlier call made or wrote it."""
+    return _inputs_of(out) is not None
 
 
 def join(result: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
@@ -54,20 +52,32 @@ def join(result: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
     if not (result.is_floating_point() or result.is_complex()):
         return result
     # Outside the list it would count as an input, and come back as a view that cannot be written.
-    fresh = [result.detach()]
-    return _NoGradient.apply(fresh, tuple(inputs), *inputs.values())  # type: ignore[no-any-return, no-untyped-call]
+    return _add_node([result.detach()], inputs, [])
 
 
 def join_in_place(out: Tensor, inputs: Mapping[str, Tensor]) -> None:
-    """The same for an `out`. A loop that writes one again and again adds only one node."""
+    """The same for an `out`. A loop that writes one again and again does not grow its graph."""
     if not (out.is_floating_point() or out.is_complex()) or out.is_inference():
         return
-    base = _base_of(out)
-    known = _written[base][1] if is_ours(out) else {}
-    if any(id(each) not in known for each in inputs.values()):
-        _NoGradient.apply(out, tuple(inputs), *inputs.values())  # type: ignore[no-untyped-call]
-        known.update((id(each), each) for each in inputs.values())
-        _written[base] = base.grad_fn, known
+    known = [each for each in _inputs_of(out) or () if each() is not None]
+    if {id(each()) for each in known}.issuperset(map(id, inputs.values())):
+        return
+    if out._base is None:  # all of it was written, so its past no longer counts
+        _add_node(out.detach_(), inputs, [])
+    else:
+        _add_node(out, inputs, known)
+
+
+def _add_node(result: Any, inputs: Mapping[str, Tensor], known: list[Any]) -> Tensor:
+    joined: Any = _NoGradient.apply(result, tuple(inputs), *inputs.values())  # type: ignore[no-untyped-call]
+    node: Any = _base_of(joined).grad_fn
+    node.metadata[_INPUTS] = [*known, *map(weakref.ref, inputs.values())]
+    return joined  # type: ignore[no-any-return]
+
+
+def _inputs_of(tensor: Tensor) -> Any:
+    node: Any = _base_of(tensor).grad_fn
+    return None if node is None else node.metadata.get(_INPUTS)
 
 
 def _base_of(tensor: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from ._errors import Error
 from ._packed import Packed, unwrap
 from ._place import Place
 from ._requests import BatchRequest, TableRequest
-from ._weights import check_weight_sums
+from ._weights import balance_weights
 
 _pool = _native.embedding_bag
 
@@ -80,7 +80,7 @@ def embedding_bag(
             raise Error("bag_size: there can be none with mode 'unpooled'")
         fixed_by = "mode 'unpooled'" if own.mode == "unpooled" else own.bag_size and "a bag_size"
         bags = _requests.convert_batch(place, BatchRequest(*batch), fixed_by)
-        check_weight_sums(place, [own], BatchRequest(*batch), bags)
+        bags = balance_weights(place, [own], BatchRequest(*batch), bags)
         result = _run(place, own, bags, output, out)
     assert result is not None, "the extension declined a request that was prepared for it"
     return result

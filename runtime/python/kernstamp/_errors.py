@@ -23,7 +23,7 @@ _REWORDINGS = (
     (r"^give weights or", "weights: give these or"),
     (r"^(?=bag \d+ has .* positional_weights)", "positional_weights: "),
     (r"^(?=\d+ indices from)", "first: "),
-    (r"^(?=(\w+: )?(dim is|row \d+))", "table: "),
+    (r"^(?=(\w+: )?dim is|\w+: row \d+)", "table: "),
     (r"^(?=no kernel named|\S+ is made for|\S+ cannot run)", "kernel: "),
     (r"Context::kernels", "`kernstamp list`"),
 )

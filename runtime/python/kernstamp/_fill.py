@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _native
 from ._errors import Error, integer, shown
-from ._libraries import NUMPY
+from ._libraries import NUMPY, Torch, library_of
 from ._place import Operand, Place
 
 _Out = TypeVar("_Out")
@@ -24,6 +24,8 @@ def fill(out: _Out, value: Any, *, wait: bool = True) -> _Out:
     place = Place("out", out, wait)
     given = place.output("out", out)
     place.follow("value", value)
+    if isinstance(library := library_of(value), Torch):
+        library.require_storage("value", value)
     bits = _element(given, value)
     for rectangle in _rectangles(given.array):
         _native.fill(given.array, *rectangle, bits, place.stream())
@@ -58,6 +60,9 @@ def _element(out: Operand, value: Any) -> bytes:
         with np.errstate(over="raise", invalid="raise"):
             element = np.zeros((), dtype)
             element[()] = plain
+        # The small floats of ml_dtypes overflow in silence.
+        if name.startswith("float8") and np.isfinite(plain) and not np.isfinite(element):
+            raise OverflowError("it is past the range")
         if dtype.kind in "biu" and element.item() != plain:
             raise ValueError("not exact")
         return _bfloat16(element, out.is_native()) if name == "bfloat16" else element.tobytes()

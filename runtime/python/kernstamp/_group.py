@@ -9,9 +9,10 @@ from typing import Any
 from . import _native, _requests
 from ._errors import Error, shown
 from ._libraries import Torch, library_of
+from ._packed import Packed
 from ._place import Place, is_list
 from ._requests import BatchRequest, TableRequest
-from ._weights import check_weight_sums
+from ._weights import balance_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,10 @@ def _alias(value: Any) -> Any:
 
 def _request_of(feature: Feature) -> TableRequest:
     fields = (getattr(feature, field) for field in TableRequest._fields)
-    return TableRequest(*(copy.deepcopy(each) if is_list(each) else each for each in fields))
+    own = TableRequest(*(copy.deepcopy(each) if is_list(each) else each for each in fields))
+    if isinstance(own.table, Packed) and own.format is None and not own.table.is_cut():
+        return own._replace(format=own.table.format)  # a pickle may keep only the bytes
+    return own
 
 
 class EmbeddingGroup:
@@ -53,6 +57,11 @@ class EmbeddingGroup:
     """
 
     __module__ = "kernstamp"
+    # These are made again from the features, and a pickle holds only what a user has added.
+    __slots__ = (
+        *("_fixed_by", "_has_copies", "_in_numpy", "_lead", "_like", "_native", "_planned_for"),
+        *("_requests", "_tables", "_tensors", "dims", "__dict__", "__weakref__"),
+    )
 
     def __init__(self, features: Iterable[Any], *, like: Any = None) -> None:
         try:
@@ -73,13 +82,12 @@ class EmbeddingGroup:
         self._plan()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "features": [Feature(**each._asdict()) for each in self._requests],
-            "like": self._like,
-        }
+        features = [Feature(**each._asdict()) for each in self._requests]
+        return {"features": features, "like": self._like, "attributes": vars(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        EmbeddingGroup.__init__(self, **state)
+        vars(self).update(state["attributes"])
+        EmbeddingGroup.__init__(self, state["features"], like=state["like"])
 
     def _plan(self) -> _native.Group:
         place = Place(*self._lead)
@@ -148,7 +156,7 @@ class EmbeddingGroup:
             result = _run(native, place, (*plain, *batch[5:]), output, out)
         if result is None:
             bags = _requests.convert_batch(place, BatchRequest(*batch), self._fixed_by)
-            check_weight_sums(place, self._tables, BatchRequest(*batch), bags)
+            bags = balance_weights(place, self._tables, BatchRequest(*batch), bags)
             result = _run(native, place, bags, output, out)
         assert result is not None, "the extension declined a request that was prepared for it"
         return result

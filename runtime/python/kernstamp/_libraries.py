@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import _native
+from ._errors import Error
 from ._streams import LEGACY, Borrowed
 
 CPU = -1
@@ -201,6 +202,15 @@ class Torch(Library):
         # With no stream, the call is on torch's own.
         return array if stream is None else super().export(plain, stream)
 
+    def require_storage(self, name: str, value: Any) -> None:
+        """For a tensor that torch is about to read, which it would do without looking."""
+        try:
+            _native.export_tensor(self._to_dlpack, value)
+        except ValueError as error:
+            raise Error(f"{name}: {error}") from None
+        except (RuntimeError, BufferError):
+            pass  # it has no plain storage to look at
+
     def is_copy(self, value: Any, exported: _native.Array) -> bool:
         return bool(value.is_conj() or value.is_neg())
 
@@ -271,6 +281,7 @@ class CuPy(Library):
 
 
 NUMPY = NumPy()
+_instances: dict[object, Library] = {}
 
 
 def library_of(value: object) -> Library:
@@ -294,9 +305,9 @@ def _library_of_type(kind: type) -> Library:
     return _instance(Library)
 
 
-@functools.cache
 def _instance(library: Callable[[], Library]) -> Library:
-    return library()
+    """A dict keeps them, since torch.compile would see through functools.cache."""
+    return _instances.get(library) or _instances.setdefault(library, library())
 
 
 def view_of(array: _native.Array) -> np.ndarray[Any, Any]:

@@ -11,11 +11,15 @@ from ._errors import Error, shown
 class Packed:
     """An array of any library that holds the bytes of a packed table."""
 
-    format: str | None = None  # None where it no longer has that table's rows
+    format: str | None = None  # None once it is no matrix of bytes
 
     def plain(self) -> Any:
         """The same memory, as an ordinary array."""
         raise NotImplementedError
+
+    def is_cut(self) -> bool:
+        """Whether it is a view that no longer has the table's whole rows."""
+        return False
 
 
 class PackedTable(Packed, np.ndarray[Any, Any]):
@@ -26,13 +30,22 @@ class PackedTable(Packed, np.ndarray[Any, Any]):
 
     __module__ = "kernstamp"
 
+    _row_bytes = 0  # as it was packed
+
     def plain(self) -> Any:
         return self.view(np.ndarray)
 
+    def is_cut(self) -> bool:
+        return self.dtype != np.uint8 or self.shape[1:] != (self._row_bytes,)
+
     def __array_finalize__(self, source: Any) -> None:
-        whole_rows = self.dtype == np.uint8 and self.ndim == 2
-        if isinstance(source, PackedTable) and whole_rows and self.shape[1:] == source.shape[1:]:
-            self.format = source.format
+        if isinstance(source, PackedTable) and self.dtype == np.uint8 and self.ndim == 2:
+            self.format, self._row_bytes = source.format, source._row_bytes
+
+    def __setitem__(self, where: Any, rows: Any) -> None:
+        if isinstance(rows, PackedTable) and self.format and rows.format and not rows.is_cut():
+            unwrap(rows, self.format, None)
+        super().__setitem__(where, rows)
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         """What is computed from the bytes is no table."""
@@ -50,7 +63,7 @@ def label(table: Any, format: str) -> Any:
     if not (isinstance(table, np.ndarray) and table.dtype == np.uint8):
         return table
     packed = table.view(PackedTable)
-    packed.format = format
+    packed.format, packed._row_bytes = format, table.shape[1]
     return packed
 
 
@@ -58,6 +71,11 @@ def unwrap(table: Packed, format: object, dim: object) -> tuple[Any, Any]:
     """Its bytes, and their format. Raises if the caller names another format or dim."""
     plain = table.plain()
     if table.format is None:
+        return plain, format
+    if table.is_cut():
+        # A part may be put to another use, but a row with no scale in it is no row of its format.
+        if table.format.endswith(("_rowwise", "_scale_first")) and format in (None, table.format):
+            raise Error(f"table: it has only some of the columns of rows packed as {table.format}")
         return plain, format
     if format is not None and not (isinstance(format, str) and format == table.format):
         raise Error(f"format: it is {shown(format)}, but the table is packed as {table.format}")

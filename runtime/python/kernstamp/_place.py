@@ -132,6 +132,7 @@ class Place:
         """Notes an input, so that the results join its graph if it needs a gradient."""
         if _attempt(name, library_of(value).needs_gradient, value):
             self._need_gradients[name] = value
+            self._require_one_graph(self._library)
 
     def follow_all(self, values: Mapping[str, object]) -> None:
         """The same for many arrays of one library, most often with no look at each."""
@@ -180,7 +181,7 @@ class Place:
             if not (fits and given.is_native()):
                 self.has_copied |= not is_copy  # `look_at` has judged the others
                 array = Array(_host_copy(given, dtype), dtype)
-            return self._upload(array) if self.on_gpu else array
+            return self.from_numpy(array)
         if not fits:
             if dtype == "int32" and array.dtype in ("uint32", "int64", "uint64"):
                 raise Error(f"{name}: on a GPU it must hold int32")  # narrowing could hide a fault
@@ -195,6 +196,7 @@ class Place:
     def output(self, name: str, value: object) -> Operand:
         """An array that the call will write."""
         _attempt(name, library_of(value).check_output, value)
+        self._require_one_graph(library_of(value))
         given = self._own(name, value)
         if given.is_copy:
             raise Error(f"{name}: its library gave a copy of it, in which the result would be lost")
@@ -242,6 +244,12 @@ class Place:
         _streams.get(self.device, self._borrowed, True).copy(copy, array)
         return copy
 
+    def from_numpy(self, array: Array) -> Array:
+        """A dense array on the host, where the call can read it."""
+        if not self.on_gpu:
+            return array
+        return upload(array, self.device, _streams.get(self.device, self._borrowed, self._waits))
+
     def read(self, array: Array) -> np.ndarray[Any, Any]:
         """The same, as NumPy's."""
         return view_of(self.to_host(array))
@@ -260,6 +268,11 @@ class Place:
         copy = self.empty(result.shape, result.dtype.name)
         _streams.get(self.device, self._borrowed, True).copy(copy.array, Array(result, ""))
         return self.in_kind(copy)
+
+    def _require_one_graph(self, of_result: Library) -> None:
+        for name, value in self._need_gradients.items():
+            if type(library_of(value)) is not type(of_result):
+                raise Error(f"{name}: it needs a gradient, but the result is no tensor; detach it")
 
     def _joined(self, result: object) -> Any:
         if not self._need_gradients:
@@ -289,9 +302,6 @@ class Place:
         stream = _streams.get(self.device, self._borrowed, self._waits)
         made = _allocate(shape, dtype, self.device, stream)
         return Operand("out", Array(made.__dlpack__()), made, self._library)
-
-    def _upload(self, array: Array) -> Array:
-        return upload(array, self.device, _streams.get(self.device, self._borrowed, self._waits))
 
 
 def upload(array: Array, device: int, stream: _native.Stream) -> Array:

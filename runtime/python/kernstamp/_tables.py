@@ -85,7 +85,7 @@ def quantize(table: Any, format: str) -> Any:
     The CPU does the work, so a table on a GPU is copied to the host and the result back.
     """
     format = one_of("format", format, _native.FORMATS)
-    if isinstance(table, Packed) and table.format:
+    if isinstance(table, Packed) and table.format and not table.is_cut():
         raise Error(f"table: it is packed as {table.format} already; dequantize it first")
     place = Place("table", table)
     rows = place.take("table", table, MATRIX)

@@ -21,7 +21,7 @@ MODES = ("sum", "mean", "max")
 
 _NARROW = (torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.uint32)
 _MOST_THREADS = _native.MAX_THREADS if _native.HAS_THREADS else 1
-_TORCH = Torch()
+TORCH = Torch()
 
 
 def dim_of(table: Tensor, format: str) -> int:
@@ -138,7 +138,10 @@ def _closed(offsets: Tensor, entries: int) -> Any:
     """As `with_last`. On the CPU the extension is quicker at it."""
     arrays = _exported(offsets, offsets) if offsets.is_cpu else None
     closed = None if arrays is None else _native.with_last_offset(arrays[0], entries)
-    return with_last(offsets, entries) if closed is None else closed
+    if closed is not None:
+        return closed
+    TORCH.require_storage("offsets", offsets)
+    return with_last(offsets, entries)
 
 
 def _exported(like: Tensor, *tensors: Any) -> list[Any] | None:
@@ -191,12 +194,13 @@ def _run(
 ) -> Any:
     """The short way to a kernel. None, with nothing done, if a tensor must be converted."""
     if weights is not None and weights.dtype in (torch.float16, torch.bfloat16):
+        TORCH.require_storage("weights", weights)
         weights = weights.float()
     if (arrays := _exported(table, indices, offsets, None, weights, out)) is None:
         return None
     stream = None
     if not table.is_cpu:
-        current = _TORCH.current_stream(device := table.get_device())
+        current = TORCH.current_stream(device := table.get_device())
         if current.handle == _streams.PER_THREAD:
             return None
         stream = _streams.get(device, current, False)
@@ -212,5 +216,5 @@ def _finished(out: Tensor, wait: bool) -> Tensor:
     """Every GPU call is queued alike, so that one which waits also warms up for a capture."""
     if wait and out.is_cuda and not torch.cuda.is_current_stream_capturing():
         device = out.get_device()
-        _streams.get(device, _TORCH.current_stream(device), False).synchronize()
+        _streams.get(device, TORCH.current_stream(device), False).synchronize()
     return out

@@ -10,7 +10,7 @@ from torch.nn.modules import module as _every_module
 from .._errors import Error, one_of, shown
 from .._native import HAS_CUDA
 from . import _one_by_one, _operators, _replicas
-from ._kernels import FLOATS, FORMATS
+from ._kernels import FLOATS, FORMATS, TORCH
 from ._packed import PackedWeight, guarded, moved, pack
 
 _TENSORS = (Tensor, torch.fx.Proxy)
@@ -53,7 +53,8 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         has_last = offsets is None or self.include_last_offset
         if offsets is None:
             offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
-            input, weights = input.reshape(-1), None if weights is None else weights.reshape(-1)
+            input = _flat("input", input)
+            weights = None if weights is None else _flat("per_sample_weights", weights)
         table, format, dtype = _table_of(self)
         if format is None:
             raise Error(f"there is no kernel for a table of {dtype}")
@@ -69,6 +70,13 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         if name == "weight" and self.format and found.dtype is torch.uint8:
             return guarded(_plain(found), self.format)
         return found
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """An assignment to `weight` comes here too."""
+        if name == "weight" and isinstance(tensor, PackedWeight):
+            _check_format(name, tensor, None, self.format)
+            tensor = tensor.plain()
+        super().register_buffer(name, tensor, persistent)
 
     def _adopt(self, packed: Tensor, format: str) -> None:
         # Empty, and there for .half() and the like to change.
@@ -138,12 +146,12 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
         bags: list[Any] = list(self._modules.values())
         if not bags:
             raise Error("the group has no bag")
-        if _must_be_called(bags):
+        if _has_global_hooks() or _must_be_called(bags):
             self._check()  # some may have been added later
-            return _one_by_one.pool(bags, input, offsets, per_sample_weights)
+            return _one_by_one.pool(bags, self._call, input, offsets, per_sample_weights)
         tables, formats, dtypes = zip(*map(_table_of, bags), strict=True)
         if None in formats or not (_has_kernels(tables[0]) or tables[0].is_meta):
-            return _one_by_one.pool(bags, input, offsets, per_sample_weights)
+            return _one_by_one.pool(bags, self._call, input, offsets, per_sample_weights)
         return _operators.embedding_bags(
             list(tables),
             input,
@@ -155,6 +163,19 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
             dtypes[0] if len(set(dtypes)) == 1 else torch.float32,
             self.wait,
         )
+
+    def _call(self, bag: Any, input: Tensor, offsets: Tensor, weights: Tensor | None) -> Any:
+        """`offsets` has the last one."""
+        own = offsets if bag.include_last_offset else offsets[:-1]
+        if weights is None:
+            return bag(input, own)
+        table, format, dtype = _table_of(bag)
+        if (
+            bag.mode == "mean" and format and not _must_be_called([bag])
+        ):  # no bag has a weighted one
+            settings = (format, "mean", bag.padding_idx, True, dtype, self.wait)
+            return _operators.embedding_bag(table, input, offsets, weights, *settings)
+        return bag(input, own, weights if isinstance(bag, EmbeddingBag) else weights.to(dtype))
 
 
 def obstacle(bag: Any) -> str | None:
@@ -188,6 +209,10 @@ def _must_be_called(bags: list[Any]) -> bool:
             or (trains and (bag.sparse or bag.scale_grad_by_freq) and _is_for_torch(bag))
         ):
             return True
+    return False
+
+
+def _has_global_hooks() -> bool:
     return bool(
         _every_module._global_forward_hooks
         or _every_module._global_forward_pre_hooks
@@ -207,7 +232,7 @@ def _check_format(key: str, packed: Tensor, named: Tensor | None, wanted: str | 
 
 def _plain(table: Tensor) -> Tensor:
     """A tool may have put the guarded `weight` back in the buffer's place."""
-    return table.plain() if type(table) is PackedWeight else table
+    return table.plain() if isinstance(table, PackedWeight) else table
 
 
 def _frozen_buffers(model: torch.nn.Module) -> list[str]:
@@ -229,6 +254,12 @@ def _check_tensors(input: object, offsets: object, weights: object) -> None:
     for name, given in (("offsets", offsets), ("per_sample_weights", weights)):
         if given is not None and not isinstance(given, _TENSORS):
             raise Error(f"{name}: it is {shown(given)}, but must be a tensor")
+
+
+def _flat(name: str, matrix: Tensor) -> Tensor:
+    if not (torch.compiler.is_compiling() or matrix.is_contiguous()):
+        TORCH.require_storage(name, matrix)
+    return matrix.reshape(-1)
 
 
 def _spelt(format: str) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._library.autograd import Info, make_autograd_impl
 from torch.autograd import forward_ad
 
 from .._errors import Error
@@ -119,7 +120,21 @@ torch.library.register_fake("kernstamp::embedding_bags", _fake_bags, lib=_librar
 torch.library.register_fake(
     "kernstamp::embedding_bag", lambda *arguments: _fake_bags(*_as_lists(arguments)), lib=_library
 )
-for _name in ("embedding_bag", "embedding_bags"):
-    torch.library.register_autograd(
-        f"kernstamp::{_name}", _backward, setup_context=_remember, lib=_library
-    )
+
+
+def _register_autograd(name: str) -> None:
+    """As torch.library.register_autograd, whose kernel would drop a tangent in silence."""
+    operator = getattr(torch.ops.kernstamp, name).default
+    differentiate = make_autograd_impl(operator, Info(_backward, _remember))
+
+    def kernel(
+        keys: object, tables: Any, indices: Any, offsets: Any, weights: Any, *rest: Any
+    ) -> Any:
+        refuse_tangents([weights, *([tables] if isinstance(tables, Tensor) else tables)])
+        return differentiate(keys, tables, indices, offsets, weights, *rest)
+
+    _library.impl(name, kernel, "Autograd", with_keyset=True)  # type: ignore[no-untyped-call]
+
+
+_register_autograd("embedding_bag")
+_register_autograd("embedding_bags")

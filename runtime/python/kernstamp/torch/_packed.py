@@ -1,5 +1,6 @@
 """The table of a packed bag: how it is made, guarded and moved."""
 
+import ctypes
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -42,8 +43,8 @@ class PackedWeight(Packed, Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = func.__self__.__name__ if func.__name__ in ("__get__", "__set__") else func.__name__
         given = [each for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
-        formats = {each.format for each in given if isinstance(each, cls)}
-        plain, options = tree_map_only(cls, cls.plain, (args, kwargs or {}))
+        formats = {each.format for each in given if isinstance(each, PackedWeight)}
+        plain, options = tree_map_only(PackedWeight, PackedWeight.plain, (args, kwargs or {}))
         is_ours = getattr(func, "_qualified_op_name", getattr(func, "namespace", "")).startswith(
             "kernstamp"
         )
@@ -52,14 +53,11 @@ class PackedWeight(Packed, Tensor):
         only_bytes = len(formats) == 1 and all(each.dtype is torch.uint8 for each in given)
         if only_bytes and (name in _WRITING or func.__name__ == "__set__"):
             return None if func(*plain, **options) is None else args[0]
-        if only_bytes and name in _COPYING and isinstance(args[0], cls):
+        if only_bytes and name in _COPYING and isinstance(args[0], PackedWeight):
             result = func(*plain, **options)
             if result.dtype is torch.uint8:
                 return guarded(result, *formats)
-        raise Error(
-            f"weight: it is packed, and `{name}` would take its bytes for numbers; "
-            "kernstamp.dequantize(weight) gives its values"
-        )
+        raise _refusal(name)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"PackedWeight({self.format}, {tuple(self.shape)} bytes, on {self.device})"
@@ -71,10 +69,26 @@ class PackedWeight(Packed, Tensor):
         return self.plain().__reduce_ex__(protocol)
 
 
+class _Sealed(PackedWeight):
+    """Also stops what passes by __torch_function__, such as torch.as_tensor. That would end a
+    compiled graph, so torch.compile is shown the other class."""
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+        raise _refusal(func.__name__)
+
+
+def _refusal(name: str) -> Error:
+    return Error(
+        f"weight: it is packed, and `{name}` would take its bytes for numbers; "
+        "kernstamp.dequantize(weight) gives its values"
+    )
+
+
 def guarded(table: Tensor, format: str | None) -> PackedWeight:
     """The same memory."""
     if type(table) is Tensor:
-        weight = table.as_subclass(PackedWeight)
+        weight = table.as_subclass(PackedWeight if torch.compiler.is_compiling() else _Sealed)
     else:  # an export's stand-in for the table can have no other class, so any tensor fronts for it
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             weight = torch.empty(0, dtype=torch.uint8).as_subclass(PackedWeight)
@@ -92,10 +106,18 @@ def pack(weight: Tensor, format: str) -> Tensor:
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         part = slice(first, first + _ROWS_AT_ONCE)
         try:
-            packed[part] = quantize(rows[part], format)
+            _copy(packed[part], quantize(rows[part], format))
         except Error as error:
             raise Error(f"counting from row {first}, {error}" if first else str(error)) from None
     return packed
+
+
+def _copy(to: Tensor, source: Tensor) -> None:
+    """Both are dense. torch's own copy uses its threads, and so hangs in a forked worker."""
+    if to.is_cpu:
+        ctypes.memmove(to.data_ptr(), source.data_ptr(), to.nbytes)
+    else:
+        to.copy_(source)
 
 
 def moved(table: Tensor, conversion: Callable[[Tensor], Tensor]) -> Tensor:

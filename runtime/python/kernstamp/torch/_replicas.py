@@ -31,3 +31,4 @@ class _StopSending:
     def __call__(self, wrapper: Any, _: object) -> None:
         if not self._names <= wrapper.parameters_to_ignore:
             wrapper.parameters_to_ignore |= self._names
+            wrapper._assign_modules_buffers()  # it would fail to send a list that became empty

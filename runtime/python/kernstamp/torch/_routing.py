@@ -65,6 +65,12 @@ class Router:
                 "index_out_of_range",
                 {"feature": table, "bag": bag, "position": at, "value": value}.items(),
             )
+        if (
+            weights is not None
+            and weights.dtype is torch.float64
+            and (weights.float().isinf() & weights.isfinite()).any()
+        ):
+            raise Error("per_sample_weights: it has an element that float32 cannot hold")
         numbered = self._bases[tables] + indices
         found = torch.searchsorted(self._starts, numbered, right=True) - 1
         unsent = len(self._shards) * samples  # padding sorts last, and is cut off
