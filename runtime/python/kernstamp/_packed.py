@@ -36,7 +36,7 @@ class PackedTable(Packed, np.ndarray[Any, Any]):
         return self.view(np.ndarray)
 
     def is_cut(self) -> bool:
-        return self.dtype != np.uint8 or self.shape[1:] != (self._row_bytes,)
+        return bool(self.dtype != np.uint8) or self.shape[1:] != (self._row_bytes,)
 
     def __array_finalize__(self, source: Any) -> None:
         if isinstance(source, PackedTable) and self.dtype == np.uint8 and self.ndim == 2:
