@@ -83,18 +83,26 @@ void append(std::string& bytes, const T* values, std::int32_t count = 1) {
   bytes.append(reinterpret_cast<const char*>(values), sizeof(T) * count);
 }
 
+void append_size(std::string& bytes, nb::handle storage) {
+  const auto size = nb::cast<std::size_t>(methods().nbytes(storage));
+  append(bytes, &size);
+}
+
 // Bytes that are equal for lists of the same addresses, devices, dtypes, shapes, strides, signs and
-// sizes of storage. None unless all are of `kind`, and it can describe them so.
-nb::object layouts(const nb::type_object& kind, const nb::list& tensors) {
+// sizes of storage. None unless all are of `kind`, and it can describe them so. A caller that asks
+// about the same tensors each time passes their `storages`, which halves the cost.
+nb::object layouts(const nb::type_object& kind, const nb::list& tensors, const nb::list& storages) {
   constexpr const char* kName = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(kind, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return nb::none();
   const auto* api = static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), kName));
   if (api->major != 1 || api->describe == nullptr) return nb::none();
+  auto* type = reinterpret_cast<PyTypeObject*>(kind.ptr());
   std::string bytes;
+  bytes.reserve(tensors.size() * 80);
   for (const nb::handle tensor : tensors) {
     nb::dlpack::dltensor own;
-    if (!nb::isinstance(tensor, kind) || api->describe(tensor.ptr(), &own) != 0) {
+    if (PyObject_TypeCheck(tensor.ptr(), type) == 0 || api->describe(tensor.ptr(), &own) != 0) {
       PyErr_Clear();
       return nb::none();
     }
@@ -105,10 +113,11 @@ nb::object layouts(const nb::type_object& kind, const nb::list& tensors) {
     append(bytes, &own.ndim);
     append(bytes, own.shape, own.ndim);
     if (own.strides != nullptr) append(bytes, own.strides, own.ndim);
-    const auto room = nb::cast<std::size_t>(methods().nbytes(methods().untyped_storage(tensor)));
-    append(bytes, &room);
+    if (storages.size() != 0) continue;
+    append_size(bytes, methods().untyped_storage(tensor));
     bytes += methods().is_neg(tensor).ptr() == Py_True ? '-' : '+';
   }
+  for (const nb::handle storage : storages) append_size(bytes, storage);
   return nb::bytes(bytes.data(), bytes.size());
 }
 

@@ -9,6 +9,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    _len_torch_function_stack,
+)
 from torch._ops import _len_torch_dispatch_stack_pre_dispatch
 from torch.autograd import forward_ad
 
@@ -21,10 +27,10 @@ def is_watched() -> bool:
     """Whether torch may be following calls in some other way than its backward graph."""
     return bool(
         forward_ad._current_level >= 0
-        or torch._C._len_torch_dispatch_stack()
-        or (torch._C._len_torch_function_stack() and _len_torch_dispatch_stack_pre_dispatch())  # type: ignore[no-untyped-call]
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
+        or _len_torch_dispatch_stack()
+        or (_len_torch_function_stack() and _len_torch_dispatch_stack_pre_dispatch())  # type: ignore[no-untyped-call]
+        or _is_tracing()
+        or _are_functorch_transforms_active()
     )
 
 
@@ -33,7 +39,7 @@ def needs_gradient(tensor: Tensor) -> bool:
     if is_watched():
         from torch.fx.experimental.proxy_tensor import get_proxy_mode  # it is slow to import
 
-        if torch._C._is_tracing() or get_proxy_mode() is not None:
+        if _is_tracing() or get_proxy_mode() is not None:
             raise ValueError("this call cannot be traced; the modules of kernstamp.torch can")
         if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
             raise ValueError("torch.func cannot transform this call")

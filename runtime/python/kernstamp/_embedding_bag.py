@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+from numpy import ndarray
+
 from . import _native, _requests
 from ._errors import Error
 from ._packed import Packed, unwrap
@@ -61,7 +63,7 @@ def embedding_bag(
     kernel: forces the one of this name; `kernstamp list` shows them.
     wait: on a GPU, False only queues the work, and `synchronize` raises for bad data.
     """
-    if isinstance(table, Packed):
+    if type(table) is not ndarray and isinstance(table, Packed):
         table, format = unwrap(table, format, dim)
     rows = (table, scale_bias, pruning_map, format, dim, mode, padding_idx, pruned, bag_size)
     batch = (
@@ -71,16 +73,18 @@ def embedding_bag(
     if (result := _pool(rows, batch, out, None)) is not None:
         return result  # NumPy arrays that need no conversion
 
-    place = Place("table", table, wait).or_gpu_of("indices", indices)
-    if skipped is None and (plain := place.as_they_are(*rows[:3], *batch[:5])) is not None:
+    place = Place("table", table, wait)
+    if skipped is None and (plain := place.as_they_are(rows[:3] + batch[:5])) is not None:
         result = _run(place, (*plain[:3], *rows[3:]), (*plain[3:], *batch[5:]), output, out)
     if result is None:
+        place = place.or_gpu_of("indices", indices)
         own = _requests.convert_table(place, TableRequest(*rows))
         if own.mode == "unpooled" and own.bag_size:
             raise Error("bag_size: there can be none with mode 'unpooled'")
         fixed_by = "mode 'unpooled'" if own.mode == "unpooled" else own.bag_size and "a bag_size"
         bags = _requests.convert_batch(place, BatchRequest(*batch), fixed_by)
-        bags = balance_weights(place, [own], BatchRequest(*batch), bags)
+        if own.mode == "mean_by_weight":
+            bags = balance_weights(place, [own], BatchRequest(*batch), bags)
         result = _run(place, own, bags, output, out)
     assert result is not None, "the extension declined a request that was prepared for it"
     return result

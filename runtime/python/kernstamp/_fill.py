@@ -9,7 +9,7 @@ import numpy as np
 
 from . import _native
 from ._errors import Error, integer, shown
-from ._libraries import NUMPY, Torch, library_of
+from ._libraries import NUMPY, Torch, dtype_name, library_of
 from ._place import Operand, Place
 
 _Out = TypeVar("_Out")
@@ -75,7 +75,7 @@ def _numpy_dtype(out: Operand) -> np.dtype[Any]:
     # A host view of a type that NumPy lacks is of integers, and has another name.
     own = out.source.dtype if out.library is NUMPY else getattr(np, name, object)
     dtype: np.dtype[Any] = np.dtype(own)
-    if dtype.name != name or dtype.hasobject:
+    if dtype_name(dtype) != name or dtype.hasobject:
         raise Error(f"out: {name} elements cannot be filled")
     if _used_bytes(dtype) != dtype.itemsize:
         raise Error("out: its elements have gaps, which may be the fields of a wider struct")

@@ -60,7 +60,16 @@ class EmbeddingGroup:
     # These are made again from the features, and a pickle holds only what a user has added.
     __slots__ = (
         *("_fixed_by", "_has_copies", "_in_numpy", "_lead", "_like", "_native", "_planned_for"),
-        *("_requests", "_tables", "_tensors", "dims", "__dict__", "__weakref__"),
+        *(
+            "_names",
+            "_requests",
+            "_storages",
+            "_tables",
+            "_tensors",
+            "dims",
+            "__dict__",
+            "__weakref__",
+        ),
     )
 
     def __init__(self, features: Iterable[Any], *, like: Any = None) -> None:
@@ -73,12 +82,13 @@ class EmbeddingGroup:
         own = [each if isinstance(each, Feature) else Feature(each) for each in listed]
         self._requests, self._like = [_request_of(feature) for feature in own], like
         self._lead = ("the first table", own[0].table) if like is None else ("like", like)
-        self._tensors = {
+        tensors = {
             f"feature {number}: {field}": value
             for number, request in enumerate(self._requests)
             for field, value in request._asdict().items()
             if isinstance(library_of(value), Torch)
         }
+        self._names, self._tensors = list(tensors), list(tensors.values())
         self._plan()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -101,6 +111,7 @@ class EmbeddingGroup:
                 ) from None
         place.wait()  # for the producers and conversions, since calls may come on other streams
         self._native = planned = _native.Group(tables, place.device)
+        self._storages = [tensor.untyped_storage() for tensor in self._tensors]
         self._has_copies, self._planned_for = place.has_copied, self._layouts()
         self._in_numpy = place.is_numpy
         self._fixed_by = "features that have a bag_size" if tables[0].bag_size else None
@@ -110,8 +121,7 @@ class EmbeddingGroup:
 
     def _layouts(self) -> object:
         """torch may move a tensor's memory, as share_memory() does, or give it another's."""
-        tensors = list(self._tensors.values())
-        return tensors and Torch.layouts(tensors)
+        return self._tensors and Torch.layouts(self._tensors, self._storages)
 
     def __call__(
         self,
@@ -151,10 +161,11 @@ class EmbeddingGroup:
             return result
 
         place, result = Place(*self._lead, wait), None
-        place.follow_all(self._tensors)
-        if skipped is None and (plain := place.as_they_are(*batch[:5])) is not None:
+        if skipped is None and (plain := place.as_they_are(batch[:5], self._tensors)) is not None:
             result = _run(native, place, (*plain, *batch[5:]), output, out)
         if result is None:
+            for name, tensor in zip(self._names, self._tensors, strict=True):
+                place.follow(name, tensor)
             bags = _requests.convert_batch(place, BatchRequest(*batch), self._fixed_by)
             bags = balance_weights(place, self._tables, BatchRequest(*batch), bags)
             result = _run(native, place, bags, output, out)

@@ -1,9 +1,10 @@
 """What differs between array libraries. None but NumPy is imported, or linked."""
 
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +16,11 @@ CPU = -1
 _HOST_KINDS = (1, 3)  # DLPack's CPU, and memory that CUDA has pinned
 _GPU_KINDS = (2, 13)  # CUDA, and its managed memory
 _MOST_FLOAT32 = float(np.finfo(np.float32).max)
+_VIEWED = (np.ndarray, memoryview)
+_requires_grad = operator.attrgetter("requires_grad")
 
-
-class OnHost(NamedTuple):
-    """An array of any library, as NumPy sees it."""
-
-    view: np.ndarray[Any, Any]
-    dtype: str
-    is_copy: bool
+# An array of any library as NumPy sees it, the name of its dtype, and whether that took a copy.
+OnHost = tuple[np.ndarray[Any, Any], str, bool]
 
 
 class Library:
@@ -45,10 +43,6 @@ class Library:
         """Whether a result that is made from the array must be given to `join`."""
         return False
 
-    def may_need_gradient(self, values: Iterable[Any]) -> bool:
-        """False if `needs_gradient` would be so for all of them, and raise for none."""
-        return False
-
     def join(self, result: Any, inputs: Mapping[str, Any], in_place: bool) -> Any:
         """Makes the result a part of the graph of those inputs."""
         return result
@@ -65,17 +59,20 @@ class Library:
             capsule = value.__dlpack__(stream=stream) if stream else value.__dlpack__()
         return _native.Array(capsule)
 
-    def export_all(self, lead: Any, values: Iterable[Any]) -> list[_native.Array | None] | None:
+    def export_all(
+        self, lead: Any, values: Iterable[Any], held: Iterable[Any]
+    ) -> list[_native.Array | None] | None:
         """A short cut for values that are all None, or this library's own on the device of `lead`.
 
-        Returns None if they are not, or if the library has none.
+        Returns None if they are not, if the library has no short cut, or if a gradient may be asked
+        of them or of the tensors that a plan has `held`.
         """
         return None
 
     def on_host(self, value: Any) -> OnHost:
         """Types that NumPy lacks are viewed as integers."""
         array = self.export(value, None)
-        return OnHost(view_of(array), array.dtype, self.is_copy(value, array))
+        return view_of(array), array.dtype, self.is_copy(value, array)
 
     def is_copy(self, value: Any, exported: _native.Array) -> bool:
         """Whether the export has other memory than the array."""
@@ -128,7 +125,7 @@ class NumPy(Library):
         array = np.asarray(value)
         if (name := dtype_name(array.dtype)) == "bfloat16":  # from ml_dtypes
             array = array.view(np.dtype(np.uint16).newbyteorder(array.dtype.byteorder))
-        return OnHost(array, name, not isinstance(value, np.ndarray | memoryview))
+        return array, name, not isinstance(value, _VIEWED)
 
     def check_output(self, value: Any) -> None:
         if not isinstance(value, np.ndarray):
@@ -145,6 +142,8 @@ class Torch(Library):
         from . import _autograd
 
         self._torch, self._autograd = sys.modules["torch"], _autograd
+        self._plain = (self._torch.Tensor, self._torch.nn.Parameter)
+        self._increment_version = self._torch.autograd.graph.increment_version
         self._to_dlpack = self._torch.utils.dlpack.to_dlpack  # much quicker than __dlpack__
         self._raw_stream = getattr(
             self._torch._C,
@@ -156,22 +155,22 @@ class Torch(Library):
         return bits.view(self._torch.bfloat16)
 
     def device(self, value: Any) -> int:
-        if not (value.is_cpu or value.is_cuda):
+        if value.is_cpu:
+            return CPU
+        if not value.is_cuda:
             raise ValueError(f"its device, {value.device}, is neither the CPU nor CUDA")
-        return CPU if value.is_cpu else int(value.get_device())
+        return int(value.get_device())
 
     def needs_gradient(self, value: Any) -> bool:
         return self._autograd.needs_gradient(value)
 
-    def may_need_gradient(self, values: Iterable[Any]) -> bool:
-        return self._autograd.is_watched() or (
-            self._torch.is_grad_enabled() and any(value.requires_grad for value in values)
-        )
-
     @staticmethod
-    def layouts(tensors: list[Any]) -> object:
-        """A key that is equal for tensors that show the same memory in the same way."""
-        return _native.layouts(sys.modules["torch"].Tensor, tensors) or tuple(
+    def layouts(tensors: list[Any], storages: list[Any]) -> object:
+        """A key that is equal for tensors that show the same memory in the same way.
+
+        `storages` is empty, or has theirs from when they were last planned for.
+        """
+        return _native.layouts(sys.modules["torch"].Tensor, tensors, storages) or tuple(
             (
                 t.data_ptr(),
                 t.shape,
@@ -214,11 +213,13 @@ class Torch(Library):
     def is_copy(self, value: Any, exported: _native.Array) -> bool:
         return bool(value.is_conj() or value.is_neg())
 
-    def export_all(self, lead: Any, values: Iterable[Any]) -> list[_native.Array | None] | None:
-        if self._autograd.is_watched():
-            return None
-        plain, device = (self._torch.Tensor, self._torch.nn.Parameter), lead.device
+    def export_all(
+        self, lead: Any, values: Iterable[Any], held: Iterable[Any]
+    ) -> list[_native.Array | None] | None:
         records = self._torch.is_grad_enabled()
+        if self._autograd.is_watched() or (records and any(map(_requires_grad, held))):
+            return None
+        plain, device = self._plain, None if lead.is_cpu else lead.device
         arrays: list[_native.Array | None] = []
         try:
             for value in values:
@@ -226,7 +227,7 @@ class Torch(Library):
                     arrays.append(None)
                 elif (
                     type(value) in plain
-                    and value.device == device
+                    and (value.is_cpu if device is None else value.device == device)
                     and not (value.is_neg() or (records and value.requires_grad))
                 ):
                     arrays.append(_native.export_tensor(self._to_dlpack, value))
@@ -237,12 +238,12 @@ class Torch(Library):
         return arrays
 
     def check_output(self, value: Any) -> None:
-        if self.needs_gradient(value) and not self._autograd.is_ours(value):
+        if self._autograd.needs_gradient(value) and not self._autograd.is_ours(value):
             raise ValueError("it requires grad, and autograd would not see it being written")
         if value.is_conj() or value.is_neg():
             raise ValueError("it is a conjugated or negated view")
         if not value.is_inference():
-            self._torch.autograd.graph.increment_version(value)
+            self._increment_version(value)
 
     def assign(self, to: Any, values: Any) -> None:
         to.detach().copy_(values)

@@ -7,6 +7,8 @@ import numpy as np
 from . import _native
 from ._errors import Error, shown
 
+_BYTE = np.dtype(np.uint8)
+
 
 class Packed:
     """An array of any library that holds the bytes of a packed table."""
@@ -36,10 +38,10 @@ class PackedTable(Packed, np.ndarray[Any, Any]):
         return self.view(np.ndarray)
 
     def is_cut(self) -> bool:
-        return bool(self.dtype != np.uint8) or self.shape[1:] != (self._row_bytes,)
+        return bool(self.dtype != _BYTE) or self.shape[1:] != (self._row_bytes,)
 
     def __array_finalize__(self, source: Any) -> None:
-        if isinstance(source, PackedTable) and self.dtype == np.uint8 and self.ndim == 2:
+        if isinstance(source, PackedTable) and self.dtype == _BYTE and self.ndim == 2:
             self.format, self._row_bytes = source.format, source._row_bytes
 
     def __setitem__(self, where: Any, rows: Any) -> None:

@@ -1,6 +1,6 @@
 """Brings a call's arguments into a form that kernels take, and its result back in kind."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,6 +29,8 @@ MAP = Wanted("integers", dict.fromkeys(_INTEGERS, "int32"), 1)
 VECTOR = Wanted("real numbers", dict.fromkeys([*_FLOATS, *_INTEGERS], "float32"), 1)
 MATRIX = VECTOR._replace(ndim=2)
 _WIDE = Wanted("float64", {"float64": "float64"}, 1)
+_LISTS = (list, tuple, range)
+_LEGACY = _streams.Borrowed(_streams.LEGACY)
 _Out = TypeVar("_Out")
 
 
@@ -67,30 +69,28 @@ def _attempt(name: str, action: Callable[..., Any], *arguments: object) -> Any:
 
 def is_list(value: object) -> bool:
     """Plain Python has no dtype and no device, so it takes those that the call needs."""
-    return isinstance(value, list | tuple | range)
+    return isinstance(value, _LISTS)
+
+
+def _device_of(name: str, library: Library, value: object) -> int:
+    return CPU if library is NUMPY else _attempt(name, library.device, value)  # type: ignore[no-any-return]
 
 
 class Place:
     """Where one call runs, which its leading argument decides."""
 
     def __init__(self, name: str, lead: object, wait: bool = True) -> None:
-        wait = _attempt("wait", bool, wait)
+        wait = wait is True or _attempt("wait", bool, wait)
         self._lead_name, self._lead, self._asked_to_wait = name, lead, wait
         self._library = library_of(lead)
-        self.device: int = _attempt(name, self._library.device, lead)
+        self.device = _device_of(name, self._library, lead)
+        self.on_gpu = self.device != CPU
         self.has_copied = False  # some array, so that a later change to it would not be seen
         self._need_gradients: dict[str, object] = {}
-        self._own_stream = None
-        if self.device != CPU:
-            self._own_stream = self._library.current_stream(self.device)
-        self._borrowed = self._own_stream or _streams.Borrowed(_streams.LEGACY)
+        self._own_stream = self._library.current_stream(self.device) if self.on_gpu else None
+        self._borrowed = self._own_stream or _LEGACY
         # Only one library's memory, on its own stream, is safe to let go of before the work ends.
         self._waits = wait or not self._own_stream or self._borrowed.handle == _streams.PER_THREAD
-
-    @property
-    def on_gpu(self) -> bool:
-        """Otherwise on the CPU."""
-        return self.device != CPU
 
     @property
     def is_numpy(self) -> bool:
@@ -99,7 +99,7 @@ class Place:
 
     def or_gpu_of(self, name: str, value: object) -> "Place":
         """If this is the CPU and `value` is on a GPU, the place that `value` leads."""
-        if self.on_gpu or _attempt(name, library_of(value).device, value) == CPU:
+        if self.on_gpu or _device_of(name, library_of(value), value) == CPU:
             return self
         return Place(name, value, self._asked_to_wait)
 
@@ -117,9 +117,11 @@ class Place:
             _streams.check_later(stream)
         return stream
 
-    def as_they_are(self, *values: object) -> list[Array | None] | None:
+    def as_they_are(
+        self, values: Iterable[object], held: Iterable[object] = ()
+    ) -> list[Array | None] | None:
         """The arguments with no check or conversion, where the library has a quick way."""
-        return self._library.export_all(self._lead, values)
+        return self._library.export_all(self._lead, values, held)
 
     def look_at(self, name: str, value: object, *, may_be_pinned: bool = False) -> Operand:
         """Copies nothing but a list."""
@@ -130,19 +132,14 @@ class Place:
 
     def follow(self, name: str, value: object) -> None:
         """Notes an input, so that the results join its graph if it needs a gradient."""
-        if _attempt(name, library_of(value).needs_gradient, value):
+        library = library_of(value)
+        if library is not NUMPY and _attempt(name, library.needs_gradient, value):
             self._need_gradients[name] = value
             self._require_one_graph(self._library)
 
-    def follow_all(self, values: Mapping[str, object]) -> None:
-        """The same for many arrays of one library, most often with no look at each."""
-        if values and library_of(next(iter(values.values()))).may_need_gradient(values.values()):
-            for name, value in values.items():
-                self.follow(name, value)
-
     def _export(self, name: str, value: object, may_be_pinned: bool = False) -> Operand:
         library = library_of(value)
-        device = _attempt(name, library.device, value)
+        device = _device_of(name, library, value)
         if device == CPU:
             view, dtype, is_copy = _attempt(name, library.on_host, value)
             found = Operand(name, _attempt(name, Array, view, dtype), view, NUMPY, False, is_copy)
@@ -195,8 +192,10 @@ class Place:
 
     def output(self, name: str, value: object) -> Operand:
         """An array that the call will write."""
-        _attempt(name, library_of(value).check_output, value)
-        self._require_one_graph(library_of(value))
+        library = library_of(value)
+        _attempt(name, library.check_output, value)
+        if self._need_gradients:
+            self._require_one_graph(library)
         given = self._own(name, value)
         if given.is_copy:
             raise Error(f"{name}: its library gave a copy of it, in which the result would be lost")
@@ -281,7 +280,7 @@ class Place:
 
     def _own(self, name: str, value: object) -> Operand:
         """As `look_at`, but quicker for the leading library's own arrays on a GPU."""
-        (array,) = (self.on_gpu and self.as_they_are(value)) or [None]
+        (array,) = (self.on_gpu and self.as_they_are((value,))) or [None]
         return Operand(name, array, value, self._library) if array else self._export(name, value)
 
     def _refuse_overflow(self, given: Operand) -> None:

@@ -12,6 +12,7 @@ from ._packed import Packed, label, unwrap
 from ._place import MATRIX, Place, Wanted, is_list
 
 _FORMAT_OF = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+_PATHS = (str, os.PathLike)
 
 
 class Table(NamedTuple):
@@ -33,7 +34,7 @@ def take_table(
     gaps: bool = False,
 ) -> Table:
     """Works out the format and the dim. With `gaps`, a slice of rows or columns is not copied."""
-    if isinstance(table, str | os.PathLike):
+    if isinstance(table, _PATHS):
         raise Error(f"table: it is {shown(table)}, but must be an array; load the file first")
     if isinstance(table, tuple) and len(table) == 2 and getattr(table[0], "ndim", 0) == 2:
         raise Error("table: it is a pair; give its first part here, and its second as scale_bias")

@@ -82,10 +82,12 @@ def embedding_bags(
     """torch.ops.kernstamp.embedding_bags."""
     group = _group_for(tables, formats, modes, padding_idx)
     _check_devices(tables[0], indices)
-    out = _empty(tables[0], bags_of(offsets, len(tables)), sum(group.dims), dtype)
-    if _run(group._native.pool, tables[0], indices, offsets, weights, out) is None:
-        group(indices, offsets, weights=weights, **_call(out))
-    return _finished(out, wait)
+    samples, out = bags_of(offsets, len(tables)), None
+    if not (dtype is torch.float32 and tables[0].is_cpu):
+        out = _empty(tables[0], samples, sum(group.dims), dtype)
+    if (result := _run(group._native.pool, tables[0], indices, offsets, weights, out)) is None:
+        result = group(indices, offsets, weights=weights, **_call(out))
+    return _finished(result, wait)
 
 
 def with_last(offsets: Tensor, entries: int) -> Tensor:
@@ -112,7 +114,7 @@ def check_lists(tables: Sequence[Tensor], *settings: Sequence[object]) -> None:
 def _group_for(
     tables: Sequence[Tensor], formats: Sequence[str], modes: Sequence[str], paddings: Sequence[int]
 ) -> EmbeddingGroup:
-    key = (Torch.layouts(list(tables)), *formats, *modes, *paddings)
+    key = (Torch.layouts(list(tables), []), *formats, *modes, *paddings)
     capturing = bool(tables) and tables[0].is_cuda and torch.cuda.is_current_stream_capturing()
     if (found := _plans.find(key, capturing)) is not None:
         return found

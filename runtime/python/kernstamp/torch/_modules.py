@@ -199,14 +199,15 @@ def _must_be_called(bags: list[Any]) -> bool:
     """Whether calling some bag would do more than the group's kernel does."""
     trains = torch.is_grad_enabled()
     for bag in bags:
+        own = bag.__dict__  # a module's attributes take several times as long to find
         if (
             type(bag) not in _KINDS
-            or bag._forward_hooks
-            or bag._forward_pre_hooks
-            or "forward" in bag.__dict__
-            or bag.max_norm is not None
-            or (trains and (bag._backward_hooks or bag._backward_pre_hooks))
-            or (trains and (bag.sparse or bag.scale_grad_by_freq) and _is_for_torch(bag))
+            or own["_forward_hooks"]
+            or own["_forward_pre_hooks"]
+            or "forward" in own
+            or own["max_norm"] is not None
+            or (trains and (own["_backward_hooks"] or own["_backward_pre_hooks"]))
+            or (trains and (own["sparse"] or own["scale_grad_by_freq"]) and _is_for_torch(bag))
         ):
             return True
     return False
@@ -232,7 +233,7 @@ def _check_format(key: str, packed: Tensor, named: Tensor | None, wanted: str | 
 
 def _plain(table: Tensor) -> Tensor:
     """A tool may have put the guarded `weight` back in the buffer's place."""
-    return table.plain() if isinstance(table, PackedWeight) else table
+    return table.plain() if type(table) is not Tensor and isinstance(table, PackedWeight) else table
 
 
 def _frozen_buffers(model: torch.nn.Module) -> list[str]:
@@ -275,11 +276,9 @@ def _table_of(bag: Any) -> tuple[Tensor, str | None, torch.dtype]:
     """With its format, if it has one, and the dtype of its results."""
     if (table := bag._parameters.get("weight")) is None:
         table = _weight_of(bag)
-    if format := FLOATS.get(dtype := table.dtype):
-        return table, format, dtype
-    if dtype is not torch.uint8 or "_like" not in bag._buffers:
-        return table, None, dtype
-    return _plain(table), bag.format, bag._buffers["_like"].dtype
+    if (dtype := table.dtype) is torch.uint8 and (like := bag._buffers.get("_like")) is not None:
+        return _plain(table), bag.format, like.dtype
+    return table, FLOATS.get(dtype), dtype
 
 
 def _weight_of(bag: Any) -> Tensor:
