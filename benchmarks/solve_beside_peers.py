@@ -69,7 +69,7 @@ def verify(name: str, a: Array, x: Array, b: Array) -> None:
     scale = np.abs(a).sum(2).max(1) * np.abs(x).max((1, 2))
     errors = np.abs(a @ x - b).max((1, 2)) / scale
     # Among so many, a random matrix may be singular to working precision.
-    if np.mean(errors <= 4 * a.shape[1] * np.finfo(a.dtype).eps) < 0.999:
+    if np.sum(~(errors <= 4 * a.shape[1] * np.finfo(a.dtype).eps)) > 3 + len(a) // 1000:
         sys.exit(f"{name} gives wrong solutions at {a.shape}")
 
 

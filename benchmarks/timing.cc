@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <cstring>
 #include <iostream>
 #include <stdexcept>
@@ -13,8 +14,6 @@
 
 namespace kernstamp::bench {
 namespace {
-
-bool any_failed = false;
 
 double between_quartiles(const std::vector<double>& samples) {
   std::vector<double> sorted = samples;
@@ -83,12 +82,13 @@ double copy_seconds(const Context& gpu, const cuda::Stream& stream, std::size_t 
 
 void add_median(const std::string& name, const std::function<double(benchmark::State&)>& sample,
                 int samples) {
-  const auto body = [sample](benchmark::State& state) {
+  const auto body = [name, sample](benchmark::State& state) {
     try {
       while (state.KeepRunning()) state.SetIterationTime(sample(state));
     } catch (const std::exception& error) {
-      any_failed = true;
-      state.SkipWithError(error.what());
+      // Google Benchmark 1.7 crashes if only some of a case's repetitions report an error.
+      std::cerr << name << ": " << error.what() << '\n';
+      std::quick_exit(1);
     }
   };
   benchmark::RegisterBenchmark(name.c_str(), body)
@@ -116,7 +116,7 @@ int run_benchmarks(int argc, char** argv, const std::function<void(bool)>& add_a
   }
   benchmark::RunSpecifiedBenchmarks();
   benchmark::Shutdown();
-  return any_failed ? 1 : 0;
+  return 0;
 }
 
 }  // namespace kernstamp::bench

@@ -26,7 +26,7 @@ double copy_seconds(const Context& gpu, const cuda::Stream& stream, std::size_t 
 
 // `name` is a case, and then a kernel, a peer or "floor".
 // Reports the median of some calls of `sample`, which returns seconds. If it throws, as it must on
-// a wrong result, the benchmark is marked as failed and run_benchmarks() returns 1.
+// a wrong result, the program says why and exits with status 1.
 void add_median(const std::string& name, const std::function<double(benchmark::State&)>& sample,
                 int samples = kSamples);
 

@@ -71,8 +71,7 @@ def run_program(
     flags.append(f"--benchmark_enable_random_interleaving={str(family in _INTERLEAVED).lower()}")
     done = subprocess.run([*command, *flags], capture_output=True, text=True, check=False)
     if done.returncode:
-        complaints = set(re.findall(r'"error_message": "(.*)"', done.stdout))
-        raise setup.ToolError(f"{program.name} failed:\n" + ("\n".join(complaints) or done.stderr))
+        raise setup.ToolError(f"{program.name} failed:\n{done.stderr}")
     report = json.loads(done.stdout)
     machine.update(
         {
