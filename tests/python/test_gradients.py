@@ -89,6 +89,24 @@ def test_a_loop_may_write_one_out_again_and_its_graph_stays_small(kind):
         ks.embedding_bag(tables[0], [0], [0, 1], out=tables[1][:1] * 2)
 
 
+WRITES = {
+    "embedding_bag": lambda t, out: ks.embedding_bag(t, ids(t, 1), ids(t, 0, 1), out=out),
+    "with lists": lambda t, out: ks.embedding_bag(t, [1], [0, 1], out=out),
+    "group": lambda t, out: ks.EmbeddingGroup([t])(ids(t, 1), ids(t, 0, 1), out=out),
+    "fill": lambda t, out: ks.fill(out, 3),
+}
+
+
+@pytest.mark.parametrize("write", WRITES.values(), ids=WRITES)
+def test_autograd_learns_that_a_saved_tensor_was_written(kind, write):
+    table = kind.make(MATRICES[0])
+    out = table.new_ones(1, 2)
+    loss = (table.new_ones(2, requires_grad=True) * out).sum()
+    write(table, out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_an_out_keeps_no_earlier_input_alive(kind):
     table = kind.make(MATRICES[0])
     weights = [table.new_ones(1, requires_grad=True) for _ in range(2)]

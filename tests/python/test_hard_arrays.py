@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import pickle
+from functools import partial
 
 import kernstamp as ks
 import numpy as np
@@ -147,6 +148,23 @@ def test_an_out_whose_elements_overlap():
     assert not memory.any()
     interleaved = ks.embedding_bag(W, [0, 1], bag_size=1, out=as_strided(memory, (2, 8), (12, 8)))
     assert_array_equal(interleaved, W[:2])
+
+
+@for_kinds("torch", "torch_cuda")
+def test_a_tensor_that_cannot_be_the_out(kind):
+    table, indices, offsets = map(kind.make, (W, np.array([0, 1]), np.array([0, 1, 2])))
+    refused = {
+        "some of its elements share": table.new_zeros(1, 8).expand(2, 8),
+        r"it is float32 \(3, 8\)": table.new_zeros(3, 8),
+        r"it is float32 \(16,\)": table.new_zeros(16),
+        "it is float64": table.new_zeros(2, 8).double(),
+        "overlaps": table[:2],
+    }
+    for call in (partial(ks.embedding_bag, table), ks.EmbeddingGroup([table])):
+        for why, out in refused.items():
+            with pytest.raises(ks.Error, match=why):
+                call(indices, offsets, out=out)
+    assert_array_equal(kind.fetch(table), W)
 
 
 @for_kinds("torch", "torch_cuda")

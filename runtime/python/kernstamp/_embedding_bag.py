@@ -74,8 +74,10 @@ def embedding_bag(
         return result  # NumPy arrays that need no conversion
 
     place = Place("table", table, wait)
-    if skipped is None and (plain := place.as_they_are(rows[:3] + batch[:5])) is not None:
-        result = _run(place, (*plain[:3], *rows[3:]), (*plain[3:], *batch[5:]), output, out)
+    if skipped is None and (plain := place.as_they_are((*rows[:3], *batch[:5], out))) is not None:
+        result = _run(
+            place, (*plain[:3], *rows[3:]), (*plain[3:8], *batch[5:]), output, out, plain[8]
+        )
     if result is None:
         place = place.or_gpu_of("indices", indices)
         own = _requests.convert_table(place, TableRequest(*rows))
@@ -90,6 +92,13 @@ def embedding_bag(
     return result
 
 
-def _run(place: Place, rows: tuple[Any, ...], batch: tuple[Any, ...], output: str, out: Any) -> Any:
+def _run(
+    place: Place,
+    rows: tuple[Any, ...],
+    batch: tuple[Any, ...],
+    output: str,
+    out: Any,
+    exported: Any = None,
+) -> Any:
     shape = partial(_native.embedding_bag_shape, rows, batch)
-    return _requests.run(place, partial(_pool, rows, batch), shape, output, out)
+    return _requests.run(place, partial(_pool, rows, batch), shape, output, out, exported)

@@ -161,8 +161,8 @@ class EmbeddingGroup:
             return result
 
         place, result = Place(*self._lead, wait), None
-        if skipped is None and (plain := place.as_they_are(batch[:5], self._tensors)) is not None:
-            result = _run(native, place, (*plain, *batch[5:]), output, out)
+        if skipped is None and (plain := place.as_they_are((*batch[:5], out), self._tensors)):
+            result = _run(native, place, (*plain[:5], *batch[5:]), output, out, plain[5])
         if result is None:
             for name, tensor in zip(self._names, self._tensors, strict=True):
                 place.follow(name, tensor)
@@ -173,7 +173,14 @@ class EmbeddingGroup:
         return result
 
 
-def _run(group: _native.Group, place: Place, batch: tuple[Any, ...], output: str, out: Any) -> Any:
+def _run(
+    group: _native.Group,
+    place: Place,
+    batch: tuple[Any, ...],
+    output: str,
+    out: Any,
+    exported: Any = None,
+) -> Any:
     return _requests.run(
-        place, partial(group.pool, batch), partial(group.shape, batch), output, out
+        place, partial(group.pool, batch), partial(group.shape, batch), output, out, exported
     )

@@ -83,6 +83,9 @@ class Library:
         if type(value).__module__.startswith("jax"):
             raise ValueError("JAX arrays cannot be changed")
 
+    def mark_written(self, value: Any) -> None:
+        """Tells the library that the array's values are about to change."""
+
     def assign(self, to: Any, values: Any) -> None:
         """Writes an array of any layout."""
         to[...] = values
@@ -242,6 +245,9 @@ class Torch(Library):
             raise ValueError("it requires grad, and autograd would not see it being written")
         if value.is_conj() or value.is_neg():
             raise ValueError("it is a conjugated or negated view")
+        self.mark_written(value)
+
+    def mark_written(self, value: Any) -> None:
         if not value.is_inference():
             self._increment_version(value)
 

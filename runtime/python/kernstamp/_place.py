@@ -80,7 +80,7 @@ class Place:
     """Where one call runs, which its leading argument decides."""
 
     def __init__(self, name: str, lead: object, wait: bool = True) -> None:
-        wait = wait is True or _attempt("wait", bool, wait)
+        wait = wait if type(wait) is bool else _attempt("wait", bool, wait)
         self._lead_name, self._lead, self._asked_to_wait = name, lead, wait
         self._library = library_of(lead)
         self.device = _device_of(name, self._library, lead)

@@ -11,6 +11,7 @@ import numpy as np
 
 from . import _native
 from ._errors import Error, integer, kernel_name, one_of, shown
+from ._libraries import library_of
 from ._place import INDICES, MAP, VECTOR, Place, Wanted
 from ._tables import take_table
 
@@ -102,8 +103,15 @@ def run(
     shape: Callable[[], tuple[int, int] | None],
     output: str,
     out: Any,
+    exported: _native.Array | None,
 ) -> Any:
-    """Calls `pool(out, stream)`. Returns None, with nothing done, if its request is declined."""
+    """Calls `pool(out, stream)`. Returns None, with nothing done, if its request is declined.
+
+    `exported` is what `Place.as_they_are` made of `out`, which the extension then checks itself.
+    """
+    if exported is not None:
+        library_of(out).mark_written(out)
+        return None if pool(exported, place.stream()) is None else out
     if out is None and output == "f32" and not place.on_gpu:
         result = pool(None, None)
         return None if result is None else place.from_host(result)

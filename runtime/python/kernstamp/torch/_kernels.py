@@ -59,8 +59,8 @@ def embedding_bag(
     if rows := _exported(table, table):
         request = (*rows, None, None, format, None, mode, padding_idx, False, None)
         pool = partial(_native.embedding_bag, request)
-        if (result := _run(pool, table, indices, bounds, weights, out)) is not None:
-            return _finished(result, wait)
+        if (result := _run(pool, table, indices, bounds, weights, out, wait)) is not None:
+            return result
     settings: dict[str, Any] = {"format": format, "mode": mode, "padding_idx": padding_idx}
     result = _embedding_bag.embedding_bag(
         table, indices, bounds, weights=weights, **settings, **_call(out)
@@ -85,9 +85,10 @@ def embedding_bags(
     samples, out = bags_of(offsets, len(tables)), None
     if not (dtype is torch.float32 and tables[0].is_cpu):
         out = _empty(tables[0], samples, sum(group.dims), dtype)
-    if (result := _run(group._native.pool, tables[0], indices, offsets, weights, out)) is None:
-        result = group(indices, offsets, weights=weights, **_call(out))
-    return _finished(result, wait)
+    result = _run(group._native.pool, tables[0], indices, offsets, weights, out, wait)
+    if result is not None:
+        return result
+    return _finished(group(indices, offsets, weights=weights, **_call(out)), wait)
 
 
 def with_last(offsets: Tensor, entries: int) -> Tensor:
@@ -151,7 +152,7 @@ def _exported(like: Tensor, *tensors: Any) -> list[Any] | None:
     device, arrays = like.get_device(), []
     try:
         for each in tensors:
-            if not isinstance(each, Tensor):
+            if each is None or not isinstance(each, Tensor):
                 arrays.append(each)
             elif each.get_device() == device and not (each.is_neg() or each.is_meta):
                 arrays.append(_native.export_tensor(to_dlpack, each))
@@ -193,7 +194,8 @@ def _run(
     offsets: object,
     weights: Tensor | None,
     out: Tensor | None,
-) -> Any:
+    wait: bool,
+) -> Tensor | None:
     """The short way to a kernel. None, with nothing done, if a tensor must be converted."""
     if weights is not None and weights.dtype in (torch.float16, torch.bfloat16):
         TORCH.require_storage("weights", weights)
@@ -211,6 +213,8 @@ def _run(
     batch = (*arrays[:4], None, None, output, "fail", _threads(out), None)  # a BatchRequest
     if (result := pool(batch, arrays[4], stream)) is None:
         return None
+    if wait and stream is not None and not torch.cuda.is_current_stream_capturing():
+        stream.synchronize()
     return torch.from_numpy(result) if out is None else out
 
 

@@ -146,22 +146,12 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
         bags: list[Any] = list(self._modules.values())
         if not bags:
             raise Error("the group has no bag")
-        if _has_global_hooks() or _must_be_called(bags):
+        if _has_global_hooks() or (lists := _operator_lists(bags)) is None:
             self._check()  # some may have been added later
             return _one_by_one.pool(bags, self._call, input, offsets, per_sample_weights)
-        tables, formats, dtypes = zip(*map(_table_of, bags), strict=True)
-        if None in formats or not (_has_kernels(tables[0]) or tables[0].is_meta):
-            return _one_by_one.pool(bags, self._call, input, offsets, per_sample_weights)
+        tables, *settings = lists
         return _operators.embedding_bags(
-            list(tables),
-            input,
-            offsets,
-            per_sample_weights,
-            list(formats),
-            [bag.mode for bag in bags],
-            [-1 if bag.padding_idx is None else _padding_of(bag) for bag in bags],
-            dtypes[0] if len(set(dtypes)) == 1 else torch.float32,
-            self.wait,
+            tables, input, offsets, per_sample_weights, *settings, self.wait
         )
 
     def _call(self, bag: Any, input: Tensor, offsets: Tensor, weights: Tensor | None) -> Any:
@@ -170,9 +160,7 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
         if weights is None:
             return bag(input, own)
         table, format, dtype = _table_of(bag)
-        if (
-            bag.mode == "mean" and format and not _must_be_called([bag])
-        ):  # no bag has a weighted one
+        if bag.mode == "mean" and _operator_lists([bag]):  # no bag has a weighted mean
             settings = (format, "mean", bag.padding_idx, True, dtype, self.wait)
             return _operators.embedding_bag(table, input, offsets, weights, *settings)
         return bag(input, own, weights if isinstance(bag, EmbeddingBag) else weights.to(dtype))
@@ -195,11 +183,16 @@ def obstacle(bag: Any) -> str | None:
     return None
 
 
-def _must_be_called(bags: list[Any]) -> bool:
-    """Whether calling some bag would do more than the group's kernel does."""
+def _operator_lists(bags: list[Any]) -> tuple[Any, ...] | None:
+    """The tables, formats, modes and padding indices for the group's operator, and its dtype.
+
+    None if some bag has no kernel, or if calling it would do more than the kernel does. This runs
+    on every call, so it reads each bag's dict, which is several times as quick as its attributes.
+    """
     trains = torch.is_grad_enabled()
+    tables, formats, modes, paddings, dtypes = [], [], [], [], set()
     for bag in bags:
-        own = bag.__dict__  # a module's attributes take several times as long to find
+        own = bag.__dict__
         if (
             type(bag) not in _KINDS
             or own["_forward_hooks"]
@@ -209,8 +202,20 @@ def _must_be_called(bags: list[Any]) -> bool:
             or (trains and (own["_backward_hooks"] or own["_backward_pre_hooks"]))
             or (trains and (own["sparse"] or own["scale_grad_by_freq"]) and _is_for_torch(bag))
         ):
-            return True
-    return False
+            return None
+        table = own["_parameters"].get("weight")
+        if table is None or (format := FLOATS.get(dtype := table.dtype)) is None:
+            table, format, dtype = _table_of(bag)
+        if format is None:
+            return None
+        tables.append(table)
+        formats.append(format)
+        modes.append(own["mode"])
+        paddings.append(-1 if own["padding_idx"] is None else _padding_of(bag))
+        dtypes.add(dtype)
+    if not (_has_kernels(tables[0]) or tables[0].is_meta):
+        return None
+    return tables, formats, modes, paddings, dtype if len(dtypes) == 1 else torch.float32
 
 
 def _has_global_hooks() -> bool:
@@ -274,8 +279,7 @@ def _padding_of(bag: Any) -> int:
 
 def _table_of(bag: Any) -> tuple[Tensor, str | None, torch.dtype]:
     """With its format, if it has one, and the dtype of its results."""
-    if (table := bag._parameters.get("weight")) is None:
-        table = _weight_of(bag)
+    table = _weight_of(bag)
     if (dtype := table.dtype) is torch.uint8 and (like := bag._buffers.get("_like")) is not None:
         return _plain(table), bag.format, like.dtype
     return table, FLOATS.get(dtype), dtype
@@ -283,7 +287,9 @@ def _table_of(bag: Any) -> tuple[Tensor, str | None, torch.dtype]:
 
 def _weight_of(bag: Any) -> Tensor:
     """`bag.weight`, which by that name takes microseconds to find."""
-    table = bag._parameters.get("weight", bag._buffers.get("weight"))
+    own = bag.__dict__
+    if (table := own["_parameters"].get("weight")) is None:
+        table = own["_buffers"].get("weight")
     return bag.weight if table is None else table  # type: ignore[no-any-return]
 
 
