@@ -279,9 +279,11 @@ def _padding_of(bag: Any) -> int:
 
 def _table_of(bag: Any) -> tuple[Tensor, str | None, torch.dtype]:
     """With its format, if it has one, and the dtype of its results."""
-    table = _weight_of(bag)
-    if (dtype := table.dtype) is torch.uint8 and (like := bag._buffers.get("_like")) is not None:
-        return _plain(table), bag.format, like.dtype
+    own = bag.__dict__
+    if (table := own["_buffers"].get("weight")) is None:
+        table = _weight_of(bag)
+    if (dtype := table.dtype) is torch.uint8 and (like := own["_buffers"].get("_like")) is not None:
+        return table if type(table) is Tensor else _plain(table), own["format"], like.dtype
     return table, FLOATS.get(dtype), dtype
 
 
