@@ -61,6 +61,25 @@ TEST_P(Singular, ASmallPivotThatIsExactIsNone) {
             0);
 }
 
+// Every step is exact. The screen stops the system, and the rule then lets it go on.
+TEST_P(Singular, ASystemThatWasJudgedIsStillSolved) {
+  for (const Method method : {Method::lu, Method::cholesky}) {
+    for (const std::size_t n : {3, 8, 9, 12}) {
+      Matrix a = checking::identity(n);
+      a(0, 1) = a(1, 0) = 1;
+      a(1, 1) = 1 + 0x1p-16L;
+      Matrix b(n, 1);
+      for (std::size_t i = 0; i < n; ++i) b(i, 0) = i + 1;
+      const Matrix x = b;
+      b(0, 0) = 3;
+      b(1, 0) = 3 + 0x1p-15L;
+      const Harness harness = harness_for({Type::f32, method, static_cast<std::int64_t>(n)});
+      const checking::Outcome solved = harness.solve({checking::identity(n), a}, {x, b});
+      for (const Matrix& found : solved.matrices) EXPECT_EQ(found.elements, x.elements) << n;
+    }
+  }
+}
+
 // Wilkinson's matrix doubles its last two columns at each step, and the last pivot is their gap.
 TEST_P(Singular, GrowthInAWellConditionedMatrixIsNone) {
   constexpr std::size_t kN = 24;

@@ -49,7 +49,7 @@ PARTS = {
     "solve": Part(
         ["solve_test", "cusolver_test"],
         ["python/test_solve.py"],
-        "*.solve.*.cuda.*:*Singular.SoAre*cuda:*Singular.Growth*cuda",
+        "*.solve.*.cuda.*:*Singular.SoAre*cuda:*Singular.Growth*cuda:*Singular.ASystem*cuda",
         "/f32/n(4|32)/",
         shards=2,
     ),

@@ -177,7 +177,8 @@ class Group {
       if (i >= systems || (clear >> i & 1) != 0) continue;
       const Elements<T> own{reinterpret_cast<const T*>(factors) + i,
                             std::int64_t{Solver::pitch(n)} * L::kWidth, L::kWidth};
-      info[i] = judge_factor<T, kCholesky, kRows>(own, elements_of<T>(given, first + i), n);
+      T scratch[kRows];
+      info[i] = judge_factor<T, kCholesky>(own, elements_of<T>(given, first + i), n, scratch);
     }
     return L::gather(info, lanes);
   }

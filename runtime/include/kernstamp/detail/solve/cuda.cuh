@@ -164,13 +164,17 @@ __global__ void __launch_bounds__(kMostWarps* kWarp) solve_batch(const Call call
       if (slot.pivot(k, n) + 1 != slot.pivots[k]) factor_info = static_cast<T>(-k - 1);
     }
     solver.adopt();
-  } else if (const bool stopped = !solver.factor() && own < systems;
-             __any_sync(kAllLanes, stopped)) {
+  } else if (const bool stopped = !solver.factor() && own < systems; __any_sync(kAllLanes, stopped))
+      [[unlikely]] {
     solver.publish();
+    // The rule works in b's column, since a kernel with any stack at all is up to 8% slower.
     if (stopped && leads) {
-      factor_info = judge_factor<T, kCholesky, Solver::kCapacity>(
-          {slot.matrix, spacing.row, 1}, elements_of<T>(call.a, first + own), n);
+      const Elements<T> a = elements_of<T>(call.a, first + own);
+      factor_info = judge_factor<T, kCholesky>({slot.matrix, spacing.row, 1}, a, n, slot.column);
     }
+    __syncwarp();
+    if (call.b.data != nullptr) column_of(call.b, 0).start_loading();
+    finish_loading();
     factor_info = __shfl_sync(kAllLanes, factor_info, 0, Solver::kLanes);
     solver.reload();
   }

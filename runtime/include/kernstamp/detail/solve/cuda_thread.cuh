@@ -36,12 +36,12 @@ class InThread {
     });
   }
 
-  // Returns whether every pivot passes the screen.
+  // Returns whether every pivot passes the screen. Sums need fewer registers here than maxima.
   KERNSTAMP_SOLVE_INLINE bool factor() {
     T diagonal[kN];
     each_row([&](int k) { diagonal[k] = a_[k * (kN + 1)]; });
     Unrolled::factor(a_, per_row_, kN);
-    return are_clear<L, kCholesky>(a_, kN, kN, diagonal);
+    return are_clear<L, kCholesky, true>(a_, kN, kN, diagonal);
   }
 
   // Puts the factors and pivots in the slot.

@@ -78,7 +78,8 @@ KERNSTAMP_SOLVE_INLINE auto is_clear(typename L::V element, typename L::V scale)
 }
 
 // The same for all of a factor, whose rows are `pitch` apart. Only Cholesky reads `diagonal`, A's.
-template <class L, bool kCholesky>
+// `kBySum` bounds a column's largest magnitude by its sum, which stops a few more systems.
+template <class L, bool kCholesky, bool kBySum = false>
 KERNSTAMP_SOLVE_INLINE auto are_clear(const typename L::V* factor, int pitch, int n,
                                       const typename L::V* diagonal) -> typename L::Mask {
   typename L::Mask clear = is_clear<L, kCholesky>(*factor, kCholesky ? *diagonal : L::abs(*factor));
@@ -87,21 +88,22 @@ KERNSTAMP_SOLVE_INLINE auto are_clear(const typename L::V* factor, int pitch, in
     const typename L::V element = factor[k * pitch + k];
     typename L::V scale = kCholesky ? diagonal[k] : L::abs(element);
     KERNSTAMP_SOLVE_UNROLL
-    for (int i = 0; i < (kCholesky ? 0 : k); ++i)
-      scale = L::max(L::abs(factor[i * pitch + k]), scale);
+    for (int i = 0; i < (kCholesky ? 0 : k); ++i) {
+      const typename L::V above = L::abs(factor[i * pitch + k]);
+      scale = kBySum ? above + scale : L::max(above, scale);
+    }
     clear = L::both(clear, is_clear<L, kCholesky>(element, scale));
   }
   return clear;
 }
 
-// The `info` of one system that the screen has stopped.
-template <class T, bool kCholesky, int kCapacity>
-KERNSTAMP_SOLVE_INLINE T judge_factor(Elements<T> factor, Elements<T> a, int n) {
+// The `info` of one system that the screen has stopped. `scratch` has room for n.
+template <class T, bool kCholesky>
+KERNSTAMP_SOLVE_INLINE T judge_factor(Elements<T> factor, Elements<T> a, int n, T* scratch) {
   const auto step = static_cast<int>(factor.row + factor.column);
   if (const T info = first_failure<OneLane<T>, kCholesky>(factor.data, step, n); info != 0) {
     return info;
   }
-  T scratch[kCapacity];
   constexpr Factoring kMethod = kCholesky ? Factoring::cholesky : Factoring::lu;
   return static_cast<T>(PivotRule<T>{kMethod, n, n, factor, a, scratch}.lost_pivot());
 }
