@@ -42,7 +42,6 @@ struct Methods {
   Method is_neg{"is_neg"};
   Method untyped_storage{"untyped_storage"};
   Method data_ptr{"data_ptr"};
-  Method nbytes{"nbytes"};
 };
 
 const Methods& methods() {
@@ -55,7 +54,7 @@ std::unique_ptr<Array> export_tensor(nb::handle to_dlpack, nb::handle tensor) {
   auto array = std::make_unique<Array>(to_dlpack(tensor));
   const nb::object storage = methods().untyped_storage(tensor);
   const auto first = nb::cast<std::uintptr_t>(methods().data_ptr(storage));
-  const auto bytes = nb::cast<std::size_t>(methods().nbytes(storage));
+  const std::size_t bytes = nb::len(storage);
   if (array->size() != 0 && array->end() - first > bytes) {
     const std::string why = "its storage has been cut to " + std::to_string(bytes) + " bytes";
     throw nb::value_error((why + ", and no longer holds it").c_str());
@@ -84,7 +83,7 @@ void append(std::string& bytes, const T* values, std::int32_t count = 1) {
 }
 
 void append_size(std::string& bytes, nb::handle storage) {
-  const auto size = nb::cast<std::size_t>(methods().nbytes(storage));
+  const std::size_t size = nb::len(storage);
   append(bytes, &size);
 }
 

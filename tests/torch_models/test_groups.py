@@ -83,6 +83,17 @@ def test_no_table_touches_the_gradients_of_another(device):
     assert_close(*(torch.autograd.grad(x.sum(), wanted) for x in (ours, torch.cat(theirs, 1))))
 
 
+def test_no_bag_takes_the_format_of_the_one_before_it(device):
+    f32 = [kt.EmbeddingBag(3, 4) for _ in range(4)]
+    f16 = [kt.EmbeddingBag(3, 4).half() for _ in range(4)]
+    bags = [f32[0], f32[1], f32[2].quantize("f16"), f32[3], f16[0], f16[1].quantize("u8_rowwise")]
+    group = kt.EmbeddingBagGroup([*bags, *f16[2:]]).to(device)
+    steps = torch.arange(len(group) + 1, device=device)
+    ids = torch.ones_like(steps[1:])
+    alone = torch.cat([bag(ids[None, :1]).float() for bag in group], 1)
+    assert_close(group(ids, steps), alone, rtol=1e-3, atol=1e-3)
+
+
 def test_a_negated_table_keeps_its_sign(device):
     table, ids = torch.randn(3, 4, device=device), torch.tensor([0, 1], device=device)
     for shown, sign in ((table, 1), (table._neg_view(), -1)):

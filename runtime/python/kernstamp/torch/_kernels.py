@@ -13,6 +13,7 @@ from .. import _embedding_bag, _native, _streams
 from .._errors import Error, one_of
 from .._group import EmbeddingGroup, Feature
 from .._libraries import Torch
+from .._native import Array
 from . import _plans
 
 FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
@@ -200,7 +201,7 @@ def _run(
     if weights is not None and weights.dtype in (torch.float16, torch.bfloat16):
         TORCH.require_storage("weights", weights)
         weights = weights.float()
-    if (arrays := _exported(table, indices, offsets, None, weights, out)) is None:
+    if (arrays := _exported(table, indices, offsets, None, weights)) is None:
         return None
     stream = None
     if not table.is_cpu:
@@ -210,8 +211,8 @@ def _run(
         stream = _streams.get(device, current, False)
         _streams.check_later(stream)
     output = "f32" if out is None else FLOATS[out.dtype]
-    batch = (*arrays[:4], None, None, output, "fail", _threads(out), None)  # a BatchRequest
-    if (result := pool(batch, arrays[4], stream)) is None:
+    batch = (*arrays, None, None, output, "fail", _threads(out), None)  # a BatchRequest
+    if (result := pool(batch, None if out is None else Array(to_dlpack(out)), stream)) is None:
         return None
     if wait and stream is not None and not torch.cuda.is_current_stream_capturing():
         stream.synchronize()

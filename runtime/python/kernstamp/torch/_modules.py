@@ -113,7 +113,7 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         super()._load_from_state_dict({**state, **changed} if own else state, prefix, *rest)
 
 
-_KINDS = (torch.nn.EmbeddingBag, EmbeddingBag)
+_KINDS = {torch.nn.EmbeddingBag, EmbeddingBag}
 
 
 class EmbeddingBagGroup(torch.nn.ModuleList):
@@ -191,6 +191,7 @@ def _operator_lists(bags: list[Any]) -> tuple[Any, ...] | None:
     """
     trains = torch.is_grad_enabled()
     tables, formats, modes, paddings, dtypes = [], [], [], [], set()
+    known = format = None  # a table of floats is usually like the one before it
     for bag in bags:
         own = bag.__dict__
         if (
@@ -203,16 +204,16 @@ def _operator_lists(bags: list[Any]) -> tuple[Any, ...] | None:
             or (trains and (own["sparse"] or own["scale_grad_by_freq"]) and _is_for_torch(bag))
         ):
             return None
-        table = own["_parameters"].get("weight")
-        if table is None or (format := FLOATS.get(dtype := table.dtype)) is None:
+        if (table := own["_parameters"].get("weight")) is None or table.dtype is not known:
+            known = table.dtype if table is not None and table.dtype in FLOATS else None
             table, format, dtype = _table_of(bag)
-        if format is None:
-            return None
+            if format is None:
+                return None
+            dtypes.add(dtype)
         tables.append(table)
         formats.append(format)
         modes.append(own["mode"])
         paddings.append(-1 if own["padding_idx"] is None else _padding_of(bag))
-        dtypes.add(dtype)
     if not (_has_kernels(tables[0]) or tables[0].is_meta):
         return None
     return tables, formats, modes, paddings, dtype if len(dtypes) == 1 else torch.float32
