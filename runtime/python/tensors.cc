@@ -89,7 +89,7 @@ void append_size(std::string& bytes, nb::handle storage) {
 
 // Bytes that are equal for lists of the same addresses, devices, dtypes, shapes, strides, signs and
 // sizes of storage. None unless all are of `kind`, and it can describe them so. A caller that asks
-// about the same tensors each time passes their `storages`, which halves the cost.
+// about the same tensors each time passes their `storages`, which is quicker.
 nb::object layouts(const nb::type_object& kind, const nb::list& tensors, const nb::list& storages) {
   constexpr const char* kName = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(kind, "__dlpack_c_exchange_api__", nb::none());
@@ -112,8 +112,7 @@ nb::object layouts(const nb::type_object& kind, const nb::list& tensors, const n
     append(bytes, &own.ndim);
     append(bytes, own.shape, own.ndim);
     if (own.strides != nullptr) append(bytes, own.strides, own.ndim);
-    if (storages.size() != 0) continue;
-    append_size(bytes, methods().untyped_storage(tensor));
+    if (storages.empty()) append_size(bytes, methods().untyped_storage(tensor));
     bytes += methods().is_neg(tensor).ptr() == Py_True ? '-' : '+';
   }
   for (const nb::handle storage : storages) append_size(bytes, storage);

@@ -126,3 +126,5 @@ def test_a_result_of_another_library_cannot_carry_a_gradient(kind):
         ks.solve(MATRICES, a)
     with pytest.raises(ks.Error, match=r"^table: it needs a gradient"):
         ks.embedding_bag(a[0], [0], [0, 1], out=np.zeros((1, 2), np.float32))
+    with pytest.raises(ks.Error, match=r"^feature 1: table: it needs a gradient"):
+        ks.EmbeddingGroup([MATRICES[0], a[0]])(np.arange(2), np.arange(3))

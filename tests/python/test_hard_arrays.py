@@ -91,6 +91,15 @@ def test_a_negated_view_has_its_sign(kind):
     table = kind.make(W)._neg_view()
     for pooled in (ks.embedding_bag(table, [1], [0, 1]), ks.EmbeddingGroup([table])([1], [0, 1])):
         assert pooled.tolist() == [[-5] * 8]
+    group = ks.EmbeddingGroup([plain := kind.make(W)])
+    plain.data = plain.data._neg_view()
+    assert group([1], [0, 1]).tolist() == [[-5] * 8]
+
+
+@for_kinds("torch", "torch_cuda")
+def test_an_empty_result_has_torchs_strides(kind):
+    table, start = kind.make(W), kind.make([0])
+    assert ks.embedding_bag(table, start[:0], start).stride() == (8, 1)
 
 
 @for_kinds("torch", "torch_cuda")

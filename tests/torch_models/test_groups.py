@@ -94,6 +94,33 @@ def test_no_bag_takes_the_format_of_the_one_before_it(device):
     assert_close(group(ids, steps), alone, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_tensor_with_no_values_gives_no_result(device, trains):
+    bag, steps = kt.EmbeddingBag(4, 8, mode="sum", device=device), torch.arange(3, device=device)
+    half_loaded = kt.EmbeddingBagGroup([bag, kt.EmbeddingBag(4, 8, device="meta")])
+    with torch.set_grad_enabled(trains):
+        with pytest.raises(ks.Error, match=r"^feature 1: table: its device, meta"):
+            half_loaded(steps[:2], steps)
+        with pytest.raises(ks.Error, match=r"^indices: .*meta"):
+            bag(steps.to("meta"), steps)
+        with pytest.raises(ks.Error, match=r"^weights: .*meta"):
+            bag(steps, steps, torch.ones(3, device="meta"))
+
+
+@torch.no_grad()
+def test_an_empty_batch_has_torchs_strides(device):
+    bag, start = kt.EmbeddingBag(4, 8, device=device), torch.tensor([0], device=device)
+    assert bag(start[:0], start[:0]).stride() == (8, 1)
+    assert kt.EmbeddingBagGroup([bag, bag])(start[:0], start).stride() == (16, 1)
+
+
+def test_a_bag_that_was_replaced_by_nothing(device):
+    group = kt.EmbeddingBagGroup([kt.EmbeddingBag(4, 8, device=device)])
+    group[0] = None
+    with pytest.raises(ks.Error, match="bag 0: it is a NoneType"):
+        group(*[torch.tensor([0, 1], device=device)] * 2)
+
+
 def test_a_negated_table_keeps_its_sign(device):
     table, ids = torch.randn(3, 4, device=device), torch.tensor([0, 1], device=device)
     for shown, sign in ((table, 1), (table._neg_view(), -1)):

@@ -113,7 +113,7 @@ class EmbeddingGroup:
         self._native = planned = _native.Group(tables, place.device)
         self._storages = [tensor.untyped_storage() for tensor in self._tensors]
         self._has_copies, self._planned_for = place.has_copied, self._layouts()
-        self._in_numpy = place.is_numpy
+        self._in_numpy = place.is_numpy and not self._tensors
         self._fixed_by = "features that have a bag_size" if tables[0].bag_size else None
         self._tables = tables
         self.dims: tuple[int, ...] = tuple(table.dim for table in tables)

@@ -261,7 +261,11 @@ class Torch(Library):
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=like.device)
 
     def adopt(self, like: Any, result: Any) -> Any:
-        return self._torch.from_numpy(result) if isinstance(result, np.ndarray) else result
+        if not isinstance(result, np.ndarray):
+            return result
+        tensor = self._torch.from_numpy(result)
+        # NumPy gives an empty array strides of 0, which torch's views refuse.
+        return tensor if result.size else tensor.new_empty(result.shape)
 
 
 class CuPy(Library):

@@ -73,7 +73,7 @@ def is_list(value: object) -> bool:
 
 
 def _device_of(name: str, library: Library, value: object) -> int:
-    return CPU if library is NUMPY else _attempt(name, library.device, value)  # type: ignore[no-any-return]
+    return CPU if library is NUMPY else _attempt(name, library.device, value)
 
 
 class Place:

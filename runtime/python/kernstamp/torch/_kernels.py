@@ -216,7 +216,7 @@ def _run(
         return None
     if wait and stream is not None and not torch.cuda.is_current_stream_capturing():
         stream.synchronize()
-    return torch.from_numpy(result) if out is None else out
+    return TORCH.adopt(table, result) if out is None else out
 
 
 def _finished(out: Tensor, wait: bool) -> Tensor:

@@ -193,10 +193,11 @@ def _operator_lists(bags: list[Any]) -> tuple[Any, ...] | None:
     tables, formats, modes, paddings, dtypes = [], [], [], [], set()
     known = format = None  # a table of floats is usually like the one before it
     for bag in bags:
+        if type(bag) not in _KINDS:
+            return None
         own = bag.__dict__
         if (
-            type(bag) not in _KINDS
-            or own["_forward_hooks"]
+            own["_forward_hooks"]
             or own["_forward_pre_hooks"]
             or "forward" in own
             or own["max_norm"] is not None

@@ -82,6 +82,12 @@ def _fake_bags(
     wait: bool,
 ) -> Tensor:
     _kernels.check_lists(tables, formats, modes, padding_idx)
+    if not tables[0].is_meta:  # one meta tensor brings a call here, whatever the others are
+        others = {"indices": indices, "offsets": offsets, "weights": weights}
+        named = {f"feature {number}: table": each for number, each in enumerate(tables)} | others
+        for name, given in named.items():
+            if given is not None and given.is_meta:
+                raise Error(f"{name}: its device, meta, is neither the CPU nor CUDA")
     columns = sum(map(_kernels.dim_of, tables, formats))
     return tables[0].new_empty((_kernels.bags_of(offsets, len(tables)), columns), dtype=dtype)
 
