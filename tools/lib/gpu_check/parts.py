@@ -9,13 +9,15 @@ from pathlib import Path
 from lib.gpu_check.jobs import Job
 from lib.setup import ROOT
 
-# Some tests provoke API errors and check them, and some programs never call CUDA.
+# Some tests provoke API errors and check them, and some shards never call CUDA.
 _SANITIZER = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
 _SANITIZER += ["--require-cuda-init=no"]
 _MEMCHECK = [*_SANITIZER, "--tool=memcheck", "--leak-check=full"]
 _RACECHECK = [*_SANITIZER, "--tool=racecheck"]
 _ON_THE_CPU = "*avx2*:*scalar*"
 _PYTHON_ON_THE_CPU = ("[cpu", "gloo", "fork", "openmp", "data_parallel", "a_signal")  # slow ones
+# These never call CUDA, so a sanitizer has nothing to watch, and their forks can end it.
+_NO_CUDA = ("core_test", "handle_cache_test", "process_test", "sparse_model_test")
 _ALONE = "Hardware.*"  # they measure or exhaust the GPU's memory
 _TOO_LONG = "*Huge*"  # under a sanitizer
 
@@ -26,7 +28,7 @@ class Part:
 
     programs: Sequence[str] = ()
     python: Sequence[str] = ()  # under tests/
-    races: str = ""  # the tests of kernels that use shared memory
+    races: str = ""  # the first program's tests of kernels that use shared memory
     bench: str = ""  # a few cases, enough to show a large change of speed
     shards: int = 1  # the processes that share each program's tests
 
@@ -102,14 +104,13 @@ def _pytest(parts: Sequence[Part], build: Path, cores: int) -> Iterator[Job]:
 
 def _together(part: Part, build: Path) -> Iterator[Job]:
     # Padding keeps an overrun out of the next allocation, but changes the sizes that borrow sees.
-    runs = [
-        ("memcheck", [*_MEMCHECK, "--padding=256"], f"-{_TOO_LONG}:*Borrowed*:{_ALONE}"),
-        ("racecheck", _RACECHECK, part.races and f"{part.races}-{_TOO_LONG}:*Many*"),
-        ("tests", [], f"-{_ALONE}"),
-    ]
+    memcheck = ("memcheck", [*_MEMCHECK, "--padding=256"], f"-{_TOO_LONG}:*Borrowed*:{_ALONE}")
+    racecheck = ("racecheck", _RACECHECK, f"{part.races}-{_TOO_LONG}:*Many*")
     for program in part.programs:
-        for kind, under, tests in runs:
-            for shard in range(part.shards if tests else 0):
+        runs = [] if program in _NO_CUDA else [memcheck]
+        runs += [racecheck] if part.races and program == part.programs[0] else []
+        for kind, under, tests in [*runs, ("tests", [], f"-{_ALONE}")]:
+            for shard in range(part.shards):
                 yield Job(
                     f"{program}.{kind}" + (f".{shard + 1}" if part.shards > 1 else ""),
                     [*under, build / "bin" / program, f"--gtest_filter={tests}:{_ON_THE_CPU}"],
