@@ -41,9 +41,11 @@ std::mt19937_64& generator() {
 // Zipf has exponent 1.05, over rows in shuffled order.
 Indices draw_indices(const Cell& cell) {
   Indices indices(cell.bags * kBagSize);
+  // A call for each index probes the stack, and on Zen 2 that slows the kernel that is timed next.
+  std::mt19937_64& random = generator();
   if (!cell.zipf) {
     std::uniform_int_distribution<std::int64_t> row(0, cell.rows - 1);
-    std::generate(indices.begin(), indices.end(), [&] { return row(generator()); });
+    std::generate(indices.begin(), indices.end(), [&] { return row(random); });
     return indices;
   }
   static std::discrete_distribution<std::int64_t> rank(kGpuRows, 0.5, kGpuRows + 0.5,
@@ -54,7 +56,7 @@ Indices draw_indices(const Cell& cell) {
     std::shuffle(rows.begin(), rows.end(), generator());
     return rows;
   }();
-  std::generate(indices.begin(), indices.end(), [] { return row_of_rank[rank(generator())]; });
+  std::generate(indices.begin(), indices.end(), [&] { return row_of_rank[rank(random)]; });
   return indices;
 }
 
