@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "msm/engine.h"
-#include "msm/testing/reference.h"
+#include "testing/msm/reference.h"
 #include "timing.h"
 
 namespace kernstamp::bench {

@@ -4,7 +4,7 @@ set(kernstamp_libraries "")  # the static ones, each after those that it needs
 macro(_kernstamp_publish name)
   add_library(kernstamp::${name} ALIAS kernstamp_${name})
   set_target_properties(kernstamp_${name} PROPERTIES EXPORT_NAME ${name} UNITY_BUILD OFF)
-  target_include_directories(kernstamp_${name} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
+  target_include_directories(kernstamp_${name} PRIVATE "${PROJECT_SOURCE_DIR}/runtime")
 endmacro()
 
 # A file of its own, so that an edit to a kernel compiles no more of the core.
@@ -20,9 +20,8 @@ add_library(kernstamp_core STATIC "${CMAKE_CURRENT_BINARY_DIR}/digest.cc"
 _kernstamp_configure(kernstamp_core)
 _kernstamp_publish(core)
 list(APPEND kernstamp_libraries kernstamp_core)
-set(headers "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
-            "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
-target_include_directories(kernstamp_core PUBLIC ${headers})
+target_include_directories(kernstamp_core PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
+                           "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_compile_features(kernstamp_core PUBLIC cxx_std_20)
 target_compile_definitions(kernstamp_core PUBLIC
   KERNSTAMP_HAS_AVX2=${KERNSTAMP_HAS_AVX2} KERNSTAMP_HAS_CUDA=${KERNSTAMP_HAS_CUDA})
@@ -71,7 +70,7 @@ endfunction()
 _kernstamp_add_family(embedding_bag
   SOURCES faults.cc format.cc gpu.cc group.cc group_gpu.cc plan.cc plan_gpu.cc quantize.cc
           reference.cc register.cc staging.cc table_memory.cc threads.cc validate.cc
-  CUDA_SOURCES group_kernel.cu lengths.cu
+  CUDA_SOURCES group_kernel.cu ../../templates/embedding_bag/lengths.cu
   NO_CUDA_SOURCES no_cuda.cc)
 _kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
 _kernstamp_add_family(solve SOURCES plan.cc reference.cc register.cc scratch.cc validate.cc)
@@ -109,7 +108,6 @@ if(KERNSTAMP_OPENMP AND OpenMP_CXX_FOUND)
 endif()
 
 include(cusolver/Library.cmake)
-include(c/Libraries.cmake)
 
 set(kernstamp_libraries ${kernstamp_libraries} PARENT_SCOPE)
-set(kernstamp_system_libraries ${kernstamp_openmp} ${kernstamp_cxx_runtime} PARENT_SCOPE)
+set(kernstamp_system_libraries ${kernstamp_openmp} PARENT_SCOPE)

@@ -5,7 +5,7 @@
 // embedding_bag.f16.i32.d128.cuda.b16s2u4t64r48
 // embedding_bag.f16.i64.d128.cuda.b16s2u4t64r48
 
-#include "kernstamp/detail/embedding_bag/cuda.cuh"
+#include "templates/embedding_bag/cuda.cuh"
 
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {

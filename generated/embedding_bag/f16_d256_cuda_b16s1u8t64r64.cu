@@ -5,7 +5,7 @@
 // embedding_bag.f16.i32.d256.cuda.b16s1u8t64r64
 // embedding_bag.f16.i64.d256.cuda.b16s1u8t64r64
 
-#include "kernstamp/detail/embedding_bag/cuda.cuh"
+#include "templates/embedding_bag/cuda.cuh"
 
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {

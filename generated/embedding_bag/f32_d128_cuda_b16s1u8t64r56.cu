@@ -5,7 +5,7 @@
 // embedding_bag.f32.i32.d128.cuda.b16s1u8t64r56
 // embedding_bag.f32.i64.d128.cuda.b16s1u8t64r56
 
-#include "kernstamp/detail/embedding_bag/cuda.cuh"
+#include "templates/embedding_bag/cuda.cuh"
 
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {

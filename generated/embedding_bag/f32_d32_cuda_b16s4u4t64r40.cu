@@ -5,7 +5,7 @@
 // embedding_bag.f32.i32.d32.cuda.b16s4u4t64r40
 // embedding_bag.f32.i64.d32.cuda.b16s4u4t64r40
 
-#include "kernstamp/detail/embedding_bag/cuda.cuh"
+#include "templates/embedding_bag/cuda.cuh"
 
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {

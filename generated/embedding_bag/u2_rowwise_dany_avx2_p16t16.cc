@@ -5,7 +5,7 @@
 // embedding_bag.u2_rowwise.i32.dany.avx2.p16t16
 // embedding_bag.u2_rowwise.i64.dany.avx2.p16t16
 
-#include "kernstamp/detail/embedding_bag/avx2.h"
+#include "templates/embedding_bag/avx2.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {

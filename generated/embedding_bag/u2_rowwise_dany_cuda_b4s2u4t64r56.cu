@@ -5,7 +5,7 @@
 // embedding_bag.u2_rowwise.i32.dany.cuda.b4s2u4t64r56
 // embedding_bag.u2_rowwise.i64.dany.cuda.b4s2u4t64r56
 
-#include "kernstamp/detail/embedding_bag/cuda.cuh"
+#include "templates/embedding_bag/cuda.cuh"
 
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {

@@ -5,7 +5,7 @@
 // embedding_bag.u4_rowwise.i32.d256.cuda.b4s1u4t64r48
 // embedding_bag.u4_rowwise.i64.d256.cuda.b4s1u4t64r48
 
-#include "kernstamp/detail/embedding_bag/cuda.cuh"
+#include "templates/embedding_bag/cuda.cuh"
 
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {

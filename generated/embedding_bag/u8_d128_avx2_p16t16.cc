@@ -5,7 +5,7 @@
 // embedding_bag.u8.i32.d128.avx2.p16t16
 // embedding_bag.u8.i64.d128.avx2.p16t16
 
-#include "kernstamp/detail/embedding_bag/avx2.h"
+#include "templates/embedding_bag/avx2.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {

@@ -5,7 +5,7 @@
 // embedding_bag.u8.i32.d16.cuda.b8s4u4t64r56
 // embedding_bag.u8.i64.d16.cuda.b8s4u4t64r56
 
-#include "kernstamp/detail/embedding_bag/cuda.cuh"
+#include "templates/embedding_bag/cuda.cuh"
 
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {

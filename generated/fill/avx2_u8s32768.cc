@@ -10,7 +10,7 @@
 
 #include <immintrin.h>
 
-#include "kernstamp/detail/fill/cpu.h"
+#include "templates/fill/cpu.h"
 
 namespace kernstamp::fill::detail {
 namespace {

@@ -8,7 +8,7 @@
 // fill.b64.cuda.u2t256
 // fill.b128.cuda.u2t256
 
-#include "kernstamp/detail/fill/cuda.cuh"
+#include "templates/fill/cuda.cuh"
 
 namespace kernstamp::fill::detail {
 namespace {

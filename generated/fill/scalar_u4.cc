@@ -8,7 +8,7 @@
 // fill.b64.scalar.u4
 // fill.b128.scalar.u4
 
-#include "kernstamp/detail/fill/cpu.h"
+#include "templates/fill/cpu.h"
 
 namespace kernstamp::fill::detail {
 namespace {

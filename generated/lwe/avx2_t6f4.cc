@@ -15,7 +15,7 @@
 // lwe.u64_u32.bany.lany.avx2.t6f4
 // lwe.u32.bany.lany.avx2.t6f4
 
-#include "kernstamp/detail/lwe/avx2.h"
+#include "templates/lwe/avx2.h"
 
 namespace kernstamp::lwe::detail::avx2 {
 namespace {

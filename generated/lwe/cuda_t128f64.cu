@@ -15,7 +15,7 @@
 // lwe.u64_u32.bany.lany.cuda.t128f64
 // lwe.u32.bany.lany.cuda.t128f64
 
-#include "kernstamp/detail/lwe/cuda.cuh"
+#include "templates/lwe/cuda.cuh"
 
 namespace kernstamp::lwe::detail::gpu {
 namespace {

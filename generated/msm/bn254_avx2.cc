@@ -5,8 +5,8 @@
 // msm.bn254.avx2
 
 #include "kernstamp/detail/descriptor.h"
-#include "kernstamp/detail/msm/cpu.h"
-#include "kernstamp/detail/msm/points.h"
+#include "templates/msm/cpu.h"
+#include "templates/msm/points.h"
 
 namespace kernstamp::msm::detail {
 namespace {

@@ -4,8 +4,8 @@
 //
 // msm.bn254.cuda
 
-#include "kernstamp/detail/msm/cuda.cuh"
-#include "kernstamp/detail/msm/points.h"
+#include "templates/msm/cuda.cuh"
+#include "templates/msm/points.h"
 
 // The host and the device each leave some of the arithmetic unused.
 #ifdef __NVCC__

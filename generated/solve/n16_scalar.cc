@@ -7,9 +7,9 @@
 // solve.lu.f32.n16.scalar
 // solve.lu.f64.n16.scalar
 
-#include "kernstamp/detail/solve/lane.h"
-#include "kernstamp/detail/solve/cpu.h"
-#include "kernstamp/detail/solve/cpu_tiled.h"
+#include "templates/solve/lane.h"
+#include "templates/solve/cpu.h"
+#include "templates/solve/cpu_tiled.h"
 
 namespace kernstamp::detail::pack_shipped {
 

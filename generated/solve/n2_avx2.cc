@@ -7,8 +7,8 @@
 // solve.lu.f32.n2.avx2
 // solve.lu.f64.n2.avx2
 
-#include "kernstamp/detail/solve/avx2_lanes.h"
-#include "kernstamp/detail/solve/cpu.h"
+#include "templates/solve/avx2_lanes.h"
+#include "templates/solve/cpu.h"
 
 namespace kernstamp::solve::detail {
 namespace {

@@ -7,9 +7,9 @@
 // solve.lu.f32.n32.avx2
 // solve.lu.f64.n32.avx2
 
-#include "kernstamp/detail/solve/avx2_lanes.h"
-#include "kernstamp/detail/solve/cpu.h"
-#include "kernstamp/detail/solve/cpu_tiled.h"
+#include "templates/solve/avx2_lanes.h"
+#include "templates/solve/cpu.h"
+#include "templates/solve/cpu_tiled.h"
 
 namespace kernstamp::detail::pack_shipped {
 

@@ -7,8 +7,8 @@
 // solve.lu.f32.n4.cuda.l1
 // solve.lu.f64.n4.cuda.l1
 
-#include "kernstamp/detail/solve/cuda.cuh"
-#include "kernstamp/detail/solve/cuda_thread.cuh"
+#include "templates/solve/cuda.cuh"
+#include "templates/solve/cuda_thread.cuh"
 
 namespace kernstamp::solve::detail {
 namespace {

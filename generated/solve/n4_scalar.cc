@@ -7,8 +7,8 @@
 // solve.lu.f32.n4.scalar
 // solve.lu.f64.n4.scalar
 
-#include "kernstamp/detail/solve/lane.h"
-#include "kernstamp/detail/solve/cpu.h"
+#include "templates/solve/lane.h"
+#include "templates/solve/cpu.h"
 
 namespace kernstamp::solve::detail {
 namespace {

@@ -7,8 +7,8 @@
 // solve.lu.f32.n64.cuda.l32
 // solve.lu.f64.n64.cuda.l32
 
-#include "kernstamp/detail/solve/cuda.cuh"
-#include "kernstamp/detail/solve/cuda_team.cuh"
+#include "templates/solve/cuda.cuh"
+#include "templates/solve/cuda_team.cuh"
 
 namespace kernstamp::detail::pack_shipped {
 

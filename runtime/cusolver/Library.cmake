@@ -3,9 +3,9 @@ if(NOT (KERNSTAMP_HAS_CUDA AND TARGET CUDA::cusolver AND TARGET CUDA::cublas AND
   return()
 endif()
 
-set(sources csr.cc dense.cc dense_cusolver.cc libraries.cc packing.cu sparse.cc sparse_cusolver.cc)
+set(sources csr.cc dense.cc dense_cusolver.cc libraries.cc sparse.cc sparse_cusolver.cc)
 list(TRANSFORM sources PREPEND cusolver/)
-add_library(kernstamp_cusolver STATIC ${sources})
+add_library(kernstamp_cusolver STATIC ${sources} ../templates/solve/packing.cu)
 _kernstamp_configure(kernstamp_cusolver)
 _kernstamp_publish(cusolver)
 target_link_libraries(kernstamp_cusolver PUBLIC kernstamp::solve

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "embedding_bag/group_kernel.h"
-#include "kernstamp/detail/embedding_bag/cuda_tile.cuh"
 #include "kernstamp/embedding_bag.h"
+#include "templates/embedding_bag/cuda_tile.cuh"
 
 namespace kernstamp::embedding_bag::detail {
 namespace gpu {

@@ -12,7 +12,7 @@ def checkout(tmp_path_factory):
     """A git repository of kernstamp that ships two kernels, so that it builds quickly."""
     folder = tmp_path_factory.mktemp("checkout") / "kernstamp"
     litter = shutil.ignore_patterns("__pycache__")
-    for part in ("codegen", "examples", "runtime", "templates", "tools"):
+    for part in ("bindings", "codegen", "examples", "runtime", "templates", "testing", "tools"):
         shutil.copytree(ROOT / part, folder / part, ignore=litter)
     for part in (".gitignore", "CMakeLists.txt", "LICENSE", "README.md", "pyproject.toml"):
         shutil.copy(ROOT / part, folder)

@@ -24,7 +24,7 @@ def manifest(dims):
 def project(tmp_path_factory):
     folder = tmp_path_factory.mktemp("build") / "my project"
     shutil.copytree(Path(__file__).parent / "consumer", folder)
-    for part in ("codegen", "runtime", "templates", "tools"):
+    for part in ("bindings", "codegen", "runtime", "templates", "testing", "tools"):
         shutil.copytree(ROOT / part, folder / "kernstamp" / part)
     shutil.copy(ROOT / "CMakeLists.txt", folder / "kernstamp")
     (folder / "base.toml").write_text(manifest([8]))
@@ -101,7 +101,7 @@ def test_an_incremental_build_equals_a_clean_one(project, tmp_path, path, old, n
 def test_a_pack_from_before_a_kernel_was_mended_is_refused(project, tmp_path):
     old_pack = shutil.copy(project / "build/mine_build/libmine.a", tmp_path)
     shipped = snapshot(project / "build/kernstamp/generated")
-    with (project / "kernstamp/runtime/include/kernstamp/detail/solve/steps.h").open("a") as header:
+    with (project / "kernstamp/templates/solve/steps.h").open("a") as header:
         header.write("// This stands for a mended fault.\n")
     compiled = re.findall(r"Building CXX object .*/(\w+)\.cc", build(project))
     assert sorted(compiled) == ["digest", "table"]

@@ -12,10 +12,10 @@ if(KERNSTAMP_MANIFEST)
 endif()
 add_test_library(cusolver_dense_tests dense_test.cc)
 
-add_library(emulated_packing OBJECT "${own}/packing.cu")
-set_source_files_properties("${own}/packing.cu" PROPERTIES LANGUAGE CXX)
+add_library(emulated_packing OBJECT ../../templates/solve/packing.cu)
+set_source_files_properties(../../templates/solve/packing.cu PROPERTIES LANGUAGE CXX)
 target_compile_features(emulated_packing PRIVATE cxx_std_20)
-target_include_directories(emulated_packing PRIVATE ../emulation "${runtime}" "${runtime}/include")
+target_include_directories(emulated_packing PRIVATE ../emulation "${runtime}" ${runtime_headers})
 target_sources(solve_emulated_test PRIVATE dense_stand_in.cc "${own}/dense.cc")
 target_link_libraries(solve_emulated_test PRIVATE cusolver_dense_tests emulated_packing)
 

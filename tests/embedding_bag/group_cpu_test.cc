@@ -4,7 +4,7 @@
 #include <random>
 
 #include "embedding_bag/fixture.h"
-#include "embedding_bag/testing/oracle.h"
+#include "testing/embedding_bag/oracle.h"
 
 namespace kernstamp::embedding_bag {
 namespace {

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cuda/support.h"
-#include "lwe/testing/harness.h"
+#include "testing/lwe/harness.h"
 
 namespace kernstamp::lwe::testing {
 

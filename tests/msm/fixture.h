@@ -7,7 +7,7 @@
 #include <string>
 
 #include "cuda/support.h"
-#include "msm/testing/harness.h"
+#include "testing/msm/harness.h"
 
 namespace kernstamp::msm::detail {
 

@@ -36,7 +36,7 @@ PROBE = """
 {% from "msm/macros.j2" import field_struct with context %}
 {% import "msm/portable.j2" as portable with context %}
 {% import "msm/adx.j2" as adx with context %}
-#include "kernstamp/detail/msm/invert.h"
+#include "templates/msm/invert.h"
 using namespace kernstamp::msm::detail;
 {% for name, field in fields.items() %}
 {% for form in forms %}
@@ -103,7 +103,7 @@ def probe(tmp_path_factory):
     forms = CPU_FORMS if has_adx() else CPU_FORMS[:1]
     values = {**curve_constants(NAMED["bn254"]), "fields": fields, "forms": forms}
     (folder / "probe.cc").write_text(text.render(values))
-    flags = ["-std=c++20", "-O1", "-shared", "-fPIC", f"-I{ROOT}/runtime/include"]
+    flags = ["-std=c++20", "-O1", "-shared", "-fPIC", f"-I{ROOT}", f"-I{ROOT}/runtime/include"]
     subprocess.run(["c++", *flags, "probe.cc", "-o", "probe.so"], cwd=folder, check=True)
     library = ctypes.CDLL(folder / "probe.so")
 

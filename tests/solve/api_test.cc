@@ -4,7 +4,7 @@
 #include "heap.h"
 #include "kernstamp/detail/testing/rig.h"
 #include "solve/targets.h"
-#include "solve/testing/harness.h"
+#include "testing/solve/harness.h"
 
 namespace kernstamp::solve {
 

@@ -4,7 +4,7 @@
 
 #include "kernstamp/detail/testing/rig.h"
 #include "solve/targets.h"
-#include "solve/testing/harness.h"
+#include "testing/solve/harness.h"
 
 namespace kernstamp::solve {
 namespace {

@@ -1,7 +1,7 @@
 // What every engine must say of singular and of extreme matrices.
 #pragma once
 
-#include "solve/testing/harness.h"
+#include "testing/solve/harness.h"
 
 namespace kernstamp::solve::checking {
 

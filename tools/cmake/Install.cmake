@@ -10,34 +10,21 @@ if(NOT SKBUILD)  # a wheel would hold a copy for each of its links
   install(TARGETS kernstamp_c_shared EXPORT kernstampTargets)
 endif()
 install(EXPORT kernstampTargets NAMESPACE kernstamp:: DESTINATION "${package_dir}")
-install(DIRECTORY runtime/include/kernstamp TYPE INCLUDE)
+install(DIRECTORY runtime/include/kernstamp bindings/c/include/kernstamp testing/include/kernstamp
+        TYPE INCLUDE)
 
 # What kernstamp_add_kernels and the `kernstamp` command read, laid out as in the checkout.
-set(data "")
-foreach(pattern codegen/*.py codegen/*/*.py codegen/*/*/*.py templates/*/*.j2 runtime/testing/*
-                runtime/*/testing/* runtime/*/workload.cc runtime/tuning/*
-                examples/new_family/* examples/new_family/row_norm/*)
-  _kernstamp_glob(found "${PROJECT_SOURCE_DIR}" ${pattern})
-  foreach(file IN LISTS found)
-    cmake_path(RELATIVE_PATH file BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
-    list(APPEND data "${file}")
-  endforeach()
+set(data "${KERNSTAMP_INSTALL_DATADIR}")
+foreach(folder codegen templates testing examples/new_family tools/cmake)
+  install(DIRECTORY ${folder}/ DESTINATION "${data}/${folder}" FILES_MATCHING
+          REGEX "/[^./][^/]*\\.(cc|cmake|cuh|h|in|j2|py|toml|txt)$"
+          PATTERN __pycache__ EXCLUDE PATTERN include EXCLUDE PATTERN build EXCLUDE)
 endforeach()
-list(APPEND data kernels.toml LICENSE tools/generate tools/lib/__init__.py tools/lib/setup.py)
-foreach(helper AddKernels.cmake Dependencies.cmake EnableCuda.cmake Generate.cmake Requirements.cmake
-               pack/CMakeLists.txt module/CMakeLists.txt module/module.cc.in timer/CMakeLists.txt)
-  list(APPEND data tools/cmake/${helper})
-endforeach()
-foreach(file IN LISTS data)
-  cmake_path(GET file PARENT_PATH folder)
-  set(kind FILES)
-  if(file STREQUAL "tools/generate")
-    set(kind PROGRAMS)
-  endif()
-  install(${kind} "${file}" DESTINATION "${KERNSTAMP_INSTALL_DATADIR}/${folder}")
-endforeach()
+install(FILES kernels.toml LICENSE DESTINATION "${data}")
+install(FILES tools/lib/__init__.py tools/lib/setup.py DESTINATION "${data}/tools/lib")
+install(PROGRAMS tools/generate DESTINATION "${data}/tools")
 file(WRITE "${PROJECT_BINARY_DIR}/package/source_digest" ${KERNSTAMP_SOURCE_DIGEST})
-install(FILES "${PROJECT_BINARY_DIR}/package/source_digest" DESTINATION "${KERNSTAMP_INSTALL_DATADIR}")
+install(FILES "${PROJECT_BINARY_DIR}/package/source_digest" DESTINATION "${data}")
 
 configure_package_config_file(tools/cmake/kernstampConfig.cmake.in package/kernstampConfig.cmake
   INSTALL_DESTINATION "${package_dir}" PATH_VARS KERNSTAMP_INSTALL_DATADIR)
@@ -60,6 +47,8 @@ file(RELATIVE_PATH pc_prefix "${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig" "${CMAKE_I
 string(REGEX REPLACE "/$" "" pc_prefix "${pc_prefix}")
 file(RELATIVE_PATH pc_includedir "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL_INCLUDEDIR}")
 file(RELATIVE_PATH pc_libdir "${CMAKE_INSTALL_PREFIX}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+cmake_path(ABSOLUTE_PATH data BASE_DIRECTORY "${CMAKE_INSTALL_PREFIX}" OUTPUT_VARIABLE pc_datadir)
+file(RELATIVE_PATH pc_datadir "${CMAKE_INSTALL_PREFIX}" "${pc_datadir}")
 set(pc_libraries ${kernstamp_libraries})
 list(REVERSE pc_libraries)  # each before those that it needs
 if(KERNSTAMP_HAS_CUDA)

@@ -1,4 +1,4 @@
-"""Shapes of the tensor-core keyswitch. detail/lwe/gpu_layout.h explains steps, tiles and planes."""
+"""Shapes of the tensor-core keyswitch. gpu_layout.h explains steps, tiles and planes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

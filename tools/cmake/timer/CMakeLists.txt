@@ -1,7 +1,7 @@
 # What `kernstamp tune` builds: the candidates in MANIFEST, with their family's WORKLOAD.
 cmake_minimum_required(VERSION 3.24)
 project(kernstamp_timer LANGUAGES CXX)
-cmake_path(SET runtime NORMALIZE "${PROJECT_SOURCE_DIR}/../../../runtime")
+cmake_path(SET testing NORMALIZE "${PROJECT_SOURCE_DIR}/../../../testing")
 
 find_package(kernstamp REQUIRED)
 kernstamp_add_kernels(candidates MANIFEST "${MANIFEST}" FAMILY_DIRS ${FAMILY_DIR})
@@ -12,8 +12,9 @@ namespace kernstamp::detail {
 Status register_candidates(const Context& context) { return packs::register_candidates(context); }
 }
 ]])
-add_executable(timer "${runtime}/tuning/timer.cc" "${runtime}/testing/placer.cc" "${WORKLOAD}"
+add_executable(timer "${testing}/tuning/timer.cc" "${testing}/placer.cc" "${WORKLOAD}"
                "${PROJECT_BINARY_DIR}/register.cc")
 _kernstamp_configure(timer)
+target_include_directories(timer PRIVATE "${testing}/include")
 target_compile_options(timer PRIVATE -O1)  # quicker to build; the kernels keep their own flags
 target_link_libraries(timer PRIVATE candidates)

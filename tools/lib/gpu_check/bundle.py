@@ -17,10 +17,11 @@ from lib.setup import ROOT, ToolError, run
 LABEL = "bundle.json"  # a bundle's first member
 _PACKAGE = "python/kernstamp"
 # What the binaries and the install are made from.
+_FOLDERS = "benchmarks bindings examples generated runtime templates testing tests"
 _SOURCES = [
     *(
         f"{folder}/**/*.{suffix}"
-        for folder in ("benchmarks", "examples", "generated", "runtime", "templates", "tests")
+        for folder in _FOLDERS.split()
         for suffix in ("cc", "cu", "cuh", "h", "j2")
     ),
     "codegen/**/*.py",
@@ -53,7 +54,7 @@ def unpack(path: Path, build: Path) -> None:
             f"{path} was built for {theirs['python']}, but {sys.executable} is {ours['python']}; "
             "run --bundle with such a Python"
         )
-    for source in [*(ROOT / "runtime" / "python" / "kernstamp").iterdir(), ROOT / "codegen"]:
+    for source in [*(ROOT / "bindings" / "python" / "kernstamp").iterdir(), ROOT / "codegen"]:
         (build / _PACKAGE / source.name).symlink_to(source)
 
 

@@ -1,0 +1,187 @@
+#include "array.h"
+
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "kernstamp/detail/checks.h"
+
+namespace kernstamp::python {
+namespace {
+
+// Set once, and never released: the module is not unloaded.
+struct {
+  PyObject* ndarray;
+  PyObject* memmap;
+  PyObject* empty;
+  PyObject* float32;
+  PyObject* int64;
+} numpy;
+
+Element element_named(std::string_view dtype) {
+  constexpr std::pair<std::string_view, Element> kNames[] = {
+      {"float32", Element::f32},   {"float16", Element::f16},  {"bfloat16", Element::bf16},
+      {"uint16", Element::bits16}, {"int16", Element::bits16}, {"uint8", Element::u8},
+      {"int32", Element::i32},     {"int64", Element::i64}};
+  for (const auto& [name, element] : kNames) {
+    if (name == dtype) return element;
+  }
+  return Element::other;
+}
+
+// A format with a prefix is unaligned or of another byte order.
+Element element_in(const Py_buffer& buffer) {
+  if (buffer.format[0] == '\0' || buffer.format[1] != '\0') return Element::other;
+  switch (buffer.format[0]) {
+    case 'f':
+      return Element::f32;
+    case 'e':
+      return Element::f16;
+    case 'B':
+      return Element::u8;
+    case 'i':
+    case 'l':
+    case 'q':
+      return buffer.itemsize == 4 ? Element::i32 : Element::i64;
+    default:
+      return Element::other;
+  }
+}
+
+std::string name_of(nb::dlpack::dtype dtype) {
+  constexpr const char* kKinds[] = {"int", "uint", "float", "opaque", "bfloat", "complex"};
+  if (dtype.lanes != 1 || dtype.bits % 8 != 0) return "packed";
+  if (dtype == nb::dtype<bool>()) return "bool";
+  return (dtype.code < std::size(kKinds) ? kKinds[dtype.code] : "opaque") +
+         std::to_string(dtype.bits);
+}
+
+template <class Item>
+nb::object per_axis(const Array& array, Item (Array::*item)(std::size_t) const) {
+  nb::list items;
+  for (std::size_t axis = 0; axis < array.ndim(); ++axis) items.append((array.*item)(axis));
+  return nb::tuple(items);
+}
+
+}  // namespace
+
+Array::Array(nb::handle source, std::string dtype) : dtype_(std::move(dtype)) {
+  const int flags = dtype_.empty() ? PyBUF_RECORDS_RO : PyBUF_STRIDES;
+  if (PyObject_GetBuffer(source.ptr(), &buffer_, flags) != 0) throw nb::python_error();
+  data_ = buffer_.buf;
+  element_ = dtype_.empty() ? element_in(buffer_) : element_named(dtype_);
+  item_bytes_ = static_cast<std::size_t>(buffer_.itemsize);
+  ndim_ = static_cast<std::size_t>(buffer_.ndim);
+  writable_ = buffer_.readonly == 0;
+}
+
+Array::Array(nb::handle capsule) : imported_(import_capsule(capsule)) {
+  const nb::dlpack::dltensor& tensor = *imported_.tensor;
+  if (tensor.data != nullptr) data_ = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
+  dtype_ = name_of(tensor.dtype);
+  element_ = element_named(dtype_);
+  item_bytes_ = std::max<std::size_t>((tensor.dtype.bits + 7) / 8, 1);
+  ndim_ = static_cast<std::size_t>(tensor.ndim);
+  writable_ = !imported_.read_only && !imported_.is_copy;
+}
+
+Array::~Array() {
+  if (buffer_.obj != nullptr) PyBuffer_Release(&buffer_);
+}
+
+std::size_t Array::shape(std::size_t axis) const {
+  const auto& tensor = imported_.tensor;
+  return static_cast<std::size_t>(tensor ? tensor->shape[axis] : buffer_.shape[axis]);
+}
+
+std::int64_t Array::stride_bytes(std::size_t axis) const {
+  const auto& tensor = imported_.tensor;
+  if (!tensor) return buffer_.strides[axis];
+  std::int64_t step = tensor->strides != nullptr ? tensor->strides[axis] : 1;
+  // A tensor with no strides is in C order.
+  while (tensor->strides == nullptr && ++axis < ndim_) step *= tensor->shape[axis];
+  return step * static_cast<std::int64_t>(item_bytes_);
+}
+
+std::uintptr_t Array::end() const {
+  auto last = reinterpret_cast<std::uintptr_t>(data_);
+  for (std::size_t axis = 0; axis < ndim_; ++axis) {
+    last += (shape(axis) - 1) * std::max<std::int64_t>(stride_bytes(axis), 0);
+  }
+  return last + item_bytes_;
+}
+
+std::size_t Array::size() const {
+  std::size_t size = 1;
+  for (std::size_t axis = 0; axis < ndim_; ++axis) size *= shape(axis);
+  return size;
+}
+
+bool Array::dense() const {
+  if (size() == 0) return true;
+  std::size_t step = item_bytes_;
+  for (std::size_t axis = ndim_; axis-- > 0; step *= shape(axis)) {
+    if (shape(axis) > 1 && std::cmp_not_equal(stride_bytes(axis), step)) return false;
+  }
+  return detail::is_aligned(data_, item_bytes_);
+}
+
+bool Array::has_rows() const {
+  if (ndim_ != 2) return false;
+  return size() == 0 ||
+         ((shape(1) == 1 || std::cmp_equal(stride_bytes(1), item_bytes_)) &&
+          (shape(0) == 1 || std::cmp_greater_equal(stride_bytes(0), shape(1) * item_bytes_)));
+}
+
+bool Array::has_aligned_rows() const {
+  return has_rows() && (size() == 0 || (detail::is_aligned(data_, item_bytes_) &&
+                                        (shape(0) == 1 || stride_bytes(0) % item_bytes_ == 0)));
+}
+
+Argument::Argument(nb::handle value) : none_(value.is_none()) {
+  if (none_) return;
+  const PyObject* type = value.type().ptr();
+  if (type == numpy.ndarray || type == numpy.memmap) {
+    try {
+      array_ = &own_.emplace(value, "");
+    } catch (const nb::python_error&) {
+      array_ = nullptr;  // a dtype that buffers cannot describe
+    }
+  } else if (nb::isinstance<Array>(value)) {
+    array_ = nb::cast<const Array*>(value);
+  }
+}
+
+nb::object new_matrix(std::size_t rows, std::size_t columns) {
+  return nb::handle(numpy.empty)(nb::make_tuple(rows, columns), nb::handle(numpy.float32));
+}
+
+nb::object new_integers(std::size_t count) {
+  return nb::handle(numpy.empty)(count, nb::handle(numpy.int64));
+}
+
+void bind_arrays(nb::module_& module) {
+  const nb::module_ np = nb::module_::import_("numpy");
+  const auto keep = [](nb::object object) { return object.release().ptr(); };
+  numpy = {keep(np.attr("ndarray")), keep(np.attr("memmap")), keep(np.attr("empty")),
+           keep(np.attr("dtype")("float32")), keep(np.attr("dtype")("int64"))};
+
+  nb::class_<Array>(module, "Array")
+      .def(nb::init<nb::handle, std::string>())
+      .def(nb::init<nb::handle>())
+      .def_prop_ro("address", [](const Array& a) { return reinterpret_cast<uintptr_t>(a.data()); })
+      .def_prop_ro("dtype", &Array::dtype)
+      .def_prop_ro("itemsize", &Array::item_bytes)
+      .def_prop_ro("writable", &Array::writable)
+      .def_prop_ro("is_copy", &Array::is_copy)
+      .def_prop_ro("shape", [](const Array& a) { return per_axis(a, &Array::shape); })
+      .def_prop_ro("strides", [](const Array& a) { return per_axis(a, &Array::stride_bytes); })
+      .def_prop_ro("size", &Array::size)
+      .def_prop_ro("dense", &Array::dense)
+      .def_prop_ro("has_rows", &Array::has_rows)
+      .def_prop_ro("has_aligned_rows", &Array::has_aligned_rows);
+}
+
+}  // namespace kernstamp::python

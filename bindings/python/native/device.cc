@@ -1,0 +1,142 @@
+#include "device.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <sys/syscall.h>
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "array.h"
+#include "cuda/gpu.h"
+#include "kernstamp/detail/queue.h"
+
+namespace kernstamp::python {
+namespace {
+
+// Memory from the context's pool, as an object with __dlpack__.
+nb::ndarray<nb::array_api> allocate(Stream& stream, int device,
+                                    const std::vector<std::size_t>& shape, std::uint8_t code,
+                                    std::uint8_t bits) {
+  std::size_t bytes = bits / 8;
+  for (const std::size_t length : shape) {
+    if (__builtin_mul_overflow(bytes, length, &bytes)) bytes = SIZE_MAX;
+  }
+  using Bytes = cuda::Buffer<std::byte>;
+  std::unique_ptr<Bytes> buffer;
+  stream.run([&](const cuda::Stream& on) {
+    // Some consumers refuse a null pointer even for an empty array.
+    buffer = std::make_unique<Bytes>(*Bytes::allocate(on, std::max<std::size_t>(bytes, 1)));
+    return Status();
+  });
+  void* data = buffer->view().data();
+  const nb::capsule owner(buffer.release(),
+                          [](void* held) noexcept { delete static_cast<Bytes*>(held); });
+  const nb::dlpack::dtype dtype{code, bits, 1};
+  return {data, shape.size(), shape.data(), owner, nullptr, dtype, nb::device::cuda::value, device};
+}
+
+// Both are dense. CUDA itself knows which is on the GPU.
+void copy(Stream& stream, const Array& to, const Array& from) {
+  stream.run([&](const cuda::Stream& on) {
+    return on.copy(from.view<const std::byte>(detail::kHost), to.view<std::byte>(detail::kHost));
+  });
+}
+
+detail::Driver& driver_of(const Context& gpu) { return (*detail::Gpu::of(gpu))->driver(); }
+
+std::map<int, Context>& open_contexts() {
+  static auto& contexts = *new std::map<int, Context>;
+  return contexts;
+}
+
+}  // namespace
+
+// A handler that raises leaves its exception set, and that is raised in place of the call's error.
+bool Unlocked::should_stop() noexcept {
+  if (syscall(SYS_gettid) != getpid()) return false;  // Python runs handlers on its main thread
+  PyEval_RestoreThread(state_);
+  const bool raised = PyErr_CheckSignals() != 0;
+  state_ = PyEval_SaveThread();
+  return raised;
+}
+
+const Context& context_on(int device) {
+  std::map<int, Context>& open = open_contexts();
+  if (const auto found = open.find(device); found != open.end()) return found->second;
+  const auto made = open.emplace(device, device == kCpu ? Context() : *cuda::open(device)).first;
+  share_packs();
+  return made->second;
+}
+
+void share_packs() {
+  for (const auto& [device, context] : open_contexts()) {
+    for (const detail::Pack* pack : loaded_packs) add_pack(context, *pack).throw_if_error();
+  }
+}
+
+Stream::Stream(int device, std::uintptr_t native, nb::object owner, bool waits)
+    : owner_(std::move(owner)),
+      context_(context_on(device)),
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has it as a number
+      stream_(*cuda::Stream::borrow(context_, reinterpret_cast<CUstream_st*>(native))),
+      waits_(waits) {}
+
+Stream::~Stream() {
+  const Unlocked unlocked;  // destroying it waits
+  workspace_.reset();
+  const cuda::Stream last = std::move(stream_);
+}
+
+void Stream::check_capture() {
+  capturing_ = *driver_of(context_).is_capturing(stream_.native());
+  if (!capturing_) return;
+  if (waits_) {
+    throw Error({Code::invalid_argument, "wait: a call that waits cannot be captured in a graph"});
+  }
+  captured_ = true;
+}
+
+View<std::byte> Stream::workspace(std::size_t bytes) {
+  if (capturing_) return {};
+  if (!workspace_ || workspace_->size() < bytes) {
+    workspace_.reset();
+    workspace_ = *cuda::Buffer<std::byte>::allocate(stream_, bytes);
+  }
+  return workspace_->view();
+}
+
+void Stream::synchronize() {
+  const Unlocked unlocked;
+  // First without the lock, so that other threads go on queueing.
+  driver_of(context_).synchronize(stream_.native()).throw_if_error();
+  const std::scoped_lock lock(mutex_);
+  stream_.synchronize().throw_if_error();
+}
+
+nb::tuple describe(const detail::PlanBase& plan) {
+  constexpr const char* kChoices[] = {"forced", "specialised", "any_size", "reference", "vendor"};
+  return nb::make_tuple(plan.kernel(), to_string(plan.target()),
+                        kChoices[static_cast<std::size_t>(plan.choice())], plan.reason());
+}
+
+void bind_devices(nb::module_& module) {
+  nb::class_<Stream>(module, "Stream")
+      .def(nb::init<int, std::uintptr_t, nb::object, bool>(), nb::arg(), nb::arg(),
+           nb::arg().none(), nb::arg())
+      .def("allocate", allocate)
+      .def("copy", copy)
+      .def("synchronize", &Stream::synchronize)
+      .def_prop_ro("captured", &Stream::captured);
+  module.def("is_pinned", [](int device, std::uintptr_t address, std::size_t bytes) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has it as a number
+    return cuda::borrow(context_on(device), reinterpret_cast<const char*>(address), bytes).ok();
+  });
+  module.def("device_name", [](int device) { return context_on(device).name(); });
+  module.def("device_model",
+             [](int device) { return detail::ContextAccess::state(context_on(device)).model(); });
+}
+
+}  // namespace kernstamp::python

@@ -1,0 +1,86 @@
+// _fill.py works out the layout, and these run it.
+#include <utility>
+
+#include "array.h"
+#include "device.h"
+#include "families.h"
+#include "fill/erased.h"
+#include "kernstamp/detail/checks.h"
+
+namespace kernstamp::python {
+namespace {
+
+using fill::detail::ErasedPlan;
+
+ErasedPlan plan_for(const Context& context, std::size_t element_bytes, std::size_t count) {
+  const auto key = std::pair(place_of(context), element_bytes);
+  return cached<ErasedPlan>(key, {count}, [&](const Sizes& typical) {
+    return *ErasedPlan::make(context, element_bytes, {.typical = typical});
+  });
+}
+
+// Calls `write(first, count)` on slices of `count` items, and listens for an interrupt between
+// them.
+template <class Write>
+Status in_slices(std::size_t count, std::size_t item_bytes, bool at_once, const Write& write) {
+  constexpr std::size_t kSliceBytes = std::size_t{128} << 20;
+  const std::size_t slice = kSliceBytes / std::max<std::size_t>(item_bytes, 1) + 1;
+  std::size_t first = 0;
+  // The last slice is the longest, so that none is too short for stores that bypass the cache.
+  for (; !at_once && (count - first) / 2 >= slice; first += slice) {
+    KERNSTAMP_TRY(write(first, slice));
+    if (detail::interrupted()) return detail::unless_interrupted();
+  }
+  return write(first, count - first);
+}
+
+// The rectangle begins `start` bytes from the array's first element.
+void fill_rectangle(const Array& out, std::int64_t start, std::size_t rows, std::size_t columns,
+                    std::size_t pitch, const nb::bytes& value, Stream* stream) {
+  const Context& context = context_of(stream);
+  const std::size_t bytes = value.size();
+  const ErasedPlan plan = plan_for(context, bytes, rows * columns);
+  const auto bits = plan.bits_at(value.data());
+  run_on(stream, [&](const cuda::Stream* on) {
+    return in_slices(rows, pitch * bytes, on != nullptr, [&](std::size_t top, std::size_t height) {
+      return in_slices(columns, bytes, on != nullptr, [&](std::size_t left, std::size_t width) {
+        const detail::Extent extent{
+            static_cast<std::byte*>(out.data()) + start + (top * pitch + left) * bytes,
+            height == 0 ? 0 : (height - 1) * pitch + width, bytes, place_of(context)};
+        return plan.submit(fill::detail::PitchedRequest{extent, height, width, pitch, bits}, on);
+      });
+    });
+  });
+}
+
+void fill_sequence(const Array& out, std::uint64_t first, bool is_signed, Stream* stream) {
+  const Context& context = context_of(stream);
+  const std::size_t bytes = out.item_bytes();
+  const ErasedPlan plan = plan_for(context, bytes, out.size());
+  const detail::Extent whole{out.data(), out.size(), bytes, place_of(context)};
+  // A sequence that passes its type's range is refused whole, in words that name all of it.
+  const std::uint64_t largest = UINT64_MAX >> (64 - 8 * bytes + (is_signed ? 1 : 0));
+  const bool fits = first <= largest && whole.size <= largest - first;
+  run_on(stream, [&](const cuda::Stream* on) {
+    return in_slices(whole.size, bytes, on != nullptr || !fits,
+                     [&](std::size_t at, std::size_t count) {
+                       const detail::Extent part{static_cast<std::byte*>(out.data()) + at * bytes,
+                                                 count, bytes, whole.place};
+                       return plan.sequence(part, first + at, is_signed, on);
+                     });
+  });
+}
+
+}  // namespace
+
+void bind_fill(nb::module_& module) {
+  const nb::arg one;
+  const auto stream = nb::arg().none();
+  module.def("fill", fill_rectangle, one, one, one, one, one, one, stream);
+  module.def("fill_sequence", fill_sequence, one, one, one, stream);
+  module.def("explain_fill", [](int device, std::size_t element_bytes) {
+    return describe(plan_for(context_on(device), element_bytes, 0));
+  });
+}
+
+}  // namespace kernstamp::python

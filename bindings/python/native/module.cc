@@ -1,0 +1,83 @@
+// kernstamp._native, which is private: kernstamp/_native.pyi describes it.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "array.h"
+#include "core/cpu.h"
+#include "device.h"
+#include "families.h"
+#include "kernstamp/embedding_bag.h"
+#include "kernstamp/fill.h"
+#include "kernstamp/lwe.h"
+#include "kernstamp/msm.h"
+#include "kernstamp/solve.h"
+
+namespace kernstamp::python {
+namespace {
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    if (PyErr_Occurred() != nullptr) return;  // from a signal's handler, which stopped the call
+    const Status& status = error.status();
+    const nb::object raised =
+        nb::module_::import_("kernstamp._errors")
+            .attr("from_status")(to_string(status.code()), error.what(), status.numbers());
+    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+  }
+}
+
+nb::list kernels() {
+  const Context cpu;
+  embedding_bag::register_kernels(cpu).throw_if_error();
+  fill::register_kernels(cpu).throw_if_error();
+  solve::register_kernels(cpu).throw_if_error();
+  lwe::register_kernels(cpu).throw_if_error();
+  msm::register_kernels(cpu).throw_if_error();
+  nb::list all;
+  for (const KernelInfo& kernel : cpu.kernels()) {
+    all.append(nb::make_tuple(kernel.name, kernel.family, to_string(kernel.target), kernel.axes));
+  }
+  return all;
+}
+
+// The best target, why it is no better, and the features that the processor reports.
+nb::tuple cpu() {
+  const detail::Cpu& state = detail::ContextAccess::state(context_on(kCpu)).cpu;
+  state.status.throw_if_error();
+  const detail::CpuRegisters registers = detail::read_cpu_registers();
+  nb::list features;
+  for (const auto& [name, word, bit] : {std::tuple{"avx", registers.leaf1_ecx, 28},
+                                        {"avx2", registers.leaf7_ebx, 5},
+                                        {"fma", registers.leaf1_ecx, 12},
+                                        {"f16c", registers.leaf1_ecx, 29}}) {
+    if ((word >> bit & 1) != 0) features.append(name);
+  }
+  return nb::make_tuple(to_string(state.best), state.limit, features);
+}
+
+}  // namespace
+
+NB_MODULE(_native, module) {
+  nb::set_leak_warnings(false);  // arrays that Python never frees at exit keep our types alive
+  nb::register_exception_translator(translate);
+  module.attr("VERSION") = KERNSTAMP_VERSION;
+  module.attr("HAS_CUDA") = KERNSTAMP_HAS_CUDA != 0;
+  module.def("kernels", kernels);
+  module.def("cpu", cpu);
+  bind_arrays(module);
+  bind_tensors(module);
+  bind_devices(module);
+  bind_embedding_bag(module);
+  bind_fill(module);
+  bind_solve(module);
+  bind_lwe(module);
+  bind_msm(module);
+  bind_packs(module);
+}
+
+}  // namespace kernstamp::python

@@ -1,0 +1,154 @@
+// _solve.py checks the shapes and makes the outputs, and these run the operation.
+#include <dlfcn.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <filesystem>
+#include <tuple>
+
+#include "array.h"
+#include "cusolver_plugin.h"
+#include "device.h"
+#include "families.h"
+#include "kernstamp/detail/checks.h"
+#include "names.h"
+#include "solve/vendor.h"
+
+namespace kernstamp::python {
+namespace {
+
+using solve::Input;
+using solve::Output;
+using solve::detail::Numbers;
+
+// Loaded on first use, and never unloaded. Call with the GIL.
+const CusolverPlugin& plugin() {
+  static const CusolverPlugin* loaded = nullptr;
+  if (loaded != nullptr) return *loaded;
+  Dl_info extension{};
+  dladdr(static_cast<const void*>(&loaded), &extension);
+  const auto path = std::filesystem::path(extension.dli_fname).replace_filename("_cusolver.so");
+  if (!exists(path))
+    throw Error({Code::unavailable, "this needs cuSOLVER, and the package was built without it"});
+  if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+    loaded = static_cast<const CusolverPlugin*>(dlsym(library, "kernstamp_cusolver"));
+  }
+  if (loaded != nullptr) return *loaded;
+  throw Error(Status::with_text(
+      Code::unavailable, std::string("this needs cuSOLVER, which did not load: ") + dlerror()));
+}
+
+solve::Plan plan_for(const Context& context, const solve::Problem& problem,
+                     const std::string& kernel, const Sizes& sizes = {}) {
+  const auto key =
+      std::tuple(place_of(context), problem.type, problem.method, problem.n, problem.rows, kernel);
+  return cached<solve::Plan>(key, sizes, [&](const Sizes& typical) {
+    solve::register_kernels(context).throw_if_error();
+    if (place_of(context) != detail::kHost &&
+        (!solve::detail::can_be_generated(problem) || kernel == solve::detail::kVendorName)) {
+      plugin().register_kernels(context).throw_if_error();
+    }
+    return *solve::plan(context, problem, {.kernel = kernel, .typical = typical});
+  });
+}
+
+solve::Type type_of(const Array& array) {
+  if (array.dtype() == "float32") return solve::Type::f32;
+  if (array.dtype() == "float64") return solve::Type::f64;
+  return array.dtype() == "complex64" ? solve::Type::c64 : solve::Type::c128;
+}
+
+// Of a 3-D array, if kernels can read it as it is.
+std::optional<solve::Layout> layout_of(const Array& array) {
+  if (array.dense()) return solve::Layout{};
+  const auto item = static_cast<std::int64_t>(array.item_bytes());
+  std::size_t steps[3] = {};
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    const std::int64_t bytes = array.shape(axis) > 1 ? array.stride_bytes(axis) : 0;
+    if (bytes < 0 || bytes % item != 0) return std::nullopt;
+    steps[axis] = static_cast<std::size_t>(bytes / item);
+  }
+  if (!detail::is_aligned(array.data(), array.item_bytes())) return std::nullopt;
+  for (const auto& [order, slow, fast] :
+       {std::tuple{solve::Order::row_major, 1, 2}, {solve::Order::column_major, 2, 1}}) {
+    if ((array.shape(fast) == 1 || steps[fast] == 1) &&
+        (array.shape(slow) == 1 || steps[slow] >= array.shape(fast))) {
+      return solve::Layout{order, steps[slow], steps[0]};
+    }
+  }
+  return std::nullopt;
+}
+
+// The array is dense, or has a layout.
+Numbers numbers_in(const Array& array, detail::Place place) {
+  std::size_t reach = array.size() == 0 ? 0 : 1;
+  for (std::size_t axis = 0; reach != 0 && axis < array.ndim(); ++axis) {
+    reach += (array.shape(axis) - 1) * static_cast<std::size_t>(array.stride_bytes(axis)) /
+             array.item_bytes();
+  }
+  return {{array.data(), reach, array.item_bytes(), place},
+          type_of(array),
+          layout_of(array).value_or(solve::Layout{})};
+}
+
+// `arrays` has the operation's own, in the order of its struct. Cholesky's pivots are empty.
+void run(std::string_view name, nb::handle method, const std::string& kernel,
+         const std::vector<const Array*>& arrays, Stream* stream) {
+  const Context& context = context_of(stream);
+  const detail::Place place = place_of(context);
+  const auto in = [&](int i) { return Input(numbers_in(*arrays[i], place)); };
+  const auto out = [&](int i) { return Output(numbers_in(*arrays[i], place)); };
+  const auto words = [&](int i) { return arrays[i]->view<std::int32_t>(place); };
+  const Array& a = *arrays[0];
+  const std::size_t batch = a.shape(0);
+  solve::Operation operation;
+  if (name == "solve") {
+    operation = solve::Solve{batch, in(0), in(1), out(2), arrays[1]->shape(2), words(3)};
+  } else if (name == "factor") {
+    operation = solve::Factor{batch, in(0), out(1), words(2), words(3)};
+  } else if (name == "solve_factored") {
+    operation =
+        solve::SolveFactored{batch, in(0), words(1), in(2), out(3), arrays[2]->shape(2), words(4)};
+  } else if (name == "invert") {
+    operation = solve::Invert{batch, in(0), out(1), words(2)};
+  } else {
+    operation = solve::LogDeterminant{batch, in(0), out(1), out(2), words(3)};
+  }
+  const solve::Problem problem{type_of(a), named<solve::Method>(method),
+                               static_cast<std::int64_t>(a.shape(2)),
+                               static_cast<std::int64_t>(a.shape(1))};
+  const solve::Plan plan = plan_for(context, problem, kernel, {batch});
+  run_on(stream, [&](const cuda::Stream* on) {
+    return on != nullptr ? plan.run(operation, *on) : plan.run(operation);
+  });
+}
+
+// The arrays are dense. They are only copied, and CUDA itself knows which are on the GPU.
+void solve_sparse(nb::handle method, const Array& row_offsets, const Array& columns,
+                  const Array& values, const Array& b, const Array& x, Stream& stream) {
+  const cusolver::SparseSystem system{parse<solve::Method>(method),
+                                      row_offsets.view<const std::int32_t>(detail::kHost),
+                                      columns.view<const std::int32_t>(detail::kHost),
+                                      Input(numbers_in(values, detail::kHost)),
+                                      Input(numbers_in(b, detail::kHost)),
+                                      Output(numbers_in(x, detail::kHost))};
+  const CusolverPlugin& loaded = plugin();
+  stream.run([&](const cuda::Stream& on) { return loaded.solve_sparse(system, on); });
+}
+
+}  // namespace
+
+void bind_solve(nb::module_& module) {
+  const nb::arg one;
+  module.attr("METHODS") = names<solve::Method>();
+  module.def("solve", run, one, one, one, one, nb::arg().none());
+  module.def("solve_sparse", solve_sparse, nb::arg().none(), one, one, one, one, one, one);
+  module.def("has_layout", [](const Array& array) { return layout_of(array).has_value(); });
+  module.def("load_cusolver", [] { plugin(); });
+  module.def("explain_solve", [](int device, nb::handle method, nb::handle type, std::int64_t n) {
+    return describe(plan_for(context_on(device),
+                             {named<solve::Type>(type), named<solve::Method>(method), n}, ""));
+  });
+}
+
+}  // namespace kernstamp::python

@@ -1,4 +1,0 @@
-#include "python/cusolver_plugin.h"
-
-const kernstamp::python::CusolverPlugin kernstamp_cusolver = {kernstamp::cusolver::register_kernels,
-                                                              kernstamp::cusolver::solve_sparse};

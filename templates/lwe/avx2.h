@@ -1,0 +1,80 @@
+// The entries of the AVX2 kernels. Everything here has internal linkage.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "templates/lwe/avx2_blocked.h"
+#include "templates/lwe/avx2_streamed.h"
+#include "templates/lwe/digits.h"
+
+namespace kernstamp::lwe::detail::avx2 {
+namespace {
+
+// Adds `from` to `out`, or puts it there.
+template <bool kNegated, class Word>
+void transfer(const Word* from, int count, bool add, Word* out) {
+  typedef Word Lanes __attribute__((vector_size(32)));
+  constexpr int kLanes = 32 / sizeof(Word);
+  int i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const Lanes before = add ? Lanes(load(out + i)) : Lanes{};
+    const auto words = Lanes(load(from + i));
+    store(out + i, Vector(kNegated ? before - words : before + words));
+  }
+  for (; i < count; ++i) out[i] = (add ? out[i] : 0) + (kNegated ? 0 - from[i] : from[i]);
+}
+
+template <class Word>
+void expand(const Call& call) {
+  for (std::int64_t item = call.first; item < call.first + call.count; ++item) {
+    const auto [mask, body, dimension, turn] = input_of<Word>(call, item);
+    Word* out = output_of<Word>(call, item);
+    transfer<true>(mask + dimension - turn, turn, call.add, out);
+    transfer<false>(mask, dimension - turn, call.add, out + turn);
+    transfer<false>(body, 1, call.add, out + dimension);
+  }
+}
+
+template <class Set, class Digit>
+void decompose(const Call& call, std::int64_t item, int first, int count, Digit* to) {
+  const Shape shape = call.shape;
+  const auto input = input_of<typename Set::In>(call, item);
+  for (int i = first; i < first + count; ++i) {
+    Digits<Set> digits(input[i], shape);
+    for (int level = 0; level < levels_of<Set>(shape); ++level) {
+      *to++ = static_cast<Digit>(digits.next(shape));
+    }
+  }
+}
+
+template <class Schedule, class Set>
+void keyswitch(const Call& call) {
+  using Out = typename Set::Out;
+  using Wide = std::conditional_t<sizeof(Out) == 8, Words64, Words32>;
+  const std::int64_t dimension = call.shape.output_dimension;
+  for (std::int64_t item = call.first; item < call.first + call.count; ++item) {
+    if (item % 1024 == 1023 && is_interrupted(call)) return;
+    Out* out = output_of<Out>(call, item);
+    if (!call.add) __builtin_memset(out, 0, (dimension + 1) * sizeof(Out));
+    out[dimension] += body_of<Set>(call, item);
+  }
+  if (call.count <= Schedule::kFew) {
+    return run_streamed<Schedule, Wide>(call, decompose<Set, typename Wide::Digit>);
+  }
+  if constexpr (sizeof(Out) == 8) {
+    if (base_log_of<Set>(call.shape) <= Schedule::kMaxLimbBaseLog) {
+      return Blocked<Schedule, Limbs>::run(call, decompose<Set, Limbs::Digit>);
+    }
+  }
+  Blocked<Schedule, Wide>::run(call, decompose<Set, typename Wide::Digit>);
+}
+
+template <class Schedule, class Set>
+constexpr CpuEntry kEntry = {expand<typename Set::In>, keyswitch<Schedule, Set>};
+
+template <class Word>
+constexpr CpuEntry kListEntry = {expand<Word>, nullptr};
+
+}  // namespace
+}  // namespace kernstamp::lwe::detail::avx2

@@ -1,0 +1,83 @@
+// The keyswitch of a few ciphertexts, which is bound by reading the key: its rows pass once,
+// unpacked, while the outputs stay in cache.
+#pragma once
+
+#include <cstdint>
+
+#include "templates/lwe/avx2_blocked.h"
+
+namespace kernstamp::lwe::detail::avx2 {
+namespace {
+
+// Rows that are read side by side. They lie far apart and each is followed by its neighbour, so the
+// processor prefetches eight long streams, which is quicker than one.
+inline constexpr int kStreams = 8;
+
+template <class Product, class Word = typename Product::Word>
+void subtract_rows(const Word* const* rows, const typename Product::Digit* digits, int columns,
+                   Word* out) {
+  Vector factors[kStreams];
+  for (int s = 0; s < kStreams; ++s) factors[s] = Product::broadcast(digits + s);
+  int column = 0;
+  for (; column + Product::kWords <= columns; column += Product::kWords) {
+    Pair sums = {};
+#pragma GCC unroll 8
+    for (int s = 0; s < kStreams; ++s) {
+      const Pair words = Product::pack(rows[s] + column, nullptr);
+      sums = {Product::add_first(sums.first, words.first, factors[s]),
+              Product::add_second(sums.second, words.second, factors[s])};
+    }
+    Product::subtract(out + column, sums);
+  }
+  for (; column < columns; ++column) {
+    Word sum = 0;
+    for (int s = 0; s < kStreams; ++s) sum += rows[s][column] * static_cast<Word>(digits[s]);
+    out[column] -= sum;
+  }
+}
+
+// For at most Schedule::kFew ciphertexts.
+template <class Schedule, class Product>
+[[gnu::noinline]] void run_streamed(const Call& call,
+                                    Decompose<typename Product::Digit> decompose) {
+  using Word = typename Product::Word;
+  using Digit = typename Product::Digit;
+  constexpr int kDepth = 256;
+  const int dimension = static_cast<int>(call.shape.input_dimension);
+  const int columns = static_cast<int>(call.shape.output_dimension) + 1;
+  const int levels = call.shape.levels;
+
+  Digit digits[Schedule::kFew][kDepth];
+  int needed[kDepth];  // the rows that have a digit other than 0
+  for (int word = 0; word < dimension && !is_interrupted(call); word += kDepth / levels) {
+    const int words = least(kDepth / levels, dimension - word);
+    for (int c = 0; c < call.count; ++c) decompose(call, call.first + c, word, words, digits[c]);
+    int count = 0;
+    for (int row = 0; row < words * levels; ++row) {
+      Digit any = 0;
+      for (int c = 0; c < call.count; ++c) any |= digits[c][row];
+      needed[count] = row;
+      count += any != 0 ? 1 : 0;
+    }
+
+    const Word* key = static_cast<const Word*>(call.key) + std::int64_t{word} * levels * columns;
+    const int length = (count + kStreams - 1) / kStreams;
+    for (int at = 0; at < length; ++at) {
+      for (int c = 0; c < call.count; ++c) {
+        const Word* rows[kStreams];
+        Digit factors[kStreams];
+        for (int s = 0; s < kStreams; ++s) {
+          const bool exists = s * length + at < count;
+          const int row = needed[exists ? s * length + at : at];
+          rows[s] = key + row * columns;
+          factors[s] = exists ? digits[c][row] : 0;
+        }
+        Word* out = static_cast<Word*>(call.out) + row_at(call.out_index, call.first + c) * columns;
+        subtract_rows<Product>(rows, factors, columns, out);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kernstamp::lwe::detail::avx2

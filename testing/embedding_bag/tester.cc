@@ -1,0 +1,192 @@
+// Tries one kernel, forced by name, on everything that a call may vary.
+#include <algorithm>
+
+#include "kernstamp/family/tester.h"
+#include "testing/embedding_bag/harness.h"
+
+namespace kernstamp::embedding_bag::detail {
+namespace {
+
+using kernstamp::detail::Trial;
+
+class Tester {
+ public:
+  explicit Tester(const Trial& trial)
+      : trial_(trial),
+        problem_(problem_of(trial)),
+        table_(problem_.table, kRows, problem_.dim, random_) {}
+
+  void check_results(Mode mode, Weights weights, bool padded) {
+    SCOPED_TRACE(testing::Message() << to_string(mode) << ", weights " << static_cast<int>(weights)
+                                    << ", padded " << padded);
+    const Batch batch = draw_batch(lengths_around(trial_.size("reach")), weights, padded, random_);
+    const std::vector<Expected> expected = pool_exactly(table_, batch, mode);
+    const Plan forced = plan_for(mode, trial_.rig, trial_.kernel.name);
+    const Outcome got = run(trial_.rig, forced, table_, batch, kPlain);
+    expect_within_contract(got, expected, problem_.dim);
+
+    const Layout& layout = kLayouts[turn_++ % std::size(kLayouts)];
+    const Outcome moved = run(trial_.rig, forced, table_, batch, layout);
+    KERNSTAMP_ASSERT_OK(moved.status);
+    EXPECT_TRUE(same_bits(got, moved)) << "gap " << layout.gap << ", shift " << layout.shift;
+
+    // Within the contract of float64, and so within twice that of the kernel.
+    expect_within_contract(run(host_, plan_for(mode, host_, ""), table_, batch, layout), expected,
+                           problem_.dim);
+  }
+
+  // The kernel must give the reference's verdict, which names the first of two bad indices.
+  void check_bad_index(Mode mode, Weights weights, std::int64_t from_end, std::int64_t value) {
+    Batch batch = draw_batch(lengths_around(trial_.size("reach")), weights, true, random_);
+    const std::int64_t position = std::ssize(batch.indices) - from_end;
+    batch.indices.back() = kRows + 7;
+    batch.indices[position] = value;
+    const Layout& layout = kLayouts[turn_++ % std::size(kLayouts)];
+    const Status got =
+        run(trial_.rig, plan_for(mode, trial_.rig, trial_.kernel.name), table_, batch, layout)
+            .status;
+    EXPECT_EQ(got.code(), Code::index_out_of_range) << got.message();
+    EXPECT_EQ(got.number("position"), position);
+    EXPECT_EQ(got.number("value"), value);
+    EXPECT_EQ(got.message(),
+              run(host_, plan_for(mode, host_, ""), table_, batch, layout).status.message());
+  }
+
+  // A wide gap makes the table too large for the cache, and a CPU kernel has another loop for that.
+  void check_distant(Mode mode, Weights weights) {
+    const Batch batch = draw_batch(lengths_around(trial_.size("reach")), weights, false, random_);
+    const Plan forced = plan_for(mode, trial_.rig, trial_.kernel.name);
+    const Outcome near = run(trial_.rig, forced, table_, batch, kPlain);
+    Layout spread = kPlain;
+    spread.gap = 100'000;
+    const Outcome far = run(trial_.rig, forced, table_, batch, spread);
+    KERNSTAMP_ASSERT_OK(far.status);
+    EXPECT_TRUE(same_bits(near, far)) << to_string(mode);
+  }
+
+  // Pruning, skipping, outputs and layouts, in a random mix.
+  void check_mix(Mode mode, const std::vector<std::int64_t>& lengths) {
+    Problem problem = problem_;
+    problem.mode = mode;
+    if (problem.table >= Table::u8_rowwise && coin()) {
+      problem.table = static_cast<Table>(static_cast<int>(problem.table) + 3);  // scale first
+    }
+    const bool weighs = mode != Mode::max && mode != Mode::unpooled;
+    const auto weights = static_cast<Weights>(weighs ? random_() % 3 : 0);
+    const KnownTable table(problem.table, kRows, problem.dim, random_);
+    Batch batch = draw_batch(lengths, weights, coin(), random_);
+    const std::int64_t bad = prune_and_spoil(batch);
+    SCOPED_TRACE(testing::Message()
+                 << to_string(problem.table) << ", " << to_string(mode) << ", weights "
+                 << static_cast<int>(weights) << ", padded " << batch.padding.has_value()
+                 << ", map " << batch.map.has_value() << ", -1 " << batch.minus_one << ", bad "
+                 << bad);
+
+    Layout layout = kLayouts[turn_++ % std::size(kLayouts)];
+    layout.out_gap = random_() % 3;
+    layout.fixed = std::equal(lengths.begin() + 1, lengths.end(), lengths.begin());
+    if (trial_.rig.stream() == nullptr) layout.shares = 1 + static_cast<int>(random_() % 4);
+    const std::vector<Expected> expected = pool_exactly(table, batch, mode);
+    const auto check = [&](Rig& rig, const std::string& kernel) {
+      const auto pool = [&](Output output, const Layout& how) {
+        problem.output = output;
+        Outcome got = run(rig, plan(rig.context(), problem, {kernel}).value(), table, batch, how);
+        EXPECT_TRUE(got.status.ok()) << got.status.message();
+        EXPECT_EQ(got.skipped, bad);
+        return got;
+      };
+      Outcome wide = pool(Output::f32, kPlain);
+      expect_within_contract(wide, expected, problem.dim);
+      const auto output = static_cast<Output>(random_() % 3);
+      if (output != Output::f32) {
+        for (float& value : wide.out) value = static_cast<float>(round_to(output, value));
+      }
+      EXPECT_TRUE(same_bits(wide, pool(output, layout))) << kernel << " to " << to_string(output);
+    };
+    check(trial_.rig, trial_.kernel.name);
+    check(host_, "");
+  }
+
+  [[nodiscard]] bool wide_indices() const { return problem_.index == Index::i64; }
+
+ private:
+  bool coin() { return random_() % 2 == 0; }
+
+  // Returns the number of indices that it puts out of range.
+  std::int64_t prune_and_spoil(Batch& batch) {
+    if (coin()) {
+      batch.map.emplace(kRows);
+      for (std::int32_t& row : *batch.map) row = coin() ? static_cast<int>(random_() % kRows) : -1;
+    }
+    batch.minus_one = coin();
+    batch.skip_bad = coin();
+    const std::int64_t spoilers[] = {kRows, batch.minus_one ? -2 : -1,
+                                     wide_indices() ? INT64_MIN : INT32_MIN,
+                                     wide_indices() ? std::int64_t{1} << 32 : INT32_MAX};
+    std::int64_t bad = 0;
+    for (std::int64_t& index : batch.indices) {
+      if (batch.skip_bad && random_() % 8 == 0) {
+        index = spoilers[bad++ % std::size(spoilers)];
+      } else if (batch.minus_one && random_() % 4 == 0) {
+        index = -1;
+      }
+    }
+    return bad;
+  }
+
+  static Problem problem_of(const Trial& trial) {
+    Table table = Table::f32;
+    while (table < Table::u2_rowwise && trial.axis("table") != to_string(table)) {
+      table = static_cast<Table>(static_cast<int>(table) + 1);
+    }
+    return {table, trial.size("dim"), trial.axis("index") == "i32" ? Index::i32 : Index::i64};
+  }
+
+  [[nodiscard]] Plan plan_for(Mode mode, const Rig& rig, const std::string& kernel) const {
+    Problem problem = problem_;
+    problem.mode = mode;
+    return plan(rig.context(), problem, {.kernel = kernel}).value();
+  }
+
+  const Trial& trial_;
+  std::mt19937 random_{20261225};
+  Problem problem_;
+  KnownTable table_;
+  Rig host_{Context()};  // has no pack, and so plans the reference
+  std::size_t turn_ = 0;
+};
+
+}  // namespace
+
+void test_kernel(const Trial& trial) {
+  Tester tester(trial);
+  for (const bool padded : {false, true}) {
+    for (const Weights weights : {Weights::none, Weights::per_entry, Weights::positional}) {
+      tester.check_results(Mode::sum, weights, padded);
+      tester.check_results(Mode::mean, weights, padded);
+    }
+    tester.check_results(Mode::max, Weights::none, padded);
+  }
+  const bool wide = tester.wide_indices();
+  const std::int64_t reach = trial.size("reach");
+  tester.check_bad_index(Mode::sum, Weights::none, 1, kRows);
+  tester.check_bad_index(Mode::max, Weights::none, reach, -1);
+  tester.check_bad_index(Mode::mean, Weights::per_entry, reach + 1, wide ? INT64_MIN : INT32_MIN);
+  tester.check_bad_index(Mode::sum, Weights::none, 3 * reach,
+                         wide ? std::int64_t{1} << 32 : INT32_MAX);
+
+  tester.check_distant(Mode::sum, Weights::none);
+  tester.check_distant(Mode::sum, Weights::per_entry);
+  tester.check_distant(Mode::max, Weights::none);
+  for (const Mode mode : {Mode::sum, Mode::mean, Mode::max, Mode::mean_by_weight}) {
+    for (int i = 0; i < 3; ++i) tester.check_mix(mode, lengths_around(reach));
+    tester.check_mix(mode, std::vector<std::int64_t>(11, 3));
+    // Around the 1,024 entries that are staged at a time, and shared between warps.
+    if (trial.size("dim") < 1024) tester.check_mix(mode, {1024, 0, 1025, 2, 2100});
+  }
+  for (int i = 0; i < 3; ++i) tester.check_mix(Mode::unpooled, std::vector<std::int64_t>(19, 1));
+}
+
+}  // namespace kernstamp::embedding_bag::detail
+
+KERNSTAMP_TESTER(embedding_bag, kernstamp::embedding_bag::detail::test_kernel)
