@@ -1075,71 +1075,71 @@ struct Row {
 
   static constexpr int tile_columns(bool plain_sum) { return plain_sum ? 128 : 64; }
 
-  template <class Turn>
-  static KERNSTAMP_INLINE bool pool(Turn& turn) {
-    const std::int64_t units = turn.call.dim / Format::kUnitColumns;
-    if (units < 8) return turn.template pool<NarrowTile>(units, 0);
-    if constexpr (Turn::kPlainSum) {
+  template <class BagRange>
+  static KERNSTAMP_INLINE bool pool(BagRange& bags) {
+    const std::int64_t units = bags.call.dim / Format::kUnitColumns;
+    if (units < 8) return bags.template pool<NarrowTile>(units, 0);
+    if constexpr (BagRange::kPlainSum) {
       std::int64_t unit = 0;
       for (; unit + 128 < units; unit += 128) {
-        if (!turn.template pool<Tile16>(128, unit)) return false;
+        if (!bags.template pool<Tile16>(128, unit)) return false;
       }
       switch ((units - unit + 7) / 8) {
         case 2:
-          return turn.template pool<Tile2>(units - unit, unit);
+          return bags.template pool<Tile2>(units - unit, unit);
         case 3:
-          return turn.template pool<Tile3>(units - unit, unit);
+          return bags.template pool<Tile3>(units - unit, unit);
         case 4:
-          return turn.template pool<Tile4>(units - unit, unit);
+          return bags.template pool<Tile4>(units - unit, unit);
         case 5:
-          return turn.template pool<Tile5>(units - unit, unit);
+          return bags.template pool<Tile5>(units - unit, unit);
         case 6:
-          return turn.template pool<Tile6>(units - unit, unit);
+          return bags.template pool<Tile6>(units - unit, unit);
         case 7:
-          return turn.template pool<Tile7>(units - unit, unit);
+          return bags.template pool<Tile7>(units - unit, unit);
         case 8:
-          return turn.template pool<Tile8>(units - unit, unit);
+          return bags.template pool<Tile8>(units - unit, unit);
         case 9:
-          return turn.template pool<Tile9>(units - unit, unit);
+          return bags.template pool<Tile9>(units - unit, unit);
         case 10:
-          return turn.template pool<Tile10>(units - unit, unit);
+          return bags.template pool<Tile10>(units - unit, unit);
         case 11:
-          return turn.template pool<Tile11>(units - unit, unit);
+          return bags.template pool<Tile11>(units - unit, unit);
         case 12:
-          return turn.template pool<Tile12>(units - unit, unit);
+          return bags.template pool<Tile12>(units - unit, unit);
         case 13:
-          return turn.template pool<Tile13>(units - unit, unit);
+          return bags.template pool<Tile13>(units - unit, unit);
         case 14:
-          return turn.template pool<Tile14>(units - unit, unit);
+          return bags.template pool<Tile14>(units - unit, unit);
         case 15:
-          return turn.template pool<Tile15>(units - unit, unit);
+          return bags.template pool<Tile15>(units - unit, unit);
         case 16:
-          return turn.template pool<Tile16>(units - unit, unit);
+          return bags.template pool<Tile16>(units - unit, unit);
         default:  // starts early, and pools a few columns again to the same bits
-          return turn.template pool<Tile1>(8, units - 8);
+          return bags.template pool<Tile1>(8, units - 8);
       }
     } else {
       std::int64_t unit = 0;
       for (; unit + 64 < units; unit += 64) {
-        if (!turn.template pool<Tile8>(64, unit)) return false;
+        if (!bags.template pool<Tile8>(64, unit)) return false;
       }
       switch ((units - unit + 7) / 8) {
         case 2:
-          return turn.template pool<Tile2>(units - unit, unit);
+          return bags.template pool<Tile2>(units - unit, unit);
         case 3:
-          return turn.template pool<Tile3>(units - unit, unit);
+          return bags.template pool<Tile3>(units - unit, unit);
         case 4:
-          return turn.template pool<Tile4>(units - unit, unit);
+          return bags.template pool<Tile4>(units - unit, unit);
         case 5:
-          return turn.template pool<Tile5>(units - unit, unit);
+          return bags.template pool<Tile5>(units - unit, unit);
         case 6:
-          return turn.template pool<Tile6>(units - unit, unit);
+          return bags.template pool<Tile6>(units - unit, unit);
         case 7:
-          return turn.template pool<Tile7>(units - unit, unit);
+          return bags.template pool<Tile7>(units - unit, unit);
         case 8:
-          return turn.template pool<Tile8>(units - unit, unit);
+          return bags.template pool<Tile8>(units - unit, unit);
         default:  // starts early, and pools a few columns again to the same bits
-          return turn.template pool<Tile1>(8, units - 8);
+          return bags.template pool<Tile1>(8, units - 8);
       }
     }
   }

@@ -113,9 +113,9 @@ struct Row {
 
   static constexpr int tile_columns(bool) { return 128; }
 
-  template <class Turn>
-  static KERNSTAMP_INLINE bool pool(Turn& turn) {
-    return turn.template pool<FullTile>(0, 0);
+  template <class BagRange>
+  static KERNSTAMP_INLINE bool pool(BagRange& bags) {
+    return bags.template pool<FullTile>(0, 0);
   }
 };
 

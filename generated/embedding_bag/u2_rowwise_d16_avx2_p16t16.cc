@@ -61,9 +61,9 @@ struct Row {
 
   static constexpr int tile_columns(bool) { return 16; }
 
-  template <class Turn>
-  static KERNSTAMP_INLINE bool pool(Turn& turn) {
-    return turn.template pool<NarrowTile>(0, 0);
+  template <class BagRange>
+  static KERNSTAMP_INLINE bool pool(BagRange& bags) {
+    return bags.template pool<NarrowTile>(0, 0);
   }
 };
 

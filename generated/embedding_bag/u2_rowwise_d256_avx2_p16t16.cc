@@ -105,10 +105,10 @@ struct Row {
 
   static constexpr int tile_columns(bool) { return 128; }
 
-  template <class Turn>
-  static KERNSTAMP_INLINE bool pool(Turn& turn) {
+  template <class BagRange>
+  static KERNSTAMP_INLINE bool pool(BagRange& bags) {
     for (std::int64_t unit = 0; unit < 64; unit += 32) {
-      if (!turn.template pool<FullTile>(0, unit)) return false;
+      if (!bags.template pool<FullTile>(0, unit)) return false;
     }
     return true;
   }

@@ -103,8 +103,8 @@ const Candidate* find_best(const ContextState& state, std::span<const Candidate>
   };
   const auto is_nearer = [&, model = state.model()](const Candidate& a, const Candidate& b) {
     return a.pack == b.pack && merit(a) == merit(b) &&
-           remoteness(*a.kernel, model, options.typical) <
-               remoteness(*b.kernel, model, options.typical);
+           placement_distance(*a.kernel, model, options.typical) <
+               placement_distance(*b.kernel, model, options.typical);
   };
   const Candidate* best = nullptr;
   for (const Candidate& c : candidates) {

@@ -24,9 +24,10 @@ double size_ratio(const Placement& placement, const Sizes& typical) {
 
 }  // namespace
 
-Remoteness remoteness(const Kernel& kernel, const std::string& model, const Sizes& typical) {
+PlacementDistance placement_distance(const Kernel& kernel, const std::string& model,
+                                     const Sizes& typical) {
   if (kernel.placement_count == 0) return {false, kNearEnough, true};
-  Remoteness least = {true, HUGE_VAL, true};
+  PlacementDistance least = {true, HUGE_VAL, true};
   for (const Placement& each : std::span(kernel.placements, kernel.placement_count)) {
     const bool every = *each.device == '\0';
     least = std::min(least, {!every && each.device != model, size_ratio(each, typical), every});

@@ -10,14 +10,15 @@
 namespace kernstamp::detail {
 
 // How far a kernel's best placement is from a plan. The least wins.
-struct Remoteness {
+struct PlacementDistance {
   bool other_device;
   double size_ratio;
   bool every_device;
 
-  auto operator<=>(const Remoteness&) const = default;
+  auto operator<=>(const PlacementDistance&) const = default;
 };
 
-Remoteness remoteness(const Kernel& kernel, const std::string& model, const Sizes& typical);
+PlacementDistance placement_distance(const Kernel& kernel, const std::string& model,
+                                     const Sizes& typical);
 
 }  // namespace kernstamp::detail

@@ -12,7 +12,7 @@ constexpr std::uintptr_t kPerThreadStream = 2;  // cudaStreamPerThread
 // A stream's own device memory.
 struct Counters {
   FaultGate gate;
-  unsigned long long tickets[Tickets::kCount];
+  unsigned long long arrivals[ArrivalCounters::kCount];
 };
 
 }  // namespace
@@ -55,7 +55,7 @@ Result<std::shared_ptr<Queue>> Queue::make(const Context& context, CUstream_st* 
   KERNSTAMP_TRY(memory.status());
   auto* counters = static_cast<Counters*>(*memory);
   queue->faults_.gate = &counters->gate;
-  queue->tickets_.counters = counters->tickets;
+  queue->arrivals_.counters = counters->arrivals;
   KERNSTAMP_TRY(queue->zero(counters, sizeof(Counters)));
   // A graph captured here may run on another stream. A caller's stream is not ours to wait for.
   if (queue->owned_) KERNSTAMP_TRY(driver.synchronize(*native));
@@ -97,15 +97,15 @@ void Queue::release_workspace(std::byte* memory, std::size_t bytes) noexcept {
   if (bytes != 0) gpu_.free(memory, bytes, native_);
 }
 
-Result<Tickets> Queue::take_tickets(unsigned long long* spare) noexcept {
+Result<ArrivalCounters> Queue::take_arrival_counters(unsigned long long* spare) noexcept {
   const Result<bool> capturing = gpu_.driver().is_capturing(native_);
   KERNSTAMP_TRY(capturing.status());
   if (*capturing || reinterpret_cast<std::uintptr_t>(native_) == kPerThreadStream) {
-    KERNSTAMP_TRY(zero(spare, sizeof(Counters::tickets)));
-    return Tickets{spare, 0};
+    KERNSTAMP_TRY(zero(spare, sizeof(Counters::arrivals)));
+    return ArrivalCounters{spare, 0};
   }
-  tickets_.zero += Tickets::kRoom;
-  return tickets_;
+  arrivals_.zero += ArrivalCounters::kRoom;
+  return arrivals_;
 }
 
 Status Queue::zero(void* memory, std::size_t bytes) noexcept {

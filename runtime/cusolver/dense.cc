@@ -18,20 +18,20 @@ using solve::detail::Call;
 constexpr std::size_t kChunkBytes = std::size_t{256} << 20;
 constexpr std::int64_t kChunkSystems = 32768;  // batched routines may put the batch in a grid's y
 
-Packed lay_out(core::Carver& carver, Packed packed, std::size_t element_bytes) {
+Packed lay_out(core::Arena& arena, Packed packed, std::size_t element_bytes) {
   const auto systems = static_cast<std::size_t>(packed.systems);
   const std::size_t column_bytes = packed.rows * element_bytes;
-  packed.a = carver.take<std::byte>(systems * packed.n * column_bytes);
-  packed.x = carver.take<std::byte>(systems * packed.rhs * column_bytes);
-  packed.a_pointers = carver.take<void*>(systems);
-  packed.x_pointers = carver.take<void*>(systems);
-  packed.pivots = carver.take<std::int32_t>(systems * packed.n);
-  packed.verdicts = carver.take<std::int32_t>(systems + 1);
-  packed.lost = carver.take<std::int32_t>(systems);
-  packed.exponents = carver.take<std::int32_t>(systems * (packed.n + packed.rhs));
-  packed.vectors = carver.take<std::byte>(systems * packed.n * element_bytes);
-  packed.scales = carver.take<std::byte>(packed.n * element_bytes);
-  packed.scratch = carver.take<std::byte>(std::max(packed.scratch_elements, 1) * element_bytes);
+  packed.a = arena.take<std::byte>(systems * packed.n * column_bytes);
+  packed.x = arena.take<std::byte>(systems * packed.rhs * column_bytes);
+  packed.a_pointers = arena.take<void*>(systems);
+  packed.x_pointers = arena.take<void*>(systems);
+  packed.pivots = arena.take<std::int32_t>(systems * packed.n);
+  packed.verdicts = arena.take<std::int32_t>(systems + 1);
+  packed.lost = arena.take<std::int32_t>(systems);
+  packed.exponents = arena.take<std::int32_t>(systems * (packed.n + packed.rhs));
+  packed.vectors = arena.take<std::byte>(systems * packed.n * element_bytes);
+  packed.scales = arena.take<std::byte>(packed.n * element_bytes);
+  packed.scratch = arena.take<std::byte>(std::max(packed.scratch_elements, 1) * element_bytes);
   return packed;
 }
 
@@ -71,7 +71,7 @@ Status run(const solve::Problem& problem, const Call& call, core::Queue& queue) 
     if (elements.ok()) shape.scratch_elements = *elements;
     return elements.status();
   }));
-  const auto parts = [&](core::Carver& carver) { return lay_out(carver, shape, element_bytes); };
+  const auto parts = [&](core::Arena& arena) { return lay_out(arena, shape, element_bytes); };
   return queue.with_workspace({}, parts, [&](Packed packed) -> Status {
     for (; packed.first < call.batch; packed.first += packed.systems) {
       packed.systems =

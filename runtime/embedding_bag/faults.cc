@@ -64,7 +64,7 @@ Code code_of(std::int64_t kind) {
 
 }  // namespace
 
-Fault find_fault(const Call& call, Cut& at, std::int64_t end_bag) noexcept {
+Fault find_fault(const Call& call, Cursor& at, std::int64_t end_bag) noexcept {
   if (at.bag == 0 && !call.lengths) {
     if (const Fault fault = first_offset_fault(call); fault.kind != kNoFault) return fault;
   }
@@ -78,7 +78,7 @@ Fault find_fault(const Call& call, Cut& at, std::int64_t end_bag) noexcept {
 }
 
 Fault find_fault(const Call& call) noexcept {
-  Cut at{0, 0};
+  Cursor at{0, 0};
   return find_fault(call, at, call.bags);
 }
 

@@ -11,14 +11,14 @@ namespace {
 namespace core = kernstamp::detail;
 
 static_assert(Sharing::kFanIn * Sharing::kFanIn >= Sharing::kMaxSlots &&
-              core::Tickets::kCount >= 2 * Sharing::kMaxSlots);
+              core::ArrivalCounters::kCount >= 2 * Sharing::kMaxSlots);
 
 struct Workspace {
   std::uint64_t* offsets;
   std::uint64_t* run_totals;
   float* sums;
   double* divisors;
-  unsigned long long* tickets;
+  unsigned long long* arrivals;
 };
 
 std::int64_t slot_floats(std::int64_t columns) {
@@ -26,16 +26,16 @@ std::int64_t slot_floats(std::int64_t columns) {
 }
 
 // `widest_dim` is 0 if no bag is shared.
-Workspace lay_out(core::Carver& carver, std::size_t lengths, std::int64_t widest_dim) {
+Workspace lay_out(core::Arena& arena, std::size_t lengths, std::int64_t widest_dim) {
   Workspace parts{};
   if (lengths != 0) {
-    parts.offsets = carver.take<std::uint64_t>(std::max(lengths, lengths + 1));  // no wrap to 0
-    parts.run_totals = carver.take<std::uint64_t>(kMaxRuns);
+    parts.offsets = arena.take<std::uint64_t>(std::max(lengths, lengths + 1));  // no wrap to 0
+    parts.run_totals = arena.take<std::uint64_t>(kMaxRuns);
   }
   if (widest_dim != 0) {
-    parts.sums = carver.take<float>(Sharing::kMaxSlots * slot_floats(widest_dim));
-    parts.divisors = carver.take<double>(Sharing::kMaxSlots);
-    parts.tickets = carver.take<unsigned long long>(core::Tickets::kCount);
+    parts.sums = arena.take<float>(Sharing::kMaxSlots * slot_floats(widest_dim));
+    parts.divisors = arena.take<double>(Sharing::kMaxSlots);
+    parts.arrivals = arena.take<unsigned long long>(core::ArrivalCounters::kCount);
   }
   return parts;
 }
@@ -76,9 +76,9 @@ Status load_helpers(const Context& context) {
 }
 
 Result<std::size_t> gpu_workspace_bytes(std::size_t lengths, std::int64_t widest_dim) noexcept {
-  core::Carver ruler;
-  lay_out(ruler, lengths, widest_dim);
-  return ruler.bytes();
+  core::Arena sizing;
+  lay_out(sizing, lengths, widest_dim);
+  return sizing.bytes();
 }
 
 Status run_on_gpu(core::Queue& queue, const GpuWork& work, const Args& args,
@@ -90,16 +90,17 @@ Status run_on_gpu(core::Queue& queue, const GpuWork& work, const Args& args,
   call.skipped =
       args.skipped.empty() ? nullptr : reinterpret_cast<unsigned long long*>(args.skipped.data());
   const bool shares = call.sharing.windows != 0;
-  const auto parts = [&](core::Carver& carver) {
-    return lay_out(carver, core::extent(args.lengths).size, shares ? work.widest_dim : 0);
+  const auto parts = [&](core::Arena& arena) {
+    return lay_out(arena, core::extent(args.lengths).size, shares ? work.widest_dim : 0);
   };
   return queue.with_workspace(args.workspace, parts, [&](const Workspace& workspace) -> Status {
     if (call.skipped != nullptr) KERNSTAMP_TRY(queue.zero(call.skipped, sizeof *call.skipped));
     if (call.bags == 0 && call.lengths) return {};
     if (shares) {
-      const Result<core::Tickets> tickets = queue.take_tickets(workspace.tickets);
-      KERNSTAMP_TRY(tickets.status());
-      call.sharing.tickets = *tickets;
+      const Result<core::ArrivalCounters> arrivals =
+          queue.take_arrival_counters(workspace.arrivals);
+      KERNSTAMP_TRY(arrivals.status());
+      call.sharing.arrivals = *arrivals;
       call.sharing.sums = workspace.sums;
       call.sharing.divisors = workspace.divisors;
     }

@@ -70,18 +70,18 @@ class ManyTables final : public Work {
         samples_(batch.bags / std::ssize(members_)),
         weighted_(weighted) {}
 
-  [[nodiscard]] Cut advance(Cut from, std::int64_t bag) const noexcept override {
+  [[nodiscard]] Cursor advance(Cursor from, std::int64_t bag) const noexcept override {
     if (batch().bag_size == 0) return Work::advance(from, bag);
     if (bag == batch().bags) return {bag, batch().index_count};
     const Member& member = members_[bag / samples_];
     return {bag, member.size_before * samples_ + bag % samples_ * member.feature.bag_size};
   }
 
-  bool pool(Cut from, Cut to, std::int64_t& skipped) const noexcept override {
+  bool pool(Cursor from, Cursor to, std::int64_t& skipped) const noexcept override {
     const std::int64_t element_bytes = batch().element == Element::f32 ? 4 : 2;
     for (std::int64_t feature = from.bag / samples_; from.bag < to.bag; ++feature) {
       const std::int64_t end_bag = (feature + 1) * samples_;
-      const Cut next = end_bag < to.bag ? advance(from, end_bag) : to;
+      const Cursor next = end_bag < to.bag ? advance(from, end_bag) : to;
       if (next.position < from.position || next.position > to.position) return false;
       const Member& member = members_[feature];
       auto* out = reinterpret_cast<std::uint8_t*>(batch().out) + member.column * element_bytes +
@@ -93,7 +93,7 @@ class ManyTables final : public Work {
   }
 
   [[nodiscard]] Status first_fault() const noexcept {
-    Cut at{0, 0};
+    Cursor at{0, 0};
     for (std::size_t feature = 0; feature < members_.size(); ++feature) {
       const Fault fault = find_fault(call_of(members_[feature]), at, at.bag + samples_);
       if (fault.kind != kNoFault) return describe_in_group(fault, feature);
@@ -102,9 +102,9 @@ class ManyTables final : public Work {
   }
 
   void note_sizes(std::span<core::Trace* const> traces) const noexcept {
-    Cut from{0, 0};
+    Cursor from{0, 0};
     for (std::size_t feature = 0; samples_ != 0 && feature < traces.size(); ++feature) {
-      const Cut to = advance(from, from.bag + samples_);
+      const Cursor to = advance(from, from.bag + samples_);
       if (to.position < from.position || to.position > batch().index_count) return;
       core::note_sizes(*traces[feature], sizes_of(samples_, members_[feature].call.rows,
                                                   to.position - from.position));

@@ -26,8 +26,8 @@ class GpuGroup {
   static Result<std::shared_ptr<const GpuGroup>> make(const Context& context,
                                                       std::span<const Member> members);
 
-  GpuGroup(const Context& context, cuda::Buffer<GpuFeature> features, cuda::Buffer<Seat> seats,
-           const GpuWork& work);
+  GpuGroup(const Context& context, cuda::Buffer<GpuFeature> features,
+           cuda::Buffer<WarpTask> warp_tasks, const GpuWork& work);
   GpuGroup(const GpuGroup&) = delete;
   GpuGroup& operator=(const GpuGroup&) = delete;
   ~GpuGroup();
@@ -39,7 +39,7 @@ class GpuGroup {
  private:
   Context context_;
   cuda::Buffer<GpuFeature> features_;
-  cuda::Buffer<Seat> seats_;
+  cuda::Buffer<WarpTask> warp_tasks_;
   GpuWork work_;
 };
 

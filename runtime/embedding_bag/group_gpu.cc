@@ -37,14 +37,14 @@ Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
 
   GpuWork work{{}, 0, 0, describe_feature, pool, nullptr};
   std::vector<GpuFeature> features;
-  std::vector<Seat> seats;
+  std::vector<WarpTask> warp_tasks;
   for (const Member& member : members) {
     Call table = member.call;
     set_pooling(member.feature.mode, true, table);  // a call with no weights gets ones
     const auto [number, aligned, teams, tiling] = variant_for(table);
     const auto tiles = static_cast<int>(tiling.tiles);
     for (int team = 0; team < kSamplesInRound * tiles; team += teams) {
-      seats.push_back({static_cast<int>(features.size()), team});
+      warp_tasks.push_back({static_cast<int>(features.size()), team});
     }
     features.push_back({table, member.column, member.size_before, number, tiles, aligned});
     work.tiling = {std::max(work.tiling.tiles, tiling.tiles),
@@ -56,17 +56,20 @@ Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
   const Result<cuda::Stream> stream = cuda::Stream::create(context);
   KERNSTAMP_TRY(stream.status());
   auto own_features = cuda::Buffer<GpuFeature>::copy_of(*stream, features);
-  auto own_seats = cuda::Buffer<Seat>::copy_of(*stream, seats);
+  auto own_warp_tasks = cuda::Buffer<WarpTask>::copy_of(*stream, warp_tasks);
   KERNSTAMP_TRY(stream->synchronize());
   KERNSTAMP_TRY(own_features.status());
-  KERNSTAMP_TRY(own_seats.status());
-  return std::make_shared<const GpuGroup>(context, *std::move(own_features), *std::move(own_seats),
-                                          work);
+  KERNSTAMP_TRY(own_warp_tasks.status());
+  return std::make_shared<const GpuGroup>(context, *std::move(own_features),
+                                          *std::move(own_warp_tasks), work);
 }
 
 GpuGroup::GpuGroup(const Context& context, cuda::Buffer<GpuFeature> features,
-                   cuda::Buffer<Seat> seats, const GpuWork& work)
-    : context_(context), features_(std::move(features)), seats_(std::move(seats)), work_(work) {}
+                   cuda::Buffer<WarpTask> warp_tasks, const GpuWork& work)
+    : context_(context),
+      features_(std::move(features)),
+      warp_tasks_(std::move(warp_tasks)),
+      work_(work) {}
 
 // Launches on any stream may still be reading the buffers.
 GpuGroup::~GpuGroup() {
@@ -81,8 +84,8 @@ Result<std::size_t> GpuGroup::workspace_bytes(std::size_t lengths) const noexcep
 }
 
 Status GpuGroup::run(core::Queue& queue, const Args& args, GpuCall& batch) const noexcept {
-  const GroupLayout layout{features_.view().data(), seats_.view().data(),
-                           static_cast<unsigned>(seats_.size()),
+  const GroupLayout layout{features_.view().data(), warp_tasks_.view().data(),
+                           static_cast<unsigned>(warp_tasks_.size()),
                            batch.bags / static_cast<std::int64_t>(features_.size())};
   GpuWork work = work_;
   work.own = &layout;

@@ -181,11 +181,12 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kRegisters, kThreads
                   const __grid_constant__ FaultSink faults, unsigned bag_warps) {
   __shared__ WarpStages stages[kThreads / kWarp];
   const unsigned warp = blockIdx.x * (kThreads / kWarp) + threadIdx.x / kWarp;
-  Seat seat{};
+  WarpTask warp_task{};
   Task task{};
   if (warp < bag_warps) [[likely]] {
-    seat = layout.seats[warp % layout.seat_count];
-    task = {std::int64_t{warp / layout.seat_count} * kSamplesInRound, 0, -1};  // the first sample
+    warp_task = layout.warp_tasks[warp % layout.warps_in_round];
+    task = {std::int64_t{warp / layout.warps_in_round} * kSamplesInRound, 0,
+            -1};  // the first sample
   } else {
     const Sharing& sharing = batch.sharing;
     const auto slot = static_cast<int>(warp - bag_warps);
@@ -197,13 +198,13 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kRegisters, kThreads
       return feature_of(layout, batch, static_cast<int>(bag / layout.samples)).range(bag).begin;
     });
     if (task.bag < 0) return;
-    seat.feature = static_cast<int>(task.bag / layout.samples);
-    if (task.tile >= layout.features[seat.feature].tiles) return;
+    warp_task.feature = static_cast<int>(task.bag / layout.samples);
+    if (task.tile >= layout.features[warp_task.feature].tiles) return;
   }
-  const OneFeature source = feature_of(layout, batch, seat.feature);
+  const OneFeature source = feature_of(layout, batch, warp_task.feature);
   WarpStages& memory = stages[threadIdx.x / kWarp];
-  with_format(source.table.format,
-              PoolFormat{source, faults, task, static_cast<unsigned>(seat.first_team), memory});
+  with_format(source.table.format, PoolFormat{source, faults, task,
+                                              static_cast<unsigned>(warp_task.first_team), memory});
 }
 
 template <class Format, int Kind>
@@ -235,7 +236,7 @@ Variant variant_for(const Call& table) {
 int pool_group(const GroupLayout& layout, const GpuCall& batch, const Launch& launch) {
   constexpr int kWarps = gpu::kThreads / gpu::kWarp;
   const std::int64_t rounds = (layout.samples + kSamplesInRound - 1) / kSamplesInRound;
-  const std::int64_t bag_warps = rounds * layout.seat_count;
+  const std::int64_t bag_warps = rounds * layout.warps_in_round;
   const std::int64_t warps = bag_warps + batch.sharing.windows * batch.sharing.tiles;
   if (warps > INT_MAX) return cudaErrorInvalidConfiguration;
   return launch_kernel(gpu::pool_features, (warps + kWarps - 1) / kWarps, gpu::kThreads, launch,

@@ -29,15 +29,15 @@ struct GpuFeature {
 inline constexpr int kSamplesInRound = 8;
 
 // What one warp does in each round. Features with long and short bags thus run side by side.
-struct Seat {
+struct WarpTask {
   int feature;
   int first_team;  // among the feature's tiles of those samples
 };
 
 struct GroupLayout {
   const GpuFeature* features;
-  const Seat* seats;
-  unsigned seat_count;
+  const WarpTask* warp_tasks;
+  unsigned warps_in_round;
   std::int64_t samples;
 };
 

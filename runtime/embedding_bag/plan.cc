@@ -28,7 +28,7 @@ class OneTable final : public detail::Work {
  public:
   OneTable(const detail::CpuEntry& entry, const detail::Call& call) : Work(call), entry_(entry) {}
 
-  bool pool(detail::Cut from, detail::Cut to, std::int64_t& skipped) const noexcept override {
+  bool pool(detail::Cursor from, detail::Cursor to, std::int64_t& skipped) const noexcept override {
     auto* out = reinterpret_cast<std::uint8_t*>(batch().out) + from.bag * batch().out_stride;
     return pool_share(entry_, batch(), {from, to, out}, skipped);
   }

@@ -85,7 +85,7 @@ void store(Element element, Window window, std::uint8_t* row) {
 bool pool(const Call& call, const Share& share, std::int64_t& skipped) {
   std::array<float, kWindow> sums;
   const auto dim = static_cast<std::size_t>(call.dim);
-  Cut at = share.from;
+  Cursor at = share.from;
   while (at.bag < share.to.bag) {
     const Range range{at.position, end_of(call, at)};
     if (!fits(call, range, share.to.position)) return false;

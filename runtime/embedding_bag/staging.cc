@@ -26,7 +26,7 @@ class Stage : Pieces {
   }
 
   bool pool(const Share& share, std::int64_t& skipped) {
-    Cut at = share.from;
+    Cursor at = share.from;
     while (at.bag < share.to.bag) {
       std::uint8_t* out = share.out + (at.bag - share.from.bag) * call_.out_stride;
       std::int64_t bags = 0;

@@ -13,9 +13,9 @@ constexpr std::int64_t kSharesPerThread = 16;
 // In look-ups. A smaller share would not repay its start.
 constexpr std::int64_t kSmallestShare = 512;
 
-// The work before a cut. Writing a bag's row counts as one look-up.
-std::uint64_t cost(Cut cut) {
-  return static_cast<std::uint64_t>(cut.bag) + static_cast<std::uint64_t>(cut.position);
+// This is the work before a cursor. Writing a bag's row counts as one look-up.
+std::uint64_t cost(Cursor at) {
+  return static_cast<std::uint64_t>(at.bag) + static_cast<std::uint64_t>(at.position);
 }
 
 }  // namespace
@@ -26,7 +26,7 @@ const bool kHasThreads = true;
 const bool kHasThreads = false;
 #endif
 
-Cut Work::advance(Cut from, std::int64_t bag) const noexcept {
+Cursor Work::advance(Cursor from, std::int64_t bag) const noexcept {
   if (!batch_.lengths) return {bag, integer_at(batch_.bounds, batch_.wide_bounds, bag)};
   if (batch_.bag_size != 0) return {bag, bag * batch_.bag_size};
   while (from.bag < bag) from = {from.bag + 1, end_of(batch_, from)};
@@ -35,8 +35,8 @@ Cut Work::advance(Cut from, std::int64_t bag) const noexcept {
 
 // Whatever the offsets or lengths hold, a later share never starts at an earlier bag, and every
 // thread finds the same one. So no output row is written twice, even by a call that fails.
-Cut Work::start_of(std::int64_t share, std::int64_t shares, Cut earlier) const {
-  const Cut end{batch_.bags, batch_.index_count};
+Cursor Work::start_of(std::int64_t share, std::int64_t shares, Cursor earlier) const {
+  const Cursor end{batch_.bags, batch_.index_count};
   if (share == 0) return {0, 0};
   if (share == shares) return end;
   const std::uint64_t wanted = cost(end) / shares * share + cost(end) % shares * share / shares;
@@ -59,9 +59,9 @@ Cut Work::start_of(std::int64_t share, std::int64_t shares, Cut earlier) const {
 }
 
 // `cursor` is the end of this thread's last share, so that each thread reads the lengths once.
-bool Work::pool_one(std::int64_t share, std::int64_t shares, Cut& cursor,
+bool Work::pool_one(std::int64_t share, std::int64_t shares, Cursor& cursor,
                     std::int64_t& skipped) const {
-  const Cut from = start_of(share, shares, cursor);
+  const Cursor from = start_of(share, shares, cursor);
   cursor = start_of(share + 1, shares, from);
   if (from.position < 0 || from.position > cursor.position ||
       cursor.position > batch_.index_count) {
@@ -72,7 +72,7 @@ bool Work::pool_one(std::int64_t share, std::int64_t shares, Cut& cursor,
 
 bool Work::run(const Threads& threads, std::int64_t& skipped) const noexcept {
   if (!starts_soundly(batch_)) return false;
-  Cut start{0, 0};
+  Cursor start{0, 0};
   if (threads.share) return pool_one(*threads.share, threads.count, start, skipped);
   const std::int64_t for_threads = std::min(threads.count * kSharesPerThread,
                                             (batch_.bags + batch_.index_count) / kSmallestShare);
@@ -84,7 +84,7 @@ bool Work::run(const Threads& threads, std::int64_t& skipped) const noexcept {
   std::atomic<std::int64_t> total = 0;
   std::atomic<bool> sound = true;
   kernstamp::detail::run_team(threads.count, [&] {
-    Cut cursor{0, 0};
+    Cursor cursor{0, 0};
     std::int64_t own = 0;
     for (std::int64_t share = next++; sound && share < shares; share = next++) {
       if (kernstamp::detail::interrupted() || !pool_one(share, shares, cursor, own)) sound = false;

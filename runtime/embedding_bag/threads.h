@@ -14,11 +14,11 @@ extern const bool kHasThreads;
 // The bags of one table, or of a group.
 class Work {
  public:
-  // The cut before `bag`, given an earlier one. With bad offsets or lengths its position may be
-  // anything.
-  [[nodiscard]] virtual Cut advance(Cut from, std::int64_t bag) const noexcept;
+  // Gives the cursor before `bag`, given an earlier one. With bad offsets or lengths its position
+  // may be anything.
+  [[nodiscard]] virtual Cursor advance(Cursor from, std::int64_t bag) const noexcept;
   // As CpuEntry::pool. The positions are in order, and within the indices.
-  virtual bool pool(Cut from, Cut to, std::int64_t& skipped) const noexcept = 0;
+  virtual bool pool(Cursor from, Cursor to, std::int64_t& skipped) const noexcept = 0;
 
   // Whether the call is so short that it need not be cut up to listen for an interrupt.
   [[nodiscard]] bool is_brief() const noexcept { return least_shares() == 0; }
@@ -39,8 +39,9 @@ class Work {
     const auto lookups = static_cast<std::uint64_t>(batch_.bags + batch_.index_count);
     return static_cast<std::int64_t>((lookups >> 7) * (batch_.dim + kMissColumns) >> 20);
   }
-  [[nodiscard]] Cut start_of(std::int64_t share, std::int64_t shares, Cut earlier) const;
-  bool pool_one(std::int64_t share, std::int64_t shares, Cut& cursor, std::int64_t& skipped) const;
+  [[nodiscard]] Cursor start_of(std::int64_t share, std::int64_t shares, Cursor earlier) const;
+  bool pool_one(std::int64_t share, std::int64_t shares, Cursor& cursor,
+                std::int64_t& skipped) const;
 
   const Call& batch_;
 };

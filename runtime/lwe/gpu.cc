@@ -9,7 +9,7 @@
 namespace kernstamp::lwe::detail {
 namespace {
 
-constexpr std::size_t kSlack = 4 * core::Carver::kAlignment;  // the flags, and aligning the parts
+constexpr std::size_t kSlack = 4 * core::Arena::kAlignment;   // the flags, and aligning the parts
 constexpr std::size_t kBlockTiles = 8;                        // the most that a block multiplies
 constexpr std::size_t kMaxChunkTiles = std::size_t{1} << 12;  // so that grids fit an int
 
@@ -34,11 +34,11 @@ std::size_t most_tiles(const Problem& problem) {
   return std::min(fit < kBlockTiles ? fit : fit - fit % kBlockTiles, kMaxChunkTiles);
 }
 
-Workspace lay_out(core::Carver& carver, const Problem& problem, std::size_t count,
+Workspace lay_out(core::Arena& arena, const Problem& problem, std::size_t count,
                   std::size_t indexed_rows) {
   const std::size_t tiles = count / kTileRows + (count % kTileRows != 0 ? 1 : 0);
-  return {carver.take<Flags>(1), carver.take<unsigned long long>(indexed_rows),
-          carver.take<std::byte>(std::min(tiles, most_tiles(problem)) * tile_bytes(problem))};
+  return {arena.take<Flags>(1), arena.take<unsigned long long>(indexed_rows),
+          arena.take<std::byte>(std::min(tiles, most_tiles(problem)) * tile_bytes(problem))};
 }
 
 std::size_t indexed_rows(const Call& call) {
@@ -93,7 +93,7 @@ Status run_part(const GpuWork& whole, core::Place place, const cuda::StreamSet::
   const GpuWork work{whole.entry, whole.problem, call};
   if (call.key == nullptr) return expand(work, **queue);
   return (*queue)->with_workspace(
-      {}, [&](core::Carver& carver) { return lay_out(carver, work.problem, part.count, 0); },
+      {}, [&](core::Arena& arena) { return lay_out(arena, work.problem, part.count, 0); },
       [&](const Workspace& parts) { return keyswitch_in_chunks(work, **queue, parts, refused); });
 }
 
@@ -115,17 +115,17 @@ Status check_workspace_cap(const Problem& problem) noexcept {
 Result<std::size_t> gpu_workspace_bytes(const Problem& problem, std::size_t count,
                                         std::size_t indexed_rows) noexcept {
   if (problem.levels == 0 || count == 0) return 0;
-  core::Carver ruler;
-  lay_out(ruler, problem, count, indexed_rows);
-  return ruler.bytes();
+  core::Arena sizing;
+  lay_out(sizing, problem, count, indexed_rows);
+  return sizing.bytes();
 }
 
 Status run_on_gpu(const GpuWork& work, core::Queue& queue, View<std::byte> workspace) noexcept {
   const Call& call = work.call;
   if (call.count == 0) return {};
   if (call.key == nullptr) return expand(work, queue);
-  const auto parts = [&](core::Carver& carver) {
-    return lay_out(carver, work.problem, static_cast<std::size_t>(call.count), indexed_rows(call));
+  const auto parts = [&](core::Arena& arena) {
+    return lay_out(arena, work.problem, static_cast<std::size_t>(call.count), indexed_rows(call));
   };
   return queue.with_workspace(workspace, parts, [&](const Workspace& carved) -> Status {
     const Result<const unsigned*> refused = check_indices(work, queue, carved);

@@ -74,8 +74,8 @@ Status run_on_cpu(const Request& request, View<std::byte> workspace, const Outpu
   if (workspace.size() < bytes) return core::too_small("workspace", bytes, workspace.size());
 
   const auto task_at = [&](std::size_t number) {
-    core::Carver carver(workspace.data() + number * task_bytes);
-    return lay_out(carver, engine, *schedule);
+    core::Arena arena(workspace.data() + number * task_bytes);
+    return lay_out(arena, engine, *schedule);
   };
   for (std::size_t vector = 0; vector < request.batch; ++vector) {
     const auto work = [&](std::size_t number) {

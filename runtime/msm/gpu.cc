@@ -72,8 +72,8 @@ class Job {
     if (workspace.size() < bytes) {
       return core::too_small("workspace", bytes, workspace.size());
     }
-    core::Carver carver(workspace.data());
-    scratch_ = lay_out(carver, engine_, schedule_);
+    core::Arena arena(workspace.data());
+    scratch_ = lay_out(arena, engine_, schedule_);
     if (!request_.scalars_on_host || chunks() == 1) return {};
     Result<Uploader> uploader = Uploader::make(engine_.context);
     KERNSTAMP_TRY(uploader.status());

@@ -97,7 +97,7 @@ void offer_cpu(const Engine& engine, CpuSchedule schedule, Cheapest<CpuSchedule>
   const std::size_t least = measure(engine, schedule);
   if (!cheapest.fits(least * schedule.tasks())) return;
   // What is left goes to longer chunks, and then to more windows in a pass.
-  const std::size_t slack = 2 * core::Carver::kAlignment;
+  const std::size_t slack = 2 * core::Arena::kAlignment;
   std::size_t room = cap - std::min(cap, least + slack);
   const std::size_t longest = schedule.chunk + room / kScalarBytes;
   const std::size_t chunk = divide_up(schedule.slice, divide_up(schedule.slice, longest));
@@ -176,28 +176,28 @@ Status offer_gpu(const Engine& engine, GpuSchedule schedule, std::size_t count,
 
 }  // namespace
 
-CpuTask lay_out(core::Carver& carver, const Engine& engine, const CpuSchedule& schedule) {
+CpuTask lay_out(core::Arena& arena, const Engine& engine, const CpuSchedule& schedule) {
   const std::size_t slots = slots_per_window(schedule.windows.bits) * schedule.windows_per_pass;
   const std::size_t pair_words = kPairElements * engine.curve().limbs + kPairWords;
-  return {{carver.take<std::byte>(schedule.chunk * kScalarBytes),
-           carver.take<std::byte>(slots * engine.native_bytes()), carver.take<std::uint8_t>(slots),
-           carver.take<std::uint64_t>(kBatch * pair_words)},
-          carver.take<Total>(1)};
+  return {{arena.take<std::byte>(schedule.chunk * kScalarBytes),
+           arena.take<std::byte>(slots * engine.native_bytes()), arena.take<std::uint8_t>(slots),
+           arena.take<std::uint64_t>(kBatch * pair_words)},
+          arena.take<Total>(1)};
 }
 
-GpuScratch lay_out(core::Carver& carver, const Engine& engine, const GpuSchedule& schedule) {
+GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& schedule) {
   const std::size_t entries = schedule.entries(schedule.chunk);
   const auto points = [&](std::size_t count) {
-    return carver.take<std::byte>(count * 4 * engine.element_bytes());
+    return arena.take<std::byte>(count * 4 * engine.element_bytes());
   };
-  const auto words = [&] { return carver.take<std::uint32_t>(entries); };
+  const auto words = [&] { return arena.take<std::uint32_t>(entries); };
   return {points(schedule.buckets()),
           points(divide_up(entries, schedule.segment)),
           points(schedule.vectors * schedule.bit_sums()),
-          carver.take<std::uint8_t>(schedule.uploads ? schedule.chunk * kScalarBytes : 0),
+          arena.take<std::uint8_t>(schedule.uploads ? schedule.chunk * kScalarBytes : 0),
           {words(), words()},
           {words(), words()},
-          carver.take<std::byte>(schedule.sort_bytes)};
+          arena.take<std::byte>(schedule.sort_bytes)};
 }
 
 Result<CpuSchedule> schedule_cpu(const Engine& engine, std::size_t count, int copies) {

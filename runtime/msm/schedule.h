@@ -73,15 +73,15 @@ Result<CpuSchedule> schedule_cpu(const Engine& engine, std::size_t count, int co
 Result<GpuSchedule> schedule_gpu(const Engine& engine, std::size_t count, int copies,
                                  std::size_t batch, bool uploads);
 
-CpuTask lay_out(core::Carver& carver, const Engine& engine, const CpuSchedule& schedule);
-GpuScratch lay_out(core::Carver& carver, const Engine& engine, const GpuSchedule& schedule);
+CpuTask lay_out(core::Arena& arena, const Engine& engine, const CpuSchedule& schedule);
+GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& schedule);
 
 // The bytes of a layout.
 template <class... Arguments>
 std::size_t measure(const Arguments&... arguments) {
-  core::Carver ruler;
-  lay_out(ruler, arguments...);
-  return *ruler.bytes();  // the limits on bases, windows and entries keep it from overflowing
+  core::Arena sizing;
+  lay_out(sizing, arguments...);
+  return *sizing.bytes();  // the limits on bases, windows and entries keep it from overflowing
 }
 
 // The fewest copies, of at most `most`, that make a sum over all the bases about as quick as any.

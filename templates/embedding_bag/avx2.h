@@ -155,13 +155,13 @@ struct Sums {
 
 // Some bags of a share, which each tile of the row pools in turn.
 template <class Row, class Index, Pooling How, class Pairs>
-struct Turn {
+struct BagRange {
   using Format = typename Row::Format;
   static constexpr bool kPlainSum = How == Pooling::sum;
 
   const Call& call;
   const Share& share;
-  Cut from;
+  Cursor from;
   std::int64_t end_bag;
   std::int64_t end_position = 0;  // set by pool()
 
@@ -189,7 +189,7 @@ struct Turn {
     alignas(__m256) float unfinished[(Tile::kUnits + 7) * Format::kUnitColumns];
     if constexpr (Tile::kNarrow) _mm256_store_ps(unfinished, _mm256_setzero_ps());
 
-    Cut at = from;
+    Cursor at = from;
     for (; at.bag < end_bag; ++at.bag, out += call.out_stride) {
       Range range{at.position, end_of(call, at)};
       std::int64_t limit = share.to.position;
@@ -256,12 +256,12 @@ bool pool_turns(const Call& call, const Share& share) {
   const std::int64_t in_turn = is_cached(call) ? 32 : 8;
   const std::int64_t bags =
       call.dim <= Row::tile_columns(How == Pooling::sum) ? share.to.bag : in_turn;
-  Cut at = share.from;
+  Cursor at = share.from;
   while (at.bag < share.to.bag) {
     const std::int64_t end_bag = bags < share.to.bag - at.bag ? at.bag + bags : share.to.bag;
-    Turn<Row, Index, How, Pairs> turn{call, share, at, end_bag};
-    if (!Row::pool(turn)) return false;
-    at = {end_bag, turn.end_position};
+    BagRange<Row, Index, How, Pairs> bags{call, share, at, end_bag};
+    if (!Row::pool(bags)) return false;
+    at = {end_bag, bags.end_position};
   }
   return at.position == share.to.position;
 }

@@ -27,7 +27,7 @@ struct OneTable {
 // For a batch that cannot fill the GPU, and so waits for latency: more entries are checked, and
 // more rows read, at a time. The order of addition is the same.
 template <class Slice>
-struct Eager : Slice {
+struct SmallBatch : Slice {
   static constexpr int kRegisters = 96;
   static constexpr int kUnroll = 12;
   // Whole steps, and 48 entries or more for most teams.
@@ -42,13 +42,13 @@ struct Eager : Slice {
   }
 };
 
-constexpr int kEagerWarpsPerSm = 16;  // which leaves some for the long bags
+constexpr int kSmallBatchWarpsPerSm = 16;  // which leaves some for the long bags
 
 // It pays only on short rows of floats: others already keep enough in flight, or wait for the ALU.
 template <class Slice>
 using ForFewBags =
     std::conditional_t<Slice::Format::kPairBytes == 0 && Slice::kLanes <= 8 && Slice::kSplit <= 4,
-                       Eager<Slice>, Slice>;
+                       SmallBatch<Slice>, Slice>;
 
 // The blocks from `bag_blocks` on share the long bags. Coming last, they cost least if none is.
 template <class Slice, class Index, Pooling How>
@@ -115,7 +115,7 @@ int pool(const GpuCall& call, const Launch& launch) {
         auto kernel = call.pooling == Pooling::max ? pool_bags<Slice, Index, Pooling::max>
                                                    : pool_bags<Slice, Index, Pooling::weighted>;
         if (call.pooling == Pooling::sum && is_lean(call, call)) {
-          const bool few = blocks * kWarps <= kEagerWarpsPerSm * launch.multiprocessors;
+          const bool few = blocks * kWarps <= kSmallBatchWarpsPerSm * launch.multiprocessors;
           kernel = few ? pool_bags<ForFewBags<Slice>, Index, Pooling::sum>
                        : pool_bags<Slice, Index, Pooling::sum>;
         }

@@ -54,14 +54,14 @@ __device__ __forceinline__ int slot_of(const Sharing& sharing, int window, int t
 }
 
 // Whether this warp is the last of `count` to arrive, and so sees what all of them wrote.
-__device__ __forceinline__ bool arrives_last(const Sharing& sharing, int ticket, int count) {
+__device__ __forceinline__ bool arrives_last(const Sharing& sharing, int counter_index, int count) {
   __threadfence();
   __syncwarp();
   bool last = false;
   if (threadIdx.x % kWarp == 0) {
-    unsigned long long* counter = sharing.tickets.counters + ticket;
-    atomicMax(counter, sharing.tickets.zero);
-    last = atomicAdd(counter, 1ULL) - sharing.tickets.zero + 1 == static_cast<unsigned>(count);
+    unsigned long long* counter = sharing.arrivals.counters + counter_index;
+    atomicMax(counter, sharing.arrivals.zero);
+    last = atomicAdd(counter, 1ULL) - sharing.arrivals.zero + 1 == static_cast<unsigned>(count);
   }
   last = __any_sync(kAllLanes, last);
   __threadfence();

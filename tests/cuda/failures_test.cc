@@ -27,7 +27,7 @@ void use_everything(const Context& gpu) {
       return queue.launch(nullptr, [](const Launch&) { return 0; });
     };
     queue.with_workspace(
-             {}, [](Carver& carver) { return carver.take<int>(9); }, launch)
+             {}, [](Arena& arena) { return arena.take<int>(9); }, launch)
         .throw_if_error();
     const auto copy_part = [&](const StreamSet::Part& part) {
       return part.stream.copy(in.view().slice(part.first, part.count), view.slice(part.first));

@@ -87,7 +87,7 @@ TEST_F(Hardware, AGraphKeepsASplitItsWorkspacesAndItsFaults) {
   const View<int> out = rig().place(Ints(2));
   const auto queue_part = [&](const cuda::StreamSet::Part& part) {
     Queue& queue = *StreamAccess::queue(part.stream);
-    const auto lay_out = [](Carver& carver) { return carver.take<int>(1); };
+    const auto lay_out = [](Arena& arena) { return arena.take<int>(1); };
     return queue.with_workspace({}, lay_out, [&](int* memory) {
       const View<int> scratch = ViewAccess::make(memory, 1, queue.place());
       KERNSTAMP_TRY(part.stream.copy(in.slice(part.first, 1), scratch));

@@ -283,12 +283,12 @@ struct Parts {
   int* numbers;
 };
 
-Parts lay_out(Carver& carver) { return {carver.take<char>(3), carver.take<int>(100)}; }
+Parts lay_out(Arena& arena) { return {arena.take<char>(3), arena.take<int>(100)}; }
 
 std::size_t measure() {
-  Carver ruler;
-  lay_out(ruler);
-  return ruler.bytes().value();
+  Arena sizing;
+  lay_out(sizing);
+  return sizing.bytes().value();
 }
 
 TEST_P(Owners, AWorkspaceOfTheMeasuredSizeIsEnoughAtAnyAddress) {
@@ -329,7 +329,7 @@ TEST_P(Owners, ABadWorkspaceIsNeverUsed) {
   EXPECT_TRUE(is(queue.with_workspace(foreign.view(), lay_out, used), Code::invalid_argument,
                  "another context"));
   EXPECT_TRUE(is(queue.with_workspace(host, lay_out, used), Code::invalid_argument, "host memory"));
-  const auto endless = [](Carver& carver) { return carver.take<int>(SIZE_MAX / 4); };
+  const auto endless = [](Arena& arena) { return arena.take<int>(SIZE_MAX / 4); };
   EXPECT_TRUE(is(queue.with_workspace({}, endless, used), Code::length_too_large));
 }
 

@@ -119,14 +119,14 @@ void run_on(Stream* stream, const Body& body) {
 inline std::vector<const detail::Pack*> loaded_packs;
 
 // What a plan depends on beside its problem: the packs, and the call's sizes to a factor of 2.
-class Circumstances {
+class PlanConditions {
  public:
-  explicit Circumstances(const Sizes& sizes) : packs_(loaded_packs.size()) {
+  explicit PlanConditions(const Sizes& sizes) : packs_(loaded_packs.size()) {
     if (packs_ != 0) sizes_ = {middle(sizes.batch), middle(sizes.rows), middle(sizes.length)};
   }
 
   [[nodiscard]] Sizes typical() const { return {sizes_[0], sizes_[1], sizes_[2]}; }
-  auto operator<=>(const Circumstances&) const = default;
+  auto operator<=>(const PlanConditions&) const = default;
 
  private:
   static std::uint64_t middle(std::uint64_t size) { return std::bit_floor(size) * 3 / 2; }
@@ -139,8 +139,8 @@ class Circumstances {
 template <class Plan, class Problem, class Make>
 Plan cached(const Problem& problem, const Sizes& sizes, const Make& make) {
   constexpr std::size_t kMaxPlans = 4096;
-  static auto& plans = *new std::map<std::pair<Problem, Circumstances>, Plan>;
-  const std::pair key(problem, Circumstances(sizes));
+  static auto& plans = *new std::map<std::pair<Problem, PlanConditions>, Plan>;
+  const std::pair key(problem, PlanConditions(sizes));
   if (const auto found = plans.find(key); found != plans.end()) return found->second;
   const Plan plan = make(key.second.typical());
   if (plans.size() == kMaxPlans) plans.clear();

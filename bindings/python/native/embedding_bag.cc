@@ -115,7 +115,7 @@ class Group {
  private:
   const eb::GroupPlan& plan(eb::Index index, eb::Output output, std::size_t samples) {
     // On a GPU one kernel serves every group, whatever its size.
-    const Circumstances now({place_of(context_) == detail::kHost ? samples : 0});
+    const PlanConditions now({place_of(context_) == detail::kHost ? samples : 0});
     const auto key = std::tuple(index, output, now);
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
     const eb::Group group{features_, index, output};
@@ -128,7 +128,7 @@ class Group {
   std::vector<eb::Feature> features_;
   std::size_t columns_ = 0;
   std::int64_t bag_size_ = 0;
-  std::map<std::tuple<eb::Index, eb::Output, Circumstances>, eb::GroupPlan> plans_;
+  std::map<std::tuple<eb::Index, eb::Output, PlanConditions>, eb::GroupPlan> plans_;
 };
 
 // The arrays are dense, and on the host.

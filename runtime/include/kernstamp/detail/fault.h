@@ -57,7 +57,7 @@ KERNSTAMP_HOST_DEVICE static inline std::uint64_t fault_priority(std::uint64_t s
 
 // Counters for one launch, by which its warps learn who arrives last. Each is at most `zero` when
 // the launch begins, so a warp raises it to that before it counts, and none need be cleared.
-struct Tickets {
+struct ArrivalCounters {
   static constexpr int kCount = 8192;
   static constexpr unsigned long long kRoom = 1 << 16;  // what one launch may add to a counter
 

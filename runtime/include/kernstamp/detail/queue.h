@@ -44,25 +44,25 @@ class Queue {
     return launch_erased(describe, call, &body);
   }
 
-  // Measures `lay_out(Carver&)`, carves `workspace` with it, and calls `use` with what it returned.
+  // Measures `lay_out(Arena&)`, divides `workspace` with it, and calls `use` with what it returned.
   // An empty `workspace` is taken from the pool and given back in stream order.
   template <class LayOut, class Use>
   Status with_workspace(View<std::byte> workspace, const LayOut& lay_out, const Use& use) noexcept {
-    Carver ruler;
-    lay_out(ruler);
-    const Result<std::size_t> bytes = ruler.bytes();
+    Arena sizing;
+    lay_out(sizing);
+    const Result<std::size_t> bytes = sizing.bytes();
     KERNSTAMP_TRY(bytes.status());
     const Result<std::byte*> memory = acquire_workspace(workspace, *bytes);
     KERNSTAMP_TRY(memory.status());
-    Carver carver(*memory);
-    Status status = use(lay_out(carver));
+    Arena arena(*memory);
+    Status status = use(lay_out(arena));
     if (workspace.empty()) release_workspace(*memory, *bytes);
     return status;
   }
 
   // For the next launch. These are the stream's own, unless that launch could overlap another: a
-  // graph may run on any stream. Then `spare`, of Tickets::kCount, is cleared for it.
-  Result<Tickets> take_tickets(unsigned long long* spare) noexcept;
+  // graph may run on any stream. Then `spare`, of ArrivalCounters::kCount, is cleared for it.
+  Result<ArrivalCounters> take_arrival_counters(unsigned long long* spare) noexcept;
 
   // Queues the clearing of some device memory.
   Status zero(void* memory, std::size_t bytes) noexcept;
@@ -84,7 +84,7 @@ class Queue {
   CUstream_st* native_ = nullptr;
   bool owned_ = false;
   FaultSink faults_{};
-  Tickets tickets_{};
+  ArrivalCounters arrivals_{};
   std::vector<std::shared_ptr<Queue>> adopted_;
   std::atomic<const Queue*> adopter_ = nullptr;  // the latest, which alone takes our faults
 };

@@ -1,6 +1,6 @@
 // One layout function both measures a workspace and carves it, so the two cannot disagree:
 //
-//   Parts lay_out(Carver& carver, size_t n) { return {carver.take<int>(n), carver.take<char>(9)}; }
+//   Parts lay_out(Arena& arena, size_t n) { return {arena.take<int>(n), arena.take<char>(9)}; }
 #pragma once
 
 #include <cstddef>
@@ -10,14 +10,14 @@
 
 namespace kernstamp::detail {
 
-class Carver {
+class Arena {
  public:
   static constexpr std::size_t kAlignment = 256;
 
   // Measures: take() returns null and touches nothing.
-  Carver() = default;
-  // Carves memory of at least the measured size, which may begin at any address.
-  explicit Carver(std::byte* memory) noexcept
+  Arena() = default;
+  // Divides memory of at least the measured size, which may begin at any address.
+  explicit Arena(std::byte* memory) noexcept
       : base_(memory + (-reinterpret_cast<std::uintptr_t>(memory) & (kAlignment - 1))) {}
 
   template <class T>

@@ -9,7 +9,7 @@
 namespace kernstamp::embedding_bag::detail {
 
 // A place between two bags: the next one, and its first entry.
-struct Cut {
+struct Cursor {
   std::int64_t bag;
   std::int64_t position;
 };
@@ -23,8 +23,8 @@ struct Pieces {
 // Some bags in a row. 0 <= from.position <= to.position <= index_count, but whether the bags fill
 // that range is for the kernel to check.
 struct Share {
-  Cut from;
-  Cut to;
+  Cursor from;
+  Cursor to;
   std::uint8_t* out;  // the first bag's row
   // Only staged shares have these.
   const float* divisors = nullptr;  // of a mean, for each bag
@@ -40,7 +40,7 @@ struct CpuEntry {
 };
 
 // Where the bag that begins at `at` ends. A huge length wraps, and is then refused by fits().
-static inline std::int64_t end_of(const Call& call, Cut at) {
+static inline std::int64_t end_of(const Call& call, Cursor at) {
   if (!call.lengths) return integer_at(call.bounds, call.wide_bounds, at.bag + 1);
   const std::int64_t length =
       call.bag_size != 0 ? call.bag_size : integer_at(call.bounds, call.wide_bounds, at.bag);

@@ -30,7 +30,7 @@ struct Sharing {
   int slot_floats = 0;  // a multiple of 4
   float* sums = nullptr;
   double* divisors = nullptr;
-  kernstamp::detail::Tickets tickets = {};
+  kernstamp::detail::ArrivalCounters arrivals = {};
 };
 
 struct GpuCall : Call {
