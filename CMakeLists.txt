@@ -29,6 +29,17 @@ _kernstamp_check_compiler()
 _kernstamp_check_path("${PROJECT_SOURCE_DIR}")
 _kernstamp_check_path("${PROJECT_BINARY_DIR}")
 include(tools/cmake/Digest.cmake)
+
+# Beside the shipped kernels, this folder has the lists of targets and formats.
+set(shipped "${PROJECT_SOURCE_DIR}/generated")
+if(KERNSTAMP_MANIFEST)
+  set(shipped "${PROJECT_BINARY_DIR}/generated")
+  cmake_path(ABSOLUTE_PATH KERNSTAMP_MANIFEST BASE_DIRECTORY "${CMAKE_SOURCE_DIR}")
+  _kernstamp_generate(shipped "${KERNSTAMP_MANIFEST}" "${shipped}")
+endif()
+set(KERNSTAMP_SHIPPED "${shipped}" CACHE INTERNAL "")
+include("${shipped}/sources.cmake")
+
 include(tools/cmake/Targets.cmake)
 add_subdirectory(runtime)
 add_subdirectory(bindings/c)

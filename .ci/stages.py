@@ -110,7 +110,8 @@ def races() -> None:
     program = setup.BUILD / "races" / "bin" / "handle_cache_test"
     program.parent.mkdir(parents=True, exist_ok=True)
     sources = ["tests/cusolver/handle_cache_test.cc", "runtime/core/status.cc"]
-    flags = ["-std=c++20", "-g", "-fsanitize=thread", "-Iruntime", "-Iruntime/include"]
+    flags = ["-std=c++20", "-g", "-fsanitize=thread"]
+    flags += ["-Igenerated", "-Iruntime", "-Iruntime/include"]
     setup.run(["c++", *flags, *sources, "-lgtest_main", "-lgtest", "-o", program])
     # Older sanitizers cannot start under the address randomisation of newer kernels.
     fixed = ["setarch", "--addr-no-randomize"]

@@ -5,7 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from .errors import GeneratorError, quote
-from .model import AUTO, SOURCE_SUFFIX, Axis, Family, Kernel, Value
+from .model import AUTO, Axis, Family, Kernel, Value
+from .targets import TARGETS
 
 _NAME = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
 _WORD = re.compile(r"[a-z0-9_]+")
@@ -26,8 +27,8 @@ def name(what: str, given: object) -> str:
 def check(family: Family) -> None:
     """Raises GeneratorError unless the family's axes and targets can be printed."""
     schedules = getattr(family, "schedules", None)
-    if not isinstance(schedules, Mapping) or not schedules or set(schedules) - set(SOURCE_SUFFIX):
-        targets = ", ".join(SOURCE_SUFFIX)
+    if not isinstance(schedules, Mapping) or not schedules or set(schedules) - set(TARGETS):
+        targets = ", ".join(TARGETS)
         raise GeneratorError(f"schedules must map one or more of {targets} to a tuple of Axis")
     for method in ("settle", "constants", "cases"):
         try:
@@ -42,7 +43,7 @@ def check(family: Family) -> None:
 
 
 def settled(kernel: Kernel) -> Mapping[str, Value]:
-    """What the family's `settle` returns."""
+    """Calls the family's `settle`, and checks what it returns."""
     schedule = kernel.family.settle(kernel)
     where = f"{kernel.family.name}'s settle()"
     if not isinstance(schedule, Mapping) or set(schedule) != set(kernel.schedule):
@@ -54,7 +55,7 @@ def settled(kernel: Kernel) -> Mapping[str, Value]:
 
 
 def cases(kernel: Kernel) -> Sequence[Mapping[str, int]]:
-    """What the family's `cases` returns, each once."""
+    """Calls the family's `cases`, checks what it returns, and drops repeats."""
     listed = kernel.family.cases(kernel)
     where = f"{kernel.family.name}'s cases()"
     if not (
@@ -92,7 +93,7 @@ def _check_axis(axis: Axis) -> None:
     for kind, values in ((str, axis.words), (int, numbers)):
         for value in values:
             label = axis.label(value)
-            if type(value) is not kind or not _is_label(label) or label in SOURCE_SUFFIX:
+            if type(value) is not kind or not _is_label(label) or label in TARGETS:
                 raise GeneratorError(
                     f"{where}: {quote(label)} cannot be part of a kernel's name; use lower-case "
                     "words that name no target, and numbers from 0 up"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from . import contract
 from .errors import GeneratorError, quote, unknown
 from .model import ANY, Axis, Family, Kernel, Placement, Sizes, Value
+from .targets import CPU_TARGETS
 
 _Choices = Mapping[str, Sequence[Value]]
 _LONGEST_DEVICE = 256
@@ -25,11 +26,11 @@ class Entry:
     fell_back: bool
 
     def count(self) -> int:
-        """With no kernel made."""
+        """Counts the kernels without making them."""
         return _count(self.problem) * sum(map(_count, self.schedules.values()))
 
     def kernels(self) -> Iterator[Kernel]:
-        """In the order of the targets, and then of the values."""
+        """Yields them in the order of the targets, and then of the values."""
         for target, choices in self.schedules.items():
             for problem, schedule in itertools.product(_points(self.problem), _points(choices)):
                 try:
@@ -44,20 +45,20 @@ class Entry:
 def settled(
     family: Family, target: str, problem: Mapping[str, Value], schedule: Mapping[str, Value]
 ) -> Kernel:
-    """The kernel, once the family has decided what the schedule leaves to it."""
+    """Returns the kernel, once the family has decided what the schedule leaves to it."""
     kernel = Kernel(family, target, problem, schedule)
     return replace(kernel, schedule=contract.settled(kernel))
 
 
 def default_schedule(family: Family, target: str) -> dict[str, Value]:
-    """Not yet settled."""
+    """The result may still hold AUTO."""
     return {axis.name: axis.default[0] for axis in family.schedules[target]}
 
 
 def any_size(
     family: Family, target: str, problem: Mapping[str, Value], changes: Mapping[str, Value]
 ) -> list[Kernel]:
-    """The kernel that serves the problem's neighbours too, if the family has one."""
+    """Returns the kernel that serves the problem's neighbours too, if the family has one."""
     opened = {axis.name: ANY for axis in family.axes if ANY in axis.words}
     if not opened:
         return []
@@ -97,7 +98,7 @@ def read(table: Mapping[str, object], families: Mapping[str, Family]) -> Entry:
 
 
 def flag(table: Mapping[str, object], key: str) -> bool:
-    """False unless it is given."""
+    """A flag that is left out is false."""
     given = table.get(key, False)
     if not isinstance(given, bool):
         raise GeneratorError(f"{key} is {quote(given)}, but must be true or false")
@@ -107,7 +108,7 @@ def flag(table: Mapping[str, object], key: str) -> bool:
 def _targets(family: Family, table: Mapping[str, object], fell_back: bool) -> list[str]:
     known = tuple(family.schedules)
     given = table.get("target")
-    if fell_back and given in ("scalar", "avx2") and given not in known:  # the reference ran
+    if fell_back and given in CPU_TARGETS and given not in known:  # the reference ran
         return ["scalar"] if "scalar" in known else []
     return [str(target) for target in _values(Axis("target", known, known), table)]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from . import entries, toml_text
 from .errors import GeneratorError, quote
 from .model import Family, Kernel, Pack, Placement
+from .targets import VECTOR_TARGETS
 
 VERSION = 1
 MAX_KERNELS = 4096
@@ -24,7 +25,7 @@ class Manifest:
 
 
 def load(path: Path, families: Mapping[str, Family]) -> Pack:
-    """The manifest's kernels in order, each once. Errors name the file and the entry."""
+    """Returns the manifest's kernels in order, each once. Errors name the file and the entry."""
     try:
         return parse(toml_text.decode(toml_text.read(path)), families).pack
     except GeneratorError as error:
@@ -140,6 +141,6 @@ def _fallbacks(kernel: Kernel) -> Iterator[Kernel]:
     family = kernel.family
     smaller = family.fallback_schedule(kernel.target)
     yield from entries.any_size(family, kernel.target, kernel.problem, smaller)
-    if not family.has_reference and kernel.target == "avx2":
+    if not family.has_reference and kernel.target in VECTOR_TARGETS:
         schedule = entries.default_schedule(family, "scalar")
         yield entries.settled(family, "scalar", kernel.problem, schedule)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .errors import GeneratorError, quote, unknown
+from .targets import TARGETS
 
 Value = int | str
 
@@ -15,7 +16,6 @@ AUTO = "auto"  # on a schedule axis: the family decides
 
 ROOT = Path(__file__).resolve().parent.parent  # an install has the checkout's layout
 TEMPLATES = ROOT / "templates"
-SOURCE_SUFFIX = {"scalar": "cc", "avx2": "cc", "cuda": "cu"}
 _LISTED = 16
 
 
@@ -33,7 +33,7 @@ class Axis:
     plan_only: tuple[tuple[str, str], ...] = ()  # words that get no kernel, and what serves each
 
     def parse(self, given: object) -> Value:
-        """The value that `given` spells, in any letter case."""
+        """Returns the value that `given` spells, in any letter case."""
         if isinstance(given, str):
             word = given.strip().lower()
             if word in self.words:
@@ -51,7 +51,7 @@ class Axis:
         raise GeneratorError(f"{self.name} is {quote(given)}, but must be {self.allowed()}")
 
     def allowed(self) -> str:
-        """The values, for a person."""
+        """Lists the values for a person."""
         numbers = [str(number) for number in self.numbers[: _LISTED + 1]]
         if isinstance(self.numbers, range) and numbers and self.numbers.step == 1:
             numbers = [f"a whole number from {self.numbers[0]} to {self.numbers[-1]}"]
@@ -61,11 +61,11 @@ class Axis:
         return f"{', '.join(most)} or {last}" if most else last
 
     def label(self, value: Value) -> str:
-        """The value's part of a kernel name."""
+        """Returns the value's part of a kernel name."""
         return f"{self.prefix}{value}"
 
     def spelling(self, value: Value) -> str | None:
-        """The value in TOML, if its name is not enough."""
+        """Returns the value in TOML, if its name is not enough."""
         return None
 
 
@@ -80,29 +80,36 @@ class Kernel:
 
     @property
     def name(self) -> str:
-        """Family, problem, target, schedule: the same in listings, tests and benchmarks."""
+        """Listings, tests and benchmarks all use this: family, problem, target and schedule."""
         return ".".join([self.family.name, *self._labels(for_file=False)])
 
     @property
+    def features(self) -> Sequence[str]:
+        """The CPU needs these beyond the target's own."""
+        return self.family.features(self) if isinstance(self.family, ShippedFamily) else ()
+
+    @property
     def slot(self) -> tuple[Value, ...]:
-        """What the kernel shares with those that differ from it only in their schedules."""
+        """Kernels that differ only in their schedules share this."""
         return (self.family.name, self.target, *self.problem.values())
 
     @property
     def symbol(self) -> str:
-        """The name in C++."""
+        """This is the name in C++."""
         return self.name.replace(".", "_")
 
     @property
     def path(self) -> str:
-        """The source file, from the output folder."""
+        """This leads from the output folder to the source file."""
         stem = "_".join(self._labels(for_file=True))
-        return f"{self.family.name}/{stem}.{SOURCE_SUFFIX[self.target]}"
+        return f"{self.family.name}/{stem}.{TARGETS[self.target].suffix}"
 
     @property
-    def template(self) -> str:
-        """The template's name, from the folder above the family's."""
-        return f"{self.family.name}/{self.target}.{SOURCE_SUFFIX[self.target]}.j2"
+    def templates(self) -> list[str]:
+        """The first of these that exists prints the kernel."""
+        target = TARGETS[self.target]
+        stems = [target.name, "cpu"] if target.kind == "cpu" else [target.name]
+        return [f"{self.family.name}/{stem}.{target.suffix}.j2" for stem in stems]
 
     def _labels(self, *, for_file: bool) -> list[str]:
         problem = [
@@ -117,28 +124,46 @@ class Kernel:
 
 
 class Family(ABC):
-    """A kind of kernel. Target T is printed by <T>.<cc or cu>.j2, in the family's folder."""
+    """A kind of kernel.
+
+    Its folder has cpu.cc.j2 and cuda.cu.j2. A CPU target's own <target>.cc.j2 overrides the first.
+    """
 
     name: str
     axes: tuple[Axis, ...]  # these decide the answer
     schedules: Mapping[str, tuple[Axis, ...]]  # by target; these decide the speed
-    has_reference = True  # otherwise its scalar kernels are what a CPU with no AVX2 runs
+    has_reference = True  # otherwise its scalar kernels are what a CPU with no vector target runs
 
     def settle(self, kernel: Kernel) -> Mapping[str, Value]:
-        """The kernel's schedule with no AUTO left. Raises GeneratorError with any rule broken."""
+        """Returns the schedule with no AUTO left, or raises GeneratorError for a broken rule."""
         return kernel.schedule
 
     def fallback_schedule(self, target: str) -> Mapping[str, Value]:
-        """What `fallbacks = true` changes in the default schedule, to keep programs small."""
+        """`fallbacks = true` changes this in the default schedule, to keep programs small."""
         return {}
 
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
-        """What the template needs beyond `kernel`, and `kernels`: all of those in its file."""
+        """The template gets these, `target`, `kernel`, and `kernels`: all those in its file."""
         return {**kernel.problem, **kernel.schedule}
 
     @abstractmethod
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
-        """The sizes at which the family's tester must try this kernel."""
+        """Lists the sizes at which the family's tester must try this kernel."""
+
+
+class ShippedFamily(Family):
+    """One of kernstamp's own families, which can say more than a user's."""
+
+    def features(self, kernel: Kernel) -> Sequence[str]:
+        """Lists those of its target's extra features that the kernel needs."""
+        return ()
+
+    def runtime_files(self) -> Mapping[str, Mapping[str, object]]:
+        """Gives the variables of each file that the runtime needs printed, by its path.
+
+        The template has the file's name and .j2, and is in the family's folder.
+        """
+        return {}
 
 
 class Sizes(NamedTuple):

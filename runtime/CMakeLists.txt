@@ -21,10 +21,10 @@ _kernstamp_configure(kernstamp_core)
 _kernstamp_publish(core)
 list(APPEND kernstamp_libraries kernstamp_core)
 target_include_directories(kernstamp_core PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>"
+                           "$<BUILD_INTERFACE:${KERNSTAMP_SHIPPED}>"
                            "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_compile_features(kernstamp_core PUBLIC cxx_std_20)
-target_compile_definitions(kernstamp_core PUBLIC
-  KERNSTAMP_HAS_AVX2=${KERNSTAMP_HAS_AVX2} KERNSTAMP_HAS_CUDA=${KERNSTAMP_HAS_CUDA})
+target_compile_definitions(kernstamp_core PUBLIC ${KERNSTAMP_TARGET_DEFINITIONS})
 if(KERNSTAMP_HAS_CUDA)
   target_sources(kernstamp_core PRIVATE cuda/runtime_driver.cc)
   target_link_libraries(kernstamp_core PRIVATE CUDA::cudart_static)
@@ -32,22 +32,13 @@ else()
   target_sources(kernstamp_core PRIVATE cuda/no_driver.cc)
 endif()
 
-set(shipped "${PROJECT_SOURCE_DIR}/generated")
-if(KERNSTAMP_MANIFEST)
-  set(shipped "${PROJECT_BINARY_DIR}/generated")
-  cmake_path(ABSOLUTE_PATH KERNSTAMP_MANIFEST BASE_DIRECTORY "${CMAKE_SOURCE_DIR}")
-  _kernstamp_generate(shipped "${KERNSTAMP_MANIFEST}" "${shipped}")
-endif()
-set(KERNSTAMP_SHIPPED "${shipped}" CACHE INTERNAL "")
-include("${shipped}/sources.cmake")
-
 add_library(kernstamp INTERFACE)
 add_library(kernstamp::kernstamp ALIAS kernstamp)
 
 # One library a family: the shipped kernels, and its hand-written sources.
 function(_kernstamp_add_family name)
   cmake_parse_arguments(PARSE_ARGV 1 own "" "" "SOURCES;CUDA_SOURCES;NO_CUDA_SOURCES")
-  kernstamp_add_kernels(kernstamp_${name} GENERATED "${shipped}" _AS_FAMILY ${name})
+  kernstamp_add_kernels(kernstamp_${name} GENERATED "${KERNSTAMP_SHIPPED}" _AS_FAMILY ${name})
   _kernstamp_publish(${name})
   if(KERNSTAMP_HAS_CUDA)
     list(APPEND own_SOURCES ${own_CUDA_SOURCES})

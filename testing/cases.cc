@@ -8,11 +8,11 @@
 namespace kernstamp::detail {
 namespace {
 
-// From the name, since a build without that target has no descriptor to ask.
+// This reads the name, since a build without that target has no descriptor to ask.
 Target target_of(const std::string& kernel) {
-  for (const Target target : {Target::avx2, Target::cuda}) {
-    if ((kernel + ".").find(std::string(".") + to_string(target) + ".") != std::string::npos) {
-      return target;
+  for (const TargetRecord& record : kTargets) {
+    if ((kernel + ".").find(std::string(".") + record.name + ".") != std::string::npos) {
+      return record.target;
     }
   }
   return Target::scalar;
@@ -31,6 +31,7 @@ class CaseTest : public testing::Test {
     const auto found = std::find_if(kernels.begin(), kernels.end(),
                                     [this](const KernelInfo& k) { return k.name == case_.kernel; });
     ASSERT_NE(found, kernels.end()) << case_.kernel << " is not registered";
+    if (!found->runs_here) GTEST_SKIP() << "this CPU lacks a feature that the kernel needs";
     test_({*rig, *found, case_.sizes});
   }
 

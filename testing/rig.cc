@@ -25,7 +25,7 @@ std::unique_ptr<Rig> Rig::open(Target target) {
   const Context cpu;
   ContextState& state = ContextAccess::state(cpu);
   if (!state.runs(target)) {
-    skip_for_lack_of(target, state.cpu.limit);
+    skip_for_lack_of(target, state.obstacle(target));
     return nullptr;
   }
   state.cpu.best = target;

@@ -6,6 +6,7 @@ import sys
 
 from lib.setup import ROOT
 
+INCLUDES = [f"-I{ROOT / folder}" for folder in (".", "generated", "runtime/include")]
 PYTHON = f"-DPython3_EXECUTABLE={sys.executable}"
 NO_PYTHON = "-DCMAKE_DISABLE_FIND_PACKAGE_Python3=ON"
 NO_CUDA = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"

@@ -4,16 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 
-from ..model import AUTO, Axis, Family, Kernel, Value
+from ..model import AUTO, Axis, Kernel, ShippedFamily, Value
+from ..targets import TARGETS, VECTOR_TARGETS
 
 WIDTHS = (8, 16, 32, 64, 128)
-VECTOR_BYTES = {"scalar": 16, "avx2": 32, "cuda": 16}
+PATTERN_BYTES = 16
 WORD_BITS = 64
 KIB = 1024
+# Streaming stores pay only where they cover whole cache lines, and many of them.
+SHORTEST_STREAMED_ROW = 4 * KIB
 
 _DEFAULTS = {
     "scalar": {"unroll": 4},
-    "avx2": {"unroll": 8, "stream": 32 * KIB},
+    **{name: {"unroll": 8, "stream": 32 * KIB} for name in VECTOR_TARGETS},
     "cuda": {"unroll": 2, "threads": 256},
 }
 _UNROLL = Axis("unroll", (AUTO,), (AUTO,), (1, 2, 4, 8, 16), prefix="u")
@@ -25,7 +28,7 @@ _THREADS = Axis("threads", (AUTO,), (AUTO,), (32, 64, 128, 256, 512, 1024), pref
 
 @dataclass(frozen=True)
 class Element:
-    """How elements of one width lie in the two 64-bit words of a 16-byte pattern."""
+    """Elements of one width lie like this in the two 64-bit words of a pattern."""
 
     bits: int
     ones: int  # a word with 1 in each element, so that multiplying by it repeats a value
@@ -33,20 +36,24 @@ class Element:
 
 
 def element(bits: int) -> Element:
-    """The constants of one width."""
+    """Works out the constants of one width."""
     shifts = range(0, 2 * WORD_BITS, bits)
     ones = sum(1 << shift for shift in shifts if shift < WORD_BITS)
     high, low = divmod(sum(index << shift for index, shift in enumerate(shifts)), 1 << WORD_BITS)
     return Element(bits, ones, (low, high))
 
 
-class Fill(Family):
+class Fill(ShippedFamily):
     """Writes one value, or an index sequence, over memory."""
 
     name = "fill"
     axes = (Axis("bits", WIDTHS, numbers=WIDTHS, prefix="b", shares_file=True),)
     schedules = MappingProxyType(
-        {"scalar": (_UNROLL,), "avx2": (_UNROLL, _STREAM), "cuda": (_UNROLL, _THREADS)}
+        {
+            "scalar": (_UNROLL,),
+            **dict.fromkeys(VECTOR_TARGETS, (_UNROLL, _STREAM)),
+            "cuda": (_UNROLL, _THREADS),
+        }
     )
 
     def settle(self, kernel: Kernel) -> Mapping[str, Value]:
@@ -62,16 +69,23 @@ class Fill(Family):
             "elements": {bits: element(bits) for bits in WIDTHS},
             "offsets": range(0, _step(kernel), stride),
             "step": _step(kernel),
+            "stream_bytes": _stream_bytes(kernel),
+            "shortest_streamed_row": SHORTEST_STREAMED_ROW,
         }
 
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
-        """The bytes of one unrolled step, and those from which stores stream (0 for never)."""
-        return [{"step": _step(kernel), "stream": int(kernel.schedule.get("stream", 0)) * KIB}]
+        return [{"step": _step(kernel), "stream": _stream_bytes(kernel)}]
+
+
+def _stream_bytes(kernel: Kernel) -> int:
+    """Stores stream from this size on, and never if it is 0."""
+    return int(kernel.schedule.get("stream", 0)) * KIB
 
 
 def _stride(kernel: Kernel) -> int:
-    """The bytes from one of a thread's stores to its next."""
-    return VECTOR_BYTES[kernel.target] * int(kernel.schedule.get("threads", 1))
+    """Counts the bytes from one of a thread's stores to its next."""
+    store = max(PATTERN_BYTES, TARGETS[kernel.target].vector_bytes)
+    return store * int(kernel.schedule.get("threads", 1))
 
 
 def _step(kernel: Kernel) -> int:

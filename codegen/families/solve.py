@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from ..errors import GeneratorError
-from ..model import ANY, AUTO, Axis, Family, Kernel, Value
+from ..model import ANY, AUTO, Axis, Kernel, ShippedFamily, Value
+from ..targets import CPU_TARGETS, TARGETS
 
 MAX_SIZE = 64
 MAX_UNROLLED = 8  # source and registers grow with the cube and the square of n
@@ -13,6 +14,13 @@ TEAMS = (8, 16, 32)
 WARP = 32
 _SCALARS = {"f32": "float", "f64": "double"}
 _ANY_SIZES = (1, 2, 9, 16, 17, 35, MAX_SIZE)  # around the tiles, the panels and the teams
+# These become constants of each CPU kernel.
+_TUNING = {
+    # Small systems are prefetched from this far ahead.
+    "kLeadBytes": 4096,
+    # Up to this n, the solve of one dense column gets a copy with its strides as constants.
+    "kLargestPlain": 3,
+}
 
 _GENERAL = "the scalar reference serves it, and on a GPU cuSOLVER"
 _QR = (("qr", _GENERAL),)
@@ -21,7 +29,7 @@ _COMPLEX = (("c64", _GENERAL), ("c128", _GENERAL))
 _LANES = Axis("lanes", (AUTO,), (AUTO,), (1, *TEAMS), prefix="l")
 
 
-class Solve(Family):
+class Solve(ShippedFamily):
     """Factors and solves batches of small linear systems."""
 
     name = "solve"
@@ -30,7 +38,7 @@ class Solve(Family):
         Axis("type", ("f32",), tuple(_SCALARS), shares_file=True, plan_only=_COMPLEX),
         Axis("n", (ANY,), (ANY,), range(1, MAX_SIZE + 1), prefix="n"),
     )
-    schedules = MappingProxyType({"scalar": (), "avx2": (), "cuda": (_LANES,)})
+    schedules = MappingProxyType({**dict.fromkeys(CPU_TARGETS, ()), "cuda": (_LANES,)})
 
     def settle(self, kernel: Kernel) -> Mapping[str, Value]:
         if kernel.target != "cuda":
@@ -51,13 +59,20 @@ class Solve(Family):
         n = _size(kernel)
         lanes = kernel.schedule.get("lanes", 1)
         unrolled = 0 < n <= MAX_UNROLLED and lanes == 1
-        return {"n": n, "lanes": lanes, "unrolled": unrolled, "scalars": _SCALARS}
+        return {
+            "n": n,
+            "lanes": lanes,
+            "unrolled": unrolled,
+            "scalars": _SCALARS,
+            "tuning": _TUNING,
+        }
 
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
         """`group` systems share a vector or a warp."""
-        vector = 8 if kernel.problem["type"] == "f32" else 4
-        lanes = int(kernel.schedule.get("lanes", 1))
-        group = {"scalar": 1, "avx2": vector, "cuda": WARP // lanes}[kernel.target]
+        if kernel.target == "cuda":
+            group = WARP // int(kernel.schedule["lanes"])
+        else:
+            group = TARGETS[kernel.target].lanes(4 if kernel.problem["type"] == "f32" else 8)
         if n := _size(kernel):
             return [{"n": n, "group": group}]
         # The any-size CUDA kernel gives small systems the smallest team.
@@ -68,7 +83,7 @@ class Solve(Family):
 
 
 def _size(kernel: Kernel) -> int:
-    """0 for any."""
+    """The any-size kernel has 0."""
     return 0 if kernel.problem["n"] == ANY else int(kernel.problem["n"])
 
 

@@ -13,15 +13,8 @@
 namespace kernstamp {
 
 const char* to_string(Target target) {
-  switch (target) {
-    case Target::scalar:
-      return "scalar";
-    case Target::avx2:
-      return "avx2";
-    case Target::cuda:
-      return "cuda";
-  }
-  return "unknown";
+  const bool known = static_cast<std::size_t>(target) < std::size(detail::kTargets);
+  return known ? detail::record_of(target).name : "unknown";
 }
 
 Context::Context() : state_(std::make_shared<detail::ContextState>()) {
@@ -40,7 +33,7 @@ std::vector<KernelInfo> Context::kernels() const {
   for (const detail::Pack* pack : state_->snapshot()) {
     for (const detail::Kernel& kernel : std::span(pack->kernels, pack->kernel_count)) {
       KernelInfo& info = list.emplace_back(KernelInfo{
-          kernel.name, pack->family, pack->name, kernel.target, {}, state_->runs(kernel.target)});
+          kernel.name, pack->family, pack->name, kernel.target, {}, state_->runs(kernel)});
       for (const detail::AxisValue& axis : std::span(kernel.axes, kernel.axis_count)) {
         info.axes.emplace_back(axis.axis, axis.value);
       }
@@ -64,9 +57,18 @@ std::string ContextState::model() const {
   return device ? device->model() : processor;
 }
 
-bool ContextState::runs(Target target) const {
-  if (device) return target == Target::cuda;
-  return target == Target::scalar || target == cpu.best;
+bool ContextState::runs(Target target, Features extra) const {
+  const TargetRecord& record = record_of(target);
+  if (device || record.is_gpu) return device && record.is_gpu;
+  return cpu.obstacles[static_cast<std::size_t>(target)].empty() &&
+         record.rank <= record_of(cpu.best).rank && (extra & ~cpu.features) == 0;
+}
+
+std::string ContextState::obstacle(Target target, Features extra) const {
+  if (device) return "this context is a GPU";
+  if (record_of(target).is_gpu) return "this context is the CPU";
+  const std::string& of_target = cpu.obstacles[static_cast<std::size_t>(target)];
+  return of_target.empty() ? lack_of(extra, cpu.features) : of_target;
 }
 
 std::vector<const Pack*> ContextState::snapshot() const {

@@ -1,7 +1,8 @@
 #include "core/cpu.h"
 
-#include <algorithm>
+#include <bit>
 #include <cctype>
+#include <climits>
 #include <string>
 
 #ifdef __x86_64__
@@ -11,26 +12,24 @@
 namespace kernstamp::detail {
 namespace {
 
-constexpr std::uint32_t kFma = 1U << 12;      // leaf 1
-constexpr std::uint32_t kOsxsave = 1U << 27;  // leaf 1
-constexpr std::uint32_t kAvx = 1U << 28;      // leaf 1
-constexpr std::uint32_t kF16c = 1U << 29;     // leaf 1
-constexpr std::uint32_t kAvx2 = 1U << 5;      // leaf 7
-constexpr std::uint32_t kXmmAndYmmState = 0b110;
+bool bit(std::uint32_t word, int number) { return (word >> number & 1) != 0; }
 
-const char* avx2_obstacle(const CpuRegisters& registers) {
-  if ((registers.leaf1_ecx & kAvx) == 0 || (registers.leaf7_ebx & kAvx2) == 0) {
-    return "this CPU lacks AVX2";
-  }
-  if ((registers.leaf1_ecx & kFma) == 0) return "this CPU lacks FMA";
-  if ((registers.leaf1_ecx & kF16c) == 0) return "this CPU lacks F16C";
-  if ((registers.xcr0 & kXmmAndYmmState) != kXmmAndYmmState) {
-    return "the operating system does not save AVX registers";
-  }
-  return nullptr;
+std::string in_case(std::string text, int (*convert)(int)) {
+  for (char& c : text) c = static_cast<char>(convert(static_cast<unsigned char>(c)));
+  return text;
 }
 
 }  // namespace
+
+const char* detect_avx2(const CpuRegisters& registers, Features& found) {
+  if (bit(registers.leaf1_ecx, 12)) found |= kFma;
+  if (bit(registers.leaf1_ecx, 28)) found |= bit(registers.leaf7_ebx, 5) ? kAvx | kAvx2 : kAvx;
+  if (bit(registers.leaf1_ecx, 29)) found |= kF16c;
+  if (bit(registers.leaf7_ebx, 8)) found |= kBmi2;
+  if (bit(registers.leaf7_ebx, 19)) found |= kAdx;
+  const bool saved = bit(registers.xcr0, 1) && bit(registers.xcr0, 2);  // XMM and YMM
+  return saved ? nullptr : "the operating system does not save AVX registers";
+}
 
 CpuRegisters read_cpu_registers() {
   CpuRegisters registers;
@@ -41,7 +40,7 @@ CpuRegisters read_cpu_registers() {
   unsigned edx = 0;
   if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0) registers.leaf1_ecx = ecx;
   if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0) registers.leaf7_ebx = ebx;
-  if ((registers.leaf1_ecx & kOsxsave) != 0) {  // xgetbv is an illegal instruction otherwise
+  if (bit(registers.leaf1_ecx, 27)) {  // Without OSXSAVE, xgetbv is an illegal instruction.
     __asm__ volatile("xgetbv" : "=a"(registers.xcr0), "=d"(edx) : "c"(0));
   }
 #endif
@@ -66,22 +65,46 @@ std::string cpu_model() {
   return model.empty() ? "CPU" : model;
 }
 
+std::string lack_of(Features needed, Features found) {
+  if ((needed & ~found) == 0) return "";
+  return "this CPU lacks " + in_case(kFeatureNames[std::countr_zero(needed & ~found)], ::toupper);
+}
+
 Cpu detect_cpu(const CpuRegisters& registers, const char* cap) {
-  std::string wanted = cap == nullptr ? "" : cap;
-  std::transform(wanted.begin(), wanted.end(), wanted.begin(),
-                 [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
-  Cpu cpu;
-  if (wanted == "scalar") {
-    cpu.limit = "KERNSTAMP_TARGET is scalar";
-  } else if (!wanted.empty() && wanted != "avx2") {
-    cpu.limit = "KERNSTAMP_TARGET is '" + wanted + "', which is neither scalar nor avx2";
-    cpu.status = Status::with_text(Code::invalid_argument, cpu.limit);
-  } else if (const char* obstacle = avx2_obstacle(registers)) {
-    cpu.limit = obstacle;
-  } else {
-    cpu.best = Target::avx2;
+  const std::string wanted = in_case(cap == nullptr ? "" : cap, ::tolower);
+  int highest = wanted.empty() ? INT_MAX : -1;
+  std::string names;
+  for (const TargetRecord& record : kTargets) {
+    if (record.is_gpu) continue;
+    if (wanted == record.name) highest = record.rank;
+    names += (names.empty() ? "neither " : " nor ") + std::string(record.name);
   }
+  Cpu cpu;
+  std::string capped = "KERNSTAMP_TARGET is " + wanted;
+  if (highest < 0) {
+    capped = "KERNSTAMP_TARGET is '" + wanted + "', which is " + names;
+    cpu.status = Status::with_text(Code::invalid_argument, capped);
+  }
+
+  for (const TargetRecord& record : kTargets) {
+    if (record.detect == nullptr) continue;
+    const char* other = record.detect(registers, cpu.features);
+    std::string& obstacle = cpu.obstacles[static_cast<std::size_t>(record.target)];
+    obstacle = record.rank > highest ? capped : lack_of(record.features, cpu.features);
+    if (obstacle.empty() && other != nullptr) obstacle = other;
+    if (obstacle.empty() && record.rank > record_of(cpu.best).rank) cpu.best = record.target;
+    if (cpu.limit.empty()) cpu.limit = obstacle;
+  }
+  if (cpu.best != Target::scalar) cpu.limit.clear();
   return cpu;
+}
+
+bool has_deep_second_level() noexcept {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
 }
 
 }  // namespace kernstamp::detail

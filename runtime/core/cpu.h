@@ -1,4 +1,4 @@
-// Which CPU targets may run.
+// Only this asks the processor what it can do.
 #pragma once
 
 #include <cstdint>
@@ -13,13 +13,19 @@ struct CpuRegisters {
   std::uint32_t xcr0 = 0;
 };
 
-// All zeros on other processors than x86-64.
+// They are all zeros on other processors than x86-64.
 CpuRegisters read_cpu_registers();
 
-// Such as "AMD EPYC 7B13 64-Core Processor".
+// An example is "AMD EPYC 7B13 64-Core Processor".
 std::string cpu_model();
 
 // `cap` is the value of KERNSTAMP_TARGET, or null.
 Cpu detect_cpu(const CpuRegisters& registers, const char* cap);
+
+// This names the first feature that is needed and not found. It is empty if there is none.
+std::string lack_of(Features needed, Features found);
+
+// From Zen 4 on, far more lines can be on their way to the second-level cache than to the first.
+bool has_deep_second_level() noexcept;
 
 }  // namespace kernstamp::detail

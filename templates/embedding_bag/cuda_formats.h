@@ -63,9 +63,4 @@ struct Codes {
   }
 };
 
-using U8 = Codes<8>;
-using U8Rowwise = Codes<8>;
-using U4Rowwise = Codes<4>;
-using U2Rowwise = Codes<2>;
-
 }  // namespace kernstamp::embedding_bag::detail::gpu

@@ -1,62 +1,89 @@
-// The loops around a generated scalar or AVX2 `Schedule`, which supplies the vector and the
-// unrolled step. Everything here has internal linkage and calls no library function.
+// The loops around a generated `Schedule`, which supplies the unrolled step.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
 #include "templates/fill/pattern.h"
-
-#define KERNSTAMP_FILL_INLINE inline __attribute__((always_inline))
+#include "templates/simd/scalar.h"
 
 namespace kernstamp::fill::detail {
 namespace {
 
-// Streaming stores pay only where they cover whole cache lines, and many of them.
-constexpr std::size_t kShortestStreamedRow = 4096;
+using Words = simd::Lanes<std::uint64_t>;
 
-// A source yields the vectors of a row in turn, from any offset.
-template <class Schedule>
+// A vector must hold a whole pattern of 16 bytes, which takes two registers on the scalar target.
+struct Vector {
+  static constexpr bool kSplit = Words::kWidth == 1;
+  Words::V parts[kSplit ? 2 : 1];
+
+  // The i-th 16 bytes are `piece(i)`.
+  template <class Piece>
+  static KERNSTAMP_INLINE Vector of(Piece piece) {
+    const auto word = [&](int i) __attribute__((always_inline)) {
+      return i % 2 == 0 ? piece(i / 2).low : piece(i / 2).high;
+    };
+    Vector made{{Words::generate(word)}};
+    if constexpr (kSplit) made.parts[kSplit] = Words::splat(word(1));
+    return made;
+  }
+  static KERNSTAMP_INLINE Vector repeat(Bits bits) {
+    return of([=](int /*i*/) { return bits; });
+  }
+
+  KERNSTAMP_INLINE void add(Vector other) {
+    parts[0] += other.parts[0];
+    if constexpr (kSplit) parts[kSplit] += other.parts[kSplit];
+  }
+  KERNSTAMP_INLINE void store(std::uint8_t* out) const {
+    Words::store(out, parts[0]);
+    if constexpr (kSplit) Words::store(out + 8, parts[kSplit]);
+  }
+  // This goes past the cache: a line is not read before it is overwritten, and evicts nothing.
+  KERNSTAMP_INLINE void stream(std::uint8_t* out) const {
+    return kSplit ? store(out) : Words::stream(out, parts[0]);
+  }
+};
+
+// A source yields the vectors of a row in order, from any offset.
 struct Repeating {
   Bits pattern;
-  typename Schedule::Vector vector{};
+  Vector vector{};
 
-  KERNSTAMP_FILL_INLINE void seek(std::size_t offset) {
-    const Bits turned = rotate(pattern, offset);
-    vector = Schedule::join(turned, turned);
+  KERNSTAMP_INLINE void seek(std::size_t offset) {
+    vector = Vector::repeat(rotate(pattern, offset));
   }
-  KERNSTAMP_FILL_INLINE typename Schedule::Vector next() { return vector; }
+  [[nodiscard]] KERNSTAMP_INLINE Vector next() const { return vector; }
 };
 
 // No index that is stored overflows its element, so adding whole words serves every width.
-template <class Schedule, class Element>
+template <class Element>
 struct Counting {
   std::uint64_t first;
-  typename Schedule::Vector vector{};
+  Vector vector{};
 
-  KERNSTAMP_FILL_INLINE void seek(std::size_t offset) {
+  KERNSTAMP_INLINE void seek(std::size_t offset) {
     const std::uint64_t index = first + offset / Element::kBytes;
     vector =
-        Schedule::join(Element::indices(index), Element::indices(index + 16 / Element::kBytes));
+        Vector::of([=](int i) { return Element::indices(index + i * (16 / Element::kBytes)); });
   }
-  KERNSTAMP_FILL_INLINE typename Schedule::Vector next() {
-    const Bits stride = Element::repeat({sizeof(vector) / Element::kBytes, 0});
-    const typename Schedule::Vector current = vector;
-    vector = Schedule::add(vector, Schedule::join(stride, stride));
+  KERNSTAMP_INLINE Vector next() {
+    const Vector current = vector;
+    vector.add(Vector::repeat(Element::repeat({sizeof(Vector) / Element::kBytes, 0})));
     return current;
   }
 };
 
-// At least one vector. The two ends are stored unaligned, and overlap the aligned middle.
+// The row has at least one vector. Its ends are stored unaligned, and overlap the aligned middle.
 template <class Schedule, class Source>
-KERNSTAMP_FILL_INLINE void write_row(std::uint8_t* row, std::size_t bytes, Source source,
-                                     [[maybe_unused]] bool streaming) {
-  constexpr std::size_t kVector = sizeof(typename Schedule::Vector);
+KERNSTAMP_INLINE void write_row(std::uint8_t* row, std::size_t bytes, Source source,
+                                [[maybe_unused]] bool streaming) {
+  constexpr std::size_t kVector = sizeof(Vector);
   std::uint8_t* const end = row + bytes;
   std::uint8_t* out = row + gap_to(kVector, row);
   if (out != row) {
     source.seek(0);
-    Schedule::store(row, source.next());
+    source.next().store(row);
   }
   source.seek(out - row);
   std::uint8_t* const steps_end = end - (end - out) % Schedule::kStepBytes;
@@ -65,18 +92,21 @@ KERNSTAMP_FILL_INLINE void write_row(std::uint8_t* row, std::size_t bytes, Sourc
       for (; out != steps_end; out += Schedule::kStepBytes) Schedule::stream_step(out, source);
     }
   }
-  for (; out != steps_end; out += Schedule::kStepBytes) Schedule::step(out, source);
-  for (; end - out >= std::ptrdiff_t{kVector}; out += kVector) Schedule::store(out, source.next());
+  for (; out != steps_end; out += Schedule::kStepBytes) Schedule::store_step(out, source);
+  for (; end - out >= std::ptrdiff_t{kVector}; out += kVector) source.next().store(out);
   if (out != end) {
     source.seek(bytes - kVector);
-    Schedule::store(end - kVector, source.next());
+    source.next().store(end - kVector);
   }
 }
 
-// Under 2 * kPiece bytes: the widest piece that fits, once at each end. That piece is never
-// narrower than an element, so both copies begin where the pattern does.
-template <std::size_t kPiece>
-KERNSTAMP_FILL_INLINE void write_short_row(std::uint8_t* row, std::size_t bytes, Bits pattern) {
+// A row shorter than a vector gets the widest piece that fits, once at each end. That piece is
+// never narrower than an element, so both copies begin where the pattern does.
+template <std::size_t kPiece = 16>
+KERNSTAMP_INLINE void write_short_row(std::uint8_t* row, std::size_t bytes, Bits pattern) {
+  if constexpr (kPiece == 16 && sizeof(Vector) > 32) {
+    for (; bytes > 32; row += 16, bytes -= 16) simd::write(row, pattern);
+  }
   if (bytes >= kPiece) {
     __builtin_memcpy(row, &pattern, kPiece);
     __builtin_memcpy(row + bytes - kPiece, &pattern, kPiece);
@@ -86,25 +116,25 @@ KERNSTAMP_FILL_INLINE void write_short_row(std::uint8_t* row, std::size_t bytes,
 }
 
 template <class Schedule>
-KERNSTAMP_FILL_INLINE bool streams(std::size_t rows, std::size_t row_bytes) {
+KERNSTAMP_INLINE bool streams(std::size_t rows, std::size_t row_bytes) {
   if constexpr (Schedule::kStreamBytes == 0) return false;
-  return row_bytes >= kShortestStreamedRow && rows * row_bytes >= Schedule::kStreamBytes;
+  return row_bytes >= Schedule::kShortestStreamedRow && rows * row_bytes >= Schedule::kStreamBytes;
 }
 
 // Streaming stores are weakly ordered: another thread could see a later flag before them.
 template <class Schedule>
-KERNSTAMP_FILL_INLINE void finish([[maybe_unused]] bool streaming) {
+KERNSTAMP_INLINE void finish([[maybe_unused]] bool streaming) {
   if constexpr (Schedule::kStreamBytes != 0) {
-    if (streaming) Schedule::fence();
+    if (streaming) Words::fence();
   }
 }
 
 template <class Schedule, class Element>
 void fill_range(std::uint8_t* data, std::size_t bytes, Bits value, std::size_t /*element_bytes*/) {
   const Bits pattern = Element::repeat(value);
-  if (bytes < sizeof(typename Schedule::Vector)) return write_short_row<16>(data, bytes, pattern);
+  if (bytes < sizeof(Vector)) return write_short_row(data, bytes, pattern);
   const bool streaming = streams<Schedule>(1, bytes);
-  write_row<Schedule>(data, bytes, Repeating<Schedule>{pattern}, streaming);
+  write_row<Schedule>(data, bytes, Repeating{pattern}, streaming);
   finish<Schedule>(streaming);
 }
 
@@ -112,13 +142,13 @@ template <class Schedule, class Element>
 void fill_constant(const ConstantCall& call) {
   const auto [data, element_bytes, bytes, rows, pitch, value] = call;
   const Bits pattern = Element::repeat(value);
-  if (bytes < sizeof(typename Schedule::Vector)) {
-    for (std::size_t r = 0; r < rows; ++r) write_short_row<16>(data + r * pitch, bytes, pattern);
+  if (bytes < sizeof(Vector)) {
+    for (std::size_t r = 0; r < rows; ++r) write_short_row(data + r * pitch, bytes, pattern);
     return;
   }
   const bool streaming = streams<Schedule>(rows, bytes);
   for (std::size_t r = 0; r < rows; ++r) {
-    write_row<Schedule>(data + r * pitch, bytes, Repeating<Schedule>{pattern}, streaming);
+    write_row<Schedule>(data + r * pitch, bytes, Repeating{pattern}, streaming);
   }
   finish<Schedule>(streaming);
 }
@@ -126,7 +156,7 @@ void fill_constant(const ConstantCall& call) {
 template <class Schedule, class Element>
 void fill_sequence(const SequenceCall& call) {
   const auto [data, element_bytes, bytes, first] = call;
-  if (bytes < sizeof(typename Schedule::Vector)) {
+  if (bytes < sizeof(Vector)) {
     for (std::size_t i = 0; i < bytes / Element::kBytes; ++i) {
       const Bits index{first + i, 0};
       __builtin_memcpy(data + i * Element::kBytes, &index, Element::kBytes);
@@ -134,7 +164,7 @@ void fill_sequence(const SequenceCall& call) {
     return;
   }
   const bool streaming = streams<Schedule>(1, bytes);
-  write_row<Schedule>(data, bytes, Counting<Schedule, Element>{first}, streaming);
+  write_row<Schedule>(data, bytes, Counting<Element>{first}, streaming);
   finish<Schedule>(streaming);
 }
 

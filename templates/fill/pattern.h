@@ -1,4 +1,4 @@
-// What the fill kernels of every target share. Internal linkage: AVX2 sources include this.
+// What the fill kernels of every target share. All of it has internal linkage.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +12,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "patterns are built fro
 
 namespace kernstamp::fill::detail {
 
-// The 16 bytes that begin `offset` bytes into an endless repetition of `pattern`.
+// This gives the 16 bytes that begin `offset` bytes into an endless repetition of `pattern`.
 KERNSTAMP_HOST_DEVICE static inline Bits rotate(Bits pattern, std::size_t offset) {
   if (offset % 16 >= 8) pattern = {pattern.high, pattern.low};
   const unsigned shift = offset % 8 * 8;
@@ -21,7 +21,7 @@ KERNSTAMP_HOST_DEVICE static inline Bits rotate(Bits pattern, std::size_t offset
           pattern.high >> shift | pattern.low << (64 - shift)};
 }
 
-// The bytes from `address` to the next multiple of `alignment`.
+// This counts the bytes from `address` to the next multiple of `alignment`.
 KERNSTAMP_HOST_DEVICE static inline std::size_t gap_to(std::size_t alignment, const void* address) {
   return -reinterpret_cast<std::uintptr_t>(address) % alignment;
 }

@@ -1,6 +1,6 @@
-// Walks a batch on the CPU, a group of systems at a time, one in each lane. `Solver` is unrolled by
-// the generator or comes from cpu_tiled.h. Beside its factor it keeps a vector for each row: the
-// pivot for LU, and for Cholesky the reciprocal of the diagonal.
+// This walks a batch on the CPU, a group of systems at a time, one in each lane. `Solver` is
+// unrolled by the generator or comes from cpu_tiled.h. Beside its factor it keeps a vector for each
+// row: the pivot for LU, and for Cholesky the reciprocal of the diagonal.
 #pragma once
 
 #include <cstdint>
@@ -12,8 +12,8 @@
 namespace kernstamp::solve::detail {
 namespace {
 
-template <class Solver>
-class Group {
+template <class Solver, class Tuning>
+class LaneGroup {
   using L = typename Solver::Lanes;
   using T = typename L::Scalar;
   using V = typename L::V;
@@ -27,8 +27,7 @@ class Group {
                                     : kMayBeLarge   ? 1
                                                     : kRows;
   static_assert(kRows * kRows * sizeof(V) <= kScratchBytes && alignof(V) <= kScratchAlignment);
-  static constexpr int kColumnsUnheard = 4096;        // of b, between questions about an interrupt
-  static constexpr std::uintptr_t kLeadBytes = 4096;  // of the prefetches of small systems
+  static constexpr int kColumnsPerPoll = 4096;  // of b, between checks for an interrupt
 
  public:
   static void run_batch(const Call& call) {
@@ -41,16 +40,16 @@ class Group {
  private:
   [[gnu::noinline]] static void run_groups(const Call& call, std::int64_t first, std::int64_t end,
                                            int systems) {
-    Group group(call, call.a, systems);
+    LaneGroup group(call, call.a, systems);
     for (; first < end; first += systems) group.run(first, call.a.row == 1);
   }
 
   // The smallest systems would spend a third of their time on addresses. So the fused solve of one
-  // column with no gaps is compiled once more, with its strides as constants. Returns whether it
-  // applies.
+  // column with no gaps is compiled once more, with its strides as constants. This returns whether
+  // that applies.
   static bool run_plain(const Call& call, std::int64_t end) {
     constexpr int kN = Solver::kN;
-    if constexpr (kPadded || L::kWidth == 1 || kN > 3) {
+    if constexpr (kPadded || L::kWidth == 1 || kN > Tuning::kLargestPlain) {
       return false;
     } else {
       const auto is_column = [](const Strided& given) {
@@ -66,7 +65,7 @@ class Group {
       plain.b = {call.b.data, kN, 1, 1};
       plain.x = {call.x.data, kN, 1, 1};
       plain.info = call.info;
-      Group group(plain, call.a, L::kWidth);
+      LaneGroup group(plain, call.a, L::kWidth);
       const bool by_columns = call.a.row == 1;
       for (std::int64_t first = 0; first < end; first += L::kWidth) group.run(first, by_columns);
       return true;
@@ -77,7 +76,7 @@ class Group {
     return matrices.row * matrices.column == Solver::kN;  // one of them is 1
   }
 
-  KERNSTAMP_SOLVE_INLINE Group(const Call& call, const Strided& given, int systems)
+  KERNSTAMP_SOLVE_INLINE LaneGroup(const Call& call, const Strided& given, int systems)
       : call_(call),
         given_(given),
         systems_(systems),
@@ -111,7 +110,7 @@ class Group {
     V info = factor_info;
 #pragma GCC unroll 1
     for (int column = 0; column < call_.rhs; ++column) {
-      if (column % kColumnsUnheard == kColumnsUnheard - 1 && call_.interrupted()) return;
+      if (column % kColumnsPerPoll == kColumnsPerPoll - 1 && call_.interrupted()) return;
       V x[kRows];
       if (call_.b.data != nullptr) {
         from_b_.load_line(from_b_.at(first, column), call_.b.row, n(), x, 1);
@@ -136,13 +135,13 @@ class Group {
     }
   }
 
-  // Returns `info`.
+  // This returns `info`.
   KERNSTAMP_SOLVE_INLINE V factor(std::int64_t first) {
     V diagonal[kCholesky ? kRows : 1];
     for (int k = 0; kCholesky && k < n(); ++k) diagonal[k] = a()[k * (pitch() + 1)];
     const std::uintptr_t group_bytes = n() * n() * sizeof(V);
     const bool dense = call_.a.system == n() * n();
-    const std::uintptr_t ahead = !dense ? 0 : kPadded ? group_bytes : kLeadBytes;
+    const std::uintptr_t ahead = !dense ? 0 : kPadded ? group_bytes : Tuning::kLeadBytes;
     Prefetch prefetch{reinterpret_cast<std::uintptr_t>(from_a_.at(first)) + ahead,
                       dense ? Prefetch::kLineBytes : 0U};
     if constexpr (kPadded) {
@@ -244,8 +243,8 @@ class Group {
   V on_stack_[kStackRows * kStackRows];
 };
 
-template <class Solver>
-constexpr CpuEntry kCpuEntry = {Group<Solver>::run_batch};
+template <class Solver, class Tuning>
+constexpr CpuEntry kCpuEntry = {LaneGroup<Solver, Tuning>::run_batch};
 
 }  // namespace
 }  // namespace kernstamp::solve::detail

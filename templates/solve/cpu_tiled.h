@@ -8,6 +8,20 @@
 namespace kernstamp::solve::detail {
 namespace {
 
+// This swaps each lane of `mine` with the same lane of that lane's own other row. Whole vectors are
+// stored, since a vector load cannot be served from a pending store of one element.
+template <class L, int kLane = 0>
+KERNSTAMP_SOLVE_INLINE auto exchange(typename L::V mine, typename L::V* const* others, int column)
+    -> typename L::V {
+  if constexpr (kLane == L::kWidth) {
+    return mine;
+  } else {
+    const typename L::V theirs = others[kLane][column];
+    others[kLane][column] = L::template with_lane<kLane>(theirs, mine);
+    return L::template with_lane<kLane>(exchange<L, kLane + 1>(mine, others, column), theirs);
+  }
+}
+
 // Tiles run over the edge of the matrix into padding, on which no true element depends.
 template <class L, int kSize>
 struct Tiled {
@@ -18,7 +32,7 @@ struct Tiled {
   static constexpr int kTileLines = kRows * kColumns * sizeof(V) / Prefetch::kLineBytes;
 
   static constexpr int padded(int n) { return (n + kColumns - 1) / kColumns * kColumns; }
-  // Odd, or the rows of a column would share a few sets of the cache.
+  // The pitch is odd, or the rows of a column would share a few sets of the cache.
   static constexpr int pitch(int n) { return padded(n) + 1; }
 
   static constexpr int kN = kSize;
@@ -26,15 +40,15 @@ struct Tiled {
   struct Tile {
     V at[kRows][kColumns];
 
-    // Loads the tile at `left` + `column`, less the product of `depth` elements from `left` and as
-    // many from `top`, whose columns are `across` apart and whose steps are `down` apart.
+    // This loads the tile at `left` + `column`, less the product of `depth` elements from `left`
+    // and as many from `top`, whose columns are `across` apart and whose steps are `down` apart.
     KERNSTAMP_SOLVE_INLINE Tile(const V* left, int pitch, int column, const V* top, int across,
                                 int down, int depth) {
       each([&](int r, int c) { at[r][c] = left[r * pitch + column + c]; });
 #pragma GCC unroll 1
       for (int k = 0; k < depth; ++k, top += down) {
         each([&](int r, int c) {
-          at[r][c] = L::minus(at[r][c], left[r * pitch + k], top[c * across]);
+          at[r][c] = L::sub_product(at[r][c], left[r * pitch + k], top[c * across]);
         });
       }
     }
@@ -53,11 +67,11 @@ struct Tiled {
     }
   };
 
-  // Takes `solved` times a line of the factor from x[first] to x[end - 1].
+  // This takes `solved` times a line of the factor from x[first] to x[end - 1].
   static KERNSTAMP_SOLVE_INLINE void eliminate(V* x, int first, int end, const V* line, int step,
                                                V solved) {
 #pragma GCC unroll 2
-    for (int i = first; i < end; ++i) x[i] = L::minus(x[i], line[i * step], solved);
+    for (int i = first; i < end; ++i) x[i] = L::sub_product(x[i], line[i * step], solved);
   }
 };
 
@@ -105,7 +119,7 @@ struct TiledCholesky : Tiled<L, kSize> {
       for (int r = c; r < kColumns; ++r) {
         V rest = corner[r * pitch + c];
         for (int k = 0; k < c; ++k) {
-          rest = L::minus(rest, corner[r * pitch + k], corner[c * pitch + k]);
+          rest = L::sub_product(rest, corner[r * pitch + k], corner[c * pitch + k]);
         }
         corner[r * pitch + c] = r == c ? L::sqrt(rest) : rest * reciprocals[c];
         if (r == c) reciprocals[c] = number<L>(1) / corner[c * pitch + c];
@@ -113,12 +127,12 @@ struct TiledCholesky : Tiled<L, kSize> {
     }
   }
 
-  // By the corner's transpose, from the right.
+  // This divides by the corner's transpose, from the right.
   static KERNSTAMP_SOLVE_INLINE void divide(Tile& tile, const V* corner, int pitch,
                                             const V* reciprocals) {
     Tile::each([&](int r, int c) {
       for (int k = 0; k < c; ++k) {
-        tile.at[r][c] = L::minus(tile.at[r][c], tile.at[r][k], corner[c * pitch + k]);
+        tile.at[r][c] = L::sub_product(tile.at[r][c], tile.at[r][k], corner[c * pitch + k]);
       }
       tile.at[r][c] *= reciprocals[c];
     });
@@ -145,7 +159,7 @@ struct TiledLu : Tiled<L, kSize> {
         if (i < j) {  // these are rows of U, and the second still lacks the first
           const V multiplier = a[(i + 1) * pitch + i];
           for (int c = 0; c < kColumns; ++c) {
-            tile.at[1][c] = L::minus(tile.at[1][c], multiplier, tile.at[0][c]);
+            tile.at[1][c] = L::sub_product(tile.at[1][c], multiplier, tile.at[0][c]);
           }
         }
         tile.store(a + i * pitch + j, pitch);
@@ -176,10 +190,12 @@ struct TiledLu : Tiled<L, kSize> {
   }
 
   static KERNSTAMP_SOLVE_INLINE void swap_rows(V* a, int pitch, int k, const V& with, int columns) {
+    V* const row = a + k * pitch;
     V* others[L::kWidth];
     for (int i = 0; i < L::kWidth; ++i) others[i] = a + static_cast<int>(L::lane(with, i)) * pitch;
 #pragma GCC unroll 1
-    for (int column = 0; column < columns; ++column) L::exchange(a + k * pitch, others, column);
+    for (int column = 0; column < columns; ++column)
+      row[column] = exchange<L>(row[column], others, column);
   }
 
   template <int kColumn>
@@ -196,7 +212,8 @@ struct TiledLu : Tiled<L, kSize> {
     for (int i = k + 1; i < n; ++i) {
       V* row = a + i * pitch + j;
       const V multiplier = row[kColumn] /= divisor;
-      for (int c = kColumn + 1; c < kColumns; ++c) row[c] = L::minus(row[c], multiplier, top[c]);
+      for (int c = kColumn + 1; c < kColumns; ++c)
+        row[c] = L::sub_product(row[c], multiplier, top[c]);
     }
     if constexpr (kColumn + 1 < kColumns) {
       factor_panel<kColumn + 1>(a, pivots, n, j, search(a + k + 1, pitch, k + 1, n));

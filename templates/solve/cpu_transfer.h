@@ -1,4 +1,4 @@
-// Moves a group of systems between the caller's layout and vectors that have one in each lane.
+// This moves a group of systems between the caller's layout and vectors that have one in each lane.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,8 @@
 namespace kernstamp::solve::detail {
 namespace {
 
-// Asks for the matrices of a later group a few lines at a time, between pieces of arithmetic. The
-// hardware's own prefetching stops while a group is being solved.
+// This asks for the matrices of a later group a few lines at a time, between pieces of arithmetic.
+// The hardware's own prefetching stops while a group is being solved.
 struct Prefetch {
   static constexpr int kLineBytes = 64;
 
@@ -26,8 +26,8 @@ struct Prefetch {
   }
 };
 
-// One argument's memory. Lanes past the end of the batch repeat its last system, so that they read
-// nothing out of bounds, and write only what that system's own lane does.
+// This reaches one argument's memory. Lanes past the end of the batch repeat its last system, so
+// that they read nothing out of bounds, and write only what that system's own lane does.
 template <class L>
 class Transfer {
   using T = typename L::Scalar;
@@ -43,7 +43,7 @@ class Transfer {
     return static_cast<T*>(strided_.data) + system * strided_.system + column * strided_.column;
   }
 
-  // `count` elements that are `step` apart, to vectors that are `pitch` apart.
+  // The `count` elements are `step` apart, and the vectors `pitch` apart.
   KERNSTAMP_SOLVE_INLINE void load_line(const T* from, std::int64_t step, int count, V* to,
                                         int pitch) const {
     if (step == 1 && count >= L::kChunk) [[likely]] {
@@ -75,7 +75,8 @@ class Transfer {
     }
   }
 
-  // To rows that are `pitch` apart. With `lower`, some of the upper triangle may be read as well.
+  // The rows of `to` are `pitch` apart. With `lower`, some of the upper triangle may be read as
+  // well.
   [[gnu::noinline]] void load_matrix(std::int64_t system, int n, bool lower, V* to,
                                      int pitch) const {
     const T* from = at(system);

@@ -8,7 +8,7 @@
 
 #include "kernstamp/detail/kernel.cuh"
 #include "kernstamp/detail/solve/call.h"
-#include "templates/solve/lane.h"
+#include "templates/simd/scalar.h"
 #include "templates/solve/steps.h"
 
 namespace kernstamp::solve::detail {

@@ -116,7 +116,7 @@ class Team {
 
   static KERNSTAMP_SOLVE_INLINE void eliminate(Line& row, int first, T times, const Line& top) {
     unrolled<kPanel>([&](int c) {
-      if (c >= first) row.at[c] = L::minus(row.at[c], times, top.at[c]);
+      if (c >= first) row.at[c] = L::sub_product(row.at[c], times, top.at[c]);
     });
   }
 
@@ -170,7 +170,7 @@ class Team {
           const T known = from_lane(solved(owner), k % kLanes);
           unrolled<kRows>([&](int r) {
             const bool waits = kDown ? r >= owner && own_row(r) > k : r <= owner && own_row(r) < k;
-            if (waits && is_row(k)) x[r] = L::minus(x[r], factors[r].at[m], known);
+            if (waits && is_row(k)) x[r] = L::sub_product(x[r], factors[r].at[m], known);
           });
         });
       }
@@ -361,12 +361,13 @@ class TeamLu : public Team<T, kSize, kLanes, false> {
         unrolled<kChunk>([&](int m) { above[m] = element(k + m, column); });
         unrolled<kPanel>([&](int i) {
           const Chunk left = this->template part<Chunk>(j + i, k);
-          unrolled<kChunk>([&](int m) { u[i] = L::minus(u[i], left.at[m], above[m]); });
+          unrolled<kChunk>([&](int m) { u[i] = L::sub_product(u[i], left.at[m], above[m]); });
         });
       }
       unrolled<kPanel>([&](int i) {
         const Line left = this->template part<Line>(j + i, j);
-        unrolled<kPanel>([&](int m) { u[i] = m < i ? L::minus(u[i], left.at[m], u[m]) : u[i]; });
+        unrolled<kPanel>(
+            [&](int m) { u[i] = m < i ? L::sub_product(u[i], left.at[m], u[m]) : u[i]; });
         element(j + i, column) = u[i];
       });
     }

@@ -1,5 +1,5 @@
-// The steps that solvers share on every target. `L` is OneLane or Avx2Lanes. Row numbers and `info`
-// are kept as floating-point numbers, so that one mask serves them and the elements.
+// The steps that solvers share on every target. `L` is the vector layer's Lanes. Row numbers and
+// `info` are kept as floating-point numbers, so that one mask serves them and the elements.
 #pragma once
 
 #include <cfloat>
@@ -7,10 +7,12 @@
 
 #include "kernstamp/detail/solve/call.h"
 #include "kernstamp/detail/solve/singular.h"
-#include "templates/solve/lane.h"
+#include "templates/simd/scalar.h"
 
 namespace kernstamp::solve::detail {
 namespace {
+
+using simd::OneLane;
 
 template <class L>
 KERNSTAMP_SOLVE_INLINE auto number(int value) -> typename L::V {
@@ -29,7 +31,7 @@ KERNSTAMP_SOLVE_INLINE void swap_if(typename L::Mask mask, typename L::V& a, typ
   b = L::select(mask, first, b);
 }
 
-// Finds the first of a column's largest elements.
+// This finds the first of a column's largest elements.
 template <class L>
 struct PivotSearch {
   KERNSTAMP_SOLVE_INLINE PivotSearch(typename L::V value, int first)
@@ -52,8 +54,8 @@ KERNSTAMP_SOLVE_INLINE auto divisor_of(typename L::V pivot) -> typename L::V {
   return L::select(L::equal(pivot, number<L>(0)), number<L>(1), pivot);
 }
 
-// The `info` of a factor, whose diagonal elements are `step` apart. No step skips a product with
-// zero, so a NaN or infinity anywhere in A reaches the diagonal.
+// This gives the `info` of a factor, whose diagonal elements are `step` apart. No step skips a
+// product with zero, so a NaN or infinity anywhere in A reaches the diagonal.
 template <class L, bool kCholesky>
 KERNSTAMP_SOLVE_INLINE auto first_failure(const typename L::V* diagonal, int step, int n) ->
     typename L::V {
@@ -68,8 +70,8 @@ KERNSTAMP_SOLVE_INLINE auto first_failure(const typename L::V* diagonal, int ste
   return info;
 }
 
-// Whether a diagonal element is finite and passes the screen of singular.h. `scale` is A's element
-// for Cholesky, and for LU the largest magnitude in the element's column of U.
+// This holds if a diagonal element is finite and passes the screen of singular.h. `scale` is A's
+// element for Cholesky, and for LU the largest magnitude in the element's column of U.
 template <class L, bool kCholesky>
 KERNSTAMP_SOLVE_INLINE auto is_clear(typename L::V element, typename L::V scale) ->
     typename L::Mask {
@@ -77,7 +79,7 @@ KERNSTAMP_SOLVE_INLINE auto is_clear(typename L::V element, typename L::V scale)
   return L::greater(kCholesky ? element * element : L::abs(element), scale * L::splat(kSmall));
 }
 
-// The same for all of a factor, whose rows are `pitch` apart. Only Cholesky reads `diagonal`, A's.
+// This screens all of a factor, whose rows are `pitch` apart. Only Cholesky reads `diagonal`, A's.
 // `kBySum` bounds a column's largest magnitude by its sum, which stops a few more systems.
 template <class L, bool kCholesky, bool kBySum = false>
 KERNSTAMP_SOLVE_INLINE auto are_clear(const typename L::V* factor, int pitch, int n,
@@ -97,7 +99,7 @@ KERNSTAMP_SOLVE_INLINE auto are_clear(const typename L::V* factor, int pitch, in
   return clear;
 }
 
-// The `info` of one system that the screen has stopped. `scratch` has room for n.
+// This gives the `info` of one system that the screen has stopped. `scratch` has room for n.
 template <class T, bool kCholesky>
 KERNSTAMP_SOLVE_INLINE T judge_factor(Elements<T> factor, Elements<T> a, int n, T* scratch) {
   const auto step = static_cast<int>(factor.row + factor.column);
@@ -108,7 +110,7 @@ KERNSTAMP_SOLVE_INLINE T judge_factor(Elements<T> factor, Elements<T> a, int n, 
   return static_cast<T>(PivotRule<T>{kMethod, n, n, factor, a, scratch}.lost_pivot());
 }
 
-// What all of a solved column is multiplied by: 1, or NaN if it or its system failed. Whatever is
+// All of a solved column is multiplied by this: 1, or NaN if it or its system failed. Whatever is
 // not finite in a column reaches its first element, which is found last.
 template <class L>
 KERNSTAMP_SOLVE_INLINE auto judge_column(typename L::V first, typename L::V factor_info, int n,
@@ -118,7 +120,7 @@ KERNSTAMP_SOLVE_INLINE auto judge_column(typename L::V first, typename L::V fact
   return L::select(L::both(factored, is_finite<L>(first)), number<L>(1), L::splat(NAN));
 }
 
-// Of one system, from `diagonal(k)` and `swapped(k)`. The pivot that `info` names counts as zero.
+// `diagonal(k)` and `swapped(k)` describe one system. The pivot that `info` names counts as zero.
 template <class T, bool kCholesky, class Diagonal, class Swapped>
 KERNSTAMP_SOLVE_INLINE void write_log_determinant(const Call& call, std::int64_t system, T info,
                                                   const Diagonal& diagonal,

@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 from lib.setup import ROOT
+from projects import INCLUDES
 
 # The any-size kernels use every helper. Each family also gives its first file.
 SOURCES = [
@@ -34,7 +35,7 @@ COMPUTING = [
 @needs_x86
 @pytest.mark.parametrize("source", COMPUTING)
 def test_no_arithmetic_is_in_a_function_that_a_parent_may_have_too(source):
-    flags = ["-std=c++20", "-O0", "-DKERNSTAMP_HAS_CUDA=0", "-I.", "-Iruntime", "-Iruntime/include"]
+    flags = ["-std=c++20", "-O0", "-DKERNSTAMP_HAS_CUDA=0", "-Iruntime", *INCLUDES]
     text = subprocess.check_output(["c++", *flags, "-S", source, "-o-"], cwd=ROOT, text=True)
     weak = re.findall(r"\.weak\t(_ZN?K?St\w+)\n\t\.type.*?\n\t\.size", text, re.DOTALL)
     arithmetic = re.compile(r"\t(u?comi|add|sub|mul|div|sqrt|min|max)s[sd]\t|call\t__(mul|div).c3")
@@ -46,15 +47,7 @@ def test_no_arithmetic_is_in_a_function_that_a_parent_may_have_too(source):
 @needs_x86
 @pytest.mark.parametrize("source", SOURCES, ids=lambda path: path.stem)
 def test_avx2_code_exports_no_function(source, tmp_path):
-    flags = [
-        "-std=c++20",
-        "-O0",
-        "-mavx2",
-        "-mfma",
-        "-mf16c",
-        f"-I{ROOT}",
-        f"-I{ROOT}/runtime/include",
-    ]
+    flags = ["-std=c++20", "-O0", "-mavx2", "-mfma", "-mf16c", *INCLUDES]
     subprocess.run(["c++", *flags, "-c", source, "-o", tmp_path / "k.o"], check=True)
     listed = subprocess.check_output(["nm", "-gC", "--defined-only", tmp_path / "k.o"], text=True)
     kinds = {line.split()[1] for line in listed.splitlines() if "DW.ref" not in line}

@@ -41,10 +41,19 @@ def test_the_committed_files_are_current_whatever_the_hash_seed_and_locale(tmp_p
 def test_a_kernel_is_unrolled_under_a_banner(out, generate):
     generate(TWO)
     text = kernel_file(out, 24).read_text()
-    assert "templates/embedding_bag/avx2.cc.j2" in text.splitlines()[1]
+    assert "// templates/embedding_bag/cpu.cc.j2" in text.splitlines()
     assert "tools/generate" in text.splitlines()[2]
-    assert "acc2 = join(acc2, Format::block(row + 64));" in text
+    assert "acc2 = join(acc2, Floats::load(row + 64));" in text
     assert "acc3" not in text
+
+
+@pytest.mark.parametrize("family", ["embedding_bag", "fill", "lwe", "msm", "solve"])
+def test_a_banner_names_every_body_that_the_compiler_reads(family):
+    path = min((ROOT / "generated" / family).glob("*avx2*.cc"))
+    flags = ["-std=c++20", "-MM", "-I.", "-Iruntime/include", "-Igenerated"]
+    read = set(re.findall(r"\btemplates/\S+", run("c++", *flags, path, cwd=ROOT)))
+    assert read
+    assert set(re.findall(r"^// (templates/\S+\.h)$", path.read_text(), re.MULTILINE)) == read
 
 
 def test_only_changed_files_are_written(out, generate):

@@ -24,12 +24,21 @@ def edit(path, old, new):
 def test_the_output_names_no_folder_and_leaves_none_behind(family, generate, tmp_path):
     before = snapshot(family)
     assert generate(MANIFEST, "--family-dir", family).returncode == 0
-    assert b"or row_norm/avx2.cc.j2" in snapshot(tmp_path / "out")["row_norm/dany_avx2_u4.cc"]
+    assert b"// row_norm/avx2.cc.j2\n" in snapshot(tmp_path / "out")["row_norm/dany_avx2_u4.cc"]
     assert snapshot(family) == before
     family.parent.rename(tmp_path / "moved here")
     for same in (["moved here"], ["moved here/row_norm/", "moved here"]):
         flags = [f"--family-dir={folder}" for folder in same]
         assert generate(MANIFEST, "--check", *flags).returncode == 0
+
+
+def test_one_template_serves_each_cpu_target_that_has_none_of_its_own(family, generate, tmp_path):
+    edit(family / "family.py", SCHEDULES, SCHEDULES + '"scalar": (), ')
+    (family / "cpu.cc.j2").write_text('// {{ target.lanes(4) }} wide\n{{ export(kernel, "run") }}')
+    assert generate(MANIFEST, "--family-dir", family).returncode == 0
+    files = snapshot(tmp_path / "out")
+    assert b"// 1 wide" in files["row_norm/dany_scalar.cc"]
+    assert b"wide" not in files["row_norm/dany_avx2_u4.cc"]
 
 
 def test_a_family_may_import_its_own_modules_and_macros(family, generate, tmp_path):

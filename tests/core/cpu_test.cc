@@ -35,7 +35,9 @@ TEST(Cpu, TheCapLowersAndNeverRaises) {
 #ifdef __x86_64__
 TEST(Cpu, AgreesWithTheCompilersOwnDetection) {
   const bool expected = __builtin_cpu_supports("avx2") != 0 && __builtin_cpu_supports("fma") != 0;
-  EXPECT_EQ(detect_cpu(read_cpu_registers(), nullptr).best == Target::avx2, expected);
+  const Cpu cpu = detect_cpu(read_cpu_registers(), nullptr);
+  EXPECT_EQ(cpu.best == Target::avx2, expected);
+  EXPECT_EQ((cpu.features & kBmi2) != 0, __builtin_cpu_supports("bmi2") != 0);
 }
 #endif
 

@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lib.setup import ROOT
+from projects import INCLUDES
 
 from codegen import render
 from codegen.families.msm import NAMED, curve_constants, ptx
@@ -103,7 +103,7 @@ def probe(tmp_path_factory):
     forms = CPU_FORMS if has_adx() else CPU_FORMS[:1]
     values = {**curve_constants(NAMED["bn254"]), "fields": fields, "forms": forms}
     (folder / "probe.cc").write_text(text.render(values))
-    flags = ["-std=c++20", "-O1", "-shared", "-fPIC", f"-I{ROOT}", f"-I{ROOT}/runtime/include"]
+    flags = ["-std=c++20", "-O1", "-shared", "-fPIC", *INCLUDES]
     subprocess.run(["c++", *flags, "probe.cc", "-o", "probe.so"], cwd=folder, check=True)
     library = ctypes.CDLL(folder / "probe.so")
 

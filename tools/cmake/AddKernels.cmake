@@ -92,7 +92,7 @@ function(_kernstamp_configure library)
     "$<$<CONFIG:>:-O3>"  # a project that sets no build type still wants fast kernels
     "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-fast-math;-ffp-contract=off>"
     "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-single-precision-constant>"
-    "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${KERNSTAMP_HAS_AVX2}>>:-mfpmath=sse>"
+    "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<STREQUAL:${KERNSTAMP_ARCHITECTURE},x86_64>>:-mfpmath=sse>"
     "$<$<COMPILE_LANGUAGE:CXX>:-fstack-clash-protection>"  # no frame can jump a guard page
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fstack-clash-protection>"
     "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections>"  # for a program that links with --gc-sections

@@ -11,7 +11,7 @@ if(NOT SKBUILD)  # a wheel would hold a copy for each of its links
 endif()
 install(EXPORT kernstampTargets NAMESPACE kernstamp:: DESTINATION "${package_dir}")
 install(DIRECTORY runtime/include/kernstamp bindings/c/include/kernstamp testing/include/kernstamp
-        TYPE INCLUDE)
+        "${KERNSTAMP_SHIPPED}/kernstamp" TYPE INCLUDE)
 
 # What kernstamp_add_kernels and the `kernstamp` command read, laid out as in the checkout.
 set(data "${KERNSTAMP_INSTALL_DATADIR}")
@@ -26,6 +26,9 @@ install(PROGRAMS tools/generate DESTINATION "${data}/tools")
 file(WRITE "${PROJECT_BINARY_DIR}/package/source_digest" ${KERNSTAMP_SOURCE_DIGEST})
 install(FILES "${PROJECT_BINARY_DIR}/package/source_digest" DESTINATION "${data}")
 
+list(TRANSFORM KERNSTAMP_TARGET_DEFINITIONS REPLACE "(.+)=(.)" [[set(\1 \2 CACHE INTERNAL "")]]
+     OUTPUT_VARIABLE config_targets)
+list(JOIN config_targets "\n" config_targets)
 configure_package_config_file(tools/cmake/kernstampConfig.cmake.in package/kernstampConfig.cmake
   INSTALL_DESTINATION "${package_dir}" PATH_VARS KERNSTAMP_INSTALL_DATADIR)
 # Every release keeps the programs of earlier ones working.
@@ -60,6 +63,7 @@ if(KERNSTAMP_HAS_CUDA)
   list(PREPEND pc_libraries "-L${CUDAToolkit_LIBRARY_DIR}")
 endif()
 list(JOIN pc_libraries " " pc_libraries)
+list(JOIN KERNSTAMP_TARGET_DEFINITIONS " -D" pc_definitions)
 configure_file(tools/cmake/kernstamp.pc.in package/kernstamp.pc @ONLY)
 install(FILES "${PROJECT_BINARY_DIR}/package/kernstamp.pc"
         DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")

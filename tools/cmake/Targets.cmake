@@ -1,11 +1,11 @@
-# Decides which kernel targets this build has: KERNSTAMP_HAS_AVX2 and KERNSTAMP_HAS_CUDA.
+# Decides which of the generator's targets this build has, and sets KERNSTAMP_HAS_<TARGET> for each.
 include(CheckCXXSourceCompiles)
 
 # The compiler is asked, since CMAKE_SYSTEM_PROCESSOR is the host's unless a toolchain file sets it.
-# Only its own refusal counts, so that no other failure can drop the AVX2 kernels in silence.
-function(_kernstamp_targets_x86_64 result)
-  set(probe "${PROJECT_BINARY_DIR}/probes/x86_64.cc")
-  file(WRITE "${probe}" "#ifndef __x86_64__\n#error another_architecture\n#endif\nint main() {}\n")
+# Only its own refusal counts, so that no other failure can drop a target's kernels in silence.
+function(_kernstamp_compiles_for result architecture)
+  set(probe "${PROJECT_BINARY_DIR}/probes/${architecture}.cc")
+  file(WRITE "${probe}" "#ifndef __${architecture}__\n#error another_architecture\n#endif\nint main() {}\n")
   try_compile(kernstamp_compiled "${PROJECT_BINARY_DIR}/probes" "${probe}" OUTPUT_VARIABLE output)
   if(output MATCHES "another_architecture")
     set(${result} 0 PARENT_SCOPE)
@@ -56,6 +56,20 @@ if(kernstamp_cuda)
   endif()
 endif()
 
-_kernstamp_targets_x86_64(kernstamp_has_avx2)
-set(KERNSTAMP_HAS_AVX2 ${kernstamp_has_avx2} CACHE INTERNAL "")
-set(KERNSTAMP_HAS_CUDA ${kernstamp_has_cuda} CACHE INTERNAL "")
+set(definitions "")
+set(KERNSTAMP_ARCHITECTURE "" CACHE INTERNAL "")
+foreach(target IN LISTS pack_targets)
+  set(has 1)
+  if(target STREQUAL "cuda")
+    set(has ${kernstamp_has_cuda})
+  elseif(target_${target}_architecture)
+    _kernstamp_compiles_for(has ${target_${target}_architecture})
+    if(has)
+      set(KERNSTAMP_ARCHITECTURE ${target_${target}_architecture} CACHE INTERNAL "")
+    endif()
+  endif()
+  string(TOUPPER KERNSTAMP_HAS_${target} name)
+  set(${name} ${has} CACHE INTERNAL "")
+  list(APPEND definitions ${name}=${has})
+endforeach()
+set(KERNSTAMP_TARGET_DEFINITIONS ${definitions} CACHE INTERNAL "")

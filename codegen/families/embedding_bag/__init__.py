@@ -4,25 +4,37 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from ...errors import GeneratorError
-from ...model import ANY, Axis, Family, Kernel, Value
-from . import avx2, cuda
+from ...model import ANY, Axis, Kernel, ShippedFamily, Value
+from ...targets import TARGETS, VECTOR_TARGETS
+from . import cpu, cuda
 from .formats import FORMATS, Format
 
 MAX_DIM = 65536
 _AWKWARD_DIMS = (1, 3, 1028, 4100)
-_SCALE_FIRST = tuple((f"u{b}_scale_first", f"that of 'u{b}_rowwise' serves it") for b in (8, 4, 2))
+_WITH_KERNELS = tuple(name for name, form in FORMATS.items() if not form.served_by)
+_SERVED = tuple(
+    (name, f"that of '{form.served_by}' serves it")
+    for name, form in FORMATS.items()
+    if form.served_by
+)
 
 
-class EmbeddingBag(Family):
+class EmbeddingBag(ShippedFamily):
     """Pools table rows by bags of indices."""
 
     name = "embedding_bag"
     axes = (
-        Axis("table", ("f32",), tuple(FORMATS), plan_only=_SCALE_FIRST),
+        Axis("table", ("f32",), _WITH_KERNELS, plan_only=_SERVED),
         Axis("index", ("i32", "i64"), ("i32", "i64"), shares_file=True),
         Axis("dim", (ANY,), (ANY,), range(1, MAX_DIM + 1), prefix="d"),
     )
-    schedules = MappingProxyType({"avx2": avx2.AXES, "cuda": cuda.AXES})
+    schedules = MappingProxyType(
+        {**{name: cpu.axes(TARGETS[name]) for name in VECTOR_TARGETS}, "cuda": cuda.AXES}
+    )
+
+    def runtime_files(self) -> Mapping[str, Mapping[str, object]]:
+        values = {"formats": list(FORMATS.values())}
+        return {"kernstamp/table_formats.h": values, "embedding_bag/with_format.cuh": values}
 
     def settle(self, kernel: Kernel) -> Mapping[str, Value]:
         form, dim = _shape(kernel)
@@ -31,27 +43,31 @@ class EmbeddingBag(Family):
                 f"{kernel.problem['table']} packs {form.unit_columns} columns into a byte, so dim "
                 f"must be a multiple of {form.unit_columns}, and {dim} is not"
             )
-        settle = avx2.settle if kernel.target == "avx2" else cuda.settle
-        return settle(form, dim, kernel.schedule)
+        if kernel.target == "cuda":
+            return cuda.settle(form, dim, kernel.schedule)
+        return cpu.settle(TARGETS[kernel.target], form, dim, kernel.schedule)
 
     def fallback_schedule(self, target: str) -> Mapping[str, Value]:
-        """Half the code, and the same code for rows of up to 64 columns."""
-        return {"tile": 8} if target == "avx2" else {}
+        """This halves the code, and changes none for rows of up to 8 vectors."""
+        return {} if target == "cuda" else {"tile": 8}
 
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         form, dim = _shape(kernel)
-        constants = avx2.constants if kernel.target == "avx2" else cuda.constants
-        own = constants(form, dim, kernel.schedule)
+        if kernel.target == "cuda":
+            own = cuda.constants(form, dim, kernel.schedule)
+        else:
+            own = cpu.Tiling(TARGETS[kernel.target], form, kernel.schedule).constants(dim)
         return {"format": form, "dim": dim, "schedule": kernel.schedule, **own}
 
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
-        """Dims around the kernel's tiles or slices; `reach` is how far it reads ahead in a bag."""
+        """Dims lie around the kernel's tiles or slices. It reads `reach` entries ahead in a bag."""
         form, dim = _shape(kernel)
         schedule = kernel.schedule
-        if kernel.target == "avx2":
+        if kernel.target != "cuda":
             reach = max(1, int(schedule["prefetch"]))
-            step = avx2.tile_units(form, schedule)
-            units = {7, 8, step, step + 1, *range(avx2.BLOCK + 5, step, avx2.BLOCK)}
+            tiling = cpu.Tiling(TARGETS[kernel.target], form, schedule)
+            lanes, step = tiling.lanes, tiling.step
+            units = {lanes - 1, lanes, step, step + 1, *range(2 * lanes - 3, step, lanes)}
         else:
             reach = cuda.staged_entries(form, dim, schedule)
             units = {4 // form.unit_bytes * 3, int(schedule["slice"]) // form.unit_bytes * 5}

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
-from ...model import ANY, AUTO, Axis, Family, Kernel, Value
+from ...model import ANY, AUTO, Axis, Kernel, ShippedFamily, Value
 from . import avx2, cuda
 from .decomposition import WORD_BITS, decomposition
 
@@ -15,7 +15,7 @@ def _schedule(name: str, numbers: Sequence[int], *tries: int) -> Axis:
     return Axis(name, (AUTO,), (AUTO,), numbers, prefix=name[0], tries=tries)
 
 
-class Lwe(Family):
+class Lwe(ShippedFamily):
     """Expands, keyswitches and re-randomises LWE ciphertexts."""
 
     name = "lwe"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
-from ...model import Axis, Family, Kernel, Value
+from ...model import Axis, Kernel, ShippedFamily, Value
 from . import adx, maths, ptx
 from .curve import NAMED, Curve, check, from_table
 from .field import Field, words
@@ -75,7 +75,7 @@ def curve_constants(curve: Curve) -> dict[str, object]:
     }
 
 
-class Msm(Family):
+class Msm(ShippedFamily):
     """Sums multiples of points on a curve y^2 = x^3 + b."""
 
     name = "msm"
@@ -83,12 +83,16 @@ class Msm(Family):
     schedules = MappingProxyType({"scalar": (), "avx2": (), "cuda": ()})
     has_reference = False
 
+    def features(self, kernel: Kernel) -> Sequence[str]:
+        """The first processors with AVX2 lack MULX and ADX."""
+        return ("bmi2", "adx") if kernel.target == "avx2" else ()
+
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         name = kernel.problem["curve"]
         return curve_constants(name.curve if isinstance(name, CurveName) else NAMED[str(name)])
 
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
-        """The window widths to try."""
+        """These are the widths of the windows to try."""
         return [_TESTED_WINDOWS]
 
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from ... import contract
 from ...errors import GeneratorError, quote, unknown
-from ...model import ANY, SOURCE_SUFFIX
+from ...model import ANY
+from ...targets import TARGETS
 from . import maths
 from .field import Field
 
@@ -71,7 +72,7 @@ def from_table(table: Mapping[str, object]) -> Curve:
     if missing := [key for key in _KEYS if key not in table]:
         raise GeneratorError(f"the curve lacks {' and '.join(missing)}")
     name = contract.name("the curve's name", table["name"])
-    if name in (ANY, *SOURCE_SUFFIX):
+    if name in (ANY, *TARGETS):
         raise GeneratorError(f"a curve cannot be named '{name}'")
     try:
         generator = table["generator"]

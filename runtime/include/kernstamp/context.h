@@ -1,13 +1,13 @@
 // Where plans run, and which kernels they may choose from.
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "kernstamp/status.h"
+#include "kernstamp/targets.h"
 
 namespace kernstamp {
 
@@ -15,8 +15,6 @@ namespace detail {
 struct ContextState;
 struct ContextAccess;
 }  // namespace detail
-
-enum class Target : std::uint8_t { scalar, avx2, cuda };
 
 const char* to_string(Target target);
 

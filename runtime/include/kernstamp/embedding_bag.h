@@ -11,24 +11,11 @@
 #include "kernstamp/cuda.h"
 #include "kernstamp/plan.h"
 #include "kernstamp/status.h"
+#include "kernstamp/table_formats.h"
 #include "kernstamp/view.h"
 
 namespace kernstamp::embedding_bag {
 
-enum class Table : std::uint8_t {
-  f32,
-  f16,
-  bf16,
-  u8,          // codes alone; Args::scale_bias holds each row's scale and bias
-  u8_rowwise,  // codes, then an f32 scale and bias
-  u4_rowwise,  // codes from the low bits up, then an f16 scale and bias; dim is even
-  u2_rowwise,  // the same; dim is a multiple of 4
-  // FBGEMM's table-batched rows: an f16 scale and bias, then the codes. The _rowwise kernel of the
-  // same width serves each.
-  u8_scale_first,
-  u4_scale_first,
-  u2_scale_first,
-};
 enum class Index : std::uint8_t { i32, i64 };
 enum class Mode : std::uint8_t {
   sum,

@@ -1,14 +1,12 @@
-// The plain data that a generated pack exports. No functions: AVX2 sources include this.
+// The plain data that a generated pack exports. It has no function, since kernels include it.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
-namespace kernstamp {
+#include "kernstamp/targets.h"
 
-enum class Target : std::uint8_t;
-
-namespace detail {
+namespace kernstamp::detail {
 
 // Defined beside each kernel, in the kernel's own source file.
 struct KernelCode {
@@ -36,6 +34,7 @@ struct Kernel {
   const AxisValue* axes;
   std::size_t axis_count;
   const KernelCode* code;
+  Features features = 0;                  // beyond those of its target
   const Placement* placements = nullptr;  // none: every device and size
   std::size_t placement_count = 0;
 };
@@ -55,5 +54,4 @@ struct Pack {
   const char* source_digest = nullptr;
 };
 
-}  // namespace detail
-}  // namespace kernstamp
+}  // namespace kernstamp::detail

@@ -1,6 +1,7 @@
 // Registration and kernel choice, for families and generated packs.
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -17,22 +18,28 @@
 
 namespace kernstamp::detail {
 
-// All that the core knows of an accelerator.
+// The core knows no more of an accelerator than this.
 class Device {
  public:
   virtual ~Device() = default;
   [[nodiscard]] virtual std::string name() const = 0;
-  // Its kind, which is the same on any machine.
+  // A model has the same name on any machine.
   [[nodiscard]] virtual std::string model() const { return name(); }
-  // Makes a kernel ready to launch, so that `run` never has to.
+  // This makes a kernel ready to launch, so that `run` never has to.
   virtual Status load(const Kernel& kernel) = 0;
 };
 
-// What the CPU offers, after KERNSTAMP_TARGET.
+inline const TargetRecord& record_of(Target target) {
+  return kTargets[static_cast<std::size_t>(target)];
+}
+
+// The CPU offers this, after KERNSTAMP_TARGET.
 struct Cpu {
-  Target best = Target::scalar;
-  std::string limit;  // why `best` is no better; empty when nothing holds it back
-  Status status;      // an unknown value of KERNSTAMP_TARGET
+  Features features = 0;
+  std::array<std::string, std::size(kTargets)> obstacles;  // A target that can run has none.
+  Target best = Target::scalar;                            // No target of a higher rank is used.
+  std::string limit;  // This says why no vector target runs, and is empty if one does.
+  Status status;      // An unknown value of KERNSTAMP_TARGET is an error.
 };
 
 struct ContextState {
@@ -45,9 +52,14 @@ struct ContextState {
   std::vector<const Pack*> packs;
   std::map<std::pair<std::string, bool>, std::shared_ptr<Trace>> traces;
 
-  // What a manifest's `device` is compared with.
+  // A manifest's `device` is compared with this.
   [[nodiscard]] std::string model() const;
-  [[nodiscard]] bool runs(Target target) const;
+  [[nodiscard]] bool runs(Target target, Features extra = 0) const;
+  [[nodiscard]] bool runs(const Kernel& kernel) const {
+    return runs(kernel.target, kernel.features);
+  }
+  // This says why runs() is false.
+  [[nodiscard]] std::string obstacle(Target target, Features extra = 0) const;
   [[nodiscard]] std::vector<const Pack*> snapshot() const;
 };
 
@@ -65,12 +77,13 @@ struct ProblemAxis {
   std::string value;
 };
 
-// Picks from the family's registered kernels. `reference` is a pack of the family's one scalar
+// This picks from the family's registered kernels. `reference` is a pack of the family's one scalar
 // reference, which serves on the CPU when nothing else does.
 Result<Selection> choose(const Context& context, const Pack& reference,
                          std::span<const ProblemAxis> problem, const Options& options);
 
-// Under KERNSTAMP_TRACE, writes down the problem, and lets the selection note its calls' sizes.
+// Under KERNSTAMP_TRACE, this writes down the problem, and lets the selection note its calls'
+// sizes.
 void start_trace(Selection& selection, const char* family, std::span<const ProblemAxis> problem);
 
 }  // namespace kernstamp::detail

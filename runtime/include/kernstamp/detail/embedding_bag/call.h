@@ -47,6 +47,7 @@ struct Call {
   bool minus_one;
   bool skip_bad;
   bool scale_first;
+  bool deep_second_level;  // as the core has found this CPU to have; a hint for prefetching
 
   const std::uint8_t* pairs;  // row r's scale and bias are at pairs + r * pair_stride
   std::int64_t pair_stride;

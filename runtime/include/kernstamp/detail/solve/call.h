@@ -22,7 +22,7 @@ constexpr int kMaxKernelSize = 64;
 // A CPU kernel keeps a group of larger systems in `Call::scratch`, since it would fill a small
 // stack.
 constexpr int kMaxStackSize = 32;
-constexpr int kScratchAlignment = 32;  // the bytes of the widest vector
+constexpr int kScratchAlignment = kernstamp::detail::kWidestVector;
 constexpr int kScratchBytes = (kMaxKernelSize + 1) * (kMaxKernelSize + 1) * kScratchAlignment;
 
 // Element (i, j) of system s is data[s * system + i * row + j * column].

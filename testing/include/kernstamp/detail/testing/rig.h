@@ -1,10 +1,11 @@
-// Lets one test run on the CPU and on a GPU.
+// This lets one test run on the CPU and on a GPU.
 #pragma once
 
 #include <gtest/gtest.h>
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "kernstamp/detail/testing/placer.h"
 
@@ -16,20 +17,19 @@
 
 namespace kernstamp::detail {
 
-// Skips the running test, or fails it if it needs a GPU and KERNSTAMP_REQUIRE_GPU is 1. The caller
-// must then return.
+// This skips the running test, or fails it if it needs a GPU and KERNSTAMP_REQUIRE_GPU is 1. The
+// caller must then return.
 void skip_for_lack_of(Target target, const std::string& why);
 
 class Rig : public Placer {
  public:
-  // Null, after skip_for_lack_of(), where the target cannot run.
+  // Where the target cannot run, this calls skip_for_lack_of() and returns null.
   static std::unique_ptr<Rig> open(Target target);
 
   using Placer::Placer;
 };
 
-// A fixture for tests that run on every target: INSTANTIATE_TEST_SUITE_P(, Suite, all_targets(),
-// name).
+// INSTANTIATE_TEST_SUITE_P(, Suite, all_targets(), name) runs such a fixture on every target.
 class OnEachTarget : public testing::TestWithParam<Target> {
  public:
   static std::string name(const testing::TestParamInfo<Target>& info) {
@@ -44,6 +44,10 @@ class OnEachTarget : public testing::TestWithParam<Target> {
   std::unique_ptr<Rig> rig_;
 };
 
-inline auto all_targets() { return testing::Values(Target::scalar, Target::avx2, Target::cuda); }
+inline auto all_targets() {
+  std::vector<Target> all;
+  for (const TargetRecord& record : kTargets) all.push_back(record.target);
+  return testing::ValuesIn(all);
+}
 
 }  // namespace kernstamp::detail

@@ -1,12 +1,12 @@
-// Where an AVX2 embedding-bag kernel finds a row, and how it fetches one early. Addresses are plain
+// Where a CPU embedding-bag kernel finds a row, and how it fetches one early. Addresses are plain
 // numbers here: a prefetch is made from an index not yet checked, and never faults.
 #pragma once
 
 #include "kernstamp/detail/embedding_bag/cpu_call.h"
-#include "templates/embedding_bag/avx2_formats.h"
+#include "templates/embedding_bag/cpu_decode.h"
 
 namespace kernstamp::embedding_bag::detail {
-namespace {  // NOLINT(misc-anonymous-namespace-in-header)
+namespace {
 
 constexpr std::int64_t kCacheLine = 64;
 
@@ -14,15 +14,10 @@ KERNSTAMP_INLINE Bytes bytes_at(std::uint64_t address) {
   return reinterpret_cast<Bytes>(address);  // NOLINT(performance-no-int-to-ptr)
 }
 
-// How near the core a prefetch brings its line, as __builtin_prefetch counts.
+// A level says how near the core a prefetch brings its line, as __builtin_prefetch counts.
 enum Level : std::uint8_t { kSecondLevel = 2, kFirstLevel = 3 };
 
-// From Zen 4 on, far more lines can be on their way to the second-level cache than to the first.
-KERNSTAMP_INLINE bool has_deep_second_level() {
-  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
-}
-
-// The same `units` of every row, from `unit` on.
+// A strip is the same `units` of every row, from `unit` on.
 template <class Format, class Pairs>
 struct Strip {
   static constexpr std::int64_t kFusedBytes = Format::kFused ? Pairs::kBytes : 0;
@@ -41,12 +36,12 @@ struct Strip {
     return bytes_at(pairs + index * (Format::kFused ? stride : Pairs::kBytes));
   }
 
-  // Whether every row's part is two or more cache lines exactly.
+  // This holds if every row's part is two or more cache lines exactly.
   [[nodiscard]] KERNSTAMP_INLINE bool is_whole_lines() const {
     return (first | stride | (last + 1)) % kCacheLine == 0 && last - first > kCacheLine;
   }
 
-  // The lines of these many bytes, but for the last if they begin late in a line.
+  // This fetches the lines of `Count` bytes, but for the last if they begin late in a line.
   template <std::int64_t Count, Level To = kFirstLevel>
   KERNSTAMP_INLINE void prefetch_first(std::uint64_t index) const {
 #pragma GCC unroll 16
@@ -55,7 +50,7 @@ struct Strip {
     }
   }
 
-  // The last line, and the pair if it lies elsewhere.
+  // This fetches the last line, and the pair if it lies elsewhere.
   template <bool WholeRow, Level To = kFirstLevel>
   KERNSTAMP_INLINE void prefetch_last(std::uint64_t index) const {
     __builtin_prefetch(bytes_at(last + index * stride), 0, To);
@@ -64,7 +59,7 @@ struct Strip {
     }
   }
 
-  // All the lines of a strip of any width.
+  // This fetches all the lines of a strip of any width.
   template <Level To>
   KERNSTAMP_INLINE void prefetch_by_loop(std::uint64_t index) const {
 #pragma GCC unroll 1
@@ -75,7 +70,7 @@ struct Strip {
     if constexpr (Pairs::kBytes > 0 && !Format::kFused) __builtin_prefetch(pair_of(index), 0, To);
   }
 
-  // The first line alone, and only to the second-level cache. That starts the page walk early.
+  // This starts the page walk early, by fetching the first line to the second-level cache.
   KERNSTAMP_INLINE void announce(std::uint64_t index) const {
     __builtin_prefetch(bytes_at(first + index * stride), 0, 1);
   }

@@ -1,0 +1,52 @@
+// What the compiler's own vector types give every vector target.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "templates/simd/scalar.h"
+
+namespace kernstamp::simd {
+namespace {
+
+template <class T, int kBytes>
+struct VectorLanes {
+  using Scalar = T;
+  typedef T V
+      __attribute__((vector_size(kBytes), may_alias));  // GCC would drop these from a `using`.
+  static constexpr int kWidth = kBytes / sizeof(T);
+
+  static KERNSTAMP_INLINE V splat(T value) { return value - V{}; }  // adding would lose a -0
+  static KERNSTAMP_INLINE V load(const void* at) { return read<V>(at); }
+  static KERNSTAMP_INLINE T lane(const V& value, int index) { return value[index]; }
+
+  template <class Value>
+  static KERNSTAMP_INLINE V generate(Value value) {
+    return generate(value, std::make_integer_sequence<int, kWidth>());
+  }
+
+  static KERNSTAMP_INLINE V gather(const T* at, const std::int64_t* lanes) {
+    return generate([=](int i)
+                        __attribute__((always_inline)) { return at[i == 0 ? 0 : lanes[i]]; });
+  }
+
+ private:
+  template <class Value, int... kLanes>
+  static KERNSTAMP_INLINE V generate(Value value, std::integer_sequence<int, kLanes...> /*lanes*/) {
+    return V{value(kLanes)...};
+  }
+};
+
+// This reads 1 to 8 bytes by two loads that may overlap, so that it touches nothing past them.
+KERNSTAMP_INLINE std::uint64_t read_first(const std::uint8_t* at, std::int64_t count) {
+  const auto shift = static_cast<unsigned>(8 * count);
+  if (count >= 4) {
+    return read<std::uint32_t>(at) | std::uint64_t{read<std::uint32_t>(at + count - 4)}
+                                         << (shift - 32);
+  }
+  if (count == 1) return at[0];
+  return read<std::uint16_t>(at) | std::uint64_t{at[count - 1]} << (shift - 8);
+}
+
+}  // namespace
+}  // namespace kernstamp::simd
