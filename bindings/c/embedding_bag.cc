@@ -119,8 +119,7 @@ eb::Group read_group(const ks_embedding_group* group, const c::Memory& memory) {
       own.features.push_back(
           read_feature(i == 0 ? first : first + i * given.features->size, memory));
     } catch (const Error& refused) {
-      throw Error(Status::with_text(refused.status().code(),
-                                    "feature " + std::to_string(i) + ": " + refused.what()));
+      throw Error(refused.status().within("feature " + std::to_string(i)));
     }
   }
   return own;

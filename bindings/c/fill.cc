@@ -80,8 +80,7 @@ ks_status ks_fill_run_ranges(const ks_plan* plan, const ks_fill_range* ranges, s
       try {
         requests[i] = run.range(ranges[i].out, ranges[i].count, ranges[i].value);
       } catch (const Error& refused) {
-        return Status::with_text(refused.status().code(),
-                                 "range " + std::to_string(i) + ": " + refused.what());
+        return refused.status().within("range " + std::to_string(i));
       }
     }
     const detail::Extent list{requests.data(), count, sizeof(RangeRequest)};

@@ -3,20 +3,16 @@
 namespace kernstamp::detail {
 
 Status unusable(const char* name, const Extent& view, Place place, std::size_t alignment) noexcept {
-  const auto refuse = [name](const char* why) {
-    return Status(Code::invalid_argument, why).about(name);
-  };
   if (view.place != place) {
-    if (place == kHost) return refuse("it is in GPU memory, but the plan runs on the CPU");
-    if (view.place != kHost) return refuse("it belongs to another context");
-    return refuse("it is in host memory; copy it to a cuda::Buffer, or use cuda::borrow");
+    if (place == kHost) return refuse(name, "it is in GPU memory, but the plan runs on the CPU");
+    if (view.place != kHost) return refuse(name, "it belongs to another context");
+    return refuse(name, "it is in host memory; copy it to a cuda::Buffer, or use cuda::borrow");
   }
   if (!size_fits(view.size, view.element_bytes)) {
     return too_large(name, view.size, view.element_bytes);
   }
-  if (view.data == nullptr) return refuse("it has a length, but its pointer is null");
-  return Status(Code::invalid_argument, "it is not aligned to {alignment} bytes", alignment)
-      .about(name);
+  if (view.data == nullptr) return refuse(name, "it has a length, but its pointer is null");
+  return refuse(name, "it is not aligned to {alignment} bytes", alignment);
 }
 
 }  // namespace kernstamp::detail

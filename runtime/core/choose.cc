@@ -75,19 +75,23 @@ Result<Candidate> find_by_name(const ContextState& state, std::span<const Candid
   const auto found = std::find_if(candidates.begin(), candidates.end(),
                                   [&name](const Candidate& c) { return c.kernel->name == name; });
   if (found == candidates.end()) {
-    return Status::with_text(Code::not_found, "no kernel named '" + name + "' is registered for " +
-                                                  candidates.back().pack->family +
-                                                  "; Context::kernels lists them");
+    return Status::with_text(Code::not_found,
+                             "no kernel named '" + name + "' is registered for " +
+                                 candidates.back().pack->family +
+                                 "; `kernstamp list` and Context::kernels show them")
+        .blame("kernel");
   }
   const Kernel& kernel = *found->kernel;
   if (const AxisValue* axis = mismatch(kernel, problem)) {
     return Status::with_text(Code::invalid_argument, name + " is made for " + axis->axis + " = " +
                                                          axis->value + ", but the problem has " +
-                                                         describe(problem));
+                                                         describe(problem))
+        .blame("kernel");
   }
   if (!state.runs(kernel.target)) {
     return Status::with_text(Code::unavailable,
-                             name + " cannot run: " + why_it_cannot_run(state, kernel.target));
+                             name + " cannot run: " + why_it_cannot_run(state, kernel.target))
+        .blame("kernel");
   }
   return *found;
 }
@@ -166,7 +170,8 @@ Result<Selection> choose(const Context& context, const Pack& reference,
   const std::string why = why_none_is_specialised(state, candidates, problem);
   if (best == nullptr) return Status::with_text(Code::not_found, "no kernel fits: " + why);
   if (options.require_specialised) {
-    return Status::with_text(Code::not_found, "a specialised kernel is required, but " + why);
+    return Status::with_text(Code::not_found, "a specialised kernel is required, but " + why)
+        .blame("require_specialised");
   }
   if (best->pack == &reference) {
     return select(*best, Choice::reference, "the scalar reference, because " + why);

@@ -20,15 +20,14 @@ Status Checks::check(const Used& view, std::size_t count, std::size_t alignment)
   if (!is_usable(whole, place_, alignment)) return unusable(name, whole, place_, alignment);
   if (whole.size < count) {
     if (written) return detail::too_small(name, count, whole.size);
-    return Status(Code::invalid_argument, "{required} elements are required, but it has {have}",
-                  count, whole.size)
-        .about(name);
+    return detail::refuse(name, "{required} elements are required, but it has {have}", count,
+                          whole.size);
   }
   for (const Used& other : std::span(used_).first(count_)) {
     if ((written || other.written) &&
         overlap(other.extent, {whole.data, count, whole.element_bytes})) {
-      return Status(Code::invalid_argument, "it is written, and overlaps another argument")
-          .about(written ? name : other.name);
+      return detail::refuse(written ? name : other.name,
+                            "it is written, and overlaps another argument");
     }
   }
   return {};

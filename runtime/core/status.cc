@@ -47,18 +47,30 @@ const char* to_string(Code code) {
 
 Status Status::with_text(Code code, std::string text) {
   Status status(code, "");
-  status.text_ = std::make_shared<const std::string>(std::move(text));
+  status.text_ = std::make_shared<const Text>(Text{"", std::move(text)});
   return status;
 }
 
-std::string Status::message() const {
-  std::string sentence = subject_ == nullptr ? "" : std::string(subject_) + ": ";
-  if (text_) return sentence + *text_;
+Status Status::within(const std::string& item) const {
+  Text text = text_ ? *text_ : Text{};
+  text.item.insert(0, item + ": ");
+  Status status = *this;
+  status.text_ = std::make_shared<const Text>(std::move(text));
+  return status;
+}
+
+std::string Status::message() const { return message(subject_ == argument_ ? argument() : ""); }
+
+std::string Status::message(std::string_view name) const {
+  std::string sentence = text_ ? text_->item : "";
+  if (!name.empty()) sentence.append(name).append(": ");
+  if (subject_ != nullptr && subject_ != argument_) sentence.append(subject_).append(": ");
+  if (text_) sentence += text_->sentence;
   std::string_view rest = pattern_;
-  std::string_view name;
+  std::string_view number;
   for (std::size_t i = 0; i < kMaxNumbers; ++i) {
-    sentence += next_piece(rest, name);
-    if (name.empty()) break;
+    sentence += next_piece(rest, number);
+    if (number.empty()) break;
     sentence += is_signed_[i] ? std::to_string(numbers_[i])
                               : std::to_string(static_cast<std::uint64_t>(numbers_[i]));
   }

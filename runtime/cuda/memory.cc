@@ -45,17 +45,20 @@ Result<Place> check_borrowed(const Context& context, const Extent& memory) {
   const Result<Allocation> found = driver.allocation_of(memory.data);
   KERNSTAMP_TRY(found.status());
   if (found->kind == Allocation::Kind::unknown) {
-    return Status(Code::invalid_argument, "the pointer is not in device, managed or pinned memory");
+    return Status(Code::invalid_argument, "the pointer is not in device, managed or pinned memory")
+        .blame("pointer");
   }
   if (found->kind == Allocation::Kind::device && found->ordinal != driver.properties().ordinal) {
     return Status(Code::invalid_argument,
                   "the pointer is on GPU {have}, but the context is on GPU {required}",
-                  found->ordinal, driver.properties().ordinal);
+                  found->ordinal, driver.properties().ordinal)
+        .blame("pointer");
   }
   if (found->bytes_left < memory.bytes()) {
     return Status(Code::invalid_argument,
                   "{required} bytes were claimed, but the allocation ends {have} past the pointer",
-                  memory.bytes(), found->bytes_left);
+                  memory.bytes(), found->bytes_left)
+        .blame("pointer");
   }
   return place;
 }

@@ -32,14 +32,16 @@ Result<std::shared_ptr<Queue>> Queue::make(const Context& context, CUstream_st* 
     KERNSTAMP_TRY(capturing.status());
     if (*capturing) {
       return Status(Code::invalid_argument,
-                    "the stream is being captured; borrow it before the capture begins");
+                    "the stream is being captured; borrow it before the capture begins")
+          .blame("stream");
     }
     const Result<int> ordinal = driver.ordinal_of(borrowed);
     KERNSTAMP_TRY(ordinal.status());
     if (*ordinal != driver.properties().ordinal) {
       return Status(Code::invalid_argument,
                     "the stream is on GPU {have}, but the context is on GPU {required}", *ordinal,
-                    driver.properties().ordinal);
+                    driver.properties().ordinal)
+          .blame("stream");
     }
   }
   const Result<CUstream_st*> native = borrowed != nullptr ? borrowed : driver.create_stream();
@@ -153,7 +155,8 @@ Result<Queue*> queue_for(Place plan, const cuda::Stream& stream) noexcept {
   Queue* queue = StreamAccess::queue(stream).get();
   if (queue == nullptr) return moved_from("stream");
   if (plan == kHost) {
-    return Status(Code::invalid_argument, "the plan runs on the CPU, so it takes no stream");
+    return Status(Code::invalid_argument, "the plan runs on the CPU, so it takes no stream")
+        .blame("stream");
   }
   if (queue->place() != plan) {
     return Status(Code::invalid_argument, "it belongs to another context").about("stream");

@@ -35,7 +35,8 @@ Result<Stream> Stream::borrow(const Context& context, CUstream_st* stream) {
   if (stream == nullptr) {
     return Status(Code::invalid_argument,
                   "stream 0 means different streams in different source files; pass "
-                  "cudaStreamLegacy or cudaStreamPerThread");
+                  "cudaStreamLegacy or cudaStreamPerThread")
+        .blame("stream");
   }
   auto queue = detail::Queue::make(context, stream);
   KERNSTAMP_TRY(queue.status());
@@ -65,7 +66,8 @@ Status Stream::wait(const Event& event) const noexcept {
   if (!queue_) return moved_from("stream");
   if (!event.state_) return moved_from("event");
   // CUDA would wait for nothing, and the caller would have a race.
-  if (!event.state_->recorded) return {Code::invalid_argument, "the event was never recorded"};
+  if (!event.state_->recorded)
+    return Status(Code::invalid_argument, "the event was never recorded").blame("event");
   return queue_->gpu().driver().wait(queue_->native(), event.state_->native);
 }
 

@@ -13,7 +13,8 @@ Result<StreamSet> StreamSet::create(std::span<const Context> contexts,
     return Status(Code::invalid_argument, "a stream set needs at least one stream");
   }
   if (streams_per_context > kMaxStreams / contexts.size()) {
-    return Status(Code::length_too_large, "a stream set has at most {limit} streams", kMaxStreams);
+    return Status(Code::length_too_large, "a stream set has at most {limit} streams", kMaxStreams)
+        .blame("streams_per_context");
   }
   std::vector<Member> members;
   // Contexts take turns, so that a batch of few items still spreads over every GPU.
@@ -33,7 +34,9 @@ Status StreamSet::split(const Stream& origin, std::size_t count,
   const std::shared_ptr<detail::Queue>& queue = detail::StreamAccess::queue(origin);
   if (members_.empty()) return detail::moved_from("stream set");
   if (!queue) return detail::moved_from("origin");
-  if (!queue_part) return {Code::invalid_argument, "the function that queues a part is empty"};
+  if (!queue_part)
+    return Status(Code::invalid_argument, "the function that queues a part is empty")
+        .blame("queue_part");
   if (count == 0) return {};
 
   const Result<Event> fork = Event::create(queue->context());

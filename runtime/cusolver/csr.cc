@@ -11,32 +11,40 @@ void check_structure(const Csr& csr) {
   const std::vector<std::int32_t>& offsets = csr.row_offsets;
   const auto entries = static_cast<std::int32_t>(csr.columns.size());
   if (offsets[0] != 0) {
-    throw Error(
-        {Code::invalid_offsets, "row {row}: its offset is {value}, but must be 0", 0, offsets[0]});
+    throw Error(Status(Code::invalid_offsets, "row {row}: its offset is {value}, but must be 0", 0,
+                       offsets[0])
+                    .blame("row_offsets"));
   }
   for (int row = 0; row < csr.n(); ++row) {
     if (offsets[row + 1] < offsets[row] || offsets[row + 1] > entries) {
-      throw Error({Code::invalid_offsets,
-                   "row {row}: it ends at {value}, but begins at {start} of {entries} entries", row,
-                   offsets[row + 1], offsets[row], entries});
+      throw Error(
+          Status(Code::invalid_offsets,
+                 "row {row}: it ends at {value}, but begins at {start} of {entries} entries", row,
+                 offsets[row + 1], offsets[row], entries)
+              .blame("row_offsets"));
     }
   }
   if (offsets.back() != entries) {
-    throw Error({Code::invalid_offsets,
-                 "row {row}: it is the last and ends at {value}, but there are {entries} entries",
-                 std::max(csr.n() - 1, 0), offsets.back(), entries});
+    throw Error(
+        Status(Code::invalid_offsets,
+               "row {row}: it is the last and ends at {value}, but there are {entries} entries",
+               std::max(csr.n() - 1, 0), offsets.back(), entries)
+            .blame("row_offsets"));
   }
   for (int row = 0; row < csr.n(); ++row) {
     for (std::int32_t at = offsets[row]; at < offsets[row + 1]; ++at) {
       const std::int32_t column = csr.columns[at];
       if (column < 0 || column >= csr.n()) {
-        throw Error({Code::index_out_of_range, "row {row}: column {value} is not one of the {n}",
-                     row, column, csr.n()});
+        throw Error(Status(Code::index_out_of_range,
+                           "row {row}: column {value} is not one of the {n}", row, column, csr.n())
+                        .blame("columns"));
       }
       if (at != offsets[row] && column <= csr.columns[at - 1]) {
-        throw Error({Code::invalid_argument,
-                     "row {row}: column {value} follows column {previous}, but columns must rise",
-                     row, column, csr.columns[at - 1]});
+        throw Error(
+            Status(Code::invalid_argument,
+                   "row {row}: column {value} follows column {previous}, but columns must rise",
+                   row, column, csr.columns[at - 1])
+                .blame("columns"));
       }
     }
   }

@@ -63,13 +63,13 @@ Status check_numbers(const char* name, const solve::detail::Numbers& given, solv
 Status check_arguments(const SparseSystem& system, core::Place gpu) {
   if (system.method && system.method != solve::Method::cholesky &&
       system.method != solve::Method::qr) {
-    return {Code::invalid_argument, "method: a sparse system takes Cholesky or QR"};
+    return Status(Code::invalid_argument, "a sparse system takes Cholesky or QR").about("method");
   }
   KERNSTAMP_TRY(check_array("row_offsets", core::extent(system.row_offsets), gpu));
   KERNSTAMP_TRY(check_array("columns", core::extent(system.columns), gpu));
   if (system.row_offsets.empty()) {
-    return {Code::invalid_offsets,
-            "row_offsets: it is empty, but has one more than there are rows"};
+    return Status(Code::invalid_offsets, "it is empty, but has one more than there are rows")
+        .about("row_offsets");
   }
   const std::size_t n = system.row_offsets.size() - 1;
   const solve::Type type = numbers_of(system.b).type;
@@ -333,7 +333,7 @@ class Solver {
 
 Status solve_sparse(const SparseSystem& system, const cuda::Stream& stream) noexcept {
   const auto& queue = kernstamp::detail::StreamAccess::queue(stream);
-  if (!queue) return {Code::invalid_argument, "stream: it was moved from"};
+  if (!queue) return Status(Code::invalid_argument, "it was moved from").about("stream");
   KERNSTAMP_TRY(detail::check_arguments(system, queue->place()));
   try {
     solve::detail::with_number(numbers_of(system.b).type,

@@ -56,6 +56,29 @@ const char* group_pattern_of(std::int64_t kind) {
   }
 }
 
+const char* argument_of(std::int64_t kind) {
+  switch (kind) {
+    case kBadIndex:
+    case kOutsideMap:
+      return "indices";
+    case kFirstOffset:
+    case kFallingOffset:
+    case kOffsetPastEnd:
+    case kShortOffsets:
+      return "offsets";
+    case kNegativeLength:
+    case kLengthPastEnd:
+    case kShortLengths:
+      return "lengths";
+    case kTooFewWeights:
+      return "positional_weights";
+    case kBadMapValue:
+      return "pruning.map";
+    default:
+      return nullptr;
+  }
+}
+
 Code code_of(std::int64_t kind) {
   if (is_of_an_entry({kind, {}})) return Code::index_out_of_range;
   return kind == kTooFewWeights || kind == kNoFault ? Code::invalid_argument
@@ -84,14 +107,16 @@ Fault find_fault(const Call& call) noexcept {
 
 Status describe(const Fault& fault) noexcept {
   const auto [a, b, c, d] = fault.numbers;
-  return {code_of(fault.kind), pattern_of(fault.kind), a, b, c, d};
+  return Status(code_of(fault.kind), pattern_of(fault.kind), a, b, c, d)
+      .blame(argument_of(fault.kind));
 }
 
 Status describe_in_group(const Fault& fault, std::size_t feature) noexcept {
   const char* pattern = group_pattern_of(fault.kind);
   if (pattern == nullptr) return describe(fault);
   const auto [bag, position, value, size] = fault.numbers;
-  return {code_of(fault.kind), pattern, feature, bag, position, value};
+  return Status(code_of(fault.kind), pattern, feature, bag, position, value)
+      .blame(argument_of(fault.kind));
 }
 
 }  // namespace kernstamp::embedding_bag::detail

@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include "kernstamp/detail/checks.h"
+
 namespace kernstamp::embedding_bag {
 
 static_assert(std::endian::native == std::endian::little, "packed tables are little-endian");
@@ -13,17 +15,20 @@ const char* to_string(Table table) {
 
 Result<std::size_t> row_bytes(Table table, std::int64_t dim) {
   if (table > Table::u2_scale_first) {
-    return Status(Code::invalid_argument, "{value} is not a Table", static_cast<int>(table));
+    return Status(Code::invalid_argument, "{value} is not a Table", static_cast<int>(table))
+        .blame("table");
   }
   if (dim < 1 || dim > kMaxDim) {
     return Status(dim < 1 ? Code::invalid_argument : Code::length_too_large,
-                  "dim is {dim}, but must be from 1 to {limit}", dim, kMaxDim);
+                  "dim is {dim}, but must be from 1 to {limit}", dim, kMaxDim)
+        .blame("dim");
   }
   const detail::Format& format = detail::format_of(table);
   if (static_cast<std::size_t>(dim) * format.bits % 8 != 0) {
     return Status(Code::invalid_argument, "dim is {dim}, but must be a multiple of {multiple}", dim,
                   8 / format.bits)
-        .about(format.name);
+        .about(format.name)
+        .blame("dim");
   }
   return format.row_bytes(dim);
 }
@@ -40,9 +45,9 @@ std::uint32_t round_off(std::uint32_t bits, unsigned count) {
 
 Status check_scale_bias(Table table, std::size_t rows, std::size_t floats) noexcept {
   if (floats == (table == Table::u8 ? 2 * rows : 0)) return {};
-  if (table != Table::u8) return {Code::invalid_argument, "scale_bias: only u8 tables take it"};
-  return {Code::invalid_argument, "scale_bias: {required} floats are required, but it has {have}",
-          2 * rows, floats};
+  if (table != Table::u8) return kernstamp::detail::refuse("scale_bias", "only u8 tables take it");
+  return kernstamp::detail::refuse(
+      "scale_bias", "{required} floats are required, but it has {have}", 2 * rows, floats);
 }
 
 std::uint16_t to_f16(float value) {

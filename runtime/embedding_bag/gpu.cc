@@ -84,7 +84,7 @@ Result<std::size_t> gpu_workspace_bytes(std::size_t lengths, std::int64_t widest
 Status run_on_gpu(core::Queue& queue, const GpuWork& work, const Args& args,
                   GpuCall& call) noexcept {
   if (!is_serial(args.threads)) {
-    return {Code::invalid_argument, "threads: they are the CPU's, and this plan is for a GPU"};
+    return core::refuse("threads", "they are the CPU's, and this plan is for a GPU");
   }
   call.sharing = plan_sharing(work, call.index_count);
   call.skipped =

@@ -22,7 +22,7 @@ namespace detail {
 
 Status GroupState::add(const Context& context, const Feature& feature, const Options& options) {
   if (feature.mode == Mode::unpooled) {
-    return {Code::invalid_argument, "Mode::unpooled needs a plan of its own"};
+    return core::refuse("mode", "a group cannot be 'unpooled'");
   }
   const Problem problem{feature.format, feature.dim, whole.index, feature.mode, whole.output};
   const core::Place place = core::ContextAccess::state(context).place;
@@ -38,10 +38,10 @@ Status GroupState::add(const Context& context, const Feature& feature, const Opt
                            .pruning = feature.pruning},
                           place, call));
   if (!members.empty() && (feature.bag_size == 0) != (bag_size == 0)) {
-    return {Code::invalid_argument, "set bag_size on every feature, or on none"};
+    return core::refuse("bag_size", "set it on every feature, or on none");
   }
   if (feature.bag_size > INT64_MAX - bag_size) {
-    return {Code::length_too_large, "the sum of the bag sizes overflows"};
+    return Status(Code::length_too_large, "the sum of the bag sizes overflows").blame("bag_size");
   }
   if (place == core::kHost) {
     Options own = options;
@@ -149,7 +149,7 @@ Status check_members(const GroupState& group, const Args& args) {
               number};
     }
     if (args.weights && !takes_weights(feature.mode)) {
-      return {Code::invalid_argument, "feature {feature}: Mode::max takes no weights", number};
+      return core::refuse("mode", "feature {feature} has 'max', which takes no weights", number);
     }
   }
   return {};
@@ -180,15 +180,16 @@ Status check(const GroupState& group, const GroupArgs& args, core::Place place, 
 Result<GroupPlan> plan_group(const Context& context, const Group& group, const Options& options) {
   const bool on_gpu = core::ContextAccess::state(context).device != nullptr;
   if (on_gpu && (!options.kernel.empty() || options.require_specialised)) {
-    return Status(Code::invalid_argument, "on a GPU a group has one kernel, and takes no options");
+    return Status(Code::invalid_argument, "on a GPU a group has one kernel, and takes no options")
+        .blame("options");
   }
-  if (group.features.empty()) return Status(Code::invalid_argument, "the group has no feature");
+  if (group.features.empty())
+    return Status(Code::invalid_argument, "the group has no feature").blame("features");
   auto state = std::make_shared<detail::GroupState>(
       detail::GroupState{{.index = group.index, .output = group.output}});
   for (const Feature& feature : group.features) {
     if (const Status added = state->add(context, feature, options); !added.ok()) {
-      return Status::with_text(added.code(), "feature " + std::to_string(state->members.size()) +
-                                                 ": " + added.message());
+      return added.within("feature " + std::to_string(state->members.size()));
     }
   }
   if (on_gpu) {

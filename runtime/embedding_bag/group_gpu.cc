@@ -29,7 +29,8 @@ Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
   if (columns > kMaxGpuColumns) {
     return Status(Code::length_too_large,
                   "the group has {have} columns; on a GPU it may have {limit}", columns,
-                  kMaxGpuColumns);
+                  kMaxGpuColumns)
+        .blame("features");
   }
   KERNSTAMP_TRY(load_helpers(context));
   KERNSTAMP_TRY(core::ContextAccess::state(context).device->load(

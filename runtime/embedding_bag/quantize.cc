@@ -65,7 +65,8 @@ Status check_row(Table table, Row row, std::size_t number) {
                   __builtin_isfinite(row[column]) ? "row {row}, column {column} is too large for it"
                                                   : "row {row}, column {column} is NaN or infinite",
                   number, column)
-        .about(format.name);
+        .about(format.name)
+        .blame("rows");
   }
   if (format.pair_bytes == 0) return {};
   const Grid grid = grid_for(format, row);
@@ -76,7 +77,8 @@ Status check_row(Table table, Row row, std::size_t number) {
   }
   return Status(Code::invalid_argument, "the scale or bias of row {row} is too large for it",
                 number)
-      .about(format.name);
+      .about(format.name)
+      .blame("rows");
 }
 
 void pack_floats(Table table, Row row, std::uint8_t* to) {

@@ -59,20 +59,21 @@ Result<TableMemory> TableMemory::allocate(Table table, std::int64_t dim, std::si
 }
 
 Status TableMemory::write(std::size_t first_row, View<const std::uint8_t> packed) noexcept {
-  const auto refuse = [](const char* why) { return Status(Code::invalid_argument, why); };
   const core::Extent from = core::extent(packed);
-  if (!packed.on_host()) return refuse("packed: it must be in host memory");
+  if (!packed.on_host()) return core::refuse("packed", "it must be in host memory");
   if (!is_usable(from, core::kHost, 1)) return unusable("packed", from, core::kHost, 1);
-  if (overlap(from, core::extent(view()))) return refuse("packed: it overlaps the table");
+  if (overlap(from, core::extent(view()))) return core::refuse("packed", "it overlaps the table");
   if (packed.size() % row_ != 0) {
-    return {Code::invalid_argument, "packed: its {have} bytes are not whole rows of {row_bytes}",
-            packed.size(), row_};
+    return core::refuse("packed", "its {have} bytes are not whole rows of {row_bytes}",
+                        packed.size(), row_);
   }
   const std::size_t count = packed.size() / row_;
   const std::size_t rows = view().size() / stride_;
   if (first_row > rows || count > rows - first_row) {
-    return {Code::index_out_of_range,
-            "{count} rows from row {row} run past the table's {rows} rows", count, first_row, rows};
+    return Status(Code::index_out_of_range,
+                  "{count} rows from row {row} run past the table's {rows} rows", count, first_row,
+                  rows)
+        .blame("first_row");
   }
   for (std::size_t r = 0; r < count; ++r) {
     std::memcpy(view().data() + (first_row + r) * stride_, packed.data() + r * row_, row_);

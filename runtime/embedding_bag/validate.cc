@@ -10,8 +10,7 @@ namespace {
 namespace core = kernstamp::detail;
 using core::Extent;
 using core::extent;
-
-Status refuse(const char* why) { return {Code::invalid_argument, why}; }
+using core::refuse;
 
 // The steps below return whether they passed, and touch a Status only if not. Returning one from
 // each costs a small call several nanoseconds.
@@ -22,61 +21,64 @@ Status refuse(const char* why) { return {Code::invalid_argument, why}; }
 
 #define KERNSTAMP_STEP [[gnu::always_inline]] inline
 
-// Calls `visit(name, view, alignment)` on each input until it returns false.
+// Calls `visit(name, complaint, view, alignment)` on each input until it returns false. The
+// complaint is what is said of an output that overlaps the input.
 template <class Visit>
 KERNSTAMP_STEP bool all_inputs(const Args& args, const Visit& visit) {
   const Extent& indices = extent(args.indices);
   const Extent& offsets = extent(args.offsets);
   const Extent& lengths = extent(args.lengths);
-  return visit("table", extent(args.table), 1) &&
-         visit("scale_bias", extent(args.scale_bias), sizeof(float)) &&
-         visit("indices", indices, indices.element_bytes) &&
-         visit("offsets", offsets, offsets.element_bytes) &&
-         visit("lengths", lengths, lengths.element_bytes) &&
-         (!args.pruning.map ||
-          visit("pruning.map", extent(*args.pruning.map), sizeof(std::int32_t))) &&
-         (!args.weights || visit("weights", extent(*args.weights), sizeof(float))) &&
-         (!args.positional_weights ||
-          visit("positional_weights", extent(*args.positional_weights), sizeof(float)));
+  return visit("table", "it overlaps table", extent(args.table), 1) &&
+         visit("scale_bias", "it overlaps scale_bias", extent(args.scale_bias), sizeof(float)) &&
+         visit("indices", "it overlaps indices", indices, indices.element_bytes) &&
+         visit("offsets", "it overlaps offsets", offsets, offsets.element_bytes) &&
+         visit("lengths", "it overlaps lengths", lengths, lengths.element_bytes) &&
+         (!args.pruning.map || visit("pruning.map", "it overlaps the pruning map",
+                                     extent(*args.pruning.map), sizeof(std::int32_t))) &&
+         (!args.weights ||
+          visit("weights", "it overlaps weights", extent(*args.weights), sizeof(float))) &&
+         (!args.positional_weights || visit("positional_weights", "it overlaps positional_weights",
+                                            extent(*args.positional_weights), sizeof(float)));
 }
 
 // Every input must be usable, and none may overlap what the call writes.
-KERNSTAMP_STEP bool check_inputs(const Args& args, core::Place place, const Extent& written,
-                                 const char* complaint, Status& why) {
-  const auto sound = [&](const char*, const Extent& view, std::size_t alignment)
+KERNSTAMP_STEP bool check_inputs(const Args& args, core::Place place, const char* output,
+                                 const Extent& written, Status& why) {
+  const auto sound = [&](const char*, const char*, const Extent& view, std::size_t alignment)
                          __attribute__((always_inline)) {
                            return is_usable(view, place, alignment) && !overlap(view, written);
                          };
   if (all_inputs(args, sound)) [[likely]]
     return true;
-  return all_inputs(args, [&](const char* name, const Extent& view, std::size_t alignment) {
-    return sound(name, view, alignment) ||
-           fail(why, is_usable(view, place, alignment) ? refuse(complaint).about(name)
+  return all_inputs(args, [&](const char* name, const char* complaint, const Extent& view,
+                              std::size_t alignment) {
+    return sound(name, complaint, view, alignment) ||
+           fail(why, is_usable(view, place, alignment) ? refuse(output, complaint)
                                                        : unusable(name, view, place, alignment));
   });
 }
 
 [[gnu::noinline]] bool check_workspace(const Args& args, core::Place place, const Extent& out,
                                        Status& why) {
-  if (overlap(out, extent(args.workspace))) return fail(why, refuse("workspace: it overlaps out"));
-  return check_inputs(args, place, extent(args.workspace), "it overlaps workspace", why);
+  if (overlap(out, extent(args.workspace)))
+    return fail(why, refuse("workspace", "it overlaps out"));
+  return check_inputs(args, place, "workspace", extent(args.workspace), why);
 }
 
 [[gnu::noinline]] bool check_skipped(const Args& args, core::Place place, const Extent& out,
                                      Status& why) {
   const Extent skipped = extent(args.skipped);
   if (skipped.size != 1) {
-    return fail(why, {Code::invalid_argument, "skipped: it has {have} elements, and must have one",
-                      skipped.size});
+    return fail(why, refuse("skipped", "it has {have} elements, and must have one", skipped.size));
   }
   if (!is_usable(skipped, place, skipped.element_bytes)) {
     return fail(why, unusable("skipped", skipped, place, skipped.element_bytes));
   }
   if (place != core::kHost && overlap(extent(args.workspace), skipped)) {
-    return fail(why, refuse("skipped: it overlaps workspace"));
+    return fail(why, refuse("skipped", "it overlaps workspace"));
   }
-  if (overlap(out, skipped)) return fail(why, refuse("skipped: it overlaps out"));
-  return check_inputs(args, place, skipped, "it overlaps skipped", why);
+  if (overlap(out, skipped)) return fail(why, refuse("skipped", "it overlaps out"));
+  return check_inputs(args, place, "skipped", skipped, why);
 }
 
 KERNSTAMP_STEP const char* name_of_out(Output output) {
@@ -85,9 +87,9 @@ KERNSTAMP_STEP const char* name_of_out(Output output) {
 
 KERNSTAMP_STEP bool check_views(Output output, const Args& args, core::Place place, Status& why) {
   if (output == Output::f32 ? !args.out16.empty() : !args.out.empty()) {
-    return fail(why, refuse(output == Output::f32
-                                ? "out16: the plan is for Output::f32, which goes to out"
-                                : "out: the plan is for a 16-bit Output, which goes to out16"));
+    return fail(why, output == Output::f32
+                         ? refuse("out16", "the plan is for Output::f32, which goes to out")
+                         : refuse("out", "the plan is for a 16-bit Output, which goes to out16"));
   }
   const Extent out = out_of(output, args);
   if (!is_usable(out, place, out.element_bytes))
@@ -95,7 +97,7 @@ KERNSTAMP_STEP bool check_views(Output output, const Args& args, core::Place pla
   if (place != core::kHost && !args.workspace.empty() && !check_workspace(args, place, out, why))
     return false;
   if (!args.skipped.empty() && !check_skipped(args, place, out, why)) return false;
-  return check_inputs(args, place, out, "it overlaps out", why);
+  return check_inputs(args, place, name_of_out(output), out, why);
 }
 
 KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, Call& call, Status& why) {
@@ -104,25 +106,25 @@ KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, Call& ca
   if (table.element_bytes != 1 && table.element_bytes * 8 != format.bits) {
     return fail(
         why,
-        {Code::invalid_argument,
-         "table: its elements have {bytes} bytes, but the plan's format has {bits} bits to a value",
-         table.element_bytes, format.bits});
+        refuse("table",
+               "its elements have {bytes} bytes, but the plan's format has {bits} bits to a value",
+               table.element_bytes, format.bits));
   }
   if (table.element_bytes == 4 && table.integers)
-    return fail(why, refuse("table: it is of integers, but the plan is for Table::f32"));
+    return fail(why, refuse("table", "it is of integers, but the plan is for Table::f32"));
   const std::size_t row = format.row_bytes(problem.dim);
   const std::size_t stride = args.row_stride_bytes == 0 ? row : args.row_stride_bytes;
   if (stride < row) {
-    return fail(why, {Code::invalid_argument,
-                      "row_stride_bytes is {have}, but a row takes {required}", stride, row});
+    return fail(
+        why, refuse("row_stride_bytes", "it is {have}, but a row takes {required}", stride, row));
   }
   if (!core::size_fits(1, stride)) return fail(why, core::too_large("row_stride_bytes", 1, stride));
   const std::size_t rest = table.bytes() % stride;
   if (rest != 0 && rest < row) {
-    return fail(
-        why, {Code::invalid_argument,
-              "table: its {have} bytes are not whole rows of {row_bytes} at a stride of {stride}",
-              table.bytes(), row, stride});
+    return fail(why,
+                refuse("table",
+                       "its {have} bytes are not whole rows of {row_bytes} at a stride of {stride}",
+                       table.bytes(), row, stride));
   }
   const std::size_t rows = table.bytes() / stride + (rest != 0 ? 1 : 0);
   if (problem.table == Table::u8 || !args.scale_bias.empty()) {
@@ -159,28 +161,34 @@ KERNSTAMP_STEP bool set_ids(const Args& args, Call& call, Status& why) {
 
   const std::int64_t padding = args.padding_index.value_or(-1);
   if (args.padding_index && (padding < -call.ids || padding >= call.ids)) {
-    return fail(why, {Code::index_out_of_range,
-                      map ? "padding_index {value} is outside the pruning map's {size} entries"
-                          : "padding_index {value} is outside the table's {rows} rows",
-                      padding, call.ids});
+    return fail(why, Status(Code::index_out_of_range,
+                            map ? "{value} is outside the pruning map's {size} entries"
+                                : "{value} is outside the table's {rows} rows",
+                            padding, call.ids)
+                         .about("padding_index"));
   }
   call.padding = args.padding_index && padding < 0 ? padding + call.ids : padding;
   return true;
 }
 
 [[gnu::noinline]] bool set_fixed_bags(Mode mode, const Args& args, Call& call, Status& why) {
-  const bool bounded = extent(args.offsets).size != 0 || extent(args.lengths).size != 0;
-  if (mode == Mode::unpooled && (bounded || args.bag_size != 0)) {
-    return fail(why, refuse("Mode::unpooled takes no offsets, lengths or bag_size"));
+  const char* bounds = extent(args.offsets).size != 0   ? "offsets"
+                       : extent(args.lengths).size != 0 ? "lengths"
+                                                        : nullptr;
+  if (mode == Mode::unpooled && (bounds != nullptr || args.bag_size != 0)) {
+    return fail(why, refuse(args.bag_size != 0 ? "bag_size" : bounds,
+                            "there can be none with mode 'unpooled'"));
   }
-  if (bounded) return fail(why, refuse("bags that have a bag_size take no offsets or lengths"));
+  if (bounds != nullptr) return fail(why, refuse(bounds, "there can be none with a bag_size"));
   if (args.bag_size < 0) {
-    return fail(why, {Code::invalid_argument, "bag_size {value} is negative", args.bag_size});
+    return fail(why, refuse("bag_size", "{value} is negative", args.bag_size));
   }
   call.bag_size = mode == Mode::unpooled ? 1 : args.bag_size;
   if (call.index_count % call.bag_size != 0) {
-    return fail(why, {Code::invalid_offsets, "the {count} indices are not a multiple of {bag_size}",
-                      call.index_count, call.bag_size});
+    return fail(
+        why, Status(Code::invalid_offsets, "the {count} indices are not a multiple of {bag_size}",
+                    call.index_count, call.bag_size)
+                 .blame("indices"));
   }
   call.bags = call.index_count / call.bag_size;
   return true;
@@ -193,11 +201,11 @@ KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, Call& cal
   call.wide_indices = problem.index == Index::i64;
   if (indices.size != 0 && indices.element_bytes != (call.wide_indices ? 8 : 4)) {
     return fail(
-        why, refuse(call.wide_indices ? "indices: they are i32, but the plan is for Index::i64"
-                                      : "indices: they are i64, but the plan is for Index::i32"));
+        why, refuse("indices", call.wide_indices ? "they are i32, but the plan is for Index::i64"
+                                                 : "they are i64, but the plan is for Index::i32"));
   }
   if (offsets.size != 0 && lengths.size != 0)
-    return fail(why, refuse("give offsets or lengths, not both"));
+    return fail(why, refuse("offsets", "give either these or lengths, not both"));
   call.indices = indices.data;
   call.index_count = static_cast<std::int64_t>(indices.size);
   call.lengths = offsets.size == 0;
@@ -211,11 +219,11 @@ KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, Call& cal
     return set_fixed_bags(problem.mode, args, call, why);
   }
   if (call.bags == 0 && indices.size != 0) {
-    return fail(
-        why,
-        {Code::invalid_offsets,
-         "there are {count} indices, but no bag; offsets have one entry more than there are bags",
-         indices.size});
+    return fail(why, Status(Code::invalid_offsets,
+                            "there are {count} indices, but no bag; offsets have one entry more "
+                            "than there are bags",
+                            indices.size)
+                         .blame("indices"));
   }
   return true;
 }
@@ -227,8 +235,8 @@ KERNSTAMP_STEP bool set_out(const Problem& problem, const Args& args, std::size_
   const auto dim = static_cast<std::size_t>(problem.dim);
   const std::size_t stride = args.out_stride == 0 ? dim : args.out_stride;
   if (stride < dim) {
-    return fail(why, {Code::invalid_argument,
-                      "out_stride is {have}, but a row has {required} columns", stride, dim});
+    return fail(
+        why, refuse("out_stride", "it is {have}, but a row has {required} columns", stride, dim));
   }
   if (!core::size_fits(stride, out.element_bytes)) {
     return fail(why, core::too_large("out_stride", stride, out.element_bytes));
@@ -253,10 +261,10 @@ KERNSTAMP_STEP bool set_weights(const Args& args, Call& call, Status& why) {
 
   const auto count = static_cast<std::int64_t>(weights->size());
   if (call.positional && args.weights)
-    return fail(why, refuse("give weights or positional_weights, not both"));
+    return fail(why, refuse("weights", "give these or positional_weights, not both"));
   if (!call.positional && count != call.index_count) {
-    return fail(why, {Code::invalid_argument, "weights: there are {have} for {required} indices",
-                      count, call.index_count});
+    return fail(
+        why, refuse("weights", "there are {have} for {required} indices", count, call.index_count));
   }
   call.weights = weights->data();
   call.longest_bag = count;
@@ -266,8 +274,8 @@ KERNSTAMP_STEP bool set_weights(const Args& args, Call& call, Status& why) {
 KERNSTAMP_STEP bool set_mode(Mode mode, const Args& args, Call& call, Status& why) {
   const bool weighted = args.weights || args.positional_weights;
   if (weighted && !takes_weights(mode)) {
-    return fail(why, refuse(mode == Mode::max ? "Mode::max takes no weights"
-                                              : "Mode::unpooled takes no weights"));
+    return fail(why, refuse("mode", mode == Mode::max ? "'max' takes no weights"
+                                                      : "'unpooled' takes no weights"));
   }
   set_pooling(mode, weighted, call);
   return true;
@@ -275,27 +283,26 @@ KERNSTAMP_STEP bool set_mode(Mode mode, const Args& args, Call& call, Status& wh
 
 [[gnu::noinline]] bool check_threads(const Threads& threads, Status& why) {
   if (threads.count < 1 || threads.count > kMaxThreads) {
-    return fail(why,
-                {Code::invalid_argument, "threads.count is {value}, but must be from 1 to {limit}",
-                 threads.count, kMaxThreads});
+    return fail(why, refuse("threads.count", "it is {value}, but must be from 1 to {limit}",
+                            threads.count, kMaxThreads));
   }
   if (threads.share && (*threads.share < 0 || *threads.share >= threads.count)) {
-    return fail(why,
-                {Code::invalid_argument, "threads.share is {value}, but must be from 0 to {limit}",
-                 *threads.share, threads.count - 1});
+    return fail(why, refuse("threads.share", "it is {value}, but must be from 0 to {limit}",
+                            *threads.share, threads.count - 1));
   }
   if (!threads.share && !kHasThreads) {
-    return fail(why, {Code::unavailable,
-                      "threads: this build has no OpenMP; run each threads.share on a thread of "
-                      "your own"});
+    return fail(why,
+                Status(Code::unavailable,
+                       "this build has no OpenMP; run each threads.share on a thread of your own")
+                    .about("threads"));
   }
   return true;
 }
 
 KERNSTAMP_STEP bool set_policy(const Args& args, Call& call, Status& why) {
   if (args.bad_index > BadIndex::skip) {
-    return fail(why, {Code::invalid_argument, "{value} is not a BadIndex",
-                      static_cast<int>(args.bad_index)});
+    return fail(why,
+                refuse("bad_index", "{value} is not a BadIndex", static_cast<int>(args.bad_index)));
   }
   call.skip_bad = args.bad_index == BadIndex::skip;
   return is_serial(args.threads) || check_threads(args.threads, why);
@@ -306,15 +313,13 @@ KERNSTAMP_STEP bool set_policy(const Args& args, Call& call, Status& why) {
 Status check_problem(const Problem& problem) noexcept {
   KERNSTAMP_TRY(row_bytes(problem.table, problem.dim).status());
   if (problem.index > Index::i64) {
-    return Status(Code::invalid_argument, "{value} is not an Index",
-                  static_cast<int>(problem.index));
+    return refuse("index", "{value} is not an Index", static_cast<int>(problem.index));
   }
   if (problem.mode > Mode::unpooled) {
-    return Status(Code::invalid_argument, "{value} is not a Mode", static_cast<int>(problem.mode));
+    return refuse("mode", "{value} is not a Mode", static_cast<int>(problem.mode));
   }
   if (problem.output > Output::bf16) {
-    return Status(Code::invalid_argument, "{value} is not an Output",
-                  static_cast<int>(problem.output));
+    return refuse("output", "{value} is not an Output", static_cast<int>(problem.output));
   }
   return {};
 }
@@ -338,8 +343,10 @@ Status make_batch(const Problem& whole, std::int64_t features, const Args& args,
   }
   if (call.bag_size != 0) call.bags *= features;
   if (call.bags % features != 0) {
-    return {Code::invalid_offsets, "the {bags} bags are not a multiple of the {features} features",
-            call.bags, features};
+    return Status(Code::invalid_offsets,
+                  "the {bags} bags are not a multiple of the {features} features", call.bags,
+                  features)
+        .blame(call.lengths ? "lengths" : "offsets");
   }
   if (set_out(whole, args, call.bags / features, call, why) && set_weights(args, call, why)) {
     set_policy(args, call, why);

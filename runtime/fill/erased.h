@@ -13,7 +13,8 @@ class ErasedPlan : public UntypedPlan {
                                  const Options& options) {
     if (element_bytes == 0 || 16 % element_bytes != 0) {
       return Status(Code::invalid_argument,
-                    "an element has {bytes} bytes, but must have 1, 2, 4, 8 or 16", element_bytes);
+                    "an element has {bytes} bytes, but must have 1, 2, 4, 8 or 16", element_bytes)
+          .blame("element_bytes");
     }
     KERNSTAMP_TRY(register_kernels(context));
     Result<kernstamp::detail::Selection> selection = choose(context, element_bytes, options);

@@ -55,8 +55,9 @@ Status validate(const PitchedRequest& request, Memory memory) noexcept {
   const auto& [out, rows, columns, pitch, value] = request;
   if (!holds(out, 0, memory)) return refusal(out, 0, memory);
   if (pitch < columns) {
-    return {Code::invalid_argument, "the pitch is {pitch}, but a row has {columns} elements", pitch,
-            columns};
+    return Status(Code::invalid_argument, "the pitch is {pitch}, but a row has {columns} elements",
+                  pitch, columns)
+        .blame("pitch");
   }
   if (!core::size_fits(pitch, out.element_bytes)) {
     return core::too_large("pitch", pitch, out.element_bytes);
@@ -65,8 +66,9 @@ Status validate(const PitchedRequest& request, Memory memory) noexcept {
   std::size_t span = 0;
   if (__builtin_mul_overflow(rows - 1, pitch, &span) ||
       __builtin_add_overflow(span, columns, &span) || !core::size_fits(span, out.element_bytes)) {
-    return {Code::length_too_large, "the size of {rows} rows at a pitch of {pitch} overflows", rows,
-            pitch};
+    return Status(Code::length_too_large, "the size of {rows} rows at a pitch of {pitch} overflows",
+                  rows, pitch)
+        .blame("rows");
   }
   return holds(out, span, memory) ? Status() : refusal(out, span, memory);
 }
@@ -75,9 +77,10 @@ Status validate(const SequenceRequest& request, Memory memory) noexcept {
   const auto& [out, count, first, largest] = request;
   if (!holds(out, count, memory)) return refusal(out, count, memory);
   if (count != 0 && (first > largest || count - 1 > largest - first)) {
-    return {Code::length_too_large,
-            "{count} indices from {first} pass {limit}, the largest that an element holds", count,
-            first, largest};
+    return Status(Code::length_too_large,
+                  "{count} indices from {first} pass {limit}, the largest that an element holds",
+                  count, first, largest)
+        .blame("first");
   }
   return {};
 }
@@ -89,8 +92,10 @@ Status validate(const ListRequest& request, Memory memory) noexcept {
   const std::size_t i = request.first_refused(items, memory);
   if (i == items.size) return {};
   const RangeRequest range = request.request_at(items.data, i);
-  if (!holds(range.out, range.count, memory)) return refusal_in_list(i, range, memory);
-  return {Code::invalid_argument, "range {range}: it overlaps the list of ranges", i};
+  if (!holds(range.out, range.count, memory))
+    return refusal_in_list(i, range, memory).blame("ranges");
+  return Status(Code::invalid_argument, "range {range}: it overlaps the list of ranges", i)
+      .blame("ranges");
 }
 
 }  // namespace kernstamp::fill::detail

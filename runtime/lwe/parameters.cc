@@ -14,7 +14,8 @@ Result<Problem> parameters(std::string_view name) {
   const std::string shown =
       name.size() > kQuoted ? "so long a name" : "the name '" + std::string(name) + "'";
   return Status::with_text(Code::not_found,
-                           "name: no parameter set has " + shown + "; the names are " + names);
+                           "no parameter set has " + shown + "; the names are " + names)
+      .about("name");
 }
 
 }  // namespace kernstamp::lwe

@@ -92,7 +92,8 @@ Result<std::size_t> Plan::workspace_bytes(std::size_t count,
 // The CPU's kernels pack the key as they read it, so its layout is the plain one.
 Result<Key> Plan::prepare(ConstWords key) const {
   if (target() == Target::cuda) {
-    return Status(Code::invalid_argument, "the plan runs on a GPU, so prepare needs a stream");
+    return Status(Code::invalid_argument, "the plan runs on a GPU, so prepare needs a stream")
+        .blame("stream");
   }
   const core::Extent& plain = Access::extent(key);
   KERNSTAMP_TRY(detail::check_plain_key(problem_, plain, core::kHost));
@@ -148,7 +149,7 @@ Status Plan::run(const W& work, const cuda::Stream& origin, const cuda::StreamSe
   const Result<detail::Call> call = detail::make_call(problem_, work, (*queue)->place());
   KERNSTAMP_TRY(call.status());
   if (!workspace_of(work).empty()) {
-    return {Code::invalid_argument, "workspace: the streams of a set take theirs from the pool"};
+    return core::refuse("workspace", "the streams of a set take theirs from the pool");
   }
   selection().note([&] { return sizes_of(problem_, *call); });
   return detail::run_on_streams({cuda_entry(selection()), problem_, *call}, **queue, origin,

@@ -12,16 +12,12 @@ namespace {
 
 using core::Extent;
 using core::Place;
+using core::refuse;
 
 struct Named {
   const char* name;
   Extent extent;
 };
-
-template <class... Numbers>
-Status refuse(const char* name, const char* pattern, Numbers... numbers) {
-  return Status(Code::invalid_argument, pattern, numbers...).about(name);
-}
 
 Status check_dimension(const char* name, std::size_t dimension) {
   if (dimension != 0 && dimension <= kMaxDimension) return {};

@@ -66,7 +66,7 @@ Status no_kernel(const Context& context, const std::string& curve) {
     why += "is registered; there are kernels for";
     for (const std::string& name : curves) why += (name == *curves.begin() ? " " : ", ") + name;
   }
-  return Status::with_text(Code::not_found, "curve: " + why);
+  return Status::with_text(Code::not_found, why).about("curve");
 }
 
 Status check_problem(const Problem& problem) {
@@ -103,7 +103,8 @@ Result<core::Selection> select(const Context& context, const Problem& problem,
   const Constants& curve = *static_cast<const Entry*>(chosen->entry)->curve;
   const core::Kernel* portable = find_kernel(context, curve, Target::scalar);
   if (portable == nullptr || !options.kernel.empty()) {
-    return Status::with_text(Code::unavailable, chosen->kernel + " cannot run: " + why);
+    return Status::with_text(Code::unavailable, chosen->kernel + " cannot run: " + why)
+        .blame("kernel");
   }
   return core::Selection{
       context,        portable->code->entry, portable->name,
@@ -267,9 +268,7 @@ Status Plan::run(const Bases& bases, const Args& args, const cuda::Stream& strea
 
 Status run_split(std::span<const Bases> bases, const Args& args, const cuda::StreamSet& streams,
                  const cuda::Stream& origin) {
-  const auto refuse = [](const char* name, const char* why) {
-    return Status(Code::invalid_argument, why).about(name);
-  };
+  using core::refuse;
   if (bases.empty()) return refuse("bases", "there are none");
   if (!args.workspace.empty()) return refuse("workspace", "each stream takes its own from a pool");
   const detail::Engine& lead = *detail::Access::table(bases.front()).engine;

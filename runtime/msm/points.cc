@@ -167,7 +167,8 @@ std::size_t Bases::bytes() const noexcept { return detail::bytes_of(*table_); }
 
 Result<Bases> Plan::load(const Points& points, std::size_t precompute_bytes) const {
   if (target() == Target::cuda) {
-    return Status(Code::invalid_argument, "the plan runs on a GPU, so load needs a stream");
+    return Status(Code::invalid_argument, "the plan runs on a GPU, so load needs a stream")
+        .blame("stream");
   }
   const Result<Source> source = Source::of(*engine_, points);
   KERNSTAMP_TRY(source.status());

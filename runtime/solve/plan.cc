@@ -28,10 +28,12 @@ Result<core::Selection> choose_engine(const Context& context, const Axes& axes,
                           std::to_string(kMaxGeneratedSize);
   if (!options.kernel.empty() && options.kernel != engine) {
     return Status::with_text(Code::invalid_argument,
-                             options.kernel + " cannot run this problem: " + why);
+                             options.kernel + " cannot run this problem: " + why)
+        .blame("kernel");
   }
   if (options.kernel.empty() && options.require_specialised) {
-    return Status::with_text(Code::not_found, "a specialised kernel is required, but " + why);
+    return Status::with_text(Code::not_found, "a specialised kernel is required, but " + why)
+        .blame("require_specialised");
   }
   Result<core::Selection> chosen = core::choose(context, detail::kReference, axes, {engine});
   if (chosen.status().code() == Code::not_found) {

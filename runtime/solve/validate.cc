@@ -109,7 +109,8 @@ class Arguments {
     const std::size_t most = kMaxElements / rows();
     if (rhs != 0 && rhs <= most) return rhs;
     fail(Status(rhs == 0 ? Code::invalid_argument : Code::length_too_large,
-                "rhs is {rhs}, but must be from 1 to {limit}", rhs, most));
+                "rhs is {rhs}, but must be from 1 to {limit}", rhs, most)
+             .blame("rhs"));
     return 1;
   }
 
@@ -125,7 +126,7 @@ class Arguments {
 
   template <class... Numbers>
   void refuse(const Role& role, const char* why, Numbers... numbers) {
-    fail(Status(Code::invalid_argument, why, numbers...).about(role.name));
+    fail(core::refuse(role.name, why, numbers...));
   }
 
   void wrong_type(const Role& role, Type wanted) {
@@ -212,17 +213,19 @@ void take_all(const LogDeterminant& given, Arguments& take, Call& call) {
 }  // namespace
 
 Status check_problem(const Problem& problem) noexcept {
-  if (problem.type > Type::c128) return {Code::invalid_argument, "the type is unknown"};
-  if (problem.method > Method::qr) return {Code::invalid_argument, "the method is unknown"};
+  if (problem.type > Type::c128) return core::refuse("type", "it is unknown");
+  if (problem.method > Method::qr) return core::refuse("method", "it is unknown");
   const std::int64_t rows = rows_of(problem);
-  if (problem.n < 1) return {Code::invalid_argument, "n is {n}, but must be at least 1", problem.n};
+  if (problem.n < 1) return core::refuse("n", "it is {n}, but must be at least 1", problem.n);
   if (problem.method != Method::qr && rows != problem.n) {
-    return {Code::invalid_argument, "A is {rows} x {n}, and only QR takes one that is not square",
-            rows, problem.n};
+    return Status(Code::invalid_argument,
+                  "A is {rows} x {n}, and only QR takes one that is not square", rows, problem.n)
+        .blame("rows");
   }
   if (rows < problem.n) {
-    return {Code::invalid_argument, "A is {rows} x {n}, but QR needs as many rows as columns", rows,
-            problem.n};
+    return Status(Code::invalid_argument, "A is {rows} x {n}, but QR needs as many rows as columns",
+                  rows, problem.n)
+        .blame("rows");
   }
   if (rows > kMaxElements / problem.n) {
     return {Code::length_too_large, "A is {rows} x {n}, which is past {limit} elements", rows,
@@ -234,7 +237,7 @@ Status check_problem(const Problem& problem) noexcept {
 Status make_call(const Problem& problem, const Operation& operation, core::Place place,
                  Call& call) noexcept {
   if (problem.method == Method::qr && !std::holds_alternative<Solve>(operation)) {
-    return {Code::invalid_argument, "QR has no operation but Solve"};
+    return Status(Code::invalid_argument, "QR has no operation but Solve").blame("operation");
   }
   call = {};
   call.n = static_cast<int>(problem.n);

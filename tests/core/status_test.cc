@@ -21,6 +21,35 @@ TEST(Status, NamesItsNumbers) {
   EXPECT_STREQ(to_string(status.code()), "output_too_small");
 }
 
+TEST(Status, NamesItsArgumentInAField) {
+  const Status plain(Code::invalid_argument, "it is {value}", 3);
+  EXPECT_EQ(plain.argument(), "");
+  EXPECT_EQ(plain.message(""), "it is 3");
+
+  const Status named = Status(plain).about("padding_index");
+  EXPECT_EQ(named.argument(), "padding_index");
+  EXPECT_EQ(named.message(), "padding_index: it is 3");
+  EXPECT_EQ(named.message("padding_idx"), "padding_idx: it is 3");
+
+  const Status blamed = Status(plain).blame("indices");
+  EXPECT_EQ(blamed.argument(), "indices");
+  EXPECT_EQ(blamed.message(), "it is 3");
+  EXPECT_EQ(blamed.message("ids"), "ids: it is 3");
+
+  const Status both = Status(plain).about("u4").blame("dim");
+  EXPECT_EQ(both.message(), "u4: it is 3");
+  EXPECT_EQ(both.message(both.argument()), "dim: u4: it is 3");
+}
+
+TEST(Status, KeepsItsFieldsWithinAnItem) {
+  const Status status =
+      Status(Code::not_found, "it is {value}", 3).about("out16").within("feature 2");
+  EXPECT_EQ(status.message(), "feature 2: out16: it is 3");
+  EXPECT_EQ(status.message("out"), "feature 2: out: it is 3");
+  EXPECT_EQ(status.argument(), "out16");
+  EXPECT_EQ(status.number("value"), 3);
+}
+
 TEST(Status, QuotedTextStaysText) {
   const Status status = Status::with_text(Code::not_found, "no kernel {value} %s");
   EXPECT_EQ(status.message(), "no kernel {value} %s");

@@ -38,14 +38,14 @@ TEST_P(Arguments, Output) {
   EXPECT_EQ(status.code(), Code::output_too_small);
   EXPECT_EQ(status.number("required"), 2 * kDim);
   EXPECT_EQ(status.number("have"), 2 * kDim - 1);
-  expect("table: it overlaps out", [](Args& args) { args.table = args.out; });
-  expect("weights: it overlaps out", [](Args& args) { args.weights = args.out.slice(29); });
+  expect("out: it overlaps table", [](Args& args) { args.table = args.out; });
+  expect("out: it overlaps weights", [](Args& args) { args.weights = args.out.slice(29); });
 }
 
 TEST_P(Arguments, Table) {
   expect("table: its 260 bytes are not whole rows of 64 at a stride of 64",
          [&](Args& args) { args.table = rig().place(Floats(65)); });
-  expect("row_stride_bytes is 16, but a row takes 64",
+  expect("row_stride_bytes: it is 16, but a row takes 64",
          [](Args& args) { args.row_stride_bytes = kDim; });
   expect("table: its elements have 8 bytes, but the plan's format has 32 bits to a value",
          [&](Args& args) { args.table = rig().place(std::vector<double>(32)); });
@@ -66,12 +66,13 @@ TEST_P(Arguments, BagsAndWeights) {
   const View<float> three = rig().place(Floats(3));
   expect("indices: they are i64, but the plan is for Index::i32", [](Args&) {},
          {.dim = kDim, .index = Index::i32});
-  expect("give offsets or lengths, not both", [](Args& args) { args.lengths = args.offsets; });
+  expect("offsets: give either these or lengths, not both",
+         [](Args& args) { args.lengths = args.offsets; });
   expect("weights: there are 2 for 3 indices", [&](Args& args) { args.weights = three.slice(1); });
   expect("weights: there are 0 for 3 indices", [&](Args& args) { args.weights = three.slice(3); });
-  expect("give weights or positional_weights, not both",
+  expect("weights: give these or positional_weights, not both",
          [&](Args& args) { args.weights = args.positional_weights = three; });
-  expect("Mode::max takes no weights", [&](Args& args) { args.weights = three; },
+  expect("mode: 'max' takes no weights", [&](Args& args) { args.weights = three; },
          {.dim = kDim, .mode = Mode::max});
 }
 
@@ -101,9 +102,9 @@ TEST(Planning, RefusesImpossibleProblems) {
   EXPECT_EQ(message({.dim = kMaxDim + 1}), "dim is 16777217, but must be from 1 to 16777216");
   EXPECT_EQ(message({Table::u2_rowwise, 6}), "u2_rowwise: dim is 6, but must be a multiple of 4");
   EXPECT_EQ(message({static_cast<Table>(10), 8}), "10 is not a Table");
-  EXPECT_EQ(message({.dim = 8, .index = static_cast<Index>(2)}), "2 is not an Index");
-  EXPECT_EQ(message({.dim = 8, .mode = static_cast<Mode>(5)}), "5 is not a Mode");
-  EXPECT_EQ(message({.dim = 8, .output = static_cast<Output>(3)}), "3 is not an Output");
+  EXPECT_EQ(message({.dim = 8, .index = static_cast<Index>(2)}), "index: 2 is not an Index");
+  EXPECT_EQ(message({.dim = 8, .mode = static_cast<Mode>(5)}), "mode: 5 is not a Mode");
+  EXPECT_EQ(message({.dim = 8, .output = static_cast<Output>(3)}), "output: 3 is not an Output");
 }
 
 }  // namespace

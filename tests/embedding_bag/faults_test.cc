@@ -19,6 +19,13 @@ class Faults : public LookupTest {
   }
 };
 
+TEST_P(Faults, NameTheirArgument) {
+  EXPECT_EQ(status_of({.indices = {4}, .offsets = {0, 1}}).argument(), "indices");
+  EXPECT_EQ(status_of({.indices = {0}, .offsets = {0, 2}}).argument(), "offsets");
+  EXPECT_EQ(status_of({.indices = {0}, .lengths = {2}}).argument(), "lengths");
+  EXPECT_EQ(status_of({.padding_index = 4}).argument(), "padding_index");
+}
+
 TEST_P(Faults, Indices) {
   expect({.indices = {0, 1, 4}, .offsets = {0, 2, 3}}, Code::index_out_of_range,
          "bag 1, position 2: index 4 is outside the table's 4 rows");

@@ -61,7 +61,7 @@ TEST_P(OnGpu, ACallersWorkspaceReplacesThePool) {
 
   Args overlapping = args;
   overlapping.table = workspace.slice(256, kDim * sizeof(float));
-  EXPECT_EQ(sums.run(overlapping, stream()).message(), "table: it overlaps workspace");
+  EXPECT_EQ(sums.run(overlapping, stream()).message(), "workspace: it overlaps table");
   overlapping = args;
   const View<std::int64_t> words = rig().place(Integers(bytes / 8 + 1));
   overlapping.skipped = words.slice(0, 1);

@@ -194,16 +194,16 @@ TEST_P(Groups, Refusals) {
   EXPECT_EQ(error([](Feature& f) { f.dim = 3; }),
             "feature 1: table: its 8 bytes are not whole rows of 12 at a stride of 12");
   EXPECT_EQ(error([](Feature& f) { f.mode = Mode::unpooled; }),
-            "feature 1: Mode::unpooled needs a plan of its own");
+            "feature 1: mode: a group cannot be 'unpooled'");
   EXPECT_EQ(error([](Feature& f) { f.bag_size = 2; }),
-            "feature 1: set bag_size on every feature, or on none");
+            "feature 1: bag_size: set it on every feature, or on none");
 
   const View<float> table = rig().place(Floats(5));
   const GroupPlan group = plan_of({{{.dim = 5, .table = table, .mode = Mode::max}}}).value();
   EXPECT_EQ(rig().run(group, GroupArgs{.out = table}).message(),
             "feature 0: its memory overlaps what the call writes");
   EXPECT_EQ(rig().run(group, GroupArgs{.weights = View<const float>()}).message(),
-            "feature 0: Mode::max takes no weights");
+            "mode: feature 0 has 'max', which takes no weights");
 }
 
 INSTANTIATE_TEST_SUITE_P(, Groups, testing::ValuesIn(tested_targets()), Groups::name);

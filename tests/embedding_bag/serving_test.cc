@@ -81,7 +81,7 @@ TEST_P(Serving, APruningMap) {
   EXPECT_EQ(error({.indices = {0}, .lengths = {1}}, with_map({})),
             "bag 0, position 0: index 0 is outside the pruning map's 0 entries");
   EXPECT_EQ(error({.padding_index = 6}, map),
-            "padding_index 6 is outside the pruning map's 6 entries");
+            "padding_index: 6 is outside the pruning map's 6 entries");
   EXPECT_EQ(*run({.rows = {}, .indices = {0}, .lengths = {1}}, 1, with_map({-1})), Floats{0});
 }
 
@@ -131,12 +131,12 @@ TEST_P(Serving, FixedSizeBagsAndUnpooledRows) {
             "bag 1, position 3: index 7 is outside the table's 4 rows");
   EXPECT_EQ(error({.indices = {0, 1, 2}}, pairs), "the 3 indices are not a multiple of 2");
   EXPECT_EQ(error({.indices = {0, 1}, .lengths = {2}}, pairs),
-            "bags that have a bag_size take no offsets or lengths");
-  EXPECT_EQ(error({}, [](Args& args) { args.bag_size = -1; }), "bag_size -1 is negative");
+            "lengths: there can be none with a bag_size");
+  EXPECT_EQ(error({}, [](Args& args) { args.bag_size = -1; }), "bag_size: -1 is negative");
   EXPECT_EQ(error({.mode = Mode::unpooled}, pairs),
-            "Mode::unpooled takes no offsets, lengths or bag_size");
+            "bag_size: there can be none with mode 'unpooled'");
   EXPECT_EQ(error({.mode = Mode::unpooled, .indices = {0}, .weights = {1}}, as_is),
-            "Mode::unpooled takes no weights");
+            "mode: 'unpooled' takes no weights");
 }
 
 TEST_P(Serving, SixteenBitOutputRoundsTiesToEven) {
@@ -176,23 +176,27 @@ TEST_P(Serving, Refusals) {
   const View<std::int64_t> two = rig().place(Integers(2));
   expect("out16: the plan is for Output::f32, which goes to out",
          [&](Args& args) { args.out16 = half; });
-  expect("out_stride is 15, but a row has 16 columns", [](Args& args) { args.out_stride = 15; });
+  expect("out_stride: it is 15, but a row has 16 columns",
+         [](Args& args) { args.out_stride = 15; });
   expect("out: 65 elements are required, but it has 64", [](Args& args) { args.out_stride = 49; });
   expect("out_stride: the size of 18446744073709551615 items of 4 bytes overflows",
          [](Args& args) { args.out_stride = SIZE_MAX; });
-  expect("2 is not a BadIndex", [](Args& args) { args.bad_index = static_cast<BadIndex>(2); });
+  expect("bad_index: 2 is not a BadIndex",
+         [](Args& args) { args.bad_index = static_cast<BadIndex>(2); });
   expect("skipped: it has 2 elements, and must have one", [&](Args& args) { args.skipped = two; });
-  expect("indices: it overlaps skipped", [&](Args& args) {
+  expect("skipped: it overlaps indices", [&](Args& args) {
     args.indices = two;
     args.skipped = two.slice(0, 1);
   });
-  expect("pruning.map: it overlaps out", [](Args& args) {
+  expect("out: it overlaps the pruning map", [](Args& args) {
     args.pruning.map =
         kernstamp::detail::ViewAccess::make(reinterpret_cast<std::int32_t*>(args.out.data()), 1,
                                             kernstamp::detail::extent(args.out).place);
   });
-  expect("threads.count is 0, but must be from 1 to 1024", [](Args& args) { args.threads = {0}; });
-  expect("threads.share is 2, but must be from 0 to 1", [](Args& args) { args.threads = {2, 2}; });
+  expect("threads.count: it is 0, but must be from 1 to 1024",
+         [](Args& args) { args.threads = {0}; });
+  expect("threads.share: it is 2, but must be from 0 to 1",
+         [](Args& args) { args.threads = {2, 2}; });
   EXPECT_EQ(rig().run(plan_for({.dim = kDim, .output = Output::bf16}), place(lookup)).message(),
             "out: the plan is for a 16-bit Output, which goes to out16");
 }

@@ -154,7 +154,7 @@ def pool(**options):
         (lambda: ks.EmbeddingGroup([W, W[0]]), "feature 1: table: its shape"),
         (lambda: ks.EmbeddingGroup([ks.Feature(W, padding_idx=4)]), "feature 0: padding_idx: 4"),
         (lambda: ks.EmbeddingGroup([ks.Feature(W, mode="unpooled")]), "feature 0: mode: "),
-        (lambda: ks.EmbeddingGroup([W, ks.Feature(W, bag_size=1)]), "feature 1: set bag_size"),
+        (lambda: ks.EmbeddingGroup([W, ks.Feature(W, bag_size=1)]), "feature 1: bag_size: set"),
         (lambda: ks.EmbeddingGroup([W, W])([0], [0, 1]), "offsets: the 1 bags are not"),
         (lambda: ks.allocate_table(-1, 4), "rows: it is -1"),
         (lambda: ks.allocate_table(2**62, 4), "table: the size of"),

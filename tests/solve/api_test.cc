@@ -54,13 +54,13 @@ TEST(Planning, TheAnySizeKernelCannotBeForcedPastItsSize) {
 
 TEST(Planning, RefusesBadProblems) {
   const auto message = [](const Problem& problem) { return plan({}, problem).status().message(); };
-  EXPECT_EQ(message({.n = 0}), "n is 0, but must be at least 1");
+  EXPECT_EQ(message({.n = 0}), "n: it is 0, but must be at least 1");
   EXPECT_EQ(message({.n = 2, .rows = 3}), "A is 3 x 2, and only QR takes one that is not square");
   EXPECT_EQ(message({.method = Method::qr, .n = 2, .rows = -1}),
             "A is -1 x 2, but QR needs as many rows as columns");
   EXPECT_EQ(plan({}, {.n = INT64_MAX}).status().code(), Code::length_too_large);
   EXPECT_EQ(plan({}, {.n = 32'769}).status().code(), Code::length_too_large);
-  EXPECT_EQ(message({.type = static_cast<Type>(9), .n = 1}), "the type is unknown");
+  EXPECT_EQ(message({.type = static_cast<Type>(9), .n = 1}), "type: it is unknown");
 }
 
 class Arguments : public testing::Test {

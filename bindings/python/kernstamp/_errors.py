@@ -1,32 +1,9 @@
 """The one exception, and the checks on arguments that are not arrays."""
 
 import operator
-import re
 import reprlib
 from collections.abc import Iterable, Sequence
 from typing import Any
-
-# The runtime words its errors for C++, and a fault in data does not say whose it is.
-_REWORDINGS = (
-    (r"\bpadding_index ", "padding_idx: "),
-    (r"^(feature \d+: )?Mode::(\w+) takes no weights", r"\1mode: '\2' takes no weights"),
-    (r"Mode::unpooled needs a plan of its own", "mode: a group cannot be 'unpooled'"),
-    (r"^(?=.*the pruning map gives)", "pruning_map: "),
-    (r"^(?=the \d+ indices are not)", "indices: "),
-    (r"^(?=the \d+ bags are not)", "offsets: "),
-    (r"\bout16\b", "out"),
-    (r"^(?=(feature \d+, )?bag \d+, position \d+: index )", "indices: "),
-    (r"^(?=bag \d+, position \d+: .*length)", "lengths: "),
-    (r"^(?=bag \d+, position \d+: .*offset)", "offsets: "),
-    (r"^(?=there are \d+ indices)", "indices: "),
-    (r"^(\S+): it overlaps (out|skipped)$", r"\2: it overlaps \1"),
-    (r"^give weights or", "weights: give these or"),
-    (r"^(?=bag \d+ has .* positional_weights)", "positional_weights: "),
-    (r"^(?=\d+ indices from)", "first: "),
-    (r"^(?=(\w+: )?dim is|\w+: row \d+)", "table: "),
-    (r"^(?=no kernel named|\S+ is made for|\S+ cannot run)", "kernel: "),
-    (r"Context::kernels", "`kernstamp list`"),
-)
 
 
 class Error(ValueError, RuntimeError):
@@ -44,13 +21,6 @@ class Error(ValueError, RuntimeError):
         super().__init__(message)
         self.code = code
         self.numbers = dict(numbers)
-
-
-def from_status(code: str, message: str, numbers: Iterable[tuple[str, int]]) -> Error:
-    """What the extension raises for a status."""
-    for pattern, replacement in _REWORDINGS:
-        message = re.sub(pattern, replacement, message)
-    return Error(message, code, numbers)
 
 
 def shown(value: object) -> str:

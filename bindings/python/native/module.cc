@@ -18,15 +18,31 @@
 namespace kernstamp::python {
 namespace {
 
+// Returns Python's keyword for an argument of the runtime.
+std::string_view keyword_of(std::string_view argument) {
+  constexpr std::pair<std::string_view, std::string_view> kKeywords[] = {
+      {"padding_index", "padding_idx"},
+      {"out16", "out"},
+      {"pruning.map", "pruning_map"},
+      {"threads.count", "threads"},
+      {"dim", "table"},
+      {"rows", "table"},
+      {"list", "compact"}};
+  for (const auto& [field, keyword] : kKeywords) {
+    if (field == argument) return keyword;
+  }
+  return argument;
+}
+
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     if (PyErr_Occurred() != nullptr) return;  // from a signal's handler, which stopped the call
     const Status& status = error.status();
-    const nb::object raised =
-        nb::module_::import_("kernstamp._errors")
-            .attr("from_status")(to_string(status.code()), error.what(), status.numbers());
+    const nb::object raised = nb::module_::import_("kernstamp._errors")
+                                  .attr("Error")(status.message(keyword_of(status.argument())),
+                                                 to_string(status.code()), status.numbers());
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }

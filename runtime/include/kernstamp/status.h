@@ -49,15 +49,31 @@ class [[nodiscard]] Status {
   // For sentences that quote run-time text. Braces in `text` mean nothing.
   static Status with_text(Code code, std::string text);
 
-  // The same status, with "subject: " before its sentence. `subject` must outlive it.
-  Status about(const char* subject) && noexcept {
-    subject_ = subject;
+  // Names the argument at fault, and begins the message with "argument: ". The name must outlive
+  // the status.
+  Status about(const char* argument) && noexcept {
+    subject_ = argument_ = argument;
     return std::move(*this);
   }
+
+  // Names the argument at fault, and leaves the message as it is.
+  Status blame(const char* argument) && noexcept {
+    argument_ = argument;
+    return std::move(*this);
+  }
+
+  // Puts the item of a list that is at fault, such as "feature 2", first in the message.
+  Status within(const std::string& item) const;
 
   [[nodiscard]] bool ok() const noexcept { return code_ == Code::ok; }
   [[nodiscard]] Code code() const noexcept { return code_; }
   [[nodiscard]] std::string message() const;
+
+  // Returns the name of the parameter or field at fault. It is empty if no single one is.
+  [[nodiscard]] std::string_view argument() const noexcept { return argument_ ? argument_ : ""; }
+
+  // Returns a message that always names the argument, and calls it `name`, as a binding may.
+  [[nodiscard]] std::string message(std::string_view name) const;
 
   // A number of the sentence by name, such as "bag", "position", "value", "required" or "have".
   [[nodiscard]] std::optional<std::int64_t> number(std::string_view name) const;
@@ -71,12 +87,18 @@ class [[nodiscard]] Status {
  private:
   static constexpr std::size_t kMaxNumbers = 4;
 
+  struct Text {
+    std::string item;
+    std::string sentence;
+  };
+
   Code code_ = Code::ok;
   std::array<bool, kMaxNumbers> is_signed_{};
-  const char* subject_ = nullptr;
+  const char* argument_ = nullptr;
+  const char* subject_ = nullptr;  // The message begins with it.
   const char* pattern_ = "ok";
   std::array<std::int64_t, kMaxNumbers> numbers_{};
-  std::shared_ptr<const std::string> text_;
+  std::shared_ptr<const Text> text_;
 };
 
 // Thrown only on request: by Status::throw_if_error, and by asking a failed Result for its value.

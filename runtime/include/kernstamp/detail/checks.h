@@ -42,8 +42,15 @@ inline bool overlap(const Extent& a, const Extent& b) noexcept {
   return a.size != 0 && b.size != 0 && first < second + b.bytes() && second < first + a.bytes();
 }
 
+// Refuses an argument. The message begins with its name.
+template <std::integral... Numbers>
+Status refuse(const char* name, const char* pattern, Numbers... numbers) noexcept {
+  return Status(Code::invalid_argument, pattern, numbers...).about(name);
+}
+
 inline Status needs_a_stream() noexcept {
-  return {Code::invalid_argument, "the plan runs on a GPU, so run needs a stream"};
+  return Status(Code::invalid_argument, "the plan runs on a GPU, so run needs a stream")
+      .blame("stream");
 }
 
 inline Status too_small(const char* name, std::size_t required, std::size_t have) noexcept {
