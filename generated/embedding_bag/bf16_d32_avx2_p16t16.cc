@@ -20,13 +20,6 @@
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
-struct Format {
-  using Pairs = NoPairs;
-  static constexpr bool kFused = false;
-  static constexpr int kUnitBytes = 2;
-  static constexpr int kUnitColumns = 1;
-};
-
 // This tile has 32 columns.
 struct LastTile {
   static constexpr int kUnits = 32;
@@ -76,7 +69,13 @@ struct LastTile {
 };
 
 struct Row {
-  using Format = detail::Format;
+  struct Format {
+    using Pairs = NoPairs;
+    static constexpr bool kFused = false;
+    static constexpr int kUnitBytes = 2;
+    static constexpr int kUnitColumns = 1;
+  };
+
   static constexpr int kPrefetch = 16;  // entries ahead
   static constexpr std::int64_t kCachedBytes = 2097152;
   static constexpr std::int64_t kNearBytes = 5242880;

@@ -20,13 +20,6 @@
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
-struct Format {
-  using Pairs = F16Pairs;
-  static constexpr bool kFused = true;
-  static constexpr int kUnitBytes = 1;
-  static constexpr int kUnitColumns = 2;
-};
-
 // This tile has 128 columns.
 struct FullTile {
   static constexpr int kUnits = 64;
@@ -126,7 +119,13 @@ struct FullTile {
 };
 
 struct Row {
-  using Format = detail::Format;
+  struct Format {
+    using Pairs = F16Pairs;
+    static constexpr bool kFused = true;
+    static constexpr int kUnitBytes = 1;
+    static constexpr int kUnitColumns = 2;
+  };
+
   static constexpr int kPrefetch = 16;  // entries ahead
   static constexpr std::int64_t kCachedBytes = 2097152;
   static constexpr std::int64_t kNearBytes = 5242880;

@@ -20,13 +20,6 @@
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
-struct Format {
-  using Pairs = F32Pairs;
-  static constexpr bool kFused = false;
-  static constexpr int kUnitBytes = 1;
-  static constexpr int kUnitColumns = 1;
-};
-
 // This tile has 128 columns.
 struct FullTile {
   static constexpr int kUnits = 128;
@@ -142,7 +135,13 @@ struct FullTile {
 };
 
 struct Row {
-  using Format = detail::Format;
+  struct Format {
+    using Pairs = F32Pairs;
+    static constexpr bool kFused = false;
+    static constexpr int kUnitBytes = 1;
+    static constexpr int kUnitColumns = 1;
+  };
+
   static constexpr int kPrefetch = 16;  // entries ahead
   static constexpr std::int64_t kCachedBytes = 2097152;
   static constexpr std::int64_t kNearBytes = 5242880;

@@ -20,13 +20,6 @@
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
-struct Format {
-  using Pairs = F32Pairs;
-  static constexpr bool kFused = true;
-  static constexpr int kUnitBytes = 1;
-  static constexpr int kUnitColumns = 1;
-};
-
 // This tile takes a row that is shorter than one load.
 struct NarrowTile {
   static constexpr int kUnits = 7;  // at most
@@ -1273,7 +1266,13 @@ struct Tile16 {
 };
 
 struct Row {
-  using Format = detail::Format;
+  struct Format {
+    using Pairs = F32Pairs;
+    static constexpr bool kFused = true;
+    static constexpr int kUnitBytes = 1;
+    static constexpr int kUnitColumns = 1;
+  };
+
   static constexpr int kPrefetch = 16;  // entries ahead
   static constexpr std::int64_t kCachedBytes = 2097152;
   static constexpr std::int64_t kNearBytes = 5242880;

@@ -24,16 +24,25 @@ enum class Table : std::uint8_t {
 
 namespace detail {
 
-struct FormatRecord {
+struct Format {
   const char* name;
   std::size_t bits;        // of one column
   std::size_t pair_bytes;  // of a row's scale and bias; 0 where there are none
   bool fused;              // whether they are in the row
   bool scale_first;        // whether they come before the codes
   Table served_by;         // the format that its kernels are named for
+
+  [[nodiscard]] bool has_pairs_apart() const { return pair_bytes != 0 && !fused; }
+  [[nodiscard]] std::size_t code_bytes(std::size_t dim) const { return dim * bits / 8; }
+  [[nodiscard]] std::size_t row_bytes(std::size_t dim) const {
+    return code_bytes(dim) + (fused ? pair_bytes : 0);
+  }
+  // These say where the codes and the pair begin in a row.
+  [[nodiscard]] std::size_t codes_at() const { return scale_first ? pair_bytes : 0; }
+  [[nodiscard]] std::size_t pair_at(std::size_t dim) const { return scale_first ? 0 : code_bytes(dim); }
 };
 
-inline constexpr FormatRecord kFormats[] = {
+inline constexpr Format kFormats[] = {
     {"f32", 32, 0, false, false, Table::f32},
     {"f16", 16, 0, false, false, Table::f16},
     {"bf16", 16, 0, false, false, Table::bf16},

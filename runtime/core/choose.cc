@@ -1,5 +1,6 @@
-// Picks a kernel for a problem, and says why.
+// This picks a kernel for a problem, and says why.
 #include <algorithm>
+#include <functional>
 #include <string_view>
 #include <tuple>
 
@@ -19,6 +20,8 @@ std::span<const AxisValue> axes_of(const Kernel& kernel) {
   return {kernel.axes, kernel.axis_count};
 }
 
+bool is_shipped(const Pack* pack) { return std::string_view(pack->name) == "shipped"; }
+
 bool is_open(const AxisValue& axis) { return std::string_view(axis.value) == "any"; }
 
 std::ptrdiff_t open_axes(const Kernel& kernel) {
@@ -26,7 +29,7 @@ std::ptrdiff_t open_axes(const Kernel& kernel) {
   return std::count_if(axes.begin(), axes.end(), is_open);
 }
 
-// The first axis on which the kernel is made for another problem, or null.
+// This finds the first axis on which the kernel is made for another problem, or null.
 const AxisValue* mismatch(const Kernel& kernel, std::span<const ProblemAxis> problem) {
   for (const AxisValue& axis : axes_of(kernel)) {
     const auto agrees = [&axis](const ProblemAxis& asked) {
@@ -45,16 +48,15 @@ std::string describe(std::span<const ProblemAxis> problem) {
   return text;
 }
 
-// In the order that breaks ties: the latest pack first, but the shipped one after any of the
-// user's, and each in its manifest's order.
+// They come in the order that breaks ties: the latest pack first, but the shipped one after any of
+// the user's, and each in its manifest's order.
 std::vector<Candidate> candidates_of(const ContextState& state, const Pack& reference) {
   std::vector<const Pack*> packs = state.snapshot();
   std::erase_if(packs, [&reference](const Pack* pack) {
     return pack == &reference || std::string_view(pack->family) != reference.family;
   });
   std::reverse(packs.begin(), packs.end());
-  std::stable_partition(packs.begin(), packs.end(),
-                        [](const Pack* pack) { return std::string_view(pack->name) != "shipped"; });
+  std::stable_partition(packs.begin(), packs.end(), std::not_fn(is_shipped));
   packs.push_back(&reference);
   std::vector<Candidate> candidates;
   for (const Pack* pack : packs) {
@@ -63,11 +65,6 @@ std::vector<Candidate> candidates_of(const ContextState& state, const Pack& refe
     }
   }
   return candidates;
-}
-
-std::string why_it_cannot_run(const ContextState& state, Target target) {
-  if (state.device) return "this context is a GPU";
-  return target == Target::cuda ? "this context is the CPU" : state.cpu.limit;
 }
 
 Result<Candidate> find_by_name(const ContextState& state, std::span<const Candidate> candidates,
@@ -88,22 +85,20 @@ Result<Candidate> find_by_name(const ContextState& state, std::span<const Candid
                                                          describe(problem))
         .blame("kernel");
   }
-  if (!state.runs(kernel.target)) {
-    return Status::with_text(Code::unavailable,
-                             name + " cannot run: " + why_it_cannot_run(state, kernel.target))
-        .blame("kernel");
-  }
+  KERNSTAMP_TRY(state.check(kernel));
   return *found;
 }
 
 const Candidate* find_best(const ContextState& state, std::span<const Candidate> candidates,
                            std::span<const ProblemAxis> problem, const Options& options) {
   const Pack* reference = candidates.back().pack;
-  // A better target beats a closer fit: any-size AVX2 code is faster than unrolled scalar code.
+  // Any-size vector code is faster than unrolled scalar code. Among vector kernels, a closer fit
+  // and a user's own tuning both count for more than the width.
   const auto merit = [&](const Candidate& c) {
     const std::ptrdiff_t open = open_axes(*c.kernel);
     const bool first = options.require_specialised && open == 0;
-    return std::tuple(c.pack != reference, first, c.kernel->target, -open);
+    const int rank = record_of(c.kernel->target).rank;
+    return std::tuple(c.pack != reference, first, rank > 0, -open, !is_shipped(c.pack), rank);
   };
   const auto is_nearer = [&, model = state.model()](const Candidate& a, const Candidate& b) {
     return a.pack == b.pack && merit(a) == merit(b) &&
@@ -112,10 +107,22 @@ const Candidate* find_best(const ContextState& state, std::span<const Candidate>
   };
   const Candidate* best = nullptr;
   for (const Candidate& c : candidates) {
-    if (!state.runs(c.kernel->target) || mismatch(*c.kernel, problem) != nullptr) continue;
+    if (!state.runs(*c.kernel) || mismatch(*c.kernel, problem) != nullptr) continue;
     if (best == nullptr || merit(c) > merit(*best) || is_nearer(c, *best)) best = &c;
   }
   return best;
+}
+
+// A kernel whose target runs here may still need a feature that the CPU lacks.
+std::string lacking_feature(const ContextState& state, std::span<const Candidate> candidates,
+                            std::span<const ProblemAxis> problem) {
+  for (const auto& [pack, kernel] : candidates) {
+    if (state.runs(kernel->target) && !state.runs(*kernel) &&
+        mismatch(*kernel, problem) == nullptr) {
+      return "; " + state.check(*kernel).message();
+    }
+  }
+  return "";
 }
 
 std::string why_none_is_specialised(const ContextState& state,
@@ -130,7 +137,7 @@ std::string why_none_is_specialised(const ContextState& state,
            " are registered; call its register_kernels, or your pack's packs::register_<name>";
   }
   const auto is_for_this_processor = [&](const Candidate& c) {
-    return c.pack != &reference && (c.kernel->target == Target::cuda) == (state.device != nullptr);
+    return c.pack != &reference && record_of(c.kernel->target).is_gpu == (state.device != nullptr);
   };
   if (std::ranges::none_of(candidates, is_for_this_processor)) {
     return std::string("no kernel of ") + reference.family + " was built for " +
@@ -163,11 +170,13 @@ Result<Selection> choose(const Context& context, const Pack& reference,
     return select(*named, Choice::forced, "forced by name");
   }
   const Candidate* best = find_best(state, candidates, problem, options);
+  const std::string lacking = lacking_feature(state, candidates, problem);
   if (best != nullptr && best->pack != &reference && open_axes(*best->kernel) == 0) {
-    return select(*best, Choice::specialised,
-                  "specialised for " + describe(problem) + " in pack " + best->pack->name);
+    return select(
+        *best, Choice::specialised,
+        "specialised for " + describe(problem) + " in pack " + best->pack->name + lacking);
   }
-  const std::string why = why_none_is_specialised(state, candidates, problem);
+  const std::string why = why_none_is_specialised(state, candidates, problem) + lacking;
   if (best == nullptr) return Status::with_text(Code::not_found, "no kernel fits: " + why);
   if (options.require_specialised) {
     return Status::with_text(Code::not_found, "a specialised kernel is required, but " + why)

@@ -57,18 +57,29 @@ std::string ContextState::model() const {
   return device ? device->model() : processor;
 }
 
-bool ContextState::runs(Target target, Features extra) const {
+bool ContextState::runs(Target target) const {
   const TargetRecord& record = record_of(target);
   if (device || record.is_gpu) return device && record.is_gpu;
   return cpu.obstacles[static_cast<std::size_t>(target)].empty() &&
-         record.rank <= record_of(cpu.best).rank && (extra & ~cpu.features) == 0;
+         record.rank <= record_of(cpu.best).rank;
 }
 
-std::string ContextState::obstacle(Target target, Features extra) const {
+bool ContextState::runs(const Kernel& kernel) const {
+  return runs(kernel.target) && (kernel.features & ~cpu.features) == 0;
+}
+
+std::string ContextState::obstacle(Target target) const {
   if (device) return "this context is a GPU";
   if (record_of(target).is_gpu) return "this context is the CPU";
-  const std::string& of_target = cpu.obstacles[static_cast<std::size_t>(target)];
-  return of_target.empty() ? lack_of(extra, cpu.features) : of_target;
+  return cpu.obstacles[static_cast<std::size_t>(target)];
+}
+
+Status ContextState::check(const Kernel& kernel) const {
+  if (runs(kernel)) return {};
+  const std::string why =
+      runs(kernel.target) ? lack_of(kernel.features, cpu.features) : obstacle(kernel.target);
+  return Status::with_text(Code::unavailable, kernel.name + (" cannot run: " + why))
+      .blame("kernel");
 }
 
 std::vector<const Pack*> ContextState::snapshot() const {

@@ -9,12 +9,16 @@ namespace kernstamp::embedding_bag {
 
 static_assert(std::endian::native == std::endian::little, "packed tables are little-endian");
 
+static bool is_listed(Table table) {
+  return static_cast<std::size_t>(table) < std::size(detail::kFormats);
+}
+
 const char* to_string(Table table) {
-  return table <= Table::u2_scale_first ? detail::format_of(table).name : "unknown";
+  return is_listed(table) ? detail::format_of(table).name : "unknown";
 }
 
 Result<std::size_t> row_bytes(Table table, std::int64_t dim) {
-  if (table > Table::u2_scale_first) {
+  if (!is_listed(table)) {
     return Status(Code::invalid_argument, "{value} is not a Table", static_cast<int>(table))
         .blame("table");
   }
@@ -36,7 +40,7 @@ Result<std::size_t> row_bytes(Table table, std::int64_t dim) {
 namespace detail {
 namespace {
 
-// Drops the low `count` bits, rounding to nearest and ties to even.
+// This drops the low `count` bits, rounding to nearest and ties to even.
 std::uint32_t round_off(std::uint32_t bits, unsigned count) {
   return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
 }
@@ -44,8 +48,9 @@ std::uint32_t round_off(std::uint32_t bits, unsigned count) {
 }  // namespace
 
 Status check_scale_bias(Table table, std::size_t rows, std::size_t floats) noexcept {
-  if (floats == (table == Table::u8 ? 2 * rows : 0)) return {};
-  if (table != Table::u8) return kernstamp::detail::refuse("scale_bias", "only u8 tables take it");
+  const bool apart = format_of(table).has_pairs_apart();
+  if (floats == (apart ? 2 * rows : 0)) return {};
+  if (!apart) return kernstamp::detail::refuse("scale_bias", "only u8 tables take it");
   return kernstamp::detail::refuse(
       "scale_bias", "{required} floats are required, but it has {have}", 2 * rows, floats);
 }

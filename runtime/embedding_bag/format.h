@@ -1,4 +1,4 @@
-// The layout of each table format, and its plain scalar reading.
+// This reads each table format by plain scalar code.
 #pragma once
 
 #include <array>
@@ -12,47 +12,12 @@
 
 namespace kernstamp::embedding_bag::detail {
 
-struct Format {
-  const char* name;
-  std::size_t bits;        // of one column
-  std::size_t pair_bytes;  // of a row's scale and bias; 0 where there are none
-  bool fused;              // whether they are in the row
-  Table served_by;         // the format that its kernels are named for
-  bool scale_first = false;
-
-  [[nodiscard]] std::size_t code_bytes(std::int64_t dim) const {
-    return static_cast<std::size_t>(dim) * bits / 8;
-  }
-  [[nodiscard]] std::size_t row_bytes(std::int64_t dim) const {
-    return code_bytes(dim) + (fused ? pair_bytes : 0);
-  }
-  // Where they begin in a row.
-  [[nodiscard]] std::size_t codes_at() const { return scale_first ? pair_bytes : 0; }
-  [[nodiscard]] std::size_t pair_at(std::int64_t dim) const {
-    return scale_first ? 0 : code_bytes(dim);
-  }
-};
-
-// In the order of Table.
-inline constexpr std::array<Format, 10> kFormats = {{
-    {"f32", 32, 0, false, Table::f32},
-    {"f16", 16, 0, false, Table::f16},
-    {"bf16", 16, 0, false, Table::bf16},
-    {"u8", 8, 8, false, Table::u8},
-    {"u8_rowwise", 8, 8, true, Table::u8_rowwise},
-    {"u4_rowwise", 4, 4, true, Table::u4_rowwise},
-    {"u2_rowwise", 2, 4, true, Table::u2_rowwise},
-    {"u8_scale_first", 8, 4, true, Table::u8_rowwise, true},
-    {"u4_scale_first", 4, 4, true, Table::u4_rowwise, true},
-    {"u2_scale_first", 2, 4, true, Table::u2_rowwise, true},
-}};
-
 inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
-// For a table that row_bytes() has accepted.
+// row_bytes() must have accepted the table.
 inline const Format& format_of(Table table) { return kFormats[static_cast<std::size_t>(table)]; }
 
-// Table::u8 needs two floats a row, and the other formats none.
+// A format whose pairs lie apart needs two floats a row, and the others none.
 Status check_scale_bias(Table table, std::size_t rows, std::size_t floats) noexcept;
 
 template <class T>
@@ -75,12 +40,12 @@ inline float from_f16(std::uint16_t bits) {
 std::uint16_t to_f16(float value);
 std::uint16_t to_bf16(float value);
 
-// One row of a table. `row` is where its values or codes begin, and `pair` its scale and bias.
+// This reads one row. `row` is where its values or codes begin, and `pair` its scale and bias.
 class RowReader {
  public:
   RowReader(Table table, const std::uint8_t* row, const std::uint8_t* pair);
 
-  // The stored float, or the code.
+  // This gives the stored float, or the code.
   [[nodiscard]] float stored(std::size_t column) const;
   [[nodiscard]] float decoded(std::size_t column) const;
   [[nodiscard]] float scale() const { return scale_; }

@@ -193,8 +193,8 @@ Status dequantize(Table table, std::int64_t dim, View<const std::uint8_t> packed
     const std::uint8_t* from = packed.data() + r * format.row_bytes(dim);
     const detail::RowReader row(
         table, from + format.codes_at(),
-        table == Table::u8 ? reinterpret_cast<const std::uint8_t*>(scale_bias.data() + 2 * r)
-                           : from + format.pair_at(dim));
+        format.has_pairs_apart() ? reinterpret_cast<const std::uint8_t*>(scale_bias.data() + 2 * r)
+                                 : from + format.pair_at(dim));
     for (std::size_t c = 0; c < columns; ++c) rows.data()[r * columns + c] = row.decoded(c);
   }
   return {};

@@ -1,5 +1,6 @@
 #include "embedding_bag/validate.h"
 
+#include "core/cpu.h"
 #include "embedding_bag/format.h"
 #include "embedding_bag/threads.h"
 #include "kernstamp/detail/checks.h"
@@ -127,7 +128,7 @@ KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, Call& ca
                        table.bytes(), row, stride));
   }
   const std::size_t rows = table.bytes() / stride + (rest != 0 ? 1 : 0);
-  if (problem.table == Table::u8 || !args.scale_bias.empty()) {
+  if (format.has_pairs_apart() || !args.scale_bias.empty()) {
     why = check_scale_bias(problem.table, rows, args.scale_bias.size());
     if (!why.ok()) return false;
   }
@@ -138,10 +139,11 @@ KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, Call& ca
   call.row_stride = static_cast<std::int64_t>(stride);
   call.table = static_cast<const std::uint8_t*>(table.data);
   call.pairs = reinterpret_cast<const std::uint8_t*>(args.scale_bias.data());
-  call.pair_stride = problem.table == Table::u8 ? 2 * sizeof(float) : 0;
+  call.pair_stride = format.has_pairs_apart() ? 2 * sizeof(float) : 0;
   // A table that begins on a huge page is taken to lie in them.
   call.small_page_bytes =
       core::is_aligned(table.data, kHugePage) ? 0 : static_cast<std::int64_t>(table.bytes());
+  call.deep_second_level = core::has_deep_second_level();
   call.scale_first = format.scale_first;
   if (format.fused && rows != 0) {
     call.pairs = call.table + format.pair_at(problem.dim);

@@ -5,7 +5,6 @@
 #include <string_view>
 #include <vector>
 
-#include "core/cpu.h"
 #include "kernstamp/detail/queue.h"
 #include "msm/engine.h"
 
@@ -19,13 +18,6 @@ constexpr std::size_t kDeviceScalarAlignment = 16;
 constexpr core::KernelCode kNoCode = {nullptr};
 constexpr core::Kernel kNoKernel = {"", Target::scalar, nullptr, 0, &kNoCode};
 constexpr core::Pack kNoReference = {core::kPackVersion, "", "msm", &kNoKernel, 1};
-
-// The avx2 kernels use these too, which the first processors with AVX2 lack.
-bool has_mulx_and_adx() {
-  constexpr std::uint32_t kBmi2AndAdx = 1U << 8 | 1U << 19;
-  static const bool has = (core::read_cpu_registers().leaf7_ebx & kBmi2AndAdx) == kBmi2AndAdx;
-  return has;
-}
 
 const Entry& entry_of(const core::Kernel& kernel) {
   return *static_cast<const Entry*>(kernel.code->entry);
@@ -41,22 +33,19 @@ std::vector<const core::Kernel*> kernels_of(const Context& context) {
   return kernels;
 }
 
-// Null if there is none.
-const core::Kernel* find_kernel(const Context& context, const Constants& curve, Target target) {
-  for (const core::Kernel* kernel : kernels_of(context)) {
-    if (kernel->target == target && same_curve(*entry_of(*kernel).curve, curve)) return kernel;
-  }
-  return nullptr;
-}
-
 Status no_kernel(const Context& context, const std::string& curve) {
   std::set<std::string> curves;
-  for (const core::Kernel* kernel : kernels_of(context)) curves.insert(kernel->axes[0].value);
+  const core::ContextState& state = core::ContextAccess::state(context);
+  for (const core::Kernel* kernel : kernels_of(context)) {
+    curves.insert(kernel->axes[0].value);
+    if (kernel->axes[0].value == curve && state.runs(kernel->target))
+      KERNSTAMP_TRY(state.check(*kernel));
+  }
   std::string why = "no kernel for '" + curve.substr(0, 64) + "' ";
   const auto is_ours = [](const core::Pack* pack) {
     return std::string_view(pack->family) == kNoReference.family;
   };
-  if (std::ranges::none_of(core::ContextAccess::state(context).snapshot(), is_ours)) {
+  if (std::ranges::none_of(state.snapshot(), is_ours)) {
     why += "is registered; call msm::register_kernels, or your pack's packs::register_<name>";
   } else if (curves.empty()) {
     why += "was built for this " + context.name() + "; name it in a manifest, with that target";
@@ -97,25 +86,20 @@ Result<core::Selection> select(const Context& context, const Problem& problem,
       (chosen.ok() ? chosen->entry == nullptr : chosen.status().code() == Code::not_found)) {
     return no_kernel(context, problem.curve);
   }
-  if (!chosen.ok() || chosen->target != Target::avx2 || has_mulx_and_adx()) return chosen;
-
-  const std::string why = "this CPU lacks MULX or ADX";
-  const Constants& curve = *static_cast<const Entry*>(chosen->entry)->curve;
-  const core::Kernel* portable = find_kernel(context, curve, Target::scalar);
-  if (portable == nullptr || !options.kernel.empty()) {
-    return Status::with_text(Code::unavailable, chosen->kernel + " cannot run: " + why)
-        .blame("kernel");
-  }
-  return core::Selection{
-      context,        portable->code->entry, portable->name,
-      Target::scalar, Choice::specialised,   "portable arithmetic, because " + why};
+  return chosen;
 }
 
-// A GPU's call ends with some hundreds of additions on the host.
+// A GPU's call ends with some hundreds of additions on the host, by a vector kernel if one runs
+// there.
 const PointOps* best_points(const Context& context, const Entry& entry) {
-  const core::Kernel* quick = find_kernel(context, *entry.curve, Target::avx2);
-  const bool runs = core::ContextAccess::state(Context()).runs(Target::avx2) && has_mulx_and_adx();
-  return quick != nullptr && runs ? entry_of(*quick).points : entry.points;
+  const Context cpu;
+  for (const core::Kernel* kernel : kernels_of(context)) {
+    if (core::record_of(kernel->target).rank > 0 && core::ContextAccess::state(cpu).runs(*kernel) &&
+        same_curve(*entry_of(*kernel).curve, *entry.curve)) {
+      return entry_of(*kernel).points;
+    }
+  }
+  return entry.points;
 }
 
 // All but where the results and the workspace lie.

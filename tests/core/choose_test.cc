@@ -27,7 +27,9 @@ constexpr Kernel kMine = {"mine", Target::avx2, &kFour, 1, &kCode};
 
 Context cpu_with(Target best) {
   const Context context;
-  ContextAccess::state(context).cpu = {best, best == Target::scalar ? "this CPU is old" : "", {}};
+  Cpu& cpu = ContextAccess::state(context).cpu = Cpu();
+  cpu.best = best;
+  if (best == Target::scalar) cpu.limit = cpu.obstacles[1] = "this CPU is old";
   add_pack(context, kBase).throw_if_error();
   return context;
 }
@@ -61,10 +63,10 @@ TEST(Choose, PicksAmongSchedulesByDeviceAndThenBySize) {
   const Placement small[] = {{"", 8, 1000, 0}};
   const Placement large[] = {{"", 1 << 20, 0, 0}, {"", 4096, 1000, 0}};
   const Placement large_here[] = {{here.c_str(), 4096, 1000, 0}};
-  const Kernel kernels[] = {{"elsewhere", Target::avx2, &kFour, 1, &kCode, elsewhere, 2},
-                            {"small", Target::avx2, &kFour, 1, &kCode, small, 1},
-                            {"large", Target::avx2, &kFour, 1, &kCode, large, 2},
-                            {"large_here", Target::avx2, &kFour, 1, &kCode, large_here, 1},
+  const Kernel kernels[] = {{"elsewhere", Target::avx2, &kFour, 1, &kCode, 0, elsewhere, 2},
+                            {"small", Target::avx2, &kFour, 1, &kCode, 0, small, 1},
+                            {"large", Target::avx2, &kFour, 1, &kCode, 0, large, 2},
+                            {"large_here", Target::avx2, &kFour, 1, &kCode, 0, large_here, 1},
                             {"plain", Target::avx2, &kFour, 1, &kCode}};
   const Pack tuned = {kPackVersion, "tuned", "toy", kernels, std::size(kernels)};
   add_pack(context, tuned).throw_if_error();
@@ -121,6 +123,21 @@ TEST(Choose, TheLatestPackOfTheFamilyWinsATie) {
   add_pack(context, kOwn).throw_if_error();
   add_pack(context, kBase).throw_if_error();  // a second time, which changes nothing
   EXPECT_EQ(choose_for(context, 4)->kernel, "mine");
+}
+
+TEST(Choose, PassesOverAKernelWhoseFeatureIsLacking) {
+  static constexpr Kernel kNeedy = {"needy", Target::avx2, &kFour, 1, &kCode, kBmi2 | kAdx};
+  static constexpr Pack kOwn = {kPackVersion, "own", "toy", &kNeedy, 1};
+  const Context context = cpu_with(Target::avx2);
+  add_pack(context, kOwn).throw_if_error();
+  ContextAccess::state(context).cpu.features = kBmi2;
+  EXPECT_FALSE(context.kernels().back().runs_here);
+  EXPECT_EQ(choose_for(context, 4)->reason,
+            "specialised for n = 4 in pack base; needy cannot run: this CPU lacks ADX");
+  EXPECT_EQ(choose_for(context, 4, {"needy"}).status().code(), Code::unavailable);
+
+  ContextAccess::state(context).cpu.features = kBmi2 | kAdx;
+  EXPECT_EQ(choose_for(context, 4)->kernel, "needy");
 }
 
 TEST(Choose, ForcesByNameOrSaysWhyNot) {

@@ -54,6 +54,17 @@ TEST_F(Api, PlanningSaysWhatIsWrong) {
   }
 }
 
+TEST(Features, ACpuWithNoAdxGetsThePortableKernel) {
+  const std::unique_ptr<core::Rig> rig = with_kernels(core::Rig::open(Target::avx2));
+  if (!rig) return;
+  core::ContextAccess::state(rig->context()).cpu.features &= ~core::kAdx;
+  const Plan portable = plan(rig->context(), {"bn254"}).value();
+  EXPECT_EQ(portable.kernel(), "msm.bn254.scalar");
+  EXPECT_TRUE(portable.reason().ends_with("this CPU lacks ADX")) << portable.reason();
+  const Status forced = plan(rig->context(), {"bn254"}, {.kernel = "msm.bn254.avx2"}).status();
+  EXPECT_TRUE(is(forced, Code::unavailable, "cannot run: this CPU lacks ADX"));
+}
+
 TEST_F(Api, BadArgumentsAreNamed) {
   const Plan plan = *h().plan();
   const Bases bases = h().load(plan, h().sample(1, 1, 4));

@@ -89,7 +89,7 @@ def built(tmp_path_factory):
     texts = {"CMakeLists.txt": PROJECT, "choice.cc": CHOICE}
     for name, text in {**texts, "toys.toml": MANIFEST, "shipped.toml": SHIPPED}.items():
         (project / name).write_text(text)
-    options = ["-DKERNSTAMP_CUDA=OFF", "-DKERNSTAMP_MANIFEST=shipped.toml"]
+    options = ["-DKERNSTAMP_CUDA=OFF", f"-DKERNSTAMP_MANIFEST={project}/shipped.toml"]
     configure(project, PYTHON, "-DCMAKE_BUILD_TYPE=Release", QUICK, *options)
     assert "warning" not in build(project)
     return project / "build"

@@ -54,12 +54,12 @@ struct ContextState {
 
   // A manifest's `device` is compared with this.
   [[nodiscard]] std::string model() const;
-  [[nodiscard]] bool runs(Target target, Features extra = 0) const;
-  [[nodiscard]] bool runs(const Kernel& kernel) const {
-    return runs(kernel.target, kernel.features);
-  }
-  // This says why runs() is false.
-  [[nodiscard]] std::string obstacle(Target target, Features extra = 0) const;
+  [[nodiscard]] bool runs(Target target) const;
+  [[nodiscard]] bool runs(const Kernel& kernel) const;
+  // This says why a target does not run.
+  [[nodiscard]] std::string obstacle(Target target) const;
+  // This refuses a kernel that does not run, and says why.
+  [[nodiscard]] Status check(const Kernel& kernel) const;
   [[nodiscard]] std::vector<const Pack*> snapshot() const;
 };
 
