@@ -29,7 +29,7 @@ struct Schedule {
   template <int kStepBytes>
   static constexpr int kBlock = kStepBytes == 4 ? 258 : 132;
 
-  // One strip of the panel by a tile of ciphertexts, whose digits lie kDepth apart.
+  // Multiplies one strip of the panel by a tile of ciphertexts, whose digits lie kDepth apart.
   template <class Product, int kDepth>
   KERNSTAMP_LWE_INLINE static void multiply(const typename Product::Digit* digits,
                                             const Pair* strip, int steps, Pair* sums) {

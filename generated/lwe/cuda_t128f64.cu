@@ -20,7 +20,7 @@
 namespace kernstamp::lwe::detail::gpu {
 namespace {
 
-// Planes, rows of warps, tiles a warp, stages, residents, and the steps that a sum can hold.
+// A shape lists planes, rows of warps, tiles a warp, stages, resident blocks and the most steps.
 using Few1 = BlockShape<1, 1, 2, 5, 3, 2056>;
 using Many1 = BlockShape<1, 2, 4, 5, 1, 2056>;
 using Few2 = BlockShape<2, 1, 2, 5, 3, 687>;

@@ -124,13 +124,13 @@ Status run_on_gpu(const GpuWork& work, core::Queue& queue, View<std::byte> works
   const Call& call = work.call;
   if (call.count == 0) return {};
   if (call.key == nullptr) return expand(work, queue);
-  const auto parts = [&](core::Arena& arena) {
+  const auto parts_in = [&](core::Arena& arena) {
     return lay_out(arena, work.problem, static_cast<std::size_t>(call.count), indexed_rows(call));
   };
-  return queue.with_workspace(workspace, parts, [&](const Workspace& carved) -> Status {
-    const Result<const unsigned*> refused = check_indices(work, queue, carved);
+  return queue.with_workspace(workspace, parts_in, [&](const Workspace& parts) -> Status {
+    const Result<const unsigned*> refused = check_indices(work, queue, parts);
     KERNSTAMP_TRY(refused.status());
-    return keyswitch_in_chunks(work, queue, carved, *refused);
+    return keyswitch_in_chunks(work, queue, parts, *refused);
   });
 }
 

@@ -1,4 +1,3 @@
-// The host's side of a GPU call: workspaces, chunks and streams.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +11,7 @@ namespace kernstamp::lwe::detail {
 
 std::size_t gpu_key_bytes(const Shape& shape) noexcept;
 
-// Whether max_workspace_bytes leaves room for the smallest chunk.
+// Fails unless max_workspace_bytes leaves room for the smallest chunk.
 Status check_workspace_cap(const Problem& problem) noexcept;
 
 Result<std::size_t> gpu_workspace_bytes(const Problem& problem, std::size_t count,

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::int64_t kWindow = std::int64_t{1} << 19;  // rows; a bit each, on the stack
 
-// The lowest position below `count` that repeats an earlier one, or `count`.
+// Returns the lowest position below `count` that repeats an earlier one, or else `count`.
 std::int64_t first_repeat(const Indices& indices, std::int64_t count) {
   std::array<std::uint64_t, kWindow / 64> seen;
   for (std::int64_t low = 0, next = 0; low < indices.rows; low = next) {
@@ -31,10 +31,10 @@ std::int64_t first_repeat(const Indices& indices, std::int64_t count) {
 
 Fault find_index_fault(const Call& call) noexcept {
   if (call.in_index.data == nullptr && call.out_index.data == nullptr) return {};
-  std::int64_t sound = 0;
-  while (sound < call.count && range_fault(call, sound).kind == kNoFault) ++sound;
-  const std::int64_t repeat = call.out_index.data ? first_repeat(call.out_index, sound) : sound;
-  if (repeat == sound) return sound < call.count ? range_fault(call, sound) : Fault{};
+  std::int64_t valid = 0;
+  while (valid < call.count && range_fault(call, valid).kind == kNoFault) ++valid;
+  const std::int64_t repeat = call.out_index.data ? first_repeat(call.out_index, valid) : valid;
+  if (repeat == valid) return valid < call.count ? range_fault(call, valid) : Fault{};
   const std::int64_t row = row_at(call.out_index, repeat);
   std::int64_t earlier = 0;
   while (earlier < repeat && row_at(call.out_index, earlier) != row) ++earlier;

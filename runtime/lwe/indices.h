@@ -1,4 +1,3 @@
-// Faults in a keyswitch's index arrays.
 #pragma once
 
 #include "kernstamp/detail/lwe/call.h"
@@ -6,7 +5,7 @@
 
 namespace kernstamp::lwe::detail {
 
-// The fault at the lowest position, for indices in host memory. It does not use the heap.
+// Returns the fault at the lowest position, for indices in host memory. It does not use the heap.
 Fault find_index_fault(const Call& call) noexcept;
 
 Status describe(const Fault& fault);

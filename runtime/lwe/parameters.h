@@ -1,4 +1,4 @@
-// The keyswitches of tfhe-rs 1.7's parameter sets, for TUniform noise and failure at most 2^-128.
+// These come from tfhe-rs 1.7's parameter sets, for TUniform noise and failure at most 2^-128.
 #pragma once
 
 #include "kernstamp/lwe.h"

@@ -1,4 +1,4 @@
-// The definitions, one word at a time. It shares no arithmetic with the generated kernels.
+// The reference works one word at a time, and shares no arithmetic with the generated kernels.
 #include "lwe/reference.h"
 
 #include <array>
@@ -14,7 +14,7 @@ namespace {
 namespace core = kernstamp::detail;
 using Wide = __int128_t;
 
-// Word i of an item's input, where word n is the body.
+// Returns word i of an item's input, where word n is the body.
 template <class Word>
 Word input_word(const Call& call, std::int64_t item, std::int64_t i) {
   const std::int64_t n = call.shape.input_dimension;
@@ -23,13 +23,13 @@ Word input_word(const Call& call, std::int64_t item, std::int64_t i) {
   const std::int64_t member = call.list_first + item;
   if (i == n) return static_cast<const Word*>(call.list_bodies)[member];
   const Word* mask = in + member / n * n;
-  const std::int64_t turn = member % n;
-  return i >= turn ? mask[i - turn] : Word{0} - mask[n + i - turn];
+  const std::int64_t rotation = member % n;
+  return i >= rotation ? mask[i - rotation] : Word{0} - mask[n + i - rotation];
 }
 
 Wide modulo(Wide value, Wide modulus) { return (value % modulus + modulus) % modulus; }
 
-// Lightest first, and modulo 2^64.
+// The digits come least significant first, and modulo 2^64.
 std::array<std::uint64_t, 64> digits_of(std::uint64_t word, const Shape& shape) {
   const int dropped = 8 * shape.input_bytes - shape.base_log * shape.levels;
   const Wide base = Wide{1} << shape.base_log;

@@ -4,7 +4,7 @@
 
 namespace kernstamp::lwe::detail {
 
-// Holds one kernel, which serves every problem on any CPU.
+// The pack's one kernel serves every problem on any CPU.
 extern const kernstamp::detail::Pack kReference;
 
 }  // namespace kernstamp::lwe::detail

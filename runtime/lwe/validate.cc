@@ -61,13 +61,13 @@ Result<std::size_t> rows_of(const Named& words, int bits, std::size_t dimension,
                 words.extent.size, dimension + 1);
 }
 
-struct Neighbour {
+struct OtherArray {
   const char* complaint;
   Extent extent;
 };
 
-Status check_apart(const Named& written, std::initializer_list<Neighbour> others) {
-  for (const Neighbour& other : others) {
+Status check_apart(const Named& written, std::initializer_list<OtherArray> others) {
+  for (const OtherArray& other : others) {
     if (overlap(written.extent, other.extent)) return refuse(written.name, other.complaint);
   }
   return {};

@@ -11,9 +11,8 @@
 namespace kernstamp::lwe::detail::avx2 {
 namespace {
 
-// Adds `from` to `out`, or puts it there.
 template <bool kNegated, class Word>
-void transfer(const Word* from, int count, bool add, Word* out) {
+void add_or_copy(const Word* from, int count, bool add, Word* out) {
   typedef Word Lanes __attribute__((vector_size(32)));
   constexpr int kLanes = 32 / sizeof(Word);
   int i = 0;
@@ -28,11 +27,11 @@ void transfer(const Word* from, int count, bool add, Word* out) {
 template <class Word>
 void expand(const Call& call) {
   for (std::int64_t item = call.first; item < call.first + call.count; ++item) {
-    const auto [mask, body, dimension, turn] = input_of<Word>(call, item);
+    const auto [mask, body, dimension, rotation] = input_of<Word>(call, item);
     Word* out = output_of<Word>(call, item);
-    transfer<true>(mask + dimension - turn, turn, call.add, out);
-    transfer<false>(mask, dimension - turn, call.add, out + turn);
-    transfer<false>(body, 1, call.add, out + dimension);
+    add_or_copy<true>(mask + dimension - rotation, rotation, call.add, out);
+    add_or_copy<false>(mask, dimension - rotation, call.add, out + rotation);
+    add_or_copy<false>(body, 1, call.add, out + dimension);
   }
 }
 

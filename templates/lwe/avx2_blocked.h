@@ -1,4 +1,4 @@
-// A batch's keyswitch as a blocked matrix product. The plain key is read once for each block of
+// A batch's keyswitch is a blocked matrix product. The plain key is read once for each block of
 // ciphertexts, and packed as it is read into a panel that stays in the first-level cache.
 #pragma once
 
@@ -32,7 +32,7 @@ class Blocked {
   static constexpr int kBlock = Schedule::template kBlock<sizeof(Digit) * Product::kRows>;
 
  public:
-  // Subtracts the products from the outputs. Not inlined, so that only one such frame is in use.
+  // Subtracts the products from the outputs. It is not inlined, so only one such frame is in use.
   [[gnu::noinline]] static void run(const Call& call, Decompose<Digit> decompose) {
     Blocked work(call);
     const std::int64_t blocks = (call.count + kBlock - 1) / kBlock;

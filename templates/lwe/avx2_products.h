@@ -44,13 +44,13 @@ KERNSTAMP_LWE_INLINE Vector add64(Vector sum, Vector term) {
 
 KERNSTAMP_LWE_INLINE Vector swap_halves(Vector words) { return _mm256_shuffle_epi32(words, 0xB1); }
 
-// The words whose low halves' products are `low`, and whose two cross products are in `cross`.
+// `low` has the products of the words' low halves, and `cross` their two cross products.
 KERNSTAMP_LWE_INLINE Vector join_halves(Vector low, Vector cross) {
   return _mm256_add_epi64(low, _mm256_slli_epi64(_mm256_add_epi32(cross, swap_halves(cross)), 32));
 }
 
-// 64-bit words as four signed 16-bit limbs, two rows at a time: half the multiplications of
-// Words64. The generator bounds the digits, so that the 32-bit sums are exact.
+// Splitting 64-bit words into four signed 16-bit limbs, two rows at a time, takes half the
+// multiplications of Words64. The generator bounds the digits, so that the 32-bit sums are exact.
 struct Limbs {
   using Word = std::uint64_t;
   using Digit = std::int16_t;
@@ -81,7 +81,7 @@ struct Limbs {
   }
 };
 
-// 64-bit words by digits of any size.
+// Words64 and Words32 take digits of any size.
 struct Words64 {
   using Word = std::uint64_t;
   using Digit = std::int64_t;
@@ -105,7 +105,6 @@ struct Words64 {
   }
 };
 
-// 32-bit words by digits of any size.
 struct Words32 {
   using Word = std::uint32_t;
   using Digit = std::int32_t;

@@ -1,5 +1,5 @@
-// The keyswitch of a few ciphertexts, which is bound by reading the key: its rows pass once,
-// unpacked, while the outputs stay in cache.
+// Reading the key bounds the keyswitch of a few ciphertexts. So its rows pass once, unpacked, while
+// the outputs stay in cache.
 #pragma once
 
 #include <cstdint>
@@ -9,8 +9,8 @@
 namespace kernstamp::lwe::detail::avx2 {
 namespace {
 
-// Rows that are read side by side. They lie far apart and each is followed by its neighbour, so the
-// processor prefetches eight long streams, which is quicker than one.
+// This many rows are read side by side. They lie far apart and each is followed by its neighbour,
+// so the processor prefetches eight long streams, which is quicker than one.
 inline constexpr int kStreams = 8;
 
 template <class Product, class Word = typename Product::Word>
@@ -36,7 +36,7 @@ void subtract_rows(const Word* const* rows, const typename Product::Digit* digit
   }
 }
 
-// For at most Schedule::kFew ciphertexts.
+// The call has at most Schedule::kFew ciphertexts.
 template <class Schedule, class Product>
 [[gnu::noinline]] void run_streamed(const Call& call,
                                     Decompose<typename Product::Digit> decompose) {

@@ -1,5 +1,5 @@
-// The entries of the CUDA kernels. Besides what digits.h describes, a `Set` has the Blocks Few and
-// Many, for batches up to kFew and past it, and ExtraFew and ExtraMany for extra planes.
+// Besides what digits.h describes, a `Set` has four BlockShapes. Few serves batches of up to kFew,
+// and Many larger ones. ExtraFew and ExtraMany do the same for extra planes.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ using kernstamp::detail::launch_kernel;
 template <class Word>
 int prepare(const Shape& shape, const void* plain, void* prepared, const Launch& launch) {
   const GpuLayout layout = gpu_layout(shape);
-  const std::int64_t blocks = parts_of(std::int64_t{layout.groups} * layout.steps, kOperandWarps);
+  const std::int64_t blocks = divide_up(std::int64_t{layout.groups} * layout.steps, kOperandWarps);
   return launch_kernel(lay_out_key<Word>, blocks, kOperandThreads, launch, shape, layout,
                        static_cast<const Word*>(plain), static_cast<uint4*>(prepared));
 }
@@ -25,7 +25,7 @@ int prepare(const Shape& shape, const void* plain, void* prepared, const Launch&
 template <class Word, class Fused, class Extra>
 cudaError_t launch_passes(const Call& call, const Scratch& scratch, const Launch& launch) {
   const GpuLayout layout = gpu_layout(call.shape);
-  const auto tiles = static_cast<int>(parts_of(call.count, kTileRows));
+  const auto tiles = static_cast<int>(divide_up(call.count, kTileRows));
   const auto pass_from = [&](int plane) {
     return Pass{.digits = static_cast<const uint4*>(scratch.digits) +
                           std::int64_t{plane} * tiles * layout.steps * kLanes,
@@ -49,8 +49,8 @@ int keyswitch(const Call& call, const Scratch& scratch, const Launch& launch) {
   using Out = typename Set::Out;
   const GpuLayout layout = gpu_layout(call.shape);
   const std::int64_t warps =
-      parts_of(call.count, kTileRows) * parts_of(call.shape.input_dimension, kStepWords);
-  const std::int64_t digit_blocks = parts_of(warps, kOperandWarps);
+      divide_up(call.count, kTileRows) * divide_up(call.shape.input_dimension, kStepWords);
+  const std::int64_t digit_blocks = divide_up(warps, kOperandWarps);
   const cudaError_t error =
       launch_kernel(start_keyswitch<Set>, digit_blocks + call.count, kOperandThreads, launch, call,
                     layout, scratch, static_cast<unsigned>(digit_blocks));

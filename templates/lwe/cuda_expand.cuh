@@ -38,7 +38,7 @@ __global__ __launch_bounds__(kExpandThreads) void expand_list(const __grid_const
 
 template <class Word>
 int expand(const Call& call, const Launch& launch) {
-  const std::int64_t parts = parts_of(call.shape.input_dimension, kExpandWords);
+  const std::int64_t parts = divide_up(call.shape.input_dimension, kExpandWords);
   const std::int64_t most = INT_MAX / parts;
   const std::int64_t end = call.first + call.count;
   cudaError_t error = cudaSuccess;

@@ -38,7 +38,7 @@ __global__ void judge_indices(const __grid_constant__ Call call, const unsigned 
 [[maybe_unused]] int check_indices(const Call& call, unsigned long long* claims, unsigned* refused,
                                    const Launch& launch) {
   using kernstamp::detail::launch_kernel;
-  const std::int64_t blocks = parts_of(call.count, kCheckThreads);
+  const std::int64_t blocks = divide_up(call.count, kCheckThreads);
   if (call.out_index.data != nullptr) {
     const cudaError_t error =
         launch_kernel(claim_outputs, blocks, kCheckThreads, launch, call, claims);

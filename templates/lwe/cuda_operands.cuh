@@ -1,4 +1,4 @@
-// The kernels that put a key and a batch's digits into the layout of gpu_layout.h.
+// These kernels put a key and a batch's digits into the layout of gpu_layout.h.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ inline constexpr int kLanes = 32;
 inline constexpr int kOperandWarps = 4;
 inline constexpr int kOperandThreads = kOperandWarps * kLanes;
 
-// One warp for each group and step.
+// Each warp takes one group and step.
 template <class Word>
 __global__ __launch_bounds__(kOperandThreads) void lay_out_key(const Shape shape,
                                                                const GpuLayout layout,
@@ -53,7 +53,7 @@ __global__ __launch_bounds__(kOperandThreads) void lay_out_key(const Shape shape
   }
 }
 
-// One warp's work: all steps of 32 mask words, for one tile.
+// One warp writes all steps of 32 mask words, for one tile.
 template <class Set>
 __device__ __forceinline__ void write_digits(const Call& call, const GpuLayout& layout,
                                              const Scratch& scratch, int tile, int part) {

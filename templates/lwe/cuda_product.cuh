@@ -1,5 +1,5 @@
-// Digits times key on the int8 tensor cores. A block takes some tiles, four groups and a slice of
-// the steps, and subtracts its share from the outputs. Sums modulo 2^w may come in any order.
+// The int8 tensor cores multiply digits by the key. A block takes some tiles, four groups and a
+// slice of the steps, and subtracts its share from the outputs. Sums modulo 2^w suit any order.
 #pragma once
 
 #include <cstdint>
@@ -14,17 +14,16 @@ namespace {
 inline constexpr int kBlockGroups = 4;  // one for each column of warps
 
 // codegen/families/lwe/cuda.py decides these, and explains them.
-template <int planes, int warp_rows, int warp_tiles, int stages, int residents, int max_steps>
+template <int planes, int warp_rows, int warp_tiles, int stages, int resident_blocks, int max_steps>
 struct BlockShape {
   static constexpr int kPlanes = planes;
   static constexpr int kWarpRows = warp_rows;
   static constexpr int kWarpTiles = warp_tiles;
   static constexpr int kStages = stages;
-  static constexpr int kResidents = residents;
+  static constexpr int kResidentBlocks = resident_blocks;
   static constexpr int kMaxSteps = max_steps;
 };
 
-// One pass over the key.
 struct Pass {
   const uint4* digits;  // of its first plane
   int shift;            // that plane's weight, in bits
@@ -33,7 +32,7 @@ struct Pass {
   int tiles;
   int slice_steps;
   const unsigned* refused;
-  const unsigned* wanted;  // null if it always is
+  const unsigned* wanted;  // The pass is skipped if this points at 0.
 };
 
 // A stage of shared memory holds one step: the key's groups, and then [plane][tile] of the digits.
@@ -48,15 +47,15 @@ struct Stage {
   static_assert(kAllBytes <= 64 << 10, "sm_75 gives a block no more shared memory");
 };
 
-// A thread's part in copying the steps of a slice, one after another. Groups and tiles past the end
+// Each thread copies its part of a slice's steps, one after another. Groups and tiles past the end
 // repeat the last.
 template <class Block>
-class Feeder {
+class StageLoader {
   using Layout = Stage<Block>;
 
  public:
-  __device__ __forceinline__ Feeder(const Pass& pass, const uint4* key, int first_tile,
-                                    int first_group, int first_step, int steps)
+  __device__ __forceinline__ StageLoader(const Pass& pass, const uint4* key, int first_tile,
+                                         int first_group, int first_step, int steps)
       : plane_stride_(std::int64_t{pass.tiles} * pass.steps * kLanes), left_(steps) {
     const int warp = static_cast<int>(threadIdx.x / kLanes);
     const int lane = static_cast<int>(threadIdx.x % kLanes);
@@ -68,7 +67,7 @@ class Feeder {
     digits_ = pass.digits + (tile * pass.steps + first_step) * kLanes + lane;
   }
 
-  __device__ __forceinline__ void feed(uint4* stage) {
+  __device__ __forceinline__ void load_next(uint4* stage) {
     if (left_-- > 0) {
 #pragma unroll
       for (int v = 0; v < kKeyVectors; v += Block::kWarpRows) {
@@ -140,7 +139,7 @@ __device__ __forceinline__ void subtract_tile(const Call& call, const int (&sums
 }
 
 template <class Word, class Block>
-__global__ __launch_bounds__(Stage<Block>::kThreads, Block::kResidents) void subtract_products(
+__global__ __launch_bounds__(Stage<Block>::kThreads, Block::kResidentBlocks) void subtract_products(
     const __grid_constant__ Call call, const __grid_constant__ Pass pass) {
   using Layout = Stage<Block>;
   constexpr int kUnits = Block::kPlanes * Block::kWarpTiles;
@@ -170,13 +169,17 @@ __global__ __launch_bounds__(Stage<Block>::kThreads, Block::kResidents) void sub
     return stage[Layout::kDigitsAt + tile * kLanes + lane];
   };
 
-  Feeder<Block> feeder(pass, static_cast<const uint4*>(call.key), first_tile, first_group,
-                       first_step, steps);
+  StageLoader<Block> loader(pass, static_cast<const uint4*>(call.key), first_tile, first_group,
+                            first_step, steps);
 #pragma unroll
-  for (int s = 0; s < Block::kStages; ++s) feeder.feed(stages + s * Layout::kVectors);
+  for (int s = 0; s < Block::kStages; ++s) loader.load_next(stages + s * Layout::kVectors);
   await_copies<Block::kStages - 1>();
   __syncthreads();
 
+  // The stages form a ring, and a unit is one plane of one tile. Loads run one unit ahead:
+  //
+  //   global --cp.async--> | step s | s + 1 | ... | --> next_key, next_digits --mma--> sums
+  //                            ^ refilled with step s + kStages, once every warp has read it
   int sums[Block::kWarpTiles][kMatrices][4] = {};
   int stage_at = 0;
   KeyStep next_key = key_in(stages);
@@ -198,7 +201,7 @@ __global__ __launch_bounds__(Stage<Block>::kThreads, Block::kResidents) void sub
             stage_at == (Block::kStages - 1) * Layout::kVectors ? 0 : stage_at + Layout::kVectors;
         next_key = key_in(stages + stage_at);  // after the last step, read and not used
         next_digits = digits_in(stages + stage_at, 0);
-        feeder.feed(spent);
+        loader.load_next(spent);
       }
       auto& own = sums[unit % Block::kWarpTiles];
       if (plane_of(unit) == Block::kPlanes - 1) {
@@ -220,12 +223,12 @@ template <class Word, class Block>
 cudaError_t launch_pass(const Call& call, Pass pass, const Launch& launch) {
   using Layout = Stage<Block>;
   const std::int64_t blocks =
-      parts_of(pass.tiles, Layout::kTiles) * parts_of(pass.groups, kBlockGroups);
-  pass.slice_steps =
-      slice_steps(pass.steps, Block::kMaxSteps, blocks, launch.multiprocessors * Block::kResidents);
+      divide_up(pass.tiles, Layout::kTiles) * divide_up(pass.groups, kBlockGroups);
+  pass.slice_steps = slice_steps(pass.steps, Block::kMaxSteps, blocks,
+                                 launch.multiprocessors * Block::kResidentBlocks);
   return kernstamp::detail::launch_grid(
       subtract_products<Word, Block>,
-      {blocks * parts_of(pass.steps, pass.slice_steps), Layout::kThreads, Layout::kAllBytes},
+      {blocks * divide_up(pass.steps, pass.slice_steps), Layout::kThreads, Layout::kAllBytes},
       launch, call, pass);
 }
 

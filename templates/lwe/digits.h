@@ -22,17 +22,17 @@ KERNSTAMP_HOST_DEVICE int levels_of(const Shape& shape) {
   return Set::kLevels != 0 ? Set::kLevels : shape.levels;
 }
 
-// One ciphertext. That of a compact list is its bin's mask, turned, and is never stored.
+// A compact list's ciphertext is its bin's mask in a negacyclic rotation, and is never stored.
 template <class Word>
 struct Input {
   const Word* mask;
   const Word* body;
   int dimension;
-  int turn;
+  int rotation;
 
   KERNSTAMP_HOST_DEVICE Word operator[](int i) const {
-    const bool wraps = i < turn;
-    const Word word = mask[i - turn + (wraps ? dimension : 0)];
+    const bool wraps = i < rotation;
+    const Word word = mask[i - rotation + (wraps ? dimension : 0)];
     return wraps ? 0 - word : word;
   }
 };
@@ -46,9 +46,9 @@ KERNSTAMP_HOST_DEVICE Input<Word> input_of(const Call& call, std::int64_t item) 
     return {row, row + n, static_cast<int>(n), 0};
   }
   const std::int64_t member = call.list_first + item;
-  const std::int64_t turn = member & (n - 1);
-  return {words + (member - turn), static_cast<const Word*>(call.list_bodies) + member,
-          static_cast<int>(n), static_cast<int>(turn)};
+  const std::int64_t rotation = member & (n - 1);
+  return {words + (member - rotation), static_cast<const Word*>(call.list_bodies) + member,
+          static_cast<int>(n), static_cast<int>(rotation)};
 }
 
 template <class Word>
@@ -57,7 +57,7 @@ KERNSTAMP_HOST_DEVICE Word* output_of(const Call& call, std::int64_t item) {
   return static_cast<Word*>(call.out) + row * (call.shape.output_dimension + 1);
 }
 
-// An input's body at the output's width.
+// Returns an input's body, rounded to the output's width.
 template <class Set>
 KERNSTAMP_HOST_DEVICE typename Set::Out body_of(const Call& call, std::int64_t item) {
   const auto body = *input_of<typename Set::In>(call, item).body;
@@ -68,7 +68,7 @@ KERNSTAMP_HOST_DEVICE typename Set::Out body_of(const Call& call, std::int64_t i
   }
 }
 
-// The digits of one word, lightest first. Ties go as in tfhe-rs, so -x need not mirror x.
+// Yields a word's digits, least significant first. Ties go as in tfhe-rs, so -x need not mirror x.
 template <class Set>
 class Digits {
  public:

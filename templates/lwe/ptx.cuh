@@ -1,4 +1,4 @@
-// The instructions that CUDA C++ lacks: the int8 tensor-core product, and asynchronous copies.
+// CUDA C++ lacks these instructions: the int8 tensor-core product, and asynchronous copies.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -40,7 +40,7 @@ __device__ __forceinline__ void multiply_add(int (&sums)[4], const uint4& a, con
 #undef KERNSTAMP_LWE_QUARTER
 }
 
-// From global to shared memory. Before sm_80 it is an ordinary copy.
+// Copies from global to shared memory. Before sm_80 it is an ordinary copy.
 __device__ __forceinline__ void start_copy(uint4* to, const uint4* from) {
 #if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"

@@ -1,4 +1,4 @@
-"""A kernel's word widths and digits."""
+"""Derives a kernel's word widths and digits from its axes."""
 
 from dataclasses import dataclass
 
@@ -19,12 +19,12 @@ class Decomposition:
 
     @property
     def most_bits(self) -> int:
-        """The limit on base_log * levels."""
+        """base_log * levels may not exceed this."""
         return min(self.input_bits - 1, self.output_bits)
 
     @property
     def state_bits(self) -> int:
-        """The narrowest integer that holds the rounded word and its sign."""
+        """The state is the narrowest integer that holds the rounded word and its sign."""
         kept = self.base_log * self.levels if self.base_log and self.levels else self.most_bits
         return 32 if kept < 32 else 64
 

@@ -1,4 +1,4 @@
-// The insides of the public types, for the family and its bindings.
+// Opens the public types to the family and its bindings.
 #pragma once
 
 #include <utility>

@@ -1,7 +1,6 @@
 // What a plan hands to a kernel. Plain data only: AVX2 and CUDA sources include this.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 #include "kernstamp/detail/descriptor.h"
@@ -27,7 +26,7 @@ struct Indices {
   std::int64_t rows;  // of the array that they point into
 };
 
-// The items [first, first + count) of a batch whose arguments have been checked.
+// A call covers the items [first, first + count) of a batch whose arguments have been checked.
 struct Call {
   Shape shape;
   const void* in;           // ciphertexts, or a compact list's masks
@@ -51,7 +50,7 @@ KERNSTAMP_HOST_DEVICE static inline std::int64_t index_at(const Indices& indices
                       : static_cast<const volatile std::int32_t*>(indices.data)[item];
 }
 
-// For indices that were checked. Another thread may have changed one since, and row 0 then serves.
+// Another thread may have changed an index since it was checked, and row 0 then serves.
 KERNSTAMP_HOST_DEVICE static inline std::int64_t row_at(const Indices& indices, std::int64_t item) {
   const std::int64_t row = index_at(indices, item);
   return indices.data == nullptr || (row >= 0 && row < indices.rows) ? row : 0;
@@ -78,7 +77,6 @@ struct CpuEntry {
   void (*keyswitch)(const Call& call);
 };
 
-// A GPU keyswitch's workspace.
 struct Scratch {
   void* digits;
   unsigned* has_extra;      // raised by a digit with a piece in an extra plane; see gpu_layout.h

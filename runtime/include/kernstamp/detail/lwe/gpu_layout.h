@@ -1,4 +1,4 @@
-// How a keyswitch lies in GPU memory, as a product of byte matrices.
+// On a GPU a keyswitch is a product of byte matrices, which lie in memory as follows.
 //
 // A step is one level of 32 mask words: the depth of one tensor-core instruction. A group is 64
 // bytes of a key row, and a tile is 16 ciphertexts. The key is [group][step] and the digits are
@@ -23,14 +23,14 @@ inline constexpr int kTileRows = 16;
 inline constexpr int kMatrices = 8;
 inline constexpr int kKeyVectors = 4;
 
-// The mask word that a lane holds in one byte of its two registers. Any order would do, if key and
-// digits agree. In this one four lanes read four neighbours.
+// Returns the mask word that a lane holds in one byte of its two registers. Any order would do, if
+// key and digits agree. In this one four lanes read four neighbours.
 KERNSTAMP_HOST_DEVICE static inline int word_at(int first, int lane, int half, int byte) {
   return first + 16 * half + 4 * byte + lane % 4;
 }
 
-// Which of eight neighbouring words a matrix has in one column. A lane's sums are of two adjacent
-// columns, and this order lets four lanes write four neighbours at once.
+// Returns which of eight neighbouring words a matrix has in one column. A lane's sums are of two
+// adjacent columns, and this order lets four lanes write four neighbours at once.
 KERNSTAMP_HOST_DEVICE static inline int word_in_column(int column) {
   return column / 2 + column % 2 * 4;
 }
@@ -41,7 +41,7 @@ struct GpuLayout {
   int planes;
 };
 
-static inline std::int64_t parts_of(std::int64_t whole, std::int64_t part) {
+static inline std::int64_t divide_up(std::int64_t whole, std::int64_t part) {
   return (whole + part - 1) / part;
 }
 
@@ -49,22 +49,22 @@ static inline GpuLayout gpu_layout(const Shape& shape) {
   // Digits include both -B/2 and +B/2, so they need base_log + 1 bits.
   const int planes = shape.base_log / 8 + 1;
   return {
-      static_cast<int>(parts_of(shape.input_dimension, kStepWords)) * shape.levels,
-      static_cast<int>(parts_of((shape.output_dimension + 1) * shape.output_bytes, kGroupBytes)),
+      static_cast<int>(divide_up(shape.input_dimension, kStepWords)) * shape.levels,
+      static_cast<int>(divide_up((shape.output_dimension + 1) * shape.output_bytes, kGroupBytes)),
       planes < shape.output_bytes ? planes : shape.output_bytes};
 }
 
-// The steps that one block takes, when `blocks` cover the output and the GPU runs `slots` at once.
+// Chooses the steps of one block, when `blocks` cover the output and the GPU runs `slots` at once.
 // Slices fill the GPU, but each costs about as much as kOverhead steps to start and to add up.
 static inline int slice_steps(int steps, int max_steps, std::int64_t blocks, std::int64_t slots) {
   constexpr int kOverhead = 12;
   constexpr int kTries = 32;
-  const std::int64_t fewest = parts_of(steps, max_steps);
+  const std::int64_t fewest = divide_up(steps, max_steps);
   std::int64_t best = 0;
   std::int64_t best_time = INT64_MAX;
   for (std::int64_t slices = fewest; slices < fewest + kTries; ++slices) {
-    const std::int64_t length = parts_of(steps, slices);
-    const std::int64_t waves = parts_of(blocks * parts_of(steps, length), slots);
+    const std::int64_t length = divide_up(steps, slices);
+    const std::int64_t waves = divide_up(blocks * divide_up(steps, length), slots);
     if (waves * (length + kOverhead) >= best_time) continue;
     best = length;
     best_time = waves * (length + kOverhead);

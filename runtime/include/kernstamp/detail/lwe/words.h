@@ -1,4 +1,4 @@
-// A view of words whose width the plan decides.
+// One view type serves both widths of word, since the plan decides the width.
 #pragma once
 
 #include <type_traits>
