@@ -14,7 +14,7 @@ class Interrupt {
   Interrupt(const Interrupt&) = delete;
   Interrupt& operator=(const Interrupt&) = delete;
 
-  // What a thread listens to. Only the thread that made the Interrupt asks it.
+  // Each thread listens to one Interrupt or none. Only the thread that made it asks it.
   struct Listener {
     Interrupt* interrupt = nullptr;
     bool asks = false;
@@ -41,7 +41,7 @@ class Interrupt {
 // the clock, and is always false in a program with no Interrupt.
 bool interrupted() noexcept;
 
-// An error if interrupted() has been true in this call.
+// Returns an error if interrupted() has been true in this call.
 Status unless_interrupted() noexcept;
 
 }  // namespace kernstamp::detail

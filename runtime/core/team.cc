@@ -14,7 +14,7 @@
 namespace kernstamp::detail {
 namespace {
 
-// A field of /proc/self/stat, numbered as in proc(5); or -1.
+// Returns a field of /proc/self/stat, numbered as in proc(5), or else -1.
 long process_field(int number) {
   std::array<char, 512> text{};
   const int file = open("/proc/self/stat", O_RDONLY | O_CLOEXEC);
@@ -50,7 +50,7 @@ bool has_lost_threads() {
       nullptr, [] { forks = forks_of_child; });
 }
 
-// How many more threads can exist at once, up to `wanted`.
+// Returns how many more threads can exist at once, up to `wanted`.
 int count_startable(int wanted) {
   std::array<pthread_t, 1024> threads;
   std::mutex gate;
@@ -83,9 +83,9 @@ int team_size(int wanted) noexcept {
 }
 
 void wait_for_team(const std::atomic<int>& busy) noexcept {
-  constexpr int kTurnsAwake = 10'000;  // some milliseconds, beside which a nap costs little
-  for (int turn = 0; busy != 0; turn += turn < kTurnsAwake ? 1 : 0) {
-    if (turn < kTurnsAwake) {
+  constexpr int kSpinsAwake = 10'000;  // some milliseconds, beside which a nap costs little
+  for (int spins = 0; busy != 0; spins += spins < kSpinsAwake ? 1 : 0) {
+    if (spins < kSpinsAwake) {
       std::this_thread::yield();
     } else {
       std::this_thread::sleep_for(std::chrono::microseconds(100));

@@ -8,8 +8,8 @@
 
 namespace kernstamp::detail {
 
-// How many of the wanted threads OpenMP can be asked for. It would hang in a forked child, and end
-// the process if a thread could not start.
+// Returns how many of the wanted threads OpenMP can be asked for. It would hang in a forked child,
+// and end the process if a thread could not start.
 int team_size(int wanted) noexcept;
 
 // Returns once `busy` is 0, and listens for an interrupt until then.

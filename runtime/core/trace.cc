@@ -1,4 +1,4 @@
-// Words planned problems, and the sizes that they run at, as manifest entries.
+// Writes planned problems, and the sizes that they run at, as manifest entries.
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
@@ -48,13 +48,13 @@ const Kernel* find_kernel(const ContextState& state, const std::string& name) {
 
 }  // namespace
 
-// One problem on one context, and the size classes that have been written for it.
+// A trace remembers which size classes have been written for one problem on one context.
 class Trace {
  public:
   Trace(std::string path, std::string problem, bool fell_back)
       : path_(std::move(path)), problem_(std::move(problem)), fell_back_(fell_back) {}
 
-  // With no sizes, stands for the plan itself.
+  // Empty sizes stand for the plan itself.
   void note(const Sizes& sizes) {
     const SizeClass own = class_of(sizes);
     std::atomic<std::uint32_t>& seen = seen_[own[0]][own[1]];

@@ -50,7 +50,7 @@ SizeClass class_of(const Sizes& sizes) {
   return {of(sizes.batch), of(sizes.rows), of(sizes.length)};
 }
 
-struct TraceEntries::Entry {
+struct TraceEntries::KernelTable {
   std::size_t first_line = 0;
   std::string problem = {};  // the lines that name the family, the target and the axes
   SizeClass sizes = {};
@@ -74,7 +74,7 @@ struct TraceEntries::Entry {
 void TraceEntries::read(std::string_view text) {
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   blank_ &= text.find_first_not_of(" \t\r\n") == std::string_view::npos;
-  std::optional<Entry> entry;
+  std::optional<KernelTable> entry;
   while (!text.empty() && foreign_line_ == 0) {
     const std::string line = take_line(text);
     ++lines_;
@@ -84,7 +84,7 @@ void TraceEntries::read(std::string_view text) {
     std::erase_if(key, [](char c) { return c == '"' || c == '\''; });
     if (key == "[[kernels]]") {
       if (entry) add(*entry);
-      entry = Entry{.first_line = lines_};
+      entry = KernelTable{.first_line = lines_};
     } else if (!entry) {
       read_top_level(key, value);
     } else if (key.starts_with('[')) {
@@ -107,7 +107,7 @@ void TraceEntries::read_top_level(const std::string& key, std::string_view value
   }
 }
 
-void TraceEntries::add(const Entry& entry) {
+void TraceEntries::add(const KernelTable& entry) {
   if (!entry.has_family) foreign_line_ = entry.first_line;
   fell_back_[{entry.problem, entry.sizes}] |= entry.fell_back;
 }

@@ -25,17 +25,17 @@ class TraceEntries {
   // Takes the start of a file, and then any further text that begins with an entry.
   void read(std::string_view text);
 
-  // True if the text so far is white space alone.
+  // The text is blank while it has only white space.
   [[nodiscard]] bool blank() const { return blank_; }
   // Says why entries must not be appended to the text, or is empty if they may be.
   [[nodiscard]] std::string obstacle() const;
-  // True if the text has this problem at this class of sizes, with any mark of a fall-back.
+  // Returns whether the text has this problem and class of sizes, with any mark of a fall-back.
   [[nodiscard]] bool holds(std::string_view entry) const;
 
  private:
-  struct Entry;
+  struct KernelTable;
   void read_top_level(const std::string& key, std::string_view value);
-  void add(const Entry& entry);
+  void add(const KernelTable& entry);
 
   bool blank_ = true;
   bool has_version_ = false;

@@ -51,7 +51,7 @@ class LockedFile {
     close(fd_);
   }
 
-  // False if the path names another file by then, as when the tuner has replaced it.
+  // Returns false if the path names another file by then, as when the tuner has replaced it.
   [[nodiscard]] bool lock(const std::string& path) const {
     struct stat held{};
     struct stat named{};
@@ -84,7 +84,7 @@ class LockedFile {
     return all;
   }
 
-  // All of it, or none.
+  // Appends all of `more`, or none of it.
   void append(std::string_view more, std::size_t size) const {
     rlimit limit{};  // a write past it would end the process with a signal
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size + more.size() > limit.rlim_cur) {
@@ -104,8 +104,8 @@ class LockedFile {
   int fd_;
 };
 
-// What this process has read of the file, so that an append reads only what is new.
-struct Progress {
+// The process keeps what it has read of the file, so that an append reads only what is new.
+struct ReadCache {
   std::pair<dev_t, ino_t> identity;
   std::size_t size = 0;
   std::string tail;  // the bytes before `size`, which show whether the file has only grown
@@ -129,29 +129,20 @@ struct Progress {
   }
 };
 
-// Takes the process's Progress for a while. A mutex in its place could stay locked in a child that
-// was forked meanwhile, whereas a child that finds no Progress just reads the file again.
-class BorrowedProgress {
- public:
-  BorrowedProgress() : own_(kept_.exchange(nullptr)) {
-    if (!own_) own_ = std::make_unique<Progress>();
-  }
-  BorrowedProgress(const BorrowedProgress&) = delete;
-  BorrowedProgress& operator=(const BorrowedProgress&) = delete;
-  ~BorrowedProgress() { delete kept_.exchange(own_.release()); }
-
-  Progress* operator->() const { return own_.get(); }
-
- private:
-  static inline std::atomic<Progress*> kept_ = nullptr;
-  std::unique_ptr<Progress> own_;
-};
+// Takes the process's ReadCache for a while. A mutex in its place could stay locked in a child that
+// was forked meanwhile, whereas a child that finds no cache just reads the file again.
+std::unique_ptr<ReadCache, void (*)(ReadCache*)> borrow_read_cache() {
+  static std::atomic<ReadCache*> kept = nullptr;
+  const auto give_back = [](ReadCache* cache) { delete kept.exchange(cache); };
+  ReadCache* const cache = kept.exchange(nullptr);
+  return {cache != nullptr ? cache : new ReadCache(), give_back};
+}
 
 void append_or_throw(const std::string& path, const std::string& entry) {
   for (int attempt = 0; attempt < kMaxReopenings; ++attempt) {
     const LockedFile file(path);
     if (!file.lock(path)) continue;
-    const BorrowedProgress read;
+    const auto read = borrow_read_cache();
     read->catch_up(file);
     if (const std::string why = read->entries.obstacle(); !why.empty()) throw Failure(why);
     if (read->entries.holds(entry)) return;

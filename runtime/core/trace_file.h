@@ -1,11 +1,11 @@
-// The manifest that KERNSTAMP_TRACE names, which any number of threads and processes append to.
+// Any number of threads and processes append to the manifest that KERNSTAMP_TRACE names.
 #pragma once
 
 #include <string>
 
 namespace kernstamp::detail {
 
-// KERNSTAMP_TRACE as an absolute path, so that a later chdir does not move it. Empty if unset.
+// The path is absolute, so that a later chdir does not move it. It is empty if there is no trace.
 std::string trace_path();
 
 // Appends `entry` whole, unless the file holds it already or is no manifest. The first failure in

@@ -1,5 +1,5 @@
-// The CUDA calls that the owners need, on one device. Only runtime_driver.cc includes CUDA's
-// headers; tests put a model of the device here, to make each call fail in turn.
+// A Driver makes the CUDA calls that the owners need, on one device. Only runtime_driver.cc
+// includes CUDA's headers; tests put a model of the device here, to make each call fail in turn.
 #pragma once
 
 #include <cstddef>
@@ -38,6 +38,10 @@ class Driver {
 
   // Calls `body(argument)`, which returns a cudaError_t, with the device current.
   virtual Status invoke(const char* what, int (*body)(const void*), const void* argument) = 0;
+  template <class Body>
+  Status call(const char* what, const Body& body) {
+    return invoke(what, [](const void* own) { return (*static_cast<const Body*>(own))(); }, &body);
+  }
 
   virtual Result<CUstream_st*> create_stream() = 0;
   virtual void destroy(CUstream_st* stream) = 0;
@@ -65,7 +69,7 @@ class Driver {
   virtual Status zero(void* memory, std::size_t bytes, CUstream_st* stream) = 0;
 };
 
-// Defined by runtime_driver.cc, or in a CPU-only build by no_driver.cc.
+// runtime_driver.cc defines this, or no_driver.cc in a build without CUDA.
 Result<std::unique_ptr<Driver>> open_driver(int ordinal, const cuda::Limits& limits);
 
 }  // namespace kernstamp::detail

@@ -41,8 +41,7 @@ std::string Gpu::name() const {
 
 Status Gpu::load(const Kernel& kernel) {
   if (kernel.code->load == nullptr) return {};
-  const auto call = [](const void* code) { return static_cast<const KernelCode*>(code)->load(); };
-  Status status = driver_->invoke("loading a kernel", call, kernel.code);
+  Status status = driver_->call("loading a kernel", kernel.code->load);
   if (status.code() != Code::unavailable) return status;
   return Status::with_text(
       Code::unavailable, std::string(kernel.name) + " was compiled for " +
@@ -65,7 +64,7 @@ Result<void*> Gpu::allocate_uncounted(std::size_t bytes, CUstream_st* stream) no
 }
 
 Result<void*> Gpu::allocate(std::size_t bytes, CUstream_st* stream) noexcept {
-  // Counted first, so that threads cannot pass the cap together.
+  // The bytes are counted first, so that threads cannot pass the cap together.
   std::size_t before = claimed_bytes_;
   do {
     if (bytes > max_bytes_ - before) {

@@ -1,4 +1,4 @@
-// What a GPU context owns: its driver, the account of its pool, and spare fault records.
+// A GPU context owns its driver, the account of its pool, and spare fault records.
 #pragma once
 
 #include <atomic>
@@ -21,7 +21,7 @@ class Gpu final : public Device {
   Gpu& operator=(const Gpu&) = delete;
   ~Gpu() override;
 
-  // An error for the CPU's context.
+  // The CPU's context gives an error.
   static Result<Gpu*> of(const Context& context) noexcept;
 
   [[nodiscard]] std::string name() const override;
@@ -30,10 +30,10 @@ class Gpu final : public Device {
 
   [[nodiscard]] Driver& driver() const noexcept { return *driver_; }
 
-  // Stream-ordered, and counted against the cap. `bytes` is not 0.
+  // These are stream-ordered, and count against the cap. `bytes` is not 0.
   Result<void*> allocate(std::size_t bytes, CUstream_st* stream) noexcept;
   void free(void* memory, std::size_t bytes, CUstream_st* stream) noexcept;
-  // With the same second try, for a stream's own few bytes. Freed through the driver.
+  // A stream's own few bytes get the same second try, and are freed through the driver.
   Result<void*> allocate_uncounted(std::size_t bytes, CUstream_st* stream) noexcept;
   Result<cuda::MemoryUse> memory_use() const;
 

@@ -1,4 +1,3 @@
-// Device buffers, pinned buffers and borrowed pointers.
 #include "cuda/gpu.h"
 #include "kernstamp/cuda.h"
 #include "kernstamp/detail/queue.h"

@@ -1,4 +1,4 @@
-// Alone in its file, so that only a program which opens a GPU links the CUDA runtime.
+// This is alone in its file, so that only a program which opens a GPU links the CUDA runtime.
 #include "cuda/gpu.h"
 #include "kernstamp/detail/checks.h"
 

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::uintptr_t kPerThreadStream = 2;  // cudaStreamPerThread
 
-// A stream's own device memory.
+// Each stream has these in device memory.
 struct Counters {
   FaultGate gate;
   unsigned long long arrivals[ArrivalCounters::kCount];
@@ -77,9 +77,7 @@ Status Queue::launch_erased(DescribeFault describe, int (*call)(const void*, con
   faults_.describe = describe;
   const Launch launch{native_, faults_, gpu_.driver().properties().multiprocessors};
   ++faults_.sequence;
-  const auto bound = [&] { return call(body, launch); };
-  const auto unbind = [](const void* erased) { return (*static_cast<decltype(&bound)>(erased))(); };
-  return gpu_.driver().invoke("launching a kernel", unbind, &bound);
+  return gpu_.driver().call("launching a kernel", [&] { return call(body, launch); });
 }
 
 Result<std::byte*> Queue::acquire_workspace(View<std::byte> given, std::size_t bytes) noexcept {
@@ -143,7 +141,7 @@ void Queue::adopt_faults_of(const std::shared_ptr<Queue>& other) {
     if (!known && queue.get() != this) adopted_.push_back(queue);
   };
   adopt(other);
-  // Handed up and not shared, so that queues never own one another.
+  // They are handed up and not shared, so that queues never own one another.
   for (const auto& nested : std::exchange(other->adopted_, {})) {
     if (nested->adopter_ == other.get()) adopt(nested);
   }

@@ -1,4 +1,3 @@
-// Driver, over the CUDA runtime.
 #include <cuda.h>
 #include <cudaTypedefs.h>
 #include <cuda_runtime_api.h>
@@ -214,10 +213,9 @@ class RuntimeDriver final : public Driver {
       // A thread that has made no CUDA call yet has no context for the driver to look in.
       const cudaError_t error = cudaSetDevice(properties_.ordinal);
       if (error != cudaSuccess) return error;
-      return calls_.pointer_attributes(names.size(), names.data(), values.data(), address) ==
-                     CUDA_SUCCESS
-                 ? cudaSuccess
-                 : cudaErrorInvalidValue;
+      const CUresult found =
+          calls_.pointer_attributes(names.size(), names.data(), values.data(), address);
+      return found == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
     }));
     // Unknown pointers succeed, with nulls.
     if (type == 0 || on_gpu != address || address - start > bytes) return Allocation{};

@@ -1,4 +1,3 @@
-// Streams and events.
 #include "cuda/gpu.h"
 #include "kernstamp/cuda.h"
 #include "kernstamp/detail/queue.h"

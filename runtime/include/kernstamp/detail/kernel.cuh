@@ -1,4 +1,3 @@
-// Helpers for the CUDA kernels of every family.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -32,7 +31,7 @@ static __device__ inline void report(const FaultSink& sink, std::uint64_t rank,
   }
 }
 
-// A block's Grid::shared_bytes. Past 48 KiB a kernel first needs cudaFuncSetAttribute.
+// This has Grid::shared_bytes. Past 48 KiB a kernel first needs cudaFuncSetAttribute.
 extern __shared__ uint4 dynamic_shared[];
 
 struct Grid {
@@ -41,7 +40,7 @@ struct Grid {
   std::size_t shared_bytes = 0;
 };
 
-// Unlike <<<>>>, returns this launch's own error and not one that the caller left behind.
+// Unlike <<<>>>, this returns the launch's own error and not one that the caller left behind.
 template <class... Parameters, class... Arguments>
 static cudaError_t launch_grid(void (*kernel)(Parameters...), const Grid& grid,
                                const Launch& launch, const Arguments&... arguments) {

@@ -1,4 +1,4 @@
-// The state behind a cuda::Stream, through which families launch.
+// A Queue is the state behind a cuda::Stream, and families launch through it.
 #pragma once
 
 #include <atomic>
@@ -16,7 +16,7 @@ namespace kernstamp::detail {
 
 class Gpu;
 
-// Whether .cu sources were built. Guard calls into them with `if constexpr`.
+// This says whether .cu sources were built. Guard calls into them with `if constexpr`.
 inline constexpr bool kHasCuda = KERNSTAMP_HAS_CUDA != 0;
 
 class Queue {
@@ -60,11 +60,10 @@ class Queue {
     return status;
   }
 
-  // For the next launch. These are the stream's own, unless that launch could overlap another: a
-  // graph may run on any stream. Then `spare`, of ArrivalCounters::kCount, is cleared for it.
+  // The next launch gets the stream's own counters, unless it could overlap another, as a graph may
+  // run on any stream. Then it gets `spare`, which has ArrivalCounters::kCount and is cleared.
   Result<ArrivalCounters> take_arrival_counters(unsigned long long* spare) noexcept;
 
-  // Queues the clearing of some device memory.
   Status zero(void* memory, std::size_t bytes) noexcept;
 
   Status synchronize() noexcept;
@@ -90,13 +89,13 @@ class Queue {
 };
 
 struct StreamAccess {
-  // Null once the stream was moved from.
+  // The pointer is null once the stream was moved from.
   static const std::shared_ptr<Queue>& queue(const cuda::Stream& stream) noexcept {
     return stream.queue_;
   }
 };
 
-// The queue on which a plan may run: that of a live stream of the plan's own context.
+// A plan may run only on a live stream of its own context.
 Result<Queue*> queue_for(Place plan, const cuda::Stream& stream) noexcept;
 inline Result<Queue*> queue_for(const Selection& plan, const cuda::Stream& stream) noexcept {
   return queue_for(ContextAccess::state(plan.context).place, stream);

@@ -1,4 +1,4 @@
-// One layout function both measures a workspace and carves it, so the two cannot disagree:
+// One layout function both measures a workspace and divides it, so the two cannot disagree:
 //
 //   Parts lay_out(Arena& arena, size_t n) { return {arena.take<int>(n), arena.take<char>(9)}; }
 #pragma once
@@ -14,7 +14,7 @@ class Arena {
  public:
   static constexpr std::size_t kAlignment = 256;
 
-  // Measures: take() returns null and touches nothing.
+  // This arena only measures: take() returns null and touches nothing.
   Arena() = default;
   // Divides memory of at least the measured size, which may begin at any address.
   explicit Arena(std::byte* memory) noexcept
@@ -31,7 +31,7 @@ class Arena {
     return base_ == nullptr ? nullptr : reinterpret_cast<T*>(base_ + start);
   }
 
-  // Includes the room to align the first part.
+  // The size includes the room to align the first part.
   [[nodiscard]] Result<std::size_t> bytes() const noexcept {
     if (overflowed_) return Status(Code::length_too_large, "the workspace's size overflows");
     return used_ == 0 ? 0 : used_ + kAlignment - 1;
