@@ -1,4 +1,3 @@
-// Runs a call on the CPU's threads.
 #include <atomic>
 #include <new>
 

@@ -1,4 +1,4 @@
-// What stands behind plans and bases, and the parts of the family that work on it.
+// Plans and bases share this state, and the family's source files share these functions.
 #pragma once
 
 #include <algorithm>
@@ -29,7 +29,7 @@ struct Engine {
   [[nodiscard]] std::size_t point_bytes(Encoding encoding) const;
 };
 
-// `copies` arrays of `size` native points, as Windows describes.
+// A table has `copies` arrays of `size` native points, as Windows describes.
 struct Table {
   std::shared_ptr<const Engine> engine;
   std::size_t size;
@@ -49,7 +49,7 @@ struct Access {
   }
 };
 
-// A checked call, or the part of one that a stream takes.
+// A request is a checked call, or the part of one that a stream takes.
 struct Request {
   const Engine* engine;
   const Table* table;
@@ -61,14 +61,13 @@ struct Request {
   std::size_t first;  // base
   std::size_t count;
 
-  // At most `most` terms of one vector, from `start` on.
+  // Returns at most `most` terms of one vector, from `start` on.
   [[nodiscard]] Terms terms(std::size_t vector, std::size_t start, std::size_t most) const {
     return {table->at(0, first + start), table->size,
             scalars + (vector * pitch + start) * kScalarBytes, form, std::min(most, count - start)};
   }
 };
 
-// Writes a call's results.
 struct Output {
   const Engine& engine;
   std::uint8_t* bytes;

@@ -1,4 +1,3 @@
-// Runs a call on one stream or several.
 #include <deque>
 #include <optional>
 #include <vector>
@@ -36,20 +35,19 @@ struct Uploader {
   cuda::Event full;
 };
 
-// One stream's part of a call.
-class Job {
+class StreamTask {
  public:
-  Job(const GpuPart& part, const GpuSchedule& schedule)
+  StreamTask(const GpuPart& part, const GpuSchedule& schedule)
       : request_(part.request),
         engine_(*request_.engine),
         stream_(*part.stream),
         queue_(*core::StreamAccess::queue(stream_)),
         schedule_(schedule) {}
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
+  StreamTask(const StreamTask&) = delete;
+  StreamTask& operator=(const StreamTask&) = delete;
 
   // After a failure, queued work may still be reading the caller's memory.
-  ~Job() {
+  ~StreamTask() {
     if (busy_) static_cast<void>(queue_.gpu().driver().synchronize(stream_.native()));
   }
 
@@ -171,27 +169,27 @@ Result<std::size_t> gpu_workspace_bytes(const Request& request) {
 }
 
 Status run_on_gpus(std::span<const GpuPart> parts, View<std::byte> workspace, const Output& out) {
-  std::deque<Job> jobs;
+  std::deque<StreamTask> tasks;
   std::size_t chunks = 0;
   for (const GpuPart& part : parts) {
     const Result<GpuSchedule> schedule = schedule_of(part.request);
     KERNSTAMP_TRY(schedule.status());
-    KERNSTAMP_TRY(jobs.emplace_back(part, *schedule).prepare(workspace));
-    chunks = std::max(chunks, jobs.back().chunks());
+    KERNSTAMP_TRY(tasks.emplace_back(part, *schedule).prepare(workspace));
+    chunks = std::max(chunks, tasks.back().chunks());
   }
   const std::size_t batch = parts.front().request.batch;
-  const std::size_t together = jobs.front().vectors_together();
+  const std::size_t together = tasks.front().vectors_together();
   for (std::size_t first = 0; first < batch; first += together) {
     if (core::interrupted()) return core::unless_interrupted();
     std::vector<Total> totals(std::min(together, batch - first));
     // The streams take turns, since an upload from pageable memory holds the host.
     for (std::size_t step = 0; step < totals.size() * chunks; ++step) {
-      for (Job& job : jobs) {
+      for (StreamTask& task : tasks) {
         const std::size_t chunk = step % chunks;
-        if (chunk < job.chunks()) KERNSTAMP_TRY(job.queue_chunk(first + step / chunks, chunk));
+        if (chunk < task.chunks()) KERNSTAMP_TRY(task.queue_chunk(first + step / chunks, chunk));
       }
     }
-    for (Job& job : jobs) KERNSTAMP_TRY(job.collect(totals));
+    for (StreamTask& task : tasks) KERNSTAMP_TRY(task.collect(totals));
     for (std::size_t i = 0; i < totals.size(); ++i) out.write(first + i, totals[i]);
   }
   return {};

@@ -1,6 +1,5 @@
 // Reads the caller's points: into bases, or into one sum.
 #include <mutex>
-#include <vector>
 
 #include "kernstamp/detail/queue.h"
 #include "msm/engine.h"
@@ -11,10 +10,10 @@ namespace detail {
 namespace {
 
 constexpr std::size_t kPointsPerTask = 256;
-// Decoded on the host at once, on their way to a GPU or into a sum.
+// The host decodes this many at once, on their way to a GPU or into a sum.
 constexpr std::size_t kStagedPoints = std::size_t{1} << 18;
 
-Status refuse_point(const Verdict& verdict) {
+Status refuse_point(const DecodeResult& verdict) {
   const auto say = [&](const char* pattern) {
     return Status(Code::invalid_argument, pattern, verdict.point).about("points");
   };
@@ -33,7 +32,7 @@ Status refuse_point(const Verdict& verdict) {
   return {};
 }
 
-// Points whose layout has been checked.
+// A source holds points whose layout has been checked.
 class Source {
  public:
   static Result<Source> of(const Engine& engine, const Points& points) {
@@ -77,8 +76,8 @@ class Source {
   [[nodiscard]] std::size_t count() const { return all_.count; }
   [[nodiscard]] bool on_host() const { return place_ == core::kHost; }
 
-  // Whether the bytes are already those of bases.
-  [[nodiscard]] bool is_ready() const {
+  // Such bytes need no decoding, since they are already those of bases.
+  [[nodiscard]] bool is_packed_native() const {
     return all_.encoding == Encoding::native && all_.stride == engine_->native_bytes() &&
            !all_.check;
   }
@@ -91,7 +90,7 @@ class Source {
   // Names the first bad point, whichever thread finds it.
   Status decode(std::size_t first, std::size_t count, std::byte* to) const {
     std::mutex mutex;
-    Verdict earliest = {Flaw::none, SIZE_MAX};
+    DecodeResult earliest = {Flaw::none, SIZE_MAX};
     const auto decode_task = [&](std::size_t task) {
       const std::size_t start = task * kPointsPerTask;
       if (const std::scoped_lock lock(mutex); earliest.point < first + start) return;
@@ -99,7 +98,7 @@ class Source {
       call.from += (first + start) * call.stride;
       call.count = std::min(kPointsPerTask, count - start);
       call.to = to + start * engine_->native_bytes();
-      const Verdict verdict = engine_->entry.points->decode(call);
+      const DecodeResult verdict = engine_->entry.points->decode(call);
       const std::size_t point = first + start + verdict.point;
       const std::scoped_lock lock(mutex);
       if (verdict.flaw != Flaw::none && point < earliest.point) earliest = {verdict.flaw, point};
@@ -137,7 +136,7 @@ Status not_on_host() {
       .about("points");
 }
 
-// With no memory yet.
+// The caller allocates the table's points.
 Table table_for(const std::shared_ptr<const Engine>& engine, std::size_t count,
                 std::size_t budget) {
   const std::size_t most = count == 0 ? 1 : 1 + budget / (count * engine->native_bytes());
@@ -150,7 +149,7 @@ std::size_t bytes_of(const Table& table) {
 
 Status upload(const Source& source, View<std::byte> to, const Engine& engine,
               const cuda::Stream& stream) {
-  if (source.is_ready()) return stream.copy(source.bytes(), to);
+  if (source.is_packed_native()) return stream.copy(source.bytes(), to);
   return source.decode_in_stages([&](std::size_t first, View<const std::byte> points) {
     KERNSTAMP_TRY(stream.copy(points, to.slice(first * engine.native_bytes())));
     return stream.synchronize();
@@ -198,7 +197,7 @@ Result<Bases> Plan::load(const Points& points, std::size_t precompute_bytes,
   KERNSTAMP_TRY(queue.status());
   const Result<Source> source = Source::of(*engine_, points);
   KERNSTAMP_TRY(source.status());
-  if (!source->on_host() && !source->is_ready()) {
+  if (!source->on_host() && !source->is_packed_native()) {
     return Status(Code::invalid_argument,
                   "in GPU memory they must be native and packed, with check = false")
         .about("points");

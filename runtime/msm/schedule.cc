@@ -17,21 +17,21 @@ constexpr std::size_t kMaxCopies = 64;
 // A base's position shares 32 bits with a sign.
 constexpr std::size_t kMaxTablePoints = std::size_t{1} << 31;
 
-// Keeps the cheapest schedule that fits, and the least room that any asked for.
+// The search keeps the cheapest schedule that fits, and the least room that any asked for.
 template <class Schedule>
-class Cheapest {
+class ScheduleSearch {
  public:
-  explicit Cheapest(const Engine& engine) : cap_(engine.problem.max_workspace_bytes) {}
+  explicit ScheduleSearch(const Engine& engine) : cap_(engine.problem.max_workspace_bytes) {}
 
   bool fits(std::size_t bytes) {
     least_ = std::min(least_, bytes);
     return bytes <= cap_;
   }
 
-  [[nodiscard]] bool beats(double cost) const { return best_ && best_->cost <= cost; }
+  [[nodiscard]] bool has_cheaper(double cost) const { return best_ && best_->cost <= cost; }
 
   void offer(const Schedule& schedule) {
-    if (!beats(schedule.cost)) best_ = schedule;
+    if (!has_cheaper(schedule.cost)) best_ = schedule;
   }
 
   [[nodiscard]] Result<Schedule> result() const {
@@ -51,13 +51,13 @@ class Cheapest {
 template <class Body>
 void for_each_width(const Engine& engine, int copies, const Body& body) {
   const int shift = shift_of(engine.curve(), copies);
-  const auto cut = [&](int bits) {
+  const auto windows_of = [&](int bits) {
     return Windows{copies, shift, bits, static_cast<int>(divide_up(shift, bits))};
   };
   if (engine.problem.window_bits != 0)
-    return body(cut(std::min(engine.problem.window_bits, shift)));
+    return body(windows_of(std::min(engine.problem.window_bits, shift)));
   for (int bits = std::min(kMaxWindowBits, shift); bits >= 2; --bits) {
-    if (cut(bits).count != cut(bits - 1).count) body(cut(bits));
+    if (windows_of(bits).count != windows_of(bits - 1).count) body(windows_of(bits));
   }
 }
 
@@ -87,15 +87,15 @@ double cpu_cost(const Engine& engine, const CpuSchedule& schedule) {
          static_cast<double>(schedule.tasks()) * kTaskStart;
 }
 
-void offer_cpu(const Engine& engine, CpuSchedule schedule, Cheapest<CpuSchedule>& cheapest) {
+void offer_cpu(const Engine& engine, CpuSchedule schedule, ScheduleSearch<CpuSchedule>& search) {
   schedule.chunk = schedule.slice;
-  if (cheapest.beats(cpu_cost(engine, schedule))) return;
+  if (search.has_cheaper(cpu_cost(engine, schedule))) return;
   const std::size_t cap = engine.problem.max_workspace_bytes / schedule.tasks();
   const std::size_t window_bytes = slots_per_window(schedule.windows.bits) * engine.native_bytes();
   schedule.windows_per_pass = 1;
   schedule.chunk = std::min(schedule.slice, kSmallestChunk);
   const std::size_t least = measure(engine, schedule);
-  if (!cheapest.fits(least * schedule.tasks())) return;
+  if (!search.fits(least * schedule.tasks())) return;
   // What is left goes to longer chunks, and then to more windows in a pass.
   const std::size_t slack = 2 * core::Arena::kAlignment;
   std::size_t room = cap - std::min(cap, least + slack);
@@ -107,7 +107,7 @@ void offer_cpu(const Engine& engine, CpuSchedule schedule, Cheapest<CpuSchedule>
   schedule.windows_per_pass =
       static_cast<int>(std::min<std::size_t>(schedule.windows_per_share, 1 + more));
   schedule.cost = cpu_cost(engine, schedule);
-  cheapest.offer(schedule);
+  search.offer(schedule);
 }
 
 // ---- The GPU. Costs are in additions of a base, with the whole device at work. They come from the
@@ -122,7 +122,7 @@ constexpr double kHostBit = 2500;  // a doubling and an addition on the host
 constexpr std::size_t kShortestSegment = 4;
 constexpr std::size_t kLongestSegment = 256;
 constexpr std::size_t kVectorsTogether = 16;
-// From this many terms, the upload is cut so that most of it overlaps the work.
+// From this many terms, the upload goes in chunks so that most of it overlaps the work.
 constexpr std::size_t kOverlappedTerms = std::size_t{1} << 19;
 constexpr std::size_t kOverlappedChunks = 4;
 
@@ -144,20 +144,17 @@ Status fit_to_chunk(const Engine& engine, GpuSchedule& schedule) {
   // Segments fill whole waves of resident threads.
   const std::size_t threads = divide_up(entries, resident * kLongestSegment) * resident;
   schedule.segment = std::max(kShortestSegment, divide_up(entries, threads));
-  const auto ask = []([[maybe_unused]] const void* erased) {
+  const auto count = static_cast<std::uint32_t>(entries);
+  return driver.call("measuring a sort", [&] {
     if constexpr (core::kHasCuda) {
-      GpuSchedule& own = **static_cast<GpuSchedule* const*>(erased);
-      return measure_sort(static_cast<std::uint32_t>(own.entries(own.chunk)), own.windows.bits,
-                          own.sort_bytes);
+      return measure_sort(count, schedule.windows.bits, schedule.sort_bytes);
     }
     return 0;
-  };
-  GpuSchedule* const address = &schedule;
-  return driver.invoke("measuring a sort", ask, static_cast<const void*>(&address));
+  });
 }
 
 Status offer_gpu(const Engine& engine, GpuSchedule schedule, std::size_t count,
-                 Cheapest<GpuSchedule>& cheapest) {
+                 ScheduleSearch<GpuSchedule>& search) {
   const std::size_t smallest = std::min(count, kSmallestChunk);
   std::size_t chunks =
       std::max(divide_up(count, kMaxEntries / schedule.entries(1)),
@@ -165,10 +162,10 @@ Status offer_gpu(const Engine& engine, GpuSchedule schedule, std::size_t count,
   for (; schedule.chunk != smallest; chunks += divide_up(chunks, 8)) {
     schedule.chunk = std::max(divide_up(count, chunks), smallest);
     schedule.cost = gpu_cost(schedule, count);
-    if (cheapest.beats(schedule.cost)) break;
+    if (search.has_cheaper(schedule.cost)) break;
     KERNSTAMP_TRY(fit_to_chunk(engine, schedule));
-    if (!cheapest.fits(measure(engine, schedule))) continue;
-    cheapest.offer(schedule);
+    if (!search.fits(measure(engine, schedule))) continue;
+    search.offer(schedule);
     break;
   }
   return {};
@@ -201,7 +198,7 @@ GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& 
 }
 
 Result<CpuSchedule> schedule_cpu(const Engine& engine, std::size_t count, int copies) {
-  Cheapest<CpuSchedule> cheapest(engine);
+  ScheduleSearch<CpuSchedule> search(engine);
   for_each_width(engine, copies, [&](const Windows& windows) {
     // Fewer threads may fit the cap, or be all that a small sum repays.
     for (std::size_t threads = engine.problem.threads; threads != 0; threads /= 2) {
@@ -212,27 +209,27 @@ Result<CpuSchedule> schedule_cpu(const Engine& engine, std::size_t count, int co
         schedule.shares = divide_up(windows.count, schedule.windows_per_share);
         schedule.slice = divide_up(count, threads / shares);
         schedule.slices = divide_up(count, schedule.slice);
-        if (schedule.shares == shares) offer_cpu(engine, schedule, cheapest);
+        if (schedule.shares == shares) offer_cpu(engine, schedule, search);
         if (schedule.windows_per_share == 1) break;
       }
     }
   });
-  return cheapest.result();
+  return search.result();
 }
 
 Result<GpuSchedule> schedule_gpu(const Engine& engine, std::size_t count, int copies,
                                  std::size_t batch, bool uploads) {
-  Cheapest<GpuSchedule> cheapest(engine);
+  ScheduleSearch<GpuSchedule> search(engine);
   Status status;
   for_each_width(engine, copies, [&](const Windows& windows) {
     GpuSchedule schedule = {};
     schedule.windows = windows;
     schedule.vectors = std::min(batch, kVectorsTogether);
     schedule.uploads = uploads;
-    if (status.ok()) status = offer_gpu(engine, schedule, count, cheapest);
+    if (status.ok()) status = offer_gpu(engine, schedule, count, search);
   });
   KERNSTAMP_TRY(status);
-  return cheapest.result();
+  return search.result();
 }
 
 int choose_copies(const Engine& engine, std::size_t count, std::size_t most) {

@@ -10,7 +10,7 @@ namespace kernstamp::msm::detail {
 
 inline std::size_t divide_up(std::size_t a, std::size_t b) { return a / b + (a % b != 0 ? 1 : 0); }
 
-// The bits between one copy of a base and the next.
+// Returns the bits between one copy of a base and the next.
 inline int shift_of(const Constants& curve, int copies) {
   return static_cast<int>(divide_up(curve.scalar_bits, copies));
 }
@@ -29,7 +29,6 @@ struct CpuSchedule {
   [[nodiscard]] std::size_t tasks() const { return shares * slices; }
 };
 
-// What one task owns.
 struct CpuTask {
   CpuScratch scratch;
   Total* total;
@@ -76,7 +75,6 @@ Result<GpuSchedule> schedule_gpu(const Engine& engine, std::size_t count, int co
 CpuTask lay_out(core::Arena& arena, const Engine& engine, const CpuSchedule& schedule);
 GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& schedule);
 
-// The bytes of a layout.
 template <class... Arguments>
 std::size_t measure(const Arguments&... arguments) {
   core::Arena sizing;
@@ -84,7 +82,7 @@ std::size_t measure(const Arguments&... arguments) {
   return *sizing.bytes();  // the limits on bases, windows and entries keep it from overflowing
 }
 
-// The fewest copies, of at most `most`, that make a sum over all the bases about as quick as any.
+// Returns the fewest copies, up to `most`, with which a sum over all bases is about the quickest.
 int choose_copies(const Engine& engine, std::size_t count, std::size_t most);
 
 }  // namespace kernstamp::msm::detail

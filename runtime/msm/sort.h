@@ -1,5 +1,4 @@
-// The sort of a GPU's entries, which every curve shares. Both functions return a cudaError_t, and
-// need the device to be current.
+// Every curve shares this sort. Both functions return a cudaError_t, and need the device current.
 #pragma once
 
 #include <cstddef>
@@ -9,10 +8,10 @@
 
 namespace kernstamp::msm::detail {
 
-// The scratch memory of a sort. A smaller sort needs no more.
+// Sets `bytes` to the scratch memory of a sort. A smaller sort needs no more.
 int measure_sort(std::uint32_t count, int bits, std::size_t& bytes);
 
-// A stable sort on the low `bits` bits of the keys. It may swap `entries` with `spare`.
+// Sorts stably on the low `bits` bits of the keys. It may swap `entries` with `spare`.
 int sort_entries(Entries& entries, Entries& spare, std::uint32_t count, int bits, void* scratch,
                  std::size_t bytes, CUstream_st* stream);
 

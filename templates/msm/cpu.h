@@ -1,4 +1,4 @@
-// The bucket method on one CPU thread.
+// One CPU thread runs the bucket method here.
 #pragma once
 
 #include "templates/msm/digits.h"
@@ -27,7 +27,7 @@ class BucketMethod {
   }
 
  private:
-  // Terms whose buckets are fetched together.
+  // The buckets of this many terms are prefetched together.
   static constexpr std::size_t kBlock = 32;
 
   [[nodiscard]] bool stops_at(std::size_t item) const {
@@ -74,12 +74,12 @@ class BucketMethod {
   void fill_buckets(std::size_t first_slot, int copy, int window) {
     const Terms& terms = call_.terms;
     const Affine<F>* bases = static_cast<const Affine<F>*>(terms.bases) + copy * terms.stride;
-    const Cutter cut(call_.windows, copy, window);
+    const BoothRecoder digit_of(call_.windows, copy, window);
     for (std::size_t start = 0; start < terms.count && !stops_at(start); start += kBlock) {
       const std::size_t count = terms.count - start < kBlock ? terms.count - start : kBlock;
       Digit digits[kBlock];
       for (std::size_t i = 0; i < count; ++i) {
-        digits[i] = cut(scalars_[start + i]);
+        digits[i] = digit_of(scalars_[start + i]);
         if (digits[i].magnitude != 0) slots_.prefetch(first_slot + digits[i].magnitude - 1);
       }
       for (std::size_t i = 0; i < count; ++i) {

@@ -1,5 +1,5 @@
-// The bucket method on a GPU. Every thread adds the same number of sorted entries, wherever the
-// buckets begin and end, so no distribution of the scalars leaves one thread with more work.
+// In the GPU's bucket method every thread adds the same number of sorted entries, wherever the
+// buckets begin and end. So no distribution of the scalars leaves one thread with more work.
 #pragma once
 
 #include "kernstamp/detail/kernel.cuh"
@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(kThreads)
   std::size_t entry = i;
   for (int window = 0; window < windows.count; ++window) {
     for (int copy = 0; copy < windows.copies; ++copy, entry += terms.count) {
-      const Digit digit = Cutter(windows, copy, window)(folded);
+      const Digit digit = BoothRecoder(windows, copy, window)(folded);
       const auto base = static_cast<std::uint32_t>(copy * terms.stride + i);
       to.keys[entry] = static_cast<std::uint32_t>(window) << windows.bits | digit.magnitude;
       to.values[entry] = base << 1 | (digit.negative ? 1 : 0);
@@ -74,6 +74,9 @@ __global__ void __launch_bounds__(kThreads)
 
 // A segment's first run of equal keys may have begun in an earlier segment, so its sum goes to the
 // segment's head. Any other run begins here, and no other thread writes its bucket.
+//
+//   sorted keys   | a a a b b | b b b b b | b c c d d |    one thread for each segment
+//   sums go to     head0  [b]     head1   head2 [c] [d]    [k] is the bucket of key k
 template <class F, int kBlocks>
 __global__ void __launch_bounds__(kThreads, kBlocks) accumulate_kernel(AccumulateCall call) {
   const std::size_t segment = thread_number();
@@ -105,8 +108,8 @@ __global__ void __launch_bounds__(kThreads, kBlocks) accumulate_kernel(Accumulat
   store(to, 0, sum);
 }
 
-// A launch in which each thread adds one point to another. One kernel serves all three kinds, as
-// the addition is most of its code.
+// In a step each thread adds one point to another. One kernel serves all three kinds, as the
+// addition is most of its code.
 struct Step {
   enum class Kind : std::uint8_t { join_heads, heads_to_buckets, join_buckets };
 
@@ -150,7 +153,7 @@ __device__ __forceinline__ Addition<F> head_to_bucket(const Step& step, std::uin
           static_cast<const Xyzz<F>*>(call.heads) + head};
 }
 
-// Where a group of buckets keeps the sum of all (0), and of those with bit k set (k + 1).
+// Returns where a group of buckets keeps the sum of all (0), or of those with bit k set (k + 1).
 __device__ __forceinline__ std::uint32_t place_of_sum(std::uint32_t which) {
   return 1U << which >> 1;
 }

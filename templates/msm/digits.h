@@ -1,4 +1,4 @@
-// Cuts scalars into signed digits, on the host and the device.
+// Splits scalars into signed digits, on the host and the device.
 #pragma once
 
 #include "kernstamp/detail/msm/call.h"
@@ -9,8 +9,8 @@ namespace {
 
 using Scalar = Limbs<kScalarLimbs>;
 
-// The smaller of s and r - s, above a bit that says it is the second. Its top bit is then clear,
-// so the last window carries nothing out.
+// Returns the smaller of s and r - s, above a bit that says it is the second. Its top bit is then
+// clear, so the last window carries nothing out.
 template <class Fr>
 KERNSTAMP_MSM_INLINE Scalar fold_scalar(Scalar s, ScalarForm form) {
   if (form == ScalarForm::big_endian) s = reversed(s);
@@ -33,11 +33,11 @@ struct Digit {
   bool negative;
 };
 
-// One window of folded scalars. Booth's recoding reads the bit below the window in place of a
-// carry, so windows need not be taken in order.
-class Cutter {
+// Extracts one window of folded scalars. Booth's recoding reads the bit below the window in place
+// of a carry, so windows need not be taken in order.
+class BoothRecoder {
  public:
-  KERNSTAMP_MSM_INLINE Cutter(const Windows& windows, int copy, int window) {
+  KERNSTAMP_MSM_INLINE BoothRecoder(const Windows& windows, int copy, int window) {
     const int start = window * windows.bits;
     const int position = copy * windows.shift + start;
     width_ = windows.shift - start < windows.bits ? windows.shift - start : windows.bits;

@@ -1,5 +1,5 @@
-// The group law of y^2 = x^3 + b, on the host and the device. Every case is handled: equal points,
-// opposite points and infinity.
+// The host and the device share this group law of y^2 = x^3 + b. It handles every case: equal
+// points, opposite points and infinity.
 #pragma once
 
 #include "templates/msm/limbs.h"
@@ -13,7 +13,7 @@ struct Affine {
   typename F::Element x, y;
 };
 
-// The point (x / zz, y / zzz), where zz^3 = zzz^2. Infinity has zz = 0.
+// This stands for the point (x / zz, y / zzz), where zz^3 = zzz^2. Infinity has zz = 0.
 template <class F>
 struct Xyzz {
   typename F::Element x, y, zz, zzz;
@@ -29,7 +29,7 @@ KERNSTAMP_MSM_INLINE bool is_infinity(const Xyzz<F>& p) {
   return is_zero(p.zz);
 }
 
-// By value, so that a GPU caller's point stays in registers.
+// The point passes by value, so that a GPU caller's stays in registers.
 template <class F>
 KERNSTAMP_MSM_CALLED Xyzz<F> doubled(Xyzz<F> p) {
   if (is_infinity(p)) return p;

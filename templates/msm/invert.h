@@ -1,4 +1,4 @@
-// Field inversion on the host, by Bernstein and Yang's division steps, 62 at a time. Its time
+// The host inverts field elements by Bernstein and Yang's division steps, 62 at a time. Its time
 // depends on the value.
 #pragma once
 
@@ -20,7 +20,7 @@ class Inverter {
     Signed g = widen(a);
     Signed d = {};
     Signed e = widen(F::radix());
-    for (std::int64_t delta = 1; !vanishes(g);) {
+    for (std::int64_t delta = 1; !is_all_zero(g);) {
       const Matrix m = steps(delta, f.w[0], g.w[0]);
       const Signed next_f = combine(m.u, f, m.v, g, 0, p);
       g = combine(m.q, f, m.r, g, 0, p);
@@ -42,7 +42,7 @@ class Inverter {
   static constexpr std::int64_t kMask = (std::int64_t{1} << kBits) - 1;
   using Sum = __int128;
 
-  // Words of kBits bits. The last has the sign.
+  // Each word has kBits bits, and the last has the sign.
   struct Signed {
     std::int64_t w[kCount];
   };
@@ -79,13 +79,13 @@ class Inverter {
     }
   }
 
-  // The multiple of p, nearest to zero, that makes x a + y b divisible by 2^kBits.
+  // Returns the multiple of p, nearest to zero, that makes x a + y b divisible by 2^kBits.
   static std::int64_t clearing(std::uint64_t x, const Signed& a, std::uint64_t y, const Signed& b) {
     const std::uint64_t multiple = (x * a.w[0] + y * b.w[0]) * F::kInverse;
     return static_cast<std::int64_t>(multiple << (64 - kBits)) >> (64 - kBits);
   }
 
-  // (x a + y b + z p) / 2^kBits, which is exact.
+  // Returns (x a + y b + z p) / 2^kBits, which is exact.
   static Signed combine(std::int64_t x, const Signed& a, std::int64_t y, const Signed& b,
                         std::int64_t z, const Signed& p) {
     Signed out;
@@ -110,7 +110,7 @@ class Inverter {
 
   static bool is_negative(const Signed& a) { return a.w[kCount - 1] < 0; }
 
-  static bool vanishes(const Signed& a) {
+  static bool is_all_zero(const Signed& a) {
     std::int64_t any = 0;
     for (const std::int64_t word : a.w) any |= word;
     return any == 0;

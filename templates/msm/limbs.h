@@ -1,4 +1,4 @@
-// Long integers, and what generated fields are built from. All in this folder but call.h and
+// Generated fields are built from these long integers. All that a kernel includes but call.h and
 // forms.h has internal linkage and calls no library function, since AVX2 sources include it.
 //
 // A generated field F has kLimbs, kInverse (-1 / modulus in one word), and the constants modulus(),
@@ -30,7 +30,7 @@ namespace {
 
 using Wide = unsigned __int128;
 
-// Lowest first.
+// The lowest word comes first.
 template <int N>
 struct Limbs {
   std::uint64_t w[N];
@@ -52,7 +52,7 @@ KERNSTAMP_MSM_INLINE std::uint64_t subtract_word(std::uint64_t a, std::uint64_t 
   return difference;
 }
 
-// The low word of a b + c + carry. The high word is the new carry.
+// Returns the low word of a b + c + carry. The high word is the new carry.
 KERNSTAMP_MSM_INLINE std::uint64_t multiply_word(std::uint64_t a, std::uint64_t b, std::uint64_t c,
                                                  std::uint64_t& carry) {
   const Wide product = static_cast<Wide>(a) * b;
@@ -105,7 +105,7 @@ KERNSTAMP_MSM_INLINE std::uint64_t reverse_bytes(std::uint64_t word) {
   return word << 32 | word >> 32;
 }
 
-// Between little-endian and big-endian.
+// Converts between little-endian and big-endian.
 template <int N>
 KERNSTAMP_MSM_INLINE Limbs<N> reversed(const Limbs<N>& a) {
   Limbs<N> out;

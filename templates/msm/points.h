@@ -1,4 +1,3 @@
-// Decoding, checking, adding and encoding points on the host.
 #pragma once
 
 #include "kernstamp/detail/msm/call.h"
@@ -28,7 +27,7 @@ class HostPoints {
   using Element = typename F::Element;
 
  public:
-  static Verdict decode(const DecodeCall& call) {
+  static DecodeResult decode(const DecodeCall& call) {
     for (std::size_t i = 0; i < call.count; ++i) {
       Affine<F>& point = static_cast<Affine<F>*>(call.to)[i];
       const Flaw flaw = decode_one(call, call.from + i * call.stride, point);

@@ -1,4 +1,4 @@
-// Sums of affine points on the CPU, with one inversion for a whole batch of additions.
+// The CPU sums affine points with one inversion for a whole batch of additions.
 #pragma once
 
 #include "kernstamp/detail/msm/call.h"
@@ -42,7 +42,7 @@ class Slots {
     while (count_ != 0) add_pairs();
   }
 
-  // Null for infinity.
+  // Returns null for infinity.
   [[nodiscard]] const Affine<F>* at(std::size_t slot) const {
     return filled_[slot] != 0 ? points_ + slot : nullptr;
   }
@@ -58,7 +58,7 @@ class Slots {
   };
   static_assert(sizeof(Pair) == 8 * (kPairElements * F::kLimbs + kPairWords));
 
-  // Where the slot's next point must be written.
+  // Returns where the slot's next point must be written.
   KERNSTAMP_MSM_INLINE Affine<F>& room_in(std::size_t slot) {
     filled_[slot] ^= 1;
     if (filled_[slot] != 0) return points_[slot];
@@ -68,7 +68,7 @@ class Slots {
     return pair.second;
   }
 
-  // For two points with one x. Returns false if their sum is infinity.
+  // The two points have the same x. Returns false if their sum is infinity.
   __attribute__((noinline)) static bool take_tangent(Pair& pair) {
     Element& rise = pair.second.y;
     if (!is_zero(rise) || is_zero(pair.first.y)) return false;

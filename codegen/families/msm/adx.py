@@ -8,7 +8,7 @@ from .field import Field
 
 @dataclass(frozen=True)
 class Product:
-    """Leaves a b / R, below twice the modulus, in `result` and `top`."""
+    """The rows leave a b / R, which is below twice the modulus, in `result` and `top`."""
 
     rows: list[list[str]]
     registers: list[str]
@@ -17,7 +17,7 @@ class Product:
 
 
 def product(field: Field) -> Product:
-    """Reads the pointers a and b, and p0, p1, ... and inverse from memory."""
+    """The code reads the pointers a and b, and takes p0, p1, ... and inverse from memory."""
     n = field.limbs
     registers = [f"t{i}" for i in range(n + (1 if field.holds(2) else 2))]
     t = list(registers)

@@ -1,4 +1,4 @@
-"""A curve y^2 = x^3 + b, read from a manifest and checked."""
+"""Reads a curve y^2 = x^3 + b from a manifest, and checks it."""
 
 import functools
 import math
@@ -21,7 +21,7 @@ _FLAG_BITS = 3  # of the compressed form
 
 @dataclass(frozen=True)
 class Curve:
-    """The subgroup of prime order r that `generator` spans, over the integers modulo p."""
+    """`generator` spans a subgroup of prime order r, over the integers modulo p."""
 
     name: str
     p: int
@@ -31,12 +31,12 @@ class Curve:
 
     @property
     def has_cofactor(self) -> bool:
-        """Whether Hasse's bound leaves room for points outside the subgroup."""
+        """Points can lie outside the subgroup only if Hasse's bound leaves room for them."""
         return 2 * self.r <= self.p + 1 + math.isqrt(4 * self.p)
 
     @property
     def compressible(self) -> bool:
-        """Whether x leaves room for the flags, and one power gives a square root."""
+        """x must leave room for the flags, and one power must give a square root."""
         return Field(self.p).holds(1 << _FLAG_BITS) and self.p % 4 == 3
 
 

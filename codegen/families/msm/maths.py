@@ -1,4 +1,4 @@
-"""The number theory that checking a curve needs. Points are affine, and None is infinity."""
+"""Checking a curve needs this number theory. Points are affine, and None is infinity."""
 
 import hashlib
 import itertools
@@ -10,7 +10,7 @@ _ROUNDS = 24
 
 
 def is_prime(n: int) -> bool:
-    """Miller-Rabin for n > 3. The bases are hashed from n, so no composite is made to suit them."""
+    """Runs Miller-Rabin on n > 3. Bases are hashed from n, so no composite can be made to pass."""
     twos = ((n - 1) & (1 - n)).bit_length() - 1
     for round_ in range(_ROUNDS):
         digest = hashlib.sha512(f"{n} {round_}".encode()).digest()
@@ -21,7 +21,7 @@ def is_prime(n: int) -> bool:
 
 
 def add(first: Point, second: Point, p: int) -> Point:
-    """The group law of y^2 = x^3 + b."""
+    """Applies the group law of y^2 = x^3 + b."""
     if first is None or second is None:
         return first or second
     (x1, y1), (x2, y2) = first, second
@@ -34,7 +34,7 @@ def add(first: Point, second: Point, p: int) -> Point:
 
 
 def multiply(scalar: int, point: Point, p: int) -> Point:
-    """For a scalar of 0 or more."""
+    """The scalar must not be negative."""
     total: Point = None
     for bit in f"{scalar:b}":
         total = add(total, total, p)
@@ -44,13 +44,13 @@ def multiply(scalar: int, point: Point, p: int) -> Point:
 
 
 def cube_root_of_one(prime: int) -> int:
-    """One that is not 1. The prime is 1 modulo 3."""
+    """Returns a root other than 1. The prime must be 1 modulo 3."""
     powers = (pow(base, (prime - 1) // 3, prime) for base in itertools.count(2))
     return next(root for root in powers if root != 1)
 
 
 def subgroup_test(p: int, r: int, generator: tuple[int, int]) -> tuple[int, int, int]:
-    """u, v and beta, such that u (x, y) + v (beta x, y) is infinity in the subgroup alone.
+    """Finds u, v and beta, such that u (x, y) + v (beta x, y) is infinity in the subgroup alone.
 
     With beta a cube root of one, that map has degree u^2 - uv + v^2. If this is r and the map sends
     the generator to infinity, its kernel is the subgroup, and u and v have half the length of r.
@@ -65,7 +65,7 @@ def subgroup_test(p: int, r: int, generator: tuple[int, int]) -> tuple[int, int,
 
 
 def _of_norm(r: int) -> list[tuple[int, int]]:
-    """Pairs of u > v > 0 with u^2 - uv + v^2 = r, the smaller v first. Cornacchia's method."""
+    """Finds u > v > 0 with u^2 - uv + v^2 = r by Cornacchia's method, the smaller v first."""
     larger, a = r, (2 * cube_root_of_one(r) + 1) % r  # a square root of -3
     while a * a > r:
         larger, a = a, larger % a

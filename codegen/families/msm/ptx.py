@@ -1,4 +1,4 @@
-"""Field arithmetic as PTX carry chains on 32-bit words.
+"""Writes field arithmetic as PTX carry chains on 32-bit words.
 
 ptxas joins mad.lo and mad.hi of the same factors into one wide instruction, if their words make an
 aligned pair. So products at even and odd positions are summed apart, in the registers e and o.
@@ -14,14 +14,14 @@ _Row = tuple[Mapping[int, str], str]  # words of one factor by position, and a w
 
 @dataclass(frozen=True)
 class Routine:
-    """One asm statement. Its operands are the 64-bit limbs of the result, then of each input."""
+    """The operands of this asm statement are the result's 64-bit limbs, then each input's."""
 
     inputs: str  # a letter each
     lines: list[str]
 
 
 def routines(field: Field) -> dict[str, Routine]:
-    """By name. Squares and sums of products save work only where three moduli fit in the limbs."""
+    """Squares and sums of products save work only where three moduli fit in the limbs."""
     made = {"add": _add(field), "sub": _sub(field), "mul": _mul(field)}
     if field.holds(3):
         made |= {"sqr": _sqr(field), "mul_add": _mul_add(field)}
@@ -131,7 +131,7 @@ class _Sums:
         return word if word in self._written else "0"
 
     def add_row(self, i: int, row: _Row, *, carry: bool = False) -> None:
-        """At position i. A pending `carry` enters at position i + 1."""
+        """Adds a row at position i. A pending `carry` enters at position i + 1."""
         aligned, shifted = "eo" if i % 2 == 0 else "oe"
         top, above = f"{shifted}{i + self._count}", f"{aligned}{i + self._count + 1}"
         spill = [] if self._spare else [above]

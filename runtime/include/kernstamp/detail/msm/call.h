@@ -12,7 +12,7 @@ namespace kernstamp::msm::detail {
 inline constexpr int kMaxLimbs = 6;
 inline constexpr int kScalarLimbs = 4;
 
-// A curve as its manifest gave it, in plain words, lowest first.
+// These are the manifest's numbers in plain words, lowest first.
 struct Constants {
   int limbs;
   int scalar_bits;
@@ -24,14 +24,14 @@ struct Constants {
   bool compressible;
 };
 
-// Room for a point of any curve in XYZZ coordinates. Zeros are infinity.
+// A total has room for a point of any curve in XYZZ coordinates. Zeros are infinity.
 struct Total {
   std::uint64_t words[4 * kMaxLimbs];
 };
 
-// How scalars are cut. Each has `copies` pieces of `shift` bits, and piece j multiplies the copy of
-// its base that is 2^(j shift) times as large. A piece has `count` windows of `bits` bits, the last
-// of which may be narrower. The same window of every piece shares 2^(bits - 1) buckets.
+// A scalar has `copies` pieces of `shift` bits, and piece j multiplies the copy of its base that is
+// 2^(j shift) times as large. A piece has `count` windows of `bits` bits, the last of which may be
+// narrower. The same window of every piece shares 2^(bits - 1) buckets.
 struct Windows {
   int copies;
   int shift;
@@ -39,7 +39,7 @@ struct Windows {
   int count;
 };
 
-// Some terms of a sum. Copy j of base i is native point j * stride + i.
+// Copy j of base i is native point j * stride + i.
 struct Terms {
   const void* bases;
   std::size_t stride;
@@ -64,13 +64,13 @@ struct DecodeCall {
 
 enum class Flaw : std::uint8_t { none, flags, not_canonical, off_curve, outside_subgroup };
 
-struct Verdict {
+struct DecodeResult {
   Flaw flaw;
   std::size_t point;
 };
 
 struct PointOps {
-  Verdict (*decode)(const DecodeCall& call);
+  DecodeResult (*decode)(const DecodeCall& call);
   void (*encode)(const Total& total, Encoding encoding, std::uint8_t* to);
   void (*add_points)(Total& total, const void* points, std::size_t count);
   void (*add_total)(Total& total, const Total& other);
@@ -80,9 +80,9 @@ struct PointOps {
 
 // ---- The CPU ----
 
-// Additions that share one inversion.
+// This many additions share one inversion.
 inline constexpr std::size_t kBatch = 512;
-// Of one such addition, in field elements and further words.
+// Each of them needs this many field elements, and this many further words.
 inline constexpr std::size_t kPairElements = 5;
 inline constexpr std::size_t kPairWords = 1;
 
@@ -119,7 +119,7 @@ struct CpuOps {
 
 // ---- The GPU ----
 
-// One entry for each window of each piece of each term. A key is the window, above the digit's
+// Each window of each piece of each term has one entry. A key is the window, above the digit's
 // magnitude in `bits` bits. A value is the base's position, above the digit's sign.
 struct Entries {
   std::uint32_t* keys;

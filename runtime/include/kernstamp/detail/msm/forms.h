@@ -1,4 +1,4 @@
-// The public enumerations of kernstamp/msm.h, which kernels read too.
+// These enumerations of kernstamp/msm.h are apart from it, since kernels read them too.
 #pragma once
 
 #include <cstdint>
