@@ -51,7 +51,7 @@ std::int32_t find_entry(const Csr& csr, std::int32_t row, std::int32_t column) {
 
 Csr reorder(const Csr& csr, std::span<const std::int32_t> order, bool mirror,
             std::vector<Source>& sources) {
-  struct Entry {
+  struct Nonzero {
     std::int32_t column;
     Source source;
   };
@@ -61,25 +61,25 @@ Csr reorder(const Csr& csr, std::span<const std::int32_t> order, bool mirror,
     for (int row = 0; row < csr.n(); ++row) {
       for (std::int32_t at = csr.row_offsets[row]; at < csr.row_offsets[row + 1]; ++at) {
         const std::int32_t column = csr.columns[at];
-        if (!mirror || column <= row) visit(place[row], Entry{place[column], {at, false}});
-        if (mirror && column < row) visit(place[column], Entry{place[row], {at, true}});
+        if (!mirror || column <= row) visit(place[row], Nonzero{place[column], {at, false}});
+        if (mirror && column < row) visit(place[column], Nonzero{place[row], {at, true}});
       }
     }
   };
 
   Csr result{std::vector<std::int32_t>(csr.row_offsets.size()), {}};
   std::vector<std::int32_t>& offsets = result.row_offsets;
-  each_entry([&](std::int32_t row, const Entry&) { ++offsets[row + 1]; });
+  each_entry([&](std::int32_t row, const Nonzero&) { ++offsets[row + 1]; });
   std::partial_sum(offsets.begin(), offsets.end(), offsets.begin());
-  std::vector<Entry> entries(offsets.back());
+  std::vector<Nonzero> entries(offsets.back());
   std::vector<std::int32_t> next = offsets;
-  each_entry([&](std::int32_t row, const Entry& entry) { entries[next[row]++] = entry; });
+  each_entry([&](std::int32_t row, const Nonzero& entry) { entries[next[row]++] = entry; });
   for (int row = 0; row < csr.n(); ++row) {
     std::sort(entries.begin() + offsets[row], entries.begin() + offsets[row + 1],
-              [](const Entry& a, const Entry& b) { return a.column < b.column; });
+              [](const Nonzero& a, const Nonzero& b) { return a.column < b.column; });
   }
   sources.clear();
-  for (const Entry& entry : entries) {
+  for (const Nonzero& entry : entries) {
     result.columns.push_back(entry.column);
     sources.push_back(entry.source);
   }

@@ -1,4 +1,4 @@
-// The pattern of a sparse matrix on the host: its checks, and its reordering. These throw Error.
+// The host checks and reorders the pattern of a sparse matrix. These functions throw Error.
 #pragma once
 
 #include <cstdint>
@@ -14,16 +14,16 @@ struct Csr {
   [[nodiscard]] int n() const { return static_cast<int>(row_offsets.size()) - 1; }
 };
 
-// Where an entry's value is among those that were given.
+// A source says where an entry's value is among those that were given.
 struct Source {
   std::int32_t position;
-  bool mirrored;  // so that it is the conjugate
+  bool mirrored;  // The entry is then the conjugate.
 };
 
 // There is at least one offset, and no array is longer than 32 bits can count.
 void check_structure(const Csr& csr);
 
-// The position of an entry, or -1.
+// Returns the position of an entry, or -1.
 std::int32_t find_entry(const Csr& csr, std::int32_t row, std::int32_t column);
 
 // Row and column i of the result are order[i] of `csr`. With `mirror`, the upper triangle of `csr`

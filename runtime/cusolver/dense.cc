@@ -26,7 +26,7 @@ Packed lay_out(core::Arena& arena, Packed packed, std::size_t element_bytes) {
   packed.a_pointers = arena.take<void*>(systems);
   packed.x_pointers = arena.take<void*>(systems);
   packed.pivots = arena.take<std::int32_t>(systems * packed.n);
-  packed.verdicts = arena.take<std::int32_t>(systems + 1);
+  packed.infos = arena.take<std::int32_t>(systems + 1);
   packed.lost = arena.take<std::int32_t>(systems);
   packed.exponents = arena.take<std::int32_t>(systems * (packed.n + packed.rhs));
   packed.vectors = arena.take<std::byte>(systems * packed.n * element_bytes);
@@ -66,11 +66,10 @@ Status run(const solve::Problem& problem, const Call& call, core::Queue& queue) 
       static_cast<std::int64_t>(kChunkBytes / (element_bytes * shape.rows * (shape.n + shape.rhs)));
   shape.systems =
       static_cast<int>(std::min(call.batch, std::clamp<std::int64_t>(fitting, 1, kChunkSystems)));
-  KERNSTAMP_TRY(on_device(queue, [&] {
-    const Result<int> elements = scratch_elements(problem.type, shape, queue.native());
-    if (elements.ok()) shape.scratch_elements = *elements;
-    return elements.status();
-  }));
+  const Result<int> elements =
+      on_device(queue, [&] { return scratch_elements(problem.type, shape, queue.native()); });
+  KERNSTAMP_TRY(elements.status());
+  shape.scratch_elements = *elements;
   const auto parts = [&](core::Arena& arena) { return lay_out(arena, shape, element_bytes); };
   return queue.with_workspace({}, parts, [&](Packed packed) -> Status {
     for (; packed.first < call.batch; packed.first += packed.systems) {

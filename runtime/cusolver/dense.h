@@ -1,4 +1,4 @@
-// The routines that a dense plan needs of a library. dense_cusolver.cc has them, and tests that run
+// A dense plan needs these routines of a library. dense_cusolver.cc has them, and tests that run
 // without a GPU put the scalar reference in their place. All are called with the device current.
 #pragma once
 
@@ -9,9 +9,9 @@ namespace kernstamp::cusolver::detail {
 
 // The arrays of `packed` are not there yet.
 Result<int> scratch_elements(solve::Type type, const Packed& packed, CUstream_st* stream) noexcept;
-// Overwrites `a` and `pivots` as LAPACK does, and for Cholesky also `verdicts`. QR solves here too.
+// Overwrites `a` and `pivots` as LAPACK does, and for Cholesky also `infos`. QR solves here too.
 Status factor(solve::Type type, const Packed& packed, CUstream_st* stream) noexcept;
-// For LU and Cholesky. Overwrites `x`.
+// LU and Cholesky solve here, and overwrite `x`.
 Status substitute(solve::Type type, const Packed& packed, CUstream_st* stream) noexcept;
 
 }  // namespace kernstamp::cusolver::detail

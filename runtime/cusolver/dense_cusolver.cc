@@ -1,4 +1,4 @@
-// dense.h, on cuSOLVER and cuBLAS.
+// Implements dense.h on cuSOLVER and cuBLAS.
 #include <cusolverDn.h>
 
 #include <algorithm>
@@ -81,11 +81,11 @@ class Routines {
   [[nodiscard]] T** all_a() const { return reinterpret_cast<T**>(p_.a_pointers); }
   [[nodiscard]] T** all_x() const { return reinterpret_cast<T**>(p_.x_pointers); }
   [[nodiscard]] T* scratch() const { return static_cast<T*>(p_.scratch); }
-  // For an `info` that can only repeat the returned status.
-  [[nodiscard]] int* spare() const { return p_.verdicts + p_.systems; }
+  // This takes an `info` that can only repeat the returned status.
+  [[nodiscard]] int* spare() const { return p_.infos + p_.systems; }
 
   Status factor_one(int system) const {
-    int* info = p_.verdicts + system;
+    int* info = p_.infos + system;
     if (p_.lu) {
       return check("getrf",
                    KERNSTAMP_ROUTINE(cusolverDn, getrf)(solver_, p_.n, p_.n, a(system), p_.n,
@@ -127,17 +127,16 @@ class Routines {
     if (p_.lu) {
       return check("getrfBatched",
                    KERNSTAMP_ROUTINE(cublas, getrfBatched)(blas_, p_.n, all_a(), p_.n, p_.pivots,
-                                                           p_.verdicts, p_.systems));
+                                                           p_.infos, p_.systems));
     }
     if (p_.cholesky) {
-      return check("potrfBatched",
-                   KERNSTAMP_ROUTINE(cusolverDn, potrfBatched)(solver_, kLower, p_.n, all_a(), p_.n,
-                                                               p_.verdicts, p_.systems));
+      return check("potrfBatched", KERNSTAMP_ROUTINE(cusolverDn, potrfBatched)(
+                                       solver_, kLower, p_.n, all_a(), p_.n, p_.infos, p_.systems));
     }
     int bad_argument = 0;
     return check("gelsBatched", KERNSTAMP_ROUTINE(cublas, gelsBatched)(
                                     blas_, CUBLAS_OP_N, p_.rows, p_.n, p_.rhs, all_a(), p_.rows,
-                                    all_x(), p_.rows, &bad_argument, p_.verdicts, p_.systems));
+                                    all_x(), p_.rows, &bad_argument, p_.infos, p_.systems));
   }
 
   // potrsBatched would take only one right-hand side.

@@ -1,4 +1,4 @@
-// Handles that are slow to make, kept for reuse. `Api` has:
+// Handles are slow to make, so they are kept for reuse. `Api` has:
 //
 //   Handle
 //   static Status current(ContextKey&)
@@ -61,7 +61,7 @@ class HandleCache {
     Node* next = nullptr;
   };
 
-  // Has no destructor, so that it outlasts every other object.
+  // A list has no destructor, so that it outlasts every other object.
   struct List {
     Node* first = nullptr;
 

@@ -38,27 +38,15 @@ struct DriverCalls {
   PFN_cuCtxGetId_v12000 get_id = nullptr;
 };
 
-struct DenseApi : InCurrentContext {
-  using Handle = cusolverDnContext;
-  static Status create(Handle*& handle) {
-    return check("creating a cuSOLVER handle", cusolverDnCreate(&handle));
-  }
-  static Status bind(Handle* handle, CUstream_st* stream) {
-    return check("binding a cuSOLVER handle", cusolverDnSetStream(handle, or_per_thread(stream)));
-  }
-  static void destroy(Handle* handle) { cusolverDnDestroy(handle); }
-};
+constexpr char kCreatingDense[] = "creating a cuSOLVER handle";
+constexpr char kBindingDense[] = "binding a cuSOLVER handle";
+using DenseApi = LibraryApi<cusolverDnContext, cusolverDnCreate, cusolverDnSetStream,
+                            cusolverDnDestroy, kCreatingDense, kBindingDense>;
 
-struct BlasApi : InCurrentContext {
-  using Handle = cublasContext;
-  static Status create(Handle*& handle) {
-    return check("creating a cuBLAS handle", cublasCreate(&handle));
-  }
-  static Status bind(Handle* handle, CUstream_st* stream) {
-    return check("binding a cuBLAS handle", cublasSetStream(handle, or_per_thread(stream)));
-  }
-  static void destroy(Handle* handle) { cublasDestroy(handle); }
-};
+constexpr char kCreatingBlas[] = "creating a cuBLAS handle";
+constexpr char kBindingBlas[] = "binding a cuBLAS handle";
+using BlasApi = LibraryApi<cublasContext, cublasCreate, cublasSetStream, cublasDestroy,
+                           kCreatingBlas, kBindingBlas>;
 
 }  // namespace
 
@@ -77,7 +65,7 @@ Status check(const char* what, cublasStatus_t status) noexcept {
   return Status(code, cublasGetStatusString(status)).about(what);
 }
 
-Status InCurrentContext::current(ContextKey& key) noexcept {
+Status current_context(ContextKey& key) noexcept {
   static const DriverCalls driver;
   if (driver.error == cudaSuccess && driver.read(key)) [[likely]] {
     return {};

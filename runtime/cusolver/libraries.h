@@ -1,4 +1,3 @@
-// What the sources that call cuSOLVER and cuBLAS share.
 #pragma once
 
 #include <cublas_v2.h>
@@ -12,20 +11,25 @@ namespace kernstamp::cusolver::detail {
 Status check(const char* what, cusolverStatus_t status) noexcept;
 Status check(const char* what, cublasStatus_t status) noexcept;
 
-// The part of a HandleCache's Api that all libraries share.
-struct InCurrentContext {
-  static Status current(ContextKey& key) noexcept;
-};
+Status current_context(ContextKey& key) noexcept;
 
-inline CUstream_st* or_per_thread(CUstream_st* stream) {
-  return stream != nullptr ? stream : cudaStreamPerThread;
-}
+// Gives a HandleCache one library's calls. `kCreating` and `kBinding` name them in errors.
+template <class Own, auto kCreate, auto kBind, auto kDestroy, auto& kCreating, auto& kBinding>
+struct LibraryApi {
+  using Handle = Own;
+  static Status current(ContextKey& key) { return current_context(key); }
+  static Status create(Handle*& handle) { return check(kCreating, kCreate(&handle)); }
+  static Status bind(Handle* handle, CUstream_st* stream) {
+    return check(kBinding, kBind(handle, stream != nullptr ? stream : cudaStreamPerThread));
+  }
+  static void destroy(Handle* handle) { kDestroy(handle); }
+};
 
 Result<Lease<cublasContext>> blas_handle(CUstream_st* stream) noexcept;
 
 Status release_sparse_handles() noexcept;
 
-// Of four overloads in the order of solve::Type, the one for T.
+// Picks the overload for T, from four in the order of solve::Type.
 template <class T, class S, class D, class C, class Z>
 constexpr auto for_type(S single, D twice, C complex, Z wide) {
   if constexpr (std::is_same_v<T, float>) {
@@ -39,7 +43,7 @@ constexpr auto for_type(S single, D twice, C complex, Z wide) {
   }
 }
 
-// The routine `prefix`?`name` for the type T that is in scope.
+// Names the routine `prefix`?`name` for the type T that is in scope.
 #define KERNSTAMP_ROUTINE(prefix, name) \
   for_type<T>(prefix##S##name, prefix##D##name, prefix##C##name, prefix##Z##name)
 

@@ -5,15 +5,15 @@
 
 namespace kernstamp::cusolver::detail {
 
-// Calls `body()`, which returns a Status, with the device current.
+// Calls `body()` with the device current, and returns its Status or Result.
 template <class Body>
-Status on_device(kernstamp::detail::Queue& queue, const Body& body) {
-  Status status;
+auto on_device(kernstamp::detail::Queue& queue, const Body& body) -> decltype(body()) {
+  decltype(body()) result = Status();
   KERNSTAMP_TRY(queue.launch(nullptr, [&](const kernstamp::detail::Launch&) {
-    status = body();
+    result = body();
     return 0;
   }));
-  return status;
+  return result;
 }
 
 }  // namespace kernstamp::cusolver::detail

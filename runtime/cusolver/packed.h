@@ -1,7 +1,6 @@
-// Some systems of a batch, copied to the layout that the vendor's routines take and overwrite.
+// Part of a batch is copied to this layout, which the vendor's routines take and overwrite.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 #include "kernstamp/detail/descriptor.h"
@@ -9,7 +8,7 @@
 
 namespace kernstamp::cusolver::detail {
 
-// Column-major, with `rows` elements from one column to the next in both `a` and `x`.
+// Both `a` and `x` are column-major, with `rows` elements from one column to the next.
 struct Packed {
   bool wide;  // doubles
   int parts;  // 2 for complex numbers
@@ -26,8 +25,8 @@ struct Packed {
   void** a_pointers;
   void** x_pointers;
   std::int32_t* pivots;
-  std::int32_t* verdicts;   // the vendor's `info` of each factor, and then ours; and one to spare
-  std::int32_t* lost;       // not 0 if the screen stops a system, and then the rule's verdict
+  std::int32_t* infos;      // the vendor's `info` of each factor, and then ours; and one to spare
+  std::int32_t* lost;       // not 0 if the screen stops a system; later, the rule's lost pivot
   std::int32_t* exponents;  // QR has divided each column of A and b by 2 to this power
   void* vectors;            // the rule's scratch
   void* scales;             // QR's, for one system
@@ -46,7 +45,7 @@ Step pack;
 Step unpack_factors;
 Step unpack_solutions;
 
-// Has no entry: it only loads these kernels.
+// This has no entry, and only loads these kernels.
 extern const kernstamp::detail::KernelCode kPackingCode;
 
 }  // namespace kernstamp::cusolver::detail

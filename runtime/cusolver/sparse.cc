@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <cmath>
 #include <new>
 #include <numeric>
 #include <random>
@@ -111,8 +110,8 @@ class Solver {
   }
 
  private:
-  // The system in the order of its factor, and scaled by powers of two so that its columns' largest
-  // elements are near 1; for Cholesky, its diagonal. Then one tolerance serves all its pivots.
+  // This system is in the order of its factor. Powers of two bring its columns' largest elements
+  // near 1, or for Cholesky its diagonal. Then one tolerance serves all its pivots.
   struct Prepared {
     Method method;
     std::vector<std::int32_t> order;
@@ -165,7 +164,7 @@ class Solver {
     return at < 0 ? T(0) : values_[at];
   }
 
-  // The first row and column whose entry is not zero and passes `test`.
+  // Returns the first row and column whose entry is not zero and passes `test`.
   template <class Test>
   [[nodiscard]] std::optional<std::pair<int, int>> find(const Test& test) const {
     for (int row = 0; row < csr_.n(); ++row) {
@@ -221,8 +220,7 @@ class Solver {
     std::vector<T> b(n);
     for (int i = 0; i < n; ++i) b[i] = shifted(b_[prepared.order[i]], -exponent - row_exponent(i));
 
-    // A large sparse factor has short sums, so the screen need not grow with n as the dense one
-    // does.
+    // A large sparse factor has short sums, so unlike the dense screen this need not grow with n.
     const Real small = solve::detail::small_pivot<Real>(std::min(n, 1024));
     std::vector<T> y;
     std::optional<int> failed =
@@ -310,12 +308,8 @@ class Solver {
     const SparseCall call{
         prepared.method,       numbers_of(system_.b).type, pattern,  values_there.view().data(),
         b_there.view().data(), x_there.view().data(),      tolerance};
-    std::optional<int> failed;
-    on_device(queue_, [&] {
-      const Result<std::optional<int>> result = factor_and_solve(call, stream_.native());
-      if (result.ok()) failed = *result;
-      return result.status();
-    }).throw_if_error();
+    const std::optional<int> failed =
+        on_device(queue_, [&] { return factor_and_solve(call, stream_.native()); }).value();
     if (!failed) x = fetch(View<const T>(x_there.view()));
     return failed;
   }

@@ -1,6 +1,5 @@
-// The two phases that solve_sparse needs of a library. sparse_cusolver.cc alone calls cusolverSp,
-// which is deprecated; a file with these functions on cuDSS could replace it. Both are called with
-// the device current.
+// solve_sparse needs two phases of a library, and calls both with the device current. Only
+// sparse_cusolver.cc calls cusolverSp, which is deprecated; a file on cuDSS could replace it.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +10,7 @@
 
 namespace kernstamp::cusolver::detail {
 
-// Valid, and with both triangles.
+// A pattern has been checked, and has both triangles.
 struct Pattern {
   int n;
   int entries;
@@ -19,7 +18,7 @@ struct Pattern {
   const std::int32_t* columns;
 };
 
-// On the host. Writes the rows in an order that keeps the factor sparse.
+// Runs on the host, and writes the rows in an order that keeps the factor sparse.
 Status order_rows(const Pattern& pattern, std::span<std::int32_t> order, CUstream_st* stream);
 
 struct SparseCall {
@@ -32,7 +31,7 @@ struct SparseCall {
   double tolerance;  // a diagonal element of the factor fails if it is no larger
 };
 
-// On the device, with no reordering. Returns the row at which the factorisation failed, if it did.
+// Runs on the device with no reordering. Returns the row at which the factorisation failed, if any.
 Result<std::optional<int>> factor_and_solve(const SparseCall& call, CUstream_st* stream);
 
 }  // namespace kernstamp::cusolver::detail

@@ -1,9 +1,8 @@
-// sparse.h, on cusolverSp.
+// Implements sparse.h on cusolverSp.
 #define DISABLE_CUSOLVER_DEPRECATED
 #include <cusolverSp.h>
 
 #include <algorithm>
-#include <memory>
 
 #include "cusolver/libraries.h"
 #include "cusolver/sparse.h"
@@ -12,17 +11,10 @@ namespace kernstamp::cusolver {
 namespace detail {
 namespace {
 
-struct SparseApi : InCurrentContext {
-  using Handle = cusolverSpContext;
-  static Status create(Handle*& handle) {
-    return check("creating a sparse cuSOLVER handle", cusolverSpCreate(&handle));
-  }
-  static Status bind(Handle* handle, CUstream_st* stream) {
-    return check("binding a sparse cuSOLVER handle",
-                 cusolverSpSetStream(handle, or_per_thread(stream)));
-  }
-  static void destroy(Handle* handle) { cusolverSpDestroy(handle); }
-};
+constexpr char kCreating[] = "creating a sparse cuSOLVER handle";
+constexpr char kBinding[] = "binding a sparse cuSOLVER handle";
+using SparseApi = LibraryApi<cusolverSpContext, cusolverSpCreate, cusolverSpSetStream,
+                             cusolverSpDestroy, kCreating, kBinding>;
 
 // Calls `use(handle, description)`, where the latter is of a general matrix that counts from 0.
 template <class Use>

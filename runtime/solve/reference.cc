@@ -1,4 +1,4 @@
-// Textbook loops on a copy of one system at a time.
+// The reference runs textbook loops on a copy of one system at a time.
 #include "solve/reference.h"
 
 #include <algorithm>
@@ -57,7 +57,7 @@ class System {
 
  private:
   static T not_a_number() { return T(1) * kNan; }
-  // What LAPACK compares in its search for a pivot.
+  // LAPACK compares this in its search for a pivot.
   static Real size(T value) {
     return magnitude(parts_of(value).re) + magnitude(parts_of(value).im);
   }
@@ -85,9 +85,9 @@ class System {
   }
 
   void count_work(std::int64_t products) {
-    unheard_ += products + 8;  // a step takes some time however short it is
-    if (unheard_ < 1 << 20) return;
-    unheard_ = 0;
+    work_since_poll_ += products + 8;  // a step takes some time however short it is
+    if (work_since_poll_ < 1 << 20) return;
+    work_since_poll_ = 0;
     if (kernstamp::detail::interrupted()) throw Error(kernstamp::detail::unless_interrupted());
   }
 
@@ -122,7 +122,7 @@ class System {
     }
   }
 
-  // Householder reflections I - scale v v*, with v[k] = 1 and the rest of v below the diagonal.
+  // The reflections are I - scale v v*, with v[k] = 1 and the rest of v below the diagonal.
   // Columns are scaled first, so that no norm or reflection overflows.
   void factor_qr() {
     for (std::int64_t k = 0; k < n_; ++k) exponents_[k] = normalise(row(0) + k, n_, rows_);
@@ -208,8 +208,8 @@ class System {
       const double modulus = ::hypot(parts_of(element).re, parts_of(element).im);
       sound = sound && is_finite_number(element) && (lu || modulus > 0);
       logs += (::log(modulus) + exponent * ::log(2)) * (lu ? 1 : 2);
-      const T turn = (lu && pivots_[k] != k ? -element : element) / static_cast<Real>(modulus);
-      sign *= modulus == 0 ? T(0) : turn;
+      const T phase = (lu && pivots_[k] != k ? -element : element) / static_cast<Real>(modulus);
+      sign *= modulus == 0 ? T(0) : phase;
     }
     static_cast<Real*>(call_.log_abs)[system_] = sound ? static_cast<Real>(logs) : kNan;
     if (call_.sign != nullptr) {
@@ -217,7 +217,7 @@ class System {
     }
   }
 
-  // Into column_. Returns whether the result is finite.
+  // Solves into column_, and returns whether the result is finite.
   bool solve_column(std::int64_t j) {
     std::vector<T>& x = column_;
     count_work(rows_ * n_);
@@ -262,7 +262,7 @@ class System {
   std::int64_t rows_;
   std::int64_t n_;
   std::int64_t system_ = 0;
-  std::int64_t unheard_ = 0;  // the products since it last listened for an interrupt
+  std::int64_t work_since_poll_ = 0;  // in products
   std::vector<T> a_;
   std::vector<T> column_;
   std::vector<std::int64_t> pivots_;

@@ -1,4 +1,4 @@
-// The scalar reference, which also serves on the CPU what no kernel is generated for.
+// On the CPU, the scalar reference also serves the problems that no kernel is generated for.
 #pragma once
 
 #include "kernstamp/detail/descriptor.h"

@@ -1,4 +1,4 @@
-// The memory in which a CPU kernel keeps a group of systems that is too large for a small stack.
+// A CPU kernel keeps a group of systems here when it is too large for a small stack.
 #pragma once
 
 #include <atomic>
@@ -7,8 +7,7 @@
 
 namespace kernstamp::solve::detail {
 
-// Borrows one of a fixed set of blocks, with no lock. Only when all are in use does it take the
-// heap.
+// Borrows one of a fixed set of blocks with no lock, and uses the heap only when all are taken.
 class Scratch {
  public:
   Scratch() noexcept;

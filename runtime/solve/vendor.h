@@ -1,4 +1,4 @@
-// How plans call the vendor's library, which kernstamp::cusolver registers as one more kernel.
+// kernstamp::cusolver registers the vendor's library as one more kernel, with this entry.
 #pragma once
 
 #include "kernstamp/detail/queue.h"
@@ -15,7 +15,6 @@ struct VendorEntry {
   Status (*run)(const Problem& problem, const Call& call, kernstamp::detail::Queue& queue) noexcept;
 };
 
-// Whether a kernel could be generated for it.
 inline bool can_be_generated(const Problem& problem) {
   return problem.method != Method::qr && problem.type <= Type::f64 &&
          problem.n <= kMaxGeneratedSize;

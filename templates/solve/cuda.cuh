@@ -20,21 +20,21 @@ constexpr int kMostWarps = 4;
 // Blocks of about this much leave little of a multiprocessor's shared memory unused.
 constexpr int kBlockBytes = 24 << 10;
 
-// Distances in shared memory, in elements.
+// These are distances in shared memory, in elements.
 struct Spacing {
   int row;
   int matrix;  // from one system's to the next
   int line;    // the same for a column of b, and for the pivots
 };
 
-// One system in shared memory.
+// A slot holds one system in shared memory.
 template <class T>
 struct Slot {
   T* matrix;
   T* column;
   std::int32_t* pivots;  // counting from 1
 
-  // Counting from 0. One that is not valid swaps nothing.
+  // The result counts from 0. A pivot that is not valid swaps nothing.
   [[nodiscard]] KERNSTAMP_SOLVE_INLINE int pivot(int k, int n) const {
     return pivots[k] > k && pivots[k] <= n ? pivots[k] - 1 : k;
   }
@@ -45,10 +45,10 @@ KERNSTAMP_SOLVE_INLINE T* shared_as() {
   return reinterpret_cast<T*>(kernstamp::detail::dynamic_shared);
 }
 
-// The matrices of one warp, in both memories.
+// Tiles copy one warp's matrices between global and shared memory.
 template <class T>
 struct Tiles {
-  // In elements of dynamic_shared. Given a pointer here, nvcc 13.0 takes `global` for shared too.
+  // This indexes dynamic_shared. Given a pointer here, nvcc 13.0 takes `global` for shared too.
   int start;
   int row;
   int system;
@@ -59,12 +59,12 @@ struct Tiles {
   bool lower;
 
   KERNSTAMP_SOLVE_INLINE void start_loading() const {
-    each([](T* near, const T* far) { __pipeline_memcpy_async(near, far, sizeof(T)); });
+    each([](T* smem, const T* gmem) { __pipeline_memcpy_async(smem, gmem, sizeof(T)); });
   }
 
   KERNSTAMP_SOLVE_INLINE void store() const {
     __syncwarp();
-    each([](const T* near, T* far) { *far = *near; });
+    each([](const T* smem, T* gmem) { *gmem = *smem; });
     __syncwarp();
   }
 
@@ -85,14 +85,14 @@ struct Tiles {
       const unsigned i = by_rows ? slow : fast;
       const unsigned j = by_rows ? fast : slow;
       if (lower && j > i) continue;
-      T* near = shared_as<T>() + start + first * system + i * row + j;
-      T* far =
+      T* smem = shared_as<T>() + start + first * system + i * row + j;
+      T* gmem =
           static_cast<T*>(global.data) + first * global.system + i * global.row + j * global.column;
 #pragma unroll 4
       for (int s = first; s < systems; s += together) {
-        copy(near, far);
-        near += together * system;
-        far += together * global.system;
+        copy(smem, gmem);
+        smem += together * system;
+        gmem += together * global.system;
       }
     }
   }

@@ -1,6 +1,6 @@
-// One system in shared memory, for a team of lanes. A panel of 8 columns is in registers at a time,
-// with one or two of its rows in each lane, so code and registers do not grow with n. Columns past
-// n hold garbage, on which no true element depends. `kSize` is 0 for any size.
+// A team of lanes solves one system in shared memory. A panel of 8 columns is in registers at a
+// time, with one or two of its rows in each lane, so code and registers do not grow with n. Columns
+// past n hold garbage, on which no true element depends. `kSize` is 0 for any size.
 #pragma once
 
 #include <cstdint>
@@ -20,14 +20,14 @@ KERNSTAMP_SOLVE_INLINE void unrolled(const Step& step) {
   for (int i = 0; i < kCount; ++i) step(i);
 }
 
-// Some neighbouring elements of a row, which move 16 bytes at a time.
+// These neighbouring elements of a row move 16 bytes at a time.
 template <class T, int kCount>
 struct alignas(16) Piece {
   T at[kCount];
 };
 
-// What both methods share. Cholesky keeps its factor's transpose in the upper triangle, so that it
-// reads the matrix as LU does.
+// Both methods share this class. Cholesky keeps its factor's transpose in the upper triangle, so
+// that it reads the matrix as LU does.
 template <class Scalar, int kSize, int kTeam, bool kIsCholesky>
 class Team {
  public:
@@ -50,7 +50,7 @@ class Team {
   KERNSTAMP_SOLVE_INLINE void publish() const {}
   KERNSTAMP_SOLVE_INLINE void reload() const {}
 
-  // As in InThread.
+  // InThread, in cuda_thread.cuh, says what solve(), adopt() and factor() do.
   KERNSTAMP_SOLVE_INLINE void solve(int unit, T factor_info, T& info) const {
     T x[kRows];
     unrolled<kRows>([&](int r) {
@@ -59,9 +59,9 @@ class Team {
     __syncwarp();
     substitute<true>(x);
     substitute<false>(x);
-    const T verdict = judge_column<L>(from_lane(x[0], 0), factor_info, n_, info);
+    const T one_or_nan = judge_column<L>(from_lane(x[0], 0), factor_info, n_, info);
     unrolled<kRows>([&](int r) {
-      if (own_row(r) < n_) slot_.column[own_row(r)] = x[r] * verdict;
+      if (own_row(r) < n_) slot_.column[own_row(r)] = x[r] * one_or_nan;
     });
   }
 
@@ -98,7 +98,7 @@ class Team {
     for (; j < n_; j += kPanel) factor(std::integral_constant<int, 1>(), j);
   }
 
-  // This lane's rows of the panel at (j, j), less the product of all to their left and all above.
+  // Loads this lane's rows of the panel at (j, j), less the product of all left of it and above.
   template <int kOwn>
   KERNSTAMP_SOLVE_INLINE void load_panel(int j, Line (&rows)[kOwn]) const {
     unrolled<kOwn>([&](int r) { rows[r] = part<Line>(readable(j + own_row(r)), j); });
@@ -120,13 +120,11 @@ class Team {
     });
   }
 
-  // Whether `own` holds in every lane of the team.
   static KERNSTAMP_SOLVE_INLINE bool in_all_lanes(bool own) {
     const unsigned others = __ballot_sync(kAllLanes, !own) >> threadIdx.x % kWarp / kLanes * kLanes;
     return (others & kAllLanes >> (kWarp - kLanes)) == 0;
   }
 
-  // Readies solve().
   KERNSTAMP_SOLVE_INLINE void finish_factoring() {
     __syncwarp();
     unrolled<kRows>([&](int r) {
@@ -150,14 +148,14 @@ class Team {
   int lane_;
 
  private:
-  // Down through the lower triangle, or up through the upper.
+  // Substitutes down through the lower triangle, or up through the upper.
   template <bool kDown>
   KERNSTAMP_SOLVE_INLINE void substitute(T (&x)[kRows]) const {
     const auto solved = [&](int r) {
       return kDown && !kCholesky ? x[r] : x[r] * reciprocals_[r] * (kCholesky ? T(1) : scales_[r]);
     };
-    unrolled<kRows>([&](int turn) {
-      const int owner = kDown ? turn : kRows - 1 - turn;
+    unrolled<kRows>([&](int pass) {
+      const int owner = kDown ? pass : kRows - 1 - pass;
       const int chunks = (min(n_ - owner * kLanes, kLanes) + kChunk - 1) / kChunk;
 #pragma unroll 1
       for (int done = 0; done < chunks; ++done) {
@@ -178,7 +176,7 @@ class Team {
     unrolled<kRows>([&](int r) { x[r] = solved(r); });
   }
 
-  // For a k within a chunk that has some row.
+  // k lies within a chunk that has some row.
   [[nodiscard]] KERNSTAMP_SOLVE_INLINE bool is_row(int k) const {
     return (kSize != 0 && kSize % kChunk == 0) || k < n_;
   }
@@ -199,7 +197,6 @@ class TeamCholesky : public Team<T, kSize, kLanes, true> {
  public:
   using Base::Base;
 
-  // These two are as in InThread.
   KERNSTAMP_SOLVE_INLINE void adopt() {
     for (int i = own_row(0); i < n_; i += kLanes) {
 #pragma unroll 1
@@ -254,13 +251,12 @@ class TeamLu : public Team<T, kSize, kLanes, false> {
   using Base::kChunk;
   using Base::n_;
   using Base::own_row;
-  // The bits of a magnitude, which order NaN too: all lanes must agree on the pivot.
+  // A key is the bits of a magnitude, which order NaN too: all lanes must agree on the pivot.
   using Key = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
 
  public:
   using Base::Base;
 
-  // These two are as in InThread.
   KERNSTAMP_SOLVE_INLINE void adopt() { this->finish_factoring(); }
 
   KERNSTAMP_SOLVE_INLINE bool factor() {
@@ -314,7 +310,7 @@ class TeamLu : public Team<T, kSize, kLanes, false> {
     __syncwarp();
   }
 
-  // The first place from k on that has the column's largest element.
+  // Returns the first place from k on that has the column's largest element.
   template <int kOwn>
   KERNSTAMP_SOLVE_INLINE int search(const Line (&rows)[kOwn], const int (&places)[kOwn], int c,
                                     int k) const {
@@ -349,7 +345,7 @@ class TeamLu : public Team<T, kSize, kLanes, false> {
     this->template part<Chunk>(pivot, column) = upper;
   }
 
-  // The panel's rows of U to its right, with a column in each lane.
+  // Solves for the panel's rows of U to its right, with a column in each lane.
   KERNSTAMP_SOLVE_INLINE void solve_upper_rows(int j) const {
 #pragma unroll 1
     for (int column = j + kPanel + own_row(0); column < n_; column += kLanes) {

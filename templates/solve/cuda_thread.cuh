@@ -1,4 +1,4 @@
-// One system in the registers of one thread, through a solver that the generator unrolled.
+// One thread holds a system in its registers, and runs a solver that the generator unrolled.
 #pragma once
 
 #include "templates/solve/cuda.cuh"
@@ -17,7 +17,7 @@ class InThread {
   static constexpr int kCapacity = kN;
   static constexpr int kLanes = 1;
 
-  // Odd, so that each lane finds its element in a bank of its own.
+  // The distances are odd, so that each lane finds its element in a bank of its own.
   KERNSTAMP_HOST_DEVICE static constexpr Spacing spacing(int /*n*/) {
     return {kN, (kN * kN) | 1, kN | 1};
   }
@@ -57,8 +57,8 @@ class InThread {
     T x[kN];
     each_row([&](int i) { x[i] = unit < 0 ? slot_.column[i] : static_cast<T>(i == unit); });
     Unrolled::substitute(a_, per_row_, x, kN);
-    const T verdict = judge_column<L>(x[0], factor_info, kN, info);
-    each_row([&](int i) { slot_.column[i] = x[i] * verdict; });
+    const T one_or_nan = judge_column<L>(x[0], factor_info, kN, info);
+    each_row([&](int i) { slot_.column[i] = x[i] * one_or_nan; });
   }
 
  private:

@@ -1,4 +1,4 @@
-// The kernels around the vendor's routines, which give those the layouts and the `info` of ours.
+// These kernels give the vendor's routines the layouts and the `info` of ours.
 #include <cmath>
 
 #include "cusolver/packed.h"
@@ -15,7 +15,7 @@ using solve::detail::Strided;
 
 constexpr int kThreads = 256;
 
-// A team for solve::detail::PivotRule.
+// A warp serves as the team of solve::detail::PivotRule.
 struct Warp {
   static constexpr int kSize = 32;
   static __device__ int rank() { return static_cast<int>(threadIdx.x % kSize); }
@@ -48,7 +48,7 @@ __device__ std::int64_t thread_number() {
   return std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
 }
 
-// The real part; any imaginary one follows it.
+// Returns the real part. Any imaginary part follows it.
 template <class Real>
 __device__ Real* element(const Strided& in, int parts, std::int64_t system, int i, int j) {
   return static_cast<Real*>(in.data) + (system * in.system + i * in.row + j * in.column) * parts;
@@ -94,7 +94,7 @@ __global__ void point_at_systems(const Packed packed) {
       element<Real>(strides_of(packed, packed.a, packed.n), packed.parts, own, 0, 0);
   packed.x_pointers[own] =
       element<Real>(strides_of(packed, packed.x, packed.rhs), packed.parts, own, 0, 0);
-  packed.verdicts[own] = packed.lost[own] = 0;
+  packed.infos[own] = packed.lost[own] = 0;
 }
 
 // Scales each extreme column of A and b, so that QR's norms stay in range. A warp has a column.
@@ -180,7 +180,7 @@ __global__ void judge_factors(const Call call, const Packed packed) {
   for (int k = 0; k < packed.n; ++k) {
     Real* diagonal = element<Real>(factors, packed.parts, own, k, k);
     // potrf may leave anything where it stopped.
-    if (packed.cholesky && packed.verdicts[own] == k + 1) diagonal[0] = NAN;
+    if (packed.cholesky && packed.infos[own] == k + 1) diagonal[0] = NAN;
     const double real = diagonal[0];
     const double imaginary = packed.parts == 2 ? diagonal[1] : 0;
     const double size = hypot(real, imaginary);
@@ -190,9 +190,9 @@ __global__ void judge_factors(const Call call, const Packed packed) {
     logs += known ? log(size) * (packed.cholesky ? 2 : 1) : NAN;
     const bool swapped = packed.lu && packed.pivots[own * packed.n + k] != k + 1;
     const double divisor = !known ? NAN : size == 0 ? 1 : swapped ? -size : size;
-    const double turned = sign[0] * (real / divisor) - sign[1] * (imaginary / divisor);
+    const double next_real = sign[0] * (real / divisor) - sign[1] * (imaginary / divisor);
     sign[1] = sign[0] * (imaginary / divisor) + sign[1] * (real / divisor);
-    sign[0] = turned;
+    sign[0] = next_real;
   }
   if (info == 0 && packed.lost[own] != 0) {
     info = packed.lost[own];
@@ -200,7 +200,7 @@ __global__ void judge_factors(const Call call, const Packed packed) {
     sign[0] = sign[1] = packed.cholesky ? NAN : 0;
   }
   const std::int64_t system = packed.first + own;
-  call.info[system] = packed.verdicts[own] = info;
+  call.info[system] = packed.infos[own] = info;
   if (call.log_abs != nullptr) static_cast<Real*>(call.log_abs)[system] = static_cast<Real>(logs);
   for (int part = 0; call.sign != nullptr && part < packed.parts; ++part) {
     static_cast<Real*>(call.sign)[system * packed.parts + part] = static_cast<Real>(sign[part] + 0);
@@ -220,7 +220,7 @@ __global__ void judge_columns(const Call call, const Packed packed) {
   }
   bool finite = true;
   for (int i = 0; i < count; ++i) finite = finite && std::fabs(x[i]) < INFINITY;
-  if (packed.verdicts[own] == 0) {
+  if (packed.infos[own] == 0) {
     if (finite) return;
     atomicExch(&call.info[packed.first + own], packed.n + 1);
   }
@@ -232,7 +232,7 @@ class Steps {
  public:
   Steps(const Packed& packed, const Launch& launch) : packed_(packed), launch_(launch) {}
 
-  // With `each` threads for each system. `packed` is the kernel's last argument.
+  // Each system gets `each` threads. `packed` is the kernel's last argument.
   template <class Kernel, class... Arguments>
   void add(Kernel narrow, Kernel wide, std::int64_t each, const Arguments&... arguments) {
     if (error_ != cudaSuccess || each == 0) return;

@@ -53,7 +53,7 @@ Result<int> scratch_elements(solve::Type, const Packed&, CUstream_st*) noexcept 
 Status factor(solve::Type type, const Packed& packed, CUstream_st*) noexcept {
   return on_each(type, packed, [&](Call& call, int system) {
     call.factors = call.a;
-    call.info = packed.verdicts + system;
+    call.info = packed.infos + system;
     if (packed.is_qr()) call.rhs = packed.rhs;
   });
 }
