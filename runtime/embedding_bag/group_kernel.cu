@@ -1,7 +1,5 @@
 // Each warp looks up its feature, and runs the variant of pool_tile() for that table. No variant
 // splits a bag's rows between lanes, so all of them add in the same order.
-#include <algorithm>
-#include <utility>
 
 #include "embedding_bag/group_kernel.h"
 #include "kernstamp/embedding_bag.h"
@@ -41,7 +39,7 @@ struct Shape {
   }
 };
 
-// For each format: wide slices for long rows and for short ones, and one that fits any row.
+// Each format has wide slices for long rows and for short ones, and a slice that fits any row.
 template <class Format, int Kind>
 using ShapeOf = std::conditional_t<
     Kind == 2, Shape<Format, (Format::kBits + 7) / 8, 16, Unaligned>,
@@ -54,7 +52,7 @@ using ShapeOf = std::conditional_t<
 // Plain sums of long, aligned rows are the commonest, and get a copy of their own. It checks a bag
 // of some length in one go, which a small batch would otherwise wait for.
 template <class Format>
-struct Lean : ShapeOf<Format, 0> {
+struct PlainSum : ShapeOf<Format, 0> {
   using Index = AnyIndex;
   static constexpr int kUnroll = 8;
   static constexpr int kRounds = Format::kPairBytes == 0 ? 8 : 4;
@@ -115,9 +113,9 @@ __device__ OneFeature feature_of(const GroupLayout& layout, const GpuCall& batch
   return {own.table, batch, own, layout.samples, feature};
 }
 
-// The largest of any variant.
+// This has room for the stages of any variant.
 struct alignas(16) WarpStages {
-  using Largest = Lane<Lean<Codes<8>>, AnyIndex, Pooling::sum>;
+  using Largest = Lane<PlainSum<Codes<8>>, AnyIndex, Pooling::sum>;
   Largest::Stage stages[kWarp / Largest::kTeam];
 };
 
@@ -130,12 +128,12 @@ __device__ __forceinline__ void pool(const OneFeature& source, const FaultSink& 
                                                reinterpret_cast<Stage*>(&memory));
 }
 
-// `seated` counts teams within a round. A piece of a long bag has no use for it.
+// `first_team` counts teams within a round. A piece of a long bag has no use for it.
 template <class Shape>
 __device__ __forceinline__ void pool_as(const OneFeature& source, const FaultSink& faults,
-                                        Task task, unsigned seated, WarpStages& memory) {
+                                        Task task, unsigned first_team, WarpStages& memory) {
   if (task.window < 0) {
-    const unsigned team = seated + threadIdx.x % kWarp / Shape::kLanes;
+    const unsigned team = first_team + threadIdx.x % kWarp / Shape::kLanes;
     const auto tiles = static_cast<unsigned>(source.own.tiles);
     const std::int64_t sample = task.bag + (tiles == 1 ? team : team / tiles);
     task.tile = tiles == 1 ? 0 : static_cast<int>(team % tiles);
@@ -146,31 +144,31 @@ __device__ __forceinline__ void pool_as(const OneFeature& source, const FaultSin
     return pool<Shape, Pooling::max>(source, faults, task, memory);
   }
   if constexpr (std::is_same_v<Shape, ShapeOf<typename Shape::Format, 0>>) {
-    if (task.window < 0 && source.own.aligned && is_lean(source.table, source.batch)) {
+    if (task.window < 0 && source.own.aligned && is_plain_sum(source.table, source.batch)) {
       task.window = -1;  // so that this copy has no test for pieces in it
-      return pool<Lean<typename Shape::Format>, Pooling::sum>(source, faults, task, memory);
+      return pool<PlainSum<typename Shape::Format>, Pooling::sum>(source, faults, task, memory);
     }
   }
   pool<Shape, Pooling::weighted>(source, faults, task, memory);
 }
 
-// Not a lambda, which nvcc would leave out of line at this size. Every thread would then write the
-// captures to its stack, and that is as much traffic as the rows of a small batch.
+// nvcc would leave a lambda of this size out of line. Every thread would then write the captures to
+// its stack, and that is as much traffic as the rows of a small batch.
 struct PoolFormat {
   const OneFeature& source;
   const FaultSink& faults;
   Task task;
-  unsigned seated;
+  unsigned first_team;
   WarpStages& memory;
 
   template <class Format>
   __device__ __forceinline__ void operator()(Format) const {
     if (source.own.variant == 0) {
-      pool_as<ShapeOf<Format, 0>>(source, faults, task, seated, memory);
+      pool_as<ShapeOf<Format, 0>>(source, faults, task, first_team, memory);
     } else if (source.own.variant == 1) {
-      pool_as<ShapeOf<Format, 1>>(source, faults, task, seated, memory);
+      pool_as<ShapeOf<Format, 1>>(source, faults, task, first_team, memory);
     } else {
-      pool_as<ShapeOf<Format, 2>>(source, faults, task, seated, memory);
+      pool_as<ShapeOf<Format, 2>>(source, faults, task, first_team, memory);
     }
   }
 };
@@ -185,8 +183,8 @@ __global__ void __launch_bounds__(kThreads, resident_blocks(kRegisters, kThreads
   Task task{};
   if (warp < bag_warps) [[likely]] {
     warp_task = layout.warp_tasks[warp % layout.warps_in_round];
-    task = {std::int64_t{warp / layout.warps_in_round} * kSamplesInRound, 0,
-            -1};  // the first sample
+    // Until pool_as() finds the team's bag, `bag` holds the round's first sample.
+    task = {std::int64_t{warp / layout.warps_in_round} * kSamplesInRound, 0, -1};
   } else {
     const Sharing& sharing = batch.sharing;
     const auto slot = static_cast<int>(warp - bag_warps);
@@ -211,7 +209,7 @@ template <class Format, int Kind>
 Variant describe(const Call& table) {
   using Own = ShapeOf<Format, Kind>;
   return {Kind,
-          takes_wide_loads<Lean<Format>>(table),
+          takes_wide_loads<PlainSum<Format>>(table),
           kWarp / Own::kLanes,
           {tiles_in_row<Own>(table), Own::kLanes * Own::kColumns}};
 }

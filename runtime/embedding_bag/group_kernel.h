@@ -1,4 +1,4 @@
-// The CUDA kernel for a group. One launch serves every format and dim, so no manifest changes it.
+// One launch of the group's kernel serves every format and dim, so no manifest changes it.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace kernstamp::embedding_bag::detail {
 
-// How the kernel pools a table.
+// A variant says how the kernel pools a table.
 struct Variant {
   int number;
   bool aligned;  // for the widest loads
@@ -28,7 +28,7 @@ struct GpuFeature {
 // Samples are taken this many at a time, so that every variant fills whole warps.
 inline constexpr int kSamplesInRound = 8;
 
-// What one warp does in each round. Features with long and short bags thus run side by side.
+// A warp does one such task in each round, so features with long and short bags run side by side.
 struct WarpTask {
   int feature;
   int first_team;  // among the feature's tiles of those samples

@@ -24,10 +24,10 @@ inline void use_summed_lengths(Call& call, const std::uint64_t* offsets) {
   call.summed_lengths = true;
 }
 
-// For a call with no bags. Returns a cudaError_t.
+// A call with no bags needs only this check. Returns a cudaError_t.
 int check_first_offset(const Call& call, const Launch& launch);
 
-// For loading the kernels of those two at planning.
+// Planning loads the kernels of those two through this.
 extern const kernstamp::detail::KernelCode kSumLengthsCode;
 
 }  // namespace kernstamp::embedding_bag::detail

@@ -1,4 +1,4 @@
-// A fill plan for the bindings, whose callers name an element by its size alone.
+// The bindings use this plan, since their callers name an element by its size alone.
 #pragma once
 
 #include <cstring>

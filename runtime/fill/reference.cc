@@ -1,4 +1,4 @@
-// One element at a time. It shares no logic with the generated kernels.
+// The reference fills one element at a time, and shares no logic with the generated kernels.
 #include "fill/reference.h"
 
 #include <cstring>

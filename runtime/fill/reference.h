@@ -4,7 +4,7 @@
 
 namespace kernstamp::fill::detail {
 
-// Holds one kernel, which serves every width on any CPU.
+// The pack's one kernel serves every width on any CPU.
 extern const kernstamp::detail::Pack kReference;
 
 }  // namespace kernstamp::fill::detail

@@ -1,4 +1,4 @@
-// The CUDA kernel for one table, and its launch. Generated code supplies the Slice.
+// This kernel pools one table. Generated code supplies the Slice.
 #pragma once
 
 #include "templates/embedding_bag/cuda_tile.cuh"
@@ -24,13 +24,13 @@ struct OneTable {
   }
 };
 
-// For a batch that cannot fill the GPU, and so waits for latency: more entries are checked, and
-// more rows read, at a time. The order of addition is the same.
+// A batch that cannot fill the GPU waits for latency. So more entries are checked, and more rows
+// read, at a time. The order of addition is the same.
 template <class Slice>
 struct SmallBatch : Slice {
   static constexpr int kRegisters = 96;
   static constexpr int kUnroll = 12;
-  // Whole steps, and 48 entries or more for most teams.
+  // The rounds make whole steps, and 48 entries or more for most teams.
   static constexpr int kRounds = Slice::kLanes == 1                                         ? 12
                                  : Slice::kLanes == 2 || Slice::kLanes * Slice::kSplit < 16 ? 6
                                                                                             : 3;
@@ -42,7 +42,7 @@ struct SmallBatch : Slice {
   }
 };
 
-constexpr int kSmallBatchWarpsPerSm = 16;  // which leaves some for the long bags
+constexpr int kSmallBatchWarpsPerSm = 16;  // This leaves some for the long bags.
 
 // It pays only on short rows of floats: others already keep enough in flight, or wait for the ALU.
 template <class Slice>
@@ -70,7 +70,7 @@ __global__ void __launch_bounds__(Slice::kThreads,
     const std::uint64_t team = std::uint64_t{blockIdx.x} * kTeams + threadIdx.x / ThisLane::kTeam;
     task = {static_cast<std::int64_t>(team / tiles), static_cast<int>(team % tiles), -1};
     if (task.bag >= call.bags) task.bag = -1;
-    // A copy of its own, with no test for pieces in it.
+    // A plain sum gets a copy of its own, with no test for pieces in it.
     if constexpr (How == Pooling::sum)
       return pool_tile<Slice, Index, How>(source, faults, task, own);
   } else {
@@ -114,7 +114,7 @@ int pool(const GpuCall& call, const Launch& launch) {
         const std::int64_t blocks = (call.bags * tiles_in_row<Slice>(call) + kTeams - 1) / kTeams;
         auto kernel = call.pooling == Pooling::max ? pool_bags<Slice, Index, Pooling::max>
                                                    : pool_bags<Slice, Index, Pooling::weighted>;
-        if (call.pooling == Pooling::sum && is_lean(call, call)) {
+        if (call.pooling == Pooling::sum && is_plain_sum(call, call)) {
           const bool few = blocks * kWarps <= kSmallBatchWarpsPerSm * launch.multiprocessors;
           kernel = few ? pool_bags<ForFewBags<Slice>, Index, Pooling::sum>
                        : pool_bags<Slice, Index, Pooling::sum>;

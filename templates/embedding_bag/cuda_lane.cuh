@@ -1,4 +1,4 @@
-// What one lane of a team does: it checks entries, and adds up its slice of their rows.
+// Each lane of a team checks entries, and adds up its slice of their rows.
 #pragma once
 
 #include <type_traits>
@@ -14,7 +14,7 @@ namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 constexpr int kWarp = 32;
 constexpr unsigned kAllLanes = 0xFFFFFFFFU;
 
-// In place of an index type. Both read its width at run time.
+// These two stand in for an index type, and read its width at run time.
 struct AnyIndex {};
 // This one is also for tables that wide loads cannot read, and for 8-bit rows with an f16 scale. It
 // adds in the same order, so where a table lies never changes a result.
@@ -60,10 +60,10 @@ __device__ __forceinline__ float max_keeping_nan(float a, float b) {
 #endif
 }
 
-// Read in place of padding, of a bad index, and of places past the bag's end.
+// Lanes read this in place of padding, of a bad index, and of places past the bag's end.
 __device__ uint4 zero_tile[kWarp];
 
-// Where an entry's tile is, and its scale and bias.
+// An address says where an entry's tile is, and its scale and bias.
 template <bool Scaled>
 struct alignas(8) Address {
   const std::uint8_t* tile;
@@ -75,7 +75,7 @@ struct alignas(16) Address<true> {
   const std::uint8_t* pair;
 };
 
-// Pooling::sum is the lean one: it knows nothing of pruning or skipping.
+// Pooling::sum serves plain sums only: it knows nothing of pruning or skipping.
 template <class Slice, class Index, Pooling How>
 struct Lane {
   using Format = typename Slice::Format;
@@ -84,10 +84,10 @@ struct Lane {
   static constexpr int kTeam = Slice::kLanes * Slice::kSplit;
   static constexpr int kStaged = kTeam * Slice::kRounds;  // entries checked at a time
 
-  // One for a team. The spare places keep teams on different memory banks.
+  // Each team has one stage. The spare places keep teams on different memory banks.
   struct Stage {
     Address<kScaled> addresses[kStaged + Slice::kSplit];
-    // The weight; or for max, what to add: minus infinity where there is no row, and else 0.
+    // An extra is the weight. A max adds it, so it is minus infinity for no row, and else 0.
     float extras[How == Pooling::sum ? 1 : kStaged + Slice::kSplit];
   };
 
@@ -103,7 +103,7 @@ struct Lane {
   int member;  // this lane's place in its team
   unsigned byte_in_tile;
   bool first_tile;
-  // Of the entries that this lane checked: what a mean divides by, or for a max the rows.
+  // This covers the entries that this lane checked. A mean divides by it, and a max counts rows.
   std::conditional_t<How == Pooling::weighted, double, std::int64_t> divisor = 0;
   bool faulty = false;
   float bias = 0;  // summed apart: one addition a row, not one a column
@@ -160,7 +160,7 @@ struct Lane {
 
   // Makes the bag's row NaN, since a caller that does not wait may use it before it hears of the
   // fault. A divisor of 0 would turn it back into zeros.
-  __device__ __forceinline__ void spoil() {
+  __device__ __forceinline__ void fill_with_nan() {
 #pragma unroll
     for (float& sum : acc) sum = NAN;
     if constexpr (How == Pooling::weighted) {

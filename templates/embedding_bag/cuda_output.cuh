@@ -1,4 +1,3 @@
-// How lanes join their sums, and write them.
 #pragma once
 
 #include "templates/embedding_bag/cuda_lane.cuh"
@@ -50,7 +49,7 @@ __device__ __forceinline__ void normalise(float* values, bool is_max, double div
   }
 }
 
-// To nearest, with ties to even.
+// Rounds to nearest, with ties to even.
 __device__ __forceinline__ std::uint32_t narrow(Element element, float value) {
   if (element == Element::f16) return __half_as_ushort(__float2half_rn(value));
   const std::uint32_t bits = __float_as_uint(value);

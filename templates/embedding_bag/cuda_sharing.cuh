@@ -1,4 +1,4 @@
-// How further warps find the long bags, and put their pieces together: see Sharing.
+// Further warps find the long bags, and put their pieces together: see Sharing.
 #pragma once
 
 #include "templates/embedding_bag/cuda_output.cuh"
@@ -11,7 +11,7 @@ __device__ __forceinline__ std::int64_t length_of(Range range) {
                                    static_cast<std::uint64_t>(range.begin));
 }
 
-// The long bag that holds a window's first entry, or -1. The whole warp searches, 32 ways at a
+// Returns the long bag that holds a window's first entry, or -1. The warp searches 32 ways at a
 // time, and stops as soon as too few entries are left for one. `start(bag)` is a bag's offset.
 template <class Start>
 __device__ __forceinline__ std::int64_t find_long_bag(const GpuCall& batch, int window,
@@ -34,12 +34,12 @@ __device__ __forceinline__ std::int64_t find_long_bag(const GpuCall& batch, int 
   }
 }
 
-// The first window that begins within a bag. Its piece also has the entries before that.
+// Returns the first window that begins within a bag. Its piece also has the entries before that.
 __device__ __forceinline__ int first_window(const Sharing& sharing, Range bag) {
   return static_cast<int>((bag.begin + (std::int64_t{1} << sharing.shift) - 1) >> sharing.shift);
 }
 
-// The entries for one of a warp's `teams`.
+// Returns the entries for one of a warp's `teams`.
 __device__ __forceinline__ Range piece_of(const Sharing& sharing, Range bag, int window, int team,
                                           int teams) {
   const std::int64_t boundary = std::int64_t{window} << sharing.shift;
@@ -53,7 +53,7 @@ __device__ __forceinline__ int slot_of(const Sharing& sharing, int window, int t
   return tile * sharing.windows + window;
 }
 
-// Whether this warp is the last of `count` to arrive, and so sees what all of them wrote.
+// Returns whether this warp is the last of `count` to arrive, and so sees what all of them wrote.
 __device__ __forceinline__ bool arrives_last(const Sharing& sharing, int counter_index, int count) {
   __threadfence();
   __syncwarp();
@@ -89,7 +89,7 @@ __device__ __forceinline__ void join_slots(const Sharing& sharing, int first, in
   }
 }
 
-// For a warp that has written its slot. `out` is where the tile's `columns` go.
+// A warp calls this once it has written its slot. `out` is where the tile's `columns` go.
 __device__ __attribute__((noinline)) void finish_shared(const Call& table, const GpuCall& batch,
                                                         Range bag, int window, int tile,
                                                         std::uint8_t* out, int columns) {

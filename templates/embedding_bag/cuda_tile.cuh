@@ -1,9 +1,11 @@
-// Pools one tile of one bag.
-//
 // A row is cut into slices of a few bytes, one for a lane, and kLanes slices make a tile. A team of
 // kLanes x kSplit lanes of one warp pools one tile of one bag. Its lanes first check one entry each
 // and leave the row's address in shared memory, so that the loop over rows has no test or branch.
 // Then kSplit rows are read side by side, and their sums combined at the end.
+//
+//   row of entry 0   | lane 0 | lane 1 | lane 2 | lane 3 | next tile ...    kLanes = 4
+//   row of entry 1   | lane 4 | lane 5 | lane 6 | lane 7 | next tile ...    kSplit = 2
+//   row of entry 2   | lane 0 | lane 1 | ...
 #pragma once
 
 #include "templates/embedding_bag/cuda_sharing.cuh"
@@ -21,7 +23,7 @@ constexpr int kThreadsPerSm = 1024;
 constexpr int kBlocksPerSm = 16;
 #endif
 
-// The launch bound that leaves a thread so many registers, if this architecture has the blocks.
+// Returns the launch bound that leaves a thread so many registers, if the GPU has the blocks.
 __host__ __device__ constexpr int resident_blocks(int registers, int threads) {
   constexpr int kRegistersInQuarter = 16384;  // a warp's all come from one quarter of an SM
   const int warps = kRegistersInQuarter / (registers * kWarp) * 4;
@@ -29,7 +31,7 @@ __host__ __device__ constexpr int resident_blocks(int registers, int threads) {
   return blocks < kBlocksPerSm ? blocks : kBlocksPerSm;
 }
 
-// One team's work. The teams of a warp all have a bag each, or all share one piece of a long bag.
+// Each team has a task. A warp's teams have a bag each, or all share one piece of a long bag.
 struct Task {
   std::int64_t bag;  // -1 for none
   int tile;
@@ -55,7 +57,7 @@ __host__ __device__ unsigned tiles_in_row(const Call& table) {
   return (slices_in_row<Slice>(table) + Slice::kLanes - 1) / Slice::kLanes;
 }
 
-// A step of any length, for slices that are not generated.
+// Slices that are not generated take their steps by this loop.
 template <int Unroll, int Split, class Lane>
 __device__ __forceinline__ void step_by_loop(Lane& lane, int entry) {
   typename Lane::Row rows[Unroll];
@@ -164,7 +166,7 @@ __device__ __forceinline__ void pool_tile(const Source& source, const FaultSink&
   add_rows(lane, source.table.table + first_slice * Slice::kBytes, range, origin);
   const bool faulty = unsound || lane.faulty;
   if (const unsigned votes = __ballot_sync(kAllLanes, faulty); votes != 0) [[unlikely]] {
-    if ((votes >> team * kTeam & kAllLanes >> (kWarp - kTeam)) != 0) lane.spoil();
+    if ((votes >> team * kTeam & kAllLanes >> (kWarp - kTeam)) != 0) lane.fill_with_nan();
   }
   finish(source, lane, task, past_row || (absent && !unsound));
   if (task.tile == 0 && faulty) {
@@ -172,8 +174,8 @@ __device__ __forceinline__ void pool_tile(const Source& source, const FaultSink&
   }
 }
 
-// Whether Pooling::sum can serve a sum or a mean.
-__host__ __device__ inline bool is_lean(const Call& table, const Call& batch) {
+// Returns whether Pooling::sum can serve a sum or a mean.
+__host__ __device__ inline bool is_plain_sum(const Call& table, const Call& batch) {
   return batch.weights == nullptr && !table.mapped && !table.minus_one && !batch.skip_bad;
 }
 

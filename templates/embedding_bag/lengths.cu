@@ -1,4 +1,4 @@
-// Two passes with CUB's block scan. Its device scan would need a device to size its workspace.
+// CUB's block scan runs in two passes, as its device scan needs a device to size its workspace.
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
 
@@ -60,7 +60,7 @@ std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b;
 
 int sum_lengths(const Call& call, std::uint64_t* offsets, std::uint64_t* run_totals,
                 const Launch& launch) {
-  // Whole steps of a block, so that all its threads reach every barrier.
+  // A run is whole steps of a block, so that all its threads reach every barrier.
   const std::int64_t run = divide_up(call.bags, kMaxRuns * kThreads) * kThreads;
   const std::int64_t runs = divide_up(call.bags, run);
   if (runs > 1) {

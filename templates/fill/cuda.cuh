@@ -1,4 +1,4 @@
-// The kernels around a generated CUDA `Schedule`, which supplies the unrolled step. Threads store
+// These kernels surround a generated `Schedule`, which supplies the unrolled step. Threads store
 // aligned 16-byte vectors; only the vectors at a range's two ends are cut into smaller stores.
 #pragma once
 
@@ -26,7 +26,7 @@ __host__ __device__ constexpr std::size_t divide_up(std::size_t n, std::size_t b
   return (n + by - 1) / by;
 }
 
-__host__ __device__ inline std::size_t past(std::size_t alignment, const void* address) {
+__host__ __device__ inline std::size_t offset_in(std::size_t alignment, const void* address) {
   return reinterpret_cast<std::uintptr_t>(address) % alignment;
 }
 
@@ -91,13 +91,13 @@ __device__ __forceinline__ void store_within(std::uint8_t* vector, const std::ui
 // Tiles begin at the cache line in which the range does, so that a warp writes whole lines.
 template <class Schedule>
 __host__ __device__ std::size_t tiles_of(const std::uint8_t* data, std::size_t bytes) {
-  return divide_up(past(kLineBytes, data) + bytes, Schedule::kTileBytes);
+  return divide_up(offset_in(kLineBytes, data) + bytes, Schedule::kTileBytes);
 }
 
 template <class Schedule, class Source>
 __device__ __forceinline__ void write_tile(std::uint8_t* data, const std::uint8_t* end,
                                            std::size_t tile, const Source& source) {
-  std::uint8_t* const start = data - past(kLineBytes, data) + tile * Schedule::kTileBytes;
+  std::uint8_t* const start = data - offset_in(kLineBytes, data) + tile * Schedule::kTileBytes;
   const std::uint8_t* const stop = start + Schedule::kTileBytes;
   std::uint8_t* vector = start + threadIdx.x * kVectorBytes;
   if (start >= data && stop <= end) return Schedule::step(vector, source);
@@ -113,7 +113,7 @@ __global__ void __launch_bounds__(Schedule::kThreads)
   write_tile<Schedule>(data, end, blockIdx.x, source);
 }
 
-// A thread for each of the `slots` vectors that a row may touch, however short the rows are. The
+// Each of the `slots` vectors that a row may touch has a thread, however short the rows are. The
 // pitch is a whole number of elements, so the pattern lies alike in every row.
 template <class Schedule>
 __global__ void __launch_bounds__(Schedule::kThreads)
@@ -125,7 +125,8 @@ __global__ void __launch_bounds__(Schedule::kThreads)
     const std::size_t r = slot / slots;
     if (r >= call.rows) return;
     std::uint8_t* const row = call.data + r * call.pitch_bytes;
-    std::uint8_t* const vector = row - past(kVectorBytes, row) + (slot - r * slots) * kVectorBytes;
+    std::uint8_t* const vector =
+        row - offset_in(kVectorBytes, row) + (slot - r * slots) * kVectorBytes;
     store_within(vector, row, row + call.row_bytes, source);
   }
 }
@@ -146,7 +147,7 @@ template <class Schedule, class Element, std::size_t kCapacity>
 __global__ void __launch_bounds__(Schedule::kThreads)
     fill_list(const __grid_constant__ List<Element, kCapacity> list) {
   const std::uint64_t position = blockIdx.x * Schedule::kTileBytes;
-  // A binary search, whose first guess is right when the ranges are equally long.
+  // The first guess of this binary search is right when the ranges are equally long.
   const float guess = (static_cast<float>(blockIdx.x) + 0.5F) * list.ranges_per_tile;
   unsigned i = min(static_cast<unsigned>(guess), list.size - 1);
   std::uint64_t before = 0;
@@ -167,7 +168,7 @@ __global__ void __launch_bounds__(Schedule::kThreads)
     return w < List<Element, kCapacity>::kWords ? list.values[i][w] : 0;
   };
   const Bits pattern = Element::repeat({word(0) | word(1) << 32, word(2) | word(3) << 32});
-  write_tile<Schedule>(data, data - past(kLineBytes, data) + reach, blockIdx.x - first_tile,
+  write_tile<Schedule>(data, data - offset_in(kLineBytes, data) + reach, blockIdx.x - first_tile,
                        Repeating::starting_at(data, pattern));
 }
 
@@ -183,7 +184,7 @@ int launch_constant(const ConstantCall& call, const Launch& launch) {
   const Repeating source = Repeating::starting_at(call.data, Element::repeat(call.value));
   if (call.rows == 1) return launch_range<Schedule>(call.data, call.row_bytes, source, launch);
   const std::size_t lead =
-      call.pitch_bytes % kVectorBytes == 0 ? past(kVectorBytes, call.data) : kVectorBytes - 1;
+      call.pitch_bytes % kVectorBytes == 0 ? offset_in(kVectorBytes, call.data) : kVectorBytes - 1;
   const std::size_t slots = divide_up(lead + call.row_bytes, kVectorBytes);
   return launch_kernel(fill_rows<Schedule>,
                        divide_up(call.rows * slots, Schedule::kTileBytes / kVectorBytes),
@@ -206,7 +207,7 @@ int launch_lists(const ListCall& call, const Launch& launch) {
       const Range range = call.at(call.list, next);
       if (range.bytes == 0) continue;
       const std::size_t end =
-          tiles * Schedule::kTileBytes + past(kLineBytes, range.data) + range.bytes;
+          tiles * Schedule::kTileBytes + offset_in(kLineBytes, range.data) + range.bytes;
       if (end > UINT32_MAX) break;
       list.data[list.size] = range.data;
       list.ends[list.size] = static_cast<std::uint32_t>(end);
