@@ -19,8 +19,7 @@ Extent Placer::place_bytes(const void* data, std::size_t bytes, Guard guard, std
     const auto buffer = std::make_shared<Bytes>(Bytes::allocate(*stream_, shift + bytes).value());
     arrays_.push_back(buffer);
     const View<std::byte> view = buffer->view().slice(shift);
-    stream_->copy(View(static_cast<const std::byte*>(data), bytes), view).throw_if_error();
-    stream_->synchronize().throw_if_error();
+    copy(View(static_cast<const std::byte*>(data), bytes), view);
     return extent(view);
   }
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));

@@ -16,7 +16,7 @@ inline constexpr std::int64_t kRows = 23;
 
 enum class Weights : std::uint8_t { none, per_entry, positional };
 
-// How a batch is handed over. None of it may change a bit of the result.
+// A layout says how a batch is handed over. None of it may change a bit of the result.
 struct Layout {
   bool lengths;
   bool wide_bounds;
@@ -44,7 +44,7 @@ struct Outcome {
 Outcome run(Rig& rig, const Plan& plan, const KnownTable& table, const Batch& batch,
             const Layout& layout);
 
-// Bag lengths on both sides of the kernel's reach, and short bags in between.
+// Returns bag lengths on both sides of the kernel's reach, and short bags in between.
 std::vector<std::int64_t> lengths_around(std::int64_t reach);
 Batch draw_batch(std::vector<std::int64_t> lengths, Weights weights, bool padded,
                  std::mt19937& random);

@@ -12,7 +12,7 @@ struct Drawn {
   double value;
 };
 
-// A float of any width, built from its fields. One in 16 is subnormal if it is a 16-bit one.
+// Builds a float of any width from its fields. One in 16 is subnormal if it is a 16-bit one.
 Drawn draw_float(int exponent_bits, int fraction_bits, std::mt19937& random) {
   const int excess = (1 << (exponent_bits - 1)) - 1;
   const bool subnormal = exponent_bits == 5 && random() % 16 == 0;
@@ -43,7 +43,7 @@ struct Term {
   double weight;
 };
 
-// The rows that a bag pools, and what its sum is divided by.
+// Returns the rows that a bag pools, and sets what its sum is divided by.
 std::vector<Term> terms_of(const KnownTable& table, const Batch& batch, Mode mode,
                            std::int64_t begin, std::int64_t length, double& divisor) {
   const std::int64_t ids = batch.map ? std::ssize(*batch.map) : std::ssize(table.packed);

@@ -1,4 +1,4 @@
-// Random tables whose values are known without decoding them, and their pooling in float64.
+// The oracle draws tables whose values it knows without decoding them, and pools them in float64.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ namespace kernstamp::embedding_bag::detail {
 struct KnownTable {
   KnownTable(Table table, std::int64_t rows, std::int64_t dim, std::mt19937& random);
 
-  // The rows with `gap` bytes of junk between them, and none after the last.
+  // Returns the rows with `gap` bytes of junk between them, and none after the last.
   [[nodiscard]] std::vector<std::uint8_t> bytes(std::size_t gap) const;
 
   std::int64_t dim;
@@ -41,8 +41,7 @@ struct Expected {
 
 std::vector<Expected> pool_exactly(const KnownTable& table, const Batch& batch, Mode mode);
 
-// The nearest number of a 16-bit format, with ties to even; and the number that some bits stand
-// for.
+// Rounds to the nearest number of a 16-bit format, with ties to even.
 double round_to(Output output, double value);
 double value_of(Output output, std::uint16_t bits);
 

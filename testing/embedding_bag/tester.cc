@@ -25,23 +25,23 @@ class Tester {
     const Outcome got = run(trial_.rig, forced, table_, batch, kPlain);
     expect_within_contract(got, expected, problem_.dim);
 
-    const Layout& layout = kLayouts[turn_++ % std::size(kLayouts)];
+    const Layout& layout = kLayouts[next_layout_++ % std::size(kLayouts)];
     const Outcome moved = run(trial_.rig, forced, table_, batch, layout);
     KERNSTAMP_ASSERT_OK(moved.status);
     EXPECT_TRUE(same_bits(got, moved)) << "gap " << layout.gap << ", shift " << layout.shift;
 
-    // Within the contract of float64, and so within twice that of the kernel.
+    // The reference is within the contract of float64, and so within twice that of the kernel.
     expect_within_contract(run(host_, plan_for(mode, host_, ""), table_, batch, layout), expected,
                            problem_.dim);
   }
 
-  // The kernel must give the reference's verdict, which names the first of two bad indices.
+  // The kernel must give the reference's error, which names the first of two bad indices.
   void check_bad_index(Mode mode, Weights weights, std::int64_t from_end, std::int64_t value) {
     Batch batch = draw_batch(lengths_around(trial_.size("reach")), weights, true, random_);
     const std::int64_t position = std::ssize(batch.indices) - from_end;
     batch.indices.back() = kRows + 7;
     batch.indices[position] = value;
-    const Layout& layout = kLayouts[turn_++ % std::size(kLayouts)];
+    const Layout& layout = kLayouts[next_layout_++ % std::size(kLayouts)];
     const Status got =
         run(trial_.rig, plan_for(mode, trial_.rig, trial_.kernel.name), table_, batch, layout)
             .status;
@@ -64,7 +64,7 @@ class Tester {
     EXPECT_TRUE(same_bits(near, far)) << to_string(mode);
   }
 
-  // Pruning, skipping, outputs and layouts, in a random mix.
+  // Mixes pruning, skipping, outputs and layouts at random.
   void check_mix(Mode mode, const std::vector<std::int64_t>& lengths) {
     Problem problem = problem_;
     problem.mode = mode;
@@ -75,14 +75,14 @@ class Tester {
     const auto weights = static_cast<Weights>(weighs ? random_() % 3 : 0);
     const KnownTable table(problem.table, kRows, problem.dim, random_);
     Batch batch = draw_batch(lengths, weights, coin(), random_);
-    const std::int64_t bad = prune_and_spoil(batch);
+    const std::int64_t bad = prune_and_corrupt(batch);
     SCOPED_TRACE(testing::Message()
                  << to_string(problem.table) << ", " << to_string(mode) << ", weights "
                  << static_cast<int>(weights) << ", padded " << batch.padding.has_value()
                  << ", map " << batch.map.has_value() << ", -1 " << batch.minus_one << ", bad "
                  << bad);
 
-    Layout layout = kLayouts[turn_++ % std::size(kLayouts)];
+    Layout layout = kLayouts[next_layout_++ % std::size(kLayouts)];
     layout.out_gap = random_() % 3;
     layout.fixed = std::equal(lengths.begin() + 1, lengths.end(), lengths.begin());
     if (trial_.rig.stream() == nullptr) layout.shares = 1 + static_cast<int>(random_() % 4);
@@ -113,20 +113,20 @@ class Tester {
   bool coin() { return random_() % 2 == 0; }
 
   // Returns the number of indices that it puts out of range.
-  std::int64_t prune_and_spoil(Batch& batch) {
+  std::int64_t prune_and_corrupt(Batch& batch) {
     if (coin()) {
       batch.map.emplace(kRows);
       for (std::int32_t& row : *batch.map) row = coin() ? static_cast<int>(random_() % kRows) : -1;
     }
     batch.minus_one = coin();
     batch.skip_bad = coin();
-    const std::int64_t spoilers[] = {kRows, batch.minus_one ? -2 : -1,
-                                     wide_indices() ? INT64_MIN : INT32_MIN,
-                                     wide_indices() ? std::int64_t{1} << 32 : INT32_MAX};
+    const std::int64_t bad_indices[] = {kRows, batch.minus_one ? -2 : -1,
+                                        wide_indices() ? INT64_MIN : INT32_MIN,
+                                        wide_indices() ? std::int64_t{1} << 32 : INT32_MAX};
     std::int64_t bad = 0;
     for (std::int64_t& index : batch.indices) {
       if (batch.skip_bad && random_() % 8 == 0) {
-        index = spoilers[bad++ % std::size(spoilers)];
+        index = bad_indices[bad++ % std::size(bad_indices)];
       } else if (batch.minus_one && random_() % 4 == 0) {
         index = -1;
       }
@@ -153,7 +153,7 @@ class Tester {
   Problem problem_;
   KnownTable table_;
   Rig host_{Context()};  // has no pack, and so plans the reference
-  std::size_t turn_ = 0;
+  std::size_t next_layout_ = 0;
 };
 
 }  // namespace
@@ -181,7 +181,7 @@ void test_kernel(const Trial& trial) {
   for (const Mode mode : {Mode::sum, Mode::mean, Mode::max, Mode::mean_by_weight}) {
     for (int i = 0; i < 3; ++i) tester.check_mix(mode, lengths_around(reach));
     tester.check_mix(mode, std::vector<std::int64_t>(11, 3));
-    // Around the 1,024 entries that are staged at a time, and shared between warps.
+    // These lie around the 1,024 entries that are staged at a time, and shared between warps.
     if (trial.size("dim") < 1024) tester.check_mix(mode, {1024, 0, 1025, 2, 2100});
   }
   for (int i = 0; i < 3; ++i) tester.check_mix(Mode::unpooled, std::vector<std::int64_t>(19, 1));

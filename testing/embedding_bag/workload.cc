@@ -1,4 +1,4 @@
-// What the tuner times: sums over uniform indices, in bags whose lengths vary about the mean.
+// The tuner times sums over uniform indices, in bags whose lengths vary about the mean.
 // It verifies the other modes too.
 #include "kernstamp/family/workload.h"
 
@@ -99,7 +99,7 @@ void measure(Job& job, const eb::Problem& problem) {
     const std::size_t slack = bag % bags == 0 ? 0 : std::size_t(offsets[bag]) % (length / 2 + 1);
     offsets[bag] = static_cast<Index>(bag * length + slack);
   }
-  // Enough turns to come back to a row only after most of the table.
+  // There are enough turns to come back to a row only after most of the table.
   const std::size_t entries = bags * length;
   const std::size_t turns = std::min(4 * rows, kMaxEntries) / entries + 2;
   std::vector<Index> ids = job.random<Index>(turns * entries);

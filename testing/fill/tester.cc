@@ -16,16 +16,15 @@ using kernstamp::detail::Trial;
 using kernstamp::detail::ViewAccess;
 using Bytes = std::vector<std::uint8_t>;
 
-// A range of the arena. In bytes from its start, and in elements.
-struct Spot {
-  std::size_t offset;
-  std::size_t count;
+struct Region {
+  std::size_t offset;  // in bytes, from the arena's start
+  std::size_t count;   // in elements
 };
 
-// The kernel under test with its types erased, so that the checks are compiled once.
-class Subject {
+// The kernel under test has its types erased, so that the checks are compiled once.
+class ErasedKernel {
  public:
-  virtual ~Subject() = default;
+  virtual ~ErasedKernel() = default;
   virtual Status constant(View<std::uint8_t> out, const Bits& value) const = 0;
   virtual Status pitched(View<std::uint8_t> out, const Bits& value, std::size_t rows,
                          std::size_t columns, std::size_t pitch) const = 0;
@@ -34,11 +33,11 @@ class Subject {
 };
 
 template <class Integer>
-class TypedSubject final : public Subject {
+class TypedKernel final : public ErasedKernel {
   using Unaligned = std::array<std::uint8_t, sizeof(Integer)>;  // may lie at any address
 
  public:
-  explicit TypedSubject(const Trial& trial)
+  explicit TypedKernel(const Trial& trial)
       : stream_(trial.rig.stream()),
         values_(plan<Unaligned>(trial.rig.context(), {trial.kernel.name}).value()),
         indices_(plan<Integer>(trial.rig.context(), {trial.kernel.name}).value()) {}
@@ -88,27 +87,29 @@ class TypedSubject final : public Subject {
 
 class Tester {
  public:
-  Tester(const Trial& trial, const Subject& subject, std::size_t width)
+  Tester(const Trial& trial, const ErasedKernel& kernel, std::size_t width)
       : rig_(trial.rig),
-        subject_(subject),
+        kernel_(kernel),
         width_(width),
         step_(trial.size("step") / width),
         stream_bytes_(trial.size("stream")) {}
 
   void check_constants() {
-    const std::vector<Spot> spots = spots_at_every_alignment(1, SIZE_MAX);
-    open(spots);
-    for (const Spot& spot : spots) fill_constant(spot);
+    const std::vector<Region> regions = regions_at_every_alignment(1, SIZE_MAX);
+    open(regions);
+    for (const Region& region : regions) fill_constant(region);
     compare("constants");
   }
 
-  // From 0, and up to the largest index.
+  // One sequence starts at 0, and the other ends at the largest index.
   void check_sequences() {
     const std::uint64_t largest = UINT64_MAX >> (64 - 8 * std::min<std::size_t>(width_, 8));
-    const std::vector<Spot> spots = spots_at_every_alignment(width_, width_ == 1 ? 256 : 65536);
+    const std::vector<Region> regions =
+        regions_at_every_alignment(width_, width_ == 1 ? 256 : 65536);
     for (const bool from_zero : {true, false}) {
-      open(spots);
-      for (const Spot& spot : spots) fill_sequence(spot, from_zero ? 0 : largest - spot.count + 1);
+      open(regions);
+      for (const Region& region : regions)
+        fill_sequence(region, from_zero ? 0 : largest - region.count + 1);
       compare(from_zero ? "sequences from 0" : "sequences to the largest index");
     }
   }
@@ -119,7 +120,7 @@ class Tester {
       const std::size_t rows = columns > step_ ? 3 : 4 * step_ / (columns + vector) + 2;
       for (const std::size_t pitch : {columns, columns + 1, (columns / vector + 2) * vector}) {
         for (const std::size_t offset : {std::size_t{0}, std::size_t{3}, 16 - width_}) {
-          const Spot all{offset, (rows - 1) * pitch + columns};
+          const Region all{offset, (rows - 1) * pitch + columns};
           open({all});
           fill_pitched(offset, rows, columns, pitch);
           compare(std::to_string(columns) + " columns at pitch " + std::to_string(pitch));
@@ -128,27 +129,27 @@ class Tester {
     }
   }
 
-  // Uneven ranges in no order.
+  // The ranges are uneven, and in no order.
   void check_list(std::size_t ranges, std::size_t min_count) {
-    std::vector<Spot> spots;
+    std::vector<Region> regions;
     for (std::size_t i = 0, offset = 0; i < ranges; ++i) {
       const std::size_t count = random_() % (i % 16 == 1 ? 3 * step_ : 40) + min_count;
-      spots.push_back({offset, count});
+      regions.push_back({offset, count});
       offset += count * width_ + random_() % 3;
     }
-    open(spots);
-    std::shuffle(spots.begin(), spots.end(), random_);
+    open(regions);
+    std::shuffle(regions.begin(), regions.end(), random_);
     std::vector<View<std::uint8_t>> outs;
     std::vector<Bits> values;
-    for (const Spot& spot : spots) {
-      outs.push_back(view(spot));
-      values.push_back(expect_constant(spot, fresh_value()));
+    for (const Region& region : regions) {
+      outs.push_back(view(region));
+      values.push_back(expect_constant(region, fresh_value()));
     }
-    KERNSTAMP_ASSERT_OK(subject_.list(outs, values.data()));
+    KERNSTAMP_ASSERT_OK(kernel_.list(outs, values.data()));
     compare("a list of " + std::to_string(ranges));
   }
 
-  // Where the arena ends or begins with the range, so that a stray access of any kind shows.
+  // The arena ends or begins with the range, so that a stray access of any kind shows.
   void check_edges() {
     for (const Rig::Guard guard : {Rig::Guard::before, Rig::Guard::after}) {
       for (const std::size_t count : {std::size_t{1}, 48 / width_, step_ + 1}) {
@@ -161,27 +162,27 @@ class Tester {
 
   void check_streaming() {
     if (stream_bytes_ == 0) return;
-    const Spot spot{width_, std::max<std::size_t>(stream_bytes_, 8192) / width_ + 3};
-    open({spot});
-    fill_constant(spot);
+    const Region region{width_, std::max<std::size_t>(stream_bytes_, 8192) / width_ + 3};
+    open({region});
+    fill_constant(region);
     compare("a streamed constant");
-    fill_pitched(1, 2, spot.count / 2, spot.count / 2 + 1);
+    fill_pitched(1, 2, region.count / 2, region.count / 2 + 1);
     compare("streamed rows");
     // Every width counts in the same loop, and narrow ones cannot count this far.
     if (width_ < 8) return;
-    fill_sequence(spot, 5);
+    fill_sequence(region, 5);
     compare("a streamed sequence");
   }
 
  private:
-  // Short ranges at every address in a cache line of the GPU, and longer ones at a few.
-  [[nodiscard]] std::vector<Spot> spots_at_every_alignment(std::size_t alignment,
-                                                           std::size_t max_count) const {
+  // Short ranges start at every address in a cache line of the GPU, and longer ones at a few.
+  [[nodiscard]] std::vector<Region> regions_at_every_alignment(std::size_t alignment,
+                                                               std::size_t max_count) const {
     constexpr std::size_t kLine = 128;
-    std::vector<Spot> spots;
+    std::vector<Region> regions;
     std::size_t line = 0;
     const auto add = [&](std::size_t shift, std::size_t count) {
-      spots.push_back({line + shift, std::min(count, max_count)});
+      regions.push_back({line + shift, std::min(count, max_count)});
       line += ((shift + count * width_) / kLine + 2) * kLine;
     };
     for (std::size_t shift = 0; shift < kLine; shift += alignment) {
@@ -192,11 +193,11 @@ class Tester {
       for (const std::size_t count : {step_ - 1, step_, step_ + 1, 3 * step_ + 7})
         add(shift, count);
     }
-    return spots;
+    return regions;
   }
 
-  void open(const std::vector<Spot>& spots) {
-    open_bytes(spots.back().offset + spots.back().count * width_ + 256, Rig::Guard::before);
+  void open(const std::vector<Region>& regions) {
+    open_bytes(regions.back().offset + regions.back().count * width_ + 256, Rig::Guard::before);
   }
 
   void open_bytes(std::size_t bytes, Rig::Guard guard) {
@@ -205,16 +206,16 @@ class Tester {
     arena_ = rig_.place(expected_, guard);
   }
 
-  [[nodiscard]] View<std::uint8_t> view(const Spot& spot) const {
-    return arena_.slice(spot.offset, spot.count * width_);
+  [[nodiscard]] View<std::uint8_t> view(const Region& region) const {
+    return arena_.slice(region.offset, region.count * width_);
   }
 
   // Its bytes are odd, so none of them is kUntouched.
   Bits fresh_value() { return {random_() | kLowBits, random_() | kLowBits}; }
 
-  Bits expect_constant(const Spot& spot, const Bits& value) {
-    std::uint8_t* const first = expected_.data() + spot.offset;
-    const std::size_t bytes = spot.count * width_;
+  Bits expect_constant(const Region& region, const Bits& value) {
+    std::uint8_t* const first = expected_.data() + region.offset;
+    const std::size_t bytes = region.count * width_;
     std::memcpy(first, &value, std::min(width_, bytes));
     for (std::size_t done = width_; done < bytes; done *= 2) {
       std::memcpy(first + done, first, std::min(done, bytes - done));
@@ -222,25 +223,25 @@ class Tester {
     return value;
   }
 
-  void fill_constant(const Spot& spot) {
-    KERNSTAMP_ASSERT_OK(subject_.constant(view(spot), expect_constant(spot, fresh_value())));
+  void fill_constant(const Region& region) {
+    KERNSTAMP_ASSERT_OK(kernel_.constant(view(region), expect_constant(region, fresh_value())));
   }
 
   void fill_pitched(std::size_t offset, std::size_t rows, std::size_t columns, std::size_t pitch) {
     const Bits value = fresh_value();
     for (std::size_t r = 0; r < rows; ++r)
       expect_constant({offset + r * pitch * width_, columns}, value);
-    KERNSTAMP_ASSERT_OK(subject_.pitched(view({offset, (rows - 1) * pitch + columns}), value, rows,
-                                         columns, pitch));
+    KERNSTAMP_ASSERT_OK(
+        kernel_.pitched(view({offset, (rows - 1) * pitch + columns}), value, rows, columns, pitch));
   }
 
-  void fill_sequence(const Spot& spot, std::uint64_t first) {
-    std::uint8_t* const out = expected_.data() + spot.offset;
-    for (std::size_t i = 0; i < spot.count; ++i) {
+  void fill_sequence(const Region& region, std::uint64_t first) {
+    std::uint8_t* const out = expected_.data() + region.offset;
+    for (std::size_t i = 0; i < region.count; ++i) {
       const __uint128_t index = first + i;
       std::memcpy(out + i * width_, &index, width_);
     }
-    KERNSTAMP_ASSERT_OK(subject_.sequence(view(spot), first));
+    KERNSTAMP_ASSERT_OK(kernel_.sequence(view(region), first));
   }
 
   void compare(const std::string& what) const {
@@ -255,7 +256,7 @@ class Tester {
   static constexpr std::uint64_t kLowBits = 0x0101010101010101;
 
   Rig& rig_;
-  const Subject& subject_;
+  const ErasedKernel& kernel_;
   std::size_t width_;  // in bytes
   std::size_t step_;   // in elements
   std::size_t stream_bytes_;
@@ -264,12 +265,14 @@ class Tester {
   View<std::uint8_t> arena_;
 };
 
-void test_subject(const Trial& trial, const Subject& subject, std::size_t width) {
-  Tester tester(trial, subject, width);
+template <class Integer>
+void test_as(const Trial& trial) {
+  const TypedKernel<Integer> kernel(trial);
+  Tester tester(trial, kernel, sizeof(Integer));
   tester.check_constants();
   tester.check_sequences();
   tester.check_pitched();
-  // Around the capacities of the GPU's two kernels.
+  // These counts lie around the capacities of the GPU's two kernels.
   for (const std::size_t ranges : {1, 32, 33, 1020, 1021}) tester.check_list(ranges, 1);
   tester.check_list(2500, 0);
   tester.check_edges();
@@ -279,19 +282,12 @@ void test_subject(const Trial& trial, const Subject& subject, std::size_t width)
 }  // namespace
 
 void test_kernel(const Trial& trial) {
-  const std::size_t width = std::stoul(trial.axis("bits")) / 8;
-  switch (width) {
-    case 1:
-      return test_subject(trial, TypedSubject<std::uint8_t>(trial), width);
-    case 2:
-      return test_subject(trial, TypedSubject<std::uint16_t>(trial), width);
-    case 4:
-      return test_subject(trial, TypedSubject<std::uint32_t>(trial), width);
-    case 8:
-      return test_subject(trial, TypedSubject<std::uint64_t>(trial), width);
-    default:
-      return test_subject(trial, TypedSubject<__uint128_t>(trial), width);
-  }
+  const std::string& bits = trial.axis("bits");
+  if (bits == "8") return test_as<std::uint8_t>(trial);
+  if (bits == "16") return test_as<std::uint16_t>(trial);
+  if (bits == "32") return test_as<std::uint32_t>(trial);
+  if (bits == "64") return test_as<std::uint64_t>(trial);
+  test_as<__uint128_t>(trial);
 }
 
 }  // namespace kernstamp::fill::detail

@@ -1,4 +1,4 @@
-// What the tuner times: one value over one range, again and again. It verifies the other forms too.
+// The tuner times one value over one range, again and again. It verifies the other forms too.
 #include "kernstamp/family/workload.h"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Inputs for LWE tests, and calls that run alike on the CPU and on a GPU.
+// The harness draws inputs for LWE tests, and makes calls that run alike on the CPU and on a GPU.
 #pragma once
 
 #include <cstddef>
@@ -11,18 +11,18 @@
 
 namespace kernstamp::lwe::testing {
 
-// Words of either width. 32-bit ones are in the low halves.
+// These hold words of either width. 32-bit ones are in the low halves.
 using Values = std::vector<std::uint64_t>;
 using Positions = std::optional<std::vector<std::int64_t>>;
 
-// splitmix64.
+// The generator is splitmix64.
 class Draws {
  public:
   explicit Draws(std::uint64_t seed) : state_(seed) {}
 
   std::uint64_t next();
   Values words(std::size_t count, int bits = 64);
-  // A word like `word` that is likely to sit on a tie of the problem's rounding or digits.
+  // Returns a word like `word` that is likely to sit on a tie of the problem's rounding or digits.
   std::uint64_t near_tie(std::uint64_t word, const Problem& problem);
 
  private:
@@ -32,7 +32,7 @@ class Draws {
 std::size_t key_words(const Problem& problem);
 std::size_t list_words(std::size_t dimension, std::size_t count);
 
-// A plan and its key, on a rig. Calls return their output's words, and throw Error if they fail.
+// A harness holds a plan and its key. Calls return their output's words, or throw Error.
 class Harness {
  public:
   using Guard = kernstamp::detail::Rig::Guard;

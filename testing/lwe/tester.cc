@@ -3,7 +3,7 @@
 #include <string>
 #include <utility>
 
-#include "kernstamp/detail/testing/cases.h"
+#include "kernstamp/family/tester.h"
 #include "testing/lwe/harness.h"
 
 namespace kernstamp::lwe::testing {
@@ -12,7 +12,7 @@ namespace {
 namespace core = kernstamp::detail;
 using Guard = Harness::Guard;
 
-// For an open axis: each count of byte planes, the widths that fill their planes, and the limits.
+// An open axis is tried at each count of byte planes, at widths that fill planes, and at limits.
 constexpr std::pair<int, int> kDecompositions[] = {{1, 1},  {1, 31}, {7, 2},  {8, 3},  {9, 3},
                                                    {10, 2}, {16, 2}, {24, 1}, {31, 1}, {32, 1},
                                                    {37, 1}, {56, 1}, {63, 1}, {1, 63}};
@@ -56,7 +56,7 @@ class Tester {
   void keyswitches() {
     const auto few = static_cast<std::size_t>(trial_.size("few"));
     const auto tile = static_cast<std::size_t>(trial_.size("tile"));
-    // Deep enough for several panels or a full pipeline, at any count of levels.
+    // This is deep enough for several panels or a full pipeline, at any count of levels.
     const std::size_t deep = 270 / problem_.levels + 1;
     keyswitch(1, 1, 1, false);
     keyswitch(deep, 66, std::max<std::size_t>(few, 1), false);
@@ -141,19 +141,17 @@ class Tester {
   Guard guard_ = Guard::after;
 };
 
-}  // namespace
-}  // namespace kernstamp::lwe::testing
-
-namespace kernstamp::detail::testers {
-
-void test_lwe(const Trial& trial) {
-  const std::vector<lwe::Problem> problems = lwe::testing::problems_of(trial);
+void test_kernel(const core::Trial& trial) {
+  const std::vector<Problem> problems = problems_of(trial);
   ASSERT_FALSE(problems.empty());
-  lwe::testing::Tester(trial, problems.front()).lists();
-  for (const lwe::Problem& problem : problems) {
+  Tester(trial, problems.front()).lists();
+  for (const Problem& problem : problems) {
     SCOPED_TRACE(std::to_string(problem.levels) + " levels of " + std::to_string(problem.base_log));
-    if (problem.levels != 0) lwe::testing::Tester(trial, problem).keyswitches();
+    if (problem.levels != 0) Tester(trial, problem).keyswitches();
   }
 }
 
-}  // namespace kernstamp::detail::testers
+}  // namespace
+}  // namespace kernstamp::lwe::testing
+
+KERNSTAMP_TESTER(lwe, kernstamp::lwe::testing::test_kernel)

@@ -1,4 +1,4 @@
-// What the tuner times: a keyswitch of random words or, with no levels, an expansion.
+// The tuner times a keyswitch of random words or, with no levels, an expansion.
 // It verifies the other operations too.
 #include "kernstamp/family/workload.h"
 

@@ -20,8 +20,7 @@ struct Sample {
   void append(const Sample& other, std::size_t times = 1);
 };
 
-// One way to compute a sum.
-struct Way {
+struct SumSetup {
   int window_bits = 0;
   int threads = 1;
   std::size_t max_workspace_bytes = Problem{}.max_workspace_bytes;
@@ -46,22 +45,24 @@ class Harness {
   Sample random_sample(std::size_t count);
   [[nodiscard]] Bytes encode(const Numbers& scalars,
                              ScalarForm form = ScalarForm::little_endian) const;
-  // A big-endian point for each vector.
+  // Returns a big-endian point for each vector.
   [[nodiscard]] Bytes expected(const Sample& sample, const Numbers& scalars,
-                               const Way& way = {}) const;
+                               const SumSetup& setup = {}) const;
 
-  [[nodiscard]] Result<Plan> plan(const Way& way = {}) const;
+  [[nodiscard]] Result<Plan> plan(const SumSetup& setup = {}) const;
   [[nodiscard]] Result<Bases> load(const Plan& plan, const Points& points,
                                    std::size_t precompute_bytes = 0) const;
   [[nodiscard]] Bases load(const Plan& plan, const Sample& sample,
                            std::size_t precompute_bytes = 0) const;
   Status run(const Plan& plan, const Bases& bases, const Args& args) const;
-  // The same as expected(), by the kernels. Throws Error.
-  [[nodiscard]] Bytes sum(const Sample& sample, const Numbers& scalars, const Way& way = {}) const;
+  // The kernels compute what expected() does. Throws Error.
+  [[nodiscard]] Bytes sum(const Sample& sample, const Numbers& scalars,
+                          const SumSetup& setup = {}) const;
   [[nodiscard]] testing::AssertionResult agrees(const Sample& sample, const Numbers& scalars,
-                                                const Way& way = {}) const;
-  // The least cap that this call accepts, which makes its chunks short.
-  [[nodiscard]] std::size_t least_cap(const Sample& sample, const Numbers& scalars, Way way) const;
+                                                const SumSetup& setup = {}) const;
+  // Returns the least cap that this call accepts, which makes its chunks short.
+  [[nodiscard]] std::size_t least_cap(const Sample& sample, const Numbers& scalars,
+                                      SumSetup setup) const;
 
  private:
   kernstamp::detail::Rig& rig_;

@@ -143,7 +143,7 @@ ReferenceCurve::Point ReferenceCurve::times_generator(const Number& log) const {
 
 Bytes ReferenceCurve::multiples(const Number& start, const Number& step, std::size_t count,
                                 Encoding encoding) const {
-  // Made from the last to the first, so that one inversion unwinds in the order of the output.
+  // Points are made last to first, so that one inversion unwinds in the order of the output.
   const Point back = step == 0 ? Point{} : times_generator(r_.sub(0, step));
   Point point = times_generator(r_.add(start, r_.mul(step, count - 1)));
   std::vector<std::pair<Point, Number>> points;  // each with the product of the z before it

@@ -1,5 +1,5 @@
-// A slow curve that shares nothing with the kernels: plain integers under Barrett's reduction,
-// Jacobian coordinates, and double-and-add.
+// This slow curve shares nothing with the kernels. It uses plain integers under Barrett's
+// reduction, Jacobian coordinates, and double-and-add.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ namespace kernstamp::msm::detail {
 
 using Bytes = std::vector<std::uint8_t>;
 
-// Has room for Barrett's products.
+// A number has room for Barrett's products.
 struct Number {
   static constexpr int kWords = 2 * kMaxLimbs + 4;
 
@@ -40,7 +40,7 @@ class Modulus {
   explicit Modulus(const Number& value);
 
   [[nodiscard]] const Number& value() const { return value_; }
-  // For an x of up to twice the modulus's words.
+  // x may have up to twice the modulus's words.
   [[nodiscard]] Number reduce(const Number& x) const;
   [[nodiscard]] Number add(const Number& a, const Number& b) const;
   [[nodiscard]] Number sub(const Number& a, const Number& b) const { return add(a, value_ - b); }
@@ -59,7 +59,7 @@ class ReferenceCurve {
 
   [[nodiscard]] const Modulus& order() const { return r_; }
 
-  // (start + i step) G for each i below `count`, packed.
+  // Returns (start + i step) G for each i below `count`, packed.
   [[nodiscard]] Bytes multiples(const Number& start, const Number& step, std::size_t count,
                                 Encoding encoding = Encoding::big_endian) const;
   [[nodiscard]] Bytes multiple(const Number& log, Encoding encoding = Encoding::big_endian) const {

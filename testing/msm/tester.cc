@@ -1,4 +1,4 @@
-// The harness, and what every kernel of every curve must pass.
+// Defines the harness, and the tests that every kernel of every curve must pass.
 #include <stdexcept>
 #include <string_view>
 
@@ -67,24 +67,24 @@ Bytes Harness::encode(const Numbers& scalars, ScalarForm form) const {
   return bytes;
 }
 
-Bytes Harness::expected(const Sample& sample, const Numbers& scalars, const Way& way) const {
+Bytes Harness::expected(const Sample& sample, const Numbers& scalars, const SumSetup& setup) const {
   const Modulus& order = reference_.order();
-  const std::size_t count = scalars.size() / way.batch;
+  const std::size_t count = scalars.size() / setup.batch;
   Bytes bytes;
-  for (std::size_t vector = 0; vector < way.batch; ++vector) {
+  for (std::size_t vector = 0; vector < setup.batch; ++vector) {
     Number log;
     for (std::size_t i = 0; i < count; ++i) {
       const Number scalar = order.reduce(scalars[vector * count + i]);
-      log = order.add(log, order.mul(scalar, sample.logs[way.first + i]));
+      log = order.add(log, order.mul(scalar, sample.logs[setup.first + i]));
     }
     for (const std::uint8_t byte : reference_.multiple(log)) bytes.push_back(byte);
   }
   return bytes;
 }
 
-Result<Plan> Harness::plan(const Way& way) const {
-  return msm::plan(rig_.context(), {curve_, way.threads, way.max_workspace_bytes, way.window_bits},
-                   options_);
+Result<Plan> Harness::plan(const SumSetup& setup) const {
+  return msm::plan(rig_.context(),
+                   {curve_, setup.threads, setup.max_workspace_bytes, setup.window_bits}, options_);
 }
 
 Result<Bases> Harness::load(const Plan& plan, const Points& points,
@@ -102,36 +102,36 @@ Status Harness::run(const Plan& plan, const Bases& bases, const Args& args) cons
   return rig_.stream() == nullptr ? plan.run(bases, args) : plan.run(bases, args, *rig_.stream());
 }
 
-Bytes Harness::sum(const Sample& sample, const Numbers& scalars, const Way& way) const {
-  const Plan made = *plan(way);
-  const Bases bases = load(made, sample, way.precompute_bytes);
-  EXPECT_LE(bases.bytes(), sample.points.size() + std::min(way.precompute_bytes, SIZE_MAX / 2));
-  const Bytes given = encode(scalars, way.form);
-  Bytes out(way.batch * made.point_bytes(Encoding::big_endian));
-  Args args = {given, way.form, way.first, way.batch, out, Encoding::big_endian};
+Bytes Harness::sum(const Sample& sample, const Numbers& scalars, const SumSetup& setup) const {
+  const Plan made = *plan(setup);
+  const Bases bases = load(made, sample, setup.precompute_bytes);
+  EXPECT_LE(bases.bytes(), sample.points.size() + std::min(setup.precompute_bytes, SIZE_MAX / 2));
+  const Bytes given = encode(scalars, setup.form);
+  Bytes out(setup.batch * made.point_bytes(Encoding::big_endian));
+  Args args = {given, setup.form, setup.first, setup.batch, out, Encoding::big_endian};
   const auto place = [&](const auto& values) { return rig_.place(values); };
-  if (!way.scalars_on_host) args.scalars = place(given);
+  if (!setup.scalars_on_host) args.scalars = place(given);
   const std::size_t bytes = *made.workspace_bytes(bases, args);
-  EXPECT_LE(bytes, way.max_workspace_bytes);
-  if (way.own_workspace) args.workspace = place(std::vector(bytes, std::byte{0xa5}));
+  EXPECT_LE(bytes, setup.max_workspace_bytes);
+  if (setup.own_workspace) args.workspace = place(std::vector(bytes, std::byte{0xa5}));
   run(made, bases, args).throw_if_error();
   rig_.clear();
   return out;
 }
 
 testing::AssertionResult Harness::agrees(const Sample& sample, const Numbers& scalars,
-                                         const Way& way) const {
-  if (sum(sample, scalars, way) == expected(sample, scalars, way))
+                                         const SumSetup& setup) const {
+  if (sum(sample, scalars, setup) == expected(sample, scalars, setup))
     return testing::AssertionSuccess();
   return testing::AssertionFailure() << "a wrong sum of " << scalars.size() << " terms";
 }
 
-std::size_t Harness::least_cap(const Sample& sample, const Numbers& scalars, Way way) const {
-  way.max_workspace_bytes = 0;
-  const Plan made = *plan(way);
+std::size_t Harness::least_cap(const Sample& sample, const Numbers& scalars, SumSetup setup) const {
+  setup.max_workspace_bytes = 0;
+  const Plan made = *plan(setup);
   const Bytes given = encode(scalars);
   const Status refusal =
-      made.workspace_bytes(load(made, sample), {.scalars = given, .batch = way.batch}).status();
+      made.workspace_bytes(load(made, sample), {.scalars = given, .batch = setup.batch}).status();
   return refusal.number("required").value_or(0);
 }
 
@@ -177,19 +177,19 @@ void test_collisions(Harness& h) {
   EXPECT_TRUE(h.agrees(sample, h.random(same.size(), 2)));
 }
 
-void test_ways(Harness& h) {
+void test_setups(Harness& h) {
   const Sample sample = h.random_sample(150);
   const Numbers scalars = h.random(139);
-  Way way = {.first = 11, .own_workspace = true};
-  const Bytes expected = h.expected(sample, scalars, way);
-  way.form = ScalarForm::montgomery;
-  EXPECT_EQ(h.sum(sample, scalars, way), expected);
-  // Chunks, the last of them shorter and ending with the last base.
-  way.form = ScalarForm::big_endian;
-  way.window_bits = 5;
-  way.scalars_on_host = true;
-  way.max_workspace_bytes = h.least_cap(sample, scalars, way) + 2048;
-  EXPECT_EQ(h.sum(sample, scalars, way), expected);
+  SumSetup setup = {.first = 11, .own_workspace = true};
+  const Bytes expected = h.expected(sample, scalars, setup);
+  setup.form = ScalarForm::montgomery;
+  EXPECT_EQ(h.sum(sample, scalars, setup), expected);
+  // The cap forces chunks, the last of which is shorter and ends with the last base.
+  setup.form = ScalarForm::big_endian;
+  setup.window_bits = 5;
+  setup.scalars_on_host = true;
+  setup.max_workspace_bytes = h.least_cap(sample, scalars, setup) + 2048;
+  EXPECT_EQ(h.sum(sample, scalars, setup), expected);
   EXPECT_TRUE(h.agrees(h.random_sample(20), h.random(2 * 13),
                        {.precompute_bytes = SIZE_MAX, .first = 7, .batch = 2}));
 }
@@ -221,7 +221,7 @@ void test_msm(const Trial& trial) {
   own::test_windows(harness, static_cast<int>(trial.size("narrowest")),
                     static_cast<int>(trial.size("widest")));
   own::test_collisions(harness);
-  own::test_ways(harness);
+  own::test_setups(harness);
   own::test_encodings(harness);
 }
 

@@ -1,6 +1,5 @@
 #include "testing/solve/harness.h"
 
-#include <cmath>
 #include <cstring>
 
 #include "kernstamp/detail/solve/types.h"
@@ -12,7 +11,7 @@ namespace core = kernstamp::detail;
 
 constexpr std::int32_t kUnwritten = 0x5A5A5A5A;
 
-// A batch in the rig's memory, where all that is not an element is NaN.
+// Places a batch in the rig's memory, where all that is not an element is NaN.
 class Placed {
  public:
   Placed(core::Rig& rig, Type type, const Batch& batch, Style style, bool lower = false)
@@ -94,7 +93,7 @@ class Placed {
   View<std::uint8_t> memory_;
 };
 
-// The arrays of one operation.
+// A run holds the arrays of one operation.
 struct Run {
   Run(const Harness& harness, const Batch& given, Style how)
       : rig(harness.rig),
@@ -110,7 +109,7 @@ struct Run {
   Run& operator=(const Run&) = delete;
   ~Run() { rig.clear(); }
 
-  // In the other order from the inputs, and holding a plausible number.
+  // An output holds a plausible number, and with gaps is in the other order from the inputs.
   [[nodiscard]] Placed blank(std::size_t columns, bool only_lower = false) const {
     Matrix sevens(n, columns);
     sevens.elements.assign(n * columns, 7);
@@ -128,7 +127,7 @@ struct Run {
     return {result.fetch(), {}, rig.fetch(info)};
   }
 
-  // For Solve and SolveFactored.
+  // `Solving` is Solve or SolveFactored.
   template <class Solving>
   Outcome finish_solving(Solving operation, const Batch& columns) const {
     operation.rhs = columns.front().columns;

@@ -35,7 +35,7 @@ struct Harness {
   [[nodiscard]] Outcome log_determinant(const Batch& a, Style style = {}) const;
 };
 
-// All that the tester asks of a kernel. `group` systems share a vector or a warp.
+// Makes every check on one plan. `group` systems share a vector or a warp.
 void test_plan(const Harness& harness, std::size_t group);
 
 }  // namespace kernstamp::solve::checking

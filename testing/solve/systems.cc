@@ -11,7 +11,7 @@ constexpr long double kInfinity = std::numeric_limits<long double>::infinity();
 
 bool is_single(Type type) { return type == Type::f32 || type == Type::c64; }
 
-// Within a factor of 1.5 of the modulus, and much quicker.
+// This is within a factor of 1.5 of the modulus, and much quicker.
 long double size(const Wide& value) { return std::abs(value.real()) + std::abs(value.imag()); }
 
 // NaN counts as the worst, which std::max would lose.
@@ -19,7 +19,7 @@ long double worse(long double a, long double b) {
   return std::isnan(b) ? kInfinity : std::max(a, b);
 }
 
-// Without std::complex's slow care for infinities.
+// This avoids std::complex's slow care for infinities.
 Wide times(const Wide& a, const Wide& b) {
   if (a.imag() == 0 && b.imag() == 0) return a.real() * b.real();
   return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
@@ -94,7 +94,7 @@ Matrix system_of(const Problem& problem, Kind kind, std::mt19937& random) {
     const Matrix left = random_matrix(problem.type, rows, rank, random);
     const Matrix low =
         product(left, definite ? adjoint(left) : random_matrix(problem.type, rank, n, random));
-    // Large enough that rounding cannot make a pivot vanish.
+    // The distance is large enough that rounding cannot make a pivot vanish.
     const long double away = ill ? 64 * roundoff(problem.type) * (n + 8) * (n + 8) : 0.125L;
     const Matrix rest = definite ? identity(n) : a;
     for (std::size_t i = 0; i < a.elements.size(); ++i) {

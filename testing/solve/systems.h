@@ -1,4 +1,4 @@
-// Matrices to test solvers on, and measures of a result, in extended precision.
+// Draws matrices to test solvers on, and measures a result's error, in extended precision.
 #pragma once
 
 #include <complex>
@@ -35,7 +35,7 @@ enum class Kind : std::uint8_t {
 };
 inline constexpr int kKinds = 4;
 
-// The unit roundoff, and the nearest number of the type.
+// These return a type's unit roundoff, and its nearest number.
 long double roundoff(Type type);
 Wide rounded(Type type, Wide value);
 
@@ -46,11 +46,11 @@ Matrix random_matrix(Type type, std::size_t rows, std::size_t columns, std::mt19
 // For Cholesky it is Hermitian and positive definite.
 Matrix system_of(const Problem& problem, Kind kind, std::mt19937& random);
 
-// The largest over the columns of |b - A x| / (|A| |x| + |b|) in the infinity norm, or for QR of
-// the same for the normal equations. Infinite if x is not finite.
+// Returns the largest |b - A x| / (|A| |x| + |b|) over the columns, in the infinity norm. QR takes
+// the same for the normal equations. The result is infinite if x is not finite.
 long double backward_error(Method method, const Matrix& a, const Matrix& x, const Matrix& b);
 
-// The largest |P A - L U| / (|L| |U|) over the elements; for Cholesky, U is L's adjoint.
+// Returns the largest |P A - L U| / (|L| |U|) over the elements. For Cholesky, U is L's adjoint.
 long double factor_error(Method method, const Matrix& a, const Matrix& factors,
                          const std::int32_t* pivots);
 

@@ -3,7 +3,6 @@
 #include <climits>
 #include <cmath>
 
-#include "kernstamp/detail/testing/cases.h"
 #include "kernstamp/family/tester.h"
 #include "testing/solve/harness.h"
 
@@ -29,7 +28,7 @@ class Tester {
         problem_(harness.plan.problem()),
         n_(problem_.n),
         rows_(std::max(problem_.rows, problem_.n)),
-        // LAPACK's bound on a factor's elements, with room for complex products.
+        // This is LAPACK's bound on a factor's elements, with room for complex products.
         bound_((rows_ + 3) * roundoff(problem_.type) * (problem_.type >= Type::c64 ? 4 : 1)),
         random_(n_) {
     // The last group is not full. Small systems are cheap, and fill several blocks of a GPU.
@@ -92,7 +91,7 @@ class Tester {
     if (problem_.method == Method::lu) refuses_pivots(first, b);
   }
 
-  // From factors that have been checked.
+  // The expected values come from factors that have been checked.
   void expect_determinants(const Outcome& factored) const {
     const Outcome outcome = harness_.log_determinant(a_, kGaps);
     for (std::size_t system = 0; system < a_.size(); ++system) {

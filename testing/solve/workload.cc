@@ -1,4 +1,4 @@
-// What the tuner times: the fused solve, on symmetric and diagonally dominant systems.
+// The tuner times the fused solve, on symmetric and diagonally dominant systems.
 // It verifies the other operations too.
 #include "kernstamp/family/workload.h"
 

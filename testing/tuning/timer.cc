@@ -193,7 +193,7 @@ class Timer {
     return expected;
   }
 
-  // Returns an empty string if there is none, and drops the turns that it had no time for.
+  // Says what the kernel gets wrong, if anything, and drops the turns that it had no time for.
   // A failed call throws: after a fault, a GPU can run nothing more.
   static std::string fault_of(Job& job, const TunedOperation& operation, const std::string& kernel,
                               Expected& expected) {
@@ -237,13 +237,7 @@ class Timer {
 
   static void set_outputs(Job& job, const Outputs& outputs) {
     for (std::size_t number = 0; number < outputs.size(); ++number) {
-      const View<std::byte> out = bytes_of(job.outputs_[number].extent);
-      if (job.stream() != nullptr) {
-        job.stream()->copy(View(outputs[number]), out).throw_if_error();
-        job.stream()->synchronize().throw_if_error();
-      } else {
-        std::ranges::copy(outputs[number], out.data());
-      }
+      job.placer_.copy(View(outputs[number]), bytes_of(job.outputs_[number].extent));
     }
   }
 
@@ -272,26 +266,26 @@ class Timer {
 
   // Each round has every kernel once, in a new order, so that drift and neighbours favour none.
   void time(Job& job, const MakeRunner& make, std::size_t turns) const {
-    struct Entrant {
+    struct Candidate {
       std::string kernel;
       Runner runner;
       std::size_t calls = 1;
     };
-    std::vector<Entrant> entrants;
+    std::vector<Candidate> candidates;
     std::size_t turn = 0;
-    const auto sample = [&](const Entrant& one, std::size_t calls) {
+    const auto sample = [&](const Candidate& one, std::size_t calls) {
       return seconds(job, one.runner, calls, std::exchange(turn, turn + calls), turns);
     };
     for (const std::string& kernel : kernels_) {
       say("begin " + kernel);
-      Entrant& one = entrants.emplace_back(Entrant{kernel, make({.kernel = kernel})});
+      Candidate& one = candidates.emplace_back(Candidate{kernel, make({.kernel = kernel})});
       while (sample(one, one.calls) * static_cast<double>(one.calls) < kSampleSeconds)
         one.calls *= 2;
     }
     std::mt19937_64 random(seed_);
     for (std::size_t round = 0; round < rounds_; ++round) {
-      std::ranges::shuffle(entrants, random);
-      for (const Entrant& one : entrants) {
+      std::ranges::shuffle(candidates, random);
+      for (const Candidate& one : candidates) {
         say("begin " + one.kernel);
         sample(one, one.calls / 4 + 1);  // the caches hold what the last kernel left
         say("time " + one.kernel + " " + scientific(sample(one, one.calls)));

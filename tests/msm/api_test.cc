@@ -154,9 +154,9 @@ TEST_F(Api, HugeSumsShareThreads) {
   if (!kHasThreads) GTEST_SKIP() << "this build has no OpenMP";
   const Sample sample = h().random_sample(1001);
   const Numbers scalars = h().random(2 * 1000);
-  for (Way way : {Way{.threads = 2}, Way{.threads = 7}, Way{.threads = 64},
-                  Way{.threads = 5, .max_workspace_bytes = 400000},
-                  Way{.threads = 3, .precompute_bytes = SIZE_MAX}}) {
+  for (SumSetup way : {SumSetup{.threads = 2}, SumSetup{.threads = 7}, SumSetup{.threads = 64},
+                       SumSetup{.threads = 5, .max_workspace_bytes = 400000},
+                       SumSetup{.threads = 3, .precompute_bytes = SIZE_MAX}}) {
     way.first = 1;
     way.batch = 2;
     way.own_workspace = true;

@@ -136,7 +136,7 @@ TEST(Emulated, WorkWaitsForItsUploads) {
   Harness h(rig, "bn254");
   const Sample sample = h.random_sample(200);
   const Numbers scalars = h.random(2 * 200);
-  Way way = {.window_bits = 6, .batch = 2, .scalars_on_host = true};
+  SumSetup way = {.window_bits = 6, .batch = 2, .scalars_on_host = true};
   way.max_workspace_bytes = h.least_cap(sample, scalars, way);
   lazy_model = &model;
   EXPECT_TRUE(h.agrees(sample, scalars, way));
@@ -150,7 +150,7 @@ TEST(Emulated, AnyCallOfTheDriverMayFail) {
   Harness h(*rig, "bn254");
   const Sample sample = h.sample(1, 1, 130);
   const Numbers scalars = h.random(130, 8);
-  Way way = {.window_bits = 4};
+  SumSetup way = {.window_bits = 4};
   way.max_workspace_bytes = h.least_cap(sample, scalars, way) * 9 / 8;
   const Plan plan = *h.plan(way);
   const Bases bases = h.load(plan, sample);

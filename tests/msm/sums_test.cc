@@ -37,7 +37,7 @@ TEST_P(Sums, HugeWindows) {
   const Sample sample = h().random_sample(scalars.size());
   const Bytes expected = h().expected(sample, scalars);
   for (int bits = GetParam().widest - 5; bits <= GetParam().widest; ++bits) {
-    const Way way = {.window_bits = bits, .max_workspace_bytes = std::size_t{8} << 30};
+    const SumSetup way = {.window_bits = bits, .max_workspace_bytes = std::size_t{8} << 30};
     EXPECT_EQ(h().sum(sample, scalars, way), expected) << bits << " bits";
   }
 }
@@ -47,12 +47,12 @@ TEST_P(Sums, HugeNumberOfRandomWays) {
   std::mt19937 random(7);
   const auto below = [&](std::size_t end) { return random() % end; };
   for (int trial = 0; trial < 16; ++trial) {
-    Way way = {.window_bits = below(2) == 0 ? 0 : 4 + static_cast<int>(below(5)),
-               .form = static_cast<ScalarForm>(below(3)),
-               .first = below(50),
-               .batch = 1 + below(2),
-               .scalars_on_host = below(2) == 0,
-               .own_workspace = below(2) == 0};
+    SumSetup way = {.window_bits = below(2) == 0 ? 0 : 4 + static_cast<int>(below(5)),
+                    .form = static_cast<ScalarForm>(below(3)),
+                    .first = below(50),
+                    .batch = 1 + below(2),
+                    .scalars_on_host = below(2) == 0,
+                    .own_workspace = below(2) == 0};
     const Numbers scalars = h().random(way.batch * (1 + below(150)), 256 >> below(4));
     if (below(2) == 0) {
       way.max_workspace_bytes = h().least_cap(sample, scalars, way) * 9 / 8;
@@ -100,7 +100,7 @@ TEST_P(GpuSums, SplitOverAStreamSet) {
   const Harness other(*second, GetParam().curve);
   const Sample sample = h().random_sample(400);
   const Numbers scalars = h().random(2 * 391, 64);
-  Way way = {.window_bits = 6, .first = 9, .batch = 2};
+  SumSetup way = {.window_bits = 6, .first = 9, .batch = 2};
   const Plan roomy = *h().plan(way);
   way.max_workspace_bytes = h().least_cap(sample, scalars, way) * 9 / 8;
   const std::array bases = {h().load(roomy, sample), other.load(*other.plan(way), sample)};

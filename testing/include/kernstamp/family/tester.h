@@ -1,4 +1,4 @@
-// For the tester of a family of your own. It brings GoogleTest, and KERNSTAMP_ASSERT_OK(status).
+// The tester of your own family includes this. It brings GoogleTest, and KERNSTAMP_ASSERT_OK.
 #pragma once
 
 #include "kernstamp/detail/testing/cases.h"
@@ -6,12 +6,12 @@
 
 namespace kernstamp::family {
 
-// One kernel at one of its cases. docs/new-family.md lists what a tester may use of it.
+// A trial is one kernel at one of its cases. docs/new-family.md lists what a tester may use of it.
 using Trial = detail::Trial;
 
 }  // namespace kernstamp::family
 
-// Outside any namespace: `function(const Trial&)` tests the kernels of the family `name`.
+// Put this outside any namespace. `function(const Trial&)` tests the kernels of the family `name`.
 #define KERNSTAMP_TESTER(name, function)                      \
   namespace kernstamp::detail::testers {                      \
   void test_##name(const Trial& trial) { ::function(trial); } \

@@ -1,4 +1,4 @@
-// What `kernstamp tune` runs a family's kernels on. docs/tuning.md has an example.
+// `kernstamp tune` runs a family's kernels on its workload. docs/tuning.md has an example.
 #pragma once
 
 #include <cmath>
@@ -47,24 +47,24 @@ bool is_close(const std::byte* got, const std::byte* expected, double tolerance)
 
 namespace family {
 
-// One problem at one size. A workload calls measure() once, and verify() for each other operation.
-// Each is judged by the outputs that were made since the last. The workload is run for the
-// reference too, and must make the same inputs each time.
+// A job is one problem at one size. A workload calls measure() once, and verify() for each other
+// operation. Each is judged by the outputs that were made since the last. The workload is run for
+// the reference too, and must make the same inputs each time.
 class Job {
  public:
   [[nodiscard]] const Context& context() const { return placer_.context(); }
-  // Null on the CPU.
+  // The stream is null on the CPU.
   [[nodiscard]] const cuda::Stream* stream() const { return placer_.stream(); }
 
-  // The problem's place on one of the manifest's axes.
+  // These return the problem's value on one of the manifest's axes.
   [[nodiscard]] const std::string& word(const std::string& axis) const;
   [[nodiscard]] std::size_t number(const std::string& axis) const {
     return std::stoull(word(axis));
   }
-  // The entry's typical sizes, and `otherwise` for those that it lacks.
+  // Returns the entry's typical sizes, and `otherwise` for those that it lacks.
   [[nodiscard]] Sizes sizes(const Sizes& otherwise) const;
 
-  // Seeded: real numbers from -1 to 1, or integers with any bits.
+  // Draws real numbers from -1 to 1, or integers with any bits, from the job's seed.
   template <class T>
   std::vector<T> random(std::size_t count) {
     std::vector<T> values(count);
@@ -78,7 +78,7 @@ class Job {
     return values;
   }
 
-  // A copy in the context's memory.
+  // Returns a copy in the context's memory.
   template <class T>
   View<const T> input(const std::vector<T>& values) {
     const View<T> view = placer_.place(values);
@@ -94,7 +94,7 @@ class Job {
     return view;
   }
 
-  // An output that begins as `values`, for an operation that reads it or writes only a part.
+  // This output begins as `values`, for an operation that reads it or writes only a part.
   template <class T>
   View<T> in_place(const std::vector<T>& values, double tolerance = 0) {
     const View<T> view = placer_.place(values);

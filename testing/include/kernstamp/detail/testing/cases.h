@@ -18,7 +18,7 @@ struct Case {
   const char* sizes;  // "dim=64,reach=16"
 };
 
-// What a family's tester is given. The kernel's pack is registered with the rig's context.
+// A family's tester is given a trial. The kernel's pack is registered with the rig's context.
 struct Trial {
   Rig& rig;
   KernelInfo kernel;

@@ -15,18 +15,18 @@ namespace kernstamp::detail {
 
 class Placer {
  public:
-  // On the CPU, the side of an array that touches a page which cannot be read or written. On a GPU
-  // an array ends with its allocation, where compute-sanitizer watches.
+  // On the CPU, this side of an array touches a page which cannot be read or written. On a GPU an
+  // array ends with its allocation, where compute-sanitizer watches.
   enum class Guard : std::uint8_t { after, before };
 
   explicit Placer(const Context& context);
 
   [[nodiscard]] const Context& context() const { return context_; }
-  // Null on the CPU.
+  // The stream is null on the CPU.
   [[nodiscard]] const cuda::Stream* stream() const { return stream_ ? &*stream_ : nullptr; }
 
-  // A copy in the context's memory, alive until clear(). `shift` elements lie before it, after an
-  // address that is aligned to 256 bytes; on the CPU it applies to Guard::before alone.
+  // Returns a copy in the context's memory, which lives until clear(). `shift` elements lie before
+  // it, after an address aligned to 256 bytes; on the CPU only Guard::before takes a shift.
   template <class T>
   View<T> place(const std::vector<T>& values, Guard guard = Guard::after, std::size_t shift = 0) {
     const Extent bytes =
@@ -38,13 +38,19 @@ class Placer {
   template <class T>
   [[nodiscard]] std::vector<std::remove_const_t<T>> fetch(View<T> view) const {
     std::vector<std::remove_const_t<T>> values(view.size());
-    if (stream_) {
-      stream_->copy(view, values).throw_if_error();
-      stream_->synchronize().throw_if_error();
-    } else if (!view.empty()) {
-      std::memcpy(values.data(), view.data(), view.size() * sizeof(T));
-    }
+    copy(view, View(values));
     return values;
+  }
+
+  // Copies between the host and the context's memory, and waits.
+  template <class From, class To>
+  void copy(View<From> from, View<To> to) const {
+    if (stream_) {
+      stream_->copy(from, to).throw_if_error();
+      stream_->synchronize().throw_if_error();
+    } else if (!from.empty()) {
+      std::memcpy(to.data(), from.data(), from.size() * sizeof(From));
+    }
   }
 
   // Runs to the end, and returns a refusal or a fault alike.
