@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def add_arguments(parser: argparse.ArgumentParser, default: Path, described: str) -> None:
-    """The flags of `generate`, with its default manifest."""
+    """Adds the flags of `generate`, with its default manifest."""
     add = parser.add_argument
     add("--manifest", type=Path, metavar="FILE", default=default, help=f"default: {described}")
     add(
@@ -56,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser, default: Path, described: str
 
 
 def add_family_dirs(parser: argparse.ArgumentParser) -> None:
-    """The flag that loads users' families."""
+    """Adds the flag that loads users' families."""
     parser.add_argument(
         "--family-dir",
         type=Path,

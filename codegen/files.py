@@ -64,7 +64,7 @@ def locked(folder: Path, operation: int = fcntl.LOCK_EX) -> Iterator[int]:
 
 @contextlib.contextmanager
 def staging(folder: Path) -> Iterator[Path]:
-    """A private folder inside `folder`, from which a rename puts a finished file in its place."""
+    """Makes a private folder in `folder`, from which a rename puts a finished file in its place."""
     clear_abandoned(folder)
     with contextlib.ExitStack() as stack:
         while True:

@@ -100,7 +100,7 @@ def _execute(name: str, path: Path) -> ModuleType:
 
 
 def _place(error: BaseException, folders: Iterable[Path]) -> str | None:
-    """The innermost line of the user's own that led to the error."""
+    """Finds the innermost line of the user's own that led to the error."""
     frames = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         frames.append((error.filename, error.lineno))

@@ -77,9 +77,16 @@ def render(pack: Pack, folders: Mapping[str, Path] | None = None) -> dict[str, s
         emit(f"{family}/cases.cc", "pack/cases.cc.j2", **listed)
     emit(f"{pack.name}_kernels.h", "pack/header.h.j2", families=list(by_family))
     emit("sources.cmake", "pack/sources.cmake.j2", sources=sources)
-    if pack.name == "shipped":  # The runtime is built with this pack, and includes these.
+    if pack.name == "shipped":  # The runtime is built with this pack, and needs these.
         emit("kernstamp/targets.h", "pack/targets.h.j2", features=FEATURES)
         for name, shipped in families.shipped().items():
+            has_kernels = name in by_family
+            emit(
+                f"{name}/register.cc",
+                "pack/register.cc.j2",
+                family=shipped,
+                has_kernels=has_kernels,
+            )
             for path, variables in shipped.runtime_files().items():
                 emit(path, f"{name}/{Path(path).name}.j2", **variables)
     return files

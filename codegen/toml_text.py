@@ -43,7 +43,7 @@ def read(path: Path) -> bytes:
 
 
 def decode(data: bytes) -> str:
-    """With every line ending in a line feed alone."""
+    """Every line of the result ends in a line feed alone."""
     mark = _mark(data)
     try:
         text = data.removeprefix(mark).decode(_MARKS[mark])
@@ -54,7 +54,7 @@ def decode(data: bytes) -> str:
 
 
 def encode(text: str, like: bytes) -> bytes:
-    """In the encoding of the file `like`, and with the ending of its first line."""
+    """The result has the encoding of the file `like`, and the ending of its first line."""
     mark = _mark(like)
     ending = re.search(r"\r\n?|\n", like.decode(_MARKS[mark]))
     return mark + text.replace("\n", ending[0] if ending else "\n").encode(_MARKS[mark])

@@ -7,7 +7,7 @@ macro(_kernstamp_publish name)
   target_include_directories(kernstamp_${name} PRIVATE "${PROJECT_SOURCE_DIR}/runtime")
 endmacro()
 
-# A file of its own, so that an edit to a kernel compiles no more of the core.
+# This is a file of its own, so that an edit to a kernel compiles no more of the core.
 file(CONFIGURE OUTPUT digest.cc CONTENT [[
 #include "core/digest.h"
 const char* const kernstamp::detail::kSourceDigest = "@KERNSTAMP_SOURCE_DIGEST@";
@@ -35,7 +35,7 @@ endif()
 add_library(kernstamp INTERFACE)
 add_library(kernstamp::kernstamp ALIAS kernstamp)
 
-# One library a family: the shipped kernels, and its hand-written sources.
+# Each family is one library, of its shipped kernels and its hand-written sources.
 function(_kernstamp_add_family name)
   cmake_parse_arguments(PARSE_ARGV 1 own "" "" "SOURCES;CUDA_SOURCES;NO_CUDA_SOURCES")
   kernstamp_add_kernels(kernstamp_${name} GENERATED "${KERNSTAMP_SHIPPED}" _AS_FAMILY ${name})
@@ -46,29 +46,24 @@ function(_kernstamp_add_family name)
     list(APPEND own_SOURCES ${own_NO_CUDA_SOURCES})
   endif()
   list(TRANSFORM own_SOURCES PREPEND ${name}/)
-  target_sources(kernstamp_${name} PRIVATE ${own_SOURCES})
+  target_sources(kernstamp_${name} PRIVATE ${own_SOURCES} "${KERNSTAMP_SHIPPED}/${name}/register.cc")
   target_link_libraries(kernstamp INTERFACE kernstamp::${name})
   if(NOT PROJECT_IS_TOP_LEVEL AND NOT KERNSTAMP_INSTALL)  # then built only if something links it
     set_target_properties(kernstamp_${name} PROPERTIES EXCLUDE_FROM_ALL ON)
-  endif()
-  if(NOT name IN_LIST pack_families)
-    # KERNSTAMP_MANIFEST names none of this family, so register_kernels adds the reference alone.
-    target_compile_definitions(kernstamp_${name} PRIVATE KERNSTAMP_NO_SHIPPED_KERNELS)
   endif()
   set(kernstamp_libraries ${kernstamp_libraries} kernstamp_${name} PARENT_SCOPE)
 endfunction()
 
 _kernstamp_add_family(embedding_bag
   SOURCES faults.cc format.cc gpu.cc group.cc group_gpu.cc plan.cc plan_gpu.cc quantize.cc
-          reference.cc register.cc staging.cc table_memory.cc threads.cc validate.cc
+          reference.cc staging.cc table_memory.cc threads.cc validate.cc
   CUDA_SOURCES group_kernel.cu ../../templates/embedding_bag/lengths.cu
   NO_CUDA_SOURCES no_cuda.cc)
-_kernstamp_add_family(fill SOURCES plan.cc reference.cc register.cc validate.cc)
-_kernstamp_add_family(solve SOURCES plan.cc reference.cc register.cc scratch.cc validate.cc)
+_kernstamp_add_family(fill SOURCES plan.cc reference.cc validate.cc)
+_kernstamp_add_family(solve SOURCES plan.cc reference.cc scratch.cc validate.cc)
 _kernstamp_add_family(lwe
-  SOURCES gpu.cc indices.cc parameters.cc plain_key.cc plan.cc reference.cc register.cc
-          validate.cc)
-_kernstamp_add_family(msm SOURCES cpu.cc gpu.cc plan.cc points.cc register.cc schedule.cc
+  SOURCES gpu.cc indices.cc parameters.cc plain_key.cc plan.cc reference.cc validate.cc)
+_kernstamp_add_family(msm SOURCES cpu.cc gpu.cc plan.cc points.cc schedule.cc
                       CUDA_SOURCES sort.cu)
 
 # Every program links these, and -O3 would double their size for no time that shows.

@@ -3070,7 +3070,7 @@ constexpr Constants kConstants = {
 };
 
 using Kernels = GpuKernels<Curve, 3>;
-constexpr Entry kEntry = {&kConstants, &kPointOps<Curve>, nullptr, &Kernels::kOps};
+constexpr CurveEntry kEntry = {&kConstants, &kPointOps<Curve>, nullptr, &Kernels::kOps};
 
 }  // namespace
 }  // namespace kernstamp::msm::detail

@@ -331,7 +331,7 @@ constexpr Constants kConstants = {
     .compressible = true,
 };
 
-constexpr Entry kEntry = {&kConstants, &kPointOps<Curve>, &kCpuOps<Curve>, nullptr};
+constexpr CurveEntry kEntry = {&kConstants, &kPointOps<Curve>, &kCpuOps<Curve>, nullptr};
 
 }  // namespace
 }  // namespace kernstamp::msm::detail

@@ -1830,7 +1830,7 @@ constexpr Constants kConstants = {
 };
 
 using Kernels = GpuKernels<Curve, 4>;
-constexpr Entry kEntry = {&kConstants, &kPointOps<Curve>, nullptr, &Kernels::kOps};
+constexpr CurveEntry kEntry = {&kConstants, &kPointOps<Curve>, nullptr, &Kernels::kOps};
 
 }  // namespace
 }  // namespace kernstamp::msm::detail

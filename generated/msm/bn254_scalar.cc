@@ -287,7 +287,7 @@ constexpr Constants kConstants = {
     .compressible = false,
 };
 
-constexpr Entry kEntry = {&kConstants, &kPointOps<Curve>, &kCpuOps<Curve>, nullptr};
+constexpr CurveEntry kEntry = {&kConstants, &kPointOps<Curve>, &kCpuOps<Curve>, nullptr};
 
 }  // namespace
 }  // namespace kernstamp::msm::detail

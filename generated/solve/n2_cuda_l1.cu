@@ -63,7 +63,7 @@ struct Lu {
     swap_if<L>(mask, top[1], row[1]);
   }
 
-  // Not fused: a rounded product cancels a dependent row to zero far more often.
+  // Nothing is fused, since a rounded product cancels a dependent row to zero far more often.
   static KERNSTAMP_SOLVE_INLINE void factor([[maybe_unused]] V* a, V* pivots, int /*n*/) {
     PivotSearch<L> search0(a[0], 0);
     search0.offer(a[2], number<L>(1));

@@ -10,7 +10,7 @@ namespace {
 // An entry with no sizes beats one that is further off than this.
 constexpr double kNearEnough = 8;
 
-// The largest ratio among the sizes that both name.
+// This finds the largest ratio among the sizes that both name.
 double size_ratio(const Placement& placement, const Sizes& typical) {
   if (placement.batch == 0 && placement.rows == 0 && placement.length == 0) return kNearEnough;
   double worst = 0;

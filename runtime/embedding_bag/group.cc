@@ -113,7 +113,7 @@ class ManyTables final : public Work {
   }
 
  private:
-  // The feature's table, with this call's bags.
+  // This gives the feature's table, with this call's bags.
   [[nodiscard]] Call call_of(const Member& member) const {
     Call call = member.call;
     call.indices = batch().indices;
@@ -155,7 +155,7 @@ Status check_members(const GroupState& group, const Args& args) {
   return {};
 }
 
-// The arguments of the features' sum, checked into `batch`.
+// This checks the arguments of the features' sum, and puts them in `batch`.
 Status check(const GroupState& group, const GroupArgs& args, core::Place place, Args& whole,
              Call& batch) {
   whole = {.indices = args.indices,

@@ -2,6 +2,7 @@
 // splits a bag's rows between lanes, so all of them add in the same order.
 
 #include "embedding_bag/group_kernel.h"
+#include "embedding_bag/with_format.cuh"
 #include "kernstamp/embedding_bag.h"
 #include "templates/embedding_bag/cuda_tile.cuh"
 
@@ -63,31 +64,6 @@ struct PlainSum : ShapeOf<Format, 0> {
     step_by_loop<kUnroll, 1>(lane, entry);
   }
 };
-
-// Calls `use(Format{})` for a Table.
-#ifdef __NVCC__
-#pragma nv_exec_check_disable  // each side calls it with a function of its own
-#endif
-template <class Use>
-__host__ __device__ __forceinline__ void with_format(std::uint8_t table, const Use& use) {
-  switch (static_cast<Table>(table)) {
-    case Table::f32:
-      return use(F32{});
-    case Table::f16:
-      return use(F16{});
-    case Table::bf16:
-      return use(BF16{});
-    case Table::u8:
-    case Table::u8_rowwise:
-    case Table::u8_scale_first:
-      return use(Codes<8>{});
-    case Table::u4_rowwise:
-    case Table::u4_scale_first:
-      return use(Codes<4>{});
-    default:
-      return use(Codes<2>{});
-  }
-}
 
 struct OneFeature {
   const Call& table;

@@ -116,7 +116,7 @@ Status between_rows(std::size_t row, std::size_t columns) {
   return kernstamp::detail::unless_interrupted();
 }
 
-// The three arrays of a conversion in either direction. Returns the number of rows.
+// This checks the arrays of a conversion in either direction, and returns the number of rows.
 Result<std::size_t> check_arrays(Table table, std::int64_t dim, const Extent& rows,
                                  const Extent& packed, const Extent& scale_bias, bool packing) {
   namespace core = kernstamp::detail;

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::size_t kWindow = 1024;  // columns pooled at a time
 
-// The sums of the columns from `first` on.
+// This holds the sums of the columns from `first` on.
 struct Window {
   std::size_t first;
   std::span<float> sums;

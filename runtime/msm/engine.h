@@ -20,7 +20,7 @@ namespace core = kernstamp::detail;
 struct Engine {
   Context context;
   Problem problem;
-  Entry entry;  // on a GPU, its `points` are those of the best CPU kernel
+  CurveEntry entry;  // on a GPU, its `points` are those of the best CPU kernel
 
   [[nodiscard]] const Constants& curve() const { return *entry.curve; }
   [[nodiscard]] core::Place place() const { return core::ContextAccess::state(context).place; }

@@ -19,8 +19,8 @@ constexpr core::KernelCode kNoCode = {nullptr};
 constexpr core::Kernel kNoKernel = {"", Target::scalar, nullptr, 0, &kNoCode};
 constexpr core::Pack kNoReference = {core::kPackVersion, "", "msm", &kNoKernel, 1};
 
-const Entry& entry_of(const core::Kernel& kernel) {
-  return *static_cast<const Entry*>(kernel.code->entry);
+const CurveEntry& entry_of(const core::Kernel& kernel) {
+  return *static_cast<const CurveEntry*>(kernel.code->entry);
 }
 
 std::vector<const core::Kernel*> kernels_of(const Context& context) {
@@ -91,7 +91,7 @@ Result<core::Selection> select(const Context& context, const Problem& problem,
 
 // A GPU's call ends with some hundreds of additions on the host, by a vector kernel if one runs
 // there.
-const PointOps* best_points(const Context& context, const Entry& entry) {
+const PointOps* best_points(const Context& context, const CurveEntry& entry) {
   const Context cpu;
   for (const core::Kernel* kernel : kernels_of(context)) {
     if (core::record_of(kernel->target).rank > 0 && core::ContextAccess::state(cpu).runs(*kernel) &&
@@ -102,7 +102,7 @@ const PointOps* best_points(const Context& context, const Entry& entry) {
   return entry.points;
 }
 
-// All but where the results and the workspace lie.
+// This checks all but where the results and the workspace lie.
 Result<Request> request_for(const Engine& engine, const Bases& bases, const Args& args) {
   const Table& table = Access::table(bases);
   if (!same_curve(table.engine->curve(), engine.curve())) {
@@ -212,7 +212,7 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
   KERNSTAMP_TRY(detail::check_problem(problem));
   auto selection = detail::select(context, problem, options);
   KERNSTAMP_TRY(selection.status());
-  detail::Entry entry = *static_cast<const detail::Entry*>(selection->entry);
+  detail::CurveEntry entry = *static_cast<const detail::CurveEntry*>(selection->entry);
   if (entry.gpu != nullptr) entry.points = detail::best_points(context, entry);
   kernstamp::detail::start_trace(*selection, detail::kNoReference.family, detail::axes_of(problem));
   return detail::Access::plan(*std::move(selection), {context, problem, entry});

@@ -3,6 +3,7 @@
 
 #include "kernstamp/family/tester.h"
 #include "testing/embedding_bag/harness.h"
+#include "testing/embedding_bag/table_named.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
@@ -135,10 +136,7 @@ class Tester {
   }
 
   static Problem problem_of(const Trial& trial) {
-    Table table = Table::f32;
-    while (table < Table::u2_rowwise && trial.axis("table") != to_string(table)) {
-      table = static_cast<Table>(static_cast<int>(table) + 1);
-    }
+    const Table table = table_named(trial.axis("table"));
     return {table, trial.size("dim"), trial.axis("index") == "i32" ? Index::i32 : Index::i64};
   }
 

@@ -1,6 +1,7 @@
 // The tuner times sums over uniform indices, in bags whose lengths vary about the mean.
 // It verifies the other modes too.
 #include "kernstamp/family/workload.h"
+#include "testing/embedding_bag/table_named.h"
 
 #include <algorithm>
 #include <optional>
@@ -16,14 +17,6 @@ constexpr std::size_t kMaxBytes = std::size_t{512} << 20;  // of a table or outp
 constexpr std::size_t kMaxEntries = std::size_t{1} << 22;
 constexpr std::size_t kUntimedBags = 64;
 constexpr std::size_t kDistinctBytes = std::size_t{4} << 20;
-
-eb::Table table_named(const std::string& name) {
-  auto table = eb::Table::f32;
-  while (name != to_string(table) && table != eb::Table::u2_rowwise) {
-    table = static_cast<eb::Table>(static_cast<int>(table) + 1);
-  }
-  return table;
-}
 
 // Quantising every row would take longer than the timing.
 template <class T>
@@ -132,7 +125,7 @@ void measure(Job& job, const eb::Problem& problem) {
 
 void workload(Job& job) {
   const bool wide = job.word("index") == "i64";
-  const eb::Problem problem = {.table = table_named(job.word("table")),
+  const eb::Problem problem = {.table = eb::table_named(job.word("table")),
                                .dim = static_cast<std::int64_t>(job.number("dim")),
                                .index = wide ? eb::Index::i64 : eb::Index::i32};
   (wide ? measure<std::int64_t> : measure<std::int32_t>)(job, problem);

@@ -15,7 +15,7 @@ const Constants& constants_of(const Context& context, const std::string& curve) 
   for (const core::Pack* pack : core::ContextAccess::state(context).snapshot()) {
     for (const core::Kernel& kernel : std::span(pack->kernels, pack->kernel_count)) {
       if (std::string_view(pack->family) != "msm" || kernel.axes[0].value != curve) continue;
-      return *static_cast<const Entry*>(kernel.code->entry)->curve;
+      return *static_cast<const CurveEntry*>(kernel.code->entry)->curve;
     }
   }
   throw std::out_of_range(curve + " is not registered");
@@ -213,10 +213,6 @@ namespace kernstamp::detail::testers {
 void test_msm(const Trial& trial) {
   namespace own = msm::detail;
   own::Harness harness(trial.rig, trial.axis("curve"), {.kernel = trial.kernel.name});
-  if (const Status planned = harness.plan().status();
-      trial.kernel.target == Target::avx2 && planned.code() == Code::unavailable) {
-    return skip_for_lack_of(Target::avx2, planned.message());
-  }
   own::test_small_sums(harness);
   own::test_windows(harness, static_cast<int>(trial.size("narrowest")),
                     static_cast<int>(trial.size("widest")));

@@ -119,7 +119,7 @@ int deferred(Arguments... arguments) {
 TEST(Emulated, WorkWaitsForItsUploads) {
   const std::unique_ptr<core::Rig> eager = open_emulated();
   const Harness first(*eager, "bn254");
-  Entry entry = Access::table(first.load(*first.plan(), Sample{})).engine->entry;
+  CurveEntry entry = Access::table(first.load(*first.plan(), Sample{})).engine->entry;
   eager_ops = entry.gpu;
   const GpuOps ops = {eager_ops->resident_threads, deferred<&GpuOps::recode>,
                       deferred<&GpuOps::accumulate>, deferred<&GpuOps::reduce>,

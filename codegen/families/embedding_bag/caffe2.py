@@ -44,13 +44,13 @@ _BFLOAT16 = _Table(
 
 
 def default_name(*, fused: bool, use_offsets: bool) -> str:
-    """The one that caffe2's build expects."""
+    """Returns the name that caffe2's build expects."""
     middle = ("_fused_8bit_rowwise" if fused else "") + ("_idx" if use_offsets else "")
     return f"embedding_lookup{middle}_avx2.cc"
 
 
 def source(*, fused: bool, use_offsets: bool) -> str:
-    """The file's text."""
+    """Returns the file's text."""
     tables = (*_TABLES, _BFLOAT16) if use_offsets else _TABLES
     flags = (" --fused" if fused else "") + (" --use-offsets" if use_offsets else "")
     text = (

@@ -40,7 +40,7 @@ _LOADS = {
 
 @dataclass(frozen=True)
 class Block:
-    """One load, in C++."""
+    """A block is one load, and these are its expressions in C++."""
 
     column: str
     values: Mapping[int, str]  # by the accumulator that each joins

@@ -23,7 +23,7 @@ AXES = (
 
 @dataclass(frozen=True)
 class Slice:
-    """The bytes of a row that one lane reads."""
+    """One lane reads these bytes of a row."""
 
     name: str
     size: int
@@ -58,7 +58,7 @@ def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict
 
 
 def _lanes(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> int:
-    """The slices in a tile: a power of two, and a whole row where the warp has room."""
+    """A tile has a power of two of slices, and a whole row where the warp has room."""
     room = WARP // int(schedule["split"])
     if dim is None:
         return room
@@ -66,12 +66,12 @@ def _lanes(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> int:
 
 
 def staged_entries(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> int:
-    """How many entries a team checks at a time: two for each lane, and at least a whole step."""
+    """A team checks two entries for each lane at a time, and at least a whole step."""
     return int(schedule["split"]) * max(2 * _lanes(form, dim, schedule), int(schedule["unroll"]))
 
 
 def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict[str, object]:
-    """The slices to try in turn. The last one divides every row that the kernel may get."""
+    """The slices are tried in order. The last one divides every row that the kernel may get."""
     size = int(schedule["slice"])
     lanes = _lanes(form, dim, schedule)
     shape = {

@@ -108,7 +108,7 @@ Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
 
   Result<detail::Selection> selection = detail::choose(context, reference, place, options);
   KERNSTAMP_TRY(selection.status());
-  const std::type_info* theirs = static_cast<const detail::Entry*>(selection->entry)->call;
+  const std::type_info* theirs = static_cast<const detail::EntryHead*>(selection->entry)->call;
   if (theirs != nullptr && kEntry.head.call != nullptr && *theirs != *kEntry.head.call) {
     return Status::with_text(Code::invalid_argument,
                              selection->kernel + " takes another type than this family's Call; " +

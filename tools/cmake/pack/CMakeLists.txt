@@ -25,7 +25,6 @@ endif()
 
 if(DEFINED arg__AS_FAMILY)
   list(FILTER pack_families INCLUDE REGEX "^${arg__AS_FAMILY}$")
-  target_include_directories(${name} PRIVATE "${folder}")
 else()
   target_include_directories(${name} PUBLIC "$<BUILD_INTERFACE:${folder}>")
 endif()

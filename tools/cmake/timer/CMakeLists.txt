@@ -15,6 +15,6 @@ Status register_candidates(const Context& context) { return packs::register_cand
 add_executable(timer "${testing}/tuning/timer.cc" "${testing}/placer.cc" "${WORKLOAD}"
                "${PROJECT_BINARY_DIR}/register.cc")
 _kernstamp_configure(timer)
-target_include_directories(timer PRIVATE "${testing}/include")
+target_include_directories(timer PRIVATE "${testing}/include" "${testing}/..")
 target_compile_options(timer PRIVATE -O1)  # quicker to build; the kernels keep their own flags
 target_link_libraries(timer PRIVATE candidates)

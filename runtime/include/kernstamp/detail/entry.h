@@ -1,4 +1,4 @@
-// How a plan calls a kernel of a user's family. No run-time code: AVX2 sources include this.
+// How a plan calls a kernel of a user's family. Kernels include this, so no code here runs.
 #pragma once
 
 #include <typeinfo>
@@ -15,19 +15,19 @@ namespace kernstamp::detail {
 #endif
 
 // A template and its family's header are compiled apart, so only planning can compare their types.
-struct Entry {
+struct EntryHead {
   const std::type_info* call;
 };
 
 template <class Call>
 struct HostEntry {
-  Entry head = {KERNSTAMP_TYPE_OF(Call)};
+  EntryHead head = {KERNSTAMP_TYPE_OF(Call)};
   void (*run)(const Call& call);
 };
 
 template <class Call>
 struct DeviceEntry {
-  Entry head = {KERNSTAMP_TYPE_OF(Call)};
+  EntryHead head = {KERNSTAMP_TYPE_OF(Call)};
   int (*run)(const Call& call, const Launch& launch);  // returns a cudaError_t
 };
 

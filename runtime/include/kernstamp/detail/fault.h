@@ -1,4 +1,4 @@
-// How a kernel reports bad data. Plain data only: AVX2 and CUDA sources include this.
+// How a kernel reports bad data. Kernels include this, so it is plain data.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// What an embedding-bag kernel is given. AVX2 and CUDA sources include this, so every function
+// What an embedding-bag kernel is given. Kernels include this, so every function
 // here has internal linkage.
 #pragma once
 
@@ -13,7 +13,7 @@ using kernstamp::detail::Launch;
 
 enum class Pooling : std::uint8_t { sum, weighted, max };
 
-// In the order of Output.
+// These are in the order of Output.
 enum class Element : std::uint8_t { f32, f16, bf16 };
 
 // Sizes and pointers are validated. The indices and bounds in memory are not. What every sum needs

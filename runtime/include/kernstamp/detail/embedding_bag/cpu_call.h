@@ -1,4 +1,4 @@
-// What a CPU embedding-bag kernel is given beside its Call. AVX2 sources include this, so every
+// What a CPU embedding-bag kernel is given beside its Call. Kernels include this, so every
 // function here has internal linkage.
 #pragma once
 
@@ -8,20 +8,20 @@
 
 namespace kernstamp::embedding_bag::detail {
 
-// A place between two bags: the next one, and its first entry.
+// A cursor lies between two bags, and names the next one and its first entry.
 struct Cursor {
   std::int64_t bag;
   std::int64_t position;
 };
 
-// Feeds a kernel one bag that is too long to stage at once.
+// This feeds a kernel one bag that is too long to stage at once.
 struct Pieces {
   // Stages the next piece, or the first, and returns its length; -1 when there are no more.
   std::int64_t (*next)(Pieces& self, bool first);
 };
 
-// Some bags in a row. 0 <= from.position <= to.position <= index_count, but whether the bags fill
-// that range is for the kernel to check.
+// A share is a run of bags. 0 <= from.position <= to.position <= index_count, but whether the bags
+// fill that range is for the kernel to check.
 struct Share {
   Cursor from;
   Cursor to;
@@ -32,14 +32,14 @@ struct Share {
 };
 
 struct CpuEntry {
-  // False at the first fault; find_fault() then says which. Adds to `skipped`.
+  // This adds to `skipped`. It returns false at the first fault, which find_fault() then finds.
   bool (*pool)(const Call& call, const Share& share, std::int64_t& skipped);
   // Whether every index must name a row to pool. Such a kernel knows nothing of padding, pruning,
   // skipping or a sum of weights, and gets calls that have them through pool_staged().
   bool plain;
 };
 
-// Where the bag that begins at `at` ends. A huge length wraps, and is then refused by fits().
+// This finds the end of the bag at `at`. A huge length wraps, and is then refused by fits().
 static inline std::int64_t end_of(const Call& call, Cursor at) {
   if (!call.lengths) return integer_at(call.bounds, call.wide_bounds, at.bag + 1);
   const std::int64_t length =
@@ -48,7 +48,7 @@ static inline std::int64_t end_of(const Call& call, Cursor at) {
                                    static_cast<std::uint64_t>(length));
 }
 
-// Whether a bag that begins soundly ends by `limit`, and has weights enough.
+// This holds if a bag that begins soundly ends by `limit`, and has weights enough.
 static inline bool fits(const Call& call, Range range, std::int64_t limit) {
   const auto length =
       static_cast<std::uint64_t>(range.end) - static_cast<std::uint64_t>(range.begin);

@@ -1,5 +1,4 @@
-// What a fill kernel is given, all of it validated. Plain data only: AVX2 and CUDA sources include
-// this.
+// What a fill kernel is given, all of it validated. Kernels include this, so it is plain data.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// What a plan hands to a kernel. Plain data only: AVX2 and CUDA sources include this.
+// What a plan hands to a kernel. Kernels include this, so it is plain data.
 #pragma once
 
 #include <cstdint>

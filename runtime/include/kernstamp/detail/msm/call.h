@@ -1,4 +1,4 @@
-// What a plan passes to a curve's kernels. Plain data only: AVX2 and CUDA sources include this.
+// What a plan passes to a curve's kernels. Kernels include this, so it is plain data.
 #pragma once
 
 #include <cstddef>
@@ -150,7 +150,7 @@ struct GpuOps {
   int (*shift)(const void* from, void* to, std::size_t count, int bits, const Launch&);
 };
 
-struct Entry {
+struct CurveEntry {
   const Constants* curve;
   const PointOps* points;
   const CpuOps* cpu;  // one of these two is null

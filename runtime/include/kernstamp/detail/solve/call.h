@@ -1,4 +1,4 @@
-// What a solver kernel is given. Plain data only: AVX2 and CUDA sources include this.
+// What a solver kernel is given. Kernels include this, so it is plain data.
 #pragma once
 
 #include <cstdint>
