@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from codegen.targets import TARGETS
 from lib import sources
 from lib.setup import ToolError
 
+_X86_FLAGS = [flag for t in TARGETS.values() if t.architecture == "x86_64" for flag in t.flags]
 _OPENED = re.compile(r"^\.+ (.*)\n", re.MULTILINE)  # how -H shows a header
 
 
@@ -57,7 +59,7 @@ def _passes(path: Path, toolkit: Path) -> list[list[str]]:
     if "emulation" in path.parts:  # these stand in for CUDA's own headers
         return [["-std=c++20", "-xc++", "-Itests/emulation"]]
     if path.suffix not in (".cu", ".cuh"):
-        return [[*common, "-xc++", "-mavx2", "-mfma", "-mf16c"]]
+        return [[*common, "-xc++", *_X86_FLAGS]]
     common += ["-xcuda", f"--cuda-path={toolkit}", "-Wno-unknown-cuda-version"]
     # Each pass reads one side of a test of __CUDA_ARCH__.
     return [[*common, "--cuda-host-only"], [*common, "--cuda-device-only", "--cuda-gpu-arch=sm_90"]]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from codegen.targets import CPU_TARGETS
 from lib.gpu_check.jobs import Job
 from lib.setup import ROOT
 
@@ -14,7 +15,7 @@ _SANITIZER = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no
 _SANITIZER += ["--require-cuda-init=no"]
 _MEMCHECK = [*_SANITIZER, "--tool=memcheck", "--leak-check=full"]
 _RACECHECK = [*_SANITIZER, "--tool=racecheck"]
-_ON_THE_CPU = "*avx2*:*scalar*"
+_ON_THE_CPU = ":".join(f"*{name}*" for name in CPU_TARGETS)
 _PYTHON_ON_THE_CPU = ("[cpu", "gloo", "fork", "openmp", "data_parallel", "a_signal")  # slow ones
 # These never call CUDA, so a sanitizer has nothing to watch, and their forks can end it.
 _NO_CUDA = ("core_test", "handle_cache_test", "process_test", "sparse_model_test")
