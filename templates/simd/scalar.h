@@ -54,12 +54,10 @@ struct OneLane {
   static KERNSTAMP_INLINE void fence() {}
 
   // The rest is for real numbers.
-  static KERNSTAMP_INLINE V abs(V value) {
-    return sizeof(T) == 4 ? ::fabsf(value) : T(::fabs(value));
-  }
-  static KERNSTAMP_INLINE V sqrt(V value) {
-    return sizeof(T) == 4 ? ::sqrtf(value) : T(::sqrt(value));
-  }
+  static KERNSTAMP_INLINE float abs(float value) { return ::fabsf(value); }
+  static KERNSTAMP_INLINE double abs(double value) { return ::fabs(value); }
+  static KERNSTAMP_INLINE float sqrt(float value) { return ::sqrtf(value); }
+  static KERNSTAMP_INLINE double sqrt(double value) { return ::sqrt(value); }
   // This gives b if either is NaN.
   static KERNSTAMP_INLINE V max(V a, V b) { return a > b ? a : b; }
   static KERNSTAMP_INLINE Mask greater(V a, V b) { return a > b; }

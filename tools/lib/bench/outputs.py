@@ -1,15 +1,12 @@
 """Writes a run's files, and replaces only those that tools/bench wrote."""
 
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from lib.bench import results
-from lib.setup import ROOT, ToolError
-
-sys.path.insert(0, str(ROOT))
 from codegen import files
+from lib.bench import results
+from lib.setup import ToolError
 
 
 @dataclass(frozen=True)

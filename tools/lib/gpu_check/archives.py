@@ -1,14 +1,10 @@
 """Writes and recognises the archives of tools/gpu-check."""
 
 import io
-import sys
 import tarfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from lib.setup import ROOT
-
-sys.path.insert(0, str(ROOT))
 from codegen import files
 
 
