@@ -165,9 +165,9 @@ Result<Selection> choose(const Context& context, const Pack& reference,
   };
 
   if (!options.kernel.empty()) {
-    const Result<Candidate> named = find_by_name(state, candidates, problem, options.kernel);
-    KERNSTAMP_TRY(named.status());
-    return select(*named, Choice::forced, "forced by name");
+    KERNSTAMP_ASSIGN(const Candidate& named,
+                     find_by_name(state, candidates, problem, options.kernel));
+    return select(named, Choice::forced, "forced by name");
   }
   const Candidate* best = find_best(state, candidates, problem, options);
   const std::string lacking = lacking_feature(state, candidates, problem);

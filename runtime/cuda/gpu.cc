@@ -93,19 +93,17 @@ void Gpu::free(void* memory, std::size_t bytes, CUstream_st* stream) noexcept {
 }
 
 Result<cuda::MemoryUse> Gpu::memory_use() const {
-  const Result<std::size_t> reserved = driver_->reserved_bytes();
-  KERNSTAMP_TRY(reserved.status());
-  return cuda::MemoryUse{current_bytes_, peak_bytes_, *reserved};
+  KERNSTAMP_ASSIGN(const std::size_t reserved, driver_->reserved_bytes());
+  return cuda::MemoryUse{current_bytes_, peak_bytes_, reserved};
 }
 
 Result<FaultRecord*> Gpu::take_record() {
   const std::scoped_lock lock(records_mutex_);
   if (spare_records_.empty()) {
     spare_records_.reserve(records_made_ + 1);  // so that give_back cannot fail
-    const Result<void*> memory = driver_->allocate_pinned(sizeof(FaultRecord));
-    KERNSTAMP_TRY(memory.status());
+    KERNSTAMP_ASSIGN(void* const memory, driver_->allocate_pinned(sizeof(FaultRecord)));
     ++records_made_;
-    spare_records_.push_back(static_cast<FaultRecord*>(*memory));
+    spare_records_.push_back(static_cast<FaultRecord*>(memory));
   }
   FaultRecord* record = spare_records_.back();
   spare_records_.pop_back();
@@ -123,9 +121,8 @@ void Gpu::give_back(FaultRecord* record) noexcept {
 namespace cuda {
 
 Result<MemoryUse> memory_use(const Context& context) {
-  const Result<detail::Gpu*> gpu = detail::Gpu::of(context);
-  KERNSTAMP_TRY(gpu.status());
-  return (*gpu)->memory_use();
+  KERNSTAMP_ASSIGN(detail::Gpu* const gpu, detail::Gpu::of(context));
+  return gpu->memory_use();
 }
 
 }  // namespace cuda

@@ -11,19 +11,17 @@ Result<Block> allocate_on(const cuda::Stream& stream, std::size_t count,
   if (!size_fits(count, element_bytes)) return too_large("buffer", count, element_bytes);
   if (count == 0) return Block{nullptr, 0, queue->place()};
   const std::size_t bytes = count * element_bytes;
-  const Result<void*> memory = queue->gpu().allocate(bytes, queue->native());
-  KERNSTAMP_TRY(memory.status());
+  KERNSTAMP_ASSIGN(void* const memory, queue->gpu().allocate(bytes, queue->native()));
   const auto free = [queue, bytes](void* data) { queue->gpu().free(data, bytes, queue->native()); };
-  return Block{std::shared_ptr<void>(*memory, free), count, queue->place()};
+  return Block{std::shared_ptr<void>(memory, free), count, queue->place()};
 }
 
 Result<Block> allocate_pinned(const Context& context, std::size_t count,
                               std::size_t element_bytes) {
-  const Result<Gpu*> gpu = Gpu::of(context);
-  KERNSTAMP_TRY(gpu.status());
+  KERNSTAMP_ASSIGN(Gpu* const gpu, Gpu::of(context));
   if (!size_fits(count, element_bytes)) return too_large("buffer", count, element_bytes);
   if (count == 0) return Block{};
-  Driver& driver = (*gpu)->driver();
+  Driver& driver = gpu->driver();
   const Result<void*> memory = driver.allocate_pinned(count * element_bytes);
   if (memory.status().code() == Code::out_of_memory) {
     return Status(Code::out_of_memory, "the host cannot pin {bytes} bytes", count * element_bytes);
@@ -34,29 +32,27 @@ Result<Block> allocate_pinned(const Context& context, std::size_t count,
 }
 
 Result<Place> check_borrowed(const Context& context, const Extent& memory) {
-  const Result<Gpu*> gpu = Gpu::of(context);
-  KERNSTAMP_TRY(gpu.status());
+  KERNSTAMP_ASSIGN(Gpu* const gpu, Gpu::of(context));
   if (!is_usable(memory, kHost, 1)) return unusable("pointer", memory, kHost, 1);
   const Place place = ContextAccess::state(context).place;
   if (memory.size == 0) return place;
 
-  Driver& driver = (*gpu)->driver();
-  const Result<Allocation> found = driver.allocation_of(memory.data);
-  KERNSTAMP_TRY(found.status());
-  if (found->kind == Allocation::Kind::unknown) {
+  Driver& driver = gpu->driver();
+  KERNSTAMP_ASSIGN(const Allocation& found, driver.allocation_of(memory.data));
+  if (found.kind == Allocation::Kind::unknown) {
     return Status(Code::invalid_argument, "the pointer is not in device, managed or pinned memory")
         .blame("pointer");
   }
-  if (found->kind == Allocation::Kind::device && found->ordinal != driver.properties().ordinal) {
+  if (found.kind == Allocation::Kind::device && found.ordinal != driver.properties().ordinal) {
     return Status(Code::invalid_argument,
                   "the pointer is on GPU {have}, but the context is on GPU {required}",
-                  found->ordinal, driver.properties().ordinal)
+                  found.ordinal, driver.properties().ordinal)
         .blame("pointer");
   }
-  if (found->bytes_left < memory.bytes()) {
+  if (found.bytes_left < memory.bytes()) {
     return Status(Code::invalid_argument,
                   "{required} bytes were claimed, but the allocation ends {have} past the pointer",
-                  memory.bytes(), found->bytes_left)
+                  memory.bytes(), found.bytes_left)
         .blame("pointer");
   }
   return place;

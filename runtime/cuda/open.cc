@@ -6,9 +6,8 @@ namespace kernstamp::cuda {
 
 Result<Context> open(int device, const Limits& limits) {
   if (device < 0) return Status(Code::invalid_argument, "GPU number {device} is negative", device);
-  Result<std::unique_ptr<detail::Driver>> driver = detail::open_driver(device, limits);
-  KERNSTAMP_TRY(driver.status());
-  return detail::ContextAccess::make(std::make_shared<detail::Gpu>(*std::move(driver), limits));
+  KERNSTAMP_ASSIGN(std::unique_ptr<detail::Driver> driver, detail::open_driver(device, limits));
+  return detail::ContextAccess::make(std::make_shared<detail::Gpu>(std::move(driver), limits));
 }
 
 }  // namespace kernstamp::cuda

@@ -21,46 +21,40 @@ Queue::Queue(const Context& context, Gpu& gpu) : context_(context), gpu_(gpu) {}
 
 // On failure the destructor undoes the steps that were made.
 Result<std::shared_ptr<Queue>> Queue::make(const Context& context, CUstream_st* borrowed) {
-  const Result<Gpu*> gpu = Gpu::of(context);
-  KERNSTAMP_TRY(gpu.status());
-  Driver& driver = (*gpu)->driver();
-  auto queue = std::make_shared<Queue>(context, **gpu);
+  KERNSTAMP_ASSIGN(Gpu* const gpu, Gpu::of(context));
+  Driver& driver = gpu->driver();
+  auto queue = std::make_shared<Queue>(context, *gpu);
 
   if (borrowed != nullptr) {
     // The fault gate would belong to the graph, and exist only while that runs.
-    const Result<bool> capturing = driver.is_capturing(borrowed);
-    KERNSTAMP_TRY(capturing.status());
-    if (*capturing) {
+    KERNSTAMP_ASSIGN(const bool capturing, driver.is_capturing(borrowed));
+    if (capturing) {
       return Status(Code::invalid_argument,
                     "the stream is being captured; borrow it before the capture begins")
           .blame("stream");
     }
-    const Result<int> ordinal = driver.ordinal_of(borrowed);
-    KERNSTAMP_TRY(ordinal.status());
-    if (*ordinal != driver.properties().ordinal) {
+    KERNSTAMP_ASSIGN(const int ordinal, driver.ordinal_of(borrowed));
+    if (ordinal != driver.properties().ordinal) {
       return Status(Code::invalid_argument,
-                    "the stream is on GPU {have}, but the context is on GPU {required}", *ordinal,
+                    "the stream is on GPU {have}, but the context is on GPU {required}", ordinal,
                     driver.properties().ordinal)
           .blame("stream");
     }
   }
-  const Result<CUstream_st*> native = borrowed != nullptr ? borrowed : driver.create_stream();
-  KERNSTAMP_TRY(native.status());
-  queue->native_ = *native;
+  KERNSTAMP_ASSIGN(CUstream_st* const native,
+                   borrowed != nullptr ? borrowed : driver.create_stream());
+  queue->native_ = native;
   queue->owned_ = borrowed == nullptr;
 
-  const Result<FaultRecord*> record = (*gpu)->take_record();
-  KERNSTAMP_TRY(record.status());
-  queue->faults_.record = *record;
+  KERNSTAMP_ASSIGN(queue->faults_.record, gpu->take_record());
 
-  const Result<void*> memory = (*gpu)->allocate_uncounted(sizeof(Counters), *native);
-  KERNSTAMP_TRY(memory.status());
-  auto* counters = static_cast<Counters*>(*memory);
+  KERNSTAMP_ASSIGN(void* const memory, gpu->allocate_uncounted(sizeof(Counters), native));
+  auto* counters = static_cast<Counters*>(memory);
   queue->faults_.gate = &counters->gate;
   queue->arrivals_.counters = counters->arrivals;
   KERNSTAMP_TRY(queue->zero(counters, sizeof(Counters)));
   // A graph captured here may run on another stream. A caller's stream is not ours to wait for.
-  if (queue->owned_) KERNSTAMP_TRY(driver.synchronize(*native));
+  if (queue->owned_) KERNSTAMP_TRY(driver.synchronize(native));
   return queue;
 }
 
@@ -88,9 +82,8 @@ Result<std::byte*> Queue::acquire_workspace(View<std::byte> given, std::size_t b
   }
   if (given.size() >= bytes) return given.data();
   if (!given.empty()) return too_small("workspace", bytes, given.size());
-  const Result<void*> memory = gpu_.allocate(bytes, native_);
-  KERNSTAMP_TRY(memory.status());
-  return static_cast<std::byte*>(*memory);
+  KERNSTAMP_ASSIGN(void* const memory, gpu_.allocate(bytes, native_));
+  return static_cast<std::byte*>(memory);
 }
 
 void Queue::release_workspace(std::byte* memory, std::size_t bytes) noexcept {
@@ -98,9 +91,8 @@ void Queue::release_workspace(std::byte* memory, std::size_t bytes) noexcept {
 }
 
 Result<ArrivalCounters> Queue::take_arrival_counters(unsigned long long* spare) noexcept {
-  const Result<bool> capturing = gpu_.driver().is_capturing(native_);
-  KERNSTAMP_TRY(capturing.status());
-  if (*capturing || reinterpret_cast<std::uintptr_t>(native_) == kPerThreadStream) {
+  KERNSTAMP_ASSIGN(const bool capturing, gpu_.driver().is_capturing(native_));
+  if (capturing || reinterpret_cast<std::uintptr_t>(native_) == kPerThreadStream) {
     KERNSTAMP_TRY(zero(spare, sizeof(Counters::arrivals)));
     return ArrivalCounters{spare, 0};
   }

@@ -25,9 +25,8 @@ namespace cuda {
 using detail::moved_from;
 
 Result<Stream> Stream::create(const Context& context) {
-  auto queue = detail::Queue::make(context, nullptr);
-  KERNSTAMP_TRY(queue.status());
-  return Stream(*std::move(queue));
+  KERNSTAMP_ASSIGN(auto queue, detail::Queue::make(context, nullptr));
+  return Stream(std::move(queue));
 }
 
 Result<Stream> Stream::borrow(const Context& context, CUstream_st* stream) {
@@ -37,9 +36,8 @@ Result<Stream> Stream::borrow(const Context& context, CUstream_st* stream) {
                   "cudaStreamLegacy or cudaStreamPerThread")
         .blame("stream");
   }
-  auto queue = detail::Queue::make(context, stream);
-  KERNSTAMP_TRY(queue.status());
-  return Stream(*std::move(queue));
+  KERNSTAMP_ASSIGN(auto queue, detail::Queue::make(context, stream));
+  return Stream(std::move(queue));
 }
 
 CUstream_st* Stream::native() const noexcept { return queue_ ? queue_->native() : nullptr; }
@@ -75,13 +73,9 @@ Status Stream::synchronize() const noexcept {
 }
 
 Result<Event> Event::create(const Context& context, Timing timing) {
-  const Result<detail::Gpu*> gpu = detail::Gpu::of(context);
-  KERNSTAMP_TRY(gpu.status());
-  auto state =
-      std::make_shared<detail::EventState>(context, (*gpu)->driver(), timing == Timing::on);
-  const Result<CUevent_st*> native = state->driver.create_event(state->timing);
-  KERNSTAMP_TRY(native.status());
-  state->native = *native;
+  KERNSTAMP_ASSIGN(detail::Gpu* const gpu, detail::Gpu::of(context));
+  auto state = std::make_shared<detail::EventState>(context, gpu->driver(), timing == Timing::on);
+  KERNSTAMP_ASSIGN(state->native, state->driver.create_event(state->timing));
   return Event(std::move(state));
 }
 

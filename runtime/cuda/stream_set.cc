@@ -20,11 +20,9 @@ Result<StreamSet> StreamSet::create(std::span<const Context> contexts,
   // Contexts take turns, so that a batch of few items still spreads over every GPU.
   for (std::size_t i = 0; i < contexts.size() * streams_per_context; ++i) {
     const std::size_t context = i % contexts.size();
-    Result<Stream> stream = Stream::create(contexts[context]);
-    KERNSTAMP_TRY(stream.status());
-    Result<Event> done = Event::create(contexts[context]);
-    KERNSTAMP_TRY(done.status());
-    members.push_back({*std::move(stream), *std::move(done), context});
+    KERNSTAMP_ASSIGN(Stream stream, Stream::create(contexts[context]));
+    KERNSTAMP_ASSIGN(Event done, Event::create(contexts[context]));
+    members.push_back({std::move(stream), std::move(done), context});
   }
   return StreamSet(std::move(members));
 }
@@ -39,9 +37,8 @@ Status StreamSet::split(const Stream& origin, std::size_t count,
         .blame("queue_part");
   if (count == 0) return {};
 
-  const Result<Event> fork = Event::create(queue->context());
-  KERNSTAMP_TRY(fork.status());
-  KERNSTAMP_TRY(fork->record(origin));
+  KERNSTAMP_ASSIGN(const Event& fork, Event::create(queue->context()));
+  KERNSTAMP_TRY(fork.record(origin));
   const auto join = [&](const Member& member) -> Status {
     if (&member.stream == &origin) return {};
     const std::shared_ptr<detail::Queue>& part = detail::StreamAccess::queue(member.stream);
@@ -58,7 +55,7 @@ Status StreamSet::split(const Stream& origin, std::size_t count,
   for (std::size_t i = 0; i < parts; ++i) {
     const Member& member = members_[i];
     const std::size_t share = count / parts + (i < count % parts ? 1 : 0);
-    KERNSTAMP_TRY(member.stream.wait(*fork));
+    KERNSTAMP_TRY(member.stream.wait(fork));
     Status queued;
     try {
       queued = queue_part({member.stream, member.context, first, share});

@@ -164,12 +164,10 @@ class Routines {
 
 template <class Use>
 Status with_routines(solve::Type type, const Packed& packed, CUstream_st* stream, const Use& use) {
-  const auto solver = dense_handle(stream);
-  KERNSTAMP_TRY(solver.status());
-  const auto blas = blas_handle(stream);
-  KERNSTAMP_TRY(blas.status());
+  KERNSTAMP_ASSIGN(const auto& solver, dense_handle(stream));
+  KERNSTAMP_ASSIGN(const auto& blas, blas_handle(stream));
   return with_vendor_type(
-      type, [&]<class T>(T) { return use(Routines<T>(packed, solver->get(), blas->get())); });
+      type, [&]<class T>(T) { return use(Routines<T>(packed, solver.get(), blas.get())); });
 }
 
 }  // namespace

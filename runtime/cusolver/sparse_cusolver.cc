@@ -19,13 +19,12 @@ using SparseApi = LibraryApi<cusolverSpContext, cusolverSpCreate, cusolverSpSetS
 // Calls `use(handle, description)`, where the latter is of a general matrix that counts from 0.
 template <class Use>
 Status with_handle(CUstream_st* stream, const Use& use) {
-  const auto handle = sparse_handle(stream);
-  KERNSTAMP_TRY(handle.status());
+  KERNSTAMP_ASSIGN(const auto& handle, sparse_handle(stream));
   cusparseMatDescr_t description = nullptr;
   if (cusparseCreateMatDescr(&description) != CUSPARSE_STATUS_SUCCESS) {
     return {Code::out_of_memory, "cuSPARSE could not describe a matrix"};
   }
-  Status status = use(handle->get(), description);
+  Status status = use(handle.get(), description);
   cusparseDestroyMatDescr(description);
   return status;
 }

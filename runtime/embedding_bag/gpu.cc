@@ -97,10 +97,7 @@ Status run_on_gpu(core::Queue& queue, const GpuWork& work, const Args& args,
     if (call.skipped != nullptr) KERNSTAMP_TRY(queue.zero(call.skipped, sizeof *call.skipped));
     if (call.bags == 0 && call.lengths) return {};
     if (shares) {
-      const Result<core::ArrivalCounters> arrivals =
-          queue.take_arrival_counters(workspace.arrivals);
-      KERNSTAMP_TRY(arrivals.status());
-      call.sharing.arrivals = *arrivals;
+      KERNSTAMP_ASSIGN(call.sharing.arrivals, queue.take_arrival_counters(workspace.arrivals));
       call.sharing.sums = workspace.sums;
       call.sharing.divisors = workspace.divisors;
     }

@@ -47,9 +47,8 @@ Status GroupState::add(const Context& context, const Feature& feature, const Opt
     Options own = options;
     own.typical.rows = static_cast<std::uint64_t>(call.rows);
     if (feature.bag_size != 0) own.typical.length = static_cast<std::uint64_t>(feature.bag_size);
-    const Result<Plan> planned = plan(context, problem, own);
-    KERNSTAMP_TRY(planned.status());
-    const core::Selection& selection = plans.emplace_back(*planned).selection();
+    KERNSTAMP_ASSIGN(const Plan& planned, plan(context, problem, own));
+    const core::Selection& selection = plans.emplace_back(planned).selection();
     entry = static_cast<const CpuEntry*>(selection.entry);
     if (selection.trace != nullptr) traces.push_back(selection.trace);
   }
@@ -193,9 +192,7 @@ Result<GroupPlan> plan_group(const Context& context, const Group& group, const O
     }
   }
   if (on_gpu) {
-    auto uploaded = detail::GpuGroup::make(context, state->members);
-    KERNSTAMP_TRY(uploaded.status());
-    state->gpu = *std::move(uploaded);
+    KERNSTAMP_ASSIGN(state->gpu, detail::GpuGroup::make(context, state->members));
   }
   std::uint64_t bytes = 0;
   for (const detail::Member& member : state->members) bytes += member.call.small_page_bytes;
@@ -214,13 +211,12 @@ Result<std::size_t> GroupPlan::workspace_bytes(std::size_t bags) const noexcept 
 }
 
 Status GroupPlan::run(const GroupArgs& args, const cuda::Stream& stream) const noexcept {
-  const Result<core::Queue*> queue =
-      core::queue_for(state_->gpu ? state_->gpu->place() : core::kHost, stream);
-  KERNSTAMP_TRY(queue.status());
+  KERNSTAMP_ASSIGN(core::Queue* const queue,
+                   core::queue_for(state_->gpu ? state_->gpu->place() : core::kHost, stream));
   Args whole;
   detail::GpuCall batch{};
-  KERNSTAMP_TRY(detail::check(*state_, args, (*queue)->place(), whole, batch));
-  return state_->gpu->run(**queue, whole, batch);
+  KERNSTAMP_TRY(detail::check(*state_, args, queue->place(), whole, batch));
+  return state_->gpu->run(*queue, whole, batch);
 }
 
 Status GroupPlan::run(const GroupArgs& args) const noexcept {

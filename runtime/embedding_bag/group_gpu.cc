@@ -54,11 +54,10 @@ Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
     work.longest_bag = std::max(work.longest_bag, table.bag_size);
   }
 
-  const Result<cuda::Stream> stream = cuda::Stream::create(context);
-  KERNSTAMP_TRY(stream.status());
-  auto own_features = cuda::Buffer<GpuFeature>::copy_of(*stream, features);
-  auto own_warp_tasks = cuda::Buffer<WarpTask>::copy_of(*stream, warp_tasks);
-  KERNSTAMP_TRY(stream->synchronize());
+  KERNSTAMP_ASSIGN(const cuda::Stream& stream, cuda::Stream::create(context));
+  auto own_features = cuda::Buffer<GpuFeature>::copy_of(stream, features);
+  auto own_warp_tasks = cuda::Buffer<WarpTask>::copy_of(stream, warp_tasks);
+  KERNSTAMP_TRY(stream.synchronize());
   KERNSTAMP_TRY(own_features.status());
   KERNSTAMP_TRY(own_warp_tasks.status());
   return std::make_shared<const GpuGroup>(context, *std::move(own_features),

@@ -59,11 +59,11 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
   const std::array<core::ProblemAxis, 3> axes = {{{"table", to_string(served_by)},
                                                   {"index", to_string(problem.index)},
                                                   {"dim", std::to_string(problem.dim)}}};
-  Result<core::Selection> selection = core::choose(context, detail::kReference, axes, options);
-  KERNSTAMP_TRY(selection.status());
+  KERNSTAMP_ASSIGN(core::Selection selection,
+                   core::choose(context, detail::kReference, axes, options));
   if (detail::load_helpers != nullptr) KERNSTAMP_TRY(detail::load_helpers(context));
-  core::start_trace(*selection, detail::kReference.family, axes);
-  return Plan(*std::move(selection), problem);
+  core::start_trace(selection, detail::kReference.family, axes);
+  return Plan(std::move(selection), problem);
 }
 
 Status Plan::run(const Args& args) const noexcept {

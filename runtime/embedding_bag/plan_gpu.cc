@@ -14,9 +14,8 @@ Result<std::size_t> Plan::workspace_bytes(std::size_t bags) const noexcept {
 }
 
 Status Plan::run(const Args& args, const cuda::Stream& stream) const noexcept {
-  const Result<core::Queue*> found = core::queue_for(selection(), stream);
-  KERNSTAMP_TRY(found.status());
-  core::Queue& queue = **found;
+  KERNSTAMP_ASSIGN(core::Queue* const found, core::queue_for(selection(), stream));
+  core::Queue& queue = *found;
   detail::GpuCall call{};
   KERNSTAMP_TRY(detail::make_call(problem_, args, queue.place(), call));
   selection().note([&] { return detail::sizes_of(call.bags, call.rows, call.index_count); });

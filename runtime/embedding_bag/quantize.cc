@@ -120,8 +120,7 @@ Status between_rows(std::size_t row, std::size_t columns) {
 Result<std::size_t> check_arrays(Table table, std::int64_t dim, const Extent& rows,
                                  const Extent& packed, const Extent& scale_bias, bool packing) {
   namespace core = kernstamp::detail;
-  const Result<std::size_t> bytes = row_bytes(table, dim);
-  KERNSTAMP_TRY(bytes.status());
+  KERNSTAMP_ASSIGN(const std::size_t bytes, row_bytes(table, dim));
   for (const auto& [name, view] :
        {std::pair{"rows", rows}, {"packed", packed}, {"scale_bias", scale_bias}}) {
     if (view.place != core::kHost) {
@@ -133,7 +132,7 @@ Result<std::size_t> check_arrays(Table table, std::int64_t dim, const Extent& ro
   }
   const auto columns = static_cast<std::size_t>(dim);
   const auto [have, per_row] =
-      packing ? std::pair(rows.size, columns) : std::pair(packed.size, *bytes);
+      packing ? std::pair(rows.size, columns) : std::pair(packed.size, bytes);
   if (have % per_row != 0) {
     return Status(Code::invalid_argument, "its {have} elements are not whole rows of {row_size}",
                   have, per_row)
@@ -141,7 +140,7 @@ Result<std::size_t> check_arrays(Table table, std::int64_t dim, const Extent& ro
   }
   const std::size_t count = have / per_row;
   const auto [room, per_output] =
-      packing ? std::pair(packed.size, *bytes) : std::pair(rows.size, columns);
+      packing ? std::pair(packed.size, bytes) : std::pair(rows.size, columns);
   const char* output = packing ? "packed" : "rows";
   if (!core::size_fits(count, per_output)) return core::too_large(output, count, per_output);
   if (room < count * per_output) return core::too_small(output, count * per_output, room);
@@ -156,18 +155,17 @@ Result<std::size_t> check_arrays(Table table, std::int64_t dim, const Extent& ro
 
 Status quantize(Table table, std::int64_t dim, View<const float> rows, View<std::uint8_t> packed,
                 View<float> scale_bias) {
-  const Result<std::size_t> count =
-      check_arrays(table, dim, extent(rows), extent(packed), extent(scale_bias), true);
-  KERNSTAMP_TRY(count.status());
+  KERNSTAMP_ASSIGN(const std::size_t count, check_arrays(table, dim, extent(rows), extent(packed),
+                                                         extent(scale_bias), true));
   const Format& format = detail::format_of(table);
   const auto columns = static_cast<std::size_t>(dim);
   const auto row = [&](std::size_t r) { return Row(rows.data() + r * columns, columns); };
 
-  for (std::size_t r = 0; r < *count; ++r) {
+  for (std::size_t r = 0; r < count; ++r) {
     KERNSTAMP_TRY(between_rows(r, columns));
     KERNSTAMP_TRY(check_row(table, row(r), r));
   }
-  for (std::size_t r = 0; r < *count; ++r) {
+  for (std::size_t r = 0; r < count; ++r) {
     KERNSTAMP_TRY(between_rows(r, columns));
     std::uint8_t* to = packed.data() + r * format.row_bytes(dim);
     if (format.pair_bytes == 0) {
@@ -183,12 +181,11 @@ Status quantize(Table table, std::int64_t dim, View<const float> rows, View<std:
 
 Status dequantize(Table table, std::int64_t dim, View<const std::uint8_t> packed, View<float> rows,
                   View<const float> scale_bias) {
-  const Result<std::size_t> count =
-      check_arrays(table, dim, extent(rows), extent(packed), extent(scale_bias), false);
-  KERNSTAMP_TRY(count.status());
+  KERNSTAMP_ASSIGN(const std::size_t count, check_arrays(table, dim, extent(rows), extent(packed),
+                                                         extent(scale_bias), false));
   const Format& format = detail::format_of(table);
   const auto columns = static_cast<std::size_t>(dim);
-  for (std::size_t r = 0; r < *count; ++r) {
+  for (std::size_t r = 0; r < count; ++r) {
     KERNSTAMP_TRY(between_rows(r, columns));
     const std::uint8_t* from = packed.data() + r * format.row_bytes(dim);
     const detail::RowReader row(

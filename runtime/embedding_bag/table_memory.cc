@@ -49,13 +49,11 @@ Result<core::Block> map_pages(std::size_t bytes) {
 }  // namespace
 
 Result<TableMemory> TableMemory::allocate(Table table, std::int64_t dim, std::size_t rows) {
-  const Result<std::size_t> row = row_bytes(table, dim);
-  KERNSTAMP_TRY(row.status());
-  const std::size_t stride = stride_for(*row);
+  KERNSTAMP_ASSIGN(const std::size_t row, row_bytes(table, dim));
+  const std::size_t stride = stride_for(row);
   if (!core::size_fits(rows, stride)) return core::too_large("table", rows, stride);
-  Result<core::Block> block = map_pages(rows * stride);
-  KERNSTAMP_TRY(block.status());
-  return TableMemory(*std::move(block), *row, stride);
+  KERNSTAMP_ASSIGN(core::Block block, map_pages(rows * stride));
+  return TableMemory(std::move(block), row, stride);
 }
 
 Status TableMemory::write(std::size_t first_row, View<const std::uint8_t> packed) noexcept {

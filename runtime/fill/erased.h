@@ -17,9 +17,9 @@ class ErasedPlan : public UntypedPlan {
           .blame("element_bytes");
     }
     KERNSTAMP_TRY(register_kernels(context));
-    Result<kernstamp::detail::Selection> selection = choose(context, element_bytes, options);
-    KERNSTAMP_TRY(selection.status());
-    return ErasedPlan(*std::move(selection), element_bytes);
+    KERNSTAMP_ASSIGN(kernstamp::detail::Selection selection,
+                     choose(context, element_bytes, options));
+    return ErasedPlan(std::move(selection), element_bytes);
   }
 
   [[nodiscard]] std::size_t element_bytes() const noexcept { return element_bytes_; }

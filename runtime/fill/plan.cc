@@ -74,9 +74,8 @@ Sizes sizes_of(const ListRequest& list) {
 template <class Request>
 Status submit_to_gpu(const core::Selection& plan, std::size_t alignment, const Request& request,
                      const cuda::Stream& stream) {
-  const Result<core::Queue*> found = core::queue_for(plan, stream);
-  KERNSTAMP_TRY(found.status());
-  core::Queue& queue = **found;
+  KERNSTAMP_ASSIGN(core::Queue* const found, core::queue_for(plan, stream));
+  core::Queue& queue = *found;
   KERNSTAMP_TRY(validate(request, {queue.place(), alignment}));
   plan.note([&] { return sizes_of(request); });
   return queue.launch(nullptr, [&](const Launch& launch) {

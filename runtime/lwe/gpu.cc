@@ -85,16 +85,15 @@ Status expand(const GpuWork& work, core::Queue& queue) {
 
 Status run_part(const GpuWork& whole, core::Place place, const cuda::StreamSet::Part& part,
                 const unsigned* refused) {
-  const Result<core::Queue*> queue = core::queue_for(place, part.stream);
-  KERNSTAMP_TRY(queue.status());
+  KERNSTAMP_ASSIGN(core::Queue* const queue, core::queue_for(place, part.stream));
   Call call = whole.call;
   call.first = static_cast<std::int64_t>(part.first);
   call.count = static_cast<std::int64_t>(part.count);
   const GpuWork work{whole.entry, whole.problem, call};
-  if (call.key == nullptr) return expand(work, **queue);
-  return (*queue)->with_workspace(
+  if (call.key == nullptr) return expand(work, *queue);
+  return queue->with_workspace(
       {}, [&](core::Arena& arena) { return lay_out(arena, work.problem, part.count, 0); },
-      [&](const Workspace& parts) { return keyswitch_in_chunks(work, **queue, parts, refused); });
+      [&](const Workspace& parts) { return keyswitch_in_chunks(work, *queue, parts, refused); });
 }
 
 }  // namespace
@@ -128,9 +127,8 @@ Status run_on_gpu(const GpuWork& work, core::Queue& queue, View<std::byte> works
     return lay_out(arena, work.problem, static_cast<std::size_t>(call.count), indexed_rows(call));
   };
   return queue.with_workspace(workspace, parts_in, [&](const Workspace& parts) -> Status {
-    const Result<const unsigned*> refused = check_indices(work, queue, parts);
-    KERNSTAMP_TRY(refused.status());
-    return keyswitch_in_chunks(work, queue, parts, *refused);
+    KERNSTAMP_ASSIGN(const unsigned* const refused, check_indices(work, queue, parts));
+    return keyswitch_in_chunks(work, queue, parts, refused);
   });
 }
 
@@ -142,15 +140,13 @@ Status run_on_streams(const GpuWork& work, core::Queue& queue, const cuda::Strea
   KERNSTAMP_TRY(streams.split(origin, count, [&](const cuda::StreamSet::Part& part) {
     return core::queue_for(queue.place(), part.stream).status();
   }));
-  auto flags = cuda::Buffer<Flags>::allocate(origin, 1);
-  KERNSTAMP_TRY(flags.status());
-  auto claims = cuda::Buffer<unsigned long long>::allocate(origin, indexed_rows(work.call));
-  KERNSTAMP_TRY(claims.status());
-  const Workspace for_checks{flags->view().data(), claims->view().data(), nullptr};
-  const Result<const unsigned*> refused = check_indices(work, queue, for_checks);
-  KERNSTAMP_TRY(refused.status());
+  KERNSTAMP_ASSIGN(auto flags, cuda::Buffer<Flags>::allocate(origin, 1));
+  KERNSTAMP_ASSIGN(auto claims,
+                   cuda::Buffer<unsigned long long>::allocate(origin, indexed_rows(work.call)));
+  const Workspace for_checks{flags.view().data(), claims.view().data(), nullptr};
+  KERNSTAMP_ASSIGN(const unsigned* const refused, check_indices(work, queue, for_checks));
   return streams.split(origin, count, [&](const cuda::StreamSet::Part& part) {
-    return run_part(work, queue.place(), part, *refused);
+    return run_part(work, queue.place(), part, refused);
   });
 }
 

@@ -65,18 +65,16 @@ Status run_on_cpu(const detail::CpuEntry& entry, detail::Call call) {
 }  // namespace
 
 Result<Plan> plan(const Context& context, const Problem& problem, const Options& options) {
-  const Result<Problem> settled = detail::settle(problem);
-  KERNSTAMP_TRY(settled.status());
-  const std::array<core::ProblemAxis, 3> axes = {{{"words", words_axis(*settled)},
+  KERNSTAMP_ASSIGN(const Problem& settled, detail::settle(problem));
+  const std::array<core::ProblemAxis, 3> axes = {{{"words", words_axis(settled)},
                                                   {"base_log", std::to_string(problem.base_log)},
                                                   {"levels", std::to_string(problem.levels)}}};
   Options own = options;
   own.typical = {options.typical.batch, problem.input_dimension, problem.output_dimension};
-  Result<core::Selection> selection = core::choose(context, detail::kReference, axes, own);
-  KERNSTAMP_TRY(selection.status());
-  if (selection->target == Target::cuda) KERNSTAMP_TRY(detail::check_workspace_cap(*settled));
-  core::start_trace(*selection, detail::kReference.family, axes);
-  return Plan(*std::move(selection), *settled);
+  KERNSTAMP_ASSIGN(core::Selection selection, core::choose(context, detail::kReference, axes, own));
+  if (selection.target == Target::cuda) KERNSTAMP_TRY(detail::check_workspace_cap(settled));
+  core::start_trace(selection, detail::kReference.family, axes);
+  return Plan(std::move(selection), settled);
 }
 
 std::size_t Plan::key_bytes() const noexcept {
@@ -106,54 +104,45 @@ Result<Key> Plan::prepare(ConstWords key) const {
 }
 
 Result<Key> Plan::prepare(ConstWords key, const cuda::Stream& stream) const {
-  const Result<core::Queue*> queue = core::queue_for(selection(), stream);
-  KERNSTAMP_TRY(queue.status());
+  KERNSTAMP_ASSIGN(core::Queue* const queue, core::queue_for(selection(), stream));
   const core::Extent& plain = Access::extent(key);
-  KERNSTAMP_TRY(detail::check_plain_key(problem_, plain, (*queue)->place()));
-  Result<core::Block> block = core::allocate_on(stream, key_bytes(), 1);
-  KERNSTAMP_TRY(block.status());
-  KERNSTAMP_TRY((*queue)->launch(nullptr, [&](const core::Launch& launch) {
+  KERNSTAMP_TRY(detail::check_plain_key(problem_, plain, queue->place()));
+  KERNSTAMP_ASSIGN(core::Block block, core::allocate_on(stream, key_bytes(), 1));
+  KERNSTAMP_TRY(queue->launch(nullptr, [&](const core::Launch& launch) {
     return cuda_entry(selection())
-        .prepare(detail::shape_of(problem_), plain.data, block->memory.get(), launch);
+        .prepare(detail::shape_of(problem_), plain.data, block.memory.get(), launch);
   }));
-  return Access::key(*std::move(block), problem_);
+  return Access::key(std::move(block), problem_);
 }
 
 template <Work W>
 Status Plan::run(const W& work) const noexcept {
   if (target() == Target::cuda) return core::needs_a_stream();
-  const Result<detail::Call> call = detail::make_call(problem_, work, core::kHost);
-  KERNSTAMP_TRY(call.status());
-  if (call->count == 0) return {};
-  selection().note([&] { return sizes_of(problem_, *call); });
-  const core::Fault fault = detail::find_index_fault(*call);
+  KERNSTAMP_ASSIGN(const detail::Call& call, detail::make_call(problem_, work, core::kHost));
+  if (call.count == 0) return {};
+  selection().note([&] { return sizes_of(problem_, call); });
+  const core::Fault fault = detail::find_index_fault(call);
   if (fault.kind != detail::kNoFault) return detail::describe(fault);
-  return run_on_cpu(*static_cast<const detail::CpuEntry*>(selection().entry), *call);
+  return run_on_cpu(*static_cast<const detail::CpuEntry*>(selection().entry), call);
 }
 
 template <Work W>
 Status Plan::run(const W& work, const cuda::Stream& stream) const noexcept {
-  const Result<core::Queue*> queue = core::queue_for(selection(), stream);
-  KERNSTAMP_TRY(queue.status());
-  const Result<detail::Call> call = detail::make_call(problem_, work, (*queue)->place());
-  KERNSTAMP_TRY(call.status());
-  selection().note([&] { return sizes_of(problem_, *call); });
-  return detail::run_on_gpu({cuda_entry(selection()), problem_, *call}, **queue,
-                            workspace_of(work));
+  KERNSTAMP_ASSIGN(core::Queue* const queue, core::queue_for(selection(), stream));
+  KERNSTAMP_ASSIGN(const detail::Call& call, detail::make_call(problem_, work, queue->place()));
+  selection().note([&] { return sizes_of(problem_, call); });
+  return detail::run_on_gpu({cuda_entry(selection()), problem_, call}, *queue, workspace_of(work));
 }
 
 template <Work W>
 Status Plan::run(const W& work, const cuda::Stream& origin, const cuda::StreamSet& streams) const {
-  const Result<core::Queue*> queue = core::queue_for(selection(), origin);
-  KERNSTAMP_TRY(queue.status());
-  const Result<detail::Call> call = detail::make_call(problem_, work, (*queue)->place());
-  KERNSTAMP_TRY(call.status());
+  KERNSTAMP_ASSIGN(core::Queue* const queue, core::queue_for(selection(), origin));
+  KERNSTAMP_ASSIGN(const detail::Call& call, detail::make_call(problem_, work, queue->place()));
   if (!workspace_of(work).empty()) {
     return core::refuse("workspace", "the streams of a set take theirs from the pool");
   }
-  selection().note([&] { return sizes_of(problem_, *call); });
-  return detail::run_on_streams({cuda_entry(selection()), problem_, *call}, **queue, origin,
-                                streams);
+  selection().note([&] { return sizes_of(problem_, call); });
+  return detail::run_on_streams({cuda_entry(selection()), problem_, call}, *queue, origin, streams);
 }
 
 template Status Plan::run(const Expand&) const noexcept;

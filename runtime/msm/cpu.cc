@@ -52,37 +52,35 @@ Result<std::shared_ptr<std::byte>> allocate_host(std::size_t bytes) {
 }
 
 Result<std::size_t> cpu_workspace_bytes(const Request& request) {
-  const auto schedule = schedule_cpu(*request.engine, request.count, request.table->copies);
-  KERNSTAMP_TRY(schedule.status());
-  return measure(*request.engine, *schedule) * schedule->tasks();
+  KERNSTAMP_ASSIGN(const auto& schedule,
+                   schedule_cpu(*request.engine, request.count, request.table->copies));
+  return measure(*request.engine, schedule) * schedule.tasks();
 }
 
 Status run_on_cpu(const Request& request, View<std::byte> workspace, const Output& out) {
   const Engine& engine = *request.engine;
-  const auto schedule = schedule_cpu(engine, request.count, request.table->copies);
-  KERNSTAMP_TRY(schedule.status());
-  const std::size_t task_bytes = measure(engine, *schedule);
-  const std::size_t bytes = task_bytes * schedule->tasks();
+  KERNSTAMP_ASSIGN(const auto& schedule,
+                   schedule_cpu(engine, request.count, request.table->copies));
+  const std::size_t task_bytes = measure(engine, schedule);
+  const std::size_t bytes = task_bytes * schedule.tasks();
   std::shared_ptr<std::byte> own;
   if (workspace.empty()) {
-    const auto allocated = allocate_host(bytes);
-    KERNSTAMP_TRY(allocated.status());
-    own = *allocated;
+    KERNSTAMP_ASSIGN(own, allocate_host(bytes));
     workspace = {own.get(), bytes};
   }
   if (workspace.size() < bytes) return core::too_small("workspace", bytes, workspace.size());
 
   const auto task_at = [&](std::size_t number) {
     core::Arena arena(workspace.data() + number * task_bytes);
-    return lay_out(arena, engine, *schedule);
+    return lay_out(arena, engine, schedule);
   };
   for (std::size_t vector = 0; vector < request.batch; ++vector) {
     const auto work = [&](std::size_t number) {
-      run_task(request, *schedule, vector, number, task_at(number));
+      run_task(request, schedule, vector, number, task_at(number));
     };
-    KERNSTAMP_TRY(for_each_task(engine.problem.threads, schedule->tasks(), std::cref(work)));
+    KERNSTAMP_TRY(for_each_task(engine.problem.threads, schedule.tasks(), std::cref(work)));
     Total total = {};
-    for (std::size_t number = 0; number < schedule->tasks(); ++number) {
+    for (std::size_t number = 0; number < schedule.tasks(); ++number) {
       engine.entry.points->add_total(total, *task_at(number).total);
     }
     out.write(vector, total);

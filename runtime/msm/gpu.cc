@@ -21,13 +21,10 @@ Result<GpuSchedule> schedule_of(const Request& request) {
 // is enough, since only a chunk's first kernel reads it.
 struct Uploader {
   static Result<Uploader> make(const Context& context) {
-    Result<cuda::Stream> stream = cuda::Stream::create(context);
-    KERNSTAMP_TRY(stream.status());
-    Result<cuda::Event> free = cuda::Event::create(context);
-    KERNSTAMP_TRY(free.status());
-    Result<cuda::Event> full = cuda::Event::create(context);
-    KERNSTAMP_TRY(full.status());
-    return Uploader{*std::move(stream), *std::move(free), *std::move(full)};
+    KERNSTAMP_ASSIGN(cuda::Stream stream, cuda::Stream::create(context));
+    KERNSTAMP_ASSIGN(cuda::Event free, cuda::Event::create(context));
+    KERNSTAMP_ASSIGN(cuda::Event full, cuda::Event::create(context));
+    return Uploader{std::move(stream), std::move(free), std::move(full)};
   }
 
   cuda::Stream stream;
@@ -55,17 +52,15 @@ class StreamTask {
   [[nodiscard]] std::size_t vectors_together() const { return schedule_.vectors; }
 
   Status prepare(View<std::byte> workspace) {
-    const Result<bool> capturing = queue_.gpu().driver().is_capturing(stream_.native());
-    KERNSTAMP_TRY(capturing.status());
-    if (*capturing) {
+    KERNSTAMP_ASSIGN(const bool capturing, queue_.gpu().driver().is_capturing(stream_.native()));
+    if (capturing) {
       return Status(Code::invalid_argument, "it is being captured, but this call waits for it")
           .about("stream");
     }
     const std::size_t bytes = measure(engine_, schedule_);
     if (workspace.empty()) {
-      auto buffer = cuda::Buffer<std::byte>::allocate(stream_, bytes);
-      KERNSTAMP_TRY(buffer.status());
-      workspace = own_workspace_.emplace(*std::move(buffer)).view();
+      KERNSTAMP_ASSIGN(auto buffer, cuda::Buffer<std::byte>::allocate(stream_, bytes));
+      workspace = own_workspace_.emplace(std::move(buffer)).view();
     }
     if (workspace.size() < bytes) {
       return core::too_small("workspace", bytes, workspace.size());
@@ -73,9 +68,8 @@ class StreamTask {
     core::Arena arena(workspace.data());
     scratch_ = lay_out(arena, engine_, schedule_);
     if (!request_.scalars_on_host || chunks() == 1) return {};
-    Result<Uploader> uploader = Uploader::make(engine_.context);
-    KERNSTAMP_TRY(uploader.status());
-    return uploader_.emplace(*std::move(uploader)).free.record(stream_);
+    KERNSTAMP_ASSIGN(Uploader uploader, Uploader::make(engine_.context));
+    return uploader_.emplace(std::move(uploader)).free.record(stream_);
   }
 
   Status queue_chunk(std::size_t vector, std::size_t chunk) {
@@ -163,18 +157,16 @@ class StreamTask {
 }  // namespace
 
 Result<std::size_t> gpu_workspace_bytes(const Request& request) {
-  const Result<GpuSchedule> schedule = schedule_of(request);
-  KERNSTAMP_TRY(schedule.status());
-  return measure(*request.engine, *schedule);
+  KERNSTAMP_ASSIGN(const GpuSchedule& schedule, schedule_of(request));
+  return measure(*request.engine, schedule);
 }
 
 Status run_on_gpus(std::span<const GpuPart> parts, View<std::byte> workspace, const Output& out) {
   std::deque<StreamTask> tasks;
   std::size_t chunks = 0;
   for (const GpuPart& part : parts) {
-    const Result<GpuSchedule> schedule = schedule_of(part.request);
-    KERNSTAMP_TRY(schedule.status());
-    KERNSTAMP_TRY(tasks.emplace_back(part, *schedule).prepare(workspace));
+    KERNSTAMP_ASSIGN(const GpuSchedule& schedule, schedule_of(part.request));
+    KERNSTAMP_TRY(tasks.emplace_back(part, schedule).prepare(workspace));
     chunks = std::max(chunks, tasks.back().chunks());
   }
   const std::size_t batch = parts.front().request.batch;

@@ -210,12 +210,11 @@ using detail::Request;
 
 Result<Plan> plan(const Context& context, const Problem& problem, const Options& options) {
   KERNSTAMP_TRY(detail::check_problem(problem));
-  auto selection = detail::select(context, problem, options);
-  KERNSTAMP_TRY(selection.status());
-  detail::CurveEntry entry = *static_cast<const detail::CurveEntry*>(selection->entry);
+  KERNSTAMP_ASSIGN(auto selection, detail::select(context, problem, options));
+  detail::CurveEntry entry = *static_cast<const detail::CurveEntry*>(selection.entry);
   if (entry.gpu != nullptr) entry.points = detail::best_points(context, entry);
-  kernstamp::detail::start_trace(*selection, detail::kNoReference.family, detail::axes_of(problem));
-  return detail::Access::plan(*std::move(selection), {context, problem, entry});
+  kernstamp::detail::start_trace(selection, detail::kNoReference.family, detail::axes_of(problem));
+  return detail::Access::plan(std::move(selection), {context, problem, entry});
 }
 
 std::size_t Plan::point_bytes(Encoding encoding) const noexcept {
@@ -223,30 +222,27 @@ std::size_t Plan::point_bytes(Encoding encoding) const noexcept {
 }
 
 Result<std::size_t> Plan::workspace_bytes(const Bases& bases, const Args& args) const {
-  const Result<Request> request = detail::request_for(*engine_, bases, args);
-  KERNSTAMP_TRY(request.status());
-  if (request->count == 0) return std::size_t{0};
-  return target() == Target::cuda ? gpu_workspace_bytes(*request) : cpu_workspace_bytes(*request);
+  KERNSTAMP_ASSIGN(const Request& request, detail::request_for(*engine_, bases, args));
+  if (request.count == 0) return std::size_t{0};
+  return target() == Target::cuda ? gpu_workspace_bytes(request) : cpu_workspace_bytes(request);
 }
 
 Status Plan::run(const Bases& bases, const Args& args) const {
   if (target() == Target::cuda) return kernstamp::detail::needs_a_stream();
-  const Result<Request> request = detail::checked_call(*engine_, bases, args);
-  KERNSTAMP_TRY(request.status());
+  KERNSTAMP_ASSIGN(const Request& request, detail::checked_call(*engine_, bases, args));
   const detail::Output out = {*engine_, args.out.data(), args.encoding};
-  if (request->count == 0) return detail::write_infinities(out, args.batch);
-  selection().note([&] { return Sizes{request->count}; });
-  return run_on_cpu(*request, args.workspace, out);
+  if (request.count == 0) return detail::write_infinities(out, args.batch);
+  selection().note([&] { return Sizes{request.count}; });
+  return run_on_cpu(request, args.workspace, out);
 }
 
 Status Plan::run(const Bases& bases, const Args& args, const cuda::Stream& stream) const {
   KERNSTAMP_TRY(queue_for(selection(), stream).status());
-  const Result<Request> request = detail::checked_call(*engine_, bases, args);
-  KERNSTAMP_TRY(request.status());
+  KERNSTAMP_ASSIGN(const Request& request, detail::checked_call(*engine_, bases, args));
   const detail::Output out = {*engine_, args.out.data(), args.encoding};
-  if (request->count == 0) return detail::write_infinities(out, args.batch);
-  selection().note([&] { return Sizes{request->count}; });
-  const detail::GpuPart whole = {*request, &stream};
+  if (request.count == 0) return detail::write_infinities(out, args.batch);
+  selection().note([&] { return Sizes{request.count}; });
+  const detail::GpuPart whole = {request, &stream};
   return detail::run_on_gpus({&whole, 1}, args.workspace, out);
 }
 
@@ -262,9 +258,8 @@ Status run_split(std::span<const Bases> bases, const Args& args, const cuda::Str
     if (own.size() != bases.front().size() || !same_curve(engine.curve(), lead.curve())) {
       return refuse("bases", "they differ in their curves or their sizes");
     }
-    const Result<Request> request = detail::checked_call(engine, own, args);
-    KERNSTAMP_TRY(request.status());
-    requests.push_back(*request);
+    KERNSTAMP_ASSIGN(const Request& request, detail::checked_call(engine, own, args));
+    requests.push_back(request);
   }
 
   // The set only forks here. The work is queued afterwards, so that its streams can take turns.

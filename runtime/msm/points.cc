@@ -111,13 +111,13 @@ class Source {
   // Calls `use(first, native points)` for one stretch after another.
   template <class Use>
   Status decode_in_stages(const Use& use) const {
-    const auto staged = allocate_host(std::min(count(), kStagedPoints) * engine_->native_bytes());
-    KERNSTAMP_TRY(staged.status());
+    KERNSTAMP_ASSIGN(const auto& staged,
+                     allocate_host(std::min(count(), kStagedPoints) * engine_->native_bytes()));
     for (std::size_t first = 0; first < count(); first += kStagedPoints) {
       const std::size_t size = std::min(kStagedPoints, count() - first);
-      KERNSTAMP_TRY(decode(first, size, staged->get()));
+      KERNSTAMP_TRY(decode(first, size, staged.get()));
       KERNSTAMP_TRY(
-          use(first, View<const std::byte>(staged->get(), size * engine_->native_bytes())));
+          use(first, View<const std::byte>(staged.get(), size * engine_->native_bytes())));
     }
     return {};
   }
@@ -169,14 +169,11 @@ Result<Bases> Plan::load(const Points& points, std::size_t precompute_bytes) con
     return Status(Code::invalid_argument, "the plan runs on a GPU, so load needs a stream")
         .blame("stream");
   }
-  const Result<Source> source = Source::of(*engine_, points);
-  KERNSTAMP_TRY(source.status());
-  if (!source->on_host()) return detail::not_on_host();
-  detail::Table table = detail::table_for(engine_, source->count(), precompute_bytes);
-  const auto memory = detail::allocate_host(detail::bytes_of(table));
-  KERNSTAMP_TRY(memory.status());
-  table.points = *memory;
-  KERNSTAMP_TRY(source->decode(0, table.size, table.at(0, 0)));
+  KERNSTAMP_ASSIGN(const Source& source, Source::of(*engine_, points));
+  if (!source.on_host()) return detail::not_on_host();
+  detail::Table table = detail::table_for(engine_, source.count(), precompute_bytes);
+  KERNSTAMP_ASSIGN(table.points, detail::allocate_host(detail::bytes_of(table)));
+  KERNSTAMP_TRY(source.decode(0, table.size, table.at(0, 0)));
 
   const int shift = detail::shift_of(engine_->curve(), table.copies);
   const std::size_t tasks = detail::divide_up(table.size, detail::kPointsPerTask);
@@ -194,24 +191,21 @@ Result<Bases> Plan::load(const Points& points, std::size_t precompute_bytes) con
 Result<Bases> Plan::load(const Points& points, std::size_t precompute_bytes,
                          const cuda::Stream& stream) const {
   namespace core = kernstamp::detail;
-  const Result<core::Queue*> queue = core::queue_for(selection(), stream);
-  KERNSTAMP_TRY(queue.status());
-  const Result<Source> source = Source::of(*engine_, points);
-  KERNSTAMP_TRY(source.status());
-  if (!source->on_host() && !source->is_packed_native()) {
+  KERNSTAMP_ASSIGN(core::Queue* const queue, core::queue_for(selection(), stream));
+  KERNSTAMP_ASSIGN(const Source& source, Source::of(*engine_, points));
+  if (!source.on_host() && !source.is_packed_native()) {
     return Status(Code::invalid_argument,
                   "in GPU memory they must be native and packed, with check = false")
         .about("points");
   }
-  detail::Table table = detail::table_for(engine_, source->count(), precompute_bytes);
-  const Result<core::Block> block = core::allocate_on(stream, detail::bytes_of(table), 1);
-  KERNSTAMP_TRY(block.status());
-  table.points = std::static_pointer_cast<std::byte>(block->memory);
+  detail::Table table = detail::table_for(engine_, source.count(), precompute_bytes);
+  KERNSTAMP_ASSIGN(const core::Block& block, core::allocate_on(stream, detail::bytes_of(table), 1));
+  table.points = std::static_pointer_cast<std::byte>(block.memory);
 
-  Status queued = detail::upload(*source, block->view<std::byte>(), *engine_, stream);
+  Status queued = detail::upload(source, block.view<std::byte>(), *engine_, stream);
   const int shift = detail::shift_of(engine_->curve(), table.copies);
   for (int copy = 1; queued.ok() && copy < table.copies; ++copy) {
-    queued = (*queue)->launch(nullptr, [&](const core::Launch& launch) {
+    queued = queue->launch(nullptr, [&](const core::Launch& launch) {
       return engine_->entry.gpu->shift(table.at(copy - 1, 0), table.at(copy, 0), table.size, shift,
                                        launch);
     });
@@ -223,12 +217,11 @@ Result<Bases> Plan::load(const Points& points, std::size_t precompute_bytes,
 }
 
 Status Plan::add(const Points& points, View<std::uint8_t> out, Encoding encoding) const {
-  const Result<Source> source = Source::of(*engine_, points);
-  KERNSTAMP_TRY(source.status());
-  if (!source->on_host()) return detail::not_on_host();
+  KERNSTAMP_ASSIGN(const Source& source, Source::of(*engine_, points));
+  if (!source.on_host()) return detail::not_on_host();
   KERNSTAMP_TRY(detail::check_out(*engine_, out, encoding, 1));
   detail::Total total = {};
-  KERNSTAMP_TRY(source->decode_in_stages([&](std::size_t, View<const std::byte> native) {
+  KERNSTAMP_TRY(source.decode_in_stages([&](std::size_t, View<const std::byte> native) {
     engine_->entry.points->add_points(total, native.data(),
                                       native.size() / engine_->native_bytes());
     return Status();

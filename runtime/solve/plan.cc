@@ -92,17 +92,16 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
   const Axes axes = {{{"method", to_string(problem.method)},
                       {"type", to_string(problem.type)},
                       {"n", std::to_string(problem.n)}}};
-  Result<core::Selection> chosen = detail::can_be_generated(problem)
-                                       ? core::choose(context, detail::kReference, axes, options)
-                                       : choose_engine(context, axes, options);
-  KERNSTAMP_TRY(chosen.status());
-  if (chosen->choice == Choice::any_size && chosen->kernel == detail::kVendorName) {
-    chosen->choice = Choice::vendor;
-    chosen->reason = "cuSOLVER, because no generated kernel for this problem is registered";
+  KERNSTAMP_ASSIGN(core::Selection chosen,
+                   detail::can_be_generated(problem)
+                       ? core::choose(context, detail::kReference, axes, options)
+                       : choose_engine(context, axes, options));
+  if (chosen.choice == Choice::any_size && chosen.kernel == detail::kVendorName) {
+    chosen.choice = Choice::vendor;
+    chosen.reason = "cuSOLVER, because no generated kernel for this problem is registered";
   }
-  if (detail::can_be_generated(problem))
-    core::start_trace(*chosen, detail::kReference.family, axes);
-  return Plan(*std::move(chosen), problem);
+  if (detail::can_be_generated(problem)) core::start_trace(chosen, detail::kReference.family, axes);
+  return Plan(std::move(chosen), problem);
 }
 
 Status Plan::run(const Operation& operation) const noexcept {
@@ -123,16 +122,15 @@ Status Plan::run(const Operation& operation) const noexcept {
 }
 
 Status Plan::run(const Operation& operation, const cuda::Stream& stream) const noexcept {
-  const Result<core::Queue*> queue = core::queue_for(selection(), stream);
-  KERNSTAMP_TRY(queue.status());
+  KERNSTAMP_ASSIGN(core::Queue* const queue, core::queue_for(selection(), stream));
   detail::Call call;
-  KERNSTAMP_TRY(detail::make_call(problem_, operation, (*queue)->place(), call));
+  KERNSTAMP_TRY(detail::make_call(problem_, operation, queue->place(), call));
   if (call.batch == 0) return {};
   selection().note([&] { return sizes_of(call); });
   if (kernel() == detail::kVendorName) {
-    return static_cast<const detail::VendorEntry*>(selection().entry)->run(problem_, call, **queue);
+    return static_cast<const detail::VendorEntry*>(selection().entry)->run(problem_, call, *queue);
   }
-  return (*queue)->launch(nullptr, [&](const core::Launch& launch) {
+  return queue->launch(nullptr, [&](const core::Launch& launch) {
     return static_cast<const detail::CudaEntry*>(selection().entry)->run(call, launch);
   });
 }

@@ -63,13 +63,12 @@ class Plan : public detail::PlanBase {
 
   // On a GPU: queues the work.
   Status run(const Args& args, const cuda::Stream& stream) const noexcept {
-    const Result<detail::Queue*> queue = detail::queue_for(selection(), stream);
-    KERNSTAMP_TRY(queue.status());
-    Checks checks((*queue)->place());
+    KERNSTAMP_ASSIGN(detail::Queue* const queue, detail::queue_for(selection(), stream));
+    Checks checks(queue->place());
     const Call call = F::prepare(problem_, args, checks);
     KERNSTAMP_TRY(checks.status());
     note(call);
-    return (*queue)->launch(nullptr, [&](const detail::Launch& launch) {
+    return queue->launch(nullptr, [&](const detail::Launch& launch) {
       return entry<detail::DeviceEntry<Call>>().run(call, launch);
     });
   }
@@ -96,9 +95,8 @@ class Plan : public detail::PlanBase {
 template <class F>
 Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
                      const Options& options) {
-  const Result<Axes> axes = F::axes(problem);
-  KERNSTAMP_TRY(axes.status());
-  const std::vector<detail::ProblemAxis> place(axes->begin(), axes->end());
+  KERNSTAMP_ASSIGN(const Axes& axes, Result<Axes>(F::axes(problem)));
+  const std::vector<detail::ProblemAxis> place(axes.begin(), axes.end());
 
   static constexpr detail::HostEntry<typename F::Call> kEntry = {.run = &F::reference};
   static constexpr detail::KernelCode kCode = {&kEntry};
@@ -106,16 +104,15 @@ Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
   const detail::Kernel kernel = {name.c_str(), Target::scalar, nullptr, 0, &kCode};
   const detail::Pack reference = {detail::kPackVersion, "reference", F::kName, &kernel, 1};
 
-  Result<detail::Selection> selection = detail::choose(context, reference, place, options);
-  KERNSTAMP_TRY(selection.status());
-  const std::type_info* theirs = static_cast<const detail::EntryHead*>(selection->entry)->call;
+  KERNSTAMP_ASSIGN(detail::Selection selection, detail::choose(context, reference, place, options));
+  const std::type_info* theirs = static_cast<const detail::EntryHead*>(selection.entry)->call;
   if (theirs != nullptr && kEntry.head.call != nullptr && *theirs != *kEntry.head.call) {
     return Status::with_text(Code::invalid_argument,
-                             selection->kernel + " takes another type than this family's Call; " +
+                             selection.kernel + " takes another type than this family's Call; " +
                                  "check kName, and the function that its template exports");
   }
-  detail::start_trace(*selection, F::kName, place);
-  return Plan<F>(*std::move(selection), problem);
+  detail::start_trace(selection, F::kName, place);
+  return Plan<F>(std::move(selection), problem);
 }
 
 }  // namespace kernstamp::family

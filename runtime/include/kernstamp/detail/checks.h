@@ -14,6 +14,14 @@
     }                                                                             \
   } while (false)
 
+// This gives the value of a Result to a variable, which it may declare, or returns the status.
+#define KERNSTAMP_ASSIGN(declaration, ...) KERNSTAMP_ASSIGN_AT(__LINE__, declaration, __VA_ARGS__)
+#define KERNSTAMP_ASSIGN_AT(line, ...) KERNSTAMP_ASSIGN_FROM(line, __VA_ARGS__)
+#define KERNSTAMP_ASSIGN_FROM(line, declaration, ...) \
+  auto result_##line = (__VA_ARGS__);                 \
+  KERNSTAMP_TRY(result_##line.status());              \
+  declaration = std::move(*result_##line)  // NOLINT(bugprone-macro-parentheses)
+
 namespace kernstamp::detail {
 
 // Whether `count` elements have a byte size that pointer arithmetic can hold.

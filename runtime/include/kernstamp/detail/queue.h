@@ -50,13 +50,11 @@ class Queue {
   Status with_workspace(View<std::byte> workspace, const LayOut& lay_out, const Use& use) noexcept {
     Arena sizing;
     lay_out(sizing);
-    const Result<std::size_t> bytes = sizing.bytes();
-    KERNSTAMP_TRY(bytes.status());
-    const Result<std::byte*> memory = acquire_workspace(workspace, *bytes);
-    KERNSTAMP_TRY(memory.status());
-    Arena arena(*memory);
+    KERNSTAMP_ASSIGN(const std::size_t bytes, sizing.bytes());
+    KERNSTAMP_ASSIGN(std::byte* const memory, acquire_workspace(workspace, bytes));
+    Arena arena(memory);
     Status status = use(lay_out(arena));
-    if (workspace.empty()) release_workspace(*memory, *bytes);
+    if (workspace.empty()) release_workspace(memory, bytes);
     return status;
   }
 
