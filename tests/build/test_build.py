@@ -84,7 +84,7 @@ def test_a_new_specialisation_compiles_its_own_file_and_the_table(project):
     ("path", "old", "new"),
     [
         ("templates/pack/macros.j2", "// {{ kernel.name }}", "// Holds {{ kernel.name }}"),
-        ("codegen/families/embedding_bag/avx2.py", 'prefix="p"', 'prefix="q"'),
+        ("codegen/families/embedding_bag/cpu.py", 'prefix="p"', 'prefix="q"'),
     ],
 )
 def test_an_incremental_build_equals_a_clean_one(project, tmp_path, path, old, new):

@@ -34,7 +34,7 @@ def test_a_step_is_unrolled_and_streams_only_if_asked(tmp_path: Path) -> None:
     entry = 'target = "avx2"\nbits = 8\nschedule.avx2 = { unroll = 2, stream = [0, 64] }'
     files = render(load(tmp_path, entry))
     assert files["fill/avx2_u2s0.cc"].count("source.next()") == 2
-    assert files["fill/avx2_u2s64.cc"].count("_mm256_stream_si256") == 2
+    assert files["fill/avx2_u2s64.cc"].count("source.next().stream(") == 2
 
 
 def test_another_width_is_refused(tmp_path: Path) -> None:
