@@ -39,9 +39,9 @@ class Kind(NamedTuple):
 
 def need_gpu():
     """torch, on a machine where both it and kernstamp have a GPU."""
-    from kernstamp import _inspect
+    from kernstamp import _machine
 
-    cuda = _inspect.info()["cuda"]
+    cuda = _machine.info()["cuda"]
     if not cuda["gpus"]:
         required = os.environ.get("KERNSTAMP_REQUIRE_GPU") == "1"
         (pytest.fail if required else pytest.skip)(cuda["limit"])

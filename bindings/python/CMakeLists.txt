@@ -3,8 +3,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_hint}")
 
-set(sources array.cc device.cc dlpack.cc embedding_bag.cc fill.cc lwe.cc module.cc msm.cc packs.cc
-            requests.cc solve.cc tensors.cc)
+set(sources array.cc call.cc device.cc dlpack.cc embedding_bag.cc fill.cc lwe.cc module.cc msm.cc
+            packs.cc solve.cc tables.cc tensors.cc)
 list(TRANSFORM sources PREPEND native/)
 nanobind_add_module(kernstamp_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN kernstamp ${sources})
 _kernstamp_configure(kernstamp_native)
@@ -20,7 +20,9 @@ set_target_properties(kernstamp_native PROPERTIES
                       OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>")
 file(MAKE_DIRECTORY "${package}")
 _kernstamp_glob(modules "${CMAKE_CURRENT_SOURCE_DIR}/kernstamp" *.py)
-foreach(path IN LISTS modules ITEMS "${CMAKE_CURRENT_SOURCE_DIR}/kernstamp/torch" "${PROJECT_SOURCE_DIR}/codegen")
+_kernstamp_glob(subpackages "${CMAKE_CURRENT_SOURCE_DIR}/kernstamp" */__init__.py)
+list(TRANSFORM subpackages REPLACE "/__init__\\.py$" "")
+foreach(path IN LISTS modules subpackages ITEMS "${PROJECT_SOURCE_DIR}/codegen")
   cmake_path(GET path FILENAME name)
   file(CREATE_LINK "${path}" "${package}/${name}" SYMBOLIC)
 endforeach()
@@ -40,6 +42,13 @@ if(TARGET kernstamp::cusolver)
   endif()
 endif()
 
+# Only a wheel and tools/lint ask for the stub, since writing it loads the extension.
+nanobind_add_stub(kernstamp_stub MODULE _native OUTPUT "${package}/_native.pyi" PYTHON_PATH "${package}"
+                  DEPENDS kernstamp_native)
+
 if(SKBUILD)
   install(TARGETS kernstamp_native DESTINATION .)
+  install(FILES "${package}/_native.pyi" DESTINATION .)
+else()
+  set_target_properties(kernstamp_stub PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()

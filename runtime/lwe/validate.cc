@@ -102,11 +102,9 @@ Result<Extent> key_of(const Problem& problem, const KeyView& view, Place place) 
 Result<Call> list_call(const Problem& problem, const Named& list, std::optional<std::size_t> first,
                        std::size_t count, Place place) {
   const std::size_t n = problem.input_dimension;
-  if (!std::has_single_bit(n)) {
-    return refuse(list.name, "a compact list's dimension must be a power of two, not {value}", n);
-  }
-  KERNSTAMP_TRY(check_words(list, problem.input_bits, place));
   const std::size_t words = list.extent.size;
+  KERNSTAMP_TRY(check_words(list, problem.input_bits, place));
+  KERNSTAMP_TRY(check_list(list.name, n, words, first ? std::nullopt : std::optional(count)));
   std::size_t members = count;
   if (first) {
     // Every bin but the last has n mask words and n bodies.
@@ -120,9 +118,6 @@ Result<Call> list_call(const Problem& problem, const Named& list, std::optional<
       return refuse("first", "{count} ciphertexts from number {first} pass the list's {have}",
                     count, *first, members);
     }
-  } else if (const std::size_t required = (count + n - 1) / n * n + count; words != required) {
-    return refuse(list.name, "a compact list of {count} has {required} words, but this has {have}",
-                  count, required, words);
   }
   Call call{};
   call.shape = shape_of(problem);
@@ -161,6 +156,19 @@ Result<Problem> settle(const Problem& problem) noexcept {
   KERNSTAMP_TRY(check_dimension("output_dimension", problem.output_dimension));
   KERNSTAMP_TRY(check_decomposition(problem));
   return problem;
+}
+
+Status check_list(const char* name, std::size_t dimension, std::size_t words,
+                  std::optional<std::size_t> count) noexcept {
+  if (!std::has_single_bit(dimension)) {
+    return refuse(name, "a compact list's dimension must be a power of two, not {value}",
+                  dimension);
+  }
+  if (!count) return {};
+  const std::size_t required = (*count + dimension - 1) / dimension * dimension + *count;
+  if (words == required) return {};
+  return refuse(name, "a compact list of {count} has {required} words, but this has {have}", *count,
+                required, words);
 }
 
 Shape shape_of(const Problem& problem) noexcept {

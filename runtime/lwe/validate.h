@@ -12,6 +12,10 @@ namespace kernstamp::lwe::detail {
 // A legal problem, whose output is like its input if it has no keyswitch.
 Result<Problem> settle(const Problem& problem) noexcept;
 
+// Checks a compact list's dimension and, if it must hold `count` ciphertexts, its length.
+Status check_list(const char* name, std::size_t dimension, std::size_t words,
+                  std::optional<std::size_t> count) noexcept;
+
 // The rest take a settled problem.
 Shape shape_of(const Problem& problem) noexcept;
 std::size_t plain_key_words(const Problem& problem) noexcept;

@@ -6,7 +6,8 @@ import sys
 import kernstamp as ks
 import numpy as np
 import pytest
-from kernstamp import _inspect, _native
+from kernstamp import _native
+from kernstamp._cli import kernels
 from kinds import for_kinds, need_gpu
 from lib.setup import MAIN_BUILD
 
@@ -215,7 +216,7 @@ def test_a_sparse_system(kind):
 def test_explain_names_the_engine():
     from kernstamp.codegen.families import shipped
 
-    choices = [_inspect.explain(shipped()["solve"], [f"n={n}"], -1)["choice"] for n in (8, 9, 65)]
+    choices = [kernels.explain(shipped()["solve"], [f"n={n}"], -1)["choice"] for n in (8, 9, 65)]
     assert choices == ["specialised", "any_size", "reference"]
 
 

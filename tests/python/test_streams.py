@@ -3,7 +3,7 @@
 import kernstamp as ks
 import numpy as np
 import pytest
-from kernstamp import _streams
+from kernstamp._arrays import streams
 from kinds import Wrapped, for_kinds, need_gpu
 
 DELAY = 200_000_000  # cycles, for which the stream is held up
@@ -89,7 +89,7 @@ def test_a_deferred_call_is_captured_in_a_graph(torch):
         assert got.eq(10).all()
         with pytest.raises(ks.Error, match=r"^wait: "), torch.cuda.graph(spoilt, stream=stream):
             ks.embedding_bag(table, indices, offsets)
-    _streams._kept.clear()  # as the use of many other streams would
+    streams._kept.clear()  # as the use of many other streams would
     ks.fill(got, 0, wait=np.True_)
     indices.add_(1)
     graph.replay()

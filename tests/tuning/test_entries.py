@@ -3,8 +3,9 @@
 import codecs
 
 import pytest
-from kernstamp import _tune_edit, _tune_problems
 from kernstamp._errors import Error
+from kernstamp._tuner import edit
+from kernstamp._tuner.problems import find_problems
 from kernstamp.codegen import GeneratorError, entries, families, manifest
 from kernstamp.codegen.model import Placement, Sizes
 from kernstamp.codegen.render import render
@@ -24,17 +25,17 @@ def winner(prefetch, device="Chip", **sizes):
         {"prefetch": prefetch, "tile": 16},
     )
     kernel = entries.settled(FAMILIES["embedding_bag"], "avx2", problem, schedule)
-    return _tune_edit.Winner(kernel, schedule, Placement(device, Sizes(**sizes)))
+    return edit.Winner(kernel, schedule, Placement(device, Sizes(**sizes)))
 
 
 def edited(text, *winners):
     for each in winners:
-        text = _tune_edit.edited(text, each, FAMILIES)
+        text = edit.edited(text, each, FAMILIES)
     return text
 
 
 def prefetches(text, device="Chip"):
-    problem = _tune_problems.find(manifest.parse(text, FAMILIES), {"avx2": device})
+    problem = find_problems(manifest.parse(text, FAMILIES), {"avx2": device})
     (own,) = (each for each in problem if each.label.endswith("i64 dim=48 avx2"))
     return {sizes.batch: kernel.schedule["prefetch"] for sizes, kernel in own.current.items()}
 
@@ -124,7 +125,7 @@ def test_each_device_and_size_keeps_its_own_winner():
 
 def test_a_size_that_another_entry_would_capture_gets_one_of_its_own():
     def to_write(text, changed=()):
-        (problem,) = _tune_problems.find(manifest.parse(text, FAMILIES), {"avx2": "Chip"})
+        (problem,) = find_problems(manifest.parse(text, FAMILIES), {"avx2": "Chip"})
         return {sizes.batch for sizes in problem.to_write({Sizes(batch) for batch in changed})}
 
     text = HEAD + "".join(entry(*ONE, f"typical = {{ batch = {batch} }}") for batch in (8, 999))
@@ -142,7 +143,7 @@ def test_saving_keeps_the_encoding_the_link_and_the_mode(tmp_path, mark, codec):
     real.write_bytes(mark + text.replace("\n", "\r\n").encode(codec))
     real.chmod(0o640)
     link.symlink_to(real)
-    _tune_edit.save(link, [winner(4)], FAMILIES)
+    edit.save(link, [winner(4)], FAMILIES)
     assert real.read_bytes() == mark + edited(text, winner(4)).replace("\n", "\r\n").encode(codec)
     assert (real.stat().st_mode & 0o777, len(list(tmp_path.iterdir()))) == (0o640, 2)
 

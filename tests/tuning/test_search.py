@@ -3,9 +3,9 @@
 import random
 
 import pytest
-from kernstamp import _tune_problems
-from kernstamp._tune_candidates import Candidates
-from kernstamp._tune_search import search
+from kernstamp._tuner.candidates import Candidates
+from kernstamp._tuner.problems import find_problems
+from kernstamp._tuner.search import search
 from kernstamp.codegen import families, manifest
 from manifests import HEAD, entry
 
@@ -40,7 +40,7 @@ class Clock:
 def problem_of(*lines, dim=200, batches=()):
     sized = [f"typical = {{ batch = {batch} }}" for batch in batches] or [""]
     text = HEAD + "".join(entry(*ONE, f"dim = {dim}", *lines, size) for size in sized)
-    (problem,) = _tune_problems.find(manifest.parse(text, families.shipped()), {"avx2": "Chip"})
+    (problem,) = find_problems(manifest.parse(text, families.shipped()), {"avx2": "Chip"})
     return problem, Candidates(problem.kernel, {})
 
 

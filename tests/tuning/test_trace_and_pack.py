@@ -6,10 +6,10 @@ import tomllib
 
 import kernstamp as ks
 import pytest
-from kernstamp import _inspect
+from kernstamp import _machine
 from manifests import HEAD, entry, snapshot
 
-AVX2 = pytest.mark.skipif("avx2" not in _inspect.models(), reason="no AVX2 here")
+AVX2 = pytest.mark.skipif("avx2" not in _machine.models(), reason="no AVX2 here")
 
 EVERY_FAMILY = """
 import os, numpy as np, kernstamp as ks

@@ -5,9 +5,11 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
-from kernstamp import _inspect, _projects, _tune_problems
-from kernstamp._tune_candidates import Candidates
-from kernstamp._tune_timer import Limits, Timer
+from kernstamp import _machine
+from kernstamp._tuner import projects
+from kernstamp._tuner.candidates import Candidates
+from kernstamp._tuner.problems import find_problems
+from kernstamp._tuner.timer import Limits, Timer
 from kernstamp.codegen import loader, manifest
 from kernstamp.codegen.model import Sizes
 from lib.setup import ROOT
@@ -28,7 +30,7 @@ def test_flawed_candidates_lose_and_a_stopped_run_goes_on(cli, python, tmp_path)
         assert child.poll() is None
     child.send_signal(signal.SIGINT)
     assert ("Interrupted, with 1 to go" in child.communicate()[0], child.returncode) == (True, 130)
-    tuned = f'schedule.scalar = {{ way = "quick" }}\ndevice = "{_inspect.models()["scalar"]}"\n'
+    tuned = f'schedule.scalar = {{ way = "quick" }}\ndevice = "{_machine.models()["scalar"]}"\n'
     assert path.read_text() == TWO.replace("n = 1\n\n#", f"n = 1\n{tuned}\n#").replace(
         f"version = 1\n{tuned}", HEAD
     )
@@ -62,8 +64,8 @@ def test_a_full_disk_is_not_held_against_a_candidate(tmp_path, monkeypatch):
     candidates = Candidates(pack.kernels[0], {})
     names = list(candidates.neighbours())[:2]
     log = [f"FAILED: x/{candidates[names[0]].path}.o", "c++", "error: No space left on device"]
-    monkeypatch.setattr(_projects, "build", Mock(side_effect=_projects.BuildError("failed", log)))
-    with pytest.raises(_projects.BuildError, match="No space left"):
+    monkeypatch.setattr(projects, "build", Mock(side_effect=projects.BuildError("failed", log)))
+    with pytest.raises(projects.BuildError, match="No space left"):
         Timer(tmp_path, candidates, {}, Limits(), pytest.fail).build(names)
 
 
@@ -90,7 +92,7 @@ def test_what_cannot_be_tuned_is_explained_with_no_build(cli, tmp_path):
 def test_each_workload_passes_its_familys_default_kernel(tmp_path, family, problems):
     text = HEAD + "".join(f'[[kernels]]\nfamily = "{family}"\n{lines}\n' for lines in problems)
     with loader.load([ROOT / "examples/new_family"]) as catalogue:
-        found = _tune_problems.find(manifest.parse(text, catalogue.families), _inspect.models())
+        found = find_problems(manifest.parse(text, catalogue.families), _machine.models())
         here = [each for each in found if each.device and each.kernel.target != "scalar"]
         if not here:
             pytest.skip("there is neither AVX2 nor a GPU here")

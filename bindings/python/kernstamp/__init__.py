@@ -1,6 +1,7 @@
 """Generated AVX2 and CUDA kernels, on NumPy arrays and anything with DLPack."""
 
 from . import lwe
+from ._arrays.streams import synchronize
 from ._embedding_bag import embedding_bag
 from ._errors import Error
 from ._fill import fill, fill_sequence
@@ -10,7 +11,6 @@ from ._native import VERSION as _VERSION
 from ._packed import PackedTable
 from ._packs import load_pack
 from ._solve import factor, invert, log_determinant, solve, solve_factored, solve_sparse
-from ._streams import synchronize
 from ._tables import allocate_table, dequantize, quantize
 
 __version__ = _VERSION

@@ -1,18 +1,12 @@
-"""Embedding bags, on one table."""
+"""Pools embedding bags on one table."""
 
-from functools import partial
 from typing import Any
 
 from numpy import ndarray
 
-from . import _native, _requests
-from ._errors import Error
+from ._arrays.place import Place
+from ._native import embedding_bag as _pool
 from ._packed import Packed, unwrap
-from ._place import Place
-from ._requests import BatchRequest, TableRequest
-from ._weights import balance_weights
-
-_pool = _native.embedding_bag
 
 
 def embedding_bag(
@@ -65,40 +59,9 @@ def embedding_bag(
     """
     if type(table) is not ndarray and isinstance(table, Packed):
         table, format = unwrap(table, format, dim)
-    rows = (table, scale_bias, pruning_map, format, dim, mode, padding_idx, pruned, bag_size)
-    batch = (
-        indices, offsets, lengths, weights, positional_weights, skipped,
-        output, bad_index, threads, kernel,
-    )  # fmt: skip
-    if (result := _pool(rows, batch, out, None)) is not None:
-        return result  # NumPy arrays that need no conversion
-
-    place = Place("table", table, wait)
-    if skipped is None and (plain := place.as_they_are((*rows[:3], *batch[:5], out))) is not None:
-        result = _run(
-            place, (*plain[:3], *rows[3:]), (*plain[3:8], *batch[5:]), output, out, plain[8]
-        )
-    if result is None:
-        place = place.or_gpu_of("indices", indices)
-        own = _requests.convert_table(place, TableRequest(*rows))
-        if own.mode == "unpooled" and own.bag_size:
-            raise Error("bag_size: there can be none with mode 'unpooled'")
-        fixed_by = "mode 'unpooled'" if own.mode == "unpooled" else own.bag_size and "a bag_size"
-        bags = _requests.convert_batch(place, BatchRequest(*batch), fixed_by)
-        if own.mode == "mean_by_weight":
-            bags = balance_weights(place, [own], BatchRequest(*batch), bags)
-        result = _run(place, own, bags, output, out)
-    assert result is not None, "the extension declined a request that was prepared for it"
-    return result
-
-
-def _run(
-    place: Place,
-    rows: tuple[Any, ...],
-    batch: tuple[Any, ...],
-    output: str,
-    out: Any,
-    exported: Any = None,
-) -> Any:
-    shape = partial(_native.embedding_bag_shape, rows, batch)
-    return _requests.run(place, partial(_pool, rows, batch), shape, output, out, exported)
+    place: Place | str = "table"  # For NumPy arrays, the extension makes one only if it must.
+    if not (isinstance(table, ndarray) and isinstance(indices, ndarray)):
+        place = Place("table", table, wait).or_gpu_of("indices", indices)
+    feature = (table, format, mode, padding_idx, bag_size, dim, scale_bias, pruned, pruning_map)
+    bags = (indices, offsets, lengths, weights, positional_weights, skipped)
+    return _pool(feature, kernel, place, bags, (output, bad_index, threads), out)

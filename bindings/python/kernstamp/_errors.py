@@ -1,9 +1,11 @@
-"""The one exception, and the checks on arguments that are not arrays."""
+"""Defines the one exception, and checks the arguments that are not arrays."""
 
 import operator
 import reprlib
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 
 class Error(ValueError, RuntimeError):
@@ -24,7 +26,7 @@ class Error(ValueError, RuntimeError):
 
 
 def shown(value: object) -> str:
-    """A user's value, kept short."""
+    """Shortens a user's value for a message."""
     if isinstance(value, int) and value.bit_length() > 128:
         return "a number past 128 bits"  # repr refuses very long ones
     return reprlib.repr(value)
@@ -37,11 +39,11 @@ def one_of(name: str, given: object, choices: Sequence[str]) -> str:
     raise Error(f"{name}: it is {shown(given)}, but must be one of {', '.join(choices)}")
 
 
-def kernel_name(given: object) -> str:
-    """Checks the argument `kernel`. None becomes the empty name."""
-    if given is None or (isinstance(given, str) and given.isascii()):
-        return given or ""
-    raise Error(f"kernel: it is {shown(given)}, but must be a kernel's name")
+def flag(name: str, given: object, kinds: tuple[type, ...] = (int, np.bool_)) -> bool:
+    """Checks a truth value, which by default may be 0 or 1."""
+    if isinstance(given, kinds) and given in (False, True):
+        return bool(given)
+    raise Error(f"{name}: it is {shown(given)}, but must be True or False")
 
 
 def integer(name: str, given: Any, least: int = -(2**63), most: int = 2**63 - 1) -> int:

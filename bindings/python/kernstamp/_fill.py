@@ -1,4 +1,4 @@
-"""Fills."""
+"""Fills arrays in place."""
 
 import itertools
 import numbers
@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _native
+from ._arrays.libraries import NUMPY, dtype_name, library_of
+from ._arrays.place import Operand, Place
 from ._errors import Error, integer, shown
-from ._libraries import NUMPY, Torch, dtype_name, library_of
-from ._place import Operand, Place
 
 _Out = TypeVar("_Out")
 
@@ -24,8 +24,7 @@ def fill(out: _Out, value: Any, *, wait: bool = True) -> _Out:
     place = Place("out", out, wait)
     given = place.output("out", out)
     place.follow("value", value)
-    if isinstance(library := library_of(value), Torch):
-        library.require_storage("value", value)
+    library_of(value).require_storage("value", value)
     bits = _element(given, value)
     for rectangle in _rectangles(given.array):
         _native.fill(given.array, *rectangle, bits, place.stream())
@@ -47,7 +46,7 @@ def fill_sequence(out: _Out, first: int = 0, *, wait: bool = True) -> _Out:
 
 
 def _element(out: Operand, value: Any) -> bytes:
-    """The value as one element. Floats are rounded, but an integer must be exact."""
+    """Encodes the value as one element. Floats are rounded, but an integer must be exact."""
     name = out.array.dtype
     if not 0 < out.array.itemsize <= 16 or 16 % out.array.itemsize:
         raise Error(f"out: an element has {out.array.itemsize} bytes, not 1, 2, 4, 8 or 16")
@@ -97,7 +96,7 @@ def _bfloat16(single: np.ndarray[Any, Any], is_native: bool) -> bytes:
 
 
 def _rectangles(out: _native.Array) -> Iterator[tuple[int, int, int, int]]:
-    """Each one's start in bytes, then its rows, columns and pitch. A fill may go in any order."""
+    """Yields each one's start in bytes, rows, columns and pitch. A fill may go in any order."""
     if out.size == 0:
         return
     axes = [(step, n) for step, n in zip(out.strides, out.shape, strict=True) if n > 1 and step]

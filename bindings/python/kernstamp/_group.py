@@ -1,23 +1,20 @@
-"""Embedding bags, on many tables in one call."""
+"""Pools embedding bags on many tables in one call."""
 
 import copy
 from collections.abc import Iterable
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
-from . import _native, _requests
+from . import _native
+from ._arrays.libraries import NUMPY, library_of
+from ._arrays.place import Place, is_list
 from ._errors import Error, shown
-from ._libraries import Torch, library_of
 from ._packed import Packed
-from ._place import Place, is_list
-from ._requests import BatchRequest, TableRequest
-from ._weights import balance_weights
 
 
 @dataclass(frozen=True, eq=False)
 class Feature:
-    """One table of an EmbeddingGroup. The fields mean what they do in `embedding_bag`.
+    """Describes one table of an EmbeddingGroup. The fields mean what they do in `embedding_bag`.
 
     Features may share a table. Give `bag_size` to every feature of a group, or to none.
     """
@@ -34,16 +31,12 @@ class Feature:
     pruning_map: Any = None
 
 
-def _alias(value: Any) -> Any:
-    """A tensor of torch's can be given another shape or dtype in place, and this one is not."""
-    return value.detach() if isinstance(library_of(value), Torch) else value
-
-
-def _request_of(feature: Feature) -> TableRequest:
-    fields = (getattr(feature, field) for field in TableRequest._fields)
-    own = TableRequest(*(copy.deepcopy(each) if is_list(each) else each for each in fields))
-    if isinstance(own.table, Packed) and own.format is None and not own.table.is_cut():
-        return own._replace(format=own.table.format)  # a pickle may keep only the bytes
+def _fields_of(feature: Feature) -> dict[str, Any]:
+    """Copies lists, and keeps the order in which the extension reads the fields."""
+    given = {field.name: getattr(feature, field.name) for field in fields(Feature)}
+    own = {name: copy.deepcopy(each) if is_list(each) else each for name, each in given.items()}
+    if isinstance(table := own["table"], Packed) and own["format"] is None and not table.is_cut():
+        own["format"] = table.format  # A pickle may keep only the bytes.
     return own
 
 
@@ -59,17 +52,8 @@ class EmbeddingGroup:
     __module__ = "kernstamp"
     # These are made again from the features, and a pickle holds only what a user has added.
     __slots__ = (
-        *("_fixed_by", "_has_copies", "_in_numpy", "_lead", "_like", "_native", "_planned_for"),
-        *(
-            "_names",
-            "_requests",
-            "_storages",
-            "_tables",
-            "_tensors",
-            "dims",
-            "__dict__",
-            "__weakref__",
-        ),
+        *("__dict__", "__weakref__", "_features", "_has_copies", "_in_numpy", "_lead", "_like"),
+        *("_native", "_planned_for", "_storages", "_tensors", "dims"),
     )
 
     def __init__(self, features: Iterable[Any], *, like: Any = None) -> None:
@@ -80,19 +64,19 @@ class EmbeddingGroup:
         if not listed:
             raise Error(f"features: it is {shown(features)}, but must list one or more")
         own = [each if isinstance(each, Feature) else Feature(each) for each in listed]
-        self._requests, self._like = [_request_of(feature) for feature in own], like
+        self._features, self._like = [_fields_of(feature) for feature in own], like
         self._lead = ("the first table", own[0].table) if like is None else ("like", like)
-        tensors = {
-            f"feature {number}: {field}": value
-            for number, request in enumerate(self._requests)
-            for field, value in request._asdict().items()
-            if isinstance(library_of(value), Torch)
+        self._tensors = {
+            f"feature {number}: {name}": value
+            for number, feature in enumerate(self._features)
+            for name, value in feature.items()
+            if library_of(value).is_torch
         }
-        self._names, self._tensors = list(tensors), list(tensors.values())
+        self._in_numpy = library_of(self._lead[1]) is NUMPY and not self._tensors
         self._plan()
 
     def __getstate__(self) -> dict[str, Any]:
-        features = [Feature(**each._asdict()) for each in self._requests]
+        features = [Feature(**each) for each in self._features]
         return {"features": features, "like": self._like, "attributes": vars(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -101,27 +85,28 @@ class EmbeddingGroup:
 
     def _plan(self) -> _native.Group:
         place = Place(*self._lead)
-        tables = []
-        for number, given in enumerate(self._requests):
+        taken = []
+        for number, feature in enumerate(self._features):
+            # A tensor can be given another shape or dtype in place, and its alias keeps these.
+            values = (v.detach() if library_of(v).is_torch else v for v in feature.values())
             try:
-                tables.append(_requests.convert_table(place, TableRequest(*map(_alias, given))))
+                taken.append(_native.Feature(place, tuple(values)))
             except Error as error:
                 raise Error(
                     f"feature {number}: {error}", error.code, error.numbers.items()
                 ) from None
-        place.wait()  # for the producers and conversions, since calls may come on other streams
-        self._native = planned = _native.Group(tables, place.device)
-        self._storages = [tensor.untyped_storage() for tensor in self._tensors]
-        self._has_copies, self._planned_for = place.has_copied, self._layouts()
-        self._in_numpy = place.is_numpy and not self._tensors
-        self._fixed_by = "features that have a bag_size" if tables[0].bag_size else None
-        self._tables = tables
-        self.dims: tuple[int, ...] = tuple(table.dim for table in tables)
+        place.wait()  # Calls may come on other streams than the producers and conversions.
+        self._native = planned = _native.Group(taken, place.device)
+        self._storages = [tensor.untyped_storage() for tensor in self._tensors.values()]
+        self._has_copies, self._planned_for = place.has_copied, self._tensors and self._layouts()
+        self.dims: tuple[int, ...] = tuple(feature.dim for feature in taken)
         return planned
 
     def _layouts(self) -> object:
         """torch may move a tensor's memory, as share_memory() does, or give it another's."""
-        return self._tensors and Torch.layouts(self._tensors, self._storages)
+        tensors = list(self._tensors.values())
+        torch: Any = library_of(tensors[0])
+        return torch.layouts(tensors, self._storages)
 
     def __call__(
         self,
@@ -142,45 +127,12 @@ class EmbeddingGroup:
         Bags are feature-major: of B samples, bag f * B + b is feature f of sample b. The arguments
         mean what they do in `embedding_bag`.
         """
-        batch = (
-            indices,
-            offsets,
-            lengths,
-            weights,
-            None,
-            skipped,
-            output,
-            bad_index,
-            threads,
-            None,
-        )
         native = self._native
         if self._has_copies or (self._tensors and self._planned_for != self._layouts()):
             native = self._plan()
-        if self._in_numpy and (result := native.pool(batch, out, None)) is not None:
-            return result
-
-        place, result = Place(*self._lead, wait), None
-        if skipped is None and (plain := place.as_they_are((*batch[:5], out), self._tensors)):
-            result = _run(native, place, (*plain[:5], *batch[5:]), output, out, plain[5])
-        if result is None:
-            for name, tensor in zip(self._names, self._tensors, strict=True):
-                place.follow(name, tensor)
-            bags = _requests.convert_batch(place, BatchRequest(*batch), self._fixed_by)
-            bags = balance_weights(place, self._tables, BatchRequest(*batch), bags)
-            result = _run(native, place, bags, output, out)
-        assert result is not None, "the extension declined a request that was prepared for it"
-        return result
-
-
-def _run(
-    group: _native.Group,
-    place: Place,
-    batch: tuple[Any, ...],
-    output: str,
-    out: Any,
-    exported: Any = None,
-) -> Any:
-    return _requests.run(
-        place, partial(group.pool, batch), partial(group.shape, batch), output, out, exported
-    )
+        place: Place | str = self._lead[0]
+        if not self._in_numpy:
+            place = Place(*self._lead, wait)
+            place.follow_all(self._tensors)
+        bags = (indices, offsets, lengths, weights, None, skipped)
+        return native.pool(place, bags, (output, bad_index, threads), out)

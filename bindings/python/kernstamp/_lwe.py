@@ -1,4 +1,4 @@
-"""Expansion, keyswitch and re-randomisation."""
+"""Expands, keyswitches and re-randomises LWE ciphertexts."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,22 +6,22 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from . import _native, _streams
+from . import _native
+from ._arrays import streams
+from ._arrays.place import INDICES, ArraySpec, Operand, Place, device_name, upload
 from ._errors import Error, integer, shown
-from ._libraries import CPU
 from ._native import LWE_MAX_DIMENSION, Array
-from ._place import INDICES, Operand, Place, Wanted, upload
 
 _Out = TypeVar("_Out")
 
-_LIST = Wanted("uint64 or uint32", {"uint64": "uint64", "uint32": "uint32"}, 1)
+_LIST = ArraySpec("uint64 or uint32", {"uint64": "uint64", "uint32": "uint32"}, 1)
 _BATCH = _LIST._replace(ndim=2)
 _KEY = _LIST._replace(ndim=3)
-_ZEROS = Wanted("uint64", {"uint64": "uint64"}, 1)
+_ZEROS = ArraySpec("uint64", {"uint64": "uint64"}, 1)
 
 
 class Parameters(NamedTuple):
-    """A keyswitch. Its key's shape is (input_dimension, levels, output_dimension + 1)."""
+    """Describes a keyswitch, whose key is (input_dimension, levels, output_dimension + 1)."""
 
     input_dimension: int
     output_dimension: int
@@ -32,14 +32,14 @@ class Parameters(NamedTuple):
 
 
 def parameters(name: str) -> Parameters:
-    """One of tfhe-rs's keyswitches, such as "default_2_2". The error for another lists them all."""
+    """Finds a keyswitch of tfhe-rs, such as "default_2_2". The error for another lists all."""
     if not (isinstance(name, str) and name.isascii() and name.isprintable()):
         raise Error(f"name: it is {shown(name)}, but must be a word such as 'default_2_2'")
     return Parameters(*_native.lwe_parameters(name))
 
 
 class Key:
-    """A copy of a keyswitch key in its kernels' layout, which stays on the device of `key`."""
+    """Holds a copy of a keyswitch key in its kernels' layout, on the device of `key`."""
 
     __module__ = "kernstamp.lwe"
 
@@ -53,13 +53,13 @@ class Key:
         own = self._parameters
         shape = (own.input_dimension, own.levels, own.output_dimension + 1)
         words = np.empty(shape, f"uint{own.output_bits}")
-        _native.lwe_copy_key(self._prepared, Array(words, ""), _streams.default(self._device))
+        _native.lwe_copy_key(self._prepared, Array(words, ""), streams.default(self._device))
         return {"key": words, "base_log": own.base_log, "device": self._device}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         words, device = state["key"], state["device"]
         plain, self._parameters = _plain_key(Place("key", words), words, state["base_log"])
-        stream = _streams.default(device)
+        stream = streams.default(device)
         self._prepare(upload(plain, device, stream) if stream else plain, device, stream)
 
     def _prepare(self, plain: Array, device: int, stream: _native.Stream | None) -> None:
@@ -68,15 +68,15 @@ class Key:
 
 
 def expand(compact: Any, *, dimension: int, count: int) -> Any:
-    """The ciphertexts of a compact list, as [count, dimension + 1]."""
+    """Returns the ciphertexts of a compact list, as [count, dimension + 1]."""
     dimension = integer("dimension", dimension, 1, LWE_MAX_DIMENSION)
     count = integer("count", count, 0)
     place = Place("compact", compact)
     words = place.take("compact", compact, _LIST)
-    _check_list("compact", words, dimension, count)
+    _native.lwe_check_list(dimension, words.size, count)  # `count` is about to size the result.
     out = place.empty((count, dimension + 1), words.dtype)
     _native.lwe_expand(_unswitched(dimension, words), words, out.array, place.stream())
-    return place.in_kind(out)
+    return place.wrap(out)
 
 
 def keyswitch(
@@ -110,7 +110,7 @@ def keyswitch(
         count = inputs.shape[0] if sources is None else sources.size
         made = place.empty((count, problem.output_dimension + 1), dtype)
         _native.lwe_keyswitch(problem, inputs, ready, made.array, sources, None, place.stream())
-        return place.in_kind(made)
+        return place.wrap(made)
     given = _output(place, "out", out, dtype)
     _check_rows("out", given.array, problem.output_dimension)
     with _dense(place, given) as written:
@@ -127,7 +127,7 @@ def rerandomize(
     """
     place = Place("ciphertexts", ciphertexts)
     given = _output(place, "ciphertexts", ciphertexts, "uint64")
-    count, columns = given.array.shape
+    columns = given.array.shape[1]
     words = place.take("zeros", zeros, _ZEROS)
     if key is not None:
         ready, problem = _take_key(place, key, base_log)
@@ -140,7 +140,6 @@ def rerandomize(
         raise Error(f"ciphertexts: a row has {columns} words, not 2 to {LWE_MAX_DIMENSION + 1}")
     else:
         ready, problem = None, _unswitched(columns - 1, words)
-    _check_list("zeros", words, problem.input_dimension, count)
     with _dense(place, given) as written:
         _native.lwe_rerandomize(problem, written, words, ready, place.stream())
     return ciphertexts
@@ -175,7 +174,7 @@ def _take_key(
     if base_log is not None and integer("base_log", base_log) != own:
         raise Error(f"base_log: it is {base_log}, but the key was prepared with {own}")
     if key._device != place.device:
-        here, there = (f"GPU {d}" if d != CPU else "the CPU" for d in (key._device, place.device))
+        here, there = device_name(key._device), device_name(place.device)
         raise Error(f"key: it is on {here}, but ciphertexts is on {there}")
     return key._prepared, key._parameters
 
@@ -183,18 +182,6 @@ def _take_key(
 def _check_rows(name: str, batch: Array, dimension: int) -> None:
     if batch.shape[1] != dimension + 1:
         raise Error(f"{name}: a row has {batch.shape[1]} words, but the key needs {dimension + 1}")
-
-
-def _check_list(name: str, words: Array, dimension: int, count: int) -> None:
-    """Comes before any allocation that `count` would size."""
-    if dimension.bit_count() != 1:
-        raise Error(f"{name}: a compact list's dimension must be a power of two, not {dimension}")
-    required = -(-count // dimension) * dimension + count
-    if words.size != required:
-        raise Error(
-            f"{name}: a compact list of {count} has {required} words, but this has {words.size}",
-            numbers={"count": count, "required": required, "have": words.size}.items(),
-        )
 
 
 def _output(place: Place, name: str, value: object, dtype: str) -> Operand:
@@ -206,7 +193,7 @@ def _output(place: Place, name: str, value: object, dtype: str) -> Operand:
 
 @contextlib.contextmanager
 def _dense(place: Place, given: Operand) -> Iterator[Array]:
-    """The array itself, or else a dense copy that goes back into it unless the call fails."""
+    """Yields the array, or else a dense copy that goes back into it unless the call fails."""
     if given.is_plain():
         yield given.array
         return

@@ -1,27 +1,29 @@
-"""Multi-scalar multiplication."""
+"""Computes multi-scalar multiplications."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import _native, _streams
-from ._errors import Error, integer, one_of, shown
-from ._libraries import CPU
+from . import _native
+from ._arrays import streams
+from ._arrays.libraries import CPU
+from ._arrays.place import Place, device_name
+from ._errors import Error, flag, integer, one_of, shown
 from ._native import Array
-from ._place import Place
 
-# In the order of the runtime's enumerations.
+# These are in the order of the runtime's enumerations.
 _ENCODINGS = ("native", "big_endian", "compressed")
 _NATIVE = _ENCODINGS.index("native")
 _FORMS = ("little_endian", "big_endian", "montgomery")
+_BOOLEANS = (bool, np.bool_)
 _SCALAR_BYTES = 32
 _MAX_THREADS = 1024
 _WORKSPACE_BYTES = 4 << 30
 
 
 class _Data(NamedTuple):
-    """An argument's bytes, with no gaps."""
+    """Holds an argument's bytes, with no gaps."""
 
     array: Array
     place: Place | None = None  # None on the host
@@ -33,12 +35,12 @@ class _Data(NamedTuple):
 
     def require(self, name: str, device: int) -> None:
         if self.place and self.place.device != device:
-            there = "the CPU" if device == CPU else f"GPU {device}"
+            there = device_name(device)
             raise Error(f"{name}: it is on GPU {self.place.device}, but the call runs on {there}")
 
 
 def _outline(name: str, value: object) -> str:
-    """For a message. Scalars may be secret, so it never shows one."""
+    """Describes a value for a message. Scalars may be secret, so it never shows one."""
     if name != "scalars":
         return shown(value)
     if isinstance(value, bytes | bytearray):
@@ -63,7 +65,7 @@ def _data(name: str, value: object) -> _Data:
     if not (hasattr(value, "__dlpack__") or hasattr(value, "__array__")):
         raise Error(f"{name}: it is {_outline(name, value)}, but must be bytes, a list or an array")
     place = Place(name, value)
-    given = place.look_at(name, value)
+    given = place.inspect(name, value)
     if "int" not in given.array.dtype or not given.array.shape:
         raise Error(f"{name}: it is {given.described()}, but must be an array of integers")
     if not given.is_native():
@@ -105,16 +107,10 @@ def _plan(curve: object, device: int, threads: object, cap: object) -> _native.M
 
 
 def _encoding(plan: _native.MsmBases, name: str, given: object) -> tuple[int, int]:
-    """Its number, and the bytes of a point."""
+    """Returns its number, and the bytes of a point."""
     usable = [word for i, word in enumerate(_ENCODINGS) if plan.point_bytes(i)]
     number = _ENCODINGS.index(one_of(name, given, usable))
     return number, plan.point_bytes(number)
-
-
-def _flag(name: str, given: object) -> bool:
-    if not isinstance(given, bool | np.bool_):
-        raise Error(f"{name}: it is {shown(given)}, but must be True or False")
-    return bool(given)
 
 
 def _scalars(value: object, form: object) -> tuple[_Data, int]:
@@ -131,7 +127,7 @@ def _scalars(value: object, form: object) -> tuple[_Data, int]:
 
 
 class MsmBases:
-    """Points that are checked and loaded once, for many sums. Threads may share them.
+    """Checks and loads points once, for many sums. Threads may share them.
 
     `points` is bytes, an array of integers, or a list of each point's bytes. `encoding` is
     "big_endian", "compressed" or "native". `device` is a GPU's number, or None for the CPU.
@@ -159,15 +155,15 @@ class MsmBases:
         self._encoding = encoding
         number, size = _encoding(self._native, "encoding", encoding)
         step = size if stride is None else integer("stride", stride, size)
-        flag = None if infinity_flag is None else integer("infinity_flag", infinity_flag, 0)
+        flag_at = None if infinity_flag is None else integer("infinity_flag", infinity_flag, 0)
         budget = integer("precompute_bytes", precompute_bytes, 0)
         data = _joined("points", points, step)
         data.require("points", self._device)
         if data.place:
             data.place.wait()  # the bases outlive any stream of its library, so they take none
-        on_device, checks = data.place is not None, _flag("check", check)
-        stream = _streams.default(self._device)
-        self._native.load(data.array, on_device, number, step, flag, checks, budget, stream)
+        on_device, checks = data.place is not None, flag("check", check, _BOOLEANS)
+        stream = streams.default(self._device)
+        self._native.load(data.array, on_device, number, step, flag_at, checks, budget, stream)
         self._options = {
             "curve": curve,
             "precompute_bytes": budget,
@@ -179,7 +175,7 @@ class MsmBases:
     def __getstate__(self) -> dict[str, Any]:
         """The points alone are stored, and what was precomputed is made again."""
         points = np.empty(len(self) * self._native.point_bytes(_NATIVE), np.uint8)
-        self._native.copy_points(Array(points, ""), _streams.default(self._device))
+        self._native.copy_points(Array(points, ""), streams.default(self._device))
         return {"points": points, "encoding": self._encoding, "options": self._options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -192,7 +188,7 @@ class MsmBases:
 
     @property
     def nbytes(self) -> int:
-        """The memory that they hold, with what was precomputed."""
+        """Counts the memory that they hold, with what was precomputed."""
         return self._native.bytes
 
     def msm(
@@ -203,10 +199,9 @@ class MsmBases:
         scalar_form: str = "big_endian",
         encoding: str | None = None,
     ) -> bytes:
-        """The sum of scalars[i] * bases[first + i], by default in the encoding of the bases."""
-        return self.msm_batch(scalars, 1, first=first, scalar_form=scalar_form, encoding=encoding)[
-            0
-        ]
+        """Sums scalars[i] * bases[first + i], by default in the encoding of the bases."""
+        sums = self.msm_batch(scalars, 1, first=first, scalar_form=scalar_form, encoding=encoding)
+        return sums[0]
 
     def msm_batch(
         self,
@@ -217,7 +212,7 @@ class MsmBases:
         scalar_form: str = "big_endian",
         encoding: str | None = None,
     ) -> list[bytes]:
-        """A sum for each of `batch` vectors, which lie end to end in `scalars`."""
+        """Gives a sum for each of `batch` vectors, which lie end to end in `scalars`."""
         wanted = self._encoding if encoding is None else encoding
         number, size = _encoding(self._native, "encoding", wanted)
         data, form = _scalars(scalars, scalar_form)
@@ -225,7 +220,7 @@ class MsmBases:
         first, batch = integer("first", first, 0), integer("batch", batch, 0, 2**24)
         if data.shape and len(data.shape) > 2 and math.prod(data.shape[:-2]) != batch:
             raise Error(f"scalars: its shape is {data.shape}, which is not {batch} vectors")
-        stream = data.place.stream() if data.place else _streams.default(self._device)
+        stream = data.place.stream() if data.place else streams.default(self._device)
         out = np.empty((batch, size), np.uint8)
         on_device = data.place is not None
         self._native.run(data.array, on_device, form, first, batch, Array(out, ""), number, stream)
@@ -243,7 +238,7 @@ def msm(
     device: int | None = None,
     threads: int = 1,
 ) -> bytes:
-    """The sum of scalars[i] * points[i], in the encoding of the points. Its time depends on them.
+    """Sums scalars[i] * points[i], in the encoding of the points. Its time depends on them.
 
     `curve` is "bn254" or "bls12_381". A scalar is 32 bytes, or in a list an int, and counts modulo
     the group's order. MsmBases describes the rest, and keeps points for further sums.
@@ -266,7 +261,7 @@ def add_points(
     out_encoding: str | None = None,
     check: bool = True,
 ) -> bytes:
-    """The sum of points, such as partial results. Of one point, that point in `out_encoding`."""
+    """Sums points, such as partial results. One point alone is converted to `out_encoding`."""
     plan = _plan(curve, CPU, 1, 0)
     number, size = _encoding(plan, "encoding", encoding)
     wanted = encoding if out_encoding is None else out_encoding
@@ -274,5 +269,5 @@ def add_points(
     data = _joined("points", points, size)
     data.require("points", CPU)
     out = np.empty(out_size, np.uint8)
-    plan.add(data.array, number, _flag("check", check), Array(out, ""), out_number)
+    plan.add(data.array, number, flag("check", check, _BOOLEANS), Array(out, ""), out_number)
     return out.tobytes()

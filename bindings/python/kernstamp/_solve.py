@@ -1,13 +1,14 @@
-"""Batches of dense systems, and one sparse system."""
+"""Solves batches of dense systems, or one sparse system."""
 
 from typing import Any
 
 import numpy as np
 
-from . import _native, _streams
-from ._errors import Error, integer, kernel_name, one_of, shown
+from . import _native
+from ._arrays import streams
+from ._arrays.place import MAP, ArraySpec, Operand, Place, is_list
+from ._errors import Error, integer, one_of, shown
 from ._native import Array
-from ._place import MAP, Operand, Place, Wanted, is_list
 
 _REALS = {
     "float32": "float32",
@@ -34,7 +35,7 @@ def solve(
     is not finite or is zero within its rounding error, and n + 1 if a column of x is not finite.
     """
     call = _Call("a", a, one_of("method", method, _native.METHODS), kernel, wait)
-    columns = call.columns(b)
+    columns = call.right_hand_sides(b)
     x, info = call.run("solve", [columns], [call.empty(call.n, columns.shape[2])])
     return x, info
 
@@ -66,7 +67,7 @@ def solve_factored(
     kernel: str | None = None,
     wait: bool = True,
 ) -> tuple[Any, Any]:
-    """As `solve`, from what `factor` returned. `info` is -k if the k-th pivot is not valid."""
+    """Solves from what `factor` returned. `info` is -k if the k-th pivot is not valid."""
     call = _Call("factors", factors, one_of("method", method, _SQUARE), kernel, wait)
     if (pivots is None) != (method == "cholesky"):
         raise Error(
@@ -78,7 +79,7 @@ def solve_factored(
         swaps = call.place.take("pivots", pivots, MAP._replace(ndim=2))
         if swaps.shape != (call.batch, call.n):
             raise Error(f"pivots: its shape is {swaps.shape}, but must be {(call.batch, call.n)}")
-    columns = call.columns(b)
+    columns = call.right_hand_sides(b)
     x, info = call.run("solve_factored", [swaps, columns], [call.empty(call.n, columns.shape[2])])
     return x, info
 
@@ -128,15 +129,15 @@ def solve_sparse(
     vector = _take(place, "b", b, 1, entries.dtype)
     pattern = place.take("row_offsets", row_offsets, MAP), place.take("columns", columns, MAP)
     x = place.empty(vector.shape, vector.dtype)
-    stream = place.stream() or _streams.default(integer("device", device, 0, 2**31 - 1))
+    stream = place.stream() or streams.default(integer("device", device, 0, 2**31 - 1))
     assert stream is not None
     _native.solve_sparse(method, *pattern, entries, vector, x.array, stream)
-    return place.in_kind(x)
+    return place.wrap(x)
 
 
 def _take(place: Place, name: str, value: object, ndim: int, dtype: str | None = None) -> Array:
-    """Copied only if kernels cannot follow its strides. No array changes its precision unasked."""
-    given = place.look_at(name, value)
+    """Copies only if kernels cannot follow the strides. No array changes precision unasked."""
+    given = place.inspect(name, value)
     usable = [dtype] if dtype else list(_REALS)
     dtypes = {each: each for each in usable}
     if is_list(value):  # Python's numbers have no precision of their own
@@ -144,7 +145,7 @@ def _take(place: Place, name: str, value: object, ndim: int, dtype: str | None =
         dtypes |= {"complex128": dtype} if dtype == "complex64" else {}
     elif ndim == 3 and given.array.dtype in usable and _has_layout(given):
         return given.array
-    return place.convert(given, Wanted(" or ".join(usable), dtypes, ndim))
+    return place.convert(given, ArraySpec(" or ".join(usable), dtypes, ndim))
 
 
 def _has_layout(given: Operand) -> bool:
@@ -152,10 +153,10 @@ def _has_layout(given: Operand) -> bool:
 
 
 class _Call:
-    """An operation on a batch of matrices, which decide where it runs."""
+    """Runs one operation on a batch of matrices, which decide where it runs."""
 
     def __init__(self, name: str, a: object, method: str, kernel: object, wait: bool) -> None:
-        self._method, self._kernel = method, kernel_name(kernel)
+        self._method, self._kernel = method, kernel
         self.place = Place(name, a, wait)
         self._a = _take(self.place, name, a, 3)
         self.dtype = self._a.dtype
@@ -167,8 +168,7 @@ class _Call:
                 "and not be empty"
             )
 
-    def columns(self, b: object) -> Array:
-        """The right-hand sides."""
+    def right_hand_sides(self, b: object) -> Array:
         taken = _take(self.place, "b", b, 3, self.dtype)
         if taken.shape[:2] != (self.batch, self._rows) or taken.shape[2] == 0:
             raise Error(
@@ -178,12 +178,12 @@ class _Call:
         return taken
 
     def empty(self, *shape: int, dtype: str | None = None) -> Operand:
-        """An output with this shape for each system."""
+        """Makes an output with this shape for each system."""
         return self.place.empty((self.batch, *shape), dtype or self.dtype)
 
     def run(self, operation: str, inputs: list[Array], outputs: list[Operand]) -> list[Any]:
-        """Returns the outputs in kind, and then `info`."""
+        """Returns the wrapped outputs, and then `info`."""
         outputs = [*outputs, self.empty(dtype="int32")]
         arrays = [self._a, *inputs, *(output.array for output in outputs)]
         _native.solve(operation, self._method, self._kernel, arrays, self.place.stream())
-        return [self.place.in_kind(output) for output in outputs]
+        return [self.place.wrap(output) for output in outputs]

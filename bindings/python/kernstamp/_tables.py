@@ -1,79 +1,41 @@
-"""Embedding tables: their formats, packing and unpacking."""
+"""Takes, packs, unpacks and allocates embedding tables."""
 
 import os
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from . import _native
+from ._arrays.place import MATRIX, ArraySpec, Place, is_list
 from ._errors import Error, integer, one_of, shown
 from ._native import Array
 from ._packed import Packed, label, unwrap
-from ._place import MATRIX, Place, Wanted, is_list
 
-_FORMAT_OF = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
-_PATHS = (str, os.PathLike)
-
-
-class Table(NamedTuple):
-    """A table that kernels can read."""
-
-    array: Array
-    format: str
-    dim: int
-    scale_bias: Array | None
+_FLOATS = ("float32", "float16", "bfloat16")
+# A library that lacks a 16-bit float holds its bits in integers.
+_DTYPES = {each: each for each in (*_FLOATS, "uint8", "uint16", "int16")}
 
 
 def take_table(
-    place: Place,
-    table: object,
-    format: str | None,
-    scale_bias: object,
-    *,
-    dim: int | None = None,
-    gaps: bool = False,
-) -> Table:
-    """Works out the format and the dim. With `gaps`, a slice of rows or columns is not copied."""
-    if isinstance(table, _PATHS):
+    place: Place, table: object, format: object, dim: object, gaps: bool = True
+) -> tuple[Array, object]:
+    """Returns the rows, and their format if it is known. With `gaps`, a slice is not copied."""
+    if isinstance(table, (str, os.PathLike)):
         raise Error(f"table: it is {shown(table)}, but must be an array; load the file first")
     if isinstance(table, tuple) and len(table) == 2 and getattr(table[0], "ndim", 0) == 2:
         raise Error("table: it is a pair; give its first part here, and its second as scale_bias")
     if isinstance(table, Packed):
         table, format = unwrap(table, format, dim)
-    given = place.look_at("table", table, may_be_pinned=gaps)
-    dtype = given.array.dtype
-    if format is not None:
-        format = one_of("format", format, _native.FORMATS)
-    elif scale_bias is not None and (dtype == "uint8" or is_list(table)):
-        format = "u8"
-    elif is_list(table):
-        format = "f32"
-    elif dtype == "uint8":
-        raise Error(f"format: a table of uint8 needs one of {', '.join(_native.FORMATS)}")
-    elif (format := _FORMAT_OF.get(dtype)) is None:
-        raise Error(f"table: it holds {dtype}; convert it to float32, float16 or bfloat16")
-
-    accepted = [*(name for name, own in _FORMAT_OF.items() if own == format), "uint8"]
-    if format in ("f16", "bf16"):
-        accepted += ["uint16", "int16"]  # the bits, for libraries that lack the type
-    wanted = Wanted(f"{' or '.join(accepted)} for {format}", {d: d for d in accepted}, 2, gaps)
+    given = place.inspect("table", table, may_be_pinned=gaps)
     if is_list(table):
-        if format != "f32":
+        if format is not None and one_of("format", format, _native.FORMATS) != "f32":
             raise Error(f"table: it is a list, but format {format} needs an array")
-        wanted = MATRIX
-    array = place.convert(given, wanted)
-    row_bytes = array.shape[1] * array.itemsize
-    if dim is None and not (dim := _native.dim_of(format, row_bytes)):
-        raise Error(f"table: no row of {format} has {row_bytes} bytes")
-    if (needed := _native.row_bytes(format, dim)) > row_bytes:
-        raise Error(
-            f"dim: {dim} columns of {format} take {needed} bytes, but a row has {row_bytes}"
-        )
-
-    pairs = None if scale_bias is None else place.take("scale_bias", scale_bias, MATRIX)
-    if pairs is not None and pairs.shape != (array.shape[0], 2):
-        raise Error(f"scale_bias: its shape is {pairs.shape}, but must be {(array.shape[0], 2)}")
-    return Table(array, format, dim, pairs)
+        return place.convert(given, MATRIX), format
+    if format is None and (dtype := given.array.dtype) not in (*_FLOATS, "uint8"):
+        raise Error(f"table: it holds {dtype}; convert it to float32, float16 or bfloat16")
+    return place.convert(
+        given, ArraySpec("uint8, or floats of 16 or 32 bits", _DTYPES, 2, gaps)
+    ), format
 
 
 def quantize(table: Any, format: str) -> Any:
@@ -85,7 +47,6 @@ def quantize(table: Any, format: str) -> Any:
 
     The CPU does the work, so a table on a GPU is copied to the host and the result back.
     """
-    format = one_of("format", format, _native.FORMATS)
     if isinstance(table, Packed) and table.format and not table.is_cut():
         raise Error(f"table: it is packed as {table.format} already; dequantize it first")
     place = Place("table", table)
@@ -93,7 +54,7 @@ def quantize(table: Any, format: str) -> Any:
     count, dim = rows.shape
     packed = np.empty((count, _native.row_bytes(format, dim)), np.uint8)
     pairs = np.empty((count if format == "u8" else 0, 2), np.float32)
-    _native.convert_table(True, format, place.to_host(rows), Array(packed, ""), Array(pairs, ""))
+    _native.quantize(format, place.to_host(rows), Array(packed, ""), Array(pairs, ""))
     result = label(place.from_host(packed), format)
     return (result, place.from_host(pairs)) if format == "u8" else result
 
@@ -101,23 +62,22 @@ def quantize(table: Any, format: str) -> Any:
 def dequantize(table: Any, format: str | None = None, *, scale_bias: Any = None) -> Any:
     """Unpacks a table into float32 [rows, dim]: the inverse of `quantize`, up to rounding."""
     place = Place("table", table)
-    packed, format, dim, pairs = take_table(place, table, format, scale_bias)
-    rows = np.empty((packed.shape[0], dim), np.float32)
-    on_host = None if pairs is None else place.to_host(pairs)
-    _native.convert_table(False, format, Array(rows, ""), place.to_host(packed), on_host)
-    return place.from_host(rows)
+    packed, named = take_table(place, table, format, None, gaps=False)
+    pairs = (
+        None if scale_bias is None else place.to_host(place.take("scale_bias", scale_bias, MATRIX))
+    )
+    return place.from_host(_native.dequantize(place.to_host(packed), named, pairs))
 
 
 def allocate_table(
     rows: int, dim: int, format: str = "f32", *, gaps: bool = False
 ) -> np.ndarray[Any, Any]:
-    """A NumPy table of zeros, in huge pages. Fill it with `table[:] = ...`.
+    """Makes a NumPy table of zeros, in huge pages. Fill it with `table[:] = ...`.
 
     It is [rows, dim] of floats for "f32" and "f16", and otherwise a PackedTable. With `gaps`, its
     rows are spaced so that they touch the fewest cache lines. Such a table is not contiguous, so
     give safetensors a copy of it.
     """
-    format = one_of("format", format, _native.FORMATS)
     rows, dim = integer("rows", rows, 0), integer("dim", dim, 1)
     memory, size = _native.allocate_table(format, dim, rows), _native.row_bytes(format, dim)
     memory = memory[:, :size] if gaps else memory.reshape(-1)[: rows * size].reshape(rows, size)

@@ -6,25 +6,33 @@
 #include <string_view>
 #include <utility>
 
+#include "families.h"
 #include "kernstamp/detail/checks.h"
 
 namespace kernstamp::python {
 namespace {
 
-// Set once, and never released: the module is not unloaded.
-struct {
-  PyObject* ndarray;
-  PyObject* memmap;
-  PyObject* empty;
-  PyObject* float32;
-  PyObject* int64;
-} numpy;
+constexpr std::pair<const char*, Element> kNames[] = {
+    {"float32", Element::f32},   {"float16", Element::f16},  {"bfloat16", Element::bf16},
+    {"uint16", Element::bits16}, {"int16", Element::bits16}, {"uint8", Element::u8},
+    {"int32", Element::i32},     {"int64", Element::i64}};
+
+// These are found on first use, so that a build needs no NumPy to generate the stub. They are never
+// released, since the module is not unloaded.
+const auto& numpy() {
+  static struct {
+    PyObject *ndarray, *memmap, *empty, *float32, *int64;
+  } found;
+  if (found.ndarray == nullptr) {
+    const nb::module_ np = nb::module_::import_("numpy");
+    const auto keep = [](nb::object object) { return object.release().ptr(); };
+    found = {keep(np.attr("ndarray")), keep(np.attr("memmap")), keep(np.attr("empty")),
+             keep(np.attr("dtype")("float32")), keep(np.attr("dtype")("int64"))};
+  }
+  return found;
+}
 
 Element element_named(std::string_view dtype) {
-  constexpr std::pair<std::string_view, Element> kNames[] = {
-      {"float32", Element::f32},   {"float16", Element::f16},  {"bfloat16", Element::bf16},
-      {"uint16", Element::bits16}, {"int16", Element::bits16}, {"uint8", Element::u8},
-      {"int32", Element::i32},     {"int64", Element::i64}};
   for (const auto& [name, element] : kNames) {
     if (name == dtype) return element;
   }
@@ -50,7 +58,7 @@ Element element_in(const Py_buffer& buffer) {
   }
 }
 
-std::string name_of(nb::dlpack::dtype dtype) {
+std::string dtype_name(nb::dlpack::dtype dtype) {
   constexpr const char* kKinds[] = {"int", "uint", "float", "opaque", "bfloat", "complex"};
   if (dtype.lanes != 1 || dtype.bits % 8 != 0) return "packed";
   if (dtype == nb::dtype<bool>()) return "bool";
@@ -59,13 +67,20 @@ std::string name_of(nb::dlpack::dtype dtype) {
 }
 
 template <class Item>
-nb::object per_axis(const Array& array, Item (Array::*item)(std::size_t) const) {
+nb::typed<nb::tuple, Item, nb::ellipsis> per_axis(const Array& array,
+                                                  Item (Array::*item)(std::size_t) const) {
   nb::list items;
   for (std::size_t axis = 0; axis < array.ndim(); ++axis) items.append((array.*item)(axis));
   return nb::tuple(items);
 }
 
 }  // namespace
+
+const char* name_of(Element element) {
+  const auto* found =
+      std::ranges::find(kNames, element, [](const auto& named) { return named.second; });
+  return found == std::end(kNames) ? "" : found->first;
+}
 
 Array::Array(nb::handle source, std::string dtype) : dtype_(std::move(dtype)) {
   const int flags = dtype_.empty() ? PyBUF_RECORDS_RO : PyBUF_STRIDES;
@@ -80,7 +95,7 @@ Array::Array(nb::handle source, std::string dtype) : dtype_(std::move(dtype)) {
 Array::Array(nb::handle capsule) : imported_(import_capsule(capsule)) {
   const nb::dlpack::dltensor& tensor = *imported_.tensor;
   if (tensor.data != nullptr) data_ = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  dtype_ = name_of(tensor.dtype);
+  dtype_ = dtype_name(tensor.dtype);
   element_ = element_named(dtype_);
   item_bytes_ = std::max<std::size_t>((tensor.dtype.bits + 7) / 8, 1);
   ndim_ = static_cast<std::size_t>(tensor.ndim);
@@ -140,34 +155,16 @@ bool Array::has_aligned_rows() const {
                                         (shape(0) == 1 || stride_bytes(0) % item_bytes_ == 0)));
 }
 
-Argument::Argument(nb::handle value) : none_(value.is_none()) {
-  if (none_) return;
-  const PyObject* type = value.type().ptr();
-  if (type == numpy.ndarray || type == numpy.memmap) {
-    try {
-      array_ = &own_.emplace(value, "");
-    } catch (const nb::python_error&) {
-      array_ = nullptr;  // a dtype that buffers cannot describe
-    }
-  } else if (nb::isinstance<Array>(value)) {
-    array_ = nb::cast<const Array*>(value);
-  }
+bool is_numpy(nb::handle value) {
+  return value.type().ptr() == numpy().ndarray || value.type().ptr() == numpy().memmap;
 }
 
-nb::object new_matrix(std::size_t rows, std::size_t columns) {
-  return nb::handle(numpy.empty)(nb::make_tuple(rows, columns), nb::handle(numpy.float32));
-}
-
-nb::object new_integers(std::size_t count) {
-  return nb::handle(numpy.empty)(count, nb::handle(numpy.int64));
+nb::object new_array(const nb::tuple& shape, Element element) {
+  return nb::handle(numpy().empty)(
+      shape, nb::handle(element == Element::f32 ? numpy().float32 : numpy().int64));
 }
 
 void bind_arrays(nb::module_& module) {
-  const nb::module_ np = nb::module_::import_("numpy");
-  const auto keep = [](nb::object object) { return object.release().ptr(); };
-  numpy = {keep(np.attr("ndarray")), keep(np.attr("memmap")), keep(np.attr("empty")),
-           keep(np.attr("dtype")("float32")), keep(np.attr("dtype")("int64"))};
-
   nb::class_<Array>(module, "Array")
       .def(nb::init<nb::handle, std::string>())
       .def(nb::init<nb::handle>())

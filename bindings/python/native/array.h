@@ -1,4 +1,4 @@
-// Someone else's array, from the buffer protocol or from DLPack.
+// An array that another library owns, seen through the buffer protocol or DLPack.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "dlpack.h"
 #include "kernstamp/view.h"
@@ -16,15 +17,18 @@ namespace kernstamp::python {
 
 namespace nb = nanobind;
 
-// Those that kernels read. `bits16` is either 16-bit integer, which may hold f16 or bf16.
+// Kernels read these elements. `bits16` is either 16-bit integer, which may hold f16 or bf16.
 enum class Element : std::uint8_t { other, f32, f16, bf16, bits16, u8, i32, i64 };
+
+// Returns NumPy's name for it.
+const char* name_of(Element element);
 
 class Array {
  public:
-  // An object with the buffer protocol. `dtype` is NumPy's name for its elements; if that is empty
+  // `source` has the buffer protocol. `dtype` is NumPy's name for its elements; if that is empty
   // they are as the buffer says.
   Array(nb::handle source, std::string dtype);
-  // A DLPack capsule, which this consumes.
+  // Consumes a DLPack capsule.
   explicit Array(nb::handle capsule);
   Array(const Array&) = delete;
   Array& operator=(const Array&) = delete;
@@ -32,27 +36,47 @@ class Array {
 
   [[nodiscard]] void* data() const { return data_; }
   [[nodiscard]] Element element() const { return element_; }
-  [[nodiscard]] const std::string& dtype() const { return dtype_; }
+  [[nodiscard]] std::string dtype() const { return dtype_.empty() ? name_of(element_) : dtype_; }
   [[nodiscard]] std::size_t item_bytes() const { return item_bytes_; }
   [[nodiscard]] bool writable() const { return writable_; }
   [[nodiscard]] bool is_copy() const { return imported_.is_copy; }
+  [[nodiscard]] nb::dlpack::device device() const { return imported_.tensor->device; }
   [[nodiscard]] std::size_t ndim() const { return ndim_; }
   [[nodiscard]] std::size_t shape(std::size_t axis) const;
   [[nodiscard]] std::int64_t stride_bytes(std::size_t axis) const;
   [[nodiscard]] std::size_t size() const;
-  // The address after its last byte. It has at least one element.
+  // Returns the address after its last byte. It must not be empty.
   [[nodiscard]] std::uintptr_t end() const;
 
-  // In C order with no gaps, and aligned.
+  // A dense array is aligned, and in C order with no gaps.
   [[nodiscard]] bool dense() const;
-  // A matrix whose rows have no gaps within them, and rise through memory without overlapping.
+  [[nodiscard]] bool is_dense(Element element, std::size_t ndim) const {
+    return element_ == element && ndim_ == ndim && dense();
+  }
+  // It is a matrix whose rows have no gaps within them, and rise through memory without
+  // overlapping.
   [[nodiscard]] bool has_rows() const;
   [[nodiscard]] bool has_aligned_rows() const;
 
   template <class T>
-  [[nodiscard]] View<T> view(detail::Place place) const {
+  [[nodiscard]] View<T> view(detail::Place place = detail::kHost) const {
     return detail::ViewAccess::make(static_cast<T*>(data_), size() * item_bytes_ / sizeof(T),
                                     place);
+  }
+
+  // The elements are i32 or i64.
+  [[nodiscard]] IndexView index_view(detail::Place place) const {
+    if (item_bytes_ == 4) return view<const std::int32_t>(place);
+    return view<const std::int64_t>(place);
+  }
+
+  // Returns a view from the first row to the end of the last, and the rows' stride in bytes.
+  template <class T>
+  [[nodiscard]] std::pair<View<T>, std::size_t> rows_view(detail::Place place) const {
+    const std::size_t row = shape(1) * item_bytes_;
+    const std::size_t stride = shape(0) > 1 ? static_cast<std::size_t>(stride_bytes(0)) : row;
+    const std::size_t bytes = shape(0) == 0 ? 0 : (shape(0) - 1) * stride + row;
+    return {detail::ViewAccess::make(static_cast<T*>(data_), bytes / sizeof(T), place), stride};
   }
 
  private:
@@ -66,27 +90,10 @@ class Array {
   bool writable_ = false;
 };
 
-// An argument that is None, an Array, or a NumPy array. Anything else is neither given nor usable.
-class Argument {
- public:
-  explicit Argument(nb::handle value);
+// Only ndarray and memmap count, since another subclass may give its bytes another meaning.
+bool is_numpy(nb::handle value);
 
-  [[nodiscard]] bool is_none() const { return none_; }
-  explicit operator bool() const { return array_ != nullptr; }
-  const Array* operator->() const { return array_; }
-  const Array& operator*() const { return *array_; }
-
- private:
-  std::optional<Array> own_;
-  const Array* array_ = nullptr;
-  bool none_;
-};
-
-// A new NumPy matrix of float32.
-nb::object new_matrix(std::size_t rows, std::size_t columns);
-// A new NumPy vector of int64.
-nb::object new_integers(std::size_t count);
-
-void bind_arrays(nb::module_& module);
+// Makes a NumPy array. Its elements are f32 or i64.
+nb::object new_array(const nb::tuple& shape, Element element);
 
 }  // namespace kernstamp::python

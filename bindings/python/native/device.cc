@@ -1,7 +1,6 @@
 #include "device.h"
 
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 #include <sys/syscall.h>
 
@@ -11,12 +10,13 @@
 
 #include "array.h"
 #include "cuda/gpu.h"
+#include "families.h"
 #include "kernstamp/detail/queue.h"
 
 namespace kernstamp::python {
 namespace {
 
-// Memory from the context's pool, as an object with __dlpack__.
+// Returns memory from the context's pool, as an object with __dlpack__.
 nb::ndarray<nb::array_api> allocate(Stream& stream, int device,
                                     const std::vector<std::size_t>& shape, std::uint8_t code,
                                     std::uint8_t bits) {
@@ -32,8 +32,7 @@ nb::ndarray<nb::array_api> allocate(Stream& stream, int device,
     return Status();
   });
   void* data = buffer->view().data();
-  const nb::capsule owner(buffer.release(),
-                          [](void* held) noexcept { delete static_cast<Bytes*>(held); });
+  const nb::capsule owner = capsule_of(std::move(buffer));
   const nb::dlpack::dtype dtype{code, bits, 1};
   return {data, shape.size(), shape.data(), owner, nullptr, dtype, nb::device::cuda::value, device};
 }
@@ -41,7 +40,7 @@ nb::ndarray<nb::array_api> allocate(Stream& stream, int device,
 // Both are dense. CUDA itself knows which is on the GPU.
 void copy(Stream& stream, const Array& to, const Array& from) {
   stream.run([&](const cuda::Stream& on) {
-    return on.copy(from.view<const std::byte>(detail::kHost), to.view<std::byte>(detail::kHost));
+    return on.copy(from.view<const std::byte>(), to.view<std::byte>());
   });
 }
 
@@ -110,22 +109,21 @@ View<std::byte> Stream::workspace(std::size_t bytes) {
 
 void Stream::synchronize() {
   const Unlocked unlocked;
-  // First without the lock, so that other threads go on queueing.
+  // The first wait takes no lock, so that other threads go on queueing.
   driver_of(context_).synchronize(stream_.native()).throw_if_error();
   const std::scoped_lock lock(mutex_);
   stream_.synchronize().throw_if_error();
 }
 
-nb::tuple describe(const detail::PlanBase& plan) {
+Explanation describe(const detail::PlanBase& plan) {
   constexpr const char* kChoices[] = {"forced", "specialised", "any_size", "reference", "vendor"};
-  return nb::make_tuple(plan.kernel(), to_string(plan.target()),
-                        kChoices[static_cast<std::size_t>(plan.choice())], plan.reason());
+  return {plan.kernel(), to_string(plan.target()),
+          kChoices[static_cast<std::size_t>(plan.choice())], plan.reason()};
 }
 
 void bind_devices(nb::module_& module) {
   nb::class_<Stream>(module, "Stream")
-      .def(nb::init<int, std::uintptr_t, nb::object, bool>(), nb::arg(), nb::arg(),
-           nb::arg().none(), nb::arg())
+      .def(nb::init<int, std::uintptr_t, nb::object, bool>(), kArg, kArg, kOrNone, kArg)
       .def("allocate", allocate)
       .def("copy", copy)
       .def("synchronize", &Stream::synchronize)

@@ -1,7 +1,9 @@
-// Where a call runs: contexts, streams and cached plans.
+// Contexts, streams and cached plans decide where a call runs.
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <unistd.h>
 
 #include <array>
@@ -9,6 +11,7 @@
 #include <bit>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <vector>
@@ -46,13 +49,14 @@ class Unlocked final : detail::Interrupt {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
-// Opened on first use, and never closed: at exit CUDA may be gone. Call with the GIL.
+// A context is opened on first use and never closed, since at exit CUDA may be gone. This needs the
+// GIL.
 const Context& context_on(int device);
 
 // Registers `loaded_packs` with every context that is open.
 void share_packs();
 
-// A stream of torch or another library, which Python threads may share.
+// Wraps a stream of torch or another library. Python threads may share it.
 class Stream {
  public:
   // `owner` keeps the stream alive. Calls on one that `waits` return with their faults.
@@ -63,7 +67,7 @@ class Stream {
   ~Stream();
 
   [[nodiscard]] const Context& context() const { return context_; }
-  // Whether a graph holds some of its work, and so may report faults to it at any time.
+  // A graph that holds some of its work may report faults to it at any time.
   [[nodiscard]] bool captured() const { return captured_; }
 
   // Calls `queue(const cuda::Stream&)`, which returns a Status, without the GIL.
@@ -77,8 +81,8 @@ class Stream {
     if (waits_) stream_.synchronize().throw_if_error();
   }
 
-  // For use within run(). It is kept, since giving memory back to the pool delays the stream. A
-  // graph gets none, and borrows its own.
+  // Only run() may call this. The memory is kept, since giving memory back to the pool delays the
+  // stream. A graph gets none, and borrows its own.
   View<std::byte> workspace(std::size_t bytes);
 
   void synchronize();
@@ -115,10 +119,22 @@ void run_on(Stream* stream, const Body& body) {
   detail::unless_interrupted().throw_if_error();  // it may have come as the last worker finished
 }
 
-// The kernels of users' packs, which every context gets. Guarded by the GIL.
+// Runs a plan without the GIL.
+template <class Plan, class... Args>
+void run_plan(Stream* stream, const Plan& plan, const Args&... args) {
+  run_on(stream,
+         [&](const cuda::Stream* on) { return on ? plan.run(args..., *on) : plan.run(args...); });
+}
+
+template <class Owner>
+nb::capsule capsule_of(std::unique_ptr<Owner> owner) {
+  return {owner.release(), [](void* held) noexcept { delete static_cast<Owner*>(held); }};
+}
+
+// Every context gets the kernels of users' packs. The GIL guards the list.
 inline std::vector<const detail::Pack*> loaded_packs;
 
-// What a plan depends on beside its problem: the packs, and the call's sizes to a factor of 2.
+// Beside its problem, a plan depends on the packs, and on the call's sizes to a factor of 2.
 class PlanConditions {
  public:
   explicit PlanConditions(const Sizes& sizes) : packs_(loaded_packs.size()) {
@@ -135,7 +151,7 @@ class PlanConditions {
   std::array<std::uint64_t, 3> sizes_ = {};
 };
 
-// Guarded by the GIL. Returns a copy, which another thread's eviction cannot take away.
+// The GIL guards the cache. This returns a copy, which another thread's eviction cannot take away.
 template <class Plan, class Problem, class Make>
 Plan cached(const Problem& problem, const Sizes& sizes, const Make& make) {
   constexpr std::size_t kMaxPlans = 4096;
@@ -148,9 +164,8 @@ Plan cached(const Problem& problem, const Sizes& sizes, const Make& make) {
   return plan;
 }
 
-// The kernel, its target, the kind of choice, and the reason.
-nb::tuple describe(const detail::PlanBase& plan);
-
-void bind_devices(nb::module_& module);
+// Holds the kernel, its target, the kind of choice, and the reason.
+using Explanation = std::tuple<std::string, std::string, std::string, std::string>;
+Explanation describe(const detail::PlanBase& plan);
 
 }  // namespace kernstamp::python

@@ -1,25 +1,149 @@
-// Look-ups return None, with nothing done, for a request that does not fit.
+// A look-up goes once through pool(): it takes the arrays, plans, runs, and wraps the result.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 
-#include <memory>
-#include <tuple>
-#include <utility>
+#include <span>
 
-#include "device.h"
 #include "embedding_bag/sizes.h"
 #include "embedding_bag/threads.h"
 #include "families.h"
-#include "names.h"
-#include "requests.h"
+#include "settings.h"
+#include "tables.h"
 
 namespace kernstamp::python {
 namespace {
 
-using eb::Table;
-using Shape = std::optional<std::pair<std::size_t, std::size_t>>;
+// A look-up has one table or more. `columns` and `bag_size` are sums over them.
+struct Tables {
+  std::span<const Table* const> each;
+  std::size_t columns = 0;
+  std::size_t bag_size = 0;
+};
+
+// Takes the bags of a look-up. Python's arguments come in the order in which they are named here.
+struct Batch {
+  Batch(Call& call, const Tables& tables, const nb::tuple& given, const nb::tuple& options) {
+    const nb::handle ids = given[0], ends = given[1], sizes = given[2], each = given[3],
+                     by_place = given[4];
+    const nb::handle counter = given[5], element = options[0], policy = options[1],
+                     workers = options[2];
+    if (!counter.is_none()) skipped = take_counter(call, counter);
+    indices = call.take("indices", ids, kIndices);
+    offsets = call.take_optional("offsets", ends, kIndices);
+    lengths = call.take_optional("lengths", sizes, kIndices);
+    const std::size_t converted = call.kept_count();
+    weights = call.take_optional("weights", each, kVector);
+    positional_weights = call.take_optional("positional_weights", by_place, kVector);
+    output = enumerator<eb::Output>("output", element);
+    std::string_view word;
+    if (!nb::try_cast(policy, word) || (word != "fail" && word != "skip")) {
+      imported("kernstamp._errors", "one_of")("bad_index", policy, nb::make_tuple("fail", "skip"));
+    }
+    bad_index = word == "skip" ? eb::BadIndex::skip : eb::BadIndex::fail;
+    threads = static_cast<int>(integer("threads", workers, 1, eb::kMaxThreads));
+
+    // The runtime takes an empty array for none, so only this can tell them apart.
+    const Array* bounds = offsets != nullptr ? offsets : lengths;
+    if (tables.bag_size == 0 ? ends.is_none() == sizes.is_none()
+                             : bounds != nullptr && bounds->size() == 0) {
+      refuse("offsets: give either these or lengths, unless the bags have a bag_size");
+    }
+    if (tables.bag_size != 0) {
+      rows = indices->size() / tables.bag_size;
+    } else {
+      const std::size_t bags =
+          bounds->size() - (offsets != nullptr && offsets->size() != 0 ? 1 : 0);
+      rows = bags / tables.each.size();
+    }
+    if (call.kept_count() != converted) rescale_weights(call, tables, given);
+  }
+
+  [[nodiscard]] eb::Index index() const {
+    return indices->element() == Element::i32 ? eb::Index::i32 : eb::Index::i64;
+  }
+
+  // Fills in the fields that Args and GroupArgs share.
+  template <class Own>
+  void set(const Array& out, detail::Place place, Own& own) const {
+    own.indices = indices->index_view(place);
+    if (offsets != nullptr) own.offsets = offsets->index_view(place);
+    if (lengths != nullptr) own.lengths = lengths->index_view(place);
+    if (weights != nullptr) own.weights = weights->view<const float>(place);
+    if (skipped != nullptr) own.skipped = skipped->view<std::int64_t>(place);
+    own.bad_index = bad_index;
+    own.threads.count = threads;
+    if (output == eb::Output::f32) {
+      std::tie(own.out, own.out_stride) = out.rows_view<float>(place);
+    } else {
+      std::tie(own.out16, own.out_stride) = out.rows_view<std::uint16_t>(place);
+    }
+    own.out_stride /= out.item_bytes();
+  }
+
+  const Array *indices, *offsets, *lengths, *weights, *positional_weights, *skipped = nullptr;
+  eb::Output output;
+  eb::BadIndex bad_index;
+  int threads;
+  std::size_t rows;
+
+ private:
+  static const Array* take_counter(Call& call, nb::handle given) {
+    const Array* array = call.direct_output(given);
+    if (array != nullptr && array->is_dense(Element::i64, 1) && array->size() == 1) return array;
+    return call.keep(call.place().attr("counter")("skipped", given));
+  }
+
+  // The weights were converted, perhaps from float64, whose range a weighted mean keeps.
+  void rescale_weights(Call& call, const Tables& tables, const nb::tuple& given) {
+    const auto divides = [](const Table* table) { return table->mode == eb::Mode::mean_by_weight; };
+    if (std::ranges::none_of(tables.each, divides)) return;
+    nb::list features;
+    for (const Table* table : tables.each) {
+      const std::size_t ids = (table->pruning_map ? table->pruning_map : table->rows)->shape(0);
+      features.append(nb::make_tuple(divides(table), table->padding_index, ids, table->bag_size));
+    }
+    nb::object scaled = imported("kernstamp._weights", "rescale")(call.place(), features, given);
+    if (scaled.is_none()) return;
+    weights = call.keep(std::move(scaled));
+    positional_weights = nullptr;
+  }
+};
+
+// Calls `run(out, stream)`, and returns the result in the leading argument's kind.
+template <class Run>
+nb::any produce(Call& call, nb::handle out, const Batch& batch, std::size_t columns,
+                const Run& run) {
+  const Element wanted = batch.output == eb::Output::f32   ? Element::f32
+                         : batch.output == eb::Output::f16 ? Element::f16
+                                                           : Element::bf16;
+  if (out.is_none() && wanted == Element::f32 && call.device() == kCpu) {
+    nb::object made = new_array(nb::make_tuple(batch.rows, columns), wanted);
+    run(Array(made, ""), nullptr);
+    return nb::borrow<nb::any>(call.has_place() ? call.place().attr("from_host")(made) : made);
+  }
+  if (const Array* array = out.is_none() ? nullptr : call.direct_output(out);
+      array != nullptr &&
+      (array->element() == wanted ||
+       (array->element() == Element::bits16 && wanted != Element::f32)) &&
+      array->has_aligned_rows() && array->shape(0) == batch.rows && array->shape(1) == columns) {
+    run(*array, call.stream());
+    return nb::borrow<nb::any>(out);
+  }
+  const nb::object destination =
+      call.place().attr("destination")(out, nb::make_tuple(batch.rows, columns), name_of(wanted));
+  run(*call.keep(destination[0]), call.stream());
+  return nb::borrow<nb::any>(destination[1]());
+}
+
+template <class Plan, class Args>
+void launch(const Plan& plan, Args& args, Stream* stream) {
+  run_on(stream, [&](const cuda::Stream* on) {
+    if (on == nullptr) return plan.run(args);
+    args.workspace = stream->workspace(*plan.workspace_bytes(detail::extent(args.lengths).size));
+    return plan.run(args, *on);
+  });
+}
 
 eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std::string& kernel,
                   const Sizes& sizes) {
@@ -31,85 +155,69 @@ eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std:
   });
 }
 
-// On the CPU, a `result` of None stands for a new NumPy array of float32.
-template <class Plan, class Args>
-nb::object run(const Plan& plan, Args& args, const BatchRequest& batch, const Shape& shape,
-               nb::object result, Stream* stream) {
-  if (!shape) return nb::none();
-  const auto [rows, columns] = *shape;
-  if (result.is_none() && batch.output() == eb::Output::f32) result = new_matrix(rows, columns);
-  const Argument out(result);
-  if (!batch.can_write(out, rows, columns)) return nb::none();
-  batch.set(*out, place_of(context_of(stream)), args);
-  run_on(stream, [&](const cuda::Stream* on) {
-    if (on == nullptr) return plan.run(args);
-    args.workspace = stream->workspace(*plan.workspace_bytes(detail::extent(args.lengths).size));
-    return plan.run(args, *on);
+nb::any pool(const nb::tuple& feature, nb::handle forced, nb::handle place, const nb::tuple& bags,
+             const nb::tuple& options, nb::handle out) {
+  Call call(place);
+  const Table table(call, feature);
+  const std::array one = {&table};
+  const Tables tables{
+      one, static_cast<std::size_t>(table.dim),
+      table.mode == eb::Mode::unpooled ? 1 : static_cast<std::size_t>(table.bag_size)};
+  const Batch batch(call, tables, bags, options);
+  const std::string kernel = kernel_name(forced);
+  return produce(call, out, batch, tables.columns, [&](const Array& written, Stream* stream) {
+    const Context& context = context_of(stream);
+    eb::Args args;
+    table.set(place_of(context), args);
+    batch.set(written, place_of(context), args);
+    if (batch.positional_weights != nullptr) {
+      args.positional_weights = batch.positional_weights->view<const float>(place_of(context));
+    }
+    const eb::Problem problem{table.format, table.dim, batch.index(), table.mode, batch.output};
+    const Sizes sizes =
+        eb::detail::sizes_of(batch.rows, table.rows->shape(0), batch.indices->size());
+    launch(plan_for(context, problem, kernel, sizes), args, stream);
   });
-  return result;
 }
 
-Shape shape_of(const TableRequest& table, const BatchRequest& batch) {
-  if (!table.fits() || !batch.fits()) return std::nullopt;
-  const eb::Feature& settings = table.settings();
-  const bool unpooled = settings.mode == eb::Mode::unpooled;
-  const std::optional<std::size_t> rows = batch.rows(1, unpooled ? 1 : settings.bag_size);
-  if (!rows || (unpooled && settings.bag_size != 0)) return std::nullopt;
-  return std::pair(*rows, static_cast<std::size_t>(settings.dim));
-}
+// A group keeps each table with the call that owns its arrays.
+struct Feature {
+  Feature(nb::handle place, const nb::tuple& given) : call(place), table(call, given) {}
 
-nb::object pool(const nb::tuple& table_given, const nb::tuple& batch_given, nb::object result,
-                Stream* stream) {
-  const TableRequest table(table_given);
-  if (!table.fits()) return nb::none();
-  const BatchRequest batch(batch_given);
-  const Shape shape = shape_of(table, batch);
-  if (!shape) return nb::none();
-  const Context& context = context_of(stream);
-  const eb::Feature& settings = table.settings();
-  const eb::Problem problem{settings.format, settings.dim, batch.index(), settings.mode,
-                            batch.output()};
-  eb::Args args;
-  table.set(place_of(context), args);
-  const Sizes sizes = eb::detail::sizes_of(shape->first, table.rows(), batch.entries());
-  return run(plan_for(context, problem, batch.kernel(), sizes), args, batch, shape,
-             std::move(result), stream);
-}
+  Call call;
+  Table table;
+};
 
-// Holds its tables, and a plan for each index type and output that it has met.
+// Holds its features, and a plan for each index type and output that it has met.
 class Group {
  public:
-  // The requests fit.
-  Group(nb::list tables, int device) : tables_(std::move(tables)), context_(context_on(device)) {
+  Group(nb::list features, int device) : held_(std::move(features)), context_(context_on(device)) {
     eb::register_kernels(context_).throw_if_error();
-    for (const nb::handle given : tables_) {
-      const TableRequest table(nb::cast<nb::tuple>(given));
-      if (!table.fits()) throw nb::value_error("a table was not prepared");
-      table.set(place_of(context_), features_.emplace_back(table.settings()));
+    for (const nb::handle given : held_) {
+      const Table& table = *each_.emplace_back(&nb::cast<const Feature&>(given).table);
+      features_.push_back({.format = table.format, .dim = table.dim, .mode = table.mode});
+      table.set(place_of(context_), features_.back());
+      tables_.bag_size += static_cast<std::size_t>(table.bag_size);
     }
-    columns_ = static_cast<std::size_t>(plan(eb::Index::i64, eb::Output::f32, 0).columns());
-    for (const eb::Feature& feature : features_) bag_size_ += feature.bag_size;
+    tables_.each = each_;
+    tables_.columns = static_cast<std::size_t>(plan(eb::Index::i64, eb::Output::f32, 0).columns());
   }
 
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group() {
-    const Unlocked unlocked;  // on a GPU, destroying a plan waits
+    const Unlocked unlocked;  // On a GPU, destroying a plan waits.
     plans_.clear();
   }
 
-  [[nodiscard]] Shape shape(const BatchRequest& batch) const {
-    const auto rows = batch.fits() ? batch.rows(features_.size(), bag_size_) : std::nullopt;
-    return rows ? Shape({*rows, columns_}) : std::nullopt;
-  }
-
-  nb::object pool(const nb::tuple& given, nb::object result, Stream* stream) {
-    const BatchRequest batch(given);
-    const Shape own = shape(batch);
-    if (!own) return nb::none();
-    eb::GroupArgs args;
-    return run(plan(batch.index(), batch.output(), own->first), args, batch, own, std::move(result),
-               stream);
+  nb::any pool(nb::handle place, const nb::tuple& bags, const nb::tuple& options, nb::handle out) {
+    Call call(place);
+    const Batch batch(call, tables_, bags, options);
+    return produce(call, out, batch, tables_.columns, [&](const Array& written, Stream* stream) {
+      eb::GroupArgs args;
+      batch.set(written, place_of(context_of(stream)), args);
+      launch(plan(batch.index(), batch.output, batch.rows), args, stream);
+    });
   }
 
  private:
@@ -123,74 +231,34 @@ class Group {
         .first->second;
   }
 
-  nb::list tables_;
+  nb::list held_;
   const Context& context_;
+  std::vector<const Table*> each_;
   std::vector<eb::Feature> features_;
-  std::size_t columns_ = 0;
-  std::int64_t bag_size_ = 0;
+  Tables tables_;
   std::map<std::tuple<eb::Index, eb::Output, PlanConditions>, eb::GroupPlan> plans_;
 };
 
-// The arrays are dense, and on the host.
-void convert(bool pack, nb::handle format, const Array& rows, const Array& packed,
-             const Array* scale_bias) {
-  const Table table = named<Table>(format);
-  const auto dim = static_cast<std::int64_t>(rows.shape(1));
-  const View<float> floats = rows.view<float>(detail::kHost);
-  const View<std::uint8_t> bytes = packed.view<std::uint8_t>(detail::kHost);
-  const View<float> pairs = scale_bias ? scale_bias->view<float>(detail::kHost) : View<float>();
-  run_on(nullptr, [&](const cuda::Stream*) {
-    return pack ? eb::quantize(table, dim, floats, bytes, pairs)
-                : eb::dequantize(table, dim, bytes, floats, pairs);
-  });
-}
-
-// [rows, stride] bytes.
-nb::ndarray<nb::numpy, std::uint8_t> allocate(nb::handle format, std::int64_t dim,
-                                              std::size_t rows) {
-  auto memory = std::make_unique<eb::TableMemory>(
-      *eb::TableMemory::allocate(named<Table>(format), dim, rows));
-  std::uint8_t* data = memory->view().data();
-  const std::size_t stride = memory->row_stride_bytes();
-  const nb::capsule owner(memory.release(),
-                          [](void* held) noexcept { delete static_cast<eb::TableMemory*>(held); });
-  return {data, {rows, stride}, owner};
+Explanation explain(int device, nb::handle table, nb::handle index, std::int64_t dim,
+                    const std::array<std::uint64_t, 3>& sizes) {
+  const eb::Problem problem{enumerator<eb::Table>("table", table), dim,
+                            enumerator<eb::Index>("index", index)};
+  return describe(plan_for(context_on(device), problem, "", {sizes[0], sizes[1], sizes[2]}));
 }
 
 }  // namespace
 
 void bind_embedding_bag(nb::module_& module) {
-  module.attr("FORMATS") = names<Table>();
-  module.attr("MODES") = names<eb::Mode>();
-  module.attr("HAS_THREADS") = eb::detail::kHasThreads;
-  module.attr("MAX_THREADS") = eb::kMaxThreads;
-  const nb::arg one;
-  const auto any = nb::arg().none();
-  module.def("embedding_bag", pool, one, one, any, any);
-  module.def("embedding_bag_shape", [](const nb::tuple& table, const nb::tuple& batch) {
-    return shape_of(TableRequest(table), BatchRequest(batch));
-  });
+  module.attr("MAX_THREADS") = eb::detail::kHasThreads ? eb::kMaxThreads : 1;
+  module.def("embedding_bag", pool, kArg, kOrNone, kArg, kArg, kArg, kOrNone);
+  nb::class_<Feature>(module, "Feature")
+      .def(nb::init<nb::handle, const nb::tuple&>())
+      .def_prop_ro("dim", [](const Feature& feature) { return feature.table.dim; });
   nb::class_<Group>(module, "Group")
       .def(nb::init<nb::list, int>())
-      .def("pool", &Group::pool, one, any, any)
-      .def("shape", [](const Group& group, const nb::tuple& batch) {
-        return group.shape(BatchRequest(batch));
-      });
-
-  module.def("allocate_table", allocate);
-  module.def("convert_table", convert, one, one, one, one, any);
-  module.def("row_bytes", [](nb::handle format, std::int64_t dim) {
-    return *eb::row_bytes(named<Table>(format), dim);
-  });
-  module.def("dim_of", [](nb::handle format, std::size_t row_bytes) {
-    return dim_of(named<Table>(format), row_bytes);
-  });
-  module.def(
-      "explain_embedding_bag", [](int device, nb::handle table, nb::handle index, std::int64_t dim,
-                                  const std::array<std::uint64_t, 3>& sizes) {
-        const eb::Problem problem{named<Table>(table), dim, named<eb::Index>(index)};
-        return describe(plan_for(context_on(device), problem, "", {sizes[0], sizes[1], sizes[2]}));
-      });
+      .def("pool", &Group::pool, kArg, kArg, kArg, kOrNone);
+  module.def("explain_embedding_bag", explain, "device"_a, "table"_a, "index"_a, "dim"_a,
+             "sizes"_a = std::array<std::uint64_t, 3>{});
 }
 
 }  // namespace kernstamp::python

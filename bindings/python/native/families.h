@@ -1,16 +1,24 @@
-// Each adds its own functions to the module.
+// Each part of the extension adds its own functions to the module.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
 namespace kernstamp::python {
 
+using nanobind::literals::operator""_a;
+
+inline const nanobind::arg kArg;
+inline const auto kOrNone = nanobind::arg().none();
+
+void bind_arrays(nanobind::module_& module);
+void bind_tensors(nanobind::module_& module);
+void bind_devices(nanobind::module_& module);
+void bind_tables(nanobind::module_& module);
 void bind_embedding_bag(nanobind::module_& module);
 void bind_fill(nanobind::module_& module);
 void bind_solve(nanobind::module_& module);
 void bind_lwe(nanobind::module_& module);
 void bind_msm(nanobind::module_& module);
-void bind_tensors(nanobind::module_& module);
 void bind_packs(nanobind::module_& module);
 
 }  // namespace kernstamp::python

@@ -71,16 +71,16 @@ void fill_sequence(const Array& out, std::uint64_t first, bool is_signed, Stream
   });
 }
 
+Explanation explain(int device, std::size_t bits) {
+  return describe(plan_for(context_on(device), bits / 8, 0));
+}
+
 }  // namespace
 
 void bind_fill(nb::module_& module) {
-  const nb::arg one;
-  const auto stream = nb::arg().none();
-  module.def("fill", fill_rectangle, one, one, one, one, one, one, stream);
-  module.def("fill_sequence", fill_sequence, one, one, one, stream);
-  module.def("explain_fill", [](int device, std::size_t element_bytes) {
-    return describe(plan_for(context_on(device), element_bytes, 0));
-  });
+  module.def("fill", fill_rectangle, kArg, kArg, kArg, kArg, kArg, kArg, kOrNone);
+  module.def("fill_sequence", fill_sequence, kArg, kArg, kArg, kOrNone);
+  module.def("explain_fill", explain, "device"_a, "bits"_a);
 }
 
 }  // namespace kernstamp::python

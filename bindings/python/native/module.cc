@@ -1,11 +1,8 @@
-// kernstamp._native, which is private: kernstamp/_native.pyi describes it.
-#include <nanobind/nanobind.h>
+// kernstamp._native is private. It trusts the package to give it arrays of the right device and
+// layout. The build generates its stub.
 #include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "array.h"
 #include "core/cpu.h"
 #include "device.h"
 #include "families.h"
@@ -14,6 +11,7 @@
 #include "kernstamp/lwe.h"
 #include "kernstamp/msm.h"
 #include "kernstamp/solve.h"
+#include "settings.h"
 
 namespace kernstamp::python {
 namespace {
@@ -40,9 +38,8 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const Error& error) {
     if (PyErr_Occurred() != nullptr) return;  // from a signal's handler, which stopped the call
     const Status& status = error.status();
-    const nb::object raised = nb::module_::import_("kernstamp._errors")
-                                  .attr("Error")(status.message(keyword_of(status.argument())),
-                                                 to_string(status.code()), status.numbers());
+    const nb::object raised = imported("kernstamp._errors", "Error")(
+        status.message(keyword_of(status.argument())), to_string(status.code()), status.numbers());
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   }
 }
@@ -61,7 +58,7 @@ nb::list kernels() {
   return all;
 }
 
-// The best target, why it is no better, and the features that the processor reports.
+// Returns the best target, why it is no better, and the features that the processor reports.
 nb::tuple cpu() {
   const detail::Cpu& state = detail::ContextAccess::state(context_on(kCpu)).cpu;
   state.status.throw_if_error();
@@ -88,6 +85,7 @@ NB_MODULE(_native, module) {
   bind_arrays(module);
   bind_tensors(module);
   bind_devices(module);
+  bind_tables(module);
   bind_embedding_bag(module);
   bind_fill(module);
   bind_solve(module);

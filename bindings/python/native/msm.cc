@@ -2,7 +2,6 @@
 #include "kernstamp/msm.h"
 
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
 
 #include "array.h"
 #include "device.h"
@@ -11,11 +10,6 @@
 
 namespace kernstamp::python {
 namespace {
-
-msm::Points points_of(View<const std::byte> data, int encoding, std::size_t stride,
-                      std::optional<std::size_t> flag, bool check) {
-  return {data, static_cast<msm::Encoding>(encoding), stride, flag, check};
-}
 
 msm::Plan plan_for(int device, const msm::Problem& problem) {
   const Context& context = context_on(device);
@@ -39,7 +33,8 @@ class Bases {
   void load(const Array& data, bool on_device, int encoding, std::size_t stride,
             std::optional<std::size_t> flag, bool check, std::size_t precompute_bytes,
             Stream* stream) {
-    const msm::Points points = points_of(view_of(data, on_device), encoding, stride, flag, check);
+    const msm::Points points = {view_of(data, on_device), static_cast<msm::Encoding>(encoding),
+                                stride, flag, check};
     run_on(stream, [&](const cuda::Stream* on) {
       bases_ = on != nullptr ? *plan_.load(points, precompute_bytes, *on)
                              : *plan_.load(points, precompute_bytes);
@@ -50,29 +45,27 @@ class Bases {
   void run(const Array& scalars, bool on_device, int form, std::size_t first, std::size_t batch,
            const Array& out, int encoding, Stream* stream) const {
     const msm::Args args = {
-        view_of(scalars, on_device),           static_cast<msm::ScalarForm>(form),  first, batch,
-        out.view<std::uint8_t>(detail::kHost), static_cast<msm::Encoding>(encoding)};
-    run_on(stream, [&](const cuda::Stream* on) {
-      return on != nullptr ? plan_.run(bases(), args, *on) : plan_.run(bases(), args);
-    });
+        view_of(scalars, on_device), static_cast<msm::ScalarForm>(form),  first, batch,
+        out.view<std::uint8_t>(),    static_cast<msm::Encoding>(encoding)};
+    run_plan(stream, plan_, bases(), args);
   }
 
-  // The bases alone, in the native encoding.
+  // Copies the bases alone, in the native encoding.
   void copy_points(const Array& out, Stream* stream) const {
     const auto from = detail::ViewAccess::make<const std::byte>(
         msm::detail::Access::table(bases()).points.get(), out.size(), place_);
     run_on(stream, [&](const cuda::Stream* on) {
-      if (on != nullptr) return on->copy(from, out.view<std::byte>(detail::kHost));
+      if (on != nullptr) return on->copy(from, out.view<std::byte>());
       std::copy_n(from.data(), from.size(), static_cast<std::byte*>(out.data()));
       return Status();
     });
   }
 
   void add(const Array& data, int encoding, bool check, const Array& out, int out_encoding) const {
-    const msm::Points points = points_of(view_of(data, false), encoding, 0, {}, check);
+    const msm::Points points = {
+        view_of(data, false), static_cast<msm::Encoding>(encoding), 0, {}, check};
     run_on(nullptr, [&](const cuda::Stream*) {
-      return plan_.add(points, out.view<std::uint8_t>(detail::kHost),
-                       static_cast<msm::Encoding>(out_encoding));
+      return plan_.add(points, out.view<std::uint8_t>(), static_cast<msm::Encoding>(out_encoding));
     });
   }
 
@@ -91,23 +84,23 @@ class Bases {
   std::optional<msm::Bases> bases_;
 };
 
+Explanation explain(int device, const std::string& curve) {
+  return describe(plan_for(device, {curve}));
+}
+
 }  // namespace
 
 void bind_msm(nb::module_& module) {
-  const nb::arg one;
-  const auto or_none = nb::arg().none();
   nb::class_<Bases>(module, "MsmBases")
       .def(nb::init<int, const std::string&, int, std::size_t>())
       .def_prop_ro("size", &Bases::size)
       .def_prop_ro("bytes", &Bases::bytes)
       .def("point_bytes", &Bases::point_bytes)
-      .def("load", &Bases::load, one, one, one, one, or_none, one, one, or_none)
-      .def("run", &Bases::run, one, one, one, one, one, one, one, or_none)
-      .def("copy_points", &Bases::copy_points, one, or_none)
+      .def("load", &Bases::load, kArg, kArg, kArg, kArg, kOrNone, kArg, kArg, kOrNone)
+      .def("run", &Bases::run, kArg, kArg, kArg, kArg, kArg, kArg, kArg, kOrNone)
+      .def("copy_points", &Bases::copy_points, kArg, kOrNone)
       .def("add", &Bases::add);
-  module.def("explain_msm", [](int device, const std::string& curve) {
-    return describe(plan_for(device, {curve}));
-  });
+  module.def("explain_msm", explain, "device"_a, "curve"_a);
 }
 
 }  // namespace kernstamp::python

@@ -1,6 +1,5 @@
 // Loads the shared objects that `kernstamp pack` builds. They hand over plain descriptors alone.
 #include <dlfcn.h>
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -8,23 +7,20 @@
 
 #include "device.h"
 #include "families.h"
+#include "settings.h"
 
 namespace kernstamp::python {
 namespace {
 
 using detail::Pack;
 
-[[noreturn]] void refuse(const std::string& why) {
-  throw Error(Status::with_text(Code::invalid_argument, why));
-}
-
 // Returns the kernels' names. The object is never unloaded, since plans point into it.
 std::vector<std::string> load_pack(const nb::bytes& path) {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     const std::string why = dlerror();
-    refuse("it did not load: " +
-           why.substr(why.rfind(": ") + 2));  // less the path, in any encoding
+    // The path is left out, since it may be in any encoding.
+    refuse("it did not load: {}", why.substr(why.rfind(": ") + 2));
   }
   void* symbol = dlsym(library, "kernstamp_packs");
   if (symbol == nullptr) refuse("it is not a pack; `kernstamp pack` builds one");

@@ -1,6 +1,5 @@
 // _solve.py checks the shapes and makes the outputs, and these run the operation.
 #include <dlfcn.h>
-#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <filesystem>
@@ -11,7 +10,7 @@
 #include "device.h"
 #include "families.h"
 #include "kernstamp/detail/checks.h"
-#include "names.h"
+#include "settings.h"
 #include "solve/vendor.h"
 
 namespace kernstamp::python {
@@ -21,7 +20,7 @@ using solve::Input;
 using solve::Output;
 using solve::detail::Numbers;
 
-// Loaded on first use, and never unloaded. Call with the GIL.
+// The plugin is loaded on first use, and never unloaded. This needs the GIL.
 const CusolverPlugin& plugin() {
   static const CusolverPlugin* loaded = nullptr;
   if (loaded != nullptr) return *loaded;
@@ -58,7 +57,7 @@ solve::Type type_of(const Array& array) {
   return array.dtype() == "complex64" ? solve::Type::c64 : solve::Type::c128;
 }
 
-// Of a 3-D array, if kernels can read it as it is.
+// Returns the layout of a 3-D array, if kernels can read it as it is.
 std::optional<solve::Layout> layout_of(const Array& array) {
   if (array.dense()) return solve::Layout{};
   const auto item = static_cast<std::int64_t>(array.item_bytes());
@@ -92,7 +91,7 @@ Numbers numbers_in(const Array& array, detail::Place place) {
 }
 
 // `arrays` has the operation's own, in the order of its struct. Cholesky's pivots are empty.
-void run(std::string_view name, nb::handle method, const std::string& kernel,
+void run(std::string_view name, nb::handle method, nb::handle kernel,
          const std::vector<const Array*>& arrays, Stream* stream) {
   const Context& context = context_of(stream);
   const detail::Place place = place_of(context);
@@ -114,41 +113,41 @@ void run(std::string_view name, nb::handle method, const std::string& kernel,
   } else {
     operation = solve::LogDeterminant{batch, in(0), out(1), out(2), words(3)};
   }
-  const solve::Problem problem{type_of(a), named<solve::Method>(method),
+  const solve::Problem problem{type_of(a), enumerator<solve::Method>("method", method),
                                static_cast<std::int64_t>(a.shape(2)),
                                static_cast<std::int64_t>(a.shape(1))};
-  const solve::Plan plan = plan_for(context, problem, kernel, {batch});
-  run_on(stream, [&](const cuda::Stream* on) {
-    return on != nullptr ? plan.run(operation, *on) : plan.run(operation);
-  });
+  run_plan(stream, plan_for(context, problem, kernel_name(kernel), {batch}), operation);
 }
 
 // The arrays are dense. They are only copied, and CUDA itself knows which are on the GPU.
 void solve_sparse(nb::handle method, const Array& row_offsets, const Array& columns,
                   const Array& values, const Array& b, const Array& x, Stream& stream) {
-  const cusolver::SparseSystem system{parse<solve::Method>(method),
-                                      row_offsets.view<const std::int32_t>(detail::kHost),
-                                      columns.view<const std::int32_t>(detail::kHost),
-                                      Input(numbers_in(values, detail::kHost)),
-                                      Input(numbers_in(b, detail::kHost)),
-                                      Output(numbers_in(x, detail::kHost))};
+  const cusolver::SparseSystem system{
+      method.is_none() ? std::nullopt : std::optional(enumerator<solve::Method>("method", method)),
+      row_offsets.view<const std::int32_t>(),
+      columns.view<const std::int32_t>(),
+      Input(numbers_in(values, detail::kHost)),
+      Input(numbers_in(b, detail::kHost)),
+      Output(numbers_in(x, detail::kHost))};
   const CusolverPlugin& loaded = plugin();
   stream.run([&](const cuda::Stream& on) { return loaded.solve_sparse(system, on); });
+}
+
+Explanation explain(int device, nb::handle method, nb::handle type, std::int64_t n) {
+  const solve::Problem problem{enumerator<solve::Type>("type", type),
+                               enumerator<solve::Method>("method", method), n};
+  return describe(plan_for(context_on(device), problem, ""));
 }
 
 }  // namespace
 
 void bind_solve(nb::module_& module) {
-  const nb::arg one;
   module.attr("METHODS") = names<solve::Method>();
-  module.def("solve", run, one, one, one, one, nb::arg().none());
-  module.def("solve_sparse", solve_sparse, nb::arg().none(), one, one, one, one, one, one);
+  module.def("solve", run, kArg, kArg, kOrNone, kArg, kOrNone);
+  module.def("solve_sparse", solve_sparse, kOrNone, kArg, kArg, kArg, kArg, kArg, kArg);
   module.def("has_layout", [](const Array& array) { return layout_of(array).has_value(); });
   module.def("load_cusolver", [] { plugin(); });
-  module.def("explain_solve", [](int device, nb::handle method, nb::handle type, std::int64_t n) {
-    return describe(plan_for(context_on(device),
-                             {named<solve::Type>(type), named<solve::Method>(method), n}, ""));
-  });
+  module.def("explain_solve", explain, "device"_a, "method"_a, "type"_a, "n"_a);
 }
 
 }  // namespace kernstamp::python

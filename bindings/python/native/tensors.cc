@@ -1,20 +1,18 @@
 // Reads torch's tensors, in a fraction of the time that the same steps take in Python.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/unique_ptr.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
 #include <string>
 
-#include "array.h"
+#include "call.h"
 #include "families.h"
 
 namespace kernstamp::python {
 namespace {
 
-// The start of DLPack's DLPackExchangeAPI, as major version 1 has it.
+// This is the start of DLPack's DLPackExchangeAPI, as major version 1 has it.
 struct ExchangeApi {
   std::uint32_t major;
   std::uint32_t minor;
@@ -23,7 +21,7 @@ struct ExchangeApi {
   int (*describe)(void* object, nb::dlpack::dltensor* out);  // may be null
 };
 
-// A method with no arguments. Its name is never released, since the module is not unloaded.
+// Calls a method with no arguments. Its name is never released, since the module is not unloaded.
 class Method {
  public:
   explicit Method(const char* name) : name_(PyUnicode_InternFromString(name)) {}
@@ -50,29 +48,27 @@ const Methods& methods() {
 }
 
 // A tensor keeps its shape when its storage is resized, as sharded training does to free one.
-std::unique_ptr<Array> export_tensor(nb::handle to_dlpack, nb::handle tensor) {
-  auto array = std::make_unique<Array>(to_dlpack(tensor));
+void check_storage(const Array& array, nb::handle tensor) {
   const nb::object storage = methods().untyped_storage(tensor);
   const auto first = nb::cast<std::uintptr_t>(methods().data_ptr(storage));
   const std::size_t bytes = nb::len(storage);
-  if (array->size() != 0 && array->end() - first > bytes) {
+  if (array.size() != 0 && array.end() - first > bytes) {
     const std::string why = "its storage has been cut to " + std::to_string(bytes) + " bytes";
     throw nb::value_error((why + ", and no longer holds it").c_str());
   }
-  return array;
 }
 
-// A NumPy array of the offsets and then `last`, which torch's bags leave out. None unless they are
-// a dense vector of 32-bit or 64-bit integers, on the host.
-nb::object with_last_offset(const Array& offsets, std::int64_t last) {
-  const bool wide = offsets.element() == Element::i64;
-  if (offsets.ndim() != 1 || !offsets.dense() || !(wide || offsets.element() == Element::i32)) {
-    return nb::none();
-  }
-  const nb::object result = new_integers(offsets.size() + 1);
+// Returns a NumPy array of the offsets and then `last`, which torch's bags leave out. It returns
+// None unless they are a dense vector of 32-bit or 64-bit integers, on the host.
+nb::object with_last_offset(const nb::tuple& rules, nb::handle tensor, std::int64_t last) {
+  std::optional<Array> offsets;
+  if (!export_direct(rules, tensor, kCpu, offsets) || !offsets) return nb::none();
+  const bool wide = offsets->is_dense(Element::i64, 1);
+  if (!wide && !offsets->is_dense(Element::i32, 1)) return nb::none();
+  const nb::object result = new_array(nb::make_tuple(offsets->size() + 1), Element::i64);
   auto* to = static_cast<std::int64_t*>(Array(result, "").data());
-  to = wide ? std::copy_n(static_cast<const std::int64_t*>(offsets.data()), offsets.size(), to)
-            : std::copy_n(static_cast<const std::int32_t*>(offsets.data()), offsets.size(), to);
+  to = wide ? std::copy_n(static_cast<const std::int64_t*>(offsets->data()), offsets->size(), to)
+            : std::copy_n(static_cast<const std::int32_t*>(offsets->data()), offsets->size(), to);
   *to = last;
   return result;
 }
@@ -87,9 +83,9 @@ void append_size(std::string& bytes, nb::handle storage) {
   append(bytes, &size);
 }
 
-// Bytes that are equal for lists of the same addresses, devices, dtypes, shapes, strides, signs and
-// sizes of storage. None unless all are of `kind`, and it can describe them so. A caller that asks
-// about the same tensors each time passes their `storages`, which is quicker.
+// Returns bytes that are equal for lists of the same addresses, devices, dtypes, shapes, strides,
+// signs and sizes of storage, or None if `kind` cannot describe them all. A caller that asks about
+// the same tensors each time passes their `storages`, which is quicker.
 nb::object layouts(const nb::type_object& kind, const nb::list& tensors, const nb::list& storages) {
   constexpr const char* kName = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(kind, "__dlpack_c_exchange_api__", nb::none());
@@ -121,8 +117,30 @@ nb::object layouts(const nb::type_object& kind, const nb::list& tensors, const n
 
 }  // namespace
 
+bool export_direct(const nb::tuple& rules, nb::handle tensor, int device,
+                   std::optional<Array>& array) {
+  const nb::handle kinds = rules[0], to_dlpack = rules[1], records = rules[2];
+  if (!kinds.is_none() && PySequence_Contains(kinds.ptr(), tensor.type().ptr()) != 1) return false;
+  try {
+    if (methods().is_neg(tensor).ptr() == Py_True ||
+        (records.ptr() == Py_True && nb::cast<bool>(tensor.attr("requires_grad")))) {
+      return false;
+    }
+    check_storage(array.emplace(to_dlpack(tensor)), tensor);
+  } catch (const std::exception&) {
+    return false;  // It may be sparse, say. Python tries again, and names the argument.
+  }
+  const auto [kind, number] = array->device();
+  if (device != kCpu) return kind == nb::device::cuda::value && number == device;
+  return kind == nb::device::cpu::value || kind == nb::device::cuda_host::value;
+}
+
 void bind_tensors(nb::module_& module) {
-  module.def("export_tensor", export_tensor);
+  module.def("check_storage", check_storage);
+  module.def("has_rows", [](const nb::tuple& rules, nb::handle tensor, int device) {
+    std::optional<Array> array;
+    return export_direct(rules, tensor, device, array) && array && array->has_rows();
+  });
   module.def("with_last_offset", with_last_offset);
   module.def("layouts", layouts);
 }

@@ -108,7 +108,7 @@ def _lack_on_gpu(weight: Tensor, format: str | None) -> str | None:
         return None
     try:
         table = format or FLOATS[weight.dtype]
-        _native.explain_embedding_bag(weight.get_device(), table, "i64", weight.shape[1], (0, 0, 0))
+        _native.explain_embedding_bag(weight.get_device(), table, "i64", weight.shape[1])
     except Error as error:
         return str(error)
     return None

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.modules import module as _every_module
 
+from .._arrays.tensors import TORCH
 from .._errors import Error, one_of, shown
 from .._native import HAS_CUDA
 from . import _one_by_one, _operators, _replicas
-from ._kernels import FLOATS, FORMATS, TORCH
+from ._kernels import FLOATS, FORMATS
 from ._packed import PackedWeight, guarded, moved, pack
 
 _TENSORS = (Tensor, torch.fx.Proxy)

@@ -1,59 +1,59 @@
-"""Brings a call's arguments into a form that kernels take, and its result back in kind."""
+"""Brings a call's arguments into a form that kernels take, and wraps its result."""
 
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from . import _native, _streams
-from ._errors import Error
-from ._libraries import CPU, NUMPY, Library, library_of, view_of
-from ._native import Array
+from .._errors import Error
+from .._native import Array, Stream, is_pinned
+from . import host, streams
+from .libraries import CPU, NUMPY, ExportRules, Library, library_of
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _FLOATS = ["float16", "bfloat16", "float32", "float64"]
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5}
 
 
-class Wanted(NamedTuple):
-    """What an argument may be."""
+class ArraySpec(NamedTuple):
+    """Says what an argument may be."""
 
     described: str
-    dtypes: Mapping[str, str]  # from each that is accepted, to the one that kernels get
+    dtypes: Mapping[str, str]  # It maps each accepted dtype to the one that kernels get.
     ndim: int
     gaps_between_rows: bool = False
 
 
-INDICES = Wanted("integers", {**dict.fromkeys(_INTEGERS, "int64"), "int32": "int32"}, 1)
-MAP = Wanted("integers", dict.fromkeys(_INTEGERS, "int32"), 1)
-VECTOR = Wanted("real numbers", dict.fromkeys([*_FLOATS, *_INTEGERS], "float32"), 1)
+INDICES = ArraySpec("integers", {**dict.fromkeys(_INTEGERS, "int64"), "int32": "int32"}, 1)
+MAP = ArraySpec("integers", dict.fromkeys(_INTEGERS, "int32"), 1)
+VECTOR = ArraySpec("real numbers", dict.fromkeys([*_FLOATS, *_INTEGERS], "float32"), 1)
 MATRIX = VECTOR._replace(ndim=2)
-_WIDE = Wanted("float64", {"float64": "float64"}, 1)
-_LISTS = (list, tuple, range)
-_LEGACY = _streams.Borrowed(_streams.LEGACY)
+_WIDE = ArraySpec("float64", {"float64": "float64"}, 1)
+_LEGACY = streams.StreamHandle(streams.LEGACY)
 _Out = TypeVar("_Out")
 
 
 class Operand(NamedTuple):
-    """An argument as it was given."""
+    """Holds an argument as it was given."""
 
     name: str
     array: Array
-    source: Any  # on the host a NumPy view, and on a GPU the library's own array
+    source: Any  # It is a NumPy view on the host, and the library's own array on a GPU.
     library: Library
-    pinned: bool = False  # on the host, where a GPU reads it
-    is_copy: bool = False  # its library has made one, to hand it over
+    pinned: bool = False  # It is on the host, where a GPU reads it.
+    is_copy: bool = False  # Its library made a copy, to hand it over.
 
     def described(self) -> str:
-        """Its dtype and shape."""
         return f"{self.array.dtype} {self.array.shape}"
 
     def is_native(self) -> bool:
-        """Whether it has this machine's byte order."""
+        """Says whether it has this machine's byte order."""
         return self.library is not NUMPY or self.source.dtype.isnative
 
     def is_plain(self) -> bool:
-        """Whether kernels can take it as a flat array."""
+        """Says whether kernels can take it as a flat array."""
         return self.array.dense and self.is_native()
 
 
@@ -69,7 +69,11 @@ def _attempt(name: str, action: Callable[..., Any], *arguments: object) -> Any:
 
 def is_list(value: object) -> bool:
     """Plain Python has no dtype and no device, so it takes those that the call needs."""
-    return isinstance(value, _LISTS)
+    return isinstance(value, (list, tuple, range))
+
+
+def device_name(device: int) -> str:
+    return "the CPU" if device == CPU else f"GPU {device}"
 
 
 def _device_of(name: str, library: Library, value: object) -> int:
@@ -77,7 +81,7 @@ def _device_of(name: str, library: Library, value: object) -> int:
 
 
 class Place:
-    """Where one call runs, which its leading argument decides."""
+    """The leading argument of a call decides its device, its stream and its kind of result."""
 
     def __init__(self, name: str, lead: object, wait: bool = True) -> None:
         wait = wait if type(wait) is bool else _attempt("wait", bool, wait)
@@ -85,45 +89,41 @@ class Place:
         self._library = library_of(lead)
         self.device = _device_of(name, self._library, lead)
         self.on_gpu = self.device != CPU
-        self.has_copied = False  # some array, so that a later change to it would not be seen
+        self.has_copied = False  # A later change to an array that was copied is not seen.
         self._need_gradients: dict[str, object] = {}
         self._own_stream = self._library.current_stream(self.device) if self.on_gpu else None
-        self._borrowed = self._own_stream or _LEGACY
+        self._handle = self._own_stream or _LEGACY
         # Only one library's memory, on its own stream, is safe to let go of before the work ends.
-        self._waits = wait or not self._own_stream or self._borrowed.handle == _streams.PER_THREAD
+        self._waits = wait or not self._own_stream or self._handle.handle == streams.PER_THREAD
 
-    @property
-    def is_numpy(self) -> bool:
-        """Whether results are NumPy arrays."""
-        return self._library is NUMPY
+    def export_rules(self) -> ExportRules | None:
+        """The extension asks once, at the start of a call."""
+        return self._library.export_rules()
 
     def or_gpu_of(self, name: str, value: object) -> "Place":
-        """If this is the CPU and `value` is on a GPU, the place that `value` leads."""
+        """If this is the CPU and `value` is on a GPU, returns the place that `value` leads."""
         if self.on_gpu or _device_of(name, library_of(value), value) == CPU:
             return self
         return Place(name, value, self._asked_to_wait)
 
+    def borrow_stream(self, waits: bool) -> Stream:
+        return streams.get(self.device, self._handle, waits)
+
     def wait(self) -> None:
         """Returns once all that was queued for the call has run."""
         if self.on_gpu:
-            _streams.get(self.device, self._borrowed, True).synchronize()
+            self.borrow_stream(True).synchronize()
 
-    def stream(self) -> _native.Stream | None:
-        """The stream for the call's kernel, once all arguments are taken. None on the CPU."""
+    def stream(self) -> Stream | None:
+        """Returns the kernel's stream, once all arguments are taken. The CPU has none."""
         if not self.on_gpu:
             return None
-        stream = _streams.get(self.device, self._borrowed, self._waits)
+        stream = self.borrow_stream(self._waits)
         if not self._waits:
-            _streams.check_later(stream)
+            streams.check_later(stream)
         return stream
 
-    def as_they_are(
-        self, values: Iterable[object], held: Iterable[object] = ()
-    ) -> list[Array | None] | None:
-        """The arguments with no check or conversion, where the library has a quick way."""
-        return self._library.export_all(self._lead, values, held)
-
-    def look_at(self, name: str, value: object, *, may_be_pinned: bool = False) -> Operand:
+    def inspect(self, name: str, value: object, *, may_be_pinned: bool = False) -> Operand:
         """Copies nothing but a list."""
         self.follow(name, value)
         found = self._export(name, value, may_be_pinned)
@@ -137,6 +137,12 @@ class Place:
             self._need_gradients[name] = value
             self._require_one_graph(self._library)
 
+    def follow_all(self, tensors: Mapping[str, object]) -> None:
+        """Follows each, unless the library can quickly tell that none needs a gradient."""
+        if tensors and self._library.may_need_gradients(tensors.values()):
+            for name, tensor in tensors.items():
+                self.follow(name, tensor)
+
     def _export(self, name: str, value: object, may_be_pinned: bool = False) -> Operand:
         library = library_of(value)
         device = _device_of(name, library, value)
@@ -149,35 +155,33 @@ class Place:
                 self._waits = True  # its owner frees it with no regard to any stream
                 return found._replace(library=library, pinned=True)
         if device != self.device:
-            here, there = (f"GPU {d}" if d != CPU else "the CPU" for d in (device, self.device))
+            here, there = device_name(device), device_name(self.device)
             hint = "; a GPU reads host rows only if they are pinned" if may_be_pinned else ""
             raise Error(f"{name}: it is on {here}, but {self._lead_name} is on {there}{hint}")
         ours = self._own_stream is not None and library is self._library
         self._waits = self._waits or not ours
-        array = _attempt(name, library.export, value, None if ours else self._borrowed.handle)
+        array = _attempt(name, library.export, value, None if ours else self._handle.handle)
         return Operand(name, array, value, library, False, library.is_copy(value, array))
 
-    def take(self, name: str, value: object, wanted: Wanted) -> Array:
-        """An input, copied only if its dtype or layout is not what kernels read."""
-        return self.convert(self.look_at(name, value), wanted)
+    def take(self, name: str, value: object, spec: ArraySpec) -> Array:
+        """Takes an input, and copies it only if its dtype or layout is not what kernels read."""
+        return self.convert(self.inspect(name, value), spec)
 
-    def convert(self, given: Operand, wanted: Wanted) -> Array:
-        """The second half of `take`."""
+    def convert(self, given: Operand, spec: ArraySpec) -> Array:
+        """Does the second half of `take`."""
         name, array, source, library, pinned, is_copy = given
-        dtype = wanted.dtypes.get(array.dtype)
+        dtype = spec.dtypes.get(array.dtype)
         if dtype is None and array.size == 0:  # NumPy makes floats of an empty list
-            dtype = next(iter(wanted.dtypes.values()))
+            dtype = next(iter(spec.dtypes.values()))
         if dtype is None:
-            raise Error(f"{name}: it holds {array.dtype}, but must hold {wanted.described}")
-        if len(array.shape) != wanted.ndim:
-            raise Error(f"{name}: its shape is {array.shape}, but it must be {wanted.ndim}-D")
-        fits = dtype == array.dtype and (
-            array.has_rows if wanted.gaps_between_rows else array.dense
-        )
+            raise Error(f"{name}: it holds {array.dtype}, but must hold {spec.described}")
+        if len(array.shape) != spec.ndim:
+            raise Error(f"{name}: its shape is {array.shape}, but it must be {spec.ndim}-D")
+        fits = dtype == array.dtype and (array.has_rows if spec.gaps_between_rows else array.dense)
         if library is NUMPY and not pinned:
             if not (fits and given.is_native()):
-                self.has_copied |= not is_copy  # `look_at` has judged the others
-                array = Array(_host_copy(given, dtype), dtype)
+                self.has_copied |= not is_copy  # `inspect` has judged the others
+                array = Array(host.dense_copy(name, source, array.dtype, dtype), dtype)
             return self.from_numpy(array)
         if not fits:
             if dtype == "int32" and array.dtype in ("uint32", "int64", "uint64"):
@@ -191,38 +195,74 @@ class Place:
         return array
 
     def output(self, name: str, value: object) -> Operand:
-        """An array that the call will write."""
+        """Takes an array that the call will write."""
         library = library_of(value)
         _attempt(name, library.check_output, value)
         if self._need_gradients:
             self._require_one_graph(library)
-        given = self._own(name, value)
+        given = self._export(name, value)
         if given.is_copy:
             raise Error(f"{name}: its library gave a copy of it, in which the result would be lost")
         if not given.array.writable:
             raise Error(f"{name}: it is read-only")
         return given
 
+    def begin_write(self, value: object) -> bool:
+        """Says whether the extension may write a plain array with no more help from Python."""
+        library_of(value).mark_written(value)
+        return not self._need_gradients
+
+    def counter(self, name: str, value: object) -> Array:
+        """Takes an output of one int64."""
+        given = self.output(name, value)
+        if not (given.is_plain() and given.described() == "int64 (1,)"):
+            raise Error(f"{name}: it is {given.described()}, but must be int64 (1,)")
+        return given.array
+
+    def destination(
+        self, out: object, shape: tuple[int, int], dtype: str
+    ) -> tuple[Array, Callable[[], Any]]:
+        """Returns rows for a kernel to write, and a function that then gives the call's result."""
+        if out is None:
+            made = self.empty(shape, dtype)
+            return made.array, partial(self.wrap, made)
+        given = self.output("out", out)
+        as_bits = dtype != "float32" and given.array.dtype in ("uint16", "int16")
+        if not (given.array.dtype == dtype or as_bits) or given.array.shape != shape:
+            raise Error(f"out: it is {given.described()}, but must be {dtype} {shape}")
+        direct = given.array.has_aligned_rows and given.is_native()
+        rows = given if direct else self.empty(shape, given.array.dtype)
+
+        def finish() -> object:
+            if not direct:
+                self.assign(given, rows)
+            return self.written("out", out)
+
+        return rows.array, finish
+
     def empty(self, shape: tuple[int, ...], dtype: str) -> Operand:
-        """A new array, for `in_kind` once it is written."""
-        if dtype == "bfloat16" and not self._library.has_bfloat16:
+        """Makes an array, which goes to `wrap` once it is written."""
+        if dtype == "bfloat16" and not self._library.is_torch:
             dtype = "uint16"
         if not self.on_gpu:
             made = np.empty(shape, "uint16" if dtype == "bfloat16" else dtype)
             return Operand("out", Array(made, dtype), made, NUMPY)
-        if (own := self._library.empty(self._lead, shape, dtype)) is not None:
-            return self._own("out", own)
-        return self._from_pool(shape, dtype)
+        pair = self._library.empty(self._lead, shape, dtype)
+        return Operand(
+            "out",
+            *pair or _allocate(shape, dtype, self.device, self.borrow_stream(self._waits)),
+            self._library,
+        )
 
-    def in_kind(self, result: Operand) -> Any:
-        """What `empty` made, as an array of the leading argument's library."""
+    def wrap(self, result: Operand) -> Any:
+        """Turns what `empty` made into an array of the leading argument's library."""
         adopted = self._library.adopt(self._lead, result.source)
-        if result.array.dtype == "bfloat16":
-            adopted = self._library.as_bfloat16(adopted)
+        if not self.on_gpu and result.array.dtype == "bfloat16":
+            adopted = adopted.view(sys.modules["torch"].bfloat16)
         return self._joined(adopted)
 
     def written(self, name: str, out: _Out) -> _Out:
-        """An `output`, once the call has written it."""
+        """Joins an `output` to the graph, once the call has written it."""
         if self._need_gradients:
             _attempt(name, library_of(out).join, out, self._need_gradients, True)
         return out
@@ -231,42 +271,42 @@ class Place:
         """Copies what `empty` made into an output of any layout."""
         if self.on_gpu and not (self._own_stream and to.library is self._library):
             raise Error(f"{to.name}: make it a contiguous array")
-        if _overlaps_itself(to.array):
+        if host.overlaps_itself(to.array):
             raise Error(f"{to.name}: some of its elements share their memory")
         _attempt(to.name, to.library.assign, to.source, result.source)
 
     def to_host(self, array: Array) -> Array:
-        """A dense array where the CPU can read it."""
+        """Puts a dense array where the CPU can read it."""
         if not self.on_gpu:
             return array
         copy = Array(np.empty(array.shape, f"u{array.itemsize}"), array.dtype)
-        _streams.get(self.device, self._borrowed, True).copy(copy, array)
+        self.borrow_stream(True).copy(copy, array)
         return copy
 
     def from_numpy(self, array: Array) -> Array:
-        """A dense array on the host, where the call can read it."""
+        """Puts a dense host array where the call can read it."""
         if not self.on_gpu:
             return array
-        return upload(array, self.device, _streams.get(self.device, self._borrowed, self._waits))
-
-    def read(self, array: Array) -> np.ndarray[Any, Any]:
-        """The same, as NumPy's."""
-        return view_of(self.to_host(array))
+        return upload(array, self.device, self.borrow_stream(self._waits))
 
     def float64_on_host(self, name: str, value: object) -> np.ndarray[Any, Any] | None:
-        """An input's values, if they are wider than float32 and the call may wait for them."""
+        """Reads an input, if it is wider than float32 and the call may wait for it."""
         given = self._export(name, value)
         if given.array.dtype != "float64" or (given.library is not NUMPY and not self._waits):
             return None
-        return self.read(self.convert(given, _WIDE)) if given.library is not NUMPY else given.source
+        return (
+            given.source
+            if given.library is NUMPY
+            else host.view_of(self.to_host(self.convert(given, _WIDE)))
+        )
 
     def from_host(self, result: np.ndarray[Any, Any]) -> Any:
-        """A result that the CPU made, in kind and on the call's device."""
+        """Wraps a result that the CPU made, on the call's device."""
         if not self.on_gpu:
             return self._joined(self._library.adopt(self._lead, result))
         copy = self.empty(result.shape, result.dtype.name)
-        _streams.get(self.device, self._borrowed, True).copy(copy.array, Array(result, ""))
-        return self.in_kind(copy)
+        self.borrow_stream(True).copy(copy.array, Array(result, ""))
+        return self.wrap(copy)
 
     def _require_one_graph(self, of_result: Library) -> None:
         for name, value in self._need_gradients.items():
@@ -277,11 +317,6 @@ class Place:
         if not self._need_gradients:
             return result
         return self._library.join(result, self._need_gradients, False)
-
-    def _own(self, name: str, value: object) -> Operand:
-        """As `look_at`, but quicker for the leading library's own arrays on a GPU."""
-        (array,) = (self.on_gpu and self.as_they_are((value,))) or [None]
-        return Operand(name, array, value, self._library) if array else self._export(name, value)
 
     def _refuse_overflow(self, given: Operand) -> None:
         """The library's own conversion would give infinity."""
@@ -295,54 +330,17 @@ class Place:
         size = (
             array.size and (array.shape[0] - 1) * array.strides[0] + array.shape[1] * array.itemsize
         )
-        return _native.is_pinned(self.device, array.address, size)
-
-    def _from_pool(self, shape: tuple[int, ...], dtype: str) -> Operand:
-        stream = _streams.get(self.device, self._borrowed, self._waits)
-        made = _allocate(shape, dtype, self.device, stream)
-        return Operand("out", Array(made.__dlpack__()), made, self._library)
+        return is_pinned(self.device, array.address, size)
 
 
-def upload(array: Array, device: int, stream: _native.Stream) -> Array:
+def upload(array: Array, device: int, stream: Stream) -> Array:
     """CUDA stages pageable memory before the copy returns, so `array` may go at once."""
-    copy = Array(_allocate(array.shape, array.dtype, device, stream).__dlpack__())
+    copy, _ = _allocate(array.shape, array.dtype, device, stream)
     stream.copy(copy, array)
     return copy
 
 
-def _allocate(shape: tuple[int, ...], dtype: str, device: int, stream: _native.Stream) -> Any:
+def _allocate(shape: tuple[int, ...], dtype: str, device: int, stream: Stream) -> tuple[Array, Any]:
     kind = np.dtype(dtype)
-    return stream.allocate(device, shape, _DLPACK_CODES[kind.kind], 8 * kind.itemsize)
-
-
-def _host_copy(given: Operand, dtype: str) -> np.ndarray[Any, Any]:
-    source: np.ndarray[Any, Any] = given.source
-    if given.array.dtype == "bfloat16":
-        if dtype == "bfloat16":
-            return np.array(source, np.uint16, order="C")
-        source = (source.astype(np.uint32) << 16).view(np.float32)
-    if dtype in ("int32", "int64") and source.size and not np.can_cast(source.dtype, dtype):
-        for end in (int(source.min()), int(source.max())):
-            if not np.iinfo(dtype).min <= end <= np.iinfo(dtype).max:
-                raise Error(f"{given.name}: {end} is past the range of {dtype}")
-    try:
-        with np.errstate(over="raise", under="ignore"):
-            return np.array(source, dtype=dtype, order="C")
-    except FloatingPointError:
-        with np.errstate(over="ignore"):
-            lost = np.isinf(source.astype(dtype)) & np.isfinite(source)
-        at = ", ".join(map(str, np.argwhere(lost)[0]))
-        raise Error(
-            f"{given.name}: element {at} is {source[lost][0]:.3g}, which {dtype} cannot hold"
-        ) from None
-
-
-def _overlaps_itself(array: Array) -> bool:
-    reach = array.itemsize
-    axes = sorted((abs(s), n) for s, n in zip(array.strides, array.shape, strict=True) if n > 1)
-    for step, n in axes:
-        if step < reach:  # the axes interleave, which only a list of the addresses can settle
-            starts = sum(np.ix_(*(np.arange(count) * stride for stride, count in axes)))
-            return bool(array.size and np.diff(np.sort(starts, None)).min() < array.itemsize)
-        reach += step * (n - 1)
-    return False
+    made: Any = stream.allocate(device, shape, _DLPACK_CODES[kind.kind], 8 * kind.itemsize)
+    return Array(made.__dlpack__()), made

@@ -1,50 +1,28 @@
-"""What the `kernstamp` command finds out, as data that JSON can hold."""
+"""Lists, explains and describes kernels and families, as data that JSON can hold."""
 
 import fnmatch
-import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from . import _native
-from ._errors import Error
-from ._libraries import CPU
-from .codegen import ANY, Axis, Family, GeneratorError, Kernel
-from .codegen.errors import quote, unknown
-from .codegen.model import SOURCE_SUFFIX, Sizes, Value
+from .. import _machine, _native
+from ..codegen import ANY, Axis, Family, GeneratorError, Kernel
+from ..codegen.errors import quote, unknown
+from ..codegen.model import SOURCE_SUFFIX, Value
 
 Record = dict[str, Any]
 
-# A run-time problem may be larger than any that can be specialised, and has a plan's defaults.
-_PLANNERS: Mapping[str, tuple[Mapping[str, Value], Callable[..., tuple[str, str, str, str]]]] = {
-    "embedding_bag": (
-        {"table": "f32", "index": "i64"},
-        lambda device, table, index, dim: _native.explain_embedding_bag(
-            device, table, index, dim, Sizes()
-        ),
-    ),
-    "fill": ({}, lambda device, bits: _native.explain_fill(device, bits // 8)),
-    "solve": (
-        {"method": "lu", "type": "f32"},
-        lambda device, method, type, n: _native.explain_solve(device, method, type, n),
-    ),
-    "lwe": (
-        {"words": "u64"},
-        lambda device, words, base_log, levels: _native.explain_lwe(
-            device, words, base_log, levels
-        ),
-    ),
-    "msm": ({}, lambda device, curve: _native.explain_msm(device, curve)),
+_PLAN_DEFAULTS: Mapping[str, Mapping[str, Value]] = {
+    "embedding_bag": {"table": "f32", "index": "i64"},
+    "solve": {"method": "lu", "type": "f32"},
+    "lwe": {"words": "u64"},
 }
 
 
 def built_kernels() -> list[Record]:
-    """Those in this package."""
     return _records((n, family, t, dict(axes)) for n, family, t, axes in _native.kernels())
 
 
 def kernels_of(kernels: Iterable[Kernel]) -> list[Record]:
-    """Those of a manifest."""
     return _records((k.name, k.family.name, k.target, k.problem) for k in kernels)
 
 
@@ -70,9 +48,9 @@ def select(
 
 def explain(family: Family, settings: Sequence[str], device: int) -> Record:
     """Plans the problem for real."""
-    defaults, planner = _PLANNERS[family.name]
+    planner = getattr(_native, f"explain_{family.name}")
     axes = {axis.name: axis for axis in family.axes}
-    problem = dict(defaults)
+    problem = dict(_PLAN_DEFAULTS.get(family.name, {}))
     for text in settings:
         key, equals, value = text.partition("=")
         if not equals:
@@ -80,7 +58,7 @@ def explain(family: Family, settings: Sequence[str], device: int) -> Record:
         if key not in axes:
             raise unknown("key", key, axes)
         axis = axes[key]
-        if ANY in axis.words and axis.numbers:
+        if ANY in axis.words and axis.numbers:  # A plan may be larger than any specialisation.
             axis = Axis(key, (), numbers=range(axis.numbers[0], 2**31))
         word = value.strip().lower()
         problem[key] = word if word in dict(axis.plan_only) else axis.parse(value)
@@ -92,45 +70,8 @@ def explain(family: Family, settings: Sequence[str], device: int) -> Record:
     return {"family": family.name, "problem": in_order, "device": name, **dict(planned)}
 
 
-def info() -> Record:
-    """This package and this machine."""
-    target, limit, features = _native.cpu()
-    gpus, why_none = _gpus()
-    return {
-        "version": _native.VERSION,
-        "cpu": {
-            "model": _native.device_model(CPU),
-            "target": target,
-            "features": features,
-            "limit": limit or None,
-        },
-        "cuda": {"built": _native.HAS_CUDA, "gpus": gpus, "limit": None if gpus else why_none},
-        "kernels": len(_native.kernels()),
-        "cmake_dir": cmake_dir(),
-    }
-
-
-def models() -> dict[str, str]:
-    """For each target that runs here, what a manifest's `device` calls the processor."""
-    found = dict.fromkeys(("scalar", _native.cpu()[0]), _native.device_model(CPU))
-    return {**found, "cuda": _native.device_model(0)} if _gpus()[0] else found
-
-
-def cmake_dir() -> str | None:
-    """The value for kernstamp_DIR."""
-    folder = Path(__file__).parent / "lib" / "cmake" / "kernstamp"
-    return str(folder) if folder.is_dir() else None
-
-
-def needed_cmake_dir() -> str:
-    """The same, or Error."""
-    if (folder := cmake_dir()) is None:
-        raise Error("this package has no CMake files; build it with KERNSTAMP_INSTALL=ON")
-    return folder
-
-
 def describe(family: Family) -> Record:
-    """A family's part of the manifest."""
+    """Describes a family's part of the manifest."""
     return {
         "name": family.name,
         "summary": (vars(type(family)).get("__doc__") or "").strip().partition("\n")[0],
@@ -154,7 +95,7 @@ def _axis(axis: Axis) -> Record:
 
 
 def _records(kernels: Iterable[tuple[str, str, str, Mapping[str, Value]]]) -> list[Record]:
-    runs = models()
+    runs = _machine.models()
     return [
         {
             "name": name,
@@ -175,15 +116,3 @@ def _parse_on_any(axes: Sequence[Axis], text: str) -> Value:
         except GeneratorError:
             continue
     return axes[0].parse(text)
-
-
-def _gpus() -> tuple[list[str], str]:
-    """Their names, and why there are no more."""
-    names = []
-    for device in itertools.count(CPU + 1):
-        try:
-            names.append(_native.device_name(device))
-        except Error as error:
-            why = str(error)
-            break
-    return names, why

@@ -1,4 +1,4 @@
-"""The commands that compile: `kernstamp tune` and `kernstamp pack`."""
+"""These commands compile: `kernstamp tune` and `kernstamp pack`."""
 
 import argparse
 import dataclasses
@@ -9,16 +9,16 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import _elf, _native, _projects, _tune
-from ._errors import Error
-from ._printing import show
-from ._tune_timer import Limits
-from .codegen import cli as generator
-from .codegen import files, loader, manifest
+from .. import _elf, _native
+from .._errors import Error
+from .._tuner import projects, tuning
+from .._tuner.timer import Limits
+from ..codegen import cli as generator
+from ..codegen import files, loader, manifest
+from .printing import show
 
 
 def add_tune_arguments(parser: argparse.ArgumentParser) -> None:
-    """The flags of `tune`."""
     parser.add_argument("manifest", type=Path, metavar="MANIFEST")
     parser.add_argument(
         "--budget",
@@ -42,8 +42,8 @@ def tune(arguments: argparse.Namespace) -> int:
     limits = Limits(time.monotonic() + arguments.budget, arguments.timeout)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that builds end with us
     with loader.load(arguments.family_dir) as catalogue:
-        report = _tune.tune(arguments.manifest, catalogue, limits)
-    show(arguments, dataclasses.asdict(report), _tune.table(report))
+        report = tuning.tune(arguments.manifest, catalogue, limits)
+    show(arguments, dataclasses.asdict(report), tuning.table(report))
     if not arguments.json:
         for line in _remarks(report):
             print(line)
@@ -51,7 +51,6 @@ def tune(arguments: argparse.Namespace) -> int:
 
 
 def add_pack_arguments(parser: argparse.ArgumentParser) -> None:
-    """The flags of `pack`."""
     parser.add_argument("manifest", type=Path, metavar="MANIFEST")
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: X.so beside X.toml")
 
@@ -65,7 +64,7 @@ def pack(arguments: argparse.Namespace) -> int:
     if not out.parent.is_dir():
         raise Error(f"cannot write {out}: there is no folder {out.parent}")
     _check_replaceable(out)
-    _projects.check_tools()
+    projects.check_tools()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     count = sum(_native.HAS_CUDA or kernel.target != "cuda" for kernel in wanted.kernels)
     if left_out := len(wanted.kernels) - count:
@@ -73,11 +72,11 @@ def pack(arguments: argparse.Namespace) -> int:
     if not count:
         print("warning: the pack will be empty", file=sys.stderr)
     print(f"Building {count} kernels", file=sys.stderr, flush=True)
-    with _projects.cache_for("pack", path) as cache:
+    with projects.cache_for("pack", path) as cache:
         # CMake would take some characters of the user's path for its own.
         files.replace(cache / "kernels.toml", path.read_bytes())
         settings = {"MANIFEST": cache / "kernels.toml", "NAME": f"{wanted.name}_pack"}
-        _projects.build("module", cache / "build", settings)
+        projects.build("module", cache / "build", settings)
         _check_replaceable(out)  # again, since the build may have taken minutes
         files.replace(out, (cache / "build" / "pack.so").read_bytes())
     print(f"Wrote {out}. In Python: kernstamp.load_pack({str(out)!r})")
@@ -90,7 +89,7 @@ def _check_replaceable(out: Path) -> None:
         raise Error(f"{out} is in the way, and is not a pack; move it, or choose another --out")
 
 
-def _remarks(report: _tune.Report) -> Sequence[str]:
+def _remarks(report: tuning.Report) -> Sequence[str]:
     lines = [f"rejected {each['kernel']}: {each['why']}" for each in report.rejected]
     for kind, listed in (("skipped", report.skipped), ("failed", report.failed)):
         lines += [f"{kind} {each['problem']}: {each['why'].splitlines()[0]}" for each in listed]

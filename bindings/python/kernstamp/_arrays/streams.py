@@ -1,18 +1,18 @@
-"""The CUDA streams that calls have borrowed, and the faults that they have put off."""
+"""Keeps the CUDA streams that calls have borrowed, and the faults that they have put off."""
 
 import threading
 from typing import NamedTuple
 
-from . import _native
-from ._errors import Error
+from .. import _native
+from .._errors import Error
 
 LEGACY = 1  # cudaStreamLegacy, which libraries call 0
 PER_THREAD = 2
 _MAX_KEPT = 64
 
 
-class Borrowed(NamedTuple):
-    """A cudaStream_t, and the library's object that keeps it alive."""
+class StreamHandle(NamedTuple):
+    """Holds a cudaStream_t, and the library's object that keeps it alive."""
 
     handle: int
     owner: object = None
@@ -23,7 +23,7 @@ _kept: dict[tuple[int, int, int, bool], _native.Stream] = {}  # the least recent
 _unchecked: dict[_native.Stream, None] = {}
 
 
-def get(device: int, stream: Borrowed, waits: bool) -> _native.Stream:
+def get(device: int, stream: StreamHandle, waits: bool) -> _native.Stream:
     """Calls that wait have a handle of their own, so they never report another call's fault."""
     thread = threading.get_ident() if stream.handle == PER_THREAD else 0
     key = (device, stream.handle, thread, waits)
@@ -36,8 +36,8 @@ def get(device: int, stream: Borrowed, waits: bool) -> _native.Stream:
 
 
 def default(device: int) -> _native.Stream | None:
-    """For a call that waits, and has no array to name a stream. None for the CPU, which is -1."""
-    return None if device < 0 else get(device, Borrowed(LEGACY), True)
+    """Serves a call that waits, and has no array to name a stream. The CPU, -1, has none."""
+    return None if device < 0 else get(device, StreamHandle(LEGACY), True)
 
 
 def check_later(stream: _native.Stream) -> None:

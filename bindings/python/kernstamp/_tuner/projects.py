@@ -15,9 +15,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from . import _inspect, _native
-from ._errors import Error
-from .codegen.model import ROOT
+from .. import _machine, _native
+from .._errors import Error
+from ..codegen.model import ROOT
 
 _SHOWN_LINES = 30
 _KEPT_BYTES = 1 << 16  # of a line with no end
@@ -91,7 +91,7 @@ class Child:
 def cache_for(kind: str, manifest: Path) -> Iterator[Path]:
     """A folder that belongs to this manifest and this package, and to one process at a time."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
-    owner = [os.fsencode(path.resolve()) for path in (manifest, Path(__file__).parent)]
+    owner = [os.fsencode(path.resolve()) for path in (manifest, Path(__file__).parents[1])]
     digest = hashlib.sha256(b"\0".join([*owner, _native.VERSION.encode()])).hexdigest()
     folder = home / "kernstamp" / f"{kind}-{digest[:16]}"
     folder.mkdir(parents=True, exist_ok=True)
@@ -107,7 +107,7 @@ def check_tools() -> None:
     """Raises Error unless a project can be built here."""
     _program("cmake")
     _program("ninja")
-    _inspect.needed_cmake_dir()
+    _machine.needed_cmake_dir()
 
 
 def build(
@@ -119,7 +119,7 @@ def build(
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_MAKE_PROGRAM": ninja,
         "Python3_EXECUTABLE": sys.executable,
-        "kernstamp_DIR": _inspect.cmake_dir(),
+        "kernstamp_DIR": _machine.cmake_dir(),
         **settings,
     }
     source = ROOT / "tools" / "cmake" / project

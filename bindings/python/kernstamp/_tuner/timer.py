@@ -11,11 +11,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import _projects, _tune_edit
-from ._errors import Error
-from ._tune_candidates import Candidates
-from .codegen import Family, files
-from .codegen.model import ROOT, Sizes
+from .._errors import Error
+from ..codegen import Family, files
+from ..codegen.model import ROOT, Sizes
+from . import edit, projects
+from .candidates import Candidates
 
 Times = dict[str, list[float]]  # by kernel: the seconds of a call, in each round
 
@@ -70,7 +70,7 @@ class Timer:
             try:
                 self._build(wanted)
                 return
-            except _projects.BuildError as error:
+            except projects.BuildError as error:
                 failed = [line for line in error.log if line.startswith("FAILED:")]
                 paths = {name: f"/{self._candidates[name].path}.o" for name in wanted}
                 broken = [name for name in wanted if any(paths[name] in line for line in failed)]
@@ -91,9 +91,7 @@ class Timer:
         first = self._candidates[names[0]]
         folder = self._cache / f"{first.family.name}-{first.target}"
         folder.mkdir(exist_ok=True)
-        listed = [
-            _tune_edit.entry(self._candidates[n], self._candidates.schedule(n)) for n in names
-        ]
+        listed = [edit.entry(self._candidates[n], self._candidates.schedule(n)) for n in names]
         lines = ["version = 1", *(line for entry in listed for line in entry), ""]
         files.replace(folder / "candidates.toml", "\n".join(lines).encode())
         settings = {
@@ -101,7 +99,7 @@ class Timer:
             "WORKLOAD": workload_of(first.family, self._folders),
             "FAMILY_DIR": self._folders.get(first.family.name, ""),
         }
-        _projects.build("timer", folder / "build", settings, self._limits.deadline)
+        projects.build("timer", folder / "build", settings, self._limits.deadline)
         self._built, self._program = names, folder / "build" / "timer"
 
     def _run(self, names: list[str], sizes: Sizes, rounds: int) -> Times | None:
@@ -113,7 +111,7 @@ class Timer:
         running, patience = None, self._limits.hang_seconds
         until = time.monotonic() + _SETUP_SECONDS
         command = [self._program, *words, *axes, *names]
-        with _projects.Child(list(map(str, command)), self._limits.deadline) as child:
+        with projects.Child(list(map(str, command)), self._limits.deadline) as child:
             try:
                 while (line := child.line(until)) is not None:
                     match line.split(" ", 3):

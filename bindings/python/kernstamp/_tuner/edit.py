@@ -8,10 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import _tune_problems
-from ._errors import Error
-from .codegen import Family, GeneratorError, Kernel, files, manifest, toml_text
-from .codegen.model import Placement, Value
+from .._errors import Error
+from ..codegen import Family, GeneratorError, Kernel, files, manifest, toml_text
+from ..codegen.model import Placement, Value
+from .problems import find_problems
 
 _COMMENT = r"(?P<comment>\s*#.*)?"
 
@@ -129,7 +129,7 @@ def _gives(text: str, winner: Winner, families: Mapping[str, Family]) -> bool:
         own.placement == winner.placement and winner.kernel in own.kernels()
         for own in parsed.entries
     )
-    problems = _tune_problems.find(parsed, {winner.kernel.target: device})
+    problems = find_problems(parsed, {winner.kernel.target: device})
     return placed and any(each.current.get(sizes) == winner.kernel for each in problems)
 
 

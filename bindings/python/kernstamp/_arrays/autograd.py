@@ -1,7 +1,4 @@
-"""Keeps calls on torch's tensors in its graph, though kernstamp has no gradient for them.
-
-Only a program that has imported torch imports this.
-"""
+"""Keeps calls on torch's tensors in its graph, though kernstamp has no gradient for them."""
 
 import weakref
 from collections.abc import Mapping
@@ -18,13 +15,13 @@ from torch._C import (
 from torch._ops import _len_torch_dispatch_stack_pre_dispatch
 from torch.autograd import forward_ad
 
-from ._errors import Error
+from .._errors import Error
 
-_INPUTS = "kernstamp"  # in the metadata of our nodes: weak references to the inputs that lead there
+_INPUTS = "kernstamp"  # Under this key, a node's metadata has weak references to its inputs.
 
 
 def is_watched() -> bool:
-    """Whether torch may be following calls in some other way than its backward graph."""
+    """Says whether torch may be following calls in some other way than its backward graph."""
     return bool(
         forward_ad._current_level >= 0
         or _len_torch_dispatch_stack()
@@ -49,12 +46,12 @@ def needs_gradient(tensor: Tensor) -> bool:
 
 
 def is_ours(out: Tensor) -> bool:
-    """Whether it needs a gradient only because an earlier call made or wrote it."""
+    """Says whether it needs a gradient only because an earlier call made or wrote it."""
     return _inputs_of(out) is not None
 
 
 def join(result: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
-    """A new result, as a node of the graph."""
+    """Makes a new result a node of the graph."""
     if not (result.is_floating_point() or result.is_complex()):
         return result
     # Outside the list it would count as an input, and come back as a view that cannot be written.
@@ -62,7 +59,7 @@ def join(result: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
 
 
 def join_in_place(out: Tensor, inputs: Mapping[str, Tensor]) -> None:
-    """The same for an `out`. A loop that writes one again and again does not grow its graph."""
+    """Does the same for an `out`. A loop that writes one many times does not grow its graph."""
     if not (out.is_floating_point() or out.is_complex()) or out.is_inference():
         return
     known = [each for each in _inputs_of(out) or () if each() is not None]

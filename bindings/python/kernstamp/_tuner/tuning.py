@@ -7,17 +7,20 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from . import _inspect, _projects, _tune_edit, _tune_problems
-from ._errors import Error
-from ._inspect import Record
-from ._tune_candidates import Candidates
-from ._tune_problems import Problem
-from ._tune_search import search
-from ._tune_timer import Limits, Timer, workload_of
-from .codegen import GeneratorError, files, manifest, toml_text
-from .codegen.loader import Catalogue
-from .codegen.model import Placement, Sizes
+from .. import _machine
+from .._errors import Error
+from ..codegen import GeneratorError, files, manifest, toml_text
+from ..codegen.loader import Catalogue
+from ..codegen.model import Placement, Sizes
+from . import edit, projects
+from .candidates import Candidates
+from .problems import Problem, describe_sizes, find_problems
+from .search import search
+from .timer import Limits, Timer, workload_of
+
+Record = dict[str, Any]
 
 
 @dataclass
@@ -46,9 +49,9 @@ def tune(path: Path, catalogue: Catalogue, limits: Limits) -> Report:
         return report
     if not (os.access(path, os.W_OK) and os.access(path.resolve().parent, os.W_OK)):
         raise Error(f"cannot write {path}, so the winners would be lost")
-    _projects.check_tools()
+    projects.check_tools()
     began = time.monotonic()
-    with _projects.cache_for("tune", path) as cache:
+    with projects.cache_for("tune", path) as cache:
         journal = _Journal(cache / "finished.json")
         report.left = len(problems)
         try:
@@ -68,7 +71,7 @@ def tune(path: Path, catalogue: Catalogue, limits: Limits) -> Report:
                     _progress(f"  failed: {error}")
                     report.failed.append({"problem": problem.label, "why": str(error)})
                 report.left -= 1
-        except (KeyboardInterrupt, _projects.OutOfTimeError) as stop:
+        except (KeyboardInterrupt, projects.OutOfTimeError) as stop:
             report.interrupted = isinstance(stop, KeyboardInterrupt)
         else:
             journal.clear()
@@ -86,7 +89,7 @@ def table(report: Report) -> list[Sequence[str]]:
         seconds, gain = result["seconds"], result["gain"]
         times = [_duration(gain and seconds), _duration(seconds and seconds / (gain or 1))]
         verdict = "replaced" if gain is None else "kept" if before == after else f"{gain:.2f}x"
-        sizes = _tune_problems.described(Sizes(**result["typical"]))
+        sizes = describe_sizes(Sizes(**result["typical"]))
         rows.append((result["problem"], sizes, before, times[0], after, times[1], verdict))
     return rows if report.results else []
 
@@ -95,10 +98,10 @@ def _read(path: Path, catalogue: Catalogue) -> list[Problem]:
     try:
         text = toml_text.decode(toml_text.read(path))
         parsed = manifest.parse(text, catalogue.families)
-        _tune_edit.check_editable(text, parsed)
+        edit.check_editable(text, parsed)
     except (Error, GeneratorError) as error:
         raise GeneratorError(f"{path}: {error}") from None
-    return _tune_problems.find(parsed, _inspect.models())
+    return find_problems(parsed, _machine.models())
 
 
 def _tune_one(
@@ -110,7 +113,7 @@ def _tune_one(
     outcomes = search(problem, candidates, timer, _progress)
     wanted = problem.to_write({each.sizes for each in outcomes if each.after != each.before})
     winners = [
-        _tune_edit.Winner(
+        edit.Winner(
             candidates[each.after],
             candidates.schedule(each.after),
             Placement(problem.device, each.sizes),
@@ -118,7 +121,7 @@ def _tune_one(
         for each in outcomes
         if each.sizes in wanted
     ]
-    _tune_edit.save(path, winners, catalogue.families)
+    edit.save(path, winners, catalogue.families)
     results = [
         {
             "problem": problem.label,

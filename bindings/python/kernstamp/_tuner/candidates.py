@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from .codegen import AUTO, Axis, GeneratorError, Kernel, entries
-from .codegen.model import Pack, Value
-from .codegen.render import render
+from ..codegen import AUTO, Axis, GeneratorError, Kernel, entries
+from ..codegen.model import Pack, Value
+from ..codegen.render import render
 
 _MOST_VALUES = 8
 

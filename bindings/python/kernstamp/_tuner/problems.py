@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
-from .codegen import ANY, Kernel
-from .codegen.manifest import Manifest
-from .codegen.model import Sizes
+from ..codegen import ANY, Kernel
+from ..codegen.manifest import Manifest
+from ..codegen.model import Sizes
 
 UNSIZED = Sizes()
 
@@ -58,7 +58,7 @@ class Problem:
         return "'any' is no size to time" if ANY in kernel.problem.values() else None
 
 
-def find(manifest: Manifest, devices: Mapping[str, str]) -> list[Problem]:
+def find_problems(manifest: Manifest, devices: Mapping[str, str]) -> list[Problem]:
     """In the manifest's order. `devices` has the model that runs each target here."""
     problems: dict[object, Problem] = {}
     remoteness: dict[object, int] = {}
@@ -78,6 +78,6 @@ def find(manifest: Manifest, devices: Mapping[str, str]) -> list[Problem]:
     return list(problems.values())
 
 
-def described(sizes: Sizes) -> str:
+def describe_sizes(sizes: Sizes) -> str:
     """For a person."""
     return " ".join(f"{key}={size}" for key, size in sizes._asdict().items() if size) or "any size"

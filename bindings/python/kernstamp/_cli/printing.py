@@ -1,4 +1,4 @@
-"""How the `kernstamp` command prints."""
+"""Prints what a command has found."""
 
 import argparse
 import json

@@ -4,11 +4,11 @@ import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ._errors import Error
-from ._tune_candidates import Candidates, combined
-from ._tune_problems import UNSIZED, Problem
-from ._tune_timer import Timer, Times
-from .codegen.model import Sizes
+from .._errors import Error
+from ..codegen.model import Sizes
+from .candidates import Candidates, combined
+from .problems import UNSIZED, Problem
+from .timer import Timer, Times
 
 SURVEY_ROUNDS = 9
 FINAL_ROUNDS = 31

@@ -1,0 +1,117 @@
+"""This is the Library for torch. Only a program that has imported torch imports it."""
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
+
+from .. import _native
+from .._errors import Error
+from .._native import Array
+from . import autograd
+from .libraries import CPU, ExportRules, Library
+from .streams import LEGACY, StreamHandle
+
+PLAIN = (Tensor, torch.nn.Parameter)
+_requires_grad = operator.attrgetter("requires_grad")
+_raw_stream = getattr(
+    torch._C,
+    "_cuda_getCurrentRawStream",  # It gives the same number, and makes no object.
+    lambda device: torch.cuda.current_stream(device).cuda_stream,
+)
+
+
+class Torch(Library):
+    is_torch = True
+
+    def export_rules(self) -> ExportRules | None:
+        return None if autograd.is_watched() else (PLAIN, to_dlpack, torch.is_grad_enabled())
+
+    def device(self, value: Any) -> int:
+        if value.is_cpu:
+            return CPU
+        if not value.is_cuda:
+            raise ValueError(f"its device, {value.device}, is neither the CPU nor CUDA")
+        return int(value.get_device())
+
+    def needs_gradient(self, value: Any) -> bool:
+        return autograd.needs_gradient(value)
+
+    def may_need_gradients(self, values: Iterable[Any]) -> bool:
+        return autograd.is_watched() or (
+            torch.is_grad_enabled() and any(map(_requires_grad, values))
+        )
+
+    def join(self, result: Any, inputs: Mapping[str, Any], in_place: bool) -> Any:
+        return (autograd.join_in_place if in_place else autograd.join)(result, inputs)
+
+    def current_stream(self, device: int) -> StreamHandle:
+        return StreamHandle(_raw_stream(device) or LEGACY)  # torch never destroys its streams.
+
+    def export(self, value: Any, stream: int | None) -> Array:
+        array = Array(to_dlpack(value))  # This is much quicker than __dlpack__.
+        _native.check_storage(array, value)
+        if self.is_copy(value, array):
+            value = value.detach().resolve_conj().resolve_neg()
+            array = Array(to_dlpack(value))
+        # With no stream, the call is on torch's own.
+        return array if stream is None else super().export(value.detach(), stream)
+
+    def require_storage(self, name: str, value: Any) -> None:
+        try:
+            _native.check_storage(Array(to_dlpack(value)), value)
+        except ValueError as error:
+            raise Error(f"{name}: {error}") from None
+        except (RuntimeError, BufferError):
+            pass  # It has no plain storage to look at.
+
+    def is_copy(self, value: Any, exported: Array) -> bool:
+        return bool(value.is_conj() or value.is_neg())
+
+    def check_output(self, value: Any) -> None:
+        if autograd.needs_gradient(value) and not autograd.is_ours(value):
+            raise ValueError("it requires grad, and autograd would not see it being written")
+        if value.is_conj() or value.is_neg():
+            raise ValueError("it is a conjugated or negated view")
+        self.mark_written(value)
+
+    def mark_written(self, value: Any) -> None:
+        if not value.is_inference():
+            torch.autograd.graph.increment_version(value)
+
+    def assign(self, to: Any, values: Any) -> None:
+        to.detach().copy_(values)
+
+    def dense_copy(self, value: Any, dtype: str) -> Any:
+        copy = torch.empty(value.shape, dtype=getattr(torch, dtype), device=value.device)
+        return copy.copy_(value.detach())
+
+    def empty(self, like: Any, shape: tuple[int, ...], dtype: str) -> tuple[Array, Any]:
+        made = torch.empty(shape, dtype=getattr(torch, dtype), device=like.device)
+        return Array(to_dlpack(made)), made
+
+    def adopt(self, like: Any, result: Any) -> Any:
+        if not isinstance(result, np.ndarray):
+            return result
+        tensor = torch.from_numpy(result)
+        # NumPy gives an empty array strides of 0, which torch's views refuse.
+        return tensor if result.size else tensor.new_empty(result.shape)
+
+    def layouts(self, tensors: list[Any], storages: list[Any]) -> object:
+        """Returns a key that is equal for tensors that show the same memory in the same way.
+
+        `storages` is empty, or has theirs from when they were last planned for.
+        """
+        return _native.layouts(Tensor, tensors, storages) or tuple(map(_layout_of, tensors))
+
+
+def _layout_of(t: Tensor) -> object:
+    size = t.untyped_storage().nbytes()
+    return t.data_ptr(), t.shape, t.stride(), t.dtype, t.device, t.is_neg(), size
+
+
+TORCH = Torch()

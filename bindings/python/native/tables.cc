@@ -1,0 +1,139 @@
+#include "tables.h"
+
+#include <nanobind/stl/string.h>
+
+#include <memory>
+
+#include "families.h"
+#include "settings.h"
+
+namespace kernstamp::python {
+namespace {
+
+using Format = eb::Table;
+
+std::optional<Format> format_of_floats(Element element) {
+  if (element == Element::f32) return Format::f32;
+  if (element == Element::f16) return Format::f16;
+  return element == Element::bf16 ? std::optional(Format::bf16) : std::nullopt;
+}
+
+Format format_of(const Array& table, nb::handle given, bool has_scale_bias) {
+  const std::optional<Format> own = format_of_floats(table.element());
+  const bool bytes = table.element() == Element::u8;
+  if (given.is_none()) {
+    if (own || (bytes && has_scale_bias)) return own.value_or(Format::u8);
+    refuse("format: a table of {} needs one of {}", table.dtype(),
+           nb::str(", ").attr("join")(names<Format>()));
+  }
+  const auto format = enumerator<Format>("format", given);
+  const bool halves = format == Format::f16 || format == Format::bf16;
+  if (format == own || bytes || (halves && table.element() == Element::bits16)) return format;
+  const char* others = halves                  ? ", 16-bit integers or such floats"
+                       : format == Format::f32 ? " or float32"
+                                               : "";
+  refuse("table: it holds {}, but must hold uint8{} for {}", table.dtype(), others, given);
+}
+
+std::size_t row_bytes(nb::handle format, std::int64_t dim) {
+  return *eb::row_bytes(enumerator<Format>("format", format), dim);
+}
+
+// Inverts row_bytes.
+std::int64_t dim_of(Format format, std::size_t row_bytes) {
+  const std::size_t four = *eb::row_bytes(format, 4);
+  const std::size_t step = *eb::row_bytes(format, 8) - four;  // Four more columns take this much.
+  const std::size_t pair = four - step;
+  if (row_bytes <= pair || row_bytes > SIZE_MAX / 8 || (row_bytes - pair) * 4 % step != 0) {
+    refuse("table: no row of {} has {} bytes", to_string(format), row_bytes);
+  }
+  return static_cast<std::int64_t>((row_bytes - pair) * 4 / step);
+}
+
+std::pair<Format, std::int64_t> layout_of(const Array& table, nb::handle format_given,
+                                          nb::handle dim_given, const Array* scale_bias) {
+  const Format format = format_of(table, format_given, scale_bias != nullptr);
+  if (scale_bias != nullptr && scale_bias->shape(1) != 2) {
+    refuse("scale_bias: its shape is ({}, {}), but must be ({}, 2)", scale_bias->shape(0),
+           scale_bias->shape(1), table.shape(0));
+  }
+  const std::size_t room = table.shape(1) * table.item_bytes();
+  if (dim_given.is_none()) return {format, dim_of(format, room)};
+  const std::int64_t dim = integer("dim", dim_given, 1);
+  if (const std::size_t needed = *eb::row_bytes(format, dim); needed > room) {
+    refuse("dim: {} columns of {} take {} bytes, but a row has {}", dim, to_string(format), needed,
+           room);
+  }
+  return {format, dim};
+}
+
+// The arrays of these two are dense, and on the host.
+
+void quantize(nb::handle format, const Array& rows, const Array& packed, const Array& scale_bias) {
+  const auto own = enumerator<Format>("format", format);
+  run_on(nullptr, [&](const cuda::Stream*) {
+    return eb::quantize(own, static_cast<std::int64_t>(rows.shape(1)), rows.view<const float>(),
+                        packed.view<std::uint8_t>(), scale_bias.view<float>());
+  });
+}
+
+nb::any dequantize(const Array& packed, nb::handle format, const Array* scale_bias) {
+  const auto layout = layout_of(packed, format, nb::none(), scale_bias);
+  const nb::object result = new_array(nb::make_tuple(packed.shape(0), layout.second), Element::f32);
+  const Array rows(result, "");
+  run_on(nullptr, [&](const cuda::Stream*) {
+    return eb::dequantize(layout.first, layout.second, packed.view<const std::uint8_t>(),
+                          rows.view<float>(),
+                          scale_bias ? scale_bias->view<const float>() : View<const float>());
+  });
+  return nb::borrow<nb::any>(result);
+}
+
+// Returns bytes of the shape [rows, stride].
+nb::ndarray<nb::numpy, std::uint8_t> allocate(nb::handle format, std::int64_t dim,
+                                              std::size_t rows) {
+  auto memory = std::make_unique<eb::TableMemory>(
+      *eb::TableMemory::allocate(enumerator<Format>("format", format), dim, rows));
+  std::uint8_t* data = memory->view().data();
+  const std::size_t stride = memory->row_stride_bytes();
+  return {data, {rows, stride}, capsule_of(std::move(memory))};
+}
+
+}  // namespace
+
+Table::Table(Call& call, const nb::tuple& given) {
+  const nb::handle table = given[0], padding = given[3], size = given[4], columns = given[5];
+  const nb::handle pairs = given[6], is_pruned = given[7], map = given[8];
+  nb::object named = given[1];
+  mode = enumerator<eb::Mode>("mode", given[2]);
+  rows = call.direct(table);
+  if (rows == nullptr || !rows->has_rows() ||
+      !(rows->element() == Element::u8 || format_of_floats(rows->element()) ||
+        (rows->element() == Element::bits16 && !named.is_none()))) {
+    const nb::object taken =
+        imported("kernstamp._tables", "take_table")(call.place(), table, named, columns);
+    rows = call.keep(taken[0]);
+    named = taken[1];
+  }
+  scale_bias = call.take_optional("scale_bias", pairs, kMatrix);
+  std::tie(format, dim) = layout_of(*rows, named, columns, scale_bias);
+  if (!nb::try_cast(is_pruned, pruned, false)) {
+    pruned = nb::cast<bool>(imported("kernstamp._errors", "flag")("pruned", is_pruned));
+  }
+  pruning_map = call.take_optional("pruning_map", map, kMap);
+  if (!padding.is_none()) padding_index = integer("padding_idx", padding);
+  if (!size.is_none()) bag_size = integer("bag_size", size, 1);
+}
+
+void bind_tables(nb::module_& module) {
+  module.attr("FORMATS") = names<Format>();
+  module.def("allocate_table", allocate, kOrNone, kArg, kArg);
+  module.def("quantize", quantize);
+  module.def("dequantize", dequantize, kArg, kOrNone, kOrNone);
+  module.def("row_bytes", row_bytes, kOrNone, kArg);
+  module.def("dim_of", [](nb::handle format, std::size_t row_bytes) {
+    return dim_of(enumerator<Format>("format", format), row_bytes);
+  });
+}
+
+}  // namespace kernstamp::python
