@@ -1,4 +1,4 @@
-// Errors, contexts, plans, and structs that grow.
+// Implements errors, contexts, plans, and structs that grow.
 #include <cstddef>
 #include <new>
 #include <span>
@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::size_t kLargestStruct = 4096;
 
-// Given out when there is no memory for an error. Its message is short enough to need none.
+// This is given out when there is no memory for an error. Its short message needs none.
 ks_error* no_memory() noexcept {
   static ks_error error{Status(Code::out_of_memory, "out of memory"), "out of memory"};
   return &error;

@@ -1,4 +1,4 @@
-// GPU contexts, streams, buffers, and the check on callers' pointers.
+// Implements GPU contexts, streams, buffers, and the check on callers' pointers.
 #include "handles.h"
 
 namespace kernstamp::c {

@@ -26,7 +26,7 @@ std::optional<View<const T>> optional(const c::Memory& memory, const char* name,
   return memory.view(name, data, count);
 }
 
-// The fields that Args and Feature share, as do their twins in C.
+// Reads the fields that Args and Feature share, as do their twins in C.
 template <class Given, class Own>
 void read_table(const Given& given, const c::Memory& memory, Own& own) {
   own.table = memory.view("table", static_cast<const std::byte*>(given.table), given.table_bytes);
@@ -38,7 +38,7 @@ void read_table(const Given& given, const c::Memory& memory, Own& own) {
   own.bag_size = given.bag_size;
 }
 
-// The fields that Args and GroupArgs share.
+// Reads the fields that Args and GroupArgs share.
 template <class Own>
 Own read_batch(const ks_embedding_bag_args& given, const eb::Problem& problem,
                const c::Memory& memory) {
@@ -80,7 +80,7 @@ Status run(const eb::Plan& plan, const ks_embedding_bag_args& given, const c::Me
   read_table(given, memory, args);
   args.positional_weights = optional(memory, "positional_weights", given.positional_weights,
                                      given.positional_weight_count);
-  return memory.stream() != nullptr ? plan.run(args, *memory.stream()) : plan.run(args);
+  return memory.run(plan, args);
 }
 
 struct Group {
@@ -94,8 +94,7 @@ Status run(const Group& group, const ks_embedding_bag_args& given, const c::Memo
       given.pruning_map != nullptr || given.bag_size != 0 || given.positional_weights != nullptr) {
     c::refuse("args", "a group takes no positional_weights, and none of a feature's fields");
   }
-  const auto args = read_batch<eb::GroupArgs>(given, group.types, memory);
-  return memory.stream() != nullptr ? group.plan.run(args, *memory.stream()) : group.plan.run(args);
+  return memory.run(group.plan, read_batch<eb::GroupArgs>(given, group.types, memory));
 }
 
 eb::Feature read_feature(const void* feature, const c::Memory& memory) {

@@ -10,7 +10,7 @@ namespace {
 using fill::detail::ErasedPlan;
 using fill::detail::RangeRequest;
 
-// One call's plan and memory.
+// Holds one call's plan and memory.
 struct Run {
   Run(const ks_plan* handle, const ks_stream* stream)
       : plan(c::unwrap<ErasedPlan>(handle)), memory(handle, stream) {}

@@ -1,4 +1,4 @@
-// What stands behind the C interface's handles, and the helpers of all its functions.
+// Defines the C interface's handles, and the helpers of all its functions.
 #pragma once
 
 #include <algorithm>
@@ -51,7 +51,7 @@ namespace kernstamp::c {
 
 // Hands a status to the caller.
 ks_status finish(const Status& status, ks_error** error) noexcept;
-// The same for the exception that is being handled.
+// Does the same for the exception that is being handled.
 ks_status finish_exception(ks_error** error) noexcept;
 
 // Runs `body`, which returns a Status or throws Error. No exception may reach C.
@@ -117,16 +117,21 @@ const Plan& unwrap(const ks_plan* plan) {
   return *own;
 }
 
-// The memory of a context: the host's, or its GPU's.
+// Views the memory of a context, which is the host's or its GPU's.
 class Memory {
  public:
   explicit Memory(const Context& context) : context_(context) {}
-  // For a run, which has a stream on a GPU and none on the CPU.
+  // A run has a stream on a GPU and none on the CPU.
   Memory(const ks_plan* plan, const ks_stream* stream);
 
   [[nodiscard]] const cuda::Stream* stream() const { return stream_ ? &stream_->stream : nullptr; }
 
-  // On a GPU, checks the pointer and its length against their allocation.
+  template <class Plan, class Args>
+  [[nodiscard]] Status run(const Plan& plan, const Args& args) const {
+    return stream_ != nullptr ? plan.run(args, stream_->stream) : plan.run(args);
+  }
+
+  // On a GPU, this checks the pointer and its length against their allocation.
   [[nodiscard]] detail::Extent extent(const char* name, const void* data, std::size_t count,
                                       std::size_t element_bytes) const;
 

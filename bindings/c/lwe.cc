@@ -16,7 +16,7 @@ namespace {
 
 using lwe::detail::Access;
 
-// The sizes of the structs in the first release.
+// The structs had these sizes in the first release.
 constexpr std::size_t kProblemBytes =
     offsetof(ks_lwe_problem, max_workspace_bytes) + sizeof(size_t);
 constexpr std::size_t kArgsBytes = offsetof(ks_lwe_args, workspace_bytes) + sizeof(size_t);
@@ -36,7 +36,7 @@ lwe::Problem convert(const ks_lwe_problem& given) {
   return problem;
 }
 
-// One call's plan, memory and arguments.
+// Holds one call's plan, memory and arguments.
 class Run {
  public:
   Run(const ks_plan* plan, const ks_lwe_args* args, const ks_stream* stream)
@@ -49,28 +49,24 @@ class Run {
     const auto from = first();
     if (args_.key != nullptr || args_.plain_key != nullptr)
       c::refuse("key", "an expansion takes none");
-    return submit(lwe::Expand{in(), out(problem_.input_bits), from});
+    return memory_.run(plan_, lwe::Expand{in(), out(problem_.input_bits), from});
   }
 
   [[nodiscard]] Status keyswitch() const {
     if (args_.partial != 0 || args_.first != 0)
       c::refuse("args", "a keyswitch takes no part of a list");
     if (args_.index_count != 0 && !has_indices()) c::refuse("index_count", "both indices are null");
-    return submit(lwe::Keyswitch{in(), key(), out(problem_.output_bits),
-                                 indices("in_index", args_.in_index),
-                                 indices("out_index", args_.out_index), workspace()});
+    return memory_.run(plan_, lwe::Keyswitch{in(), key(), out(problem_.output_bits),
+                                             indices("in_index", args_.in_index),
+                                             indices("out_index", args_.out_index), workspace()});
   }
 
   [[nodiscard]] Status rerandomize() const {
-    return submit(lwe::Rerandomize{out(problem_.output_bits), in(), key(), first(), workspace()});
+    return memory_.run(
+        plan_, lwe::Rerandomize{out(problem_.output_bits), in(), key(), first(), workspace()});
   }
 
  private:
-  template <class Work>
-  [[nodiscard]] Status submit(const Work& work) const {
-    return memory_.stream() != nullptr ? plan_.run(work, *memory_.stream()) : plan_.run(work);
-  }
-
   [[nodiscard]] lwe::ConstWords in() const {
     return Access::words<lwe::ConstWords>(
         memory_.extent("in", args_.in, args_.in_words, problem_.input_bits / 8));
@@ -98,7 +94,7 @@ class Run {
     return memory_.view(name, data, args_.index_count);
   }
 
-  // For the calls that read a list.
+  // Only the calls that read a list ask for this.
   [[nodiscard]] std::optional<std::size_t> first() const {
     if (has_indices()) c::refuse("args", "only a keyswitch takes indices");
     if (args_.partial != 0) return args_.first;

@@ -11,7 +11,7 @@ struct ks_msm_bases {
 
 namespace {
 
-// The sizes of the first release.
+// The structs had these sizes in the first release.
 constexpr std::size_t kProblemBytes =
     offsetof(ks_msm_problem, max_workspace_bytes) + sizeof(size_t);
 constexpr std::size_t kPointsBytes = offsetof(ks_msm_points, on_device) + sizeof(int64_t);

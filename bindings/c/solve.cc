@@ -10,7 +10,7 @@ namespace {
 static_assert(KS_SOLVE_C128 == static_cast<int>(solve::Type::c128) &&
               KS_SOLVE_QR == static_cast<int>(solve::Method::qr));
 
-// One call's arguments, as views.
+// Holds one call's arguments, as views.
 struct Given {
   Given(const ks_plan* handle, const ks_solve_args* given, const ks_stream* stream)
       : plan(c::unwrap<solve::Plan>(handle)),
@@ -52,8 +52,7 @@ ks_status run(const ks_plan* plan, const ks_solve_args* args, ks_stream* stream,
               solve::Operation (*operation)(const Given&)) {
   return c::guarded(error, [&] {
     const Given given(plan, args, stream);
-    const cuda::Stream* on = given.memory.stream();
-    return on != nullptr ? given.plan.run(operation(given), *on) : given.plan.run(operation(given));
+    return given.memory.run(given.plan, operation(given));
   });
 }
 

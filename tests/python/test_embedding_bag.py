@@ -176,6 +176,9 @@ def read_only(array):
         ({"offsets": [0, 2]}, "offsets: .*the last offset is 2, but there are 5"),
         ({"offsets": [0, 3, 2, 5]}, "offsets: bag 1, .*below the one before"),
         ({"offsets": []}, "indices: there are 5 indices"),
+        ({"offsets": [], "bag_size": 1}, "offsets: give either these or lengths"),
+        ({"indices": None}, "indices: it holds object"),
+        ({"scale_bias": np.ones((4, 3))}, r"scale_bias: its shape is \(4, 3\)"),
         ({"offsets": None, "lengths": [6, -1]}, "lengths: bag 0"),
         ({"weights": [1, 2]}, "weights: there are 2 for 5 indices"),
         ({"weights": [1j] * 5}, "weights: it holds complex128"),
@@ -201,6 +204,32 @@ def read_only(array):
 def test_what_cannot_work_names_its_argument(change, message):
     with pytest.raises(ks.Error, match=f"^{message}"):
         ks.embedding_bag(**{"table": TABLE, "indices": INDICES, "offsets": OFFSETS, **change})
+
+
+def python_calls_of(call):
+    """The names of the package's functions that it runs."""
+    call()
+    seen = []
+    sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return [code.co_name for code in seen if code.co_filename != __file__]
+
+
+def test_numpy_arrays_run_no_python_but_the_signature():
+    given = {"weights": np.ones(5, np.float32), "skipped": np.zeros(1, np.int64), "output": "f16"}
+    single = python_calls_of(lambda: ks.embedding_bag(TABLE, INDICES, OFFSETS, **given))
+    group = ks.EmbeddingGroup([TABLE])
+    assert single == ["embedding_bag"]
+    assert python_calls_of(lambda: group(INDICES, OFFSETS, **given)) == ["__call__"]
+
+
+@for_kinds("numpy", "torch")
+def test_only_the_argument_that_needs_it_is_converted(kind):
+    table, indices = kind.make(TABLE), kind.make(INDICES)
+    assert python_calls_of(lambda: ks.embedding_bag(table, indices, [0, 5])).count("take") == 1
 
 
 def test_no_call_keeps_its_arguments():

@@ -22,18 +22,18 @@ class Clock:
     def build(self, names):
         self.built |= set(names)
 
-    def sound(self, names):
+    def passing(self, names):
         return [name for name in dict.fromkeys(names) if name not in self.rejected]
 
     def time(self, names, sizes, rounds):
         assert set(names) <= self.built
         costs = {
-            n: self.cost(sizes.batch, **self.candidates[n].schedule) for n in self.sound(names)
+            n: self.cost(sizes.batch, **self.candidates[n].schedule) for n in self.passing(names)
         }
         self.rejected |= {name for name, cost in costs.items() if cost is None}
         draw = self.random.lognormvariate
         return {
-            n: [costs[n] * draw(0, self.noise) for _ in range(rounds)] for n in self.sound(names)
+            n: [costs[n] * draw(0, self.noise) for _ in range(rounds)] for n in self.passing(names)
         }
 
 

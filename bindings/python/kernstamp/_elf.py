@@ -11,8 +11,14 @@ _SYMBOL = struct.Struct("<I2xH16x")  # the name's offset, and the section that d
 _DYNAMIC_SYMBOLS = 11
 
 
+def is_cut_short(image: bytes) -> bool:
+    """The section table comes last."""
+    first, each, count = _HEADER.unpack_from(image[:64].ljust(64, b"\0"))
+    return image.startswith(_MAGIC) and bool(first + each * count > len(image))
+
+
 def exports(path: Path, symbol: str) -> bool:
-    """False too for a file that is no whole shared object. The file must not be empty."""
+    """A file that is no whole shared object exports nothing. The file must not be empty."""
     wanted = symbol.encode() + b"\0"
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
         if data[: len(_MAGIC)] != _MAGIC:

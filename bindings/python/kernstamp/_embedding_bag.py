@@ -57,11 +57,14 @@ def embedding_bag(
     kernel: forces the one of this name; `kernstamp list` shows them.
     wait: on a GPU, False only queues the work, and `synchronize` raises for bad data.
     """
-    if type(table) is not ndarray and isinstance(table, Packed):
-        table, format = unwrap(table, format, dim)
     place: Place | str = "table"  # For NumPy arrays, the extension makes one only if it must.
-    if not (isinstance(table, ndarray) and isinstance(indices, ndarray)):
-        place = Place("table", table, wait).or_gpu_of("indices", indices)
+    if type(table) is not ndarray or type(indices) is not ndarray:
+        if isinstance(table, Packed):
+            table, format = unwrap(table, format, dim)
+        if not (isinstance(table, ndarray) and isinstance(indices, ndarray)):
+            place = Place("table", table, wait).or_gpu_of("indices", indices)
     feature = (table, format, mode, padding_idx, bag_size, dim, scale_bias, pruned, pruning_map)
-    bags = (indices, offsets, lengths, weights, positional_weights, skipped)
-    return _pool(feature, kernel, place, bags, (output, bad_index, threads), out)
+    bags = (
+        indices, offsets, lengths, weights, positional_weights, skipped, output, bad_index, threads
+    )  # fmt: skip
+    return _pool(feature, kernel, place, bags, out)

@@ -134,5 +134,5 @@ class EmbeddingGroup:
         if not self._in_numpy:
             place = Place(*self._lead, wait)
             place.follow_all(self._tensors)
-        bags = (indices, offsets, lengths, weights, None, skipped)
-        return native.pool(place, bags, (output, bad_index, threads), out)
+        bags = (indices, offsets, lengths, weights, None, skipped, output, bad_index, threads)
+        return native.pool(place, bags, out)

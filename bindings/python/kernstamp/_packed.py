@@ -1,4 +1,4 @@
-"""Packed tables that know their format, so that their bytes are never read as another's."""
+"""A packed table knows its format, so that its bytes are never read as another's."""
 
 from typing import Any
 
@@ -11,28 +11,28 @@ _BYTE = np.dtype(np.uint8)
 
 
 class Packed:
-    """An array of any library that holds the bytes of a packed table."""
+    """Marks an array of any library that holds the bytes of a packed table."""
 
-    format: str | None = None  # None once it is no matrix of bytes
+    format: str | None = None  # It is None once the array is no matrix of bytes
 
     def plain(self) -> Any:
-        """The same memory, as an ordinary array."""
+        """Returns the same memory, as an ordinary array."""
         raise NotImplementedError
 
     def is_cut(self) -> bool:
-        """Whether it is a view that no longer has the table's whole rows."""
+        """Says whether it is a view that no longer has the table's whole rows."""
         return False
 
 
 class PackedTable(Packed, np.ndarray[Any, Any]):
-    """What `quantize` makes of a NumPy table: uint8 [rows, row bytes], which knows its `format`.
+    """`quantize` makes this of a NumPy table. It is uint8 [rows, row bytes] with a `format`.
 
     Copies and selections of its rows keep that. `np.asarray` gives the bytes alone.
     """
 
     __module__ = "kernstamp"
 
-    _row_bytes = 0  # as it was packed
+    _row_bytes = 0  # A row had this many when it was packed.
 
     def plain(self) -> Any:
         return self.view(np.ndarray)
@@ -70,7 +70,7 @@ def label(table: Any, format: str) -> Any:
 
 
 def unwrap(table: Packed, format: object, dim: object) -> tuple[Any, Any]:
-    """Its bytes, and their format. Raises if the caller names another format or dim."""
+    """Returns its bytes and their format. Raises if the caller names another format or dim."""
     plain = table.plain()
     if table.format is None:
         return plain, format

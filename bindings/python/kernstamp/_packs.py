@@ -1,14 +1,14 @@
-"""A manifest's kernels as a shared object, for Python."""
+"""Loads the packs that `kernstamp pack` builds."""
 
 import hashlib
 import os
 import shlex
 from pathlib import Path
 
-from . import _native
+from . import _elf, _native
 from ._errors import Error, shown
 
-# For each path, the digest of what it last held, and the name of our copy of that.
+# This maps a path to the digest of what it last held, and the name of our copy of that.
 _copies: dict[Path, tuple[bytes, bytes]] = {}
 
 
@@ -56,17 +56,12 @@ def _private_copy(path: Path) -> bytes:
 
 
 def _read_whole(path: Path) -> bytes:
-    """The loader would crash on a file that was cut short. The section table comes last."""
+    """The loader would crash on a file that was cut short."""
     with path.open("rb") as file:
         header = file.read(64)
         if not header.startswith(b"\x7fELF"):
             raise Error("it did not load: it is not a shared object")
         image = header + file.read()
-    if header.startswith(b"\x7fELF\x02\x01"):
-        start, each, count = (
-            int.from_bytes(header[at : at + size], "little")
-            for at, size in ((40, 8), (58, 2), (60, 2))
-        )
-        if start + each * count > len(image):
-            raise Error("it is cut short")
+    if _elf.is_cut_short(image):
+        raise Error("it is cut short")
     return image

@@ -12,13 +12,13 @@ from ._native import Array
 _SAFE = 2.0**40  # Products and sums of weights up to this, and down to its inverse, stay in range.
 
 
-def rescale(place: Place, features: Sequence[Any], bags: Sequence[Any]) -> Array | None:
+def rescale(place: Place, features: Sequence[Any], *bags: Any) -> Array | None:
     """Only the ratios of a bag's weights count. So where some are extreme, this divides each bag's
     by a power of two, which brings the largest near 1. Otherwise it returns None.
 
     For each table, `features` says whether it divides, and has its padding, ids and bag size.
     """
-    indices, offsets, lengths, weights, positional, _ = bags
+    indices, offsets, lengths, weights, positional, *_ = bags
     name, given = ("weights", weights) if positional is None else ("positional_weights", positional)
     if (weights is None) == (positional is None) or (
         wide := place.float64_on_host(name, given)

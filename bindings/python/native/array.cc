@@ -3,6 +3,8 @@
 #include <nanobind/stl/string.h>
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <string_view>
 #include <utility>
 
@@ -21,22 +23,20 @@ constexpr std::pair<const char*, Element> kNames[] = {
 // released, since the module is not unloaded.
 const auto& numpy() {
   static struct {
-    PyObject *ndarray, *memmap, *empty, *float32, *int64;
+    PyObject *ndarray, *memmap, *empty;
+    std::array<PyObject*, std::size(kNames) + 1> dtypes;  // They are indexed by Element.
   } found;
   if (found.ndarray == nullptr) {
     const nb::module_ np = nb::module_::import_("numpy");
     const auto keep = [](nb::object object) { return object.release().ptr(); };
+    for (const auto& [name, element] : kNames) {
+      found.dtypes[static_cast<std::size_t>(element)] =
+          keep(np.attr("dtype")(element == Element::bf16 ? "uint16" : name));
+    }
     found = {keep(np.attr("ndarray")), keep(np.attr("memmap")), keep(np.attr("empty")),
-             keep(np.attr("dtype")("float32")), keep(np.attr("dtype")("int64"))};
+             found.dtypes};
   }
   return found;
-}
-
-Element element_named(std::string_view dtype) {
-  for (const auto& [name, element] : kNames) {
-    if (name == dtype) return element;
-  }
-  return Element::other;
 }
 
 // A format with a prefix is unaligned or of another byte order.
@@ -58,14 +58,6 @@ Element element_in(const Py_buffer& buffer) {
   }
 }
 
-std::string dtype_name(nb::dlpack::dtype dtype) {
-  constexpr const char* kKinds[] = {"int", "uint", "float", "opaque", "bfloat", "complex"};
-  if (dtype.lanes != 1 || dtype.bits % 8 != 0) return "packed";
-  if (dtype == nb::dtype<bool>()) return "bool";
-  return (dtype.code < std::size(kKinds) ? kKinds[dtype.code] : "opaque") +
-         std::to_string(dtype.bits);
-}
-
 template <class Item>
 nb::typed<nb::tuple, Item, nb::ellipsis> per_axis(const Array& array,
                                                   Item (Array::*item)(std::size_t) const) {
@@ -75,6 +67,13 @@ nb::typed<nb::tuple, Item, nb::ellipsis> per_axis(const Array& array,
 }
 
 }  // namespace
+
+Element element_named(std::string_view dtype) {
+  for (const auto& [name, element] : kNames) {
+    if (name == dtype) return element;
+  }
+  return Element::other;
+}
 
 const char* name_of(Element element) {
   const auto* found =
@@ -90,33 +89,18 @@ Array::Array(nb::handle source, std::string dtype) : dtype_(std::move(dtype)) {
   item_bytes_ = static_cast<std::size_t>(buffer_.itemsize);
   ndim_ = static_cast<std::size_t>(buffer_.ndim);
   writable_ = buffer_.readonly == 0;
-}
-
-Array::Array(nb::handle capsule) : imported_(import_capsule(capsule)) {
-  const nb::dlpack::dltensor& tensor = *imported_.tensor;
-  if (tensor.data != nullptr) data_ = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  dtype_ = dtype_name(tensor.dtype);
-  element_ = element_named(dtype_);
-  item_bytes_ = std::max<std::size_t>((tensor.dtype.bits + 7) / 8, 1);
-  ndim_ = static_cast<std::size_t>(tensor.ndim);
-  writable_ = !imported_.read_only && !imported_.is_copy;
+  size_ = std::accumulate(buffer_.shape, buffer_.shape + ndim_, std::size_t{1}, std::multiplies());
 }
 
 Array::~Array() {
   if (buffer_.obj != nullptr) PyBuffer_Release(&buffer_);
 }
 
-std::size_t Array::shape(std::size_t axis) const {
-  const auto& tensor = imported_.tensor;
-  return static_cast<std::size_t>(tensor ? tensor->shape[axis] : buffer_.shape[axis]);
-}
-
 std::int64_t Array::stride_bytes(std::size_t axis) const {
-  const auto& tensor = imported_.tensor;
-  if (!tensor) return buffer_.strides[axis];
-  std::int64_t step = tensor->strides != nullptr ? tensor->strides[axis] : 1;
+  if (!tensor_) return buffer_.strides[axis];
+  std::int64_t step = tensor_->strides != nullptr ? tensor_->strides[axis] : 1;
   // A tensor with no strides is in C order.
-  while (tensor->strides == nullptr && ++axis < ndim_) step *= tensor->shape[axis];
+  while (tensor_->strides == nullptr && ++axis < ndim_) step *= tensor_->shape[axis];
   return step * static_cast<std::int64_t>(item_bytes_);
 }
 
@@ -126,12 +110,6 @@ std::uintptr_t Array::end() const {
     last += (shape(axis) - 1) * std::max<std::int64_t>(stride_bytes(axis), 0);
   }
   return last + item_bytes_;
-}
-
-std::size_t Array::size() const {
-  std::size_t size = 1;
-  for (std::size_t axis = 0; axis < ndim_; ++axis) size *= shape(axis);
-  return size;
 }
 
 bool Array::dense() const {
@@ -160,8 +138,8 @@ bool is_numpy(nb::handle value) {
 }
 
 nb::object new_array(const nb::tuple& shape, Element element) {
-  return nb::handle(numpy().empty)(
-      shape, nb::handle(element == Element::f32 ? numpy().float32 : numpy().int64));
+  return nb::handle(numpy().empty)(shape,
+                                   nb::handle(numpy().dtypes[static_cast<std::size_t>(element)]));
 }
 
 void bind_arrays(nb::module_& module) {

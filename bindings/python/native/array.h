@@ -1,4 +1,4 @@
-// An array that another library owns, seen through the buffer protocol or DLPack.
+// Shows another library's array, through the buffer protocol or DLPack.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -6,11 +6,10 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <string>
 #include <utility>
 
-#include "dlpack.h"
 #include "kernstamp/view.h"
 
 namespace kernstamp::python {
@@ -20,7 +19,8 @@ namespace nb = nanobind;
 // Kernels read these elements. `bits16` is either 16-bit integer, which may hold f16 or bf16.
 enum class Element : std::uint8_t { other, f32, f16, bf16, bits16, u8, i32, i64 };
 
-// Returns NumPy's name for it.
+// These go by NumPy's names.
+Element element_named(std::string_view dtype);
 const char* name_of(Element element);
 
 class Array {
@@ -39,12 +39,14 @@ class Array {
   [[nodiscard]] std::string dtype() const { return dtype_.empty() ? name_of(element_) : dtype_; }
   [[nodiscard]] std::size_t item_bytes() const { return item_bytes_; }
   [[nodiscard]] bool writable() const { return writable_; }
-  [[nodiscard]] bool is_copy() const { return imported_.is_copy; }
-  [[nodiscard]] nb::dlpack::device device() const { return imported_.tensor->device; }
+  [[nodiscard]] bool is_copy() const { return is_copy_; }
+  [[nodiscard]] nb::dlpack::device device() const { return tensor_->device; }
   [[nodiscard]] std::size_t ndim() const { return ndim_; }
-  [[nodiscard]] std::size_t shape(std::size_t axis) const;
+  [[nodiscard]] std::size_t shape(std::size_t axis) const {
+    return static_cast<std::size_t>(tensor_ ? tensor_->shape[axis] : buffer_.shape[axis]);
+  }
   [[nodiscard]] std::int64_t stride_bytes(std::size_t axis) const;
-  [[nodiscard]] std::size_t size() const;
+  [[nodiscard]] std::size_t size() const { return size_; }
   // Returns the address after its last byte. It must not be empty.
   [[nodiscard]] std::uintptr_t end() const;
 
@@ -81,19 +83,22 @@ class Array {
 
  private:
   Py_buffer buffer_{};
-  Imported imported_;
+  // Destroying it tells the producer, and needs the GIL.
+  std::shared_ptr<const nb::dlpack::dltensor> tensor_;
   void* data_ = nullptr;
   std::string dtype_;
   Element element_ = Element::other;
   std::size_t item_bytes_ = 0;
   std::size_t ndim_ = 0;
+  std::size_t size_ = 0;
   bool writable_ = false;
+  bool is_copy_ = false;  // A copy shows no later change, and its owner sees no write.
 };
 
 // Only ndarray and memmap count, since another subclass may give its bytes another meaning.
 bool is_numpy(nb::handle value);
 
-// Makes a NumPy array. Its elements are f32 or i64.
+// Makes a NumPy array. NumPy has no bf16, so it holds those bits in uint16.
 nb::object new_array(const nb::tuple& shape, Element element);
 
 }  // namespace kernstamp::python

@@ -4,11 +4,11 @@
 
 namespace kernstamp::python {
 
-Call::Call(nb::handle place) : place_(nb::borrow(place)) {
-  if (!has_place()) return;
-  device_ = nb::cast<int>(place.attr("device"));
-  rules_ = place.attr("export_rules")();
-}
+Call::Call(nb::handle place)
+    : place_(nb::borrow(place)),
+      device_(has_place() ? nb::cast<int>(place.attr("device")) : kCpu),
+      context_(context_on(device_)),
+      rules_(has_place() ? place.attr("export_rules")() : nb::none()) {}
 
 nb::handle Call::place() {
   if (!has_place()) place_ = imported("kernstamp._arrays.place", "Place")(place_, nb::none());
@@ -22,7 +22,7 @@ Stream* Call::stream() {
 }
 
 const Array* Call::direct(nb::handle value) {
-  std::optional<Array>& array = exported_.at(exported_count_);
+  std::optional<Array>& array = exported_.emplace_back();
   if (device_ == kCpu && is_numpy(value)) {
     try {
       array.emplace(value, "");
@@ -33,7 +33,6 @@ const Array* Call::direct(nb::handle value) {
              !export_direct(nb::borrow<nb::tuple>(rules_), value, device_, array)) {
     return nullptr;
   }
-  ++exported_count_;
   return array ? &*array : nullptr;
 }
 
@@ -43,16 +42,16 @@ const Array* Call::direct_output(nb::handle value) {
   return !has_place() || nb::cast<bool>(place_.attr("begin_write")(value)) ? array : nullptr;
 }
 
-const Array* Call::take(const char* name, nb::handle value, const ArraySpec& spec) {
+const Array& Call::take(const char* name, nb::handle value, const ArraySpec& spec) {
   const Array* array = direct(value);
   if (array != nullptr &&
       (array->is_dense(spec.element, spec.ndim) || array->is_dense(spec.other, spec.ndim)))
-    return array;
-  return keep(place().attr("take")(name, value, imported("kernstamp._arrays.place", spec.name)));
+    return *array;
+  return *keep(place().attr("take")(name, value, imported("kernstamp._arrays.place", spec.name)));
 }
 
 const Array* Call::keep(nb::object array) {
-  return nb::cast<const Array*>(kept_.at(kept_count_++) = std::move(array));
+  return nb::cast<const Array*>(kept_.emplace_back(std::move(array)));
 }
 
 }  // namespace kernstamp::python

@@ -2,7 +2,8 @@
 // Any other goes to the package's Place, which converts it or says what is wrong.
 #pragma once
 
-#include <array>
+#include <list>
+#include <memory_resource>
 #include <optional>
 
 #include "array.h"
@@ -34,6 +35,8 @@ class Call {
   explicit Call(nb::handle place);
 
   [[nodiscard]] int device() const { return device_; }
+  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] detail::Place memory() const { return place_of(context_); }
   [[nodiscard]] bool has_place() const { return !nb::isinstance<nb::str>(place_); }
   nb::handle place();
   // Returns null on the CPU. It must come after all the arrays, which decide whether it waits.
@@ -43,26 +46,22 @@ class Call {
   const Array* direct(nb::handle value);
   const Array* direct_output(nb::handle value);
 
-  const Array* take(const char* name, nb::handle value, const ArraySpec& spec);
-  const Array* take_optional(const char* name, nb::handle value, const ArraySpec& spec) {
-    return value.is_none() ? nullptr : take(name, value, spec);
-  }
-
+  const Array& take(const char* name, nb::handle value, const ArraySpec& spec);
   // Keeps an Array that Python has made until the call ends.
   const Array* keep(nb::object array);
-  [[nodiscard]] std::size_t kept_count() const { return kept_count_; }
+  [[nodiscard]] std::size_t kept_count() const { return kept_.size(); }
 
  private:
-  static constexpr std::size_t kMaxArrays = 12;
-
   nb::object place_;
-  nb::object rules_ = nb::none();
+  int device_;
+  const Context& context_;
+  nb::object rules_;
   nb::object stream_;
-  int device_ = kCpu;
-  std::array<std::optional<Array>, kMaxArrays> exported_;
-  std::array<nb::object, kMaxArrays> kept_;
-  std::size_t exported_count_ = 0;
-  std::size_t kept_count_ = 0;
+  // These lists keep their nodes in `storage_`, so a call needs no heap.
+  std::byte storage_[2048];
+  std::pmr::monotonic_buffer_resource arena_{storage_, sizeof storage_};
+  std::pmr::list<std::optional<Array>> exported_{&arena_};
+  std::pmr::list<nb::object> kept_{&arena_};
 };
 
 }  // namespace kernstamp::python

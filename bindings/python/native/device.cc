@@ -128,9 +128,10 @@ void bind_devices(nb::module_& module) {
       .def("copy", copy)
       .def("synchronize", &Stream::synchronize)
       .def_prop_ro("captured", &Stream::captured);
-  module.def("is_pinned", [](int device, std::uintptr_t address, std::size_t bytes) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has it as a number
-    return cuda::borrow(context_on(device), reinterpret_cast<const char*>(address), bytes).ok();
+  module.def("is_pinned", [](int device, const Array& matrix) {
+    const View<const char> bytes = matrix.rows_view<const char>(detail::kHost).first;
+    return cuda::borrow(context_on(device), bytes.data(), matrix.size() == 0 ? 0 : bytes.size())
+        .ok();
   });
   module.def("device_name", [](int device) { return context_on(device).name(); });
   module.def("device_model",

@@ -1,19 +1,20 @@
-#include "dlpack.h"
+// Takes an Array from a DLPack capsule.
+#include <algorithm>
+#include <numeric>
 
-#include <cstdint>
-#include <string>
+#include "array.h"
 
 namespace kernstamp::python {
 namespace {
 
-// DLManagedTensor, from before DLPack 1.0.
+// This is DLManagedTensor, from before DLPack 1.0.
 struct Unversioned {
   nb::dlpack::dltensor tensor;
   void* context;
   void (*deleter)(Unversioned* self);
 };
 
-// DLManagedTensorVersioned. Another major version may lay out all after `deleter` differently.
+// This is DLManagedTensorVersioned. Another major version may change all after `deleter`.
 struct Versioned {
   static constexpr std::uint64_t kReadOnly = 1;
   static constexpr std::uint64_t kIsCopy = 2;
@@ -42,21 +43,40 @@ std::shared_ptr<const nb::dlpack::dltensor> take(nb::handle capsule, const char*
           }};
 }
 
+std::string dtype_name(nb::dlpack::dtype dtype) {
+  constexpr const char* kKinds[] = {"int", "uint", "float", "opaque", "bfloat", "complex"};
+  if (dtype.lanes != 1 || dtype.bits % 8 != 0) return "packed";
+  if (dtype == nb::dtype<bool>()) return "bool";
+  return (dtype.code < std::size(kKinds) ? kKinds[dtype.code] : "opaque") +
+         std::to_string(dtype.bits);
+}
+
 }  // namespace
 
-Imported import_capsule(nb::handle capsule) {
+// If this throws, the capsule is left to free its own tensor.
+Array::Array(nb::handle capsule) : writable_(true) {
   if (auto* old = content<Unversioned>(capsule, "dltensor")) {
-    return {take(capsule, "used_dltensor", old)};
+    tensor_ = take(capsule, "used_dltensor", old);
+  } else {
+    auto* own = content<Versioned>(capsule, "dltensor_versioned");
+    if (own == nullptr) throw nb::value_error("__dlpack__ gave no fresh DLPack capsule");
+    if (own->major != 1) {
+      const std::string version = std::to_string(own->major);
+      throw nb::value_error(
+          ("its capsule is of DLPack version " + version + ", but must be of 0 or 1").c_str());
+    }
+    tensor_ = take(capsule, "used_dltensor_versioned", own);
+    is_copy_ = (own->flags & Versioned::kIsCopy) != 0;
+    writable_ = !is_copy_ && (own->flags & Versioned::kReadOnly) == 0;
   }
-  auto* own = content<Versioned>(capsule, "dltensor_versioned");
-  if (own == nullptr) throw nb::value_error("__dlpack__ gave no fresh DLPack capsule");
-  if (own->major != 1) {
-    const std::string version = std::to_string(own->major);
-    throw nb::value_error(
-        ("its capsule is of DLPack version " + version + ", but must be of 0 or 1").c_str());
-  }
-  return {take(capsule, "used_dltensor_versioned", own), (own->flags & Versioned::kReadOnly) != 0,
-          (own->flags & Versioned::kIsCopy) != 0};
+  if (tensor_->data != nullptr)
+    data_ = static_cast<std::byte*>(tensor_->data) + tensor_->byte_offset;
+  dtype_ = dtype_name(tensor_->dtype);
+  element_ = element_named(dtype_);
+  item_bytes_ = std::max<std::size_t>((tensor_->dtype.bits + 7) / 8, 1);
+  ndim_ = static_cast<std::size_t>(tensor_->ndim);
+  size_ =
+      std::accumulate(tensor_->shape, tensor_->shape + ndim_, std::size_t{1}, std::multiplies());
 }
 
 }  // namespace kernstamp::python

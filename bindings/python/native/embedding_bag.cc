@@ -1,8 +1,8 @@
 // A look-up goes once through pool(): it takes the arrays, plans, runs, and wraps the result.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
 
+#include <functional>
 #include <span>
 
 #include "embedding_bag/sizes.h"
@@ -14,135 +14,128 @@
 namespace kernstamp::python {
 namespace {
 
-// A look-up has one table or more. `columns` and `bag_size` are sums over them.
-struct Tables {
-  std::span<const Table* const> each;
-  std::size_t columns = 0;
-  std::size_t bag_size = 0;
-};
+using Tables = std::span<const Table>;
 
-// Takes the bags of a look-up. Python's arguments come in the order in which they are named here.
+// The plan and the result depend on this much of a batch.
 struct Batch {
-  Batch(Call& call, const Tables& tables, const nb::tuple& given, const nb::tuple& options) {
-    const nb::handle ids = given[0], ends = given[1], sizes = given[2], each = given[3],
-                     by_place = given[4];
-    const nb::handle counter = given[5], element = options[0], policy = options[1],
-                     workers = options[2];
-    if (!counter.is_none()) skipped = take_counter(call, counter);
-    indices = call.take("indices", ids, kIndices);
-    offsets = call.take_optional("offsets", ends, kIndices);
-    lengths = call.take_optional("lengths", sizes, kIndices);
-    const std::size_t converted = call.kept_count();
-    weights = call.take_optional("weights", each, kVector);
-    positional_weights = call.take_optional("positional_weights", by_place, kVector);
-    output = enumerator<eb::Output>("output", element);
-    std::string_view word;
-    if (!nb::try_cast(policy, word) || (word != "fail" && word != "skip")) {
-      imported("kernstamp._errors", "one_of")("bad_index", policy, nb::make_tuple("fail", "skip"));
-    }
-    bad_index = word == "skip" ? eb::BadIndex::skip : eb::BadIndex::fail;
-    threads = static_cast<int>(integer("threads", workers, 1, eb::kMaxThreads));
-
-    // The runtime takes an empty array for none, so only this can tell them apart.
-    const Array* bounds = offsets != nullptr ? offsets : lengths;
-    if (tables.bag_size == 0 ? ends.is_none() == sizes.is_none()
-                             : bounds != nullptr && bounds->size() == 0) {
-      refuse("offsets: give either these or lengths, unless the bags have a bag_size");
-    }
-    if (tables.bag_size != 0) {
-      rows = indices->size() / tables.bag_size;
-    } else {
-      const std::size_t bags =
-          bounds->size() - (offsets != nullptr && offsets->size() != 0 ? 1 : 0);
-      rows = bags / tables.each.size();
-    }
-    if (call.kept_count() != converted) rescale_weights(call, tables, given);
-  }
-
-  [[nodiscard]] eb::Index index() const {
-    return indices->element() == Element::i32 ? eb::Index::i32 : eb::Index::i64;
-  }
-
-  // Fills in the fields that Args and GroupArgs share.
-  template <class Own>
-  void set(const Array& out, detail::Place place, Own& own) const {
-    own.indices = indices->index_view(place);
-    if (offsets != nullptr) own.offsets = offsets->index_view(place);
-    if (lengths != nullptr) own.lengths = lengths->index_view(place);
-    if (weights != nullptr) own.weights = weights->view<const float>(place);
-    if (skipped != nullptr) own.skipped = skipped->view<std::int64_t>(place);
-    own.bad_index = bad_index;
-    own.threads.count = threads;
-    if (output == eb::Output::f32) {
-      std::tie(own.out, own.out_stride) = out.rows_view<float>(place);
-    } else {
-      std::tie(own.out16, own.out_stride) = out.rows_view<std::uint16_t>(place);
-    }
-    own.out_stride /= out.item_bytes();
-  }
-
-  const Array *indices, *offsets, *lengths, *weights, *positional_weights, *skipped = nullptr;
+  eb::Index index;
   eb::Output output;
-  eb::BadIndex bad_index;
-  int threads;
   std::size_t rows;
-
- private:
-  static const Array* take_counter(Call& call, nb::handle given) {
-    const Array* array = call.direct_output(given);
-    if (array != nullptr && array->is_dense(Element::i64, 1) && array->size() == 1) return array;
-    return call.keep(call.place().attr("counter")("skipped", given));
-  }
-
-  // The weights were converted, perhaps from float64, whose range a weighted mean keeps.
-  void rescale_weights(Call& call, const Tables& tables, const nb::tuple& given) {
-    const auto divides = [](const Table* table) { return table->mode == eb::Mode::mean_by_weight; };
-    if (std::ranges::none_of(tables.each, divides)) return;
-    nb::list features;
-    for (const Table* table : tables.each) {
-      const std::size_t ids = (table->pruning_map ? table->pruning_map : table->rows)->shape(0);
-      features.append(nb::make_tuple(divides(table), table->padding_index, ids, table->bag_size));
-    }
-    nb::object scaled = imported("kernstamp._weights", "rescale")(call.place(), features, given);
-    if (scaled.is_none()) return;
-    weights = call.keep(std::move(scaled));
-    positional_weights = nullptr;
-  }
 };
 
-// Calls `run(out, stream)`, and returns the result in the leading argument's kind.
-template <class Run>
-nb::any produce(Call& call, nb::handle out, const Batch& batch, std::size_t columns,
-                const Run& run) {
-  const Element wanted = batch.output == eb::Output::f32   ? Element::f32
-                         : batch.output == eb::Output::f16 ? Element::f16
-                                                           : Element::bf16;
-  if (out.is_none() && wanted == Element::f32 && call.device() == kCpu) {
-    nb::object made = new_array(nb::make_tuple(batch.rows, columns), wanted);
-    run(Array(made, ""), nullptr);
-    return nb::borrow<nb::any>(call.has_place() ? call.place().attr("from_host")(made) : made);
+// A weighted mean keeps the range of float64 weights. Returns null if they need no scaling.
+const Array* rescaled_weights(Call& call, Tables tables, const nb::tuple& bags) {
+  const auto divides = [](const Table& table) { return table.mode == eb::Mode::mean_by_weight; };
+  if (std::ranges::none_of(tables, divides)) return nullptr;
+  nb::list features;
+  for (const Table& table : tables) {
+    const std::size_t ids = table.pruning.map ? table.pruning.map->size() : table.rows;
+    features.append(nb::make_tuple(divides(table), table.padding_index, ids, table.bag_size));
   }
-  if (const Array* array = out.is_none() ? nullptr : call.direct_output(out);
-      array != nullptr &&
-      (array->element() == wanted ||
-       (array->element() == Element::bits16 && wanted != Element::f32)) &&
-      array->has_aligned_rows() && array->shape(0) == batch.rows && array->shape(1) == columns) {
-    run(*array, call.stream());
-    return nb::borrow<nb::any>(out);
-  }
-  const nb::object destination =
-      call.place().attr("destination")(out, nb::make_tuple(batch.rows, columns), name_of(wanted));
-  run(*call.keep(destination[0]), call.stream());
-  return nb::borrow<nb::any>(destination[1]());
+  nb::object scaled = imported("kernstamp._weights", "rescale")(call.place(), features, *bags);
+  return scaled.is_none() ? nullptr : call.keep(std::move(scaled));
 }
 
-template <class Plan, class Args>
-void launch(const Plan& plan, Args& args, Stream* stream) {
+// `bags` holds Python's arguments, in the order in which they are named here.
+template <class Args>
+Batch take_bags(Call& call, Tables tables, const nb::tuple& bags, Args& args) {
+  const auto [indices, offsets, lengths, weights, positional, skipped, output, bad_index, threads] =
+      unpack<9>(bags);
+  const detail::Place memory = call.memory();
+  if (!skipped.is_none()) {
+    const Array* count = call.direct_output(skipped);
+    if (count == nullptr || !count->is_dense(Element::i64, 1) || count->size() != 1) {
+      count = call.keep(call.place().attr("counter")("skipped", skipped));
+    }
+    args.skipped = count->view<std::int64_t>(memory);
+  }
+  const Array& ids = call.take("indices", indices, kIndices);
+  args.indices = ids.index_view(memory);
+  if (!offsets.is_none()) args.offsets = call.take("offsets", offsets, kIndices).index_view(memory);
+  if (!lengths.is_none()) args.lengths = call.take("lengths", lengths, kIndices).index_view(memory);
+
+  const std::size_t converted = call.kept_count();
+  std::optional<View<const float>> by_position;
+  if (!weights.is_none())
+    args.weights = call.take("weights", weights, kVector).view<const float>(memory);
+  if (!positional.is_none())
+    by_position = call.take("positional_weights", positional, kVector).view<const float>(memory);
+  if (const Array* scaled =
+          call.kept_count() != converted ? rescaled_weights(call, tables, bags) : nullptr) {
+    args.weights = scaled->view<const float>(memory);
+  } else if constexpr (std::is_same_v<Args, eb::Args>) {
+    args.positional_weights = by_position;
+  }
+
+  std::string_view policy;
+  if (!nb::try_cast(bad_index, policy) || (policy != "fail" && policy != "skip")) {
+    imported("kernstamp._errors", "one_of")("bad_index", bad_index, nb::make_tuple("fail", "skip"));
+  }
+  args.bad_index = policy == "skip" ? eb::BadIndex::skip : eb::BadIndex::fail;
+  args.threads.count = static_cast<int>(integer("threads", threads, 1, eb::kMaxThreads));
+
+  std::size_t bag_size = 0;
+  for (const Table& table : tables)
+    bag_size += table.mode == eb::Mode::unpooled ? 1 : table.bag_size;
+  const std::size_t ends = detail::extent(args.offsets).size,
+                    sizes = detail::extent(args.lengths).size;
+  // The runtime takes an empty array for none, so only this can tell them apart.
+  const int given = (offsets.is_none() ? 0 : 1) + (lengths.is_none() ? 0 : 1);
+  if (bag_size == 0 ? given != 1 : given != 0 && ends + sizes == 0) {
+    refuse("offsets: give either these or lengths, unless the bags have a bag_size");
+  }
+  return {ids.item_bytes() == 4 ? eb::Index::i32 : eb::Index::i64,
+          enumerator<eb::Output>("output", output),
+          bag_size != 0 ? ids.size() / bag_size : (ends != 0 ? ends - 1 : sizes) / tables.size()};
+}
+
+bool can_hold(const Array* out, Element element, std::size_t rows, std::size_t columns) {
+  return out != nullptr &&
+         (out->element() == element ||
+          (out->element() == Element::bits16 && element != Element::f32)) &&
+         out->has_aligned_rows() && out->shape(0) == rows && out->shape(1) == columns;
+}
+
+// `plan_for(batch)` gives a Plan or a GroupPlan, whose arguments `args` become.
+template <class Args, class PlanFor>
+nb::any pool(Call& call, Tables tables, std::size_t columns, const nb::tuple& bags, nb::object out,
+             Args& args, const PlanFor& plan_for) {
+  const Batch batch = take_bags(call, tables, bags, args);
+
+  const Element element =
+      std::array{Element::f32, Element::f16, Element::bf16}[static_cast<std::size_t>(batch.output)];
+  const bool is_new = out.is_none() && call.device() == kCpu;
+  const Array* written = out.is_none() ? nullptr : call.direct_output(out);
+  std::optional<Array> made;
+  nb::object finish;
+  if (is_new) {
+    out = new_array(nb::make_tuple(batch.rows, columns), element);
+    written = &made.emplace(out, name_of(element));  // Naming the dtype spares NumPy describing it.
+  } else if (!can_hold(written, element, batch.rows, columns)) {
+    const nb::object pair = call.place().attr("destination")(
+        out, nb::make_tuple(batch.rows, columns), name_of(element));
+    written = call.keep(pair[0]);
+    finish = pair[1];
+  }
+  if (element == Element::f32) {
+    std::tie(args.out, args.out_stride) = written->rows_view<float>(call.memory());
+  } else {
+    std::tie(args.out16, args.out_stride) = written->rows_view<std::uint16_t>(call.memory());
+  }
+  args.out_stride /= written->item_bytes();
+
+  Stream* stream = call.stream();
+  const auto& plan = plan_for(batch);
   run_on(stream, [&](const cuda::Stream* on) {
     if (on == nullptr) return plan.run(args);
     args.workspace = stream->workspace(*plan.workspace_bytes(detail::extent(args.lengths).size));
     return plan.run(args, *on);
   });
+
+  if (finish.is_valid()) out = finish();
+  if (is_new && call.has_place())
+    out = call.place().attr("from_host")(out, element == Element::bf16);
+  return nb::borrow<nb::any>(out);
 }
 
 eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std::string& kernel,
@@ -155,28 +148,21 @@ eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std:
   });
 }
 
-nb::any pool(const nb::tuple& feature, nb::handle forced, nb::handle place, const nb::tuple& bags,
-             const nb::tuple& options, nb::handle out) {
+nb::any pool_one(const nb::tuple& feature, nb::handle kernel, nb::handle place,
+                 const nb::tuple& bags, nb::object out) {
   Call call(place);
   const Table table(call, feature);
-  const std::array one = {&table};
-  const Tables tables{
-      one, static_cast<std::size_t>(table.dim),
-      table.mode == eb::Mode::unpooled ? 1 : static_cast<std::size_t>(table.bag_size)};
-  const Batch batch(call, tables, bags, options);
-  const std::string kernel = kernel_name(forced);
-  return produce(call, out, batch, tables.columns, [&](const Array& written, Stream* stream) {
-    const Context& context = context_of(stream);
-    eb::Args args;
-    table.set(place_of(context), args);
-    batch.set(written, place_of(context), args);
-    if (batch.positional_weights != nullptr) {
-      args.positional_weights = batch.positional_weights->view<const float>(place_of(context));
-    }
-    const eb::Problem problem{table.format, table.dim, batch.index(), table.mode, batch.output};
-    const Sizes sizes =
-        eb::detail::sizes_of(batch.rows, table.rows->shape(0), batch.indices->size());
-    launch(plan_for(context, problem, kernel, sizes), args, stream);
+  eb::Args args{.table = table.table,
+                .row_stride_bytes = table.row_stride_bytes,
+                .scale_bias = table.scale_bias,
+                .padding_index = table.padding_index,
+                .bag_size = table.bag_size,
+                .pruning = table.pruning};
+  const std::string forced = kernel_name(kernel);
+  return pool(call, {&table, 1}, table.dim, bags, std::move(out), args, [&](const Batch& batch) {
+    return plan_for(
+        call.context(), {table.format, table.dim, batch.index, table.mode, batch.output}, forced,
+        eb::detail::sizes_of(batch.rows, table.rows, detail::extent(args.indices).size));
   });
 }
 
@@ -193,14 +179,8 @@ class Group {
  public:
   Group(nb::list features, int device) : held_(std::move(features)), context_(context_on(device)) {
     eb::register_kernels(context_).throw_if_error();
-    for (const nb::handle given : held_) {
-      const Table& table = *each_.emplace_back(&nb::cast<const Feature&>(given).table);
-      features_.push_back({.format = table.format, .dim = table.dim, .mode = table.mode});
-      table.set(place_of(context_), features_.back());
-      tables_.bag_size += static_cast<std::size_t>(table.bag_size);
-    }
-    tables_.each = each_;
-    tables_.columns = static_cast<std::size_t>(plan(eb::Index::i64, eb::Output::f32, 0).columns());
+    for (const nb::handle each : held_) tables_.push_back(nb::cast<const Feature&>(each).table);
+    columns_ = static_cast<std::size_t>(plan({eb::Index::i64, eb::Output::f32, 0}).columns());
   }
 
   Group(const Group&) = delete;
@@ -210,32 +190,28 @@ class Group {
     plans_.clear();
   }
 
-  nb::any pool(nb::handle place, const nb::tuple& bags, const nb::tuple& options, nb::handle out) {
+  nb::any call(nb::handle place, const nb::tuple& bags, nb::object out) {
     Call call(place);
-    const Batch batch(call, tables_, bags, options);
-    return produce(call, out, batch, tables_.columns, [&](const Array& written, Stream* stream) {
-      eb::GroupArgs args;
-      batch.set(written, place_of(context_of(stream)), args);
-      launch(plan(batch.index(), batch.output, batch.rows), args, stream);
-    });
+    eb::GroupArgs args;
+    return pool(call, tables_, columns_, bags, std::move(out), args,
+                std::bind_front(&Group::plan, this));
   }
 
  private:
-  const eb::GroupPlan& plan(eb::Index index, eb::Output output, std::size_t samples) {
+  const eb::GroupPlan& plan(const Batch& batch) {
     // On a GPU one kernel serves every group, whatever its size.
-    const PlanConditions now({place_of(context_) == detail::kHost ? samples : 0});
-    const auto key = std::tuple(index, output, now);
+    const PlanConditions now({place_of(context_) == detail::kHost ? batch.rows : 0});
+    const auto key = std::tuple(batch.index, batch.output, now);
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-    const eb::Group group{features_, index, output};
+    const eb::Group group{{tables_.begin(), tables_.end()}, batch.index, batch.output};
     return plans_.emplace(key, *eb::plan_group(context_, group, {.typical = now.typical()}))
         .first->second;
   }
 
   nb::list held_;
   const Context& context_;
-  std::vector<const Table*> each_;
-  std::vector<eb::Feature> features_;
-  Tables tables_;
+  std::vector<Table> tables_;
+  std::size_t columns_ = 0;
   std::map<std::tuple<eb::Index, eb::Output, PlanConditions>, eb::GroupPlan> plans_;
 };
 
@@ -250,13 +226,13 @@ Explanation explain(int device, nb::handle table, nb::handle index, std::int64_t
 
 void bind_embedding_bag(nb::module_& module) {
   module.attr("MAX_THREADS") = eb::detail::kHasThreads ? eb::kMaxThreads : 1;
-  module.def("embedding_bag", pool, kArg, kOrNone, kArg, kArg, kArg, kOrNone);
+  module.def("embedding_bag", pool_one, kArg, kOrNone, kArg, kArg, kOrNone);
   nb::class_<Feature>(module, "Feature")
       .def(nb::init<nb::handle, const nb::tuple&>())
       .def_prop_ro("dim", [](const Feature& feature) { return feature.table.dim; });
   nb::class_<Group>(module, "Group")
       .def(nb::init<nb::list, int>())
-      .def("pool", &Group::pool, kArg, kArg, kArg, kOrNone);
+      .def("pool", &Group::call, kArg, kArg, kOrNone);
   module.def("explain_embedding_bag", explain, "device"_a, "table"_a, "index"_a, "dim"_a,
              "sizes"_a = std::array<std::uint64_t, 3>{});
 }

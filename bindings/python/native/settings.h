@@ -5,6 +5,8 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -17,6 +19,14 @@ namespace nb = nanobind;
 
 inline nb::object imported(const char* module, const char* name) {
   return nb::module_::import_(module).attr(name);
+}
+
+template <std::size_t kSize>
+std::array<nb::handle, kSize> unpack(const nb::tuple& tuple) {
+  if (tuple.size() != kSize) throw nb::value_error("the tuple has the wrong length");
+  std::array<nb::handle, kSize> items;
+  std::copy_n(tuple.begin(), kSize, items.begin());
+  return items;
 }
 
 // Raises kernstamp.Error. The pattern is one for Python's str.format.

@@ -58,7 +58,10 @@ std::pair<Format, std::int64_t> layout_of(const Array& table, nb::handle format_
            scale_bias->shape(1), table.shape(0));
   }
   const std::size_t room = table.shape(1) * table.item_bytes();
-  if (dim_given.is_none()) return {format, dim_of(format, room)};
+  if (dim_given.is_none()) {
+    const bool is_plain = room != 0 && format == format_of_floats(table.element());
+    return {format, is_plain ? static_cast<std::int64_t>(table.shape(1)) : dim_of(format, room)};
+  }
   const std::int64_t dim = integer("dim", dim_given, 1);
   if (const std::size_t needed = *eb::row_bytes(format, dim); needed > room) {
     refuse("dim: {} columns of {} take {} bytes, but a row has {}", dim, to_string(format), needed,
@@ -102,25 +105,29 @@ nb::ndarray<nb::numpy, std::uint8_t> allocate(nb::handle format, std::int64_t di
 }  // namespace
 
 Table::Table(Call& call, const nb::tuple& given) {
-  const nb::handle table = given[0], padding = given[3], size = given[4], columns = given[5];
-  const nb::handle pairs = given[6], is_pruned = given[7], map = given[8];
-  nb::object named = given[1];
-  mode = enumerator<eb::Mode>("mode", given[2]);
-  rows = call.direct(table);
-  if (rows == nullptr || !rows->has_rows() ||
-      !(rows->element() == Element::u8 || format_of_floats(rows->element()) ||
-        (rows->element() == Element::bits16 && !named.is_none()))) {
-    const nb::object taken =
-        imported("kernstamp._tables", "take_table")(call.place(), table, named, columns);
-    rows = call.keep(taken[0]);
-    named = taken[1];
+  const auto [source, word, pooling, padding, size, columns, scales, pruned, map] =
+      unpack<9>(given);
+  mode = enumerator<eb::Mode>("mode", pooling);
+  nb::object named = nb::borrow(word);
+  const Array* array = call.direct(source);
+  if (array == nullptr || !array->has_rows() ||
+      !(array->element() == Element::u8 || format_of_floats(array->element()) ||
+        (array->element() == Element::bits16 && !named.is_none()))) {
+    const nb::object pair =
+        imported("kernstamp._tables", "take_table")(call.place(), source, named, columns);
+    array = call.keep(pair[0]);
+    named = pair[1];
   }
-  scale_bias = call.take_optional("scale_bias", pairs, kMatrix);
-  std::tie(format, dim) = layout_of(*rows, named, columns, scale_bias);
-  if (!nb::try_cast(is_pruned, pruned, false)) {
-    pruned = nb::cast<bool>(imported("kernstamp._errors", "flag")("pruned", is_pruned));
+  const Array* pairs = scales.is_none() ? nullptr : &call.take("scale_bias", scales, kMatrix);
+  std::tie(format, dim) = layout_of(*array, named, columns, pairs);
+  std::tie(table, row_stride_bytes) = array->rows_view<const std::byte>(call.memory());
+  rows = array->shape(0);
+  if (pairs != nullptr) scale_bias = pairs->view<const float>(call.memory());
+  if (!nb::try_cast(pruned, pruning.minus_one, false)) {
+    pruning.minus_one = nb::cast<bool>(imported("kernstamp._errors", "flag")("pruned", pruned));
   }
-  pruning_map = call.take_optional("pruning_map", map, kMap);
+  if (!map.is_none())
+    pruning.map = call.take("pruning_map", map, kMap).view<const std::int32_t>(call.memory());
   if (!padding.is_none()) padding_index = integer("padding_idx", padding);
   if (!size.is_none()) bag_size = integer("bag_size", size, 1);
 }

@@ -31,7 +31,6 @@ MAP = ArraySpec("integers", dict.fromkeys(_INTEGERS, "int32"), 1)
 VECTOR = ArraySpec("real numbers", dict.fromkeys([*_FLOATS, *_INTEGERS], "float32"), 1)
 MATRIX = VECTOR._replace(ndim=2)
 _WIDE = ArraySpec("float64", {"float64": "float64"}, 1)
-_LEGACY = streams.StreamHandle(streams.LEGACY)
 _Out = TypeVar("_Out")
 
 
@@ -83,18 +82,22 @@ def _device_of(name: str, library: Library, value: object) -> int:
 class Place:
     """The leading argument of a call decides its device, its stream and its kind of result."""
 
+    has_copied = False  # A later change to an array that was copied is not seen.
+    _own_stream: streams.StreamHandle | None = None
+    _waits = True
+
     def __init__(self, name: str, lead: object, wait: bool = True) -> None:
         wait = wait if type(wait) is bool else _attempt("wait", bool, wait)
         self._lead_name, self._lead, self._asked_to_wait = name, lead, wait
-        self._library = library_of(lead)
-        self.device = _device_of(name, self._library, lead)
-        self.on_gpu = self.device != CPU
-        self.has_copied = False  # A later change to an array that was copied is not seen.
+        self._library = library = library_of(lead)
         self._need_gradients: dict[str, object] = {}
-        self._own_stream = self._library.current_stream(self.device) if self.on_gpu else None
-        self._handle = self._own_stream or _LEGACY
-        # Only one library's memory, on its own stream, is safe to let go of before the work ends.
-        self._waits = wait or not self._own_stream or self._handle.handle == streams.PER_THREAD
+        self.device = _device_of(name, library, lead)
+        self.on_gpu = self.device != CPU
+        if self.on_gpu:
+            self._own_stream = library.current_stream(self.device)
+            self._handle = self._own_stream or streams.StreamHandle(streams.LEGACY)
+            # Only one library's memory, on its own stream, is safe to free before the work ends.
+            self._waits = wait or not self._own_stream or self._handle.handle == streams.PER_THREAD
 
     def export_rules(self) -> ExportRules | None:
         """The extension asks once, at the start of a call."""
@@ -151,7 +154,8 @@ class Place:
             found = Operand(name, _attempt(name, Array, view, dtype), view, NUMPY, False, is_copy)
             if not self.on_gpu or is_list(value):
                 return found
-            if may_be_pinned and self._can_read(found):
+            readable = may_be_pinned and found.array.has_rows and found.is_native()
+            if readable and is_pinned(self.device, found.array):
                 self._waits = True  # its owner frees it with no regard to any stream
                 return found._replace(library=library, pinned=True)
         if device != self.device:
@@ -187,8 +191,9 @@ class Place:
             if dtype == "int32" and array.dtype in ("uint32", "int64", "uint64"):
                 raise Error(f"{name}: on a GPU it must hold int32")  # narrowing could hide a fault
             self.has_copied = True
-            if self._waits and array.dtype == "float64" and dtype == "float32":
-                self._refuse_overflow(given)
+            narrows = self._waits and array.size and (array.dtype, dtype) == ("float64", "float32")
+            if narrows and _attempt(name, library.overflows_float32, source):
+                raise Error(f"{name}: it has an element that float32 cannot hold")
             array = self._export(name, _attempt(name, library.dense_copy, source, dtype)).array
             if array.dtype != dtype or not array.dense:
                 raise Error(f"{name}: make it a contiguous array of {dtype}")
@@ -256,10 +261,7 @@ class Place:
 
     def wrap(self, result: Operand) -> Any:
         """Turns what `empty` made into an array of the leading argument's library."""
-        adopted = self._library.adopt(self._lead, result.source)
-        if not self.on_gpu and result.array.dtype == "bfloat16":
-            adopted = adopted.view(sys.modules["torch"].bfloat16)
-        return self._joined(adopted)
+        return self._joined(self._library.adopt(self._lead, result.source))
 
     def written(self, name: str, out: _Out) -> _Out:
         """Joins an `output` to the graph, once the call has written it."""
@@ -289,21 +291,22 @@ class Place:
             return array
         return upload(array, self.device, self.borrow_stream(self._waits))
 
-    def float64_on_host(self, name: str, value: object) -> np.ndarray[Any, Any] | None:
+    def float64_on_host(self, name: str, value: object) -> Any:
         """Reads an input, if it is wider than float32 and the call may wait for it."""
         given = self._export(name, value)
-        if given.array.dtype != "float64" or (given.library is not NUMPY and not self._waits):
+        if given.array.dtype != "float64":
             return None
-        return (
-            given.source
-            if given.library is NUMPY
-            else host.view_of(self.to_host(self.convert(given, _WIDE)))
-        )
+        if given.library is NUMPY:
+            return given.source
+        return host.view_of(self.to_host(self.convert(given, _WIDE))) if self._waits else None
 
-    def from_host(self, result: np.ndarray[Any, Any]) -> Any:
+    def from_host(self, result: np.ndarray[Any, Any], is_bfloat16: bool = False) -> Any:
         """Wraps a result that the CPU made, on the call's device."""
         if not self.on_gpu:
-            return self._joined(self._library.adopt(self._lead, result))
+            adopted = self._library.adopt(self._lead, result)
+            if is_bfloat16 and self._library.is_torch:
+                adopted = adopted.view(sys.modules["torch"].bfloat16)
+            return self._joined(adopted) if self._need_gradients else adopted
         copy = self.empty(result.shape, result.dtype.name)
         self.borrow_stream(True).copy(copy.array, Array(result, ""))
         return self.wrap(copy)
@@ -317,20 +320,6 @@ class Place:
         if not self._need_gradients:
             return result
         return self._library.join(result, self._need_gradients, False)
-
-    def _refuse_overflow(self, given: Operand) -> None:
-        """The library's own conversion would give infinity."""
-        if given.array.size and _attempt(given.name, given.library.overflows_float32, given.source):
-            raise Error(f"{given.name}: it has an element that float32 cannot hold")
-
-    def _can_read(self, given: Operand) -> bool:
-        array = given.array
-        if not (array.has_rows and given.is_native()):
-            return False
-        size = (
-            array.size and (array.shape[0] - 1) * array.strides[0] + array.shape[1] * array.itemsize
-        )
-        return is_pinned(self.device, array.address, size)
 
 
 def upload(array: Array, device: int, stream: Stream) -> Array:

@@ -1,4 +1,4 @@
-"""The schedules that are worth building for one problem."""
+"""Lists the schedules that are worth building for one problem."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,7 +11,7 @@ _MOST_VALUES = 8
 
 
 class Candidates:
-    """Kernels by name. Schedules that print the same code are one candidate."""
+    """Holds kernels by name. Schedules that print the same code are one candidate."""
 
     def __init__(self, like: Kernel, folders: Mapping[str, Path]) -> None:
         self._like, self._folders = like, folders
@@ -32,7 +32,7 @@ class Candidates:
         return self._by_name[kernel.name].name
 
     def changed(self, changes: Mapping[str, Value]) -> str | None:
-        """The default schedule with these changes, or None if the family refuses it."""
+        """Adds the default schedule with these changes. Returns None if the family refuses it."""
         like = self._like
         asked = {**entries.default_schedule(like.family, like.target), **changes}
         try:
@@ -52,7 +52,7 @@ class Candidates:
         return found
 
     def schedule(self, name: str) -> Mapping[str, Value]:
-        """What a manifest says to get it: the settled values, if settling leaves them alone."""
+        """Returns what a manifest says to get it: the settled values, if those are stable."""
         kernel = self[name]
         axes = kernel.family.schedules[kernel.target]
         try:
@@ -66,7 +66,7 @@ class Candidates:
 
 
 def combined(changes: Iterable[Mapping[str, Value]]) -> dict[str, Value]:
-    """On each axis, the first of these that has it."""
+    """Each axis takes its value from the first of these that has it."""
     return {key: value for each in reversed(list(changes)) for key, value in each.items()}
 
 

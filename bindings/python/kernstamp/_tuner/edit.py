@@ -28,7 +28,7 @@ class Winner:
 def entry(
     kernel: Kernel, schedule: Mapping[str, Value], placed: Placement | None = None
 ) -> list[str]:
-    """The lines of an entry for this kernel alone."""
+    """Prints the lines of an entry for this kernel alone."""
     lines = ["[[kernels]]", f"family = {_toml(kernel.family.name)}", f'target = "{kernel.target}"']
     for axis in kernel.family.axes:
         value = kernel.problem[axis.name]
@@ -46,7 +46,7 @@ def check_editable(text: str, parsed: manifest.Manifest) -> None:
 
 
 def save(path: Path, winners: Sequence[Winner], families: Mapping[str, Family]) -> None:
-    """Into the file as it is now, under the lock that traced programs take."""
+    """Edits the file as it is now, under the lock that traced programs take."""
     while True:
         with path.open("r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
@@ -97,7 +97,7 @@ def edited(text: str, winner: Winner, families: Mapping[str, Family]) -> str:
 
 
 def _in_place(lines: list[str], winner: Winner) -> list[str]:
-    """The entry unchanged, if it spells its schedule otherwise than the tuner does."""
+    """Leaves the entry unchanged if it spells its schedule otherwise than the tuner does."""
     key = f"schedule.{winner.kernel.target}"
     wanted = {key: _toml(winner.schedule), "device": _toml(winner.placement.device)}
     patterns = {key: r"\{[^{}#]*\}", "device": r'"(?:[^"\\]|\\.)*"' + r"|'[^']*'"}

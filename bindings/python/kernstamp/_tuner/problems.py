@@ -1,4 +1,4 @@
-"""What a manifest gives the tuner to do."""
+"""Finds the problems that a manifest gives the tuner."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
@@ -12,34 +12,32 @@ UNSIZED = Sizes()
 
 @dataclass
 class Problem:
-    """One family, target and point on the axes, at each of the sizes that its entries name."""
+    """A problem is one family, target and point on the axes, at each size that it names."""
 
     device: str
-    # What plans on this device get now. UNSIZED is for plans that name no sizes.
+    # Plans on this device get these now. UNSIZED is for plans that name no sizes.
     current: dict[Sizes, Kernel] = field(default_factory=dict)
-    # The sizes that have an entry for this device or for any. Plans at the others get `current`
+    # These sizes have an entry for this device or for any. Plans at the others get `current`
     # only while there is no such entry at all.
     placed: set[Sizes] = field(default_factory=set)
 
     @property
     def kernel(self) -> Kernel:
-        """Any of its kernels."""
         return next(iter(self.current.values()))
 
     @property
     def label(self) -> str:
-        """For a person."""
         family, target, *values = self.kernel.slot
         axes = zip(self.kernel.problem, values, strict=True)
         return " ".join([str(family), *(f"{axis}={value}" for axis, value in axes), str(target)])
 
     @property
     def sizes(self) -> list[Sizes]:
-        """Those to time at. With none, the workload has its own."""
+        """Lists those to time at. With none, the workload has its own."""
         return [sizes for sizes in self.current if sizes != UNSIZED] or [UNSIZED]
 
     def to_write(self, changed: Set[Sizes]) -> set[Sizes]:
-        """Those with a new winner, and those that would otherwise get another size's kernel."""
+        """Picks sizes with a new winner, and those that would get another size's kernel."""
         unplaced = self.current.keys() - self.placed
         if changed:
             return {*changed, *unplaced}
@@ -49,7 +47,7 @@ class Problem:
         return any(self.current[other] != self.current[sizes] for other in self.placed)
 
     def obstacle(self) -> str | None:
-        """Why there is nothing to time."""
+        """Says why there is nothing to time."""
         kernel = self.kernel
         if not self.device:
             return f"{kernel.target} does not run here"
@@ -59,16 +57,16 @@ class Problem:
 
 
 def find_problems(manifest: Manifest, devices: Mapping[str, str]) -> list[Problem]:
-    """In the manifest's order. `devices` has the model that runs each target here."""
+    """Keeps the manifest's order. `devices` has the model that runs each target here."""
     problems: dict[object, Problem] = {}
-    remoteness: dict[object, int] = {}
+    best_rank: dict[object, int] = {}
     for entry in manifest.entries:
         device, sizes = entry.placement
         for kernel in entry.kernels():
             problem = problems.setdefault(kernel.slot, Problem(devices.get(kernel.target, "")))
             own = 1 if not device else 0 if device == problem.device else 2  # as in the runtime
-            if own < remoteness.get((kernel.slot, sizes), 3):
-                remoteness[kernel.slot, sizes] = own
+            if own < best_rank.get((kernel.slot, sizes), 3):
+                best_rank[kernel.slot, sizes] = own
                 problem.current[sizes] = kernel
             if own < 2:
                 problem.placed.add(sizes)
@@ -79,5 +77,4 @@ def find_problems(manifest: Manifest, devices: Mapping[str, str]) -> list[Proble
 
 
 def describe_sizes(sizes: Sizes) -> str:
-    """For a person."""
     return " ".join(f"{key}={size}" for key, size in sizes._asdict().items() if size) or "any size"

@@ -36,7 +36,7 @@ class BuildError(Error):
 
 
 class Child:
-    """A program whose output is read by lines. Leaving the block ends it, and all that it began."""
+    """Reads a program's output by lines. Leaving the block ends it, and all that it began."""
 
     def __init__(self, command: Sequence[str | Path], deadline: float) -> None:
         self._deadline = deadline
@@ -66,7 +66,7 @@ class Child:
             self._process.stdout.close()
 
     def line(self, until: float = math.inf) -> str | None:
-        """None at the end. Raises TimeoutError at `until`, and OutOfTimeError at the deadline."""
+        """Returns None at the end. Raises TimeoutError at `until`, or else OutOfTimeError."""
         assert self._process.stdout is not None
         while b"\n" not in self._pending:
             now = time.monotonic()
@@ -89,7 +89,7 @@ class Child:
 
 @contextlib.contextmanager
 def cache_for(kind: str, manifest: Path) -> Iterator[Path]:
-    """A folder that belongs to this manifest and this package, and to one process at a time."""
+    """Yields a folder that belongs to this manifest and package, and to one process at a time."""
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     owner = [os.fsencode(path.resolve()) for path in (manifest, Path(__file__).parents[1])]
     digest = hashlib.sha256(b"\0".join([*owner, _native.VERSION.encode()])).hexdigest()

@@ -20,7 +20,7 @@ _RUNNERS_UP = 2
 
 @dataclass(frozen=True)
 class Outcome:
-    """At one size. The names are the same if nothing beat the kernel that was there."""
+    """The names are the same if nothing beat the kernel that was there."""
 
     sizes: Sizes
     before: str
@@ -32,44 +32,44 @@ class Outcome:
 def search(
     problem: Problem, candidates: Candidates, timer: Timer, report: Callable[[str], None]
 ) -> list[Outcome]:
-    """One for each of the problem's placements."""
+    """Returns one for each of the problem's placements."""
     current = {sizes: candidates.add(kernel) for sizes, kernel in problem.current.items()}
     changes = candidates.neighbours()
-    field = list(dict.fromkeys([*current.values(), *changes]))
-    report(f"  building {len(field)} candidates")
-    timer.build(field)
+    surveyed = list(dict.fromkeys([*current.values(), *changes]))
+    report(f"  building {len(surveyed)} candidates")
+    timer.build(surveyed)
     report(f"  timing them at {len(problem.sizes)} size{'s' * (len(problem.sizes) > 1)}")
-    survey = {sizes: timer.time(field, sizes, SURVEY_ROUNDS) for sizes in problem.sizes}
+    survey = {sizes: timer.time(surveyed, sizes, SURVEY_ROUNDS) for sizes in problem.sizes}
 
     def judged_at(placement: Sizes) -> list[Sizes]:
         return problem.sizes if placement == UNSIZED else [placement]
 
     def baseline(placement: Sizes) -> str:
         """If the kernel that was there has failed, the default takes its place."""
-        if sound := timer.sound([current[placement], *changes]):
-            return sound[0]
+        if passing := timer.passing([current[placement], *changes]):
+            return passing[0]
         raise Error("every candidate failed")
 
     finalists = {}
     for placement in current:
         times = [survey[sizes] for sizes in judged_at(placement)]
         base = baseline(placement)
-        best = _better_than(base, timer.sound(field), times)[:_RUNNERS_UP]
-        neighbours = timer.sound(list(changes))  # the default first
+        best = _better_than(base, timer.passing(surveyed), times)[:_RUNNERS_UP]
+        neighbours = timer.passing(list(changes))  # the default first
         gaining = _better_than(neighbours[0], neighbours, times) if neighbours else []
         mixed = candidates.changed(combined(changes[name] for name in gaining)) if gaining else None
         finalists[placement] = [name for name in (mixed, *best) if name and name != base]
 
     final = dict(survey)
-    if hopeful := list(dict.fromkeys(name for names in finalists.values() for name in names)):
-        report(f"  confirming {len(hopeful)}")
-        timer.build(hopeful)
+    if contenders := list(dict.fromkeys(name for names in finalists.values() for name in names)):
+        report(f"  confirming {len(contenders)}")
+        timer.build(contenders)
         for sizes in problem.sizes:
             here = [each for each in current if sizes in judged_at(each)]
             # Any that fails at one size gives way to the default, which is therefore timed too.
             names = [name for each in here for name in (baseline(each), *finalists[each])]
             final[sizes] = timer.time(
-                [*names, *timer.sound(list(changes))[:1]], sizes, FINAL_ROUNDS
+                [*names, *timer.passing(list(changes))[:1]], sizes, FINAL_ROUNDS
             )
 
     outcomes = []
@@ -78,7 +78,7 @@ def search(
         base = baseline(placement)
         if any(base not in each for each in times):
             raise Error("its kernels pass in one run and fail in the next")
-        ranked = _better_than(base, timer.sound(finalists[placement]), times)
+        ranked = _better_than(base, timer.passing(finalists[placement]), times)
         after = next((name for name in ranked if _is_proven(name, base, times)), base)
         seconds = statistics.median(times[0][base]) if len(times) == 1 else None
         gain = _overall_gain(after, base, times) if base == before else None
@@ -87,7 +87,7 @@ def search(
 
 
 def _is_proven(name: str, base: str, times: Sequence[Times]) -> bool:
-    """Whether it wins beyond chance at some size."""
+    """Says whether it wins beyond chance at some size."""
 
     def wins(each: Times) -> bool:
         won = sum(ours < theirs for ours, theirs in zip(each[name], each[base], strict=True))
@@ -97,7 +97,7 @@ def _is_proven(name: str, base: str, times: Sequence[Times]) -> bool:
 
 
 def _gain(name: str, base: str, times: Mapping[str, Sequence[float]]) -> float:
-    """Compared within each round, which cancels drift."""
+    """Compares within each round, which cancels drift."""
     return statistics.median(b / t for t, b in zip(times[name], times[base], strict=True))
 
 
@@ -106,7 +106,7 @@ def _overall_gain(name: str, base: str, times: Sequence[Times]) -> float:
 
 
 def _better_than(base: str, names: Sequence[str], times: Sequence[Times]) -> list[str]:
-    """Those that gain overall and lose at no size, the best first."""
+    """Lists those that gain overall and lose at no size, the best first."""
     names = [n for n in names if all(_gain(n, base, each) * MOST_LOSS >= 1 for each in times)]
     gains = {name: _overall_gain(name, base, times) for name in names}
     return sorted((n for n in names if gains[n] >= LEAST_GAIN), key=lambda name: -gains[name])

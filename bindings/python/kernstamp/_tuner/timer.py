@@ -34,7 +34,6 @@ class Limits:
 
 
 def workload_of(family: Family, folders: Mapping[str, Path]) -> Path:
-    """Raises Error if there is none."""
     path = folders.get(family.name, ROOT / "testing" / family.name) / "workload.cc"
     if not path.is_file():
         raise Error(f"there is no {path}, which gives the tuner its inputs")
@@ -42,7 +41,7 @@ def workload_of(family: Family, folders: Mapping[str, Path]) -> Path:
 
 
 class Timer:
-    """For one problem. A candidate that fails is reported once, and left out from then on."""
+    """Times one problem. A candidate that fails is reported once, and then left out."""
 
     def __init__(
         self,
@@ -58,15 +57,15 @@ class Timer:
         self._program = Path()
         self.rejected: dict[str, str] = {}
 
-    def sound(self, names: Sequence[str]) -> list[str]:
-        """Those that have not failed, each once."""
+    def passing(self, names: Sequence[str]) -> list[str]:
+        """Lists those that have not failed, each once."""
         return [name for name in dict.fromkeys(names) if name not in self.rejected]
 
     def build(self, names: Sequence[str]) -> None:
         """Adds these to the program."""
-        if set(self.sound(names)) <= set(self._built):
+        if set(self.passing(names)) <= set(self._built):
             return
-        while wanted := self.sound([*self._built, *names]):
+        while wanted := self.passing([*self._built, *names]):
             try:
                 self._build(wanted)
                 return
@@ -81,10 +80,10 @@ class Timer:
                     self._reject(name, f"it does not compile{_complaint(error.log, paths[name])}")
 
     def time(self, names: Sequence[str], sizes: Sizes, rounds: int) -> Times:
-        """Of those that give the reference's results."""
-        while wanted := self.sound(names):
+        """Times those that give the reference's results."""
+        while wanted := self.passing(names):
             if (times := self._run(wanted, sizes, rounds)) is not None:
-                return {name: times[name] for name in self.sound(wanted)}
+                return {name: times[name] for name in self.passing(wanted)}
         return {}
 
     def _build(self, names: list[str]) -> None:
@@ -103,7 +102,7 @@ class Timer:
         self._built, self._program = names, folder / "build" / "timer"
 
     def _run(self, names: list[str], sizes: Sizes, rounds: int) -> Times | None:
-        """None if a candidate brought the program down."""
+        """Returns None if a candidate brought the program down."""
         first = self._candidates[names[0]]
         axes = [f"{axis}={value}" for axis, value in first.problem.items()]
         words = [first.family.name, first.target, random.getrandbits(32), rounds, *sizes]
@@ -151,7 +150,7 @@ def _ending(status: int) -> str:
 
 
 def _complaint(log: Sequence[str], path: str) -> str:
-    """The compiler's first error for this object."""
+    """Finds the compiler's first error for this object."""
     start = next(i for i, line in enumerate(log) if line.startswith("FAILED:") and path in line)
     errors = (re.search(r"\berror: (.*)", line) for line in log[start + 2 :])
     return next((f": {found[1]}" for found in errors if found), "")

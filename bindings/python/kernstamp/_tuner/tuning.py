@@ -1,4 +1,4 @@
-"""`kernstamp tune`: goes through a manifest's problems, and saves after each."""
+"""`kernstamp tune` goes through a manifest's problems, and saves after each."""
 
 import json
 import os
@@ -25,7 +25,7 @@ Record = dict[str, Any]
 
 @dataclass
 class Report:
-    """What `--json` prints."""
+    """`--json` prints this."""
 
     results: list[Record] = field(default_factory=list)
     rejected: list[Record] = field(default_factory=list)
@@ -79,7 +79,6 @@ def tune(path: Path, catalogue: Catalogue, limits: Limits) -> Report:
 
 
 def table(report: Report) -> list[Sequence[str]]:
-    """Before and after."""
     rows: list[Sequence[str]] = [("problem", "sizes", "before", "", "after", "", "gain")]
     problems = [result["problem"] for result in report.results]
     for result in report.results:
@@ -139,7 +138,7 @@ def _tune_one(
 
 
 class _Journal:
-    """The problems that a run finished before it stopped."""
+    """Keeps the problems that a run finished before it stopped."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -149,7 +148,7 @@ class _Journal:
             self._done = {}
 
     def find(self, problem: Problem) -> Record | None:
-        """None unless the manifest still says what that run left in it."""
+        """Returns None unless the manifest still says what that run left in it."""
         done = self._done.get(f"{problem.device}: {problem.label}")
         if done is None:
             return None

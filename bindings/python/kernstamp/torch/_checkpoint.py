@@ -25,7 +25,7 @@ _MAX_HEADER = 100_000_000  # the format's own limit, which serves for an index t
 
 
 class Stored(NamedTuple):
-    """A matrix in a file."""
+    """Locates a matrix in a file."""
 
     file: "TensorFile"
     dtype: torch.dtype
@@ -35,12 +35,11 @@ class Stored(NamedTuple):
 
     @property
     def row_bytes(self) -> int:
-        """With no gap."""
         return self.columns * self.dtype.itemsize
 
 
 class TensorFile:
-    """One safetensors file. It stays open, so a file that takes its name is never read instead."""
+    """A safetensors file stays open, so a file that takes its name is never read instead."""
 
     def __init__(self, path: Path, opened: io.FileIO) -> None:
         self.path, self._opened = path, opened
@@ -58,7 +57,7 @@ class TensorFile:
         self.ties = _ties(self.tensors.pop("__metadata__", None), self.tensors)
 
     def find(self, name: str) -> Stored:
-        """By its own name, or by one that was dropped for being tied to it."""
+        """Finds a tensor by its own name, or by one that was dropped for being tied to it."""
         if name not in self.tensors and name not in self.ties:
             raise _unknown_tensor(self.path, name, [*self.tensors, *self.ties])
         match self.tensors[self.ties.get(name, name)]:
@@ -75,13 +74,11 @@ class TensorFile:
         raise Error(f"{self.path}: {name!r} must be a matrix of {', '.join(_DTYPES)}")
 
     def bytes_at(self, start: int, size: int) -> bytearray:
-        """Returns exactly so many."""
         data = bytearray(size)
         self.read_into(memoryview(data), start)
         return data
 
     def read_into(self, buffer: memoryview, start: int) -> None:
-        """Fills the buffer."""
         self._opened.seek(start)
         while buffer.nbytes:
             if not (count := self._opened.readinto(buffer)):
@@ -94,7 +91,7 @@ class TensorFile:
             raise self._changed()
 
     def _stamp(self) -> tuple[int, int]:
-        """Its size, and when it was last written."""
+        """Returns its size, and when it was last written."""
         status = os.fstat(self._opened.fileno())
         return status.st_size, status.st_mtime_ns
 
@@ -103,7 +100,7 @@ class TensorFile:
 
 
 class Checkpoint:
-    """A safetensors file, or the JSON index of several. Leaving the block closes them."""
+    """Reads a safetensors file, or the JSON index of several. Leaving the block closes them."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

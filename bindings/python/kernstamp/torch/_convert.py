@@ -64,7 +64,7 @@ def convert(model: _Model, format: str | None = None) -> _Model:
 
 
 class _Memory(NamedTuple):
-    """Two tensors with equal ones are the same table."""
+    """Two tensors that agree in all of these are the same table."""
 
     device: str
     start: int
@@ -73,7 +73,7 @@ class _Memory(NamedTuple):
 
 
 def _memory_of(tensor: Tensor | None) -> _Memory | None:
-    """None for a tensor with no memory of its own that could be shared."""
+    """Returns None for a tensor with no memory of its own that could be shared."""
     if tensor is None or type(tensor) not in (Tensor, torch.nn.Parameter):
         return None
     if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta or not tensor.numel():
@@ -85,7 +85,7 @@ def _memory_of(tensor: Tensor | None) -> _Memory | None:
 
 
 def _shared_with_others(model: torch.nn.Module) -> set[_Memory]:
-    """The tables whose memory something holds that will not be packed in the same way."""
+    """Finds the tables whose memory something holds that will not be packed in the same way."""
     holders = set()
     for module in model.modules():
         packs = isinstance(module, torch.nn.EmbeddingBag) and not obstacle(module)
@@ -103,7 +103,7 @@ def _shared_with_others(model: torch.nn.Module) -> set[_Memory]:
 
 
 def _lack_on_gpu(weight: Tensor, format: str | None) -> str | None:
-    """Why this build cannot serve a table that is on a GPU."""
+    """Says why this build cannot serve a table that is on a GPU."""
     if not weight.is_cuda:
         return None
     try:

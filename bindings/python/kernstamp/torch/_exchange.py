@@ -1,4 +1,4 @@
-"""Collectives of torch.distributed, and errors that every rank raises together."""
+"""Runs collectives of torch.distributed, and raises errors on every rank together."""
 
 import contextlib
 import json
@@ -30,7 +30,7 @@ class Exchange:
         self.bytes_sent = 0
 
     def current(self) -> "Exchange":
-        """This one, unless it was made for another rank or number of ranks, as in a pickle."""
+        """Returns this one, unless it was made for another rank or size, as in a pickle."""
         group, made_for = self._group, (self.rank, self.ranks)
         if dist.is_initialized() and (dist.get_rank(group), dist.get_world_size(group)) == made_for:
             return self
@@ -71,7 +71,7 @@ class Exchange:
             self.raise_together(failure)
 
     def raise_together(self, own: Exception | None) -> NoReturn:
-        """Once all know that some rank has failed. Each raises the lowest such rank's error."""
+        """Once all know that some rank has failed, each raises the lowest such rank's error."""
         text = b""
         if own is not None:
             known = own if isinstance(own, Error) else Error(f"{type(own).__name__}: {own}")

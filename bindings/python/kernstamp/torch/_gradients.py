@@ -1,4 +1,4 @@
-"""The operators' gradients, from torch's own embedding bag.
+"""Takes the operators' gradients from torch's own embedding bag.
 
 Shapes never depend on the data, so that this compiles. The price is that each table of a group
 walks all the indices: those of other tables fall into two bags that are thrown away.
@@ -44,7 +44,7 @@ def remember(
         if weights is not None and weights.requires_grad:
             kept.append(table)
         elif own.trains and own.mode == "max" and table.shape[0] != 0:
-            kept.append(_winners(table, own, *_bags_of(number, len(tables), indices, offsets)[:2]))
+            kept.append(_argmax(table, own, *_bags_of(number, len(tables), indices, offsets)[:2]))
         else:
             kept.append(None)
     ctx.save_for_backward(indices, offsets, weights, *kept)
@@ -87,7 +87,7 @@ def backward(ctx: Any, gradient: Tensor) -> tuple[list[Tensor | None], Tensor | 
 def _bags_of(
     number: int, tables: int, indices: Tensor, offsets: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """One table's indices and offsets in torch's form, and which entries are truly its own."""
+    """Returns one table's indices and offsets in torch's form, and a mask of its own entries."""
     bags = _kernels.bags_of(offsets, tables)
     own = offsets[number * bags : (number + 1) * bags + 1].to(torch.int64, copy=True)
     positions = torch.arange(indices.shape[0], device=indices.device)
@@ -99,12 +99,12 @@ def _bags_of(
     )
 
 
-def _winners(table: Tensor, own: _Table, rows: Tensor, bounds: Tensor) -> Tensor:
-    """The row that gave each element of a max, or -1 where the bag was empty."""
-    _, _, sizes, winners = torch.ops.aten._embedding_bag(
+def _argmax(table: Tensor, own: _Table, rows: Tensor, bounds: Tensor) -> Tensor:
+    """Finds the row that gave each element of a max, or -1 where the bag was empty."""
+    _, _, sizes, argmax = torch.ops.aten._embedding_bag(
         table.detach(), rows, bounds, False, _MAX, False, None, False, own.padding
     )
-    return torch.where(sizes[1:-1, None] > 0, winners[1:-1], -1)
+    return torch.where(sizes[1:-1, None] > 0, argmax[1:-1], -1)
 
 
 def _by_torch(

@@ -50,8 +50,6 @@ def embedding_bag(
     wait: bool,
 ) -> Tensor:
     """Implements torch.ops.kernstamp.embedding_bag."""
-    _check_devices(table, indices)
-    _check_devices(table, offsets, "offsets")
     one_of("mode", mode, MODES)
     bounds = offsets if include_last_offset else _closed(offsets, indices.numel())
     feature = (table, format, mode, padding_idx, None, None, None, False, None)
@@ -72,7 +70,6 @@ def embedding_bags(
 ) -> Tensor:
     """Implements torch.ops.kernstamp.embedding_bags."""
     group = _group_for(tables, formats, modes, padding_idx)
-    _check_devices(tables[0], indices)
     bags_of(offsets, len(tables))
     place = _OperatorPlace("the first table", tables[0], False)
     return _run(group._native.pool, place, indices, offsets, weights, dtype, wait)
@@ -131,11 +128,6 @@ def _closed(offsets: Tensor, entries: int) -> object:
     return with_last(offsets, entries)
 
 
-def _check_devices(table: Tensor, given: Tensor, name: str = "indices") -> None:
-    if table.is_cpu != given.is_cpu:
-        raise Error(f"{name}: they are on {given.device}, but the table is on {table.device}")
-
-
 def _run(
     pool: Callable[..., Any],
     place: Place,
@@ -152,8 +144,8 @@ def _run(
         TORCH.require_storage("weights", weights)
         weights = weights.float()
     threads = 1 if place.on_gpu else min(torch.get_num_threads(), _native.MAX_THREADS)
-    bags = (indices, offsets, None, weights, None, None)
-    result: Tensor = pool(place, bags, (FLOATS[dtype], "fail", threads), None)
+    bags = (indices, offsets, None, weights, None, None, FLOATS[dtype], "fail", threads)
+    result: Tensor = pool(place, bags, None)
     if wait and place.on_gpu and not torch.cuda.is_current_stream_capturing():
         place.borrow_stream(waits=False).synchronize()
     return result

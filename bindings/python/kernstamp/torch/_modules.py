@@ -1,4 +1,4 @@
-"""torch's EmbeddingBag on kernstamp's kernels, alone or many in one call."""
+"""Runs torch's EmbeddingBag on kernstamp's kernels, alone or many in one call."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -15,15 +15,15 @@ from ._kernels import FLOATS, FORMATS
 from ._packed import PackedWeight, guarded, moved, pack
 
 _TENSORS = (Tensor, torch.fx.Proxy)
-_FORMAT_KEY = "packed_as"  # in the state, since several formats have rows of one length
-_BYTES = ("weight", _FORMAT_KEY)  # a packed bag's buffers of uint8
+_FORMAT_KEY = "packed_as"  # The state needs it, since formats may share a row length.
+_BYTES = ("weight", _FORMAT_KEY)  # These buffers of a packed bag hold uint8.
 
 
 class EmbeddingBag(torch.nn.EmbeddingBag):
-    """torch.nn.EmbeddingBag, with its arguments and its state. What kernstamp has no kernel for is
-    left to torch: `max_norm`, float64, nested tensors, and sparse or scaled gradients."""
+    """This has the arguments and state of torch.nn.EmbeddingBag. It leaves to torch what has no
+    kernel: `max_norm`, float64, nested tensors, and sparse or scaled gradients."""
 
-    format: str | None = None  # of `weight`, once it is packed
+    format: str | None = None  # It is set once `weight` is packed.
     wait = True  # on a GPU, False leaves a bad index for kernstamp.synchronize() to raise
 
     def quantize(self, format: str) -> Self:
@@ -37,7 +37,6 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        """As torch's."""
         _check_tensors(input, offsets, per_sample_weights)
         if self.format is None and (
             _is_transformed(input) or input.is_nested or _is_for_torch(self)
@@ -63,7 +62,6 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         return _operators.embedding_bag(table, input, offsets, weights, *settings)
 
     def extra_repr(self) -> str:
-        """With the format."""
         return super().extra_repr() + (f", format={self.format!r}" if self.format else "")
 
     def __getattr__(self, name: str) -> Any:
@@ -80,11 +78,11 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         super().register_buffer(name, tensor, persistent)
 
     def _adopt(self, packed: Tensor, format: str) -> None:
-        # Empty, and there for .half() and the like to change.
+        # This empty buffer is there for .half() and the like to change.
         self.register_buffer("_like", self.weight.new_empty(0), persistent=False)
         del self.weight
         self.register_buffer("weight", packed)
-        self.register_buffer(_FORMAT_KEY, _spelt(format).to(packed.device))
+        self.register_buffer(_FORMAT_KEY, _encoded(format).to(packed.device))
         self.format = format
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -109,7 +107,7 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         elif self.format:
             own["weight"] = pack(given, self.format)
         if self.format and named is None and (given is None or given.dtype is not torch.uint8):
-            own[_FORMAT_KEY] = _spelt(self.format).to(self.get_buffer(_FORMAT_KEY).device)
+            own[_FORMAT_KEY] = _encoded(self.format).to(self.get_buffer(_FORMAT_KEY).device)
         changed = {prefix + name: tensor for name, tensor in own.items()}
         super()._load_from_state_dict({**state, **changed} if own else state, prefix, *rest)
 
@@ -168,7 +166,7 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
 
 
 def obstacle(bag: Any) -> str | None:
-    """Why kernstamp cannot do just what this bag does."""
+    """Says why kernstamp cannot do just what this bag does."""
     if type(bag) not in _KINDS or "forward" in vars(bag):
         return f"it is a {type(bag).__name__} that may have a forward of its own"
     if bag.max_norm is not None:
@@ -185,10 +183,10 @@ def obstacle(bag: Any) -> str | None:
 
 
 def _operator_lists(bags: list[Any]) -> tuple[Any, ...] | None:
-    """The tables, formats, modes and padding indices for the group's operator, and its dtype.
+    """Returns the tables, formats, modes and padding indices for the operator, and its dtype.
 
-    None if some bag has no kernel, or if calling it would do more than the kernel does. This runs
-    on every call, so it reads each bag's dict, which is several times as quick as its attributes.
+    It returns None if some bag has no kernel, or does more than the kernel would. This runs on
+    every call, so it reads each bag's dict, which is several times as quick as its attributes.
     """
     trains = torch.is_grad_enabled()
     tables, formats, modes, paddings, dtypes = [], [], [], [], set()
@@ -271,7 +269,7 @@ def _flat(name: str, matrix: Tensor) -> Tensor:
     return matrix.reshape(-1)
 
 
-def _spelt(format: str) -> Tensor:
+def _encoded(format: str) -> Tensor:
     return torch.tensor(list(format.encode()), dtype=torch.uint8)
 
 
@@ -281,7 +279,7 @@ def _padding_of(bag: Any) -> int:
 
 
 def _table_of(bag: Any) -> tuple[Tensor, str | None, torch.dtype]:
-    """With its format, if it has one, and the dtype of its results."""
+    """Returns the table, its format if it has one, and the dtype of its results."""
     own = bag.__dict__
     if (table := own["_buffers"].get("weight")) is None:
         table = _weight_of(bag)
@@ -291,7 +289,7 @@ def _table_of(bag: Any) -> tuple[Tensor, str | None, torch.dtype]:
 
 
 def _weight_of(bag: Any) -> Tensor:
-    """`bag.weight`, which by that name takes microseconds to find."""
+    """Returns `bag.weight`, which by that name takes microseconds to find."""
     own = bag.__dict__
     if (table := own["_parameters"].get("weight")) is None:
         table = own["_buffers"].get("weight")
@@ -299,7 +297,7 @@ def _weight_of(bag: Any) -> Tensor:
 
 
 def _is_transformed(input: object) -> bool:
-    """By torch.fx or torch.func, which know torch's own operator alone."""
+    """torch.fx and torch.func know torch's own operator alone."""
     return not isinstance(input, Tensor) or torch._C._are_functorch_transforms_active()
 
 

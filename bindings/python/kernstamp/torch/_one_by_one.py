@@ -16,9 +16,11 @@ def pool(
     offsets: Tensor,
     weights: Tensor | None,
 ) -> Tensor:
-    """As EmbeddingBagGroup.forward. `call` is given each bag, with its own part of the rest."""
+    """`call` is given each bag, with its own part of the other arguments."""
     indices, offsets = _vector("indices", indices), _vector("offsets", offsets)
-    samples = _samples(len(bags), indices, offsets, weights)
+    if weights is not None and weights.shape != indices.shape:
+        raise Error(f"weights: its shape is {tuple(weights.shape)}, for {len(indices)} indices")
+    samples = count_samples(offsets, len(indices), len(bags))
     starts = [0] * (len(bags) + 1) if samples == 0 else offsets[::samples].tolist()
     results = []
     for number, bag in enumerate(bags):
@@ -31,7 +33,7 @@ def pool(
 
 
 def _vector(name: str, given: Tensor) -> Tensor:
-    """Of a dtype that torch's bags take."""
+    """Converts to a dtype that torch's bags take."""
     if (
         given.dim() != 1
         or given.is_floating_point()
@@ -42,14 +44,20 @@ def _vector(name: str, given: Tensor) -> Tensor:
     return given if given.dtype is torch.int32 else given.long()
 
 
-def _samples(tables: int, indices: Tensor, offsets: Tensor, weights: Tensor | None) -> int:
-    """Checks what each bag could not, since it sees only its own part."""
-    if weights is not None and weights.shape != indices.shape:
-        raise Error(f"weights: its shape is {tuple(weights.shape)}, for {len(indices)} indices")
-    if len(offsets) == 0 or (len(offsets) - 1) % tables:
+def count_samples(offsets: Tensor, entries: int, tables: int) -> int:
+    """Checks the offsets of a batch that is about to be split, and so reaches no kernel whole."""
+    samples, rest = divmod(len(offsets) - 1, tables)
+    if rest or samples < 0:
+        wanted = f"{tables} for each sample, and one more"
+        raise Error(f"offsets: there are {len(offsets)}, but there must be {wanted}")
+    bad = torch.cat([offsets[:1] != 0, offsets[1:] < offsets[:-1]])
+    bad[-1] |= offsets[-1].long() != entries
+    if bad.any():
+        at = int(bad.nonzero()[0])
         raise Error(
-            f"offsets: there are {len(offsets)}, but must be {tables} a sample and one more"
+            f"offsets: they must rise from 0 to {entries}, but position {at} has "
+            f"{int(offsets[at])}",
+            "invalid_offsets",
+            {"position": at, "value": int(offsets[at])}.items(),
         )
-    if offsets[0] != 0 or offsets[-1] != len(indices) or (offsets.diff() < 0).any():
-        raise Error(f"offsets: they must rise from 0 to {len(indices)}", "invalid_offsets")
-    return (len(offsets) - 1) // tables
+    return samples

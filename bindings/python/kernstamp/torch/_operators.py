@@ -1,4 +1,4 @@
-"""torch.ops.kernstamp: the operators' schemas and shapes, and the way to them."""
+"""Registers the operators of torch.ops.kernstamp, with their schemas and shapes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ from torch import Tensor
 from torch._library.autograd import Info, make_autograd_impl
 from torch.autograd import forward_ad
 
+from .._arrays.tensors import PLAIN
 from .._errors import Error
 from . import _gradients, _kernels
 
@@ -23,13 +24,12 @@ for _schema in (
     for _device in ("CPU", "CUDA"):
         _library.impl(_name, getattr(_kernels, _name), _device)  # type: ignore[no-untyped-call]
 
-_PLAIN = {Tensor, torch.nn.Parameter}
+_PLAIN = frozenset(PLAIN)
 
 
 def embedding_bag(
     table: Tensor, indices: Tensor, offsets: Tensor, weights: Tensor | None, *rest: Any
 ) -> Tensor:
-    """The operator of this name."""
     direct = _needs_no_dispatcher([table], indices, offsets, weights)
     run = _kernels.embedding_bag if direct else torch.ops.kernstamp.embedding_bag.default
     return run(table, indices, offsets, weights, *rest)
@@ -38,7 +38,6 @@ def embedding_bag(
 def embedding_bags(
     tables: list[Tensor], indices: Tensor, offsets: Tensor, weights: Tensor | None, *rest: Any
 ) -> Tensor:
-    """The operator of this name."""
     direct = _needs_no_dispatcher(tables, indices, offsets, weights)
     run = _kernels.embedding_bags if direct else torch.ops.kernstamp.embedding_bags.default
     return run(tables, indices, offsets, weights, *rest)
@@ -54,7 +53,7 @@ def refuse_tangents(tensors: Sequence[Tensor | None]) -> None:
 
 
 def _needs_no_dispatcher(tables: list[Tensor], *others: Tensor | None) -> bool:
-    """Its way into Python costs more than a small call's work."""
+    """The dispatcher's way into Python costs more than a small call's work."""
     if torch.compiler.is_compiling():
         return False
     tensors = tables + [each for each in others if each is not None]
@@ -93,22 +92,14 @@ def _fake_bags(
 
 
 def _as_lists(arguments: Sequence[Any]) -> list[Any]:
-    """Those of embedding_bag, for embedding_bags."""
+    """Turns the arguments of embedding_bag into those of embedding_bags."""
     table, indices, offsets, weights, format, mode, padding, has_last, *rest = arguments
     if not has_last:
         offsets = _kernels.with_last(offsets, indices.numel())
     if padding is not None and padding < 0:
         padding += table.shape[0]
-    return [
-        [table],
-        indices,
-        offsets,
-        weights,
-        [format],
-        [mode],
-        [-1 if padding is None else padding],
-        *rest,
-    ]
+    paddings = [-1 if padding is None else padding]
+    return [[table], indices, offsets, weights, [format], [mode], paddings, *rest]
 
 
 def _remember(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
@@ -129,7 +120,7 @@ torch.library.register_fake(
 
 
 def _register_autograd(name: str) -> None:
-    """As torch.library.register_autograd, whose kernel would drop a tangent in silence."""
+    """The kernel of torch.library.register_autograd would drop a tangent in silence."""
     operator = getattr(torch.ops.kernstamp, name).default
     differentiate = make_autograd_impl(operator, Info(_backward, _remember))
 

@@ -1,4 +1,4 @@
-"""The table of a packed bag: how it is made, guarded and moved."""
+"""Makes, guards and moves the table of a packed bag."""
 
 import ctypes
 import weakref
@@ -15,7 +15,7 @@ from .._tables import quantize
 
 _ROWS_AT_ONCE = 1 << 16
 
-# What may be done with the bytes, by name. All else is taken to compute on them.
+# These may be done with the bytes. All else is taken to compute on them.
 _DESCRIBING = {
     *("shape", "dtype", "device", "layout", "ndim", "nbytes", "itemsize", "names", "size", "dim"),
     *("numel", "nelement", "element_size", "stride", "storage_offset", "get_device", "data_ptr"),
@@ -25,13 +25,13 @@ _DESCRIBING = {
 _COPYING = {"data", "detach", "clone", "contiguous", "cpu", "cuda", "to", "pin_memory"}
 _WRITING = {"copy_", "zero_", "share_memory_", "requires_grad_"}
 
-# For each conversion that is under way, the tables that it has replaced.
+# This maps each conversion that is under way to the tables that it has replaced.
 _moves: weakref.WeakKeyDictionary[object, dict[int, tuple[Tensor, Tensor]]]
 _moves = weakref.WeakKeyDictionary()
 
 
 class PackedWeight(Packed, Tensor):
-    """What a packed bag shows as its `weight`. It can be inspected, moved and saved, and given to
+    """A packed bag shows this as its `weight`. It can be inspected, moved, saved, and given to
     kernstamp's functions. Computing on it raises, since its bytes are not the table's values."""
 
     _bytes: Tensor
@@ -86,7 +86,6 @@ def _refusal(name: str) -> Error:
 
 
 def guarded(table: Tensor, format: str | None) -> PackedWeight:
-    """The same memory."""
     if type(table) is Tensor:
         weight = table.as_subclass(PackedWeight if torch.compiler.is_compiling() else _Sealed)
     else:  # an export's stand-in for the table can have no other class, so any tensor fronts for it
@@ -97,7 +96,7 @@ def guarded(table: Tensor, format: str | None) -> PackedWeight:
 
 
 def pack(weight: Tensor, format: str) -> Tensor:
-    """A few rows at a time, so that a large table needs no float32 copy."""
+    """Packs a few rows at a time, so that a large table needs no float32 copy."""
     if weight.is_meta:
         raise Error("its weight has no values yet")
     rows = weight.detach()
@@ -121,7 +120,7 @@ def _copy(to: Tensor, source: Tensor) -> None:
 
 
 def moved(table: Tensor, conversion: Callable[[Tensor], Tensor]) -> Tensor:
-    """What `conversion` makes of bytes. Bags that share them go on sharing, as with a Parameter."""
+    """Converts the bytes. Bags that share them go on sharing, as with a Parameter."""
     if (known := _moves.get(conversion, {}).get(id(table))) is not None:
         return known[1]
     # Module.type() casts bytes too. Every float holds them exactly, so they are cast back.

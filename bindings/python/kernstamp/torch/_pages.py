@@ -1,4 +1,4 @@
-"""Huge pages for torch's tables, since look-ups in small ones wait on page walks."""
+"""Moves torch's tables into huge pages, since look-ups in small ones wait on page walks."""
 
 import contextlib
 import ctypes
@@ -11,13 +11,13 @@ from torch import Tensor
 
 _HUGE_PAGE = 2 << 20
 _MADV_COLLAPSE = 25  # Linux 6.1
-# In an entry of /proc/self/pagemap.
+# These are bits of an entry of /proc/self/pagemap.
 _EXCLUSIVE = np.uint64(1 << 56)
 _PRESENT = np.uint64(1 << 63)
 
 
 def prefer_huge_pages(table: Tensor) -> None:
-    """In place: no address or value changes. If the system refuses, small pages serve.
+    """No address or value changes. If the system refuses, small pages serve.
 
     Pages that another process shares, as after a fork, are left alone, since each would get a copy.
     """

@@ -10,7 +10,7 @@ _SLACK = 1.25
 
 
 class Shard(NamedTuple):
-    """Some rows of a table, which is counted from 0 in the order given."""
+    """Names some rows of a table, which is counted from 0 in the order given."""
 
     rank: int
     table: int
@@ -27,12 +27,11 @@ class Demand(NamedTuple):
 
     @property
     def size(self) -> int:
-        """In bytes."""
         return self.rows * self.row_bytes
 
 
 def place(tables: Sequence[Demand], ranks: int, max_bytes: int | None) -> list[Shard]:
-    """By rank and then by table. A table stays whole unless no rank has room for it."""
+    """Lists shards by rank and table. A table stays whole unless no rank has room for it."""
     total = sum(table.size for table in tables)
     if max_bytes is None:
         max_bytes = int(_SLACK * total / ranks) + max(table.row_bytes for table in tables)
@@ -43,7 +42,7 @@ def place(tables: Sequence[Demand], ranks: int, max_bytes: int | None) -> list[S
 
     room, burden = [max_bytes] * ranks, [0.0] * ranks
     shards = []
-    # The largest first, while there is still room to keep them whole.
+    # The largest go first, while there is still room to keep them whole.
     for number, table in sorted(enumerate(tables), key=lambda item: (-item[1].size, -item[1].load)):
         fitting = [min(own // table.row_bytes, MAX_SHARD_ROWS) for own in room]
         if sum(fitting) < table.rows:
@@ -61,7 +60,7 @@ def place(tables: Sequence[Demand], ranks: int, max_bytes: int | None) -> list[S
 
 
 def _pieces(rows: int, fitting: Sequence[int], burden: Sequence[float]) -> list[tuple[int, int]]:
-    """Ranks with their rows: few, since each piece adds a vector to every sample's traffic."""
+    """Picks few ranks, since each piece adds a vector to every sample's traffic."""
     if rows == 0:
         return []
     if roomy := [rank for rank, own in enumerate(fitting) if own >= rows]:

@@ -1,4 +1,4 @@
-"""The group operator's plans, by the layouts and settings of their tables."""
+"""Caches the group operator's plans, by the layouts and settings of their tables."""
 
 import weakref
 from collections.abc import Sequence
@@ -13,17 +13,18 @@ from .._group import EmbeddingGroup
 _MOST_KEPT = 256
 
 
-class _Kept(NamedTuple):
+class _CachedPlan(NamedTuple):
     group: EmbeddingGroup
-    watches: list[object]  # weak references to the tables' storages
+    weak_storages: list[object]
 
 
-_recent: dict[object, _Kept] = {}  # the oldest first
-_captured: dict[object, _Kept] = {}  # a CUDA graph may run these for as long as their tables live
+_recent: dict[object, _CachedPlan] = {}  # the oldest first
+_captured: dict[
+    object, _CachedPlan
+] = {}  # a CUDA graph may run these for as long as their tables live
 
 
 def find(key: object, capturing: bool) -> EmbeddingGroup | None:
-    """The plan that was kept under this key."""
     kept = _recent.get(key) or _captured.get(key)
     if kept and capturing:
         _captured[key] = kept
@@ -33,14 +34,14 @@ def find(key: object, capturing: bool) -> EmbeddingGroup | None:
 def keep(key: object, group: EmbeddingGroup, tables: Sequence[Tensor]) -> None:
     """The group has `borrowed` tables, and is forgotten when the first of their storages dies."""
     forget = partial(_forget, key)
-    kept = _Kept(group, [weakref.ref(table.untyped_storage(), forget) for table in tables])
+    kept = _CachedPlan(group, [weakref.ref(table.untyped_storage(), forget) for table in tables])
     _recent[key] = kept
     for old in list(_recent)[:-_MOST_KEPT]:
         _recent.pop(old, None)
 
 
 def borrowed(table: Tensor) -> Tensor:
-    """The same memory, with no claim on it."""
+    """Views the same memory, with no claim on it."""
     owned = table.untyped_storage()
     storage = torch._C._construct_storage_from_data_pointer(
         owned.data_ptr(), table.device, owned.nbytes()
@@ -49,7 +50,7 @@ def borrowed(table: Tensor) -> Tensor:
 
 
 def _forget(key: object, _: object) -> None:
-    """Dropping the other watches spares their calls, each of which would hash the whole key."""
+    """Dropping the other references spares their calls, each of which would hash the whole key."""
     for plans in (_recent, _captured):
         if kept := plans.pop(key, None):
-            kept.watches.clear()
+            kept.weak_storages.clear()

@@ -1,4 +1,4 @@
-"""A rank's own batch: checks it, sorts it by shard, and puts the shards' answers together."""
+"""Checks a rank's own batch, sorts it by shard, and puts the shards' answers together."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,13 +9,14 @@ from torch import Tensor
 
 from .._errors import Error, shown
 from . import _operators
+from ._one_by_one import count_samples
 from ._placement import Shard
 
 MAX_ENTRIES = 2**31 - 1  # lengths travel as int32
 
 
 class Table(NamedTuple):
-    """What every rank knows of each table. `padding` is -1 for none."""
+    """Every rank knows this of each table. `padding` is -1 for none."""
 
     rows: int
     dim: int
@@ -138,18 +139,4 @@ class Router:
                 raise Error(f"weights: there are {len(weights)} for {len(indices)} indices")
             if any(table.mode == "max" for table in self._tables):
                 raise Error("weights: a table with mode 'max' takes none")
-        samples, rest = divmod(len(offsets) - 1, len(self._tables))
-        if rest or samples < 0:
-            wanted = f"{len(self._tables)} for each sample, and one more"
-            raise Error(f"offsets: there are {len(offsets)}, but there must be {wanted}")
-        bad = torch.cat([offsets[:1] != 0, offsets[1:] < offsets[:-1]])
-        bad[-1] |= offsets[-1].long() != len(indices)
-        if bad.any():
-            at = int(bad.nonzero()[0])
-            raise Error(
-                f"offsets: they must rise from 0 to {len(indices)}, but position {at} has "
-                f"{int(offsets[at])}",
-                "invalid_offsets",
-                {"position": at, "value": int(offsets[at])}.items(),
-            )
-        return samples
+        return count_samples(offsets, len(indices), len(self._tables))

@@ -1,4 +1,4 @@
-"""Embedding tables that are spread over the ranks of a process group."""
+"""Spreads embedding tables over the ranks of a process group."""
 
 import contextlib
 import itertools
@@ -28,7 +28,7 @@ _STATE_KEY = "_extra_state"  # torch's name for it
 
 @dataclass(frozen=True)
 class ShardedTable:
-    """A matrix in a safetensors checkpoint, and how it is pooled."""
+    """Names a matrix in a safetensors checkpoint, and says how it is pooled."""
 
     name: str
     _: KW_ONLY
@@ -71,7 +71,7 @@ class ShardedEmbeddingBags(torch.nn.Module):
                 checkpoint = closing.enter_context(Checkpoint(Path(path)))
                 stored = [checkpoint.find(spec.name) for spec in specs]
                 formats, layout = self._place(specs, stored, max_bytes)
-            if odd := _odd_rank(exchange.gather([layout])):
+            if odd := _differing_rank(exchange.gather([layout])):
                 raise Error(f"rank {odd} was given other tables or another max_bytes than rank 0")
             names = [spec.name for spec in specs]
             _versions.compare_samples(exchange, names, stored)
@@ -91,14 +91,14 @@ class ShardedEmbeddingBags(torch.nn.Module):
 
     @property
     def bytes_sent(self) -> int:
-        """By this rank to the others, in the last call."""
+        """Counts what this rank sent to the others in the last call."""
         return self._exchange.bytes_sent
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(
         self, input: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        """As EmbeddingBagGroup, on this rank's batch, which may be empty. The result is float32."""
+        """Pools this rank's batch, which may be empty, as a group would. The result is float32."""
         exchange = self._exchange.current()
         exchange.bytes_sent = 0
         failure, samples = None, 0
@@ -119,7 +119,7 @@ class ShardedEmbeddingBags(torch.nn.Module):
         identities = [identity for identity, *_ in heard]
         if _FAILED in identities:
             exchange.raise_together(failure)
-        if odd := _odd_rank(identities):
+        if odd := _differing_rank(identities):
             raise Error(f"rank {odd} called a module with other tables than rank 0 did")
 
         asked = exchange.swap(torch.cat(requests), sent, [size for *_, size in heard])
@@ -201,7 +201,7 @@ class ShardedEmbeddingBags(torch.nn.Module):
         return formats, _digest([spec.name for spec in specs], formats, tables, self.shards)
 
     def _requests(self, routed: Routed) -> list[Tensor]:
-        """For each rank, in int32: its shards' lengths, their rows, and the weights' bits."""
+        """Gives each rank its shards' lengths, their rows and the weights' bits, in int32."""
         lengths = torch.split(routed.lengths, [len(dims) for dims in self._dims_by_rank])
         entries = torch.stack([own.sum() for own in lengths]).tolist()
         columns = [[own.view(-1) for own in lengths], torch.split(routed.rows, entries)]
@@ -232,13 +232,12 @@ def _digest(*values: object) -> int:
     return zlib.crc32(repr(values).encode())
 
 
-def _odd_rank(heard: Sequence[object]) -> int | None:
-    """The first rank that said something else than rank 0."""
+def _differing_rank(heard: Sequence[object]) -> int | None:
+    """Finds the first rank that said something else than rank 0."""
     return next((rank for rank, theirs in enumerate(heard) if theirs != heard[0]), None)
 
 
 def _described(spec: ShardedTable, stored: Stored) -> tuple[str, Table]:
-    """Its format, and the rest."""
     try:
         own: Sequence[str] = (
             [_kernels.FLOATS[stored.dtype]] if stored.dtype in _kernels.FLOATS else _kernels.FORMATS
