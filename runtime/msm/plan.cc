@@ -268,7 +268,7 @@ Status Plan::run(const Bases& bases, const Args& args, const cuda::Stream& strea
 
 Status run_split(std::span<const Bases> bases, const Args& args, const cuda::StreamSet& streams,
                  const cuda::Stream& origin) {
-  using core::refuse;
+  using kernstamp::detail::refuse;
   if (bases.empty()) return refuse("bases", "there are none");
   if (!args.workspace.empty()) return refuse("workspace", "each stream takes its own from a pool");
   const detail::Engine& lead = *detail::Access::table(bases.front()).engine;
