@@ -1,6 +1,7 @@
 #include "array.h"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 
 #include <algorithm>
 #include <array>
@@ -81,15 +82,16 @@ const char* name_of(Element element) {
   return found == std::end(kNames) ? "" : found->first;
 }
 
-Array::Array(nb::handle source, std::string dtype) : dtype_(std::move(dtype)) {
-  const int flags = dtype_.empty() ? PyBUF_RECORDS_RO : PyBUF_STRIDES;
+Array::Array(nb::handle source, std::string_view dtype) {
+  if (!dtype.empty()) dtype_ = dtype;
+  const int flags = dtype.empty() ? PyBUF_RECORDS_RO : PyBUF_STRIDES;
   if (PyObject_GetBuffer(source.ptr(), &buffer_, flags) != 0) throw nb::python_error();
   data_ = buffer_.buf;
   element_ = dtype_.empty() ? element_in(buffer_) : element_named(dtype_);
   item_bytes_ = static_cast<std::size_t>(buffer_.itemsize);
   ndim_ = static_cast<std::size_t>(buffer_.ndim);
   writable_ = buffer_.readonly == 0;
-  size_ = std::accumulate(buffer_.shape, buffer_.shape + ndim_, std::size_t{1}, std::multiplies());
+  size_ = std::accumulate(buffer_.shape, buffer_.shape + ndim_, std::int64_t{1}, std::multiplies());
 }
 
 Array::~Array() {
@@ -134,7 +136,8 @@ bool Array::has_aligned_rows() const {
 }
 
 bool is_numpy(nb::handle value) {
-  return value.type().ptr() == numpy().ndarray || value.type().ptr() == numpy().memmap;
+  const auto& np = numpy();
+  return value.type().ptr() == np.ndarray || value.type().ptr() == np.memmap;
 }
 
 nb::object new_array(const nb::tuple& shape, Element element) {
@@ -144,7 +147,7 @@ nb::object new_array(const nb::tuple& shape, Element element) {
 
 void bind_arrays(nb::module_& module) {
   nb::class_<Array>(module, "Array")
-      .def(nb::init<nb::handle, std::string>())
+      .def(nb::init<nb::handle, std::string_view>())
       .def(nb::init<nb::handle>())
       .def_prop_ro("address", [](const Array& a) { return reinterpret_cast<uintptr_t>(a.data()); })
       .def_prop_ro("dtype", &Array::dtype)

@@ -27,7 +27,7 @@ class Array {
  public:
   // `source` has the buffer protocol. `dtype` is NumPy's name for its elements; if that is empty
   // they are as the buffer says.
-  Array(nb::handle source, std::string dtype);
+  Array(nb::handle source, std::string_view dtype);
   // Consumes a DLPack capsule.
   explicit Array(nb::handle capsule);
   Array(const Array&) = delete;

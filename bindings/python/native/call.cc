@@ -22,7 +22,7 @@ Stream* Call::stream() {
 }
 
 const Array* Call::direct(nb::handle value) {
-  std::optional<Array>& array = exported_.emplace_back();
+  std::optional<Array>& array = exported_.emplace_back(std::nullopt);
   if (device_ == kCpu && is_numpy(value)) {
     try {
       array.emplace(value, "");
@@ -50,8 +50,8 @@ const Array& Call::take(const char* name, nb::handle value, const ArraySpec& spe
   return *keep(place().attr("take")(name, value, imported("kernstamp._arrays.place", spec.name)));
 }
 
-const Array* Call::keep(nb::object array) {
-  return nb::cast<const Array*>(kept_.emplace_back(std::move(array)));
+const Array* Call::keep(nb::handle array) {
+  return nb::cast<const Array*>(kept_.emplace_back(nb::borrow(array)));
 }
 
 }  // namespace kernstamp::python

@@ -48,7 +48,7 @@ class Call {
 
   const Array& take(const char* name, nb::handle value, const ArraySpec& spec);
   // Keeps an Array that Python has made until the call ends.
-  const Array* keep(nb::object array);
+  const Array* keep(nb::handle array);
   [[nodiscard]] std::size_t kept_count() const { return kept_.size(); }
 
  private:

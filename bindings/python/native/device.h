@@ -156,11 +156,13 @@ template <class Plan, class Problem, class Make>
 Plan cached(const Problem& problem, const Sizes& sizes, const Make& make) {
   constexpr std::size_t kMaxPlans = 4096;
   static auto& plans = *new std::map<std::pair<Problem, PlanConditions>, Plan>;
+  static auto last = plans.end();  // A loop usually makes one call again and again.
   const std::pair key(problem, PlanConditions(sizes));
-  if (const auto found = plans.find(key); found != plans.end()) return found->second;
+  if (last == plans.end() || last->first != key) last = plans.find(key);
+  if (last != plans.end()) return last->second;
   const Plan plan = make(key.second.typical());
   if (plans.size() == kMaxPlans) plans.clear();
-  plans.emplace(key, plan);
+  last = plans.emplace(key, plan).first;
   return plan;
 }
 

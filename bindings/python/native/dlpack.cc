@@ -76,7 +76,7 @@ Array::Array(nb::handle capsule) : writable_(true) {
   item_bytes_ = std::max<std::size_t>((tensor_->dtype.bits + 7) / 8, 1);
   ndim_ = static_cast<std::size_t>(tensor_->ndim);
   size_ =
-      std::accumulate(tensor_->shape, tensor_->shape + ndim_, std::size_t{1}, std::multiplies());
+      std::accumulate(tensor_->shape, tensor_->shape + ndim_, std::int64_t{1}, std::multiplies());
 }
 
 }  // namespace kernstamp::python

@@ -32,8 +32,9 @@ const Array* rescaled_weights(Call& call, Tables tables, const nb::tuple& bags) 
     const std::size_t ids = table.pruning.map ? table.pruning.map->size() : table.rows;
     features.append(nb::make_tuple(divides(table), table.padding_index, ids, table.bag_size));
   }
-  nb::object scaled = imported("kernstamp._weights", "rescale")(call.place(), features, *bags);
-  return scaled.is_none() ? nullptr : call.keep(std::move(scaled));
+  const nb::object scaled =
+      imported("kernstamp._weights", "rescale")(call.place(), features, *bags);
+  return scaled.is_none() ? nullptr : call.keep(scaled);
 }
 
 // `bags` holds Python's arguments, in the order in which they are named here.
@@ -75,8 +76,8 @@ Batch take_bags(Call& call, Tables tables, const nb::tuple& bags, Args& args) {
   args.threads.count = static_cast<int>(integer("threads", threads, 1, eb::kMaxThreads));
 
   std::size_t bag_size = 0;
-  for (const Table& table : tables)
-    bag_size += table.mode == eb::Mode::unpooled ? 1 : table.bag_size;
+  for (const Table& table : tables[0].bag_size != 0 ? tables : Tables()) bag_size += table.bag_size;
+  if (tables[0].mode == eb::Mode::unpooled) bag_size = 1;
   const std::size_t ends = detail::extent(args.offsets).size,
                     sizes = detail::extent(args.lengths).size;
   // The runtime takes an empty array for none, so only this can tell them apart.
