@@ -41,6 +41,16 @@ KERNSTAMP_STEP bool all_inputs(const Args& args, const Visit& visit) {
                                             extent(*args.positional_weights), sizeof(float)));
 }
 
+[[gnu::cold, gnu::noinline]] bool refuse_input(const Args& args, core::Place place,
+                                               const char* output, Extent written, Status& why) {
+  return all_inputs(args, [&](const char* name, const char* complaint, const Extent& view,
+                              std::size_t alignment) {
+    if (!is_usable(view, place, alignment))
+      return fail(why, unusable(name, view, place, alignment));
+    return !overlap(view, written) || fail(why, refuse(output, complaint));
+  });
+}
+
 // Every input must be usable, and none may overlap what the call writes.
 KERNSTAMP_STEP bool check_inputs(const Args& args, core::Place place, const char* output,
                                  const Extent& written, Status& why) {
@@ -48,14 +58,7 @@ KERNSTAMP_STEP bool check_inputs(const Args& args, core::Place place, const char
                          __attribute__((always_inline)) {
                            return is_usable(view, place, alignment) && !overlap(view, written);
                          };
-  if (all_inputs(args, sound)) [[likely]]
-    return true;
-  return all_inputs(args, [&](const char* name, const char* complaint, const Extent& view,
-                              std::size_t alignment) {
-    return sound(name, complaint, view, alignment) ||
-           fail(why, is_usable(view, place, alignment) ? refuse(output, complaint)
-                                                       : unusable(name, view, place, alignment));
-  });
+  return all_inputs(args, sound) || refuse_input(args, place, output, written, why);
 }
 
 [[gnu::noinline]] bool check_workspace(const Args& args, core::Place place, const Extent& out,

@@ -105,7 +105,8 @@ class Place:
 
     def or_gpu_of(self, name: str, value: object) -> "Place":
         """If this is the CPU and `value` is on a GPU, returns the place that `value` leads."""
-        if self.on_gpu or _device_of(name, library_of(value), value) == CPU:
+        on_cpu = getattr(value, "is_cpu", None) is True  # A tensor of torch's says so at once.
+        if self.on_gpu or on_cpu or _device_of(name, library_of(value), value) == CPU:
             return self
         return Place(name, value, self._asked_to_wait)
 

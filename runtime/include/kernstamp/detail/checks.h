@@ -44,7 +44,8 @@ inline bool overlap(const Extent& a, const Extent& b) noexcept {
 
 // Refuses an argument. The message begins with its name.
 template <std::integral... Numbers>
-Status refuse(const char* name, const char* pattern, Numbers... numbers) noexcept {
+[[gnu::cold, gnu::noinline]] Status refuse(const char* name, const char* pattern,
+                                           Numbers... numbers) noexcept {
   return Status(Code::invalid_argument, pattern, numbers...).about(name);
 }
 
