@@ -3,9 +3,9 @@
 import random
 
 import pytest
-from kernstamp import _tune_problems
-from kernstamp._tune_candidates import Candidates
-from kernstamp._tune_search import search
+from kernstamp._tuner.candidates import Candidates
+from kernstamp._tuner.problems import find_problems
+from kernstamp._tuner.search import search
 from kernstamp.codegen import families, manifest
 from manifests import HEAD, entry
 
@@ -22,25 +22,25 @@ class Clock:
     def build(self, names):
         self.built |= set(names)
 
-    def sound(self, names):
+    def passing(self, names):
         return [name for name in dict.fromkeys(names) if name not in self.rejected]
 
     def time(self, names, sizes, rounds):
         assert set(names) <= self.built
         costs = {
-            n: self.cost(sizes.batch, **self.candidates[n].schedule) for n in self.sound(names)
+            n: self.cost(sizes.batch, **self.candidates[n].schedule) for n in self.passing(names)
         }
         self.rejected |= {name for name, cost in costs.items() if cost is None}
         draw = self.random.lognormvariate
         return {
-            n: [costs[n] * draw(0, self.noise) for _ in range(rounds)] for n in self.sound(names)
+            n: [costs[n] * draw(0, self.noise) for _ in range(rounds)] for n in self.passing(names)
         }
 
 
 def problem_of(*lines, dim=200, batches=()):
     sized = [f"typical = {{ batch = {batch} }}" for batch in batches] or [""]
     text = HEAD + "".join(entry(*ONE, f"dim = {dim}", *lines, size) for size in sized)
-    (problem,) = _tune_problems.find(manifest.parse(text, families.shipped()), {"avx2": "Chip"})
+    (problem,) = find_problems(manifest.parse(text, families.shipped()), {"avx2": "Chip"})
     return problem, Candidates(problem.kernel, {})
 
 

@@ -1,25 +1,143 @@
-// Look-ups return None, with nothing done, for a request that does not fit.
+// A look-up goes once through pool(): it takes the arrays, plans, runs, and wraps the result.
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
 
-#include <memory>
-#include <tuple>
-#include <utility>
+#include <functional>
+#include <span>
 
-#include "device.h"
 #include "embedding_bag/sizes.h"
 #include "embedding_bag/threads.h"
 #include "families.h"
-#include "names.h"
-#include "requests.h"
+#include "settings.h"
+#include "tables.h"
 
 namespace kernstamp::python {
 namespace {
 
-using eb::Table;
-using Shape = std::optional<std::pair<std::size_t, std::size_t>>;
+using Tables = std::span<const Table>;
+
+// The plan and the result depend on this much of a batch.
+struct Batch {
+  eb::Index index;
+  eb::Output output;
+  std::size_t rows;
+};
+
+// A weighted mean keeps the range of float64 weights. Returns null if they need no scaling.
+const Array* rescaled_weights(Call& call, Tables tables, const nb::tuple& bags) {
+  const auto divides = [](const Table& table) { return table.mode == eb::Mode::mean_by_weight; };
+  if (std::ranges::none_of(tables, divides)) return nullptr;
+  nb::list features;
+  for (const Table& table : tables) {
+    const std::size_t ids = table.pruning.map ? table.pruning.map->size() : table.rows;
+    features.append(nb::make_tuple(divides(table), table.padding_index, ids, table.bag_size));
+  }
+  const nb::object scaled =
+      imported("kernstamp._weights", "rescale")(call.place(), features, *bags);
+  return scaled.is_none() ? nullptr : call.keep(scaled);
+}
+
+// `bags` holds Python's arguments, in the order in which they are named here.
+template <class Args>
+Batch take_bags(Call& call, Tables tables, const nb::tuple& bags, Args& args) {
+  const auto [indices, offsets, lengths, weights, positional, skipped, output, bad_index, threads] =
+      unpack<9>(bags);
+  const detail::Place memory = call.memory();
+  if (!skipped.is_none()) {
+    const Array* count = call.direct_output(skipped);
+    if (count == nullptr || !count->is_dense(Element::i64, 1) || count->size() != 1) {
+      count = call.keep(call.place().attr("counter")("skipped", skipped));
+    }
+    args.skipped = count->view<std::int64_t>(memory);
+  }
+  const Array& ids = call.take("indices", indices, kIndices);
+  args.indices = ids.index_view(memory);
+  if (!offsets.is_none()) args.offsets = call.take("offsets", offsets, kIndices).index_view(memory);
+  if (!lengths.is_none()) args.lengths = call.take("lengths", lengths, kIndices).index_view(memory);
+
+  const std::size_t converted = call.kept_count();
+  std::optional<View<const float>> by_position;
+  if (!weights.is_none())
+    args.weights = call.take("weights", weights, kVector).view<const float>(memory);
+  if (!positional.is_none())
+    by_position = call.take("positional_weights", positional, kVector).view<const float>(memory);
+  if (const Array* scaled =
+          call.kept_count() != converted ? rescaled_weights(call, tables, bags) : nullptr) {
+    args.weights = scaled->view<const float>(memory);
+  } else if constexpr (std::is_same_v<Args, eb::Args>) {
+    args.positional_weights = by_position;
+  }
+
+  std::string_view policy;
+  if (!nb::try_cast(bad_index, policy) || (policy != "fail" && policy != "skip")) {
+    imported("kernstamp._errors", "one_of")("bad_index", bad_index, nb::make_tuple("fail", "skip"));
+  }
+  args.bad_index = policy == "skip" ? eb::BadIndex::skip : eb::BadIndex::fail;
+  args.threads.count = static_cast<int>(integer("threads", threads, 1, eb::kMaxThreads));
+
+  std::size_t bag_size = 0;
+  for (const Table& table : tables[0].bag_size != 0 ? tables : Tables()) bag_size += table.bag_size;
+  if (tables[0].mode == eb::Mode::unpooled) bag_size = 1;
+  const std::size_t ends = detail::extent(args.offsets).size,
+                    sizes = detail::extent(args.lengths).size;
+  // The runtime takes an empty array for none, so only this can tell them apart.
+  const int given = (offsets.is_none() ? 0 : 1) + (lengths.is_none() ? 0 : 1);
+  if (bag_size == 0 ? given != 1 : given != 0 && ends + sizes == 0) {
+    refuse("offsets: give either these or lengths, unless the bags have a bag_size");
+  }
+  return {ids.item_bytes() == 4 ? eb::Index::i32 : eb::Index::i64,
+          enumerator<eb::Output>("output", output),
+          bag_size != 0 ? ids.size() / bag_size : (ends != 0 ? ends - 1 : sizes) / tables.size()};
+}
+
+bool can_hold(const Array* out, Element element, std::size_t rows, std::size_t columns) {
+  return out != nullptr &&
+         (out->element() == element ||
+          (out->element() == Element::bits16 && element != Element::f32)) &&
+         out->has_aligned_rows() && out->shape(0) == rows && out->shape(1) == columns;
+}
+
+// `plan_for(batch)` gives a Plan or a GroupPlan, whose arguments `args` become.
+template <class Args, class PlanFor>
+nb::any pool(Call& call, Tables tables, std::size_t columns, const nb::tuple& bags, nb::object out,
+             Args& args, const PlanFor& plan_for) {
+  const Batch batch = take_bags(call, tables, bags, args);
+
+  const Element element =
+      std::array{Element::f32, Element::f16, Element::bf16}[static_cast<std::size_t>(batch.output)];
+  const bool is_new = out.is_none() && call.device() == kCpu;
+  const Array* written = out.is_none() ? nullptr : call.direct_output(out);
+  std::optional<Array> made;
+  nb::object finish;
+  if (is_new) {
+    out = new_array(nb::make_tuple(batch.rows, columns), element);
+    written = &made.emplace(out, name_of(element));  // Naming the dtype spares NumPy describing it.
+  } else if (!can_hold(written, element, batch.rows, columns)) {
+    const nb::object pair = call.place().attr("destination")(
+        out, nb::make_tuple(batch.rows, columns), name_of(element));
+    written = call.keep(pair[0]);
+    finish = pair[1];
+  }
+  if (element == Element::f32) {
+    std::tie(args.out, args.out_stride) = written->rows_view<float>(call.memory());
+  } else {
+    std::tie(args.out16, args.out_stride) = written->rows_view<std::uint16_t>(call.memory());
+  }
+  args.out_stride /= written->item_bytes();
+
+  Stream* stream = call.stream();
+  const auto& plan = plan_for(batch);
+  run_on(stream, [&](const cuda::Stream* on) {
+    if (on == nullptr) return plan.run(args);
+    args.workspace = stream->workspace(*plan.workspace_bytes(detail::extent(args.lengths).size));
+    return plan.run(args, *on);
+  });
+
+  if (finish.is_valid()) out = finish();
+  if (is_new && call.has_place())
+    out = call.place().attr("from_host")(out, element == Element::bf16);
+  return nb::borrow<nb::any>(out);
+}
 
 eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std::string& kernel,
                   const Sizes& sizes) {
@@ -31,166 +149,93 @@ eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std:
   });
 }
 
-// On the CPU, a `result` of None stands for a new NumPy array of float32.
-template <class Plan, class Args>
-nb::object run(const Plan& plan, Args& args, const BatchRequest& batch, const Shape& shape,
-               nb::object result, Stream* stream) {
-  if (!shape) return nb::none();
-  const auto [rows, columns] = *shape;
-  if (result.is_none() && batch.output() == eb::Output::f32) result = new_matrix(rows, columns);
-  const Argument out(result);
-  if (!batch.can_write(out, rows, columns)) return nb::none();
-  batch.set(*out, place_of(context_of(stream)), args);
-  run_on(stream, [&](const cuda::Stream* on) {
-    if (on == nullptr) return plan.run(args);
-    args.workspace = stream->workspace(*plan.workspace_bytes(detail::extent(args.lengths).size));
-    return plan.run(args, *on);
+nb::any pool_one(const nb::tuple& feature, nb::handle kernel, nb::handle place,
+                 const nb::tuple& bags, nb::object out) {
+  Call call(place);
+  const Table table(call, feature);
+  eb::Args args{.table = table.table,
+                .row_stride_bytes = table.row_stride_bytes,
+                .scale_bias = table.scale_bias,
+                .padding_index = table.padding_index,
+                .bag_size = table.bag_size,
+                .pruning = table.pruning};
+  const std::string forced = kernel_name(kernel);
+  return pool(call, {&table, 1}, table.dim, bags, std::move(out), args, [&](const Batch& batch) {
+    return plan_for(
+        call.context(), {table.format, table.dim, batch.index, table.mode, batch.output}, forced,
+        eb::detail::sizes_of(batch.rows, table.rows, detail::extent(args.indices).size));
   });
-  return result;
 }
 
-Shape shape_of(const TableRequest& table, const BatchRequest& batch) {
-  if (!table.fits() || !batch.fits()) return std::nullopt;
-  const eb::Feature& settings = table.settings();
-  const bool unpooled = settings.mode == eb::Mode::unpooled;
-  const std::optional<std::size_t> rows = batch.rows(1, unpooled ? 1 : settings.bag_size);
-  if (!rows || (unpooled && settings.bag_size != 0)) return std::nullopt;
-  return std::pair(*rows, static_cast<std::size_t>(settings.dim));
-}
+// A group keeps each table with the call that owns its arrays.
+struct Feature {
+  Feature(nb::handle place, const nb::tuple& given) : call(place), table(call, given) {}
 
-nb::object pool(const nb::tuple& table_given, const nb::tuple& batch_given, nb::object result,
-                Stream* stream) {
-  const TableRequest table(table_given);
-  if (!table.fits()) return nb::none();
-  const BatchRequest batch(batch_given);
-  const Shape shape = shape_of(table, batch);
-  if (!shape) return nb::none();
-  const Context& context = context_of(stream);
-  const eb::Feature& settings = table.settings();
-  const eb::Problem problem{settings.format, settings.dim, batch.index(), settings.mode,
-                            batch.output()};
-  eb::Args args;
-  table.set(place_of(context), args);
-  const Sizes sizes = eb::detail::sizes_of(shape->first, table.rows(), batch.entries());
-  return run(plan_for(context, problem, batch.kernel(), sizes), args, batch, shape,
-             std::move(result), stream);
-}
+  Call call;
+  Table table;
+};
 
-// Holds its tables, and a plan for each index type and output that it has met.
+// Holds its features, and a plan for each index type and output that it has met.
 class Group {
  public:
-  // The requests fit.
-  Group(nb::list tables, int device) : tables_(std::move(tables)), context_(context_on(device)) {
+  Group(nb::list features, int device) : held_(std::move(features)), context_(context_on(device)) {
     eb::register_kernels(context_).throw_if_error();
-    for (const nb::handle given : tables_) {
-      const TableRequest table(nb::cast<nb::tuple>(given));
-      if (!table.fits()) throw nb::value_error("a table was not prepared");
-      table.set(place_of(context_), features_.emplace_back(table.settings()));
-    }
-    columns_ = static_cast<std::size_t>(plan(eb::Index::i64, eb::Output::f32, 0).columns());
-    for (const eb::Feature& feature : features_) bag_size_ += feature.bag_size;
+    for (const nb::handle each : held_) tables_.push_back(nb::cast<const Feature&>(each).table);
+    columns_ = static_cast<std::size_t>(plan({eb::Index::i64, eb::Output::f32, 0}).columns());
   }
 
   Group(const Group&) = delete;
   Group& operator=(const Group&) = delete;
   ~Group() {
-    const Unlocked unlocked;  // on a GPU, destroying a plan waits
+    const Unlocked unlocked;  // On a GPU, destroying a plan waits.
     plans_.clear();
   }
 
-  [[nodiscard]] Shape shape(const BatchRequest& batch) const {
-    const auto rows = batch.fits() ? batch.rows(features_.size(), bag_size_) : std::nullopt;
-    return rows ? Shape({*rows, columns_}) : std::nullopt;
-  }
-
-  nb::object pool(const nb::tuple& given, nb::object result, Stream* stream) {
-    const BatchRequest batch(given);
-    const Shape own = shape(batch);
-    if (!own) return nb::none();
+  nb::any call(nb::handle place, const nb::tuple& bags, nb::object out) {
+    Call call(place);
     eb::GroupArgs args;
-    return run(plan(batch.index(), batch.output(), own->first), args, batch, own, std::move(result),
-               stream);
+    return pool(call, tables_, columns_, bags, std::move(out), args,
+                std::bind_front(&Group::plan, this));
   }
 
  private:
-  const eb::GroupPlan& plan(eb::Index index, eb::Output output, std::size_t samples) {
+  const eb::GroupPlan& plan(const Batch& batch) {
     // On a GPU one kernel serves every group, whatever its size.
-    const PlanConditions now({place_of(context_) == detail::kHost ? samples : 0});
-    const auto key = std::tuple(index, output, now);
+    const PlanConditions now({place_of(context_) == detail::kHost ? batch.rows : 0});
+    const auto key = std::tuple(batch.index, batch.output, now);
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
-    const eb::Group group{features_, index, output};
+    const eb::Group group{{tables_.begin(), tables_.end()}, batch.index, batch.output};
     return plans_.emplace(key, *eb::plan_group(context_, group, {.typical = now.typical()}))
         .first->second;
   }
 
-  nb::list tables_;
+  nb::list held_;
   const Context& context_;
-  std::vector<eb::Feature> features_;
+  std::vector<Table> tables_;
   std::size_t columns_ = 0;
-  std::int64_t bag_size_ = 0;
   std::map<std::tuple<eb::Index, eb::Output, PlanConditions>, eb::GroupPlan> plans_;
 };
 
-// The arrays are dense, and on the host.
-void convert(bool pack, nb::handle format, const Array& rows, const Array& packed,
-             const Array* scale_bias) {
-  const Table table = named<Table>(format);
-  const auto dim = static_cast<std::int64_t>(rows.shape(1));
-  const View<float> floats = rows.view<float>(detail::kHost);
-  const View<std::uint8_t> bytes = packed.view<std::uint8_t>(detail::kHost);
-  const View<float> pairs = scale_bias ? scale_bias->view<float>(detail::kHost) : View<float>();
-  run_on(nullptr, [&](const cuda::Stream*) {
-    return pack ? eb::quantize(table, dim, floats, bytes, pairs)
-                : eb::dequantize(table, dim, bytes, floats, pairs);
-  });
-}
-
-// [rows, stride] bytes.
-nb::ndarray<nb::numpy, std::uint8_t> allocate(nb::handle format, std::int64_t dim,
-                                              std::size_t rows) {
-  auto memory = std::make_unique<eb::TableMemory>(
-      *eb::TableMemory::allocate(named<Table>(format), dim, rows));
-  std::uint8_t* data = memory->view().data();
-  const std::size_t stride = memory->row_stride_bytes();
-  const nb::capsule owner(memory.release(),
-                          [](void* held) noexcept { delete static_cast<eb::TableMemory*>(held); });
-  return {data, {rows, stride}, owner};
+Explanation explain(int device, nb::handle table, nb::handle index, std::int64_t dim,
+                    const std::array<std::uint64_t, 3>& sizes) {
+  const eb::Problem problem{enumerator<eb::Table>("table", table), dim,
+                            enumerator<eb::Index>("index", index)};
+  return describe(plan_for(context_on(device), problem, "", {sizes[0], sizes[1], sizes[2]}));
 }
 
 }  // namespace
 
 void bind_embedding_bag(nb::module_& module) {
-  module.attr("FORMATS") = names<Table>();
-  module.attr("MODES") = names<eb::Mode>();
-  module.attr("HAS_THREADS") = eb::detail::kHasThreads;
-  module.attr("MAX_THREADS") = eb::kMaxThreads;
-  const nb::arg one;
-  const auto any = nb::arg().none();
-  module.def("embedding_bag", pool, one, one, any, any);
-  module.def("embedding_bag_shape", [](const nb::tuple& table, const nb::tuple& batch) {
-    return shape_of(TableRequest(table), BatchRequest(batch));
-  });
+  module.attr("MAX_THREADS") = eb::detail::kHasThreads ? eb::kMaxThreads : 1;
+  module.def("embedding_bag", pool_one, kArg, kOrNone, kArg, kArg, kOrNone);
+  nb::class_<Feature>(module, "Feature")
+      .def(nb::init<nb::handle, const nb::tuple&>())
+      .def_prop_ro("dim", [](const Feature& feature) { return feature.table.dim; });
   nb::class_<Group>(module, "Group")
       .def(nb::init<nb::list, int>())
-      .def("pool", &Group::pool, one, any, any)
-      .def("shape", [](const Group& group, const nb::tuple& batch) {
-        return group.shape(BatchRequest(batch));
-      });
-
-  module.def("allocate_table", allocate);
-  module.def("convert_table", convert, one, one, one, one, any);
-  module.def("row_bytes", [](nb::handle format, std::int64_t dim) {
-    return *eb::row_bytes(named<Table>(format), dim);
-  });
-  module.def("dim_of", [](nb::handle format, std::size_t row_bytes) {
-    return dim_of(named<Table>(format), row_bytes);
-  });
-  module.def(
-      "explain_embedding_bag", [](int device, nb::handle table, nb::handle index, std::int64_t dim,
-                                  const std::array<std::uint64_t, 3>& sizes) {
-        const eb::Problem problem{named<Table>(table), dim, named<eb::Index>(index)};
-        return describe(plan_for(context_on(device), problem, "", {sizes[0], sizes[1], sizes[2]}));
-      });
+      .def("pool", &Group::call, kArg, kArg, kOrNone);
+  module.def("explain_embedding_bag", explain, "device"_a, "table"_a, "index"_a, "dim"_a,
+             "sizes"_a = std::array<std::uint64_t, 3>{});
 }
 
 }  // namespace kernstamp::python
