@@ -63,7 +63,8 @@ def test_explain_takes_problems_that_have_no_kernel_of_their_own(cli):
 def test_info_agrees_with_the_machine(cli):
     found = cli("info", "--json")
     flags = Path("/proc/cpuinfo").read_text().split()
-    assert found["cpu"]["features"] == [f for f in ("avx", "avx2", "fma", "f16c") if f in flags]
+    used = {"avx", "avx2", "fma", "f16c", "bmi2", "adx"}
+    assert set(found["cpu"]["features"]) == used & set(flags)
     assert f"version       {ks.__version__}\n" in cli("info")
     if found["cuda"]["gpus"]:
         assert ".cuda" in cli("explain", "fill", "bits=8", "--device", "cuda")

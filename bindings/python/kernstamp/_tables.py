@@ -53,10 +53,11 @@ def quantize(table: Any, format: str) -> Any:
     rows = place.take("table", table, MATRIX)
     count, dim = rows.shape
     packed = np.empty((count, _native.row_bytes(format, dim)), np.uint8)
-    pairs = np.empty((count if format == "u8" else 0, 2), np.float32)
+    has_pairs = format in _native.TWO_ARRAY_FORMATS
+    pairs = np.empty((count if has_pairs else 0, 2), np.float32)
     _native.quantize(format, place.to_host(rows), Array(packed, ""), Array(pairs, ""))
     result = label(place.from_host(packed), format)
-    return (result, place.from_host(pairs)) if format == "u8" else result
+    return (result, place.from_host(pairs)) if has_pairs else result
 
 
 def dequantize(table: Any, format: str | None = None, *, scale_bias: Any = None) -> Any:

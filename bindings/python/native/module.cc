@@ -3,7 +3,6 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
-#include "core/cpu.h"
 #include "device.h"
 #include "families.h"
 #include "kernstamp/embedding_bag.h"
@@ -62,13 +61,9 @@ nb::list kernels() {
 nb::tuple cpu() {
   const detail::Cpu& state = detail::ContextAccess::state(context_on(kCpu)).cpu;
   state.status.throw_if_error();
-  const detail::CpuRegisters registers = detail::read_cpu_registers();
   nb::list features;
-  for (const auto& [name, word, bit] : {std::tuple{"avx", registers.leaf1_ecx, 28},
-                                        {"avx2", registers.leaf7_ebx, 5},
-                                        {"fma", registers.leaf1_ecx, 12},
-                                        {"f16c", registers.leaf1_ecx, 29}}) {
-    if ((word >> bit & 1) != 0) features.append(name);
+  for (std::size_t i = 0; i < std::size(detail::kFeatureNames); ++i) {
+    if ((state.features >> i & 1) != 0) features.append(detail::kFeatureNames[i]);
   }
   return nb::make_tuple(to_string(state.best), state.limit, features);
 }

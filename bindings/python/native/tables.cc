@@ -41,13 +41,12 @@ std::size_t row_bytes(nb::handle format, std::int64_t dim) {
 
 // Inverts row_bytes.
 std::int64_t dim_of(Format format, std::size_t row_bytes) {
-  const std::size_t four = *eb::row_bytes(format, 4);
-  const std::size_t step = *eb::row_bytes(format, 8) - four;  // Four more columns take this much.
-  const std::size_t pair = four - step;
-  if (row_bytes <= pair || row_bytes > SIZE_MAX / 8 || (row_bytes - pair) * 4 % step != 0) {
-    refuse("table: no row of {} has {} bytes", to_string(format), row_bytes);
+  const eb::detail::Format& layout = eb::detail::kFormats[static_cast<std::size_t>(format)];
+  const std::size_t pair = layout.row_bytes(0);
+  if (row_bytes <= pair || row_bytes > SIZE_MAX / 8 || (row_bytes - pair) * 8 % layout.bits != 0) {
+    refuse("table: no row of {} has {} bytes", layout.name, row_bytes);
   }
-  return static_cast<std::int64_t>((row_bytes - pair) * 4 / step);
+  return static_cast<std::int64_t>((row_bytes - pair) * 8 / layout.bits);
 }
 
 std::pair<Format, std::int64_t> layout_of(const Array& table, nb::handle format_given,
@@ -134,6 +133,12 @@ Table::Table(Call& call, const nb::tuple& given) {
 
 void bind_tables(nb::module_& module) {
   module.attr("FORMATS") = names<Format>();
+  nb::list fused, apart;  // These have a scale and bias in each row, or in a second array.
+  for (const eb::detail::Format& format : eb::detail::kFormats) {
+    if (format.pair_bytes != 0) (format.fused ? fused : apart).append(format.name);
+  }
+  module.attr("FUSED_FORMATS") = nb::tuple(fused);
+  module.attr("TWO_ARRAY_FORMATS") = nb::tuple(apart);
   module.def("allocate_table", allocate, kOrNone, kArg, kArg);
   module.def("quantize", quantize);
   module.def("dequantize", dequantize, kArg, kOrNone, kOrNone);

@@ -7,7 +7,8 @@ from typing import Any
 from .. import _machine, _native
 from ..codegen import ANY, Axis, Family, GeneratorError, Kernel
 from ..codegen.errors import quote, unknown
-from ..codegen.model import SOURCE_SUFFIX, Value
+from ..codegen.model import Value
+from ..codegen.targets import TARGETS
 
 Record = dict[str, Any]
 
@@ -31,7 +32,7 @@ def select(
 ) -> list[Record]:
     """Keeps those that pass every filter: key=value[,value...], or a glob for part of a name."""
     axes = [axis for family in families.values() for axis in family.axes]
-    axes += [Axis("family", (), tuple(families)), Axis("target", (), tuple(SOURCE_SUFFIX))]
+    axes += [Axis("family", (), tuple(families)), Axis("target", (), tuple(TARGETS))]
     kept = list(kernels)
     for text in filters:
         key, equals, values = text.partition("=")

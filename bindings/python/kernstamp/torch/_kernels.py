@@ -17,7 +17,7 @@ from .._group import EmbeddingGroup, Feature
 from . import _plans
 
 FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-FORMATS = tuple(name for name in _native.FORMATS if name != "u8")  # whose table is two arrays
+FORMATS = tuple(name for name in _native.FORMATS if name not in _native.TWO_ARRAY_FORMATS)
 MODES = ("sum", "mean", "max")
 
 _NARROW = (torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.uint32)
