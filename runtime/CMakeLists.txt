@@ -64,7 +64,7 @@ _kernstamp_add_family(solve SOURCES plan.cc reference.cc scratch.cc validate.cc)
 _kernstamp_add_family(lwe
   SOURCES gpu.cc indices.cc parameters.cc plain_key.cc plan.cc reference.cc validate.cc)
 _kernstamp_add_family(msm SOURCES cpu.cc gpu.cc plan.cc points.cc schedule.cc
-                      CUDA_SOURCES sort.cu)
+                      CUDA_SOURCES ../../templates/msm/sort.cu)
 
 # Every program links these, and -O3 would double their size for no time that shows.
 function(_kernstamp_optimise library level)

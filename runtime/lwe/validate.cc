@@ -165,6 +165,7 @@ Status check_list(const char* name, std::size_t dimension, std::size_t words,
                   dimension);
   }
   if (!count) return {};
+  if (!core::size_fits(*count, 4)) return core::too_large("count", *count, 4);
   const std::size_t required = (*count + dimension - 1) / dimension * dimension + *count;
   if (words == required) return {};
   return refuse(name, "a compact list of {count} has {required} words, but this has {have}", *count,
@@ -195,10 +196,9 @@ Status check_plain_key(const Problem& problem, const Extent& key, Place place) n
 Result<Call> make_call(const Problem& problem, const Expand& work, Place place) noexcept {
   const Named out{"out", Access::extent(work.out)};
   const Named list{"list", Access::extent(work.list)};
-  const Result<std::size_t> count =
-      rows_of(out, problem.input_bits, problem.input_dimension, place);
-  KERNSTAMP_TRY(count.status());
-  Result<Call> call = list_call(problem, list, work.first, *count, place);
+  KERNSTAMP_ASSIGN(const std::size_t count,
+                   rows_of(out, problem.input_bits, problem.input_dimension, place));
+  Result<Call> call = list_call(problem, list, work.first, count, place);
   KERNSTAMP_TRY(call.status());
   KERNSTAMP_TRY(check_apart(out, {{"it overlaps list", list.extent}}));
   call->shape.output_dimension = call->shape.input_dimension;
@@ -210,43 +210,38 @@ Result<Call> make_call(const Problem& problem, const Keyswitch& work, Place plac
   if (problem.levels == 0) return refuse("levels", "the plan has none, so it cannot keyswitch");
   const Named in{"in", Access::extent(work.in)};
   const Named out{"out", Access::extent(work.out)};
-  const Result<std::size_t> inputs =
-      rows_of(in, problem.input_bits, problem.input_dimension, place);
-  KERNSTAMP_TRY(inputs.status());
-  const Result<std::size_t> outputs =
-      rows_of(out, problem.output_bits, problem.output_dimension, place);
-  KERNSTAMP_TRY(outputs.status());
-  const Result<Extent> key = key_of(problem, work.key, place);
-  KERNSTAMP_TRY(key.status());
-  const Result<Extent> from = indices_of("in_index", work.in_index, place);
-  KERNSTAMP_TRY(from.status());
-  const Result<Extent> to = indices_of("out_index", work.out_index, place);
-  KERNSTAMP_TRY(to.status());
+  KERNSTAMP_ASSIGN(const std::size_t inputs,
+                   rows_of(in, problem.input_bits, problem.input_dimension, place));
+  KERNSTAMP_ASSIGN(const std::size_t outputs,
+                   rows_of(out, problem.output_bits, problem.output_dimension, place));
+  KERNSTAMP_ASSIGN(const Extent& key, key_of(problem, work.key, place));
+  KERNSTAMP_ASSIGN(const Extent& from, indices_of("in_index", work.in_index, place));
+  KERNSTAMP_ASSIGN(const Extent& to, indices_of("out_index", work.out_index, place));
 
-  const std::size_t count = work.in_index ? from->size : *inputs;
-  if (work.out_index && to->size != count) {
-    return refuse("out_index", "it has {have} entries for {required} inputs", to->size, count);
+  const std::size_t count = work.in_index ? from.size : inputs;
+  if (work.out_index && to.size != count) {
+    return refuse("out_index", "it has {have} entries for {required} inputs", to.size, count);
   }
-  if (!work.out_index && *outputs != count) {
-    return Status(*outputs < count ? Code::output_too_small : Code::invalid_argument,
-                  "it holds {have} ciphertexts, but must hold {required}", *outputs, count)
+  if (!work.out_index && outputs != count) {
+    return Status(outputs < count ? Code::output_too_small : Code::invalid_argument,
+                  "it holds {have} ciphertexts, but must hold {required}", outputs, count)
         .about("out");
   }
   for (const Named& written : {out, Named{"workspace", core::extent(work.workspace)}}) {
     KERNSTAMP_TRY(check_apart(written, {{"it overlaps the input", in.extent},
-                                        {"it overlaps key", *key},
-                                        {"it overlaps in_index", *from},
-                                        {"it overlaps out_index", *to}}));
+                                        {"it overlaps key", key},
+                                        {"it overlaps in_index", from},
+                                        {"it overlaps out_index", to}}));
   }
   KERNSTAMP_TRY(check_apart(out, {{"it overlaps workspace", core::extent(work.workspace)}}));
 
   Call call{};
   call.shape = shape_of(problem);
   call.in = in.extent.data;
-  call.key = key->data;
+  call.key = key.data;
   call.out = const_cast<void*>(out.extent.data);
-  call.in_index = {from->data, from->element_bytes == 8, static_cast<std::int64_t>(*inputs)};
-  call.out_index = {to->data, to->element_bytes == 8, static_cast<std::int64_t>(*outputs)};
+  call.in_index = {from.data, from.element_bytes == 8, static_cast<std::int64_t>(inputs)};
+  call.out_index = {to.data, to.element_bytes == 8, static_cast<std::int64_t>(outputs)};
   call.count = static_cast<std::int64_t>(count);
   return call;
 }
@@ -257,18 +252,16 @@ Result<Call> make_call(const Problem& problem, const Rerandomize& work, Place pl
   }
   const Named out{"ciphertexts", Access::extent(work.ciphertexts)};
   const Named zeros{"zeros", Access::extent(work.zeros)};
-  const Result<std::size_t> count = rows_of(out, 64, problem.output_dimension, place);
-  KERNSTAMP_TRY(count.status());
-  Result<Call> call = list_call(problem, zeros, work.first, *count, place);
+  KERNSTAMP_ASSIGN(const std::size_t count, rows_of(out, 64, problem.output_dimension, place));
+  Result<Call> call = list_call(problem, zeros, work.first, count, place);
   KERNSTAMP_TRY(call.status());
-  const Result<Extent> key = key_of(problem, work.key, place);
-  KERNSTAMP_TRY(key.status());
+  KERNSTAMP_ASSIGN(const Extent& key, key_of(problem, work.key, place));
   for (const Named& written : {out, Named{"workspace", core::extent(work.workspace)}}) {
     KERNSTAMP_TRY(
-        check_apart(written, {{"it overlaps zeros", zeros.extent}, {"it overlaps key", *key}}));
+        check_apart(written, {{"it overlaps zeros", zeros.extent}, {"it overlaps key", key}}));
   }
   KERNSTAMP_TRY(check_apart(out, {{"it overlaps workspace", core::extent(work.workspace)}}));
-  call->key = key->data;
+  call->key = key.data;
   call->out = const_cast<void*>(out.extent.data);
   call->add = true;
   return call;

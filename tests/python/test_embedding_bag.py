@@ -176,7 +176,7 @@ def read_only(array):
         ({"offsets": [0, 2]}, "offsets: .*the last offset is 2, but there are 5"),
         ({"offsets": [0, 3, 2, 5]}, "offsets: bag 1, .*below the one before"),
         ({"offsets": []}, "indices: there are 5 indices"),
-        ({"offsets": [], "bag_size": 1}, "offsets: give either these or lengths"),
+        ({"offsets": [], "bag_size": 1}, "offsets: there can be none with a bag_size"),
         ({"indices": None}, "indices: it holds object"),
         ({"scale_bias": np.ones((4, 3))}, r"scale_bias: its shape is \(4, 3\)"),
         ({"offsets": None, "lengths": [6, -1]}, "lengths: bag 0"),

@@ -1,6 +1,7 @@
 """Groups, pruning, skipping, 16-bit output and the other arguments of a serving system."""
 
 import gc
+import weakref
 
 import kernstamp as ks
 import numpy as np
@@ -163,3 +164,49 @@ def pool(**options):
 def test_what_cannot_work_names_its_argument(call, message):
     with pytest.raises(ks.Error, match=f"^{message}"):
         call()
+
+
+@pytest.mark.parametrize("direct", [True, False])
+def test_a_call_holds_a_tables_memory_when_the_tensor_is_given_other_memory(direct):
+    torch = pytest.importorskip("torch")
+    table = torch.tensor(W, requires_grad=not direct)
+    storage = weakref.ref(table.untyped_storage())
+
+    class SwapsTheTable:
+        def __index__(self):
+            table.data = torch.zeros(4, 4)
+            self.held = storage() is not None
+            return 1
+
+    threads = SwapsTheTable()
+    got = ks.embedding_bag(table, torch.tensor([1, 2]), torch.tensor([0, 2]), threads=threads)
+    assert threads.held
+    assert got.tolist() == [[14] * 4]
+
+
+def test_a_tensor_that_refers_to_its_group_is_collected():
+    torch = pytest.importorskip("torch")
+    table = torch.tensor(W)
+    table.group = ks.EmbeddingGroup([table], like=table)
+    alive = weakref.ref(table)
+    del table
+    gc.collect()
+    assert alive() is None
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            {"mode": "unpooled", "offsets": [0, 2], "out": np.zeros((1, 4), np.float32)},
+            "offsets: there can be none with mode 'unpooled'",
+        ),
+        ({"bag_size": 2, "lengths": []}, "lengths: there can be none with a bag_size"),
+        ({"mode": "mean_by_weight", "weights": np.full(2, 1e20)}, "offsets: give either"),
+        ({"table": np.zeros((4, 16)), "format": "u8_rowwise"}, "table: .* uint8 for u8_rowwise"),
+        ({"table": ks.quantize(W, "u8_rowwise"), "dim": "4"}, "dim: .* must be an integer"),
+    ],
+)
+def test_the_first_cause_is_named_and_not_what_follows_from_it(options, message):
+    with pytest.raises(ks.Error, match=message):
+        ks.embedding_bag(**{"table": W, "indices": [0, 1], **options})

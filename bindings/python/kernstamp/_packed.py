@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from . import _native
-from ._errors import Error, shown
+from ._errors import Error, integer, shown
 
 _BYTE = np.dtype(np.uint8)
 
@@ -81,6 +81,8 @@ def unwrap(table: Packed, format: object, dim: object) -> tuple[Any, Any]:
         return plain, format
     if format is not None and not (isinstance(format, str) and format == table.format):
         raise Error(f"format: it is {shown(format)}, but the table is packed as {table.format}")
-    if dim is not None and dim != (own := _native.dim_of(table.format, plain.shape[-1])):
+    if dim is not None and integer("dim", dim, 1) != (
+        own := _native.dim_of(table.format, plain.shape[-1])
+    ):
         raise Error(f"dim: it is {shown(dim)}, but the table was packed with {own} columns")
     return plain, table.format

@@ -11,9 +11,9 @@ from ._errors import Error, integer, one_of, shown
 from ._native import Array
 from ._packed import Packed, label, unwrap
 
-_FLOATS = ("float32", "float16", "bfloat16")
+_FLOATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 # A library that lacks a 16-bit float holds its bits in integers.
-_DTYPES = {each: each for each in (*_FLOATS, "uint8", "uint16", "int16")}
+_DTYPES = {each: each for each in (*_FLOATS.values(), "uint8", "uint16", "int16")}
 
 
 def take_table(
@@ -27,15 +27,18 @@ def take_table(
     if isinstance(table, Packed):
         table, format = unwrap(table, format, dim)
     given = place.inspect("table", table, may_be_pinned=gaps)
+    if format is not None:
+        format = one_of("format", format, _native.FORMATS)
     if is_list(table):
-        if format is not None and one_of("format", format, _native.FORMATS) != "f32":
+        if format not in (None, "f32"):
             raise Error(f"table: it is a list, but format {format} needs an array")
         return place.convert(given, MATRIX), format
-    if format is None and (dtype := given.array.dtype) not in (*_FLOATS, "uint8"):
+    if format is None and (dtype := given.array.dtype) not in (*_FLOATS.values(), "uint8"):
         raise Error(f"table: it holds {dtype}; convert it to float32, float16 or bfloat16")
-    return place.convert(
-        given, ArraySpec("uint8, or floats of 16 or 32 bits", _DTYPES, 2, gaps)
-    ), format
+    spec = ArraySpec(f"uint8 for {format}", {"uint8": "uint8"}, 2, gaps)
+    if format is None or format in _FLOATS:
+        spec = ArraySpec("uint8, or floats of 16 or 32 bits", _DTYPES, 2, gaps)
+    return place.convert(given, spec), format
 
 
 def quantize(table: Any, format: str) -> Any:

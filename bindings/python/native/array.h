@@ -34,6 +34,9 @@ class Array {
   Array& operator=(const Array&) = delete;
   ~Array();
 
+  // Keeps `owner` alive too, for a producer whose export does not hold the memory.
+  void hold(nb::object owner) { owner_ = std::move(owner); }
+
   [[nodiscard]] void* data() const { return data_; }
   [[nodiscard]] Element element() const { return element_; }
   [[nodiscard]] std::string dtype() const { return dtype_.empty() ? name_of(element_) : dtype_; }
@@ -85,6 +88,7 @@ class Array {
   Py_buffer buffer_{};
   // Destroying it tells the producer, and needs the GIL.
   std::shared_ptr<const nb::dlpack::dltensor> tensor_;
+  nb::object owner_;
   void* data_ = nullptr;
   std::string dtype_;
   Element element_ = Element::other;

@@ -39,6 +39,8 @@ class Call {
   [[nodiscard]] detail::Place memory() const { return place_of(context_); }
   [[nodiscard]] bool has_place() const { return !nb::isinstance<nb::str>(place_); }
   nb::handle place();
+  // The place holds the leading argument, where the garbage collector cannot see it.
+  void release_place() { place_.reset(); }
   // Returns null on the CPU. It must come after all the arrays, which decide whether it waits.
   Stream* stream();
 

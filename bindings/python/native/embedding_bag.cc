@@ -37,12 +37,32 @@ const Array* rescaled_weights(Call& call, Tables tables, const nb::tuple& bags) 
   return scaled.is_none() ? nullptr : call.keep(scaled);
 }
 
+// Returns the indices of one sample, or 0 if offsets or lengths give the bags. The result's shape
+// depends on this, and the runtime cannot tell an empty array from none.
+std::size_t bag_size_of(Tables tables, bool has_offsets, bool has_lengths) {
+  const bool unpooled = tables[0].mode == eb::Mode::unpooled;
+  if (!unpooled && tables[0].bag_size == 0) {
+    if (has_offsets == has_lengths) {
+      refuse("offsets: give either these or lengths, unless the bags have a bag_size");
+    }
+    return 0;
+  }
+  if (has_offsets || has_lengths) {
+    refuse("{}: there can be none with {}", has_offsets ? "offsets" : "lengths",
+           unpooled ? "mode 'unpooled'" : "a bag_size");
+  }
+  std::size_t sum = 0;
+  for (const Table& table : tables) sum += table.bag_size;
+  return unpooled ? 1 : sum;
+}
+
 // `bags` holds Python's arguments, in the order in which they are named here.
 template <class Args>
 Batch take_bags(Call& call, Tables tables, const nb::tuple& bags, Args& args) {
   const auto [indices, offsets, lengths, weights, positional, skipped, output, bad_index, threads] =
       unpack<9>(bags);
   const detail::Place memory = call.memory();
+  const std::size_t bag_size = bag_size_of(tables, !offsets.is_none(), !lengths.is_none());
   if (!skipped.is_none()) {
     const Array* count = call.direct_output(skipped);
     if (count == nullptr || !count->is_dense(Element::i64, 1) || count->size() != 1) {
@@ -75,16 +95,8 @@ Batch take_bags(Call& call, Tables tables, const nb::tuple& bags, Args& args) {
   args.bad_index = policy == "skip" ? eb::BadIndex::skip : eb::BadIndex::fail;
   args.threads.count = static_cast<int>(integer("threads", threads, 1, eb::kMaxThreads));
 
-  std::size_t bag_size = 0;
-  for (const Table& table : tables[0].bag_size != 0 ? tables : Tables()) bag_size += table.bag_size;
-  if (tables[0].mode == eb::Mode::unpooled) bag_size = 1;
   const std::size_t ends = detail::extent(args.offsets).size,
                     sizes = detail::extent(args.lengths).size;
-  // The runtime takes an empty array for none, so only this can tell them apart.
-  const int given = (offsets.is_none() ? 0 : 1) + (lengths.is_none() ? 0 : 1);
-  if (bag_size == 0 ? given != 1 : given != 0 && ends + sizes == 0) {
-    refuse("offsets: give either these or lengths, unless the bags have a bag_size");
-  }
   return {ids.item_bytes() == 4 ? eb::Index::i32 : eb::Index::i64,
           enumerator<eb::Output>("output", output),
           bag_size != 0 ? ids.size() / bag_size : (ends != 0 ? ends - 1 : sizes) / tables.size()};
@@ -169,7 +181,9 @@ nb::any pool_one(const nb::tuple& feature, nb::handle kernel, nb::handle place,
 
 // A group keeps each table with the call that owns its arrays.
 struct Feature {
-  Feature(nb::handle place, const nb::tuple& given) : call(place), table(call, given) {}
+  Feature(nb::handle place, const nb::tuple& given) : call(place), table(call, given) {
+    call.release_place();
+  }
 
   Call call;
   Table table;

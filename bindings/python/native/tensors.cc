@@ -47,9 +47,11 @@ const Methods& methods() {
   return all;
 }
 
-// A tensor keeps its shape when its storage is resized, as sharded training does to free one.
-void check_storage(const Array& array, nb::handle tensor) {
+// A tensor keeps its shape when its storage is resized, as sharded training does to free one. And
+// another thread may give it other storage during a call, so the array holds this one.
+void hold_storage(Array& array, nb::handle tensor) {
   const nb::object storage = methods().untyped_storage(tensor);
+  array.hold(storage);
   const auto first = nb::cast<std::uintptr_t>(methods().data_ptr(storage));
   const std::size_t bytes = nb::len(storage);
   if (array.size() != 0 && array.end() - first > bytes) {
@@ -126,7 +128,7 @@ bool export_direct(const nb::tuple& rules, nb::handle tensor, int device,
         (records.ptr() == Py_True && nb::cast<bool>(tensor.attr("requires_grad")))) {
       return false;
     }
-    check_storage(array.emplace(to_dlpack(tensor)), tensor);
+    hold_storage(array.emplace(to_dlpack(tensor)), tensor);
   } catch (const std::exception&) {
     return false;  // It may be sparse, say. Python tries again, and names the argument.
   }
@@ -136,7 +138,7 @@ bool export_direct(const nb::tuple& rules, nb::handle tensor, int device,
 }
 
 void bind_tensors(nb::module_& module) {
-  module.def("check_storage", check_storage);
+  module.def("hold_storage", hold_storage);
   module.def("has_rows", [](const nb::tuple& rules, nb::handle tensor, int device) {
     std::optional<Array> array;
     return export_direct(rules, tensor, device, array) && array && array->has_rows();

@@ -54,7 +54,7 @@ class Torch(Library):
 
     def export(self, value: Any, stream: int | None) -> Array:
         array = Array(to_dlpack(value))  # This is much quicker than __dlpack__.
-        _native.check_storage(array, value)
+        _native.hold_storage(array, value)
         if self.is_copy(value, array):
             value = value.detach().resolve_conj().resolve_neg()
             array = Array(to_dlpack(value))
@@ -63,7 +63,7 @@ class Torch(Library):
 
     def require_storage(self, name: str, value: Any) -> None:
         try:
-            _native.check_storage(Array(to_dlpack(value)), value)
+            _native.hold_storage(Array(to_dlpack(value)), value)
         except ValueError as error:
             raise Error(f"{name}: {error}") from None
         except (RuntimeError, BufferError):
