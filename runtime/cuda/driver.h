@@ -40,7 +40,8 @@ class Driver {
   virtual Status invoke(const char* what, int (*body)(const void*), const void* argument) = 0;
   template <class Body>
   Status call(const char* what, const Body& body) {
-    return invoke(what, [](const void* own) { return (*static_cast<const Body*>(own))(); }, &body);
+    const auto run = [](const void* own) { return (*static_cast<const Body*>(own))(); };
+    return invoke(what, run, static_cast<const void*>(&body));
   }
 
   virtual Result<CUstream_st*> create_stream() = 0;

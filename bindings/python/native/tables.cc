@@ -137,8 +137,8 @@ void bind_tables(nb::module_& module) {
   for (const eb::detail::Format& format : eb::detail::kFormats) {
     if (format.pair_bytes != 0) (format.fused ? fused : apart).append(format.name);
   }
-  module.attr("FUSED_FORMATS") = nb::tuple(fused);
-  module.attr("TWO_ARRAY_FORMATS") = nb::tuple(apart);
+  module.attr("FUSED_FORMATS") = fused;
+  module.attr("TWO_ARRAY_FORMATS") = apart;  // The stub of a tuple of one would lack its comma.
   module.def("allocate_table", allocate, kOrNone, kArg, kArg);
   module.def("quantize", quantize);
   module.def("dequantize", dequantize, kArg, kOrNone, kOrNone);
