@@ -40,8 +40,11 @@ struct Vector {
     if constexpr (kSplit) Words::store(out + 8, parts[kSplit]);
   }
   // This goes past the cache: a line is not read before it is overwritten, and evicts nothing.
+  // The compiler must keep these in order, or an Intel core sends lines to memory half written.
   KERNSTAMP_INLINE void stream(std::uint8_t* out) const {
-    return kSplit ? store(out) : Words::stream(out, parts[0]);
+    if constexpr (kSplit) return store(out);
+    Words::stream(out, parts[0]);
+    __asm__ volatile("" ::: "memory");
   }
 };
 
