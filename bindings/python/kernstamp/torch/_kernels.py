@@ -25,9 +25,17 @@ _ANY_TENSOR: ExportRules = (None, to_dlpack, False)
 
 
 class _OperatorPlace(Place):
+    """Below the dispatcher, autograd and tracers have had their turn."""
+
     def export_rules(self) -> ExportRules:
-        """Below the dispatcher, autograd and tracers have had their turn."""
         return _ANY_TENSOR
+
+    def destination(
+        self, out: object, shape: tuple[int, int], dtype: str
+    ) -> tuple[_native.Array, Callable[[], Any]]:
+        """An operator's result is always a new tensor, which needs no wrapping."""
+        rows, result = TORCH.empty(self._lead, shape, dtype)
+        return rows, lambda: result
 
 
 def dim_of(table: Tensor, format: str) -> int:
