@@ -75,7 +75,7 @@ def generate(arguments: argparse.Namespace) -> int:
         pack = manifest.load(arguments.manifest, catalogue.families)
         if arguments.name is not None:
             pack = replace(pack, name=manifest.pack_name(arguments.name))
-        texts = render(pack, catalogue.folders)
+        texts = render(pack, catalogue.folders, for_build=arguments.list_files is not None)
     if arguments.check:
         return _check(folder, texts)
     read = watch.files_under([Path(__file__).parent, TEMPLATES, *catalogue.folders.values()])

@@ -28,7 +28,7 @@ def check(family: Family) -> None:
     """Raises GeneratorError unless the family's axes and targets can be printed."""
     schedules = getattr(family, "schedules", None)
     if not isinstance(schedules, Mapping) or not schedules or set(schedules) - set(TARGETS):
-        targets = ", ".join(TARGETS)
+        targets = ", ".join([*TARGETS, "cpu"])
         raise GeneratorError(f"schedules must map one or more of {targets} to a tuple of Axis")
     for method in ("settle", "constants", "cases"):
         try:
@@ -65,7 +65,7 @@ def cases(kernel: Kernel) -> Sequence[Mapping[str, int]]:
     for sizes in listed:
         for key, value in sizes.items():
             name(f"a key from {where}", key)
-            if type(value) is not int or value.bit_length() > 63:
+            if type(value) is not int or not -(1 << 63) <= value < 1 << 64:
                 raise GeneratorError(f"{where} gives {key} = {quote(value)}, not a whole number")
     return list({tuple(sizes.items()): sizes for sizes in listed}.values())
 
@@ -92,6 +92,8 @@ def _check_axis(axis: Axis) -> None:
         numbers = [*numbers[:1], *numbers[-1:]]
     for kind, values in ((str, axis.words), (int, numbers)):
         for value in values:
+            if type(value) is int and value >= 1 << 64:
+                raise GeneratorError(f"{where}: its numbers must be below 2^64")
             label = axis.label(value)
             if type(value) is not kind or not _is_label(label) or label in TARGETS:
                 raise GeneratorError(

@@ -5,10 +5,18 @@ tools/cmake/Digest.cmake computes the same value for the runtime.
 
 import functools
 import hashlib
+from pathlib import Path
 
 from .model import ROOT
 
-_FOLDERS = ("codegen", "runtime/include", "templates", "tools/cmake")
+_FOLDERS = (
+    "codegen",
+    "runtime/core",
+    "runtime/cuda",
+    "runtime/include",
+    "templates",
+    "tools/cmake",
+)
 _SUFFIXES = (".cc", ".cmake", ".cu", ".cuh", ".h", ".j2", ".py", ".txt")
 
 
@@ -21,3 +29,11 @@ def source_digest() -> str:
     files = (path for folder in _FOLDERS for path in (ROOT / folder).rglob("[!.]*"))
     each = (hashlib.sha256(p.read_bytes()).hexdigest() for p in files if p.suffix in _SUFFIXES)
     return hashlib.sha256("".join(sorted(each)).encode()).hexdigest()[:16]
+
+
+def family_digest(printed_header: str, folder: Path) -> str:
+    """It changes with a declared family's arguments, and with the code that makes its state."""
+    made = hashlib.sha256(printed_header.encode())
+    for path in sorted([folder / "reference.cc", *folder.rglob("[!.]*.h")]):
+        made.update(path.read_bytes())
+    return made.hexdigest()[:16]

@@ -158,7 +158,7 @@ def _traced_values(axis: Axis, table: Mapping[str, object]) -> Sequence[Value]:
         return _values(axis, table)
     except GeneratorError:
         given = table[axis.name]
-        if type(given) is int:
+        if type(given) is int or (axis.numbers and str(given).isdecimal()):
             return (ANY,) if ANY in axis.words else ()
         raise
 

@@ -11,7 +11,9 @@ from types import ModuleType
 
 from . import contract, families
 from .errors import GeneratorError
+from .interface import interface_of
 from .model import Family
+from .targets import CPU_TARGETS
 
 _MODULE = "family.py"
 # Folders of templates and headers, and the families of later releases.
@@ -74,10 +76,32 @@ def _import(folder: Path) -> Family:
         if getattr(family, "name", name) != name:
             raise GeneratorError(f"its family is named '{family.name}', but its folder '{name}'")
         family.name = name
+        _expand_cpu(family)
         contract.check(family)
+        if family.is_declared:
+            interface_of(family)
+            _check_files(folder)
     except GeneratorError as error:
         raise GeneratorError(f"{path}: {error}") from None
     return family
+
+
+def _expand_cpu(family: Family) -> None:
+    """The schedule "cpu" is that of each CPU target which has none of its own."""
+    given = getattr(family, "schedules", None)
+    if isinstance(given, Mapping) and "cpu" in given:
+        own = {target: axes for target, axes in given.items() if target != "cpu"}
+        family.schedules = {**dict.fromkeys(CPU_TARGETS, given["cpu"]), **own}
+
+
+def _check_files(folder: Path) -> None:
+    for name in ("call.h", "family.h"):
+        if (folder / name).exists():
+            raise GeneratorError(
+                f"{name} is printed from its operations, so delete {folder / name}"
+            )
+    if not (folder / "reference.cc").is_file():
+        raise GeneratorError(f"its operations need {folder / 'reference.cc'}")
 
 
 def _execute(name: str, path: Path) -> ModuleType:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from .declaration import Fault, Operation, Scalar, Table
 from .errors import GeneratorError, quote, unknown
 from .targets import TARGETS
 
@@ -44,7 +45,7 @@ class Axis:
                 )
             if not self.numbers:
                 raise unknown(self.name, given, self.words)
-            if word.isascii() and word.isdigit() and len(word) < 20:
+            if word.isascii() and word.isdigit() and len(word) <= 20:
                 given = int(word)
         if type(given) is int and given in self.numbers:
             return given
@@ -99,6 +100,11 @@ class Kernel:
         return self.name.replace(".", "_")
 
     @property
+    def file_symbol(self) -> str:
+        """This names the code that the kernels of one file share."""
+        return "_".join([self.family.name, *self._labels(for_file=True)])
+
+    @property
     def path(self) -> str:
         """This leads from the output folder to the source file."""
         stem = "_".join(self._labels(for_file=True))
@@ -132,7 +138,19 @@ class Family(ABC):
     name: str
     axes: tuple[Axis, ...]  # these decide the answer
     schedules: Mapping[str, tuple[Axis, ...]]  # by target; these decide the speed
+    operations: Sequence[Operation] = ()  # With none, its call.h and family.h are written by hand.
+    state: Sequence[Table | Scalar] | None = None  # Unless it is None, each plan calls `setup`.
+    faults: Sequence[Fault] = ()
+    tolerance = 1e-5  # The printed workload allows so much, relative to 1 + |expected|.
     has_reference = True  # otherwise its scalar kernels are what a CPU with no vector target runs
+
+    @property
+    def is_declared(self) -> bool:
+        """Says whether the generator prints its structs and checks."""
+        given = self.operations
+        return isinstance(given, Operation) or (
+            isinstance(given, tuple | list) and any(isinstance(one, Operation) for one in given)
+        )
 
     def settle(self, kernel: Kernel) -> Mapping[str, Value]:
         """Returns the schedule with no AUTO left, or raises GeneratorError for a broken rule."""
@@ -144,7 +162,13 @@ class Family(ABC):
 
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         """The template gets these, `target`, `kernel`, and `kernels`: all those in its file."""
-        return {**kernel.problem, **kernel.schedule}
+        opened = [name for name, value in kernel.problem.items() if value == ANY]
+        at_run_time = {name: f"call.{name}" for name in opened if self.is_declared}
+        return {**kernel.problem, **at_run_time, **kernel.schedule}
+
+    def stand_ins(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
+        """The tuner times an any-size kernel with these values on its open axes."""
+        return self.cases(kernel)
 
     @abstractmethod
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:

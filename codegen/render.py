@@ -1,6 +1,7 @@
 """Prints a pack's files. The text depends on the pack alone: no date, path or machine."""
 
 import functools
+import itertools
 import re
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,11 +10,14 @@ from typing import TypeVar
 
 import jinja2
 
-from . import contract, families
-from .digest import source_digest
+from . import contract, cpp_text, families
+from .declaration import ELEMENTS
+from .digest import family_digest, source_digest
 from .errors import GeneratorError
-from .model import ROOT, TEMPLATES, Kernel, Pack
+from .interface import interface_of
+from .model import ROOT, TEMPLATES, Family, Kernel, Pack
 from .output import banner
+from .own_templates import BRACES_HINT, Environment, OwnLoader, OwnTemplates
 from .targets import FEATURES, TARGETS
 
 _Key = TypeVar("_Key")
@@ -23,32 +27,43 @@ _IMPORT = re.compile(r'{%-? *(?:from|import|include) "(?!pack/)([\w./-]+)"')
 _INCLUDE = re.compile(r'^#include "(templates/[^"]+)"', re.MULTILINE)
 
 
-def render(pack: Pack, folders: Mapping[str, Path] | None = None) -> dict[str, str]:
+def render(
+    pack: Pack, folders: Mapping[str, Path] | None = None, *, for_build: bool = False
+) -> dict[str, str]:
     """Returns the text of every file, by its path from the output folder.
 
-    `folders` has the templates of users' families.
+    `folders` has the templates of users' families. Output `for_build` is never committed, so it
+    may name their paths and lines.
     """
     own = folders or {}
-    templates = environment(pack, own)
+    exported: list[tuple[Kernel, Sequence[str]]] = []
+    templates = environment(pack, own, lambda kernel, names: exported.append((kernel, names)))
+    marking = environment(pack, own, marks_lines=True) if for_build and own else None
     files: dict[str, str] = {}
 
     def shown(template: str) -> str:
-        return template if template.partition("/")[0] in own else f"templates/{template}"
+        return template if templates.is_own(template) else f"templates/{template}"
 
     def exists(template: str) -> bool:
         family, _, name = template.partition("/")
         return (own.get(family, TEMPLATES / family) / name).is_file()
 
     def emit(path: str, template: str, /, **values: object) -> None:
+        exported.clear()
         try:
-            text = templates.get_template(template).render(values)
+            text = plain = templates.get_template(template).render(values)
             sources = [*map(shown, _imported(templates, template)), *_bodies(text)]
+            if templates.is_own(template):
+                text = cpp_text.renamed(text, _function_names(exported))
+            if templates.is_own(template) and marking is not None:
+                marked = marking.get_template(template).render(values)
+                if cpp_text.unmarked(marked) == plain:  # A filter can change marked text otherwise.
+                    text = cpp_text.with_line_directives(text, marked)
             files[path] = banner(path, sources) + text
         except jinja2.TemplateNotFound as error:
             raise GeneratorError(f"{_place(error, path)}: there is no template {error}") from None
         except (jinja2.TemplateError, UnicodeDecodeError) as error:
-            why = error.message if isinstance(error, jinja2.TemplateError) else "it is not UTF-8"
-            raise GeneratorError(f"{_place(error, shown(template))}: {why}") from None
+            raise GeneratorError(f"{_place(error, shown(template))}: {_why(error)}") from None
 
     for path, kernels in _group(pack.kernels, lambda kernel: kernel.path).items():
         first = kernels[0]
@@ -58,10 +73,12 @@ def render(pack: Pack, folders: Mapping[str, Path] | None = None) -> dict[str, s
         template = next(filter(exists, first.templates), first.templates[0])
         values = {"target": TARGETS[first.target], **constants, "kernel": first, "kernels": kernels}
         emit(path, template, **values)
-        if missing := [kernel for kernel in kernels if kernel.symbol not in files[path]]:
+        code = files[path]
+        if missing := [k for k in kernels if f"KernelCode {k.symbol} =" not in code]:
+            named = "" if first.family.is_declared else ', "your_function"'
             raise GeneratorError(
                 f"{template} does not export {missing[0].name}; end it with "
-                '{{ export(kernel, "your_function") }}, for each of `kernels`'
+                f"{{{{ export(kernel{named}) }}}}, for each of `kernels`"
             )
 
     by_family = _group(pack.kernels, lambda kernel: kernel.family.name)
@@ -73,10 +90,20 @@ def render(pack: Pack, folders: Mapping[str, Path] | None = None) -> dict[str, s
         }
         choice = {key: getattr(pack, key) for key in ("placements", "beats_wider_on", "fallbacks")}
         emit(f"{family}/table.cc", "pack/table.cc.j2", family=family, targets=targets, **choice)
-        listed = {"family": family, "kernels": kernels, "cases": contract.cases}
-        emit(f"{family}/cases.cc", "pack/cases.cc.j2", **listed)
-    emit(f"{pack.name}_kernels.h", "pack/header.h.j2", families=list(by_family))
-    emit("sources.cmake", "pack/sources.cmake.j2", sources=sources)
+        cases = _cases(kernels, with_reference=family in own)
+        emit(f"{family}/cases.cc", "pack/cases.cc.j2", family=family, cases=cases)
+    declared = [name for name, kernels in by_family.items() if kernels[0].family.is_declared]
+    for name in declared:
+        interface = interface_of(by_family[name][0].family)
+        emit(f"{name}/call.h", "pack/call.h.j2", own=interface)
+        emit(f"{name}/family.h", "pack/family.h.j2", own=interface)
+        digest = family_digest(files[f"{name}/family.h"], own[name]) if for_build else ""
+        emit(f"{name}/declaration.cc", "pack/declaration.cc.j2", own=interface, digest=digest)
+        if interface.has_workload:
+            emit(f"{name}/workload.cc", "pack/workload.cc.j2", own=interface)
+    listed = {"families": list(by_family), "declared": declared}
+    emit(f"{pack.name}_kernels.h", "pack/header.h.j2", **listed)
+    emit("sources.cmake", "pack/sources.cmake.j2", sources=sources, declared=declared)
     if pack.name == "shipped":  # The runtime is built with this pack, and needs these.
         emit("kernstamp/targets.h", "pack/targets.h.j2", features=FEATURES)
         for name, shipped in families.shipped().items():
@@ -92,28 +119,81 @@ def render(pack: Pack, folders: Mapping[str, Path] | None = None) -> dict[str, s
     return files
 
 
-def environment(pack: Pack, folders: Mapping[str, Path]) -> jinja2.Environment:
+def environment(
+    pack: Pack,
+    folders: Mapping[str, Path],
+    note_functions: Callable[..., None] | None = None,
+    *,
+    marks_lines: bool = False,
+) -> Environment:
     """It finds the shipped templates, and those of users' families."""
     own = {name: jinja2.FileSystemLoader(path, "utf-8-sig") for name, path in folders.items()}
-    made = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PrefixLoader(own), jinja2.FileSystemLoader(TEMPLATES)]),
+    made = Environment(
+        loader=jinja2.ChoiceLoader([OwnLoader(own), jinja2.FileSystemLoader(TEMPLATES)]),
+        extensions=[OwnTemplates],
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    made.filters["literal"] = _literal
-    made.globals |= {"pack": pack.name, "TARGETS": TARGETS}
+    made.folders, made.marks_lines = folders, marks_lines
+    made.filters |= {"literal": cpp_text.literal, "camel": cpp_text.camel_case}
+    made.globals |= {"pack": pack.name, "TARGETS": TARGETS, "ELEMENTS": ELEMENTS}
+    made.globals |= {"product": itertools.product, "exported_functions": _exported_functions}
+    made.globals["note_functions"] = note_functions or (lambda kernel, names: None)
     # The shipped pack is built with the runtime, so generated/ need not change with every edit.
     made.globals["source_digest"] = None if pack.name == "shipped" else source_digest()
     made.globals["export"] = vars(made.get_template(_MACROS).module)["export"]
     return made
 
 
-def _imported(templates: jinja2.Environment, name: str) -> Sequence[str]:
+def _exported_functions(family: Family, given: str | None) -> list[str]:
+    """Lists the function of each operation."""
+    operations = [each.name for each in family.operations] if family.is_declared else []
+    if given is None and not operations:
+        raise jinja2.TemplateError('export needs its function: export(kernel, "your_function")')
+    if given is not None and len(operations) > 1:
+        raise jinja2.TemplateError(
+            f"export takes no function here; define {' and '.join(operations)}, "
+            "and end with export(kernel)"
+        )
+    return operations if given is None else [given]
+
+
+def _function_names(exported: Sequence[tuple[Kernel, Sequence[str]]]) -> dict[str, str]:
+    """Gives each exported function its kernel's name, or its file's if kernels share it."""
+    users: dict[str, dict[str, Kernel]] = {}
+    alone = set()
+    for kernel, functions in exported:
+        bare = {str(function).partition("<")[0].strip() for function in functions}
+        for function in filter(str.isidentifier, bare):
+            users.setdefault(function, {})[kernel.symbol] = kernel
+        alone |= bare if len(bare) == 1 else set()
+    names = {}
+    for function, (first, *others) in ((f, kernels.values()) for f, kernels in users.items()):
+        stem = first.file_symbol if others else first.symbol
+        names[function] = stem if function in alone and not others else f"{stem}_{function}"
+    return names
+
+
+def _cases(kernels: Sequence[Kernel], *, with_reference: bool) -> list[tuple[str, str, str]]:
+    """Lists each test's kernel, the axes that stand in for the reference's, and its sizes."""
+    cases = []
+    references: dict[tuple[str, str, str], None] = {}
+    for kernel in kernels:
+        for sizes in contract.cases(kernel):
+            text = ",".join(f"{key}={value}" for key, value in sizes.items())
+            cases.append((kernel.name, "", text))
+            axes = ",".join(f"{key}={value}" for key, value in kernel.problem.items())
+            references[f"{kernel.family.name}.reference.scalar", axes, text] = None
+    return [*cases, *references] if with_reference else cases
+
+
+def _imported(templates: Environment, name: str) -> Sequence[str]:
     """Lists the template, and those that it imports."""
     assert templates.loader is not None
-    return [name, *dict.fromkeys(_IMPORT.findall(templates.loader.get_source(templates, name)[0]))]
+    found = _IMPORT.findall(templates.loader.get_source(templates, name)[0])
+    return [name, *dict.fromkeys(templates.join_path(each, name) for each in found)]
 
 
 def _bodies(text: str) -> list[str]:
@@ -127,10 +207,11 @@ def _bodies_of(header: str) -> list[str]:
     return _bodies((ROOT / header).read_text("utf-8"))
 
 
-def _literal(text: str) -> str:
-    """Spells any text as a C++ string."""
-    plain = set(range(ord(" "), ord("~") + 1)) - set(b'"\\?')
-    return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in text.encode()) + '"'
+def _why(error: jinja2.TemplateError | UnicodeDecodeError) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return "it is not UTF-8"
+    why = str(error.message)
+    return f"{why}. {BRACES_HINT}" if why.startswith("unexpected '}'") else why
 
 
 def _place(error: Exception, otherwise: str) -> str:

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from . import files, loader
+from .cpp_text import camel_case
 from .errors import GeneratorError
 from .model import ROOT
 
@@ -19,8 +20,7 @@ def write(name: str, folder: Path) -> None:
         raise GeneratorError(f"{folder} exists already; choose another folder with --out")
 
     def rename(text: str) -> str:
-        camel = name.title().replace("_", "")
-        return text.replace("row_norm", name).replace("RowNorm", camel)
+        return text.replace("row_norm", name).replace("RowNorm", camel_case(name))
 
     sources = [*_EXAMPLE.glob("*"), *_EXAMPLE.glob("row_norm/*")]
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -15,6 +15,7 @@ set(target_avx512_flags "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c
 set(target_neon_architecture "aarch64")
 set(target_neon_flags "")
 set(pack_families embedding_bag fill solve lwe msm)
+set(pack_declared)
 set(pack_embedding_bag_scalar
 )
 set(pack_embedding_bag_avx2

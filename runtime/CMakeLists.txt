@@ -13,10 +13,11 @@ file(CONFIGURE OUTPUT digest.cc CONTENT [[
 const char* const kernstamp::detail::kSourceDigest = "@KERNSTAMP_SOURCE_DIGEST@";
 ]])
 add_library(kernstamp_core STATIC "${CMAKE_CURRENT_BINARY_DIR}/digest.cc"
-  core/checks.cc core/choose.cc core/context.cc core/cpu.cc core/family_checks.cc
+  core/checks.cc core/choose.cc core/context.cc core/cpu.cc
   core/interrupt.cc core/placement.cc core/status.cc core/team.cc core/trace.cc
   core/trace_entries.cc core/trace_file.cc
-  cuda/gpu.cc cuda/memory.cc cuda/open.cc cuda/queue.cc cuda/stream.cc cuda/stream_set.cc)
+  cuda/gpu.cc cuda/memory.cc cuda/open.cc cuda/queue.cc cuda/stream.cc cuda/stream_set.cc
+  cuda/uploads.cc cuda/workspace.cc)
 _kernstamp_configure(kernstamp_core)
 _kernstamp_publish(core)
 list(APPEND kernstamp_libraries kernstamp_core)
@@ -60,7 +61,7 @@ _kernstamp_add_family(embedding_bag
   CUDA_SOURCES group_kernel.cu ../../templates/embedding_bag/lengths.cu
   NO_CUDA_SOURCES no_cuda.cc)
 _kernstamp_add_family(fill SOURCES plan.cc reference.cc validate.cc)
-_kernstamp_add_family(solve SOURCES plan.cc reference.cc scratch.cc validate.cc)
+_kernstamp_add_family(solve SOURCES plan.cc reference.cc validate.cc)
 _kernstamp_add_family(lwe
   SOURCES gpu.cc indices.cc parameters.cc plain_key.cc plan.cc reference.cc validate.cc)
 _kernstamp_add_family(msm SOURCES cpu.cc gpu.cc plan.cc points.cc schedule.cc

@@ -60,6 +60,9 @@ class Solve(ShippedFamily):
             "tuning": _tuning(TARGETS[kernel.target]),
         }
 
+    def stand_ins(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
+        return [{"n": n} for n in (11, 20, 40)]
+
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
         """`group` systems share a vector or a warp."""
         if kernel.target == "cuda":

@@ -9,9 +9,9 @@ int main() {
   kernstamp::packs::register_own(cpu).throw_if_error();
   const auto plan = kernstamp::family::plan<RowNormFamily>(cpu, {.dim = 64}).value();
 
-  const std::vector<float> in(2 * 64, 3);
-  std::vector<float> out(in.size());
-  plan.run({.in = in, .out = out}).throw_if_error();
-  std::printf("%s gives %g\n", plan.kernel().c_str(), out.back());
-  return out.back() == 0.125F ? 0 : 1;
+  const std::vector<float> x(2 * 64, 3);
+  std::vector<float> y(x.size());
+  plan.run({.x = x, .y = y}).throw_if_error();
+  std::printf("%s gives %g\n", plan.kernel().c_str(), y.back());
+  return y.back() == 0.125F ? 0 : 1;
 }

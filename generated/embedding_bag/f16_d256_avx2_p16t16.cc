@@ -151,17 +151,20 @@ struct Row {
   }
 };
 
+// A profiler shows these names in the kernels' symbols.
+struct embedding_bag_f16_i32_d256_avx2_p16t16 : Row {};
+struct embedding_bag_f16_i64_d256_avx2_p16t16 : Row {};
+
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail
 
 namespace kernstamp::detail::pack_shipped {
 
-using embedding_bag::detail::kEntry;
-using embedding_bag::detail::Row;
+namespace own = embedding_bag::detail;
 
 extern const KernelCode embedding_bag_f16_i32_d256_avx2_p16t16 = {
-    &kEntry<Row, std::int32_t>};
+    &own::kEntry<own::embedding_bag_f16_i32_d256_avx2_p16t16, std::int32_t>};
 extern const KernelCode embedding_bag_f16_i64_d256_avx2_p16t16 = {
-    &kEntry<Row, std::int64_t>};
+    &own::kEntry<own::embedding_bag_f16_i64_d256_avx2_p16t16, std::int64_t>};
 
 }  // namespace kernstamp::detail::pack_shipped

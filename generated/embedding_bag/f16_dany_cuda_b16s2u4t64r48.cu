@@ -85,6 +85,12 @@ struct Slice2 : Schedule {
   }
 };
 
+// A profiler shows these names in the kernels' symbols.
+template <class Slice>
+struct embedding_bag_f16_i32_dany_cuda_b16s2u4t64r48 : Slice {};
+template <class Slice>
+struct embedding_bag_f16_i64_dany_cuda_b16s2u4t64r48 : Slice {};
+
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail::gpu
 
@@ -93,8 +99,8 @@ namespace kernstamp::detail::pack_shipped {
 namespace gpu = embedding_bag::detail::gpu;
 
 extern constexpr KernelCode embedding_bag_f16_i32_dany_cuda_b16s2u4t64r48 =
-    gpu::kCode<std::int32_t, gpu::Slice16, gpu::Slice4, gpu::Slice2>;
+    gpu::kCode<std::int32_t, gpu::embedding_bag_f16_i32_dany_cuda_b16s2u4t64r48<gpu::Slice16>, gpu::embedding_bag_f16_i32_dany_cuda_b16s2u4t64r48<gpu::Slice4>, gpu::embedding_bag_f16_i32_dany_cuda_b16s2u4t64r48<gpu::Slice2>>;
 extern constexpr KernelCode embedding_bag_f16_i64_dany_cuda_b16s2u4t64r48 =
-    gpu::kCode<std::int64_t, gpu::Slice16, gpu::Slice4, gpu::Slice2>;
+    gpu::kCode<std::int64_t, gpu::embedding_bag_f16_i64_dany_cuda_b16s2u4t64r48<gpu::Slice16>, gpu::embedding_bag_f16_i64_dany_cuda_b16s2u4t64r48<gpu::Slice4>, gpu::embedding_bag_f16_i64_dany_cuda_b16s2u4t64r48<gpu::Slice2>>;
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -68,6 +68,12 @@ struct Slice4 : Schedule {
   }
 };
 
+// A profiler shows these names in the kernels' symbols.
+template <class Slice>
+struct embedding_bag_f32_i32_dany_cuda_b16s2u4t64r40 : Slice {};
+template <class Slice>
+struct embedding_bag_f32_i64_dany_cuda_b16s2u4t64r40 : Slice {};
+
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail::gpu
 
@@ -76,8 +82,8 @@ namespace kernstamp::detail::pack_shipped {
 namespace gpu = embedding_bag::detail::gpu;
 
 extern constexpr KernelCode embedding_bag_f32_i32_dany_cuda_b16s2u4t64r40 =
-    gpu::kCode<std::int32_t, gpu::Slice16, gpu::Slice4>;
+    gpu::kCode<std::int32_t, gpu::embedding_bag_f32_i32_dany_cuda_b16s2u4t64r40<gpu::Slice16>, gpu::embedding_bag_f32_i32_dany_cuda_b16s2u4t64r40<gpu::Slice4>>;
 extern constexpr KernelCode embedding_bag_f32_i64_dany_cuda_b16s2u4t64r40 =
-    gpu::kCode<std::int64_t, gpu::Slice16, gpu::Slice4>;
+    gpu::kCode<std::int64_t, gpu::embedding_bag_f32_i64_dany_cuda_b16s2u4t64r40<gpu::Slice16>, gpu::embedding_bag_f32_i64_dany_cuda_b16s2u4t64r40<gpu::Slice4>>;
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -83,6 +83,12 @@ struct Slice1 : Schedule {
   }
 };
 
+// A profiler shows these names in the kernels' symbols.
+template <class Slice>
+struct embedding_bag_u2_rowwise_i32_dany_cuda_b4s2u4t64r56 : Slice {};
+template <class Slice>
+struct embedding_bag_u2_rowwise_i64_dany_cuda_b4s2u4t64r56 : Slice {};
+
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail::gpu
 
@@ -91,8 +97,8 @@ namespace kernstamp::detail::pack_shipped {
 namespace gpu = embedding_bag::detail::gpu;
 
 extern constexpr KernelCode embedding_bag_u2_rowwise_i32_dany_cuda_b4s2u4t64r56 =
-    gpu::kCode<std::int32_t, gpu::Slice4, gpu::Slice1>;
+    gpu::kCode<std::int32_t, gpu::embedding_bag_u2_rowwise_i32_dany_cuda_b4s2u4t64r56<gpu::Slice4>, gpu::embedding_bag_u2_rowwise_i32_dany_cuda_b4s2u4t64r56<gpu::Slice1>>;
 extern constexpr KernelCode embedding_bag_u2_rowwise_i64_dany_cuda_b4s2u4t64r56 =
-    gpu::kCode<std::int64_t, gpu::Slice4, gpu::Slice1>;
+    gpu::kCode<std::int64_t, gpu::embedding_bag_u2_rowwise_i64_dany_cuda_b4s2u4t64r56<gpu::Slice4>, gpu::embedding_bag_u2_rowwise_i64_dany_cuda_b4s2u4t64r56<gpu::Slice1>>;
 
 }  // namespace kernstamp::detail::pack_shipped

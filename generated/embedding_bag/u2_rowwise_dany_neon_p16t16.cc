@@ -396,17 +396,20 @@ struct Row {
   }
 };
 
+// A profiler shows these names in the kernels' symbols.
+struct embedding_bag_u2_rowwise_i32_dany_neon_p16t16 : Row {};
+struct embedding_bag_u2_rowwise_i64_dany_neon_p16t16 : Row {};
+
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail
 
 namespace kernstamp::detail::pack_shipped {
 
-using embedding_bag::detail::kEntry;
-using embedding_bag::detail::Row;
+namespace own = embedding_bag::detail;
 
 extern const KernelCode embedding_bag_u2_rowwise_i32_dany_neon_p16t16 = {
-    &kEntry<Row, std::int32_t>};
+    &own::kEntry<own::embedding_bag_u2_rowwise_i32_dany_neon_p16t16, std::int32_t>};
 extern const KernelCode embedding_bag_u2_rowwise_i64_dany_neon_p16t16 = {
-    &kEntry<Row, std::int64_t>};
+    &own::kEntry<own::embedding_bag_u2_rowwise_i64_dany_neon_p16t16, std::int64_t>};
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -60,6 +60,12 @@ struct Slice : Schedule {
   }
 };
 
+// A profiler shows these names in the kernels' symbols.
+template <class Slice>
+struct embedding_bag_u8_i32_d16_cuda_b8s4u4t64r56 : Slice {};
+template <class Slice>
+struct embedding_bag_u8_i64_d16_cuda_b8s4u4t64r56 : Slice {};
+
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail::gpu
 
@@ -68,8 +74,8 @@ namespace kernstamp::detail::pack_shipped {
 namespace gpu = embedding_bag::detail::gpu;
 
 extern constexpr KernelCode embedding_bag_u8_i32_d16_cuda_b8s4u4t64r56 =
-    gpu::kCode<std::int32_t, gpu::Slice>;
+    gpu::kCode<std::int32_t, gpu::embedding_bag_u8_i32_d16_cuda_b8s4u4t64r56<gpu::Slice>>;
 extern constexpr KernelCode embedding_bag_u8_i64_d16_cuda_b8s4u4t64r56 =
-    gpu::kCode<std::int64_t, gpu::Slice>;
+    gpu::kCode<std::int64_t, gpu::embedding_bag_u8_i64_d16_cuda_b8s4u4t64r56<gpu::Slice>>;
 
 }  // namespace kernstamp::detail::pack_shipped

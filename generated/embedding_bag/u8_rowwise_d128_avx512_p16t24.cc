@@ -125,17 +125,20 @@ struct Row {
   }
 };
 
+// A profiler shows these names in the kernels' symbols.
+struct embedding_bag_u8_rowwise_i32_d128_avx512_p16t24 : Row {};
+struct embedding_bag_u8_rowwise_i64_d128_avx512_p16t24 : Row {};
+
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail
 
 namespace kernstamp::detail::pack_shipped {
 
-using embedding_bag::detail::kEntry;
-using embedding_bag::detail::Row;
+namespace own = embedding_bag::detail;
 
 extern const KernelCode embedding_bag_u8_rowwise_i32_d128_avx512_p16t24 = {
-    &kEntry<Row, std::int32_t>};
+    &own::kEntry<own::embedding_bag_u8_rowwise_i32_d128_avx512_p16t24, std::int32_t>};
 extern const KernelCode embedding_bag_u8_rowwise_i64_d128_avx512_p16t24 = {
-    &kEntry<Row, std::int64_t>};
+    &own::kEntry<own::embedding_bag_u8_rowwise_i64_d128_avx512_p16t24, std::int64_t>};
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -82,6 +82,13 @@ struct Element128 {
   static KERNSTAMP_HOST_DEVICE Bits indices(std::uint64_t first) { return {first, 0}; }
 };
 
+// A profiler shows these names in the kernels' symbols.
+struct fill_b8_cuda_u2t256 : Schedule {};
+struct fill_b16_cuda_u2t256 : Schedule {};
+struct fill_b32_cuda_u2t256 : Schedule {};
+struct fill_b64_cuda_u2t256 : Schedule {};
+struct fill_b128_cuda_u2t256 : Schedule {};
+
 }  // namespace
 }  // namespace kernstamp::fill::detail
 
@@ -90,14 +97,14 @@ namespace kernstamp::detail::pack_shipped {
 namespace own = fill::detail;
 
 extern constexpr KernelCode fill_b8_cuda_u2t256 =
-    own::kCode<own::Schedule, own::Element8>;
+    own::kCode<own::fill_b8_cuda_u2t256, own::Element8>;
 extern constexpr KernelCode fill_b16_cuda_u2t256 =
-    own::kCode<own::Schedule, own::Element16>;
+    own::kCode<own::fill_b16_cuda_u2t256, own::Element16>;
 extern constexpr KernelCode fill_b32_cuda_u2t256 =
-    own::kCode<own::Schedule, own::Element32>;
+    own::kCode<own::fill_b32_cuda_u2t256, own::Element32>;
 extern constexpr KernelCode fill_b64_cuda_u2t256 =
-    own::kCode<own::Schedule, own::Element64>;
+    own::kCode<own::fill_b64_cuda_u2t256, own::Element64>;
 extern constexpr KernelCode fill_b128_cuda_u2t256 =
-    own::kCode<own::Schedule, own::Element128>;
+    own::kCode<own::fill_b128_cuda_u2t256, own::Element128>;
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -105,6 +105,13 @@ struct Element128 {
   static KERNSTAMP_INLINE Bits indices(std::uint64_t first) { return {first, 0}; }
 };
 
+// A profiler shows these names in the kernels' symbols.
+struct fill_b8_neon_u8s32768 : Schedule {};
+struct fill_b16_neon_u8s32768 : Schedule {};
+struct fill_b32_neon_u8s32768 : Schedule {};
+struct fill_b64_neon_u8s32768 : Schedule {};
+struct fill_b128_neon_u8s32768 : Schedule {};
+
 }  // namespace
 }  // namespace kernstamp::fill::detail
 
@@ -113,14 +120,14 @@ namespace kernstamp::detail::pack_shipped {
 namespace own = fill::detail;
 
 extern constexpr KernelCode fill_b8_neon_u8s32768 =
-    {&own::kEntry<own::Schedule, own::Element8>};
+    {&own::kEntry<own::fill_b8_neon_u8s32768, own::Element8>};
 extern constexpr KernelCode fill_b16_neon_u8s32768 =
-    {&own::kEntry<own::Schedule, own::Element16>};
+    {&own::kEntry<own::fill_b16_neon_u8s32768, own::Element16>};
 extern constexpr KernelCode fill_b32_neon_u8s32768 =
-    {&own::kEntry<own::Schedule, own::Element32>};
+    {&own::kEntry<own::fill_b32_neon_u8s32768, own::Element32>};
 extern constexpr KernelCode fill_b64_neon_u8s32768 =
-    {&own::kEntry<own::Schedule, own::Element64>};
+    {&own::kEntry<own::fill_b64_neon_u8s32768, own::Element64>};
 extern constexpr KernelCode fill_b128_neon_u8s32768 =
-    {&own::kEntry<own::Schedule, own::Element128>};
+    {&own::kEntry<own::fill_b128_neon_u8s32768, own::Element128>};
 
 }  // namespace kernstamp::detail::pack_shipped

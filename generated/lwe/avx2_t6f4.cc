@@ -27,7 +27,7 @@
 namespace kernstamp::lwe::detail::avx2 {
 namespace {
 
-struct Schedule {
+struct lwe_avx2_t6f4 {
   static constexpr int kFew = 4;
   static constexpr int kTile = 6;
   static constexpr int kSteps = 64;
@@ -77,7 +77,7 @@ struct Schedule {
   }
 };
 
-struct Set_u64_4_4 {
+struct lwe_u64_b4_l4_avx2_t6f4 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -85,7 +85,7 @@ struct Set_u64_4_4 {
   static constexpr int kLevels = 4;
 };
 
-struct Set_u64_u32_4_4 {
+struct lwe_u64_u32_b4_l4_avx2_t6f4 {
   using In = std::uint64_t;
   using Out = std::uint32_t;
   using State = std::int32_t;
@@ -93,7 +93,7 @@ struct Set_u64_u32_4_4 {
   static constexpr int kLevels = 4;
 };
 
-struct Set_u64_3_4 {
+struct lwe_u64_b3_l4_avx2_t6f4 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -101,7 +101,7 @@ struct Set_u64_3_4 {
   static constexpr int kLevels = 4;
 };
 
-struct Set_u64_3_5 {
+struct lwe_u64_b3_l5_avx2_t6f4 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -109,7 +109,7 @@ struct Set_u64_3_5 {
   static constexpr int kLevels = 5;
 };
 
-struct Set_u64_3_6 {
+struct lwe_u64_b3_l6_avx2_t6f4 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -117,7 +117,7 @@ struct Set_u64_3_6 {
   static constexpr int kLevels = 6;
 };
 
-struct Set_u64_2_8 {
+struct lwe_u64_b2_l8_avx2_t6f4 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -125,7 +125,7 @@ struct Set_u64_2_8 {
   static constexpr int kLevels = 8;
 };
 
-struct Set_u64_2_12 {
+struct lwe_u64_b2_l12_avx2_t6f4 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -133,7 +133,7 @@ struct Set_u64_2_12 {
   static constexpr int kLevels = 12;
 };
 
-struct Set_u64_24_1 {
+struct lwe_u64_b24_l1_avx2_t6f4 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -141,7 +141,7 @@ struct Set_u64_24_1 {
   static constexpr int kLevels = 1;
 };
 
-struct Set_u64_any_any {
+struct lwe_u64_bany_lany_avx2_t6f4 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int64_t;
@@ -149,7 +149,7 @@ struct Set_u64_any_any {
   static constexpr int kLevels = 0;  // any
 };
 
-struct Set_u64_u32_any_any {
+struct lwe_u64_u32_bany_lany_avx2_t6f4 {
   using In = std::uint64_t;
   using Out = std::uint32_t;
   using State = std::int64_t;
@@ -157,7 +157,7 @@ struct Set_u64_u32_any_any {
   static constexpr int kLevels = 0;  // any
 };
 
-struct Set_u32_any_any {
+struct lwe_u32_bany_lany_avx2_t6f4 {
   using In = std::uint32_t;
   using Out = std::uint32_t;
   using State = std::int32_t;
@@ -173,28 +173,28 @@ namespace kernstamp::detail::pack_shipped {
 namespace own = lwe::detail::avx2;
 
 extern constexpr KernelCode lwe_u64_b4_l4_avx2_t6f4 =
-    {&own::kEntry<own::Schedule, own::Set_u64_4_4>};
+    {&own::kEntry<own::lwe_avx2_t6f4, own::lwe_u64_b4_l4_avx2_t6f4>};
 extern constexpr KernelCode lwe_u64_u32_b4_l4_avx2_t6f4 =
-    {&own::kEntry<own::Schedule, own::Set_u64_u32_4_4>};
+    {&own::kEntry<own::lwe_avx2_t6f4, own::lwe_u64_u32_b4_l4_avx2_t6f4>};
 extern constexpr KernelCode lwe_u64_b3_l4_avx2_t6f4 =
-    {&own::kEntry<own::Schedule, own::Set_u64_3_4>};
+    {&own::kEntry<own::lwe_avx2_t6f4, own::lwe_u64_b3_l4_avx2_t6f4>};
 extern constexpr KernelCode lwe_u64_b3_l5_avx2_t6f4 =
-    {&own::kEntry<own::Schedule, own::Set_u64_3_5>};
+    {&own::kEntry<own::lwe_avx2_t6f4, own::lwe_u64_b3_l5_avx2_t6f4>};
 extern constexpr KernelCode lwe_u64_b3_l6_avx2_t6f4 =
-    {&own::kEntry<own::Schedule, own::Set_u64_3_6>};
+    {&own::kEntry<own::lwe_avx2_t6f4, own::lwe_u64_b3_l6_avx2_t6f4>};
 extern constexpr KernelCode lwe_u64_b2_l8_avx2_t6f4 =
-    {&own::kEntry<own::Schedule, own::Set_u64_2_8>};
+    {&own::kEntry<own::lwe_avx2_t6f4, own::lwe_u64_b2_l8_avx2_t6f4>};
 extern constexpr KernelCode lwe_u64_b2_l12_avx2_t6f4 =
-    {&own::kEntry<own::Schedule, own::Set_u64_2_12>};
+    {&own::kEntry<own::lwe_avx2_t6f4, own::lwe_u64_b2_l12_avx2_t6f4>};
 extern constexpr KernelCode lwe_u64_b24_l1_avx2_t6f4 =
-    {&own::kEntry<own::Schedule, own::Set_u64_24_1>};
+    {&own::kEntry<own::lwe_avx2_t6f4, own::lwe_u64_b24_l1_avx2_t6f4>};
 extern constexpr KernelCode lwe_u64_b0_l0_avx2_t6f4 =
     {&own::kListEntry<std::uint64_t>};
 extern constexpr KernelCode lwe_u64_bany_lany_avx2_t6f4 =
-    {&own::kEntry<own::Schedule, own::Set_u64_any_any>};
+    {&own::kEntry<own::lwe_avx2_t6f4, own::lwe_u64_bany_lany_avx2_t6f4>};
 extern constexpr KernelCode lwe_u64_u32_bany_lany_avx2_t6f4 =
-    {&own::kEntry<own::Schedule, own::Set_u64_u32_any_any>};
+    {&own::kEntry<own::lwe_avx2_t6f4, own::lwe_u64_u32_bany_lany_avx2_t6f4>};
 extern constexpr KernelCode lwe_u32_bany_lany_avx2_t6f4 =
-    {&own::kEntry<own::Schedule, own::Set_u32_any_any>};
+    {&own::kEntry<own::lwe_avx2_t6f4, own::lwe_u32_bany_lany_avx2_t6f4>};
 
 }  // namespace kernstamp::detail::pack_shipped

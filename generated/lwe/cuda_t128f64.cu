@@ -30,14 +30,17 @@ namespace kernstamp::lwe::detail::gpu {
 namespace {
 
 // A shape lists planes, rows of warps, tiles a warp, stages, resident blocks and the most steps.
-using Few1 = BlockShape<1, 1, 2, 5, 3, 2056>;
-using Many1 = BlockShape<1, 2, 4, 5, 1, 2056>;
-using Few2 = BlockShape<2, 1, 2, 5, 3, 687>;
-using Many2 = BlockShape<2, 2, 4, 4, 1, 687>;
-using Few3 = BlockShape<3, 1, 2, 5, 3, 412>;
-using Many3 = BlockShape<3, 2, 4, 3, 1, 412>;
+namespace lwe_cuda_t128f64 {
+struct Few1 : BlockShape<1, 1, 2, 5, 3, 2056> {};
+struct Many1 : BlockShape<1, 2, 4, 5, 1, 2056> {};
+struct Few2 : BlockShape<2, 1, 2, 5, 3, 687> {};
+struct Many2 : BlockShape<2, 2, 4, 4, 1, 687> {};
+struct Few3 : BlockShape<3, 1, 2, 5, 3, 412> {};
+struct Many3 : BlockShape<3, 2, 4, 3, 1, 412> {};
+}  // namespace lwe_cuda_t128f64
+using namespace lwe_cuda_t128f64;
 
-struct Set_u64_4_4 {
+struct lwe_u64_b4_l4_cuda_t128f64 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -50,7 +53,7 @@ struct Set_u64_4_4 {
   using ExtraMany = Many1;
 };
 
-struct Set_u64_u32_4_4 {
+struct lwe_u64_u32_b4_l4_cuda_t128f64 {
   using In = std::uint64_t;
   using Out = std::uint32_t;
   using State = std::int32_t;
@@ -63,7 +66,7 @@ struct Set_u64_u32_4_4 {
   using ExtraMany = Many1;
 };
 
-struct Set_u64_3_4 {
+struct lwe_u64_b3_l4_cuda_t128f64 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -76,7 +79,7 @@ struct Set_u64_3_4 {
   using ExtraMany = Many1;
 };
 
-struct Set_u64_3_5 {
+struct lwe_u64_b3_l5_cuda_t128f64 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -89,7 +92,7 @@ struct Set_u64_3_5 {
   using ExtraMany = Many1;
 };
 
-struct Set_u64_3_6 {
+struct lwe_u64_b3_l6_cuda_t128f64 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -102,7 +105,7 @@ struct Set_u64_3_6 {
   using ExtraMany = Many1;
 };
 
-struct Set_u64_2_8 {
+struct lwe_u64_b2_l8_cuda_t128f64 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -115,7 +118,7 @@ struct Set_u64_2_8 {
   using ExtraMany = Many1;
 };
 
-struct Set_u64_2_12 {
+struct lwe_u64_b2_l12_cuda_t128f64 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -128,7 +131,7 @@ struct Set_u64_2_12 {
   using ExtraMany = Many1;
 };
 
-struct Set_u64_24_1 {
+struct lwe_u64_b24_l1_cuda_t128f64 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int32_t;
@@ -141,7 +144,7 @@ struct Set_u64_24_1 {
   using ExtraMany = Many1;
 };
 
-struct Set_u64_any_any {
+struct lwe_u64_bany_lany_cuda_t128f64 {
   using In = std::uint64_t;
   using Out = std::uint64_t;
   using State = std::int64_t;
@@ -154,7 +157,7 @@ struct Set_u64_any_any {
   using ExtraMany = Many1;
 };
 
-struct Set_u64_u32_any_any {
+struct lwe_u64_u32_bany_lany_cuda_t128f64 {
   using In = std::uint64_t;
   using Out = std::uint32_t;
   using State = std::int64_t;
@@ -167,7 +170,7 @@ struct Set_u64_u32_any_any {
   using ExtraMany = Many1;
 };
 
-struct Set_u32_any_any {
+struct lwe_u32_bany_lany_cuda_t128f64 {
   using In = std::uint32_t;
   using Out = std::uint32_t;
   using State = std::int32_t;
@@ -188,28 +191,28 @@ namespace kernstamp::detail::pack_shipped {
 namespace own = lwe::detail::gpu;
 
 extern constexpr KernelCode lwe_u64_b4_l4_cuda_t128f64 =
-    own::kCode<own::Set_u64_4_4>;
+    own::kCode<own::lwe_u64_b4_l4_cuda_t128f64>;
 extern constexpr KernelCode lwe_u64_u32_b4_l4_cuda_t128f64 =
-    own::kCode<own::Set_u64_u32_4_4>;
+    own::kCode<own::lwe_u64_u32_b4_l4_cuda_t128f64>;
 extern constexpr KernelCode lwe_u64_b3_l4_cuda_t128f64 =
-    own::kCode<own::Set_u64_3_4>;
+    own::kCode<own::lwe_u64_b3_l4_cuda_t128f64>;
 extern constexpr KernelCode lwe_u64_b3_l5_cuda_t128f64 =
-    own::kCode<own::Set_u64_3_5>;
+    own::kCode<own::lwe_u64_b3_l5_cuda_t128f64>;
 extern constexpr KernelCode lwe_u64_b3_l6_cuda_t128f64 =
-    own::kCode<own::Set_u64_3_6>;
+    own::kCode<own::lwe_u64_b3_l6_cuda_t128f64>;
 extern constexpr KernelCode lwe_u64_b2_l8_cuda_t128f64 =
-    own::kCode<own::Set_u64_2_8>;
+    own::kCode<own::lwe_u64_b2_l8_cuda_t128f64>;
 extern constexpr KernelCode lwe_u64_b2_l12_cuda_t128f64 =
-    own::kCode<own::Set_u64_2_12>;
+    own::kCode<own::lwe_u64_b2_l12_cuda_t128f64>;
 extern constexpr KernelCode lwe_u64_b24_l1_cuda_t128f64 =
-    own::kCode<own::Set_u64_24_1>;
+    own::kCode<own::lwe_u64_b24_l1_cuda_t128f64>;
 extern constexpr KernelCode lwe_u64_b0_l0_cuda_t128f64 =
     own::kListCode<std::uint64_t>;
 extern constexpr KernelCode lwe_u64_bany_lany_cuda_t128f64 =
-    own::kCode<own::Set_u64_any_any>;
+    own::kCode<own::lwe_u64_bany_lany_cuda_t128f64>;
 extern constexpr KernelCode lwe_u64_u32_bany_lany_cuda_t128f64 =
-    own::kCode<own::Set_u64_u32_any_any>;
+    own::kCode<own::lwe_u64_u32_bany_lany_cuda_t128f64>;
 extern constexpr KernelCode lwe_u32_bany_lany_cuda_t128f64 =
-    own::kCode<own::Set_u32_any_any>;
+    own::kCode<own::lwe_u32_bany_lany_cuda_t128f64>;
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -24,6 +24,7 @@
 
 namespace kernstamp::msm::detail {
 namespace {
+inline namespace msm_bls12_381_cuda {  // A profiler shows this name in the kernel's symbols.
 
 struct Fp {
   static constexpr int kLimbs = 6;
@@ -3072,6 +3073,7 @@ constexpr Constants kConstants = {
 using Kernels = GpuKernels<Curve, 3>;
 constexpr CurveEntry kEntry = {&kConstants, &kPointOps<Curve>, nullptr, &Kernels::kOps};
 
+}  // namespace msm_bls12_381_cuda
 }  // namespace
 }  // namespace kernstamp::msm::detail
 

@@ -20,6 +20,7 @@
 
 namespace kernstamp::msm::detail {
 namespace {
+inline namespace msm_bls12_381_scalar {  // A profiler shows this name in the kernel's symbols.
 
 struct Fp {
   static constexpr int kLimbs = 6;
@@ -333,6 +334,7 @@ constexpr Constants kConstants = {
 
 constexpr CurveEntry kEntry = {&kConstants, &kPointOps<Curve>, &kCpuOps<Curve>, nullptr};
 
+}  // namespace msm_bls12_381_scalar
 }  // namespace
 }  // namespace kernstamp::msm::detail
 

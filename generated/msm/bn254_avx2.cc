@@ -20,6 +20,7 @@
 
 namespace kernstamp::msm::detail {
 namespace {
+inline namespace msm_bn254_avx2 {  // A profiler shows this name in the kernel's symbols.
 
 struct Fp {
   static constexpr int kLimbs = 4;
@@ -533,6 +534,7 @@ constexpr Constants kConstants = {
 
 constexpr CurveEntry kEntry = {&kConstants, &kPointOps<Curve>, &kCpuOps<Curve>, nullptr};
 
+}  // namespace msm_bn254_avx2
 }  // namespace
 }  // namespace kernstamp::msm::detail
 

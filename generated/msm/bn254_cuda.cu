@@ -24,6 +24,7 @@
 
 namespace kernstamp::msm::detail {
 namespace {
+inline namespace msm_bn254_cuda {  // A profiler shows this name in the kernel's symbols.
 
 struct Fp {
   static constexpr int kLimbs = 4;
@@ -1832,6 +1833,7 @@ constexpr Constants kConstants = {
 using Kernels = GpuKernels<Curve, 4>;
 constexpr CurveEntry kEntry = {&kConstants, &kPointOps<Curve>, nullptr, &Kernels::kOps};
 
+}  // namespace msm_bn254_cuda
 }  // namespace
 }  // namespace kernstamp::msm::detail
 

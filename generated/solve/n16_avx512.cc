@@ -30,17 +30,25 @@ struct Tuning {
   [[maybe_unused]] static constexpr int kTileRows = 4;
 };
 
+// A profiler shows these names in the kernels' symbols.
+namespace named {
+struct solve_cholesky_f32_n16_avx512 : Tuning {};
+struct solve_cholesky_f64_n16_avx512 : Tuning {};
+struct solve_lu_f32_n16_avx512 : Tuning {};
+struct solve_lu_f64_n16_avx512 : Tuning {};
+}  // namespace named
+
 }  // namespace
 
 namespace own = solve::detail;
 
 extern constexpr KernelCode solve_cholesky_f32_n16_avx512 = {
-    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<float>, 16, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<float>, 16, Tuning>, named::solve_cholesky_f32_n16_avx512>};
 extern constexpr KernelCode solve_cholesky_f64_n16_avx512 = {
-    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<double>, 16, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<double>, 16, Tuning>, named::solve_cholesky_f64_n16_avx512>};
 extern constexpr KernelCode solve_lu_f32_n16_avx512 = {
-    &own::kCpuEntry<own::TiledLu<simd::Lanes<float>, 16, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledLu<simd::Lanes<float>, 16, Tuning>, named::solve_lu_f32_n16_avx512>};
 extern constexpr KernelCode solve_lu_f64_n16_avx512 = {
-    &own::kCpuEntry<own::TiledLu<simd::Lanes<double>, 16, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledLu<simd::Lanes<double>, 16, Tuning>, named::solve_lu_f64_n16_avx512>};
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -20,13 +20,23 @@ namespace kernstamp::detail::pack_shipped {
 
 namespace own = solve::detail;
 
+// A profiler shows these names in the kernels' symbols.
+namespace {
+namespace named {
+struct solve_cholesky_f32_n16_cuda_l8 {};
+struct solve_cholesky_f64_n16_cuda_l8 {};
+struct solve_lu_f32_n16_cuda_l8 {};
+struct solve_lu_f64_n16_cuda_l8 {};
+}  // namespace named
+}  // namespace
+
 extern constexpr KernelCode solve_cholesky_f32_n16_cuda_l8 =
-    own::kCudaCode<own::TeamCholesky<float, 16, 8>>;
+    own::kCudaCode<named::solve_cholesky_f32_n16_cuda_l8, own::TeamCholesky<float, 16, 8>>;
 extern constexpr KernelCode solve_cholesky_f64_n16_cuda_l8 =
-    own::kCudaCode<own::TeamCholesky<double, 16, 8>>;
+    own::kCudaCode<named::solve_cholesky_f64_n16_cuda_l8, own::TeamCholesky<double, 16, 8>>;
 extern constexpr KernelCode solve_lu_f32_n16_cuda_l8 =
-    own::kCudaCode<own::TeamLu<float, 16, 8>>;
+    own::kCudaCode<named::solve_lu_f32_n16_cuda_l8, own::TeamLu<float, 16, 8>>;
 extern constexpr KernelCode solve_lu_f64_n16_cuda_l8 =
-    own::kCudaCode<own::TeamLu<double, 16, 8>>;
+    own::kCudaCode<named::solve_lu_f64_n16_cuda_l8, own::TeamLu<double, 16, 8>>;
 
 }  // namespace kernstamp::detail::pack_shipped

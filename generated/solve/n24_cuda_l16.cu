@@ -20,13 +20,23 @@ namespace kernstamp::detail::pack_shipped {
 
 namespace own = solve::detail;
 
+// A profiler shows these names in the kernels' symbols.
+namespace {
+namespace named {
+struct solve_cholesky_f32_n24_cuda_l16 {};
+struct solve_cholesky_f64_n24_cuda_l16 {};
+struct solve_lu_f32_n24_cuda_l16 {};
+struct solve_lu_f64_n24_cuda_l16 {};
+}  // namespace named
+}  // namespace
+
 extern constexpr KernelCode solve_cholesky_f32_n24_cuda_l16 =
-    own::kCudaCode<own::TeamCholesky<float, 24, 16>>;
+    own::kCudaCode<named::solve_cholesky_f32_n24_cuda_l16, own::TeamCholesky<float, 24, 16>>;
 extern constexpr KernelCode solve_cholesky_f64_n24_cuda_l16 =
-    own::kCudaCode<own::TeamCholesky<double, 24, 16>>;
+    own::kCudaCode<named::solve_cholesky_f64_n24_cuda_l16, own::TeamCholesky<double, 24, 16>>;
 extern constexpr KernelCode solve_lu_f32_n24_cuda_l16 =
-    own::kCudaCode<own::TeamLu<float, 24, 16>>;
+    own::kCudaCode<named::solve_lu_f32_n24_cuda_l16, own::TeamLu<float, 24, 16>>;
 extern constexpr KernelCode solve_lu_f64_n24_cuda_l16 =
-    own::kCudaCode<own::TeamLu<double, 24, 16>>;
+    own::kCudaCode<named::solve_lu_f64_n24_cuda_l16, own::TeamLu<double, 24, 16>>;
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -28,13 +28,19 @@ struct Tuning {
   [[maybe_unused]] static constexpr int kTileRows = 4;
 };
 
+// A profiler shows these names in the kernels' symbols.
+namespace named {
+struct solve_cholesky_f32_n32_avx512 : Tuning {};
+struct solve_cholesky_f64_n32_avx512 : Tuning {};
+}  // namespace named
+
 }  // namespace
 
 namespace own = solve::detail;
 
 extern constexpr KernelCode solve_cholesky_f32_n32_avx512 = {
-    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<float>, 32, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<float>, 32, Tuning>, named::solve_cholesky_f32_n32_avx512>};
 extern constexpr KernelCode solve_cholesky_f64_n32_avx512 = {
-    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<double>, 32, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<double>, 32, Tuning>, named::solve_cholesky_f64_n32_avx512>};
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -28,17 +28,25 @@ struct Tuning {
   [[maybe_unused]] static constexpr int kTileRows = 2;
 };
 
+// A profiler shows these names in the kernels' symbols.
+namespace named {
+struct solve_cholesky_f32_n32_scalar : Tuning {};
+struct solve_cholesky_f64_n32_scalar : Tuning {};
+struct solve_lu_f32_n32_scalar : Tuning {};
+struct solve_lu_f64_n32_scalar : Tuning {};
+}  // namespace named
+
 }  // namespace
 
 namespace own = solve::detail;
 
 extern constexpr KernelCode solve_cholesky_f32_n32_scalar = {
-    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<float>, 32, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<float>, 32, Tuning>, named::solve_cholesky_f32_n32_scalar>};
 extern constexpr KernelCode solve_cholesky_f64_n32_scalar = {
-    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<double>, 32, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<double>, 32, Tuning>, named::solve_cholesky_f64_n32_scalar>};
 extern constexpr KernelCode solve_lu_f32_n32_scalar = {
-    &own::kCpuEntry<own::TiledLu<simd::Lanes<float>, 32, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledLu<simd::Lanes<float>, 32, Tuning>, named::solve_lu_f32_n32_scalar>};
 extern constexpr KernelCode solve_lu_f64_n32_scalar = {
-    &own::kCpuEntry<own::TiledLu<simd::Lanes<double>, 32, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledLu<simd::Lanes<double>, 32, Tuning>, named::solve_lu_f64_n32_scalar>};
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -263,13 +263,23 @@ namespace kernstamp::detail::pack_shipped {
 
 namespace own = solve::detail;
 
+// A profiler shows these names in the kernels' symbols.
+namespace {
+namespace named {
+struct solve_cholesky_f32_n5_cuda_l1 {};
+struct solve_cholesky_f64_n5_cuda_l1 {};
+struct solve_lu_f32_n5_cuda_l1 {};
+struct solve_lu_f64_n5_cuda_l1 {};
+}  // namespace named
+}  // namespace
+
 extern constexpr KernelCode solve_cholesky_f32_n5_cuda_l1 =
-    own::kCudaCode<own::InThread<own::Cholesky<own::OneLane<float>>>>;
+    own::kCudaCode<named::solve_cholesky_f32_n5_cuda_l1, own::InThread<own::Cholesky<own::OneLane<float>>>>;
 extern constexpr KernelCode solve_cholesky_f64_n5_cuda_l1 =
-    own::kCudaCode<own::InThread<own::Cholesky<own::OneLane<double>>>>;
+    own::kCudaCode<named::solve_cholesky_f64_n5_cuda_l1, own::InThread<own::Cholesky<own::OneLane<double>>>>;
 extern constexpr KernelCode solve_lu_f32_n5_cuda_l1 =
-    own::kCudaCode<own::InThread<own::Lu<own::OneLane<float>>>>;
+    own::kCudaCode<named::solve_lu_f32_n5_cuda_l1, own::InThread<own::Lu<own::OneLane<float>>>>;
 extern constexpr KernelCode solve_lu_f64_n5_cuda_l1 =
-    own::kCudaCode<own::InThread<own::Lu<own::OneLane<double>>>>;
+    own::kCudaCode<named::solve_lu_f64_n5_cuda_l1, own::InThread<own::Lu<own::OneLane<double>>>>;
 
 }  // namespace kernstamp::detail::pack_shipped

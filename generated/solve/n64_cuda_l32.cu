@@ -20,13 +20,23 @@ namespace kernstamp::detail::pack_shipped {
 
 namespace own = solve::detail;
 
+// A profiler shows these names in the kernels' symbols.
+namespace {
+namespace named {
+struct solve_cholesky_f32_n64_cuda_l32 {};
+struct solve_cholesky_f64_n64_cuda_l32 {};
+struct solve_lu_f32_n64_cuda_l32 {};
+struct solve_lu_f64_n64_cuda_l32 {};
+}  // namespace named
+}  // namespace
+
 extern constexpr KernelCode solve_cholesky_f32_n64_cuda_l32 =
-    own::kCudaCode<own::TeamCholesky<float, 64, 32>>;
+    own::kCudaCode<named::solve_cholesky_f32_n64_cuda_l32, own::TeamCholesky<float, 64, 32>>;
 extern constexpr KernelCode solve_cholesky_f64_n64_cuda_l32 =
-    own::kCudaCode<own::TeamCholesky<double, 64, 32>>;
+    own::kCudaCode<named::solve_cholesky_f64_n64_cuda_l32, own::TeamCholesky<double, 64, 32>>;
 extern constexpr KernelCode solve_lu_f32_n64_cuda_l32 =
-    own::kCudaCode<own::TeamLu<float, 64, 32>>;
+    own::kCudaCode<named::solve_lu_f32_n64_cuda_l32, own::TeamLu<float, 64, 32>>;
 extern constexpr KernelCode solve_lu_f64_n64_cuda_l32 =
-    own::kCudaCode<own::TeamLu<double, 64, 32>>;
+    own::kCudaCode<named::solve_lu_f64_n64_cuda_l32, own::TeamLu<double, 64, 32>>;
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -500,17 +500,25 @@ struct Tuning {
   [[maybe_unused]] static constexpr int kTileRows = 2;
 };
 
+// A profiler shows these names in the kernels' symbols.
+namespace named {
+struct solve_cholesky_f32_n7_avx2 : Tuning {};
+struct solve_cholesky_f64_n7_avx2 : Tuning {};
+struct solve_lu_f32_n7_avx2 : Tuning {};
+struct solve_lu_f64_n7_avx2 : Tuning {};
+}  // namespace named
+
 }  // namespace
 
 namespace own = solve::detail;
 
 extern constexpr KernelCode solve_cholesky_f32_n7_avx2 = {
-    &own::kCpuEntry<own::Cholesky<simd::Lanes<float>>, Tuning>};
+    &own::kCpuEntry<own::Cholesky<simd::Lanes<float>>, named::solve_cholesky_f32_n7_avx2>};
 extern constexpr KernelCode solve_cholesky_f64_n7_avx2 = {
-    &own::kCpuEntry<own::Cholesky<simd::Lanes<double>>, Tuning>};
+    &own::kCpuEntry<own::Cholesky<simd::Lanes<double>>, named::solve_cholesky_f64_n7_avx2>};
 extern constexpr KernelCode solve_lu_f32_n7_avx2 = {
-    &own::kCpuEntry<own::Lu<simd::Lanes<float>>, Tuning>};
+    &own::kCpuEntry<own::Lu<simd::Lanes<float>>, named::solve_lu_f32_n7_avx2>};
 extern constexpr KernelCode solve_lu_f64_n7_avx2 = {
-    &own::kCpuEntry<own::Lu<simd::Lanes<double>>, Tuning>};
+    &own::kCpuEntry<own::Lu<simd::Lanes<double>>, named::solve_lu_f64_n7_avx2>};
 
 }  // namespace kernstamp::detail::pack_shipped

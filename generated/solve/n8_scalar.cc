@@ -656,17 +656,25 @@ struct Tuning {
   [[maybe_unused]] static constexpr int kTileRows = 2;
 };
 
+// A profiler shows these names in the kernels' symbols.
+namespace named {
+struct solve_cholesky_f32_n8_scalar : Tuning {};
+struct solve_cholesky_f64_n8_scalar : Tuning {};
+struct solve_lu_f32_n8_scalar : Tuning {};
+struct solve_lu_f64_n8_scalar : Tuning {};
+}  // namespace named
+
 }  // namespace
 
 namespace own = solve::detail;
 
 extern constexpr KernelCode solve_cholesky_f32_n8_scalar = {
-    &own::kCpuEntry<own::Cholesky<simd::Lanes<float>>, Tuning>};
+    &own::kCpuEntry<own::Cholesky<simd::Lanes<float>>, named::solve_cholesky_f32_n8_scalar>};
 extern constexpr KernelCode solve_cholesky_f64_n8_scalar = {
-    &own::kCpuEntry<own::Cholesky<simd::Lanes<double>>, Tuning>};
+    &own::kCpuEntry<own::Cholesky<simd::Lanes<double>>, named::solve_cholesky_f64_n8_scalar>};
 extern constexpr KernelCode solve_lu_f32_n8_scalar = {
-    &own::kCpuEntry<own::Lu<simd::Lanes<float>>, Tuning>};
+    &own::kCpuEntry<own::Lu<simd::Lanes<float>>, named::solve_lu_f32_n8_scalar>};
 extern constexpr KernelCode solve_lu_f64_n8_scalar = {
-    &own::kCpuEntry<own::Lu<simd::Lanes<double>>, Tuning>};
+    &own::kCpuEntry<own::Lu<simd::Lanes<double>>, named::solve_lu_f64_n8_scalar>};
 
 }  // namespace kernstamp::detail::pack_shipped

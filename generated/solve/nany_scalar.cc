@@ -28,17 +28,25 @@ struct Tuning {
   [[maybe_unused]] static constexpr int kTileRows = 2;
 };
 
+// A profiler shows these names in the kernels' symbols.
+namespace named {
+struct solve_cholesky_f32_nany_scalar : Tuning {};
+struct solve_cholesky_f64_nany_scalar : Tuning {};
+struct solve_lu_f32_nany_scalar : Tuning {};
+struct solve_lu_f64_nany_scalar : Tuning {};
+}  // namespace named
+
 }  // namespace
 
 namespace own = solve::detail;
 
 extern constexpr KernelCode solve_cholesky_f32_nany_scalar = {
-    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<float>, 0, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<float>, 0, Tuning>, named::solve_cholesky_f32_nany_scalar>};
 extern constexpr KernelCode solve_cholesky_f64_nany_scalar = {
-    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<double>, 0, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledCholesky<simd::Lanes<double>, 0, Tuning>, named::solve_cholesky_f64_nany_scalar>};
 extern constexpr KernelCode solve_lu_f32_nany_scalar = {
-    &own::kCpuEntry<own::TiledLu<simd::Lanes<float>, 0, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledLu<simd::Lanes<float>, 0, Tuning>, named::solve_lu_f32_nany_scalar>};
 extern constexpr KernelCode solve_lu_f64_nany_scalar = {
-    &own::kCpuEntry<own::TiledLu<simd::Lanes<double>, 0, Tuning>, Tuning>};
+    &own::kCpuEntry<own::TiledLu<simd::Lanes<double>, 0, Tuning>, named::solve_lu_f64_nany_scalar>};
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -15,4 +15,11 @@ Status unusable(const char* name, const Extent& view, Place place, std::size_t a
   return refuse(name, "it is not aligned to {alignment} bytes", alignment);
 }
 
+Status Use::refusal(Place place) const noexcept {
+  if (!is_usable(view, place, alignment)) return unusable(name, view, place, alignment);
+  if (!size_fits(count, view.element_bytes)) return too_large(name, count, view.element_bytes);
+  if (written) return too_small(name, count, view.size);
+  return refuse(name, "{required} elements are required, but it has {have}", count, view.size);
+}
+
 }  // namespace kernstamp::detail

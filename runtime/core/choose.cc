@@ -24,6 +24,10 @@ std::span<const AxisValue> axes_of(const Kernel& kernel) {
 
 bool is_shipped(const Pack* pack) { return std::string_view(pack->name) == "shipped"; }
 
+bool is_reference(const Pack* pack) {
+  return pack->source_digest == nullptr && std::string_view(pack->name) == "reference";
+}
+
 bool is_open(const AxisValue& axis) { return std::string_view(axis.value) == "any"; }
 
 std::ptrdiff_t open_axes(const Kernel& kernel) {
@@ -70,13 +74,13 @@ std::vector<Candidate> candidates_of(const ContextState& state, const Pack& refe
 }
 
 Result<Candidate> find_by_name(const ContextState& state, std::span<const Candidate> candidates,
-                               std::span<const ProblemAxis> problem, const std::string& name) {
+                               std::span<const ProblemAxis> problem, const char* family,
+                               const std::string& name) {
   const auto found = std::find_if(candidates.begin(), candidates.end(),
                                   [&name](const Candidate& c) { return c.kernel->name == name; });
   if (found == candidates.end()) {
     return Status::with_text(Code::not_found,
-                             "no kernel named '" + name + "' is registered for " +
-                                 candidates.back().pack->family +
+                             "no kernel named '" + name + "' is registered for " + family +
                                  "; `kernstamp list` and Context::kernels show them")
         .blame("kernel");
   }
@@ -95,7 +99,6 @@ Result<Candidate> find_by_name(const ContextState& state, std::span<const Candid
 const Candidate* find_best(const ContextState& state, std::span<const Candidate> candidates,
                            std::span<const ProblemAxis> problem, const Options& options,
                            int widest = INT_MAX) {
-  const Pack* reference = candidates.back().pack;
   // Any-size vector code is faster than unrolled scalar code. Among vector kernels, a closer fit
   // and a user's own tuning both count for more than the width.
   const auto merit = [&](const Candidate& c) {
@@ -103,7 +106,7 @@ const Candidate* find_best(const ContextState& state, std::span<const Candidate>
     const bool first = options.require_specialised && open == 0;
     const int rank = record_of(c.kernel->target).rank;
     const bool is_users = !is_shipped(c.pack) && !c.kernel->is_fallback;
-    return std::tuple(c.pack != reference, first, rank > 0, -open, is_users, rank);
+    return std::tuple(!is_reference(c.pack), first, rank > 0, -open, is_users, rank);
   };
   const auto is_nearer = [&, model = state.model()](const Candidate& a, const Candidate& b) {
     return a.pack == b.pack && merit(a) == merit(b) &&
@@ -188,10 +191,9 @@ std::string lacking_feature(const ContextState& state, std::span<const Candidate
   return "";
 }
 
-std::string why_none_is_specialised(const ContextState& state,
+std::string why_none_is_specialised(const ContextState& state, const Pack& reference,
                                     std::span<const Candidate> candidates,
                                     std::span<const ProblemAxis> problem) {
-  const Pack& reference = *candidates.back().pack;
   const auto is_of_family = [&reference](const Pack* pack) {
     return std::string_view(pack->family) == reference.family;
   };
@@ -229,7 +231,7 @@ Result<Selection> choose(const Context& context, const Pack& reference,
 
   if (!options.kernel.empty()) {
     KERNSTAMP_ASSIGN(const Candidate& named,
-                     find_by_name(state, candidates, problem, options.kernel));
+                     find_by_name(state, candidates, problem, reference.family, options.kernel));
     return select(named, Choice::forced, "forced by name");
   }
   const Candidate* best = find_best(state, candidates, problem, options);
@@ -243,7 +245,7 @@ Result<Selection> choose(const Context& context, const Pack& reference,
         *best, Choice::specialised,
         "specialised for " + describe(problem) + " in pack " + best->pack->name + remarks);
   }
-  const std::string why = why_none_is_specialised(state, candidates, problem) + remarks;
+  const std::string why = why_none_is_specialised(state, reference, candidates, problem) + remarks;
   if (best == nullptr) return Status::with_text(Code::not_found, "no kernel fits: " + why);
   if (options.require_specialised) {
     return Status::with_text(Code::not_found, "a specialised kernel is required, but " + why)

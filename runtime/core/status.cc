@@ -1,5 +1,7 @@
 #include "kernstamp/status.h"
 
+#include <algorithm>
+
 namespace kernstamp {
 namespace {
 
@@ -51,6 +53,16 @@ Status Status::with_text(Code code, std::string text) {
   return status;
 }
 
+Status Status::at(const char* item, std::size_t number) && noexcept {
+  std::shift_right(numbers_.begin(), numbers_.end(), 1);
+  std::shift_right(is_signed_.begin(), is_signed_.end(), 1);
+  numbers_[0] = static_cast<std::int64_t>(number);
+  is_signed_[0] = false;
+  subject_ = nullptr;
+  item_ = item;
+  return std::move(*this);
+}
+
 Status Status::within(const std::string& item) const {
   Text text = text_ ? *text_ : Text{};
   text.item.insert(0, item + ": ");
@@ -66,36 +78,39 @@ std::string Status::message(std::string_view name) const {
   if (!name.empty()) sentence.append(name).append(": ");
   if (subject_ != nullptr && subject_ != argument_) sentence.append(subject_).append(": ");
   if (text_) sentence += text_->sentence;
-  std::string_view rest = pattern_;
-  std::string_view number;
-  for (std::size_t i = 0; i < kMaxNumbers; ++i) {
-    sentence += next_piece(rest, number);
-    if (number.empty()) break;
-    sentence += is_signed_[i] ? std::to_string(numbers_[i])
-                              : std::to_string(static_cast<std::uint64_t>(numbers_[i]));
+  std::size_t i = 0;
+  for (std::string_view rest : {item_ != nullptr ? item_ : "", pattern_}) {
+    for (std::string_view number; i < kMaxNumbers; ++i) {
+      sentence += next_piece(rest, number);
+      if (number.empty()) break;
+      sentence += is_signed_[i] ? std::to_string(numbers_[i])
+                                : std::to_string(static_cast<std::uint64_t>(numbers_[i]));
+    }
+    sentence += rest;
   }
-  return sentence += rest;
+  return object_ != nullptr ? sentence += object_ : sentence;
 }
 
 std::vector<std::pair<std::string_view, std::int64_t>> Status::numbers() const {
   std::vector<std::pair<std::string_view, std::int64_t>> named;
-  std::string_view rest = pattern_;
-  std::string_view name;
-  for (const std::int64_t value : numbers_) {
-    next_piece(rest, name);
-    if (name.empty()) break;
-    named.emplace_back(name, value);
+  for (std::string_view rest : {item_ != nullptr ? item_ : "", pattern_}) {
+    for (std::string_view name; named.size() < kMaxNumbers;) {
+      next_piece(rest, name);
+      if (name.empty()) break;
+      named.emplace_back(name, numbers_[named.size()]);
+    }
   }
   return named;
 }
 
 std::optional<std::int64_t> Status::number(std::string_view name) const {
-  std::string_view rest = pattern_;
-  std::string_view found;
-  for (const std::int64_t value : numbers_) {
-    next_piece(rest, found);
-    if (found.empty()) break;
-    if (found == name) return value;
+  std::size_t i = 0;
+  for (std::string_view rest : {item_ != nullptr ? item_ : "", pattern_}) {
+    for (std::string_view found; i < kMaxNumbers; ++i) {
+      next_piece(rest, found);
+      if (found.empty()) break;
+      if (found == name) return numbers_[i];
+    }
   }
   return std::nullopt;
 }

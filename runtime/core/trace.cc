@@ -73,6 +73,8 @@ class Trace {
   std::atomic<std::uint32_t> seen_[kClasses][kClasses] = {};
 };
 
+namespace {
+
 void start_trace(Selection& selection, const char* family, std::span<const ProblemAxis> problem) {
   ContextState& state = ContextAccess::state(selection.context);
   if (state.trace_path.empty()) return;
@@ -100,6 +102,15 @@ void start_trace(Selection& selection, const char* family, std::span<const Probl
     selection.trace = trace.get();
   }
   selection.trace->note({});
+}
+
+}  // namespace
+
+Result<Selection> select(const Context& context, const Pack& reference,
+                         std::span<const ProblemAxis> problem, const Options& options) {
+  Result<Selection> selection = choose(context, reference, problem, options);
+  if (selection.ok()) start_trace(*selection, reference.family, problem);
+  return selection;
 }
 
 void note_sizes(Trace& trace, const Sizes& sizes) noexcept {

@@ -49,6 +49,7 @@ class Driver {
   virtual Result<int> ordinal_of(CUstream_st* stream) = 0;
   virtual Result<bool> is_capturing(CUstream_st* stream) = 0;
   virtual Status synchronize(CUstream_st* stream) = 0;
+  virtual Status synchronize_device() = 0;
 
   virtual Result<CUevent_st*> create_event(bool timing) = 0;
   virtual void destroy(CUevent_st* event) = 0;

@@ -76,20 +76,6 @@ Status Queue::launch_erased(DescribeFault describe, int (*call)(const void*, con
   return gpu_.driver().call("launching a kernel", [&] { return call(body, launch); });
 }
 
-Result<std::byte*> Queue::acquire_workspace(View<std::byte> given, std::size_t bytes) noexcept {
-  if (!is_usable(extent(given), place(), 1)) {
-    return unusable("workspace", extent(given), place(), 1);
-  }
-  if (given.size() >= bytes) return given.data();
-  if (!given.empty()) return too_small("workspace", bytes, given.size());
-  KERNSTAMP_ASSIGN(void* const memory, gpu_.allocate(bytes, native_));
-  return static_cast<std::byte*>(memory);
-}
-
-void Queue::release_workspace(std::byte* memory, std::size_t bytes) noexcept {
-  if (bytes != 0) gpu_.free(memory, bytes, native_);
-}
-
 Result<ArrivalCounters> Queue::take_arrival_counters(unsigned long long* spare) noexcept {
   KERNSTAMP_ASSIGN(const bool capturing, gpu_.driver().is_capturing(native_));
   if (capturing || reinterpret_cast<std::uintptr_t>(native_) == kPerThreadStream) {

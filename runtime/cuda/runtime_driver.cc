@@ -131,6 +131,10 @@ class RuntimeDriver final : public Driver {
     return on_device("waiting for a stream", [&] { return cudaStreamSynchronize(stream); });
   }
 
+  Status synchronize_device() override {
+    return on_device("waiting for the device", [] { return cudaDeviceSynchronize(); });
+  }
+
   Result<CUevent_st*> create_event(bool timing) override {
     return produce<cudaEvent_t>("creating an event", [&](cudaEvent_t* event) {
       return cudaEventCreateWithFlags(event, timing ? cudaEventDefault : cudaEventDisableTiming);

@@ -76,9 +76,8 @@ Status load_helpers(const Context& context) {
 }
 
 Result<std::size_t> gpu_workspace_bytes(std::size_t lengths, std::int64_t widest_dim) noexcept {
-  core::Arena sizing;
-  lay_out(sizing, lengths, widest_dim);
-  return sizing.bytes();
+  return core::Workspace::bytes_for(
+      [&](core::Arena& arena) { lay_out(arena, lengths, widest_dim); });
 }
 
 Status run_on_gpu(core::Queue& queue, const GpuWork& work, const Args& args,

@@ -12,6 +12,7 @@
 #include "embedding_bag/validate.h"
 #include "kernstamp/detail/checks.h"
 #include "kernstamp/detail/registry.h"
+#include "kernstamp/detail/skeleton.h"
 #include "kernstamp/embedding_bag.h"
 
 namespace kernstamp::embedding_bag {

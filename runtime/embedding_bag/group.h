@@ -8,6 +8,7 @@
 #include "embedding_bag/gpu.h"
 #include "embedding_bag/group_kernel.h"
 #include "kernstamp/detail/embedding_bag/cpu_call.h"
+#include "kernstamp/detail/uploads.h"
 #include "kernstamp/embedding_bag.h"
 
 namespace kernstamp::embedding_bag::detail {
@@ -26,21 +27,18 @@ class GpuGroup {
   static Result<std::shared_ptr<const GpuGroup>> make(const Context& context,
                                                       std::span<const Member> members);
 
-  GpuGroup(const Context& context, cuda::Buffer<GpuFeature> features,
-           cuda::Buffer<WarpTask> warp_tasks, const GpuWork& work);
-  GpuGroup(const GpuGroup&) = delete;
-  GpuGroup& operator=(const GpuGroup&) = delete;
-  ~GpuGroup();
+  explicit GpuGroup(const Context& context);
 
-  [[nodiscard]] kernstamp::detail::Place place() const noexcept;
+  [[nodiscard]] kernstamp::detail::Place place() const noexcept { return place_; }
   [[nodiscard]] Result<std::size_t> workspace_bytes(std::size_t lengths) const noexcept;
   Status run(kernstamp::detail::Queue& queue, const Args& args, GpuCall& batch) const noexcept;
 
  private:
-  Context context_;
-  cuda::Buffer<GpuFeature> features_;
-  cuda::Buffer<WarpTask> warp_tasks_;
-  GpuWork work_;
+  kernstamp::detail::Place place_;
+  kernstamp::detail::Uploads uploads_;
+  GroupLayout layout_ = {};
+  std::int64_t features_ = 0;
+  GpuWork work_ = {};
 };
 
 struct GroupState {

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "cuda/gpu.h"
 #include "embedding_bag/faults.h"
 #include "embedding_bag/group.h"
 #include "embedding_bag/validate.h"
@@ -54,39 +53,25 @@ Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
     work.longest_bag = std::max(work.longest_bag, table.bag_size);
   }
 
-  KERNSTAMP_ASSIGN(const cuda::Stream& stream, cuda::Stream::create(context));
-  auto own_features = cuda::Buffer<GpuFeature>::copy_of(stream, features);
-  auto own_warp_tasks = cuda::Buffer<WarpTask>::copy_of(stream, warp_tasks);
-  KERNSTAMP_TRY(stream.synchronize());
-  KERNSTAMP_TRY(own_features.status());
-  KERNSTAMP_TRY(own_warp_tasks.status());
-  return std::make_shared<const GpuGroup>(context, *std::move(own_features),
-                                          *std::move(own_warp_tasks), work);
+  const auto group = std::make_shared<GpuGroup>(context);
+  KERNSTAMP_ASSIGN(const GpuFeature* const own_features, group->uploads_.add(features));
+  KERNSTAMP_ASSIGN(const WarpTask* const own_tasks, group->uploads_.add(warp_tasks));
+  group->layout_ = {own_features, own_tasks, static_cast<unsigned>(warp_tasks.size()), 0};
+  group->features_ = std::ssize(features);
+  group->work_ = work;
+  return std::shared_ptr<const GpuGroup>(group);
 }
 
-GpuGroup::GpuGroup(const Context& context, cuda::Buffer<GpuFeature> features,
-                   cuda::Buffer<WarpTask> warp_tasks, const GpuWork& work)
-    : context_(context),
-      features_(std::move(features)),
-      warp_tasks_(std::move(warp_tasks)),
-      work_(work) {}
-
-// Launches on any stream may still be reading the buffers.
-GpuGroup::~GpuGroup() {
-  const auto wait = [](const void*) { return wait_for_device(); };
-  static_cast<void>((*core::Gpu::of(context_))->driver().invoke("waiting", wait, nullptr));
-}
-
-core::Place GpuGroup::place() const noexcept { return core::ContextAccess::state(context_).place; }
+GpuGroup::GpuGroup(const Context& context)
+    : place_(core::ContextAccess::state(context).place), uploads_(context) {}
 
 Result<std::size_t> GpuGroup::workspace_bytes(std::size_t lengths) const noexcept {
   return gpu_workspace_bytes(lengths, work_.widest_dim);
 }
 
 Status GpuGroup::run(core::Queue& queue, const Args& args, GpuCall& batch) const noexcept {
-  const GroupLayout layout{features_.view().data(), warp_tasks_.view().data(),
-                           static_cast<unsigned>(warp_tasks_.size()),
-                           batch.bags / static_cast<std::int64_t>(features_.size())};
+  GroupLayout layout = layout_;
+  layout.samples = batch.bags / features_;
   GpuWork work = work_;
   work.own = &layout;
   return run_on_gpu(queue, work, args, batch);

@@ -217,8 +217,6 @@ int pool_group(const GroupLayout& layout, const GpuCall& batch, const Launch& la
                        layout, batch, launch.faults, static_cast<unsigned>(bag_warps));
 }
 
-int wait_for_device() { return cudaDeviceSynchronize(); }
-
 const kernstamp::detail::KernelCode kGroupCode = {nullptr, gpu::load, KERNSTAMP_CUDA_ARCHITECTURES};
 
 }  // namespace kernstamp::embedding_bag::detail

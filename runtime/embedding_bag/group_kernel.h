@@ -43,9 +43,8 @@ struct GroupLayout {
 
 Variant variant_for(const Call& table);
 
-// These return a cudaError_t.
+// This returns a cudaError_t.
 int pool_group(const GroupLayout& layout, const GpuCall& batch, const Launch& launch);
-int wait_for_device();
 
 extern const kernstamp::detail::KernelCode kGroupCode;
 

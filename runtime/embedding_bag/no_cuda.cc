@@ -15,7 +15,6 @@ Variant variant_for(const Call&) {
   return {.number = 0, .aligned = false, .teams = 1, .tiling = {1, 1}};
 }
 int pool_group(const GroupLayout&, const GpuCall&, const Launch&) { return kNoDevice; }
-int wait_for_device() { return kNoDevice; }
 
 const kernstamp::detail::KernelCode kSumLengthsCode = {nullptr};
 const kernstamp::detail::KernelCode kGroupCode = {nullptr};

@@ -5,8 +5,8 @@
 #include "embedding_bag/faults.h"
 #include "embedding_bag/format.h"
 #include "embedding_bag/reference.h"
-#include "embedding_bag/sizes.h"
 #include "embedding_bag/staging.h"
+#include "embedding_bag/steps.h"
 #include "embedding_bag/threads.h"
 #include "embedding_bag/validate.h"
 #include "kernstamp/detail/checks.h"
@@ -37,6 +37,25 @@ class OneTable final : public detail::Work {
   const detail::CpuEntry& entry_;
 };
 
+struct CpuSteps : detail::CommonSteps {
+  using Call = detail::Call;
+
+  Status on_cpu(const core::Selection& plan, const Call& call) const {
+    const OneTable work(plan.entry_as<detail::CpuEntry>(), call);
+    std::int64_t skipped = 0;
+    const bool sound =
+        detail::is_serial(args.threads) && work.is_brief()
+            ? starts_soundly(call) && work.pool({0, 0}, {call.bags, call.index_count}, skipped)
+            : work.run(args.threads, skipped);
+    if (!sound) {
+      KERNSTAMP_TRY(core::unless_interrupted());
+      return detail::describe(detail::find_fault(call));
+    }
+    if (!args.skipped.empty()) *args.skipped.data() = skipped;
+    return {};
+  }
+};
+
 }  // namespace
 
 const char* to_string(Index index) {
@@ -60,29 +79,13 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
                                                   {"index", to_string(problem.index)},
                                                   {"dim", std::to_string(problem.dim)}}};
   KERNSTAMP_ASSIGN(core::Selection selection,
-                   core::choose(context, detail::kReference, axes, options));
+                   core::select(context, detail::kReference, axes, options));
   if (detail::load_helpers != nullptr) KERNSTAMP_TRY(detail::load_helpers(context));
-  core::start_trace(selection, detail::kReference.family, axes);
   return Plan(std::move(selection), problem);
 }
 
 Status Plan::run(const Args& args) const noexcept {
-  if (target() == Target::cuda) return core::needs_a_stream();
-  detail::Call call;
-  KERNSTAMP_TRY(detail::make_call(problem_, args, core::kHost, call));
-  selection().note([&] { return detail::sizes_of(call.bags, call.rows, call.index_count); });
-  const OneTable work(*static_cast<const detail::CpuEntry*>(selection().entry), call);
-  std::int64_t skipped = 0;
-  const bool sound =
-      detail::is_serial(args.threads) && work.is_brief()
-          ? starts_soundly(call) && work.pool({0, 0}, {call.bags, call.index_count}, skipped)
-          : work.run(args.threads, skipped);
-  if (!sound) {
-    KERNSTAMP_TRY(core::unless_interrupted());
-    return detail::describe(detail::find_fault(call));
-  }
-  if (!args.skipped.empty()) *args.skipped.data() = skipped;
-  return {};
+  return core::run_steps(selection(), CpuSteps{{problem_, args}});
 }
 
 }  // namespace kernstamp::embedding_bag

@@ -100,15 +100,12 @@ bool pool(const Call& call, const Share& share, std::int64_t& skipped) {
 }
 
 constexpr CpuEntry kEntry = {pool, false};
-constexpr kernstamp::detail::KernelCode kCode = {&kEntry};
 constexpr kernstamp::detail::AxisValue kAxes[] = {
     {"table", "any"}, {"index", "any"}, {"dim", "any"}};
-constexpr kernstamp::detail::Kernel kKernel = {"embedding_bag.reference.scalar", Target::scalar,
-                                               kAxes, std::size(kAxes), &kCode};
 
 }  // namespace
 
-const kernstamp::detail::Pack kReference = {kernstamp::detail::kPackVersion, "reference",
-                                            "embedding_bag", &kKernel, 1};
+constexpr kernstamp::detail::Reference kReference("embedding_bag", "embedding_bag.reference.scalar",
+                                                  &kEntry, kAxes);
 
 }  // namespace kernstamp::embedding_bag::detail

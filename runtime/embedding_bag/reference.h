@@ -1,10 +1,10 @@
 #pragma once
 
-#include "kernstamp/detail/descriptor.h"
+#include "kernstamp/detail/registry.h"
 
 namespace kernstamp::embedding_bag::detail {
 
 // Holds one kernel, which serves every problem on any CPU.
-extern const kernstamp::detail::Pack kReference;
+extern const kernstamp::detail::Reference kReference;
 
 }  // namespace kernstamp::embedding_bag::detail

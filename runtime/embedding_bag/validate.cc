@@ -22,40 +22,37 @@ using core::refuse;
 
 #define KERNSTAMP_STEP [[gnu::always_inline]] inline
 
-// Calls `visit(name, complaint, view, alignment)` on each input until it returns false. The
-// complaint is what is said of an output that overlaps the input.
+// Calls `visit(name, view, alignment)` on each input until it returns false.
 template <class Visit>
 KERNSTAMP_STEP bool all_inputs(const Args& args, const Visit& visit) {
   const Extent& indices = extent(args.indices);
   const Extent& offsets = extent(args.offsets);
   const Extent& lengths = extent(args.lengths);
-  return visit("table", "it overlaps table", extent(args.table), 1) &&
-         visit("scale_bias", "it overlaps scale_bias", extent(args.scale_bias), sizeof(float)) &&
-         visit("indices", "it overlaps indices", indices, indices.element_bytes) &&
-         visit("offsets", "it overlaps offsets", offsets, offsets.element_bytes) &&
-         visit("lengths", "it overlaps lengths", lengths, lengths.element_bytes) &&
-         (!args.pruning.map || visit("pruning.map", "it overlaps the pruning map",
-                                     extent(*args.pruning.map), sizeof(std::int32_t))) &&
-         (!args.weights ||
-          visit("weights", "it overlaps weights", extent(*args.weights), sizeof(float))) &&
-         (!args.positional_weights || visit("positional_weights", "it overlaps positional_weights",
-                                            extent(*args.positional_weights), sizeof(float)));
+  return visit("table", extent(args.table), 1) &&
+         visit("scale_bias", extent(args.scale_bias), sizeof(float)) &&
+         visit("indices", indices, indices.element_bytes) &&
+         visit("offsets", offsets, offsets.element_bytes) &&
+         visit("lengths", lengths, lengths.element_bytes) &&
+         (!args.pruning.map ||
+          visit("pruning.map", extent(*args.pruning.map), sizeof(std::int32_t))) &&
+         (!args.weights || visit("weights", extent(*args.weights), sizeof(float))) &&
+         (!args.positional_weights ||
+          visit("positional_weights", extent(*args.positional_weights), sizeof(float)));
 }
 
 [[gnu::cold, gnu::noinline]] bool refuse_input(const Args& args, core::Place place,
                                                const char* output, Extent written, Status& why) {
-  return all_inputs(args, [&](const char* name, const char* complaint, const Extent& view,
-                              std::size_t alignment) {
+  return all_inputs(args, [&](const char* name, const Extent& view, std::size_t alignment) {
     if (!is_usable(view, place, alignment))
       return fail(why, unusable(name, view, place, alignment));
-    return !overlap(view, written) || fail(why, refuse(output, complaint));
+    return !overlap(view, written) || fail(why, core::overlapping(output, name));
   });
 }
 
 // Every input must be usable, and none may overlap what the call writes.
 KERNSTAMP_STEP bool check_inputs(const Args& args, core::Place place, const char* output,
                                  const Extent& written, Status& why) {
-  const auto sound = [&](const char*, const char*, const Extent& view, std::size_t alignment)
+  const auto sound = [&](const char*, const Extent& view, std::size_t alignment)
                          __attribute__((always_inline)) {
                            return is_usable(view, place, alignment) && !overlap(view, written);
                          };
@@ -64,8 +61,7 @@ KERNSTAMP_STEP bool check_inputs(const Args& args, core::Place place, const char
 
 [[gnu::noinline]] bool check_workspace(const Args& args, core::Place place, const Extent& out,
                                        Status& why) {
-  if (overlap(out, extent(args.workspace)))
-    return fail(why, refuse("workspace", "it overlaps out"));
+  if (overlap(out, extent(args.workspace))) return fail(why, core::overlapping("workspace", "out"));
   return check_inputs(args, place, "workspace", extent(args.workspace), why);
 }
 
@@ -79,9 +75,9 @@ KERNSTAMP_STEP bool check_inputs(const Args& args, core::Place place, const char
     return fail(why, unusable("skipped", skipped, place, skipped.element_bytes));
   }
   if (place != core::kHost && overlap(extent(args.workspace), skipped)) {
-    return fail(why, refuse("skipped", "it overlaps workspace"));
+    return fail(why, core::overlapping("skipped", "workspace"));
   }
-  if (overlap(out, skipped)) return fail(why, refuse("skipped", "it overlaps out"));
+  if (overlap(out, skipped)) return fail(why, core::overlapping("skipped", "out"));
   return check_inputs(args, place, "skipped", skipped, why);
 }
 

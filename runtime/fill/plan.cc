@@ -6,7 +6,7 @@
 #include "core/cpu.h"
 #include "fill/reference.h"
 #include "fill/validate.h"
-#include "kernstamp/detail/queue.h"
+#include "kernstamp/detail/skeleton.h"
 
 namespace kernstamp::fill::detail {
 namespace {
@@ -73,16 +73,29 @@ Sizes sizes_of(const ListRequest& list) {
 }
 
 template <class Request>
-Status submit_to_gpu(const core::Selection& plan, std::size_t alignment, const Request& request,
-                     const cuda::Stream& stream) {
-  KERNSTAMP_ASSIGN(core::Queue* const found, core::queue_for(plan, stream));
-  core::Queue& queue = *found;
-  KERNSTAMP_TRY(validate(request, {queue.place(), alignment}));
-  plan.note([&] { return sizes_of(request); });
-  return queue.launch(nullptr, [&](const Launch& launch) {
-    return start(*static_cast<const CudaEntry*>(plan.entry), call_for(request), launch);
-  });
-}
+struct Steps {
+  // A request is cheap to turn into its call, and a list on the CPU becomes many.
+  struct Call {};
+
+  const Request& request;
+  std::size_t alignment;
+
+  Status prepare(core::Place place, Call& /*call*/) const {
+    return validate(request, {place, alignment});
+  }
+  [[nodiscard]] Sizes sizes(const Call& /*call*/) const { return sizes_of(request); }
+
+  Status on_cpu(const core::Selection& plan, const Call& /*call*/) const {
+    run_on_cpu(plan.entry_as<CpuEntry>(), request);
+    return {};
+  }
+
+  Status on_gpu(const core::Selection& plan, const Call& /*call*/, core::Queue& queue) const {
+    return queue.launch(nullptr, [&](const Launch& launch) {
+      return start(plan.entry_as<CudaEntry>(), call_for(request), launch);
+    });
+  }
+};
 
 }  // namespace
 
@@ -94,19 +107,14 @@ const StringStores kStringStores = !core::has_quick_string_stores() ? StringStor
 Result<core::Selection> choose(const Context& context, std::size_t element_bytes,
                                const Options& options) {
   const std::array<core::ProblemAxis, 1> axes = {{{"bits", std::to_string(8 * element_bytes)}}};
-  Result<core::Selection> selection = core::choose(context, kReference, axes, options);
-  if (selection.ok()) core::start_trace(*selection, kReference.family, axes);
-  return selection;
+  return core::select(context, kReference, axes, options);
 }
 
 template <class Request>
 Status UntypedPlan::submit(const Request& request, const cuda::Stream* stream) const noexcept {
-  if (stream != nullptr) return submit_to_gpu(selection(), alignment_, request, *stream);
-  if (target() == Target::cuda) return core::needs_a_stream();
-  KERNSTAMP_TRY(validate(request, {core::kHost, alignment_}));
-  selection().note([&] { return sizes_of(request); });
-  run_on_cpu(*static_cast<const CpuEntry*>(selection().entry), request);
-  return {};
+  const Steps<Request> steps{request, alignment_};
+  return stream != nullptr ? core::run_steps(selection(), steps, *stream)
+                           : core::run_steps(selection(), steps);
 }
 
 template Status UntypedPlan::submit(const RangeRequest&, const cuda::Stream*) const noexcept;

@@ -30,14 +30,10 @@ void sequence(const SequenceCall& call) {
 }
 
 constexpr CpuEntry kEntry = {range, constant, sequence};
-constexpr kernstamp::detail::KernelCode kCode = {&kEntry};
-constexpr kernstamp::detail::AxisValue kAxis = {"bits", "any"};
-constexpr kernstamp::detail::Kernel kKernel = {"fill.reference.scalar", Target::scalar, &kAxis, 1,
-                                               &kCode};
+constexpr kernstamp::detail::AxisValue kAxes[] = {{"bits", "any"}};
 
 }  // namespace
 
-const kernstamp::detail::Pack kReference = {kernstamp::detail::kPackVersion, "reference", "fill",
-                                            &kKernel, 1};
+constexpr kernstamp::detail::Reference kReference("fill", "fill.reference.scalar", &kEntry, kAxes);
 
 }  // namespace kernstamp::fill::detail

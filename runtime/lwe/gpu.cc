@@ -114,9 +114,8 @@ Status check_workspace_cap(const Problem& problem) noexcept {
 Result<std::size_t> gpu_workspace_bytes(const Problem& problem, std::size_t count,
                                         std::size_t indexed_rows) noexcept {
   if (problem.levels == 0 || count == 0) return 0;
-  core::Arena sizing;
-  lay_out(sizing, problem, count, indexed_rows);
-  return sizing.bytes();
+  return core::Workspace::bytes_for(
+      [&](core::Arena& arena) { lay_out(arena, problem, count, indexed_rows); });
 }
 
 Status run_on_gpu(const GpuWork& work, core::Queue& queue, View<std::byte> workspace) noexcept {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "core/interrupt.h"
-#include "kernstamp/detail/queue.h"
+#include "kernstamp/detail/skeleton.h"
 #include "kernstamp/lwe.h"
 #include "lwe/gpu.h"
 #include "lwe/indices.h"
@@ -22,10 +22,6 @@ const char* words_axis(const Problem& problem) {
   return problem.input_bits == 32 ? "u32" : problem.output_bits == 32 ? "u64_u32" : "u64";
 }
 
-const detail::CudaEntry& cuda_entry(const core::Selection& selection) {
-  return *static_cast<const detail::CudaEntry*>(selection.entry);
-}
-
 template <Work W>
 View<std::byte> workspace_of(const W& work) {
   if constexpr (std::same_as<W, Expand>) {
@@ -33,11 +29,6 @@ View<std::byte> workspace_of(const W& work) {
   } else {
     return work.workspace;
   }
-}
-
-Sizes sizes_of(const Problem& problem, const detail::Call& call) {
-  return {static_cast<std::uint64_t>(call.count), problem.input_dimension,
-          problem.levels == 0 ? 0 : problem.output_dimension};
 }
 
 // Work in place is interrupted only between ciphertexts, so that none is left half made.
@@ -62,6 +53,50 @@ Status run_on_cpu(const detail::CpuEntry& entry, detail::Call call) {
   return core::unless_interrupted();
 }
 
+template <Work W>
+struct Steps {
+  using Call = detail::Call;
+
+  const Problem& problem;
+  const W& work;
+
+  Status prepare(core::Place place, Call& call) const {
+    KERNSTAMP_ASSIGN(call, detail::make_call(problem, work, place));
+    return {};
+  }
+
+  [[nodiscard]] Sizes sizes(const Call& call) const {
+    return {static_cast<std::uint64_t>(call.count), problem.input_dimension,
+            problem.levels == 0 ? 0 : problem.output_dimension};
+  }
+
+  static Status on_cpu(const core::Selection& plan, const Call& call) {
+    if (call.count == 0) return {};
+    const core::Fault fault = detail::find_index_fault(call);
+    if (fault.kind != detail::kNoFault) return detail::describe(fault);
+    return run_on_cpu(plan.entry_as<detail::CpuEntry>(), call);
+  }
+
+  Status on_gpu(const core::Selection& plan, const Call& call, core::Queue& queue) const {
+    return detail::run_on_gpu({plan.entry_as<detail::CudaEntry>(), problem, call}, queue,
+                              workspace_of(work));
+  }
+};
+
+template <Work W>
+struct SplitSteps : Steps<W> {
+  const cuda::Stream& origin;
+  const cuda::StreamSet& streams;
+
+  Status on_gpu(const core::Selection& plan, const detail::Call& call, core::Queue& queue) const {
+    if (!workspace_of(this->work).empty()) {
+      return core::refuse("workspace", "the streams of a set take theirs from the pool");
+    }
+    return detail::run_on_streams({plan.entry_as<detail::CudaEntry>(), this->problem, call}, queue,
+                                  origin, streams);
+  }
+};
+
 }  // namespace
 
 Result<Plan> plan(const Context& context, const Problem& problem, const Options& options) {
@@ -71,9 +106,8 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
                                                   {"levels", std::to_string(problem.levels)}}};
   Options own = options;
   own.typical = {options.typical.batch, problem.input_dimension, problem.output_dimension};
-  KERNSTAMP_ASSIGN(core::Selection selection, core::choose(context, detail::kReference, axes, own));
+  KERNSTAMP_ASSIGN(core::Selection selection, core::select(context, detail::kReference, axes, own));
   if (selection.target == Target::cuda) KERNSTAMP_TRY(detail::check_workspace_cap(settled));
-  core::start_trace(selection, detail::kReference.family, axes);
   return Plan(std::move(selection), settled);
 }
 
@@ -109,40 +143,25 @@ Result<Key> Plan::prepare(ConstWords key, const cuda::Stream& stream) const {
   KERNSTAMP_TRY(detail::check_plain_key(problem_, plain, queue->place()));
   KERNSTAMP_ASSIGN(core::Block block, core::allocate_on(stream, key_bytes(), 1));
   KERNSTAMP_TRY(queue->launch(nullptr, [&](const core::Launch& launch) {
-    return cuda_entry(selection())
-        .prepare(detail::shape_of(problem_), plain.data, block.memory.get(), launch);
+    return selection().entry_as<detail::CudaEntry>().prepare(detail::shape_of(problem_), plain.data,
+                                                             block.memory.get(), launch);
   }));
   return Access::key(std::move(block), problem_);
 }
 
 template <Work W>
 Status Plan::run(const W& work) const noexcept {
-  if (target() == Target::cuda) return core::needs_a_stream();
-  KERNSTAMP_ASSIGN(const detail::Call& call, detail::make_call(problem_, work, core::kHost));
-  if (call.count == 0) return {};
-  selection().note([&] { return sizes_of(problem_, call); });
-  const core::Fault fault = detail::find_index_fault(call);
-  if (fault.kind != detail::kNoFault) return detail::describe(fault);
-  return run_on_cpu(*static_cast<const detail::CpuEntry*>(selection().entry), call);
+  return core::run_steps(selection(), Steps<W>{problem_, work});
 }
 
 template <Work W>
 Status Plan::run(const W& work, const cuda::Stream& stream) const noexcept {
-  KERNSTAMP_ASSIGN(core::Queue* const queue, core::queue_for(selection(), stream));
-  KERNSTAMP_ASSIGN(const detail::Call& call, detail::make_call(problem_, work, queue->place()));
-  selection().note([&] { return sizes_of(problem_, call); });
-  return detail::run_on_gpu({cuda_entry(selection()), problem_, call}, *queue, workspace_of(work));
+  return core::run_steps(selection(), Steps<W>{problem_, work}, stream);
 }
 
 template <Work W>
 Status Plan::run(const W& work, const cuda::Stream& origin, const cuda::StreamSet& streams) const {
-  KERNSTAMP_ASSIGN(core::Queue* const queue, core::queue_for(selection(), origin));
-  KERNSTAMP_ASSIGN(const detail::Call& call, detail::make_call(problem_, work, queue->place()));
-  if (!workspace_of(work).empty()) {
-    return core::refuse("workspace", "the streams of a set take theirs from the pool");
-  }
-  selection().note([&] { return sizes_of(problem_, call); });
-  return detail::run_on_streams({cuda_entry(selection()), problem_, call}, *queue, origin, streams);
+  return core::run_steps(selection(), SplitSteps<W>{{problem_, work}, origin, streams}, origin);
 }
 
 template Status Plan::run(const Expand&) const noexcept;

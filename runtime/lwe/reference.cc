@@ -96,13 +96,11 @@ void keyswitch(const Call& call) {
 }
 
 constexpr CpuEntry kEntry = {expand, keyswitch};
-constexpr core::KernelCode kCode = {&kEntry};
-constexpr core::AxisValue kAxes[] = {{"words", "any"}, {"base_log", "any"}, {"levels", "any"}};
-constexpr core::Kernel kKernel = {"lwe.reference.scalar", Target::scalar, kAxes, std::size(kAxes),
-                                  &kCode};
+constexpr kernstamp::detail::AxisValue kAxes[] = {
+    {"words", "any"}, {"base_log", "any"}, {"levels", "any"}};
 
 }  // namespace
 
-const core::Pack kReference = {core::kPackVersion, "reference", "lwe", &kKernel, 1};
+constexpr kernstamp::detail::Reference kReference("lwe", "lwe.reference.scalar", &kEntry, kAxes);
 
 }  // namespace kernstamp::lwe::detail

@@ -5,7 +5,7 @@
 #include <initializer_list>
 #include <optional>
 
-#include "kernstamp/detail/checks.h"
+#include "kernstamp/family/checks.h"
 
 namespace kernstamp::lwe::detail {
 namespace {
@@ -46,7 +46,7 @@ Status check_words(const Named& words, int bits, Place place) {
     return refuse(name, "its words have {have} bits, but the plan's have {required}",
                   8 * extent.element_bytes, bits);
   }
-  return is_usable(extent, place, bytes) ? Status() : unusable(name, extent, place, bytes);
+  return core::Use{name, extent, extent.size, bytes, false}.check(place);
 }
 
 // How many ciphertexts an array holds.
@@ -57,16 +57,13 @@ Result<std::size_t> rows_of(const Named& words, int bits, std::size_t dimension,
                 words.extent.size, dimension + 1);
 }
 
-struct OtherArray {
-  const char* complaint;
-  Extent extent;
-};
-
-Status check_apart(const Named& written, std::initializer_list<OtherArray> others) {
-  for (const OtherArray& other : others) {
-    if (overlap(written.extent, other.extent)) return refuse(written.name, other.complaint);
-  }
-  return {};
+// A call uses all of each array.
+Status check_views(Place place, std::initializer_list<Named> inputs,
+                   std::initializer_list<Named> outputs) {
+  family::Checks checks(place);
+  for (const auto& [name, extent] : inputs) checks.add_whole(name, extent, false);
+  for (const auto& [name, extent] : outputs) checks.add_whole(name, extent, true);
+  return checks.status();
 }
 
 Result<Extent> key_of(const Problem& problem, const KeyView& view, Place place) {
@@ -127,13 +124,6 @@ Result<Call> list_call(const Problem& problem, const Named& list, std::optional<
   call.list_first = static_cast<std::int64_t>(first.value_or(0));
   call.count = static_cast<std::int64_t>(count);
   return call;
-}
-
-Result<Extent> indices_of(const char* name, const std::optional<IndexView>& view, Place place) {
-  if (!view) return Extent{};
-  const Extent& extent = core::extent(*view);
-  if (is_usable(extent, place, extent.element_bytes)) return extent;
-  return unusable(name, extent, place, extent.element_bytes);
 }
 
 }  // namespace
@@ -200,7 +190,7 @@ Result<Call> make_call(const Problem& problem, const Expand& work, Place place) 
                    rows_of(out, problem.input_bits, problem.input_dimension, place));
   Result<Call> call = list_call(problem, list, work.first, count, place);
   KERNSTAMP_TRY(call.status());
-  KERNSTAMP_TRY(check_apart(out, {{"it overlaps list", list.extent}}));
+  KERNSTAMP_TRY(check_views(place, {list}, {out}));
   call->shape.output_dimension = call->shape.input_dimension;
   call->out = const_cast<void*>(out.extent.data);
   return call;
@@ -215,8 +205,8 @@ Result<Call> make_call(const Problem& problem, const Keyswitch& work, Place plac
   KERNSTAMP_ASSIGN(const std::size_t outputs,
                    rows_of(out, problem.output_bits, problem.output_dimension, place));
   KERNSTAMP_ASSIGN(const Extent& key, key_of(problem, work.key, place));
-  KERNSTAMP_ASSIGN(const Extent& from, indices_of("in_index", work.in_index, place));
-  KERNSTAMP_ASSIGN(const Extent& to, indices_of("out_index", work.out_index, place));
+  const Extent from = core::extent(work.in_index.value_or(IndexView()));
+  const Extent to = core::extent(work.out_index.value_or(IndexView()));
 
   const std::size_t count = work.in_index ? from.size : inputs;
   if (work.out_index && to.size != count) {
@@ -227,13 +217,8 @@ Result<Call> make_call(const Problem& problem, const Keyswitch& work, Place plac
                   "it holds {have} ciphertexts, but must hold {required}", outputs, count)
         .about("out");
   }
-  for (const Named& written : {out, Named{"workspace", core::extent(work.workspace)}}) {
-    KERNSTAMP_TRY(check_apart(written, {{"it overlaps the input", in.extent},
-                                        {"it overlaps key", key},
-                                        {"it overlaps in_index", from},
-                                        {"it overlaps out_index", to}}));
-  }
-  KERNSTAMP_TRY(check_apart(out, {{"it overlaps workspace", core::extent(work.workspace)}}));
+  KERNSTAMP_TRY(check_views(place, {in, {"key", key}, {"in_index", from}, {"out_index", to}},
+                            {{"workspace", core::extent(work.workspace)}, out}));
 
   Call call{};
   call.shape = shape_of(problem);
@@ -256,11 +241,8 @@ Result<Call> make_call(const Problem& problem, const Rerandomize& work, Place pl
   Result<Call> call = list_call(problem, zeros, work.first, count, place);
   KERNSTAMP_TRY(call.status());
   KERNSTAMP_ASSIGN(const Extent& key, key_of(problem, work.key, place));
-  for (const Named& written : {out, Named{"workspace", core::extent(work.workspace)}}) {
-    KERNSTAMP_TRY(
-        check_apart(written, {{"it overlaps zeros", zeros.extent}, {"it overlaps key", key}}));
-  }
-  KERNSTAMP_TRY(check_apart(out, {{"it overlaps workspace", core::extent(work.workspace)}}));
+  KERNSTAMP_TRY(check_views(place, {zeros, {"key", key}},
+                            {{"workspace", core::extent(work.workspace)}, out}));
   call->key = key.data;
   call->out = const_cast<void*>(out.extent.data);
   call->add = true;

@@ -62,16 +62,11 @@ Status run_on_cpu(const Request& request, View<std::byte> workspace, const Outpu
   KERNSTAMP_ASSIGN(const auto& schedule,
                    schedule_cpu(engine, request.count, request.table->copies));
   const std::size_t task_bytes = measure(engine, schedule);
-  const std::size_t bytes = task_bytes * schedule.tasks();
-  std::shared_ptr<std::byte> own;
-  if (workspace.empty()) {
-    KERNSTAMP_ASSIGN(own, allocate_host(bytes));
-    workspace = {own.get(), bytes};
-  }
-  if (workspace.size() < bytes) return core::too_small("workspace", bytes, workspace.size());
+  core::Workspace own;
+  KERNSTAMP_ASSIGN(std::byte* const memory, own.take(workspace, task_bytes * schedule.tasks()));
 
   const auto task_at = [&](std::size_t number) {
-    core::Arena arena(workspace.data() + number * task_bytes);
+    core::Arena arena(memory + number * task_bytes);
     return lay_out(arena, engine, schedule);
   };
   for (std::size_t vector = 0; vector < request.batch; ++vector) {

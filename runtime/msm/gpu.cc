@@ -57,15 +57,9 @@ class StreamTask {
       return Status(Code::invalid_argument, "it is being captured, but this call waits for it")
           .about("stream");
     }
-    const std::size_t bytes = measure(engine_, schedule_);
-    if (workspace.empty()) {
-      KERNSTAMP_ASSIGN(auto buffer, cuda::Buffer<std::byte>::allocate(stream_, bytes));
-      workspace = own_workspace_.emplace(std::move(buffer)).view();
-    }
-    if (workspace.size() < bytes) {
-      return core::too_small("workspace", bytes, workspace.size());
-    }
-    core::Arena arena(workspace.data());
+    KERNSTAMP_ASSIGN(std::byte* const memory,
+                     workspace_.take(workspace, measure(engine_, schedule_)));
+    core::Arena arena(memory);
     scratch_ = lay_out(arena, engine_, schedule_);
     if (!request_.scalars_on_host || chunks() == 1) return {};
     KERNSTAMP_ASSIGN(Uploader uploader, Uploader::make(engine_.context));
@@ -149,7 +143,7 @@ class StreamTask {
   GpuSchedule schedule_;
   GpuScratch scratch_ = {};
   std::vector<std::byte> sums_;
-  std::optional<cuda::Buffer<std::byte>> own_workspace_;
+  core::Workspace workspace_{&queue_};
   std::optional<Uploader> uploader_;  // after the workspace: it waits for its copies as it goes
   bool busy_ = false;
 };

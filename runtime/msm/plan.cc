@@ -5,7 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "kernstamp/detail/queue.h"
+#include "kernstamp/detail/skeleton.h"
+#include "kernstamp/family/checks.h"
 #include "msm/engine.h"
 
 namespace kernstamp::msm {
@@ -14,10 +15,8 @@ namespace {
 
 constexpr std::size_t kDeviceScalarAlignment = 16;
 
-// Nothing can stand in for a curve's arithmetic, so this marks the want of a kernel.
-constexpr core::KernelCode kNoCode = {nullptr};
-constexpr core::Kernel kNoKernel = {"", Target::scalar, nullptr, 0, &kNoCode};
-constexpr core::Pack kNoReference = {core::kPackVersion, "", "msm", &kNoKernel, 1};
+// Nothing can stand in for a curve's arithmetic.
+constexpr core::Reference kNoReference("msm");
 
 const CurveEntry& entry_of(const core::Kernel& kernel) {
   return *static_cast<const CurveEntry*>(kernel.code->entry);
@@ -75,18 +74,12 @@ Status check_problem(const Problem& problem) {
   return {};
 }
 
-std::array<core::ProblemAxis, 1> axes_of(const Problem& problem) {
-  return {{{"curve", problem.curve}}};
-}
-
-Result<core::Selection> select(const Context& context, const Problem& problem,
-                               const Options& options) {
-  Result<core::Selection> chosen = core::choose(context, kNoReference, axes_of(problem), options);
-  if (options.kernel.empty() &&
-      (chosen.ok() ? chosen->entry == nullptr : chosen.status().code() == Code::not_found)) {
-    return no_kernel(context, problem.curve);
-  }
-  return chosen;
+Result<core::Selection> select_curve(const Context& context, const Problem& problem,
+                                     const Options& options) {
+  const std::array<core::ProblemAxis, 1> axes = {{{"curve", problem.curve}}};
+  Result<core::Selection> chosen = core::select(context, kNoReference, axes, options);
+  const bool has_none = options.kernel.empty() && chosen.status().code() == Code::not_found;
+  return has_none ? no_kernel(context, problem.curve) : chosen;
 }
 
 // A GPU's call ends with some hundreds of additions on the host, by a vector kernel if one runs
@@ -100,6 +93,11 @@ const PointOps* best_points(const Context& context, const CurveEntry& entry) {
     }
   }
   return entry.points;
+}
+
+core::Use use_of(const AnyView& scalars) {
+  const core::Extent& all = core::extent(scalars);
+  return {"scalars", all, all.size, all.place == core::kHost ? 1 : kDeviceScalarAlignment, false};
 }
 
 // This checks all but where the results and the workspace lie.
@@ -116,11 +114,7 @@ Result<Request> request_for(const Engine& engine, const Bases& bases, const Args
   }
   const core::Extent& scalars = core::extent(args.scalars);
   const bool on_host = scalars.place == core::kHost;
-  const core::Place place = on_host ? core::kHost : engine.place();
-  const std::size_t alignment = on_host ? 1 : kDeviceScalarAlignment;
-  if (!core::is_usable(scalars, place, alignment)) {
-    return core::unusable("scalars", scalars, place, alignment);
-  }
+  KERNSTAMP_TRY(use_of(args.scalars).check(on_host ? core::kHost : engine.place()));
   const std::size_t all = scalars.bytes() / kScalarBytes;
   if (scalars.bytes() % kScalarBytes != 0) {
     return Status(Code::invalid_argument, "its {bytes} bytes are not whole scalars of 32 bytes",
@@ -147,18 +141,13 @@ Result<Request> checked_call(const Engine& engine, const Bases& bases, const Arg
   Result<Request> request = request_for(engine, bases, args);
   KERNSTAMP_TRY(request.status());
   KERNSTAMP_TRY(check_out(engine, args.out, args.encoding, args.batch));
-  const core::Extent workspace = core::extent(args.workspace);
-  if (!core::is_usable(workspace, engine.place(), 1)) {
-    return core::unusable("workspace", workspace, engine.place(), 1);
-  }
-  const core::Extent out = {args.out.data(), args.batch, engine.point_bytes(args.encoding)};
-  const core::Extent& scalars = core::extent(args.scalars);
-  if (core::overlap(out, scalars)) {
-    return Status(Code::invalid_argument, "it overlaps scalars").about("out");
-  }
-  if (core::overlap(workspace, scalars) || core::overlap(workspace, out)) {
-    return Status(Code::invalid_argument, "it overlaps scalars or out").about("workspace");
-  }
+  family::Checks checks(engine.place());
+  checks.add(use_of(args.scalars), core::extent(args.scalars).place);
+  checks.add(
+      {"out", core::extent(args.out), args.batch * engine.point_bytes(args.encoding), 1, true},
+      core::kHost);
+  checks.add_whole("workspace", core::extent(args.workspace), true);
+  KERNSTAMP_TRY(checks.status());
   return request;
 }
 
@@ -166,6 +155,34 @@ Status write_infinities(const Output& out, std::size_t batch) {
   for (std::size_t vector = 0; vector < batch; ++vector) out.write(vector, {});
   return {};
 }
+
+struct Steps {
+  using Call = Request;
+
+  const Engine& engine;
+  const Bases& bases;
+  const Args& args;
+  const cuda::Stream* stream;
+
+  Status prepare(core::Place /*that of the engine*/, Request& request) const {
+    KERNSTAMP_ASSIGN(request, checked_call(engine, bases, args));
+    return {};
+  }
+  static Sizes sizes(const Request& request) { return {request.count}; }
+  [[nodiscard]] Output out() const { return {engine, args.out.data(), args.encoding}; }
+
+  Status on_cpu(const core::Selection& /*plan*/, const Request& request) const {
+    if (request.count == 0) return write_infinities(out(), args.batch);
+    return run_on_cpu(request, args.workspace, out());
+  }
+
+  Status on_gpu(const core::Selection& /*plan*/, const Request& request,
+                core::Queue& /*queue*/) const {
+    if (request.count == 0) return write_infinities(out(), args.batch);
+    const GpuPart whole = {request, stream};
+    return run_on_gpus({&whole, 1}, args.workspace, out());
+  }
+};
 
 }  // namespace
 
@@ -196,12 +213,9 @@ Status check_out(const Engine& engine, View<std::uint8_t> out, Encoding encoding
     return Status(Code::invalid_argument, "it is in GPU memory, but results come to the host")
         .about("out");
   }
-  if (!core::is_usable(core::extent(out), core::kHost, 1)) {
-    return core::unusable("out", core::extent(out), core::kHost, 1);
-  }
   const std::size_t each = engine.point_bytes(encoding);
   if (!core::size_fits(points, each)) return core::too_large("out", points, each);
-  return out.size() < points * each ? core::too_small("out", points * each, out.size()) : Status();
+  return core::Use{"out", core::extent(out), points * each, 1, true}.check(core::kHost);
 }
 
 }  // namespace detail
@@ -210,10 +224,9 @@ using detail::Request;
 
 Result<Plan> plan(const Context& context, const Problem& problem, const Options& options) {
   KERNSTAMP_TRY(detail::check_problem(problem));
-  KERNSTAMP_ASSIGN(auto selection, detail::select(context, problem, options));
-  detail::CurveEntry entry = *static_cast<const detail::CurveEntry*>(selection.entry);
+  KERNSTAMP_ASSIGN(auto selection, detail::select_curve(context, problem, options));
+  auto entry = selection.entry_as<detail::CurveEntry>();
   if (entry.gpu != nullptr) entry.points = detail::best_points(context, entry);
-  kernstamp::detail::start_trace(selection, detail::kNoReference.family, detail::axes_of(problem));
   return detail::Access::plan(std::move(selection), {context, problem, entry});
 }
 
@@ -228,22 +241,11 @@ Result<std::size_t> Plan::workspace_bytes(const Bases& bases, const Args& args) 
 }
 
 Status Plan::run(const Bases& bases, const Args& args) const {
-  if (target() == Target::cuda) return kernstamp::detail::needs_a_stream();
-  KERNSTAMP_ASSIGN(const Request& request, detail::checked_call(*engine_, bases, args));
-  const detail::Output out = {*engine_, args.out.data(), args.encoding};
-  if (request.count == 0) return detail::write_infinities(out, args.batch);
-  selection().note([&] { return Sizes{request.count}; });
-  return run_on_cpu(request, args.workspace, out);
+  return run_steps(selection(), detail::Steps{*engine_, bases, args, nullptr});
 }
 
 Status Plan::run(const Bases& bases, const Args& args, const cuda::Stream& stream) const {
-  KERNSTAMP_TRY(queue_for(selection(), stream).status());
-  KERNSTAMP_ASSIGN(const Request& request, detail::checked_call(*engine_, bases, args));
-  const detail::Output out = {*engine_, args.out.data(), args.encoding};
-  if (request.count == 0) return detail::write_infinities(out, args.batch);
-  selection().note([&] { return Sizes{request.count}; });
-  const detail::GpuPart whole = {request, &stream};
-  return detail::run_on_gpus({&whole, 1}, args.workspace, out);
+  return run_steps(selection(), detail::Steps{*engine_, bases, args, &stream}, stream);
 }
 
 Status run_split(std::span<const Bases> bases, const Args& args, const cuda::StreamSet& streams,

@@ -77,9 +77,8 @@ GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& 
 
 template <class... Arguments>
 std::size_t measure(const Arguments&... arguments) {
-  core::Arena sizing;
-  lay_out(sizing, arguments...);
-  return *sizing.bytes();  // the limits on bases, windows and entries keep it from overflowing
+  // The limits on bases, windows and entries keep it from overflowing.
+  return *core::Workspace::bytes_for([&](core::Arena& arena) { lay_out(arena, arguments...); });
 }
 
 // Returns the fewest copies, up to `most`, with which a sum over all bases is about the quickest.

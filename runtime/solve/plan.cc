@@ -1,14 +1,12 @@
 #include <algorithm>
 #include <array>
-#include <optional>
 #include <string>
 
 #include "core/interrupt.h"
-#include "kernstamp/detail/queue.h"
+#include "kernstamp/detail/skeleton.h"
 #include "kernstamp/detail/solve/types.h"
 #include "kernstamp/solve.h"
 #include "solve/reference.h"
-#include "solve/scratch.h"
 #include "solve/validate.h"
 #include "solve/vendor.h"
 
@@ -48,10 +46,6 @@ Result<core::Selection> choose_engine(const Context& context, const Axes& axes,
   return chosen;
 }
 
-Sizes sizes_of(const detail::Call& call) {
-  return {static_cast<std::uint64_t>(call.batch), 0, static_cast<std::uint64_t>(call.rhs)};
-}
-
 // Listens for an interrupt between slices of the batch, which take some hundredths of a second.
 Status run_in_slices(const detail::CpuEntry& entry, detail::Call call, std::size_t element_bytes) {
   constexpr std::int64_t kProductsInSlice = std::int64_t{1} << 27;
@@ -75,6 +69,43 @@ Status run_in_slices(const detail::CpuEntry& entry, detail::Call call, std::size
   }
 }
 
+struct Steps {
+  using Call = detail::Call;
+
+  const Problem& problem;
+  const Operation& operation;
+
+  Status prepare(core::Place place, Call& call) const {
+    return detail::make_call(problem, operation, place, call);
+  }
+
+  static Sizes sizes(const Call& call) {
+    return {static_cast<std::uint64_t>(call.batch), 0, static_cast<std::uint64_t>(call.rhs)};
+  }
+
+  Status on_cpu(const core::Selection& plan, Call& call) const {
+    static_assert(detail::kScratchBytes <= core::Workspace::kBlockBytes);
+    if (call.batch == 0) return {};
+    if (plan.entry == nullptr) return detail::run_reference(problem, call);
+    core::Workspace workspace;
+    if (call.n > detail::kLargestWithoutScratch) {
+      KERNSTAMP_ASSIGN(call.scratch, workspace.take({}, detail::kScratchBytes));
+    }
+    return run_in_slices(plan.entry_as<detail::CpuEntry>(), call,
+                         detail::element_bytes(problem.type));
+  }
+
+  Status on_gpu(const core::Selection& plan, const Call& call, core::Queue& queue) const {
+    if (call.batch == 0) return {};
+    if (plan.kernel == detail::kVendorName) {
+      return plan.entry_as<detail::VendorEntry>().run(problem, call, queue);
+    }
+    return queue.launch(nullptr, [&](const core::Launch& launch) {
+      return plan.entry_as<detail::CudaEntry>().run(call, launch);
+    });
+  }
+};
+
 }  // namespace
 
 const char* to_string(Type type) {
@@ -94,45 +125,21 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
                       {"n", std::to_string(problem.n)}}};
   KERNSTAMP_ASSIGN(core::Selection chosen,
                    detail::can_be_generated(problem)
-                       ? core::choose(context, detail::kReference, axes, options)
+                       ? core::select(context, detail::kReference, axes, options)
                        : choose_engine(context, axes, options));
   if (chosen.choice == Choice::any_size && chosen.kernel == detail::kVendorName) {
     chosen.choice = Choice::vendor;
     chosen.reason = "cuSOLVER, because no generated kernel for this problem is registered";
   }
-  if (detail::can_be_generated(problem)) core::start_trace(chosen, detail::kReference.family, axes);
   return Plan(std::move(chosen), problem);
 }
 
 Status Plan::run(const Operation& operation) const noexcept {
-  if (target() == Target::cuda) return core::needs_a_stream();
-  detail::Call call;
-  KERNSTAMP_TRY(detail::make_call(problem_, operation, core::kHost, call));
-  if (call.batch == 0) return {};
-  selection().note([&] { return sizes_of(call); });
-  if (selection().entry == nullptr) return detail::run_reference(problem_, call);
-  std::optional<detail::Scratch> scratch;
-  if (call.n > detail::kLargestWithoutScratch) call.scratch = scratch.emplace().data();
-  if (scratch && call.scratch == nullptr) {
-    return {Code::out_of_memory, "there is no room for a group of systems, of {bytes} bytes",
-            detail::kScratchBytes};
-  }
-  return run_in_slices(*static_cast<const detail::CpuEntry*>(selection().entry), call,
-                       detail::element_bytes(problem_.type));
+  return core::run_steps(selection(), Steps{problem_, operation});
 }
 
 Status Plan::run(const Operation& operation, const cuda::Stream& stream) const noexcept {
-  KERNSTAMP_ASSIGN(core::Queue* const queue, core::queue_for(selection(), stream));
-  detail::Call call;
-  KERNSTAMP_TRY(detail::make_call(problem_, operation, queue->place(), call));
-  if (call.batch == 0) return {};
-  selection().note([&] { return sizes_of(call); });
-  if (kernel() == detail::kVendorName) {
-    return static_cast<const detail::VendorEntry*>(selection().entry)->run(problem_, call, *queue);
-  }
-  return queue->launch(nullptr, [&](const core::Launch& launch) {
-    return static_cast<const detail::CudaEntry*>(selection().entry)->run(call, launch);
-  });
+  return core::run_steps(selection(), Steps{problem_, operation}, stream);
 }
 
 }  // namespace kernstamp::solve

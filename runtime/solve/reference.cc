@@ -272,15 +272,11 @@ class System {
   std::vector<int> exponents_;  // QR has divided each column by 2 to this power
 };
 
-constexpr kernstamp::detail::KernelCode kCode = {nullptr};
 constexpr kernstamp::detail::AxisValue kAxes[] = {{"method", "any"}, {"type", "any"}, {"n", "any"}};
-constexpr kernstamp::detail::Kernel kKernel = {kReferenceName, Target::scalar, kAxes,
-                                               std::size(kAxes), &kCode};
 
 }  // namespace
 
-const kernstamp::detail::Pack kReference = {kernstamp::detail::kPackVersion, "reference", "solve",
-                                            &kKernel, 1};
+constexpr kernstamp::detail::Reference kReference("solve", kReferenceName, nullptr, kAxes);
 
 Status run_reference(const Problem& problem, const Call& call) noexcept {
   try {

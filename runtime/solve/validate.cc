@@ -1,9 +1,8 @@
 #include "solve/validate.h"
 
 #include <array>
-#include <span>
 
-#include "kernstamp/detail/checks.h"
+#include "kernstamp/family/checks.h"
 
 namespace kernstamp::solve::detail {
 namespace {
@@ -21,28 +20,27 @@ std::size_t reach(std::size_t first, std::size_t steps, std::size_t step) {
 struct Role {
   const char* name;
   bool written;
-  const char* overlap;  // what is said of another argument that overlaps this one
 };
 
-constexpr Role kA = {"a", false, "it overlaps a"};
-constexpr Role kB = {"b", false, "it overlaps b"};
-constexpr Role kX = {"x", true, "it overlaps x"};
-constexpr Role kFactorsIn = {"factors", false, "it overlaps factors"};
-constexpr Role kFactorsOut = {"factors", true, "it overlaps factors"};
-constexpr Role kPivotsIn = {"pivots", false, "it overlaps pivots"};
-constexpr Role kPivotsOut = {"pivots", true, "it overlaps pivots"};
-constexpr Role kInverse = {"inverse", true, "it overlaps inverse"};
-constexpr Role kLogAbs = {"log_abs", true, "it overlaps log_abs"};
-constexpr Role kSign = {"sign", true, "it overlaps sign"};
-constexpr Role kInfo = {"info", true, "it overlaps info"};
+constexpr Role kA = {"a", false};
+constexpr Role kB = {"b", false};
+constexpr Role kX = {"x", true};
+constexpr Role kFactorsIn = {"factors", false};
+constexpr Role kFactorsOut = {"factors", true};
+constexpr Role kPivotsIn = {"pivots", false};
+constexpr Role kPivotsOut = {"pivots", true};
+constexpr Role kInverse = {"inverse", true};
+constexpr Role kLogAbs = {"log_abs", true};
+constexpr Role kSign = {"sign", true};
+constexpr Role kInfo = {"info", true};
 
 // Takes the arguments of one call in turn, inputs first, and keeps the first complaint.
 class Arguments {
  public:
   Arguments(const Problem& problem, std::size_t batch, core::Place place)
-      : problem_(problem), batch_(batch), place_(place) {}
+      : problem_(problem), batch_(batch), place_(place), checks_(place) {}
 
-  [[nodiscard]] const Status& status() const { return status_; }
+  [[nodiscard]] const Status& status() const { return checks_.status(); }
   [[nodiscard]] std::size_t n() const { return static_cast<std::size_t>(problem_.n); }
   [[nodiscard]] std::size_t rows() const { return static_cast<std::size_t>(rows_of(problem_)); }
   [[nodiscard]] Type type() const { return problem_.type; }
@@ -108,25 +106,16 @@ class Arguments {
   std::size_t right_hand_sides(std::size_t rhs) {
     const std::size_t most = kMaxElements / rows();
     if (rhs != 0 && rhs <= most) return rhs;
-    fail(Status(rhs == 0 ? Code::invalid_argument : Code::length_too_large,
-                "rhs is {rhs}, but must be from 1 to {limit}", rhs, most)
-             .blame("rhs"));
+    checks_.refuse(Status(rhs == 0 ? Code::invalid_argument : Code::length_too_large,
+                          "rhs is {rhs}, but must be from 1 to {limit}", rhs, most)
+                       .blame("rhs"));
     return 1;
   }
 
  private:
-  struct Claim {
-    const Role* role;
-    core::Extent memory;
-  };
-
-  void fail(Status status) {
-    if (status_.ok()) status_ = std::move(status);
-  }
-
   template <class... Numbers>
   void refuse(const Role& role, const char* why, Numbers... numbers) {
-    fail(core::refuse(role.name, why, numbers...));
+    checks_.refuse(core::refuse(role.name, why, numbers...));
   }
 
   void wrong_type(const Role& role, Type wanted) {
@@ -137,36 +126,21 @@ class Arguments {
 
   // With `in_place`, the argument is the one that was claimed just before it.
   void claim(const Role& role, core::Extent memory, std::size_t required, bool in_place = false) {
-    if (!status_.ok()) return;
     // cuSOLVER moves a complex number as a whole, but std::complex is aligned as its parts are.
     const bool as_parts = place_ == core::kHost && !memory.integers;
     const std::size_t alignment =
         as_parts ? element_bytes(real_type(problem_.type)) : memory.element_bytes;
-    if (!is_usable(memory, place_, alignment)) {
-      return fail(unusable(role.name, memory, place_, alignment));
+    if (!core::size_fits(required, memory.element_bytes)) {
+      checks_.refuse(Status(Code::length_too_large, "the size of {batch} systems overflows", batch_)
+                         .about(role.name));
     }
-    if (required == SIZE_MAX || !core::size_fits(required, memory.element_bytes)) {
-      return fail(Status(Code::length_too_large, "the size of {batch} systems overflows", batch_)
-                      .about(role.name));
-    }
-    if (memory.size < required) {
-      if (role.written) return fail(core::too_small(role.name, required, memory.size));
-      return refuse(role, "{required} elements are required, but it has {have}", required,
-                    memory.size);
-    }
-    memory.size = required;
-    for (const Claim& other : std::span(claims_.data(), claimed_ - (in_place ? 1 : 0))) {
-      if (role.written && overlap(memory, other.memory)) return refuse(role, other.role->overlap);
-    }
-    claims_[claimed_++] = {&role, memory};
+    checks_.add({role.name, memory, required, alignment, role.written}, in_place);
   }
 
   const Problem& problem_;
   std::size_t batch_;
   core::Place place_;
-  Status status_;
-  std::array<Claim, 5> claims_;
-  std::size_t claimed_ = 0;
+  family::Checks checks_;
 };
 
 template <class Solving>

@@ -36,6 +36,13 @@ struct Lanes<std::uint64_t> : Avx2Lanes<std::uint64_t> {};
 
 template <>
 struct Lanes<std::uint32_t> : Avx2Lanes<std::uint32_t> {
+  static KERNSTAMP_INLINE V multiply_high(V a, V b) {
+    const __m256i even = _mm256_mul_epu32(__m256i(a), __m256i(b));
+    const __m256i odd = _mm256_mul_epu32(_mm256_shuffle_epi32(__m256i(a), 0xF5),
+                                         _mm256_shuffle_epi32(__m256i(b), 0xF5));
+    return V(_mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xF5), odd, 0xAA));
+  }
+
   // These widen each element to a lane.
   static KERNSTAMP_INLINE V load_u8(const std::uint8_t* at) {
     return V(_mm256_cvtepu8_epi32(_mm_loadu_si64(at)));

@@ -55,6 +55,13 @@ struct Lanes<std::uint64_t> : Avx512Lanes<std::uint64_t> {};
 
 template <>
 struct Lanes<std::uint32_t> : Avx512Lanes<std::uint32_t> {
+  static KERNSTAMP_INLINE V multiply_high(V a, V b) {
+    const __m512i even = _mm512_mul_epu32(__m512i(a), __m512i(b));
+    const __m512i odd = _mm512_mul_epu32(_mm512_shuffle_epi32(__m512i(a), _MM_PERM_DDBB),
+                                         _mm512_shuffle_epi32(__m512i(b), _MM_PERM_DDBB));
+    return V(_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_DDBB));
+  }
+
   static KERNSTAMP_INLINE V load_u8(const std::uint8_t* at) {
     return V(_mm512_cvtepu8_epi32(read<__m128i>(at)));
   }

@@ -46,6 +46,11 @@ struct Lanes<std::uint64_t> : NeonLanes<std::uint64_t> {};
 
 template <>
 struct Lanes<std::uint32_t> : NeonLanes<std::uint32_t> {
+  static KERNSTAMP_INLINE V multiply_high(V a, V b) {
+    const uint64x2_t low = vmull_u32(vget_low_u32(a), vget_low_u32(b));
+    return vuzp2q_u32(vreinterpretq_u32_u64(low), vreinterpretq_u32_u64(vmull_high_u32(a, b)));
+  }
+
   static KERNSTAMP_INLINE V load_u8(const std::uint8_t* at) {
     return widen(vreinterpret_u8_u32(vdup_n_u32(read<std::uint32_t>(at))));
   }

@@ -53,13 +53,26 @@ struct OneLane {
   static KERNSTAMP_INLINE void stream(void* at, V value) { store(at, value); }
   static KERNSTAMP_INLINE void fence() {}
 
+  // Lane i of the result is lane kFrom[i] of `a` and `b`, end to end.
+  template <int... kFrom>
+  static KERNSTAMP_INLINE V shuffle(V a, V b) {
+    return (... + kFrom) == 0 ? a : b;
+  }
+  // This adds the lanes up, in an order that depends on the target.
+  static KERNSTAMP_INLINE T sum(V value) { return value; }
+  // These give b if either is NaN.
+  static KERNSTAMP_INLINE V min(V a, V b) { return a < b ? a : b; }
+  static KERNSTAMP_INLINE V max(V a, V b) { return a > b ? a : b; }
+  // This gives the upper half of the product of two uint32_t.
+  static KERNSTAMP_INLINE V multiply_high(V a, V b) {
+    return static_cast<V>(std::uint64_t{a} * b >> 32);
+  }
+
   // The rest is for real numbers.
   static KERNSTAMP_INLINE float abs(float value) { return ::fabsf(value); }
   static KERNSTAMP_INLINE double abs(double value) { return ::fabs(value); }
   static KERNSTAMP_INLINE float sqrt(float value) { return ::sqrtf(value); }
   static KERNSTAMP_INLINE double sqrt(double value) { return ::sqrt(value); }
-  // This gives b if either is NaN.
-  static KERNSTAMP_INLINE V max(V a, V b) { return a > b ? a : b; }
   static KERNSTAMP_INLINE Mask greater(V a, V b) { return a > b; }
   static KERNSTAMP_INLINE Mask equal(V a, V b) { return a == b; }
   static KERNSTAMP_INLINE Mask both(Mask a, Mask b) { return a && b; }

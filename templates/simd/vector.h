@@ -30,7 +30,42 @@ struct VectorLanes {
                         __attribute__((always_inline)) { return at[i == 0 ? 0 : lanes[i]]; });
   }
 
+  template <int... kFrom>
+  static KERNSTAMP_INLINE V shuffle(V a, V b) {
+    static_assert(sizeof...(kFrom) == kWidth);
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, kFrom...);
+#else
+    return __builtin_shuffle(a, b, decltype(a < b){kFrom...});
+#endif
+  }
+
+  template <int kGap = kWidth / 2>
+  static KERNSTAMP_INLINE T sum(V value) {
+    value += swap<kGap>(value, std::make_integer_sequence<int, kWidth>());
+    if constexpr (kGap == 1) {
+      return value[0];
+    } else {
+      return sum<kGap / 2>(value);
+    }
+  }
+
+  static KERNSTAMP_INLINE V min(V a, V b) { return a < b ? a : b; }
+  static KERNSTAMP_INLINE V max(V a, V b) { return a > b ? a : b; }
+
+  // A target overrides this with its widening multiplication.
+  static KERNSTAMP_INLINE V multiply_high(V a, V b) {
+    return generate([=](int i) __attribute__((always_inline)) {
+      return OneLane<T>::multiply_high(a[i], b[i]);
+    });
+  }
+
  private:
+  template <int kGap, int... kLanes>
+  static KERNSTAMP_INLINE V swap(V value, std::integer_sequence<int, kLanes...> /*lanes*/) {
+    return shuffle<(kLanes ^ kGap)...>(value, value);
+  }
+
   template <class Value, int... kLanes>
   static KERNSTAMP_INLINE V generate(Value value, std::integer_sequence<int, kLanes...> /*lanes*/) {
     return V{value(kLanes)...};

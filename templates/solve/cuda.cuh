@@ -114,7 +114,7 @@ KERNSTAMP_HOST_DEVICE constexpr int warp_bytes(int n) {
 
 // Warps never wait for one another. Slots past the end of the batch work on what shared memory
 // happens to hold, and write nothing.
-template <class Solver>
+template <class Name, class Solver>
 __global__ void __launch_bounds__(kMostWarps* kWarp) solve_batch(const Call call) {
   using T = Solver::T;
   constexpr int kSystems = kWarp / Solver::kLanes;
@@ -203,10 +203,10 @@ __global__ void __launch_bounds__(kMostWarps* kWarp) solve_batch(const Call call
   if (leads) call.info[first + own] = static_cast<std::int32_t>(info);
 }
 
-template <class Solver, class... Larger>
+template <class Name, class Solver, class... Larger>
 int launch_batch(const Call& call, const kernstamp::detail::Launch& launch) {
   if constexpr (sizeof...(Larger) != 0) {
-    if (call.n > Solver::kCapacity) return launch_batch<Larger...>(call, launch);
+    if (call.n > Solver::kCapacity) return launch_batch<Name, Larger...>(call, launch);
   }
   static_assert(warp_bytes<Solver>(Solver::kCapacity) <= 48 << 10);
   const int bytes = warp_bytes<Solver>(call.n);
@@ -214,21 +214,21 @@ int launch_batch(const Call& call, const kernstamp::detail::Launch& launch) {
   const int warps = fitting < 1 ? 1 : fitting < kMostWarps ? fitting : kMostWarps;
   const std::int64_t blocks = (call.batch - 1) / (warps * (kWarp / Solver::kLanes)) + 1;
   const auto shared = static_cast<std::size_t>(bytes) * warps;
-  return launch_grid(solve_batch<Solver>, {blocks, warps * kWarp, shared}, launch, call);
+  return launch_grid(solve_batch<Name, Solver>, {blocks, warps * kWarp, shared}, launch, call);
 }
 
-template <class... Solvers>
+template <class Name, class... Solvers>
 int load_solvers() {
-  return kernstamp::detail::load_kernels(solve_batch<Solvers>...);
+  return kernstamp::detail::load_kernels(solve_batch<Name, Solvers>...);
 }
 
-template <class... Solvers>
-constexpr CudaEntry kCudaEntry = {launch_batch<Solvers...>};
+template <class Name, class... Solvers>
+constexpr CudaEntry kCudaEntry = {launch_batch<Name, Solvers...>};
 
 // The first solver that has room for a problem serves it.
-template <class... Solvers>
+template <class Name, class... Solvers>
 constexpr kernstamp::detail::KernelCode kCudaCode = {
-    &kCudaEntry<Solvers...>, load_solvers<Solvers...>, KERNSTAMP_CUDA_ARCHITECTURES};
+    &kCudaEntry<Name, Solvers...>, load_solvers<Name, Solvers...>, KERNSTAMP_CUDA_ARCHITECTURES};
 
 }  // namespace
 }  // namespace kernstamp::solve::detail

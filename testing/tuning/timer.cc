@@ -18,6 +18,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstdio>
+#include <map>
 #include <span>
 #include <stdexcept>
 #include <utility>
@@ -140,18 +141,25 @@ class Timer {
   void with_job(const Context& context, const Sizes& sizes, const Job::Body& body) const {
     say("setup");
     bool measured = false;
+    std::map<std::string, bool> verified;
     Job job(context, axes_, sizes, seed_, [&](Job& own, const TunedOperation& operation) {
       if (operation.timed && std::exchange(measured, true)) {
         throw std::logic_error("it called measure() twice; verify() takes the other operations");
       }
       if (own.outputs_.empty()) throw std::logic_error("an operation has no output() to verify");
       if (operation.turns == 0) throw std::logic_error("it gave measure() no turns");
+      for (std::size_t i = 0; i < operation.declared.size(); ++i) {
+        verified[operation.declared[i]] |= i == operation.number;
+      }
       body(own, operation);
       own.outputs_.clear();
       say("setup");
     });
     family::workload(job);
     if (!measured) throw std::logic_error("it never called measure()");
+    for (const auto& [name, seen] : verified) {
+      if (!seen) throw std::logic_error("it never verifies the operation " + name);
+    }
   }
 
   void verify(const Sizes& sizes, bool and_time) {
@@ -173,7 +181,7 @@ class Timer {
         say("wrong " + kernel + " " + why);
         return true;
       });
-      if (and_time && operation.timed) time(job, operation.make, own.size());
+      if (and_time && operation.timed && rounds_ != 0) time(job, operation.make, own.size());
     });
   }
 
@@ -264,6 +272,43 @@ class Timer {
     return watch.seconds() / static_cast<double>(calls);
   }
 
+  // An array that changes in place could drift into values that are slower, or are a fault.
+  struct Restoration {
+    View<const std::byte> from;
+    View<std::byte> to;
+  };
+
+  static std::vector<Restoration> restorations_of(Job& job) {
+    std::vector<Restoration> all;
+    for (const Job::Output& out : job.outputs_) {
+      if (out.initial) all.push_back({job.placer_.place(*out.initial), bytes_of(out.extent)});
+    }
+    return all;
+  }
+
+  // On a GPU this only queues the copies, and the next launch is made while they run.
+  static void restore(Job& job, const std::vector<Restoration>& restorations) {
+    for (const auto& [from, to] : restorations) {
+      if (job.stream() != nullptr) {
+        job.stream()->copy(from, to).throw_if_error();
+      } else {
+        job.placer_.copy(from, to);
+      }
+    }
+  }
+
+  // This leaves out whatever was queued before the call.
+  static double seconds_of_one(Job& job, const Runner& runner, std::size_t turn) {
+    if (job.stream() == nullptr) return seconds(job, runner, 1, turn, turn + 1);
+    const cuda::Event start = *cuda::Event::create(job.context(), cuda::Event::Timing::on);
+    const cuda::Event stop = *cuda::Event::create(job.context(), cuda::Event::Timing::on);
+    start.record(*job.stream()).throw_if_error();
+    runner(turn).throw_if_error();
+    stop.record(*job.stream()).throw_if_error();
+    job.stream()->synchronize().throw_if_error();
+    return *stop.seconds_since(start);
+  }
+
   // Each round has every kernel once, in a new order, so that drift and neighbours favour none.
   void time(Job& job, const MakeRunner& make, std::size_t turns) const {
     struct Candidate {
@@ -272,9 +317,17 @@ class Timer {
       std::size_t calls = 1;
     };
     std::vector<Candidate> candidates;
+    const std::vector<Restoration> restorations = restorations_of(job);
     std::size_t turn = 0;
     const auto sample = [&](const Candidate& one, std::size_t calls) {
-      return seconds(job, one.runner, calls, std::exchange(turn, turn + calls), turns);
+      const std::size_t first = std::exchange(turn, turn + calls);
+      if (restorations.empty()) return seconds(job, one.runner, calls, first, turns);
+      double total = 0;
+      for (std::size_t next = first; next < turn; ++next) {
+        if (next % turns == 0) restore(job, restorations);
+        total += seconds_of_one(job, one.runner, next % turns);
+      }
+      return total / static_cast<double>(calls);
     };
     for (const std::string& kernel : kernels_) {
       say("begin " + kernel);

@@ -29,9 +29,7 @@ Selection planned(const std::string& n) {
   const Context context;
   add_pack(context, kPack).throw_if_error();
   const ProblemAxis problem[] = {{"n", n}};
-  Selection selection = *choose(context, kReference, problem, {});
-  start_trace(selection, "toy", problem);
-  return selection;
+  return *select(context, kReference, problem, {});
 }
 
 std::string entry(const std::string& rest) {

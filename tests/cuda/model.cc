@@ -44,6 +44,9 @@ class Model::ModelDriver final : public Driver {
     return model_.capturing;
   }
 
+  // Launches have run by the time that they return.
+  Status synchronize_device() override { return {}; }
+
   Status synchronize(CUstream_st* stream) override {
     KERNSTAMP_TRY(step());
     drain(stream);

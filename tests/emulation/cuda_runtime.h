@@ -21,15 +21,21 @@
 
 struct CUstream_st;
 
+struct dim3 {
+  unsigned x = 1, y = 1, z = 1;
+};
+
 namespace emulation {
 
 // Runs `kernel` for each thread. The lanes of a warp take turns from one exchange to the next, and
 // the warps of a block from one barrier to the next.
-void launch(unsigned blocks, unsigned threads, std::size_t shared_bytes,
+void launch(dim3 blocks, dim3 threads, std::size_t shared_bytes,
             const std::function<void()>& kernel);
 
-// Waits for every thread of the block that has not left.
-void barrier();
+// Waits for every thread of the block that has not left, and says whether any of them voted.
+bool barrier(bool vote = false);
+
+unsigned lane();
 
 // The most dynamic shared memory that a launch of `kernel` may ask for.
 std::size_t& shared_limit(const void* kernel);
@@ -42,9 +48,6 @@ void require_alignment(const void* address, std::size_t alignment);
 
 }  // namespace emulation
 
-struct dim3 {
-  unsigned x = 1;
-};
 inline dim3 threadIdx;
 inline dim3 blockIdx;
 inline dim3 blockDim;
@@ -92,13 +95,13 @@ T __shfl_sync(unsigned /*all_lanes*/, T value, unsigned lane, unsigned width = 3
   std::uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof value);
   const std::uint64_t* all = emulation::exchange(bits);
-  std::memcpy(&value, &all[threadIdx.x % 32 / width * width + lane % width], sizeof value);
+  std::memcpy(&value, &all[emulation::lane() / width * width + lane % width], sizeof value);
   return value;
 }
 
 template <class T>
 T __shfl_xor_sync(unsigned all_lanes, T value, unsigned distance) {
-  return __shfl_sync(all_lanes, value, threadIdx.x ^ distance);
+  return __shfl_sync(all_lanes, value, emulation::lane() ^ distance);
 }
 
 inline bool __any_sync(unsigned /*all_lanes*/, bool vote) {
@@ -118,6 +121,8 @@ inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(va
 inline void __threadfence() {}
 inline void __syncwarp() { emulation::exchange(0); }
 inline void __syncthreads() { emulation::barrier(); }
+inline int __syncthreads_or(int vote) { return emulation::barrier(vote != 0) ? 1 : 0; }
+inline unsigned __umulhi(unsigned a, unsigned b) { return std::uint64_t{a} * b >> 32; }
 inline void __threadfence_system() {}
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -136,9 +141,17 @@ inline int atomicCAS(int* address, int expected, int value) {
 
 enum cudaError_t : std::uint8_t { cudaSuccess, cudaErrorInvalidConfiguration };
 
-inline cudaError_t cudaDeviceSynchronize() { return cudaSuccess; }
+inline cudaError_t cudaGetDevice(int* /*device*/) { return cudaSuccess; }
 
-struct cudaFuncAttributes {};
+enum cudaDeviceAttr : std::uint8_t { cudaDevAttrMaxSharedMemoryPerBlockOptin };
+inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*which*/, int /*device*/) {
+  *value = 227 << 10;
+  return cudaSuccess;
+}
+
+struct cudaFuncAttributes {
+  std::size_t sharedSizeBytes = 0;
+};
 template <class Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, Kernel /*kernel*/) {
   return cudaSuccess;
@@ -161,12 +174,13 @@ struct cudaLaunchConfig_t {
 template <class Kernel, class... Arguments>
 cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, Kernel kernel,
                                const Arguments&... arguments) {
-  const unsigned threads = config->blockDim.x;
+  const unsigned threads = config->blockDim.x * config->blockDim.y * config->blockDim.z;
   const std::size_t bytes = config->dynamicSmemBytes;
-  if (config->gridDim.x == 0 || threads % 32 != 0 || threads > 1024 ||
+  if (config->gridDim.x == 0 || std::max(config->gridDim.y, config->gridDim.z) > 65535 ||
+      threads % 32 != 0 || threads > 1024 ||
       bytes > emulation::shared_limit(reinterpret_cast<const void*>(kernel))) {
     return cudaErrorInvalidConfiguration;
   }
-  emulation::launch(config->gridDim.x, threads, bytes, [&] { kernel(arguments...); });
+  emulation::launch(config->gridDim, config->blockDim, bytes, [&] { kernel(arguments...); });
   return cudaSuccess;
 }

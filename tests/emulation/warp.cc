@@ -39,9 +39,18 @@ struct Block {
   const std::function<void()>* kernel = nullptr;
   Resumption scheduler{};
   std::deque<Thread> threads;
+  unsigned running = 0;
+  bool vote = false, verdict = false;
   std::array<std::uint64_t, kLanes> given{};
   std::array<std::uint64_t, kLanes> exchanged{};
 } block;
+
+unsigned volume(dim3 lengths) { return lengths.x * lengths.y * lengths.z; }
+
+dim3 point_in(dim3 lengths, unsigned index) {
+  if (index < lengths.x) return {index, 0, 0};  // Dividing would slow every switch of lanes.
+  return {index % lengths.x, index / lengths.x % lengths.y, index / lengths.x / lengths.y};
+}
 
 [[noreturn]] void fail(const char* why) {
   std::fprintf(stderr, "block %u, thread %u: %s\n", blockIdx.x, threadIdx.x, why);
@@ -55,7 +64,7 @@ struct Block {
 }
 
 void stop(State why) {
-  Thread& thread = block.threads[threadIdx.x];
+  Thread& thread = block.threads[block.running];
   thread.state = why;
   pass(thread.resumption, block.scheduler);
 }
@@ -69,7 +78,7 @@ void live() {
 }
 
 [[gnu::noinline]] void start_thread() {
-  threadIdx.x = block.threads.size();
+  block.running = block.threads.size();
   ucontext_t context{};
   getcontext(&context);
   context.uc_stack = {block.threads.emplace_back().stack.get(), 0, kStackBytes};
@@ -84,7 +93,8 @@ bool run_warp(unsigned first_thread) {
     bool waits = false;
     for (unsigned index = first_thread; index < first_thread + kLanes; ++index) {
       Thread& thread = block.threads[index];
-      threadIdx.x = index;
+      block.running = index;
+      threadIdx = point_in(blockDim, index);
       if (thread.state != State::left) pass(block.scheduler, thread.resumption);
       exchanging += thread.state == State::at_exchange ? 1 : 0;
       waits |= thread.state == State::at_barrier;
@@ -99,10 +109,12 @@ void run_block(std::size_t shared_bytes) {
   const std::span shared(reinterpret_cast<unsigned char*>(kernstamp::detail::dynamic_shared),
                          shared_bytes + kCanaryBytes);
   std::ranges::fill(shared, kGarbage);
-  for (unsigned index = 0; index < blockDim.x; ++index) block.threads[index].state = State::ready;
-  const unsigned warps = blockDim.x / kLanes;
+  for (unsigned index = 0; index < volume(blockDim); ++index)
+    block.threads[index].state = State::ready;
+  const unsigned warps = volume(blockDim) / kLanes;
   for (bool waits = true; waits;) {
     waits = false;
+    block.verdict = std::exchange(block.vote, false);
     // In both orders, so that a missing barrier shows whichever warp writes.
     for (unsigned turn = 0; turn < warps; ++turn) {
       waits |= run_warp((blockIdx.x % 2 == 0 ? turn : warps - 1 - turn) * kLanes);
@@ -115,26 +127,35 @@ void run_block(std::size_t shared_bytes) {
 
 }  // namespace
 
-void launch(unsigned blocks, unsigned threads, std::size_t shared_bytes,
+void launch(dim3 blocks, dim3 threads, std::size_t shared_bytes,
             const std::function<void()>& kernel) {
   if (shared_bytes + kCanaryBytes > kernstamp::detail::kMostSharedBytes) {
     fail("more shared memory than a GPU has");
   }
-  while (block.threads.size() < threads) start_thread();
+  while (block.threads.size() < volume(threads)) start_thread();
   block.kernel = &kernel;
-  gridDim.x = blocks;
-  blockDim.x = threads;
+  gridDim = blocks;
+  blockDim = threads;
   // Backwards, so that no result can rest on the first block running first.
-  for (blockIdx.x = blocks; blockIdx.x-- > 0;) run_block(shared_bytes);
+  for (unsigned index = volume(blocks); index-- > 0;) {
+    blockIdx = point_in(blocks, index);
+    run_block(shared_bytes);
+  }
 }
 
 const std::uint64_t* exchange(std::uint64_t value) {
-  block.given[threadIdx.x % kLanes] = value;
+  block.given[lane()] = value;
   stop(State::at_exchange);
   return block.exchanged.data();
 }
 
-void barrier() { stop(State::at_barrier); }
+bool barrier(bool vote) {
+  block.vote |= vote;
+  stop(State::at_barrier);
+  return block.verdict;
+}
+
+unsigned lane() { return block.running % kLanes; }
 
 std::size_t& shared_limit(const void* kernel) {
   static std::map<const void*, std::size_t> limits;

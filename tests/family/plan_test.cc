@@ -1,9 +1,9 @@
-// What kernstamp/family.h does for a user's family.
+// What kernstamp/family.h does for a family whose family.h is written by hand.
 #include <vector>
 
+#include "by_hand_kernels.h"
 #include "kernstamp/detail/testing/rig.h"
 #include "row_norm/family.h"
-#include "row_norm_kernels.h"
 
 namespace kernstamp {
 namespace {
@@ -14,7 +14,7 @@ using Floats = std::vector<float>;
 class OwnFamily : public detail::OnEachTarget {
  protected:
   family::Plan<RowNormFamily> plan(std::size_t dim) {
-    packs::register_row_norm(rig().context()).throw_if_error();
+    packs::register_by_hand(rig().context()).throw_if_error();
     return *family::plan<RowNormFamily>(rig().context(), {dim});
   }
 };
@@ -40,7 +40,7 @@ TEST_P(OwnFamily, ARefusedCallWritesNothing) {
   const auto refusal = [&](const Args& args) { return rig().run(plan(2), args).message(); };
   EXPECT_EQ(refusal({in.slice(1), out}), "in: 3 floats are not whole rows of 2");
   EXPECT_EQ(refusal({in, out.slice(3)}), "out: 4 elements are required, but it has 3");
-  EXPECT_EQ(refusal({out.slice(2), out}), "out: it is written, and overlaps another argument");
+  EXPECT_EQ(refusal({out.slice(2), out}), "out: it overlaps in");
   if (rig().stream() != nullptr) {
     const Floats host(4);
     EXPECT_TRUE(refusal({host, out}).starts_with("in: it is in host memory"));

@@ -3,7 +3,7 @@
 function(_kernstamp_digest_sources)
   string(REGEX REPLACE "[[*?]" "[\\0]" root "${PROJECT_SOURCE_DIR}")
   set(patterns "")
-  foreach(folder IN ITEMS codegen runtime/include templates tools/cmake)
+  foreach(folder IN ITEMS codegen runtime/core runtime/cuda runtime/include templates tools/cmake)
     foreach(suffix IN ITEMS cc cmake cu cuh h j2 py txt)
       list(APPEND patterns "${root}/${folder}/[!.]*.${suffix}")
     endforeach()

@@ -4,6 +4,7 @@ from . import lwe
 from ._arrays.streams import synchronize
 from ._embedding_bag import embedding_bag
 from ._errors import Error
+from ._family import family
 from ._fill import fill, fill_sequence
 from ._group import EmbeddingGroup, Feature
 from ._msm import MsmBases, add_points, msm
@@ -25,6 +26,7 @@ __all__ = [
     "dequantize",
     "embedding_bag",
     "factor",
+    "family",
     "fill",
     "fill_sequence",
     "invert",

@@ -1,6 +1,7 @@
 """Finds out what this package was built with, and what this machine has."""
 
 import itertools
+import os
 import platform
 from pathlib import Path
 from typing import Any
@@ -38,6 +39,10 @@ def models() -> dict[str, str]:
 def compiles_for(target: str) -> bool:
     """Says whether this machine's compiler builds a CPU target."""
     return TARGETS[target].architecture in ("", platform.machine())
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kernstamp"
 
 
 def cmake_dir() -> str | None:

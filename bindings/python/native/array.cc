@@ -16,10 +16,11 @@ namespace kernstamp::python {
 namespace {
 
 constexpr std::pair<const char*, Element> kNames[] = {
-    {"float32", Element::f32},   {"float16", Element::f16},    {"bfloat16", Element::bf16},
-    {"uint16", Element::bits16}, {"int16", Element::bits16},   {"uint8", Element::u8},
-    {"int32", Element::i32},     {"int64", Element::i64},      {"float64", Element::f64},
-    {"complex64", Element::c64}, {"complex128", Element::c128}};
+    {"float32", Element::f32},   {"float16", Element::f16},     {"bfloat16", Element::bf16},
+    {"uint16", Element::bits16}, {"int16", Element::bits16},    {"uint8", Element::u8},
+    {"int32", Element::i32},     {"int64", Element::i64},       {"float64", Element::f64},
+    {"complex64", Element::c64}, {"complex128", Element::c128}, {"int8", Element::i8},
+    {"uint32", Element::u32},    {"uint64", Element::u64}};
 
 // These are found on first use, so that a build needs no NumPy to generate the stub. They are never
 // released, since the module is not unloaded.
@@ -57,6 +58,12 @@ Element element_in(const Py_buffer& buffer) {
       return Element::f16;
     case 'B':
       return Element::u8;
+    case 'b':
+      return Element::i8;
+    case 'I':
+    case 'L':
+    case 'Q':
+      return buffer.itemsize == 4 ? Element::u32 : Element::u64;
     case 'i':
     case 'l':
     case 'q':

@@ -19,7 +19,22 @@ namespace kernstamp::python {
 namespace nb = nanobind;
 
 // Kernels read these elements. `bits16` is either 16-bit integer, which may hold f16 or bf16.
-enum class Element : std::uint8_t { other, f32, f16, bf16, bits16, u8, i32, i64, f64, c64, c128 };
+enum class Element : std::uint8_t {
+  other,
+  f32,
+  f16,
+  bf16,
+  bits16,
+  i8,
+  u8,
+  i32,
+  u32,
+  i64,
+  u64,
+  f64,
+  c64,
+  c128
+};
 inline constexpr std::size_t kElements = static_cast<std::size_t>(Element::c128) + 1;
 
 // These go by NumPy's names.

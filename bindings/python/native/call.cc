@@ -104,7 +104,7 @@ const Array* Call::keep(nb::handle array) {
   return nb::cast<const Array*>(kept_.emplace_back(nb::borrow(array)));
 }
 
-Call::Result Call::empty(std::initializer_list<std::size_t> shape, Element element) {
+Call::Result Call::empty(std::span<const std::size_t> shape, Element element) {
   std::optional<Array>& array = exported_.emplace_back(std::nullopt);
   nb::object made;
   if (torch_ != nullptr) {

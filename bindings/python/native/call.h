@@ -86,7 +86,10 @@ class Call {
   // Only Python can make a result on a GPU for another library than torch.
   [[nodiscard]] bool can_make_results() const { return torch_ != nullptr || device() == kCpu; }
   // Makes a dense array, which goes to `wrap` once it is written.
-  Result empty(std::initializer_list<std::size_t> shape, Element element);
+  Result empty(std::span<const std::size_t> shape, Element element);
+  Result empty(std::initializer_list<std::size_t> shape, Element element) {
+    return empty(std::span(shape), element);
+  }
   nb::object wrap(const Result& result);
 
  private:

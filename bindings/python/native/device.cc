@@ -46,6 +46,8 @@ void copy(Stream& stream, const Array& to, const Array& from) {
 
 detail::Driver& driver_of(const Context& gpu) { return (*detail::Gpu::of(gpu))->driver(); }
 
+std::vector<const detail::Pack*> shared_packs;
+
 std::map<int, Context>& open_contexts() {
   static auto& contexts = *new std::map<int, Context>;
   return contexts;
@@ -66,13 +68,24 @@ const Context& context_on(int device) {
   std::map<int, Context>& open = open_contexts();
   if (const auto found = open.find(device); found != open.end()) return found->second;
   const auto made = open.emplace(device, device == kCpu ? Context() : *cuda::open(device)).first;
-  share_packs();
+  for (const detail::Pack* pack : shared_packs) add_pack(made->second, *pack).throw_if_error();
   return made->second;
 }
 
-void share_packs() {
+void share_pack(const detail::Pack& pack) {
+  if (std::ranges::count(shared_packs, &pack) != 0) return;
+  shared_packs.push_back(&pack);
+  ++pack_changes;
+  for (const auto& [device, context] : open_contexts()) add_pack(context, pack).throw_if_error();
+}
+
+void withdraw_pack(const detail::Pack& pack) {
+  std::erase(shared_packs, &pack);
+  ++pack_changes;
   for (const auto& [device, context] : open_contexts()) {
-    for (const detail::Pack* pack : loaded_packs) add_pack(context, *pack).throw_if_error();
+    detail::ContextState& state = detail::ContextAccess::state(context);
+    const std::scoped_lock lock(state.mutex);
+    std::erase(state.packs, &pack);
   }
 }
 

@@ -53,8 +53,9 @@ class Unlocked final : detail::Interrupt {
 // GIL.
 const Context& context_on(int device);
 
-// Registers `loaded_packs` with every context that is open.
-void share_packs();
+// Every context gets the kernels of users' packs, from now on. These need the GIL.
+void share_pack(const detail::Pack& pack);
+void withdraw_pack(const detail::Pack& pack);
 
 // Wraps a stream of torch or another library. Python threads may share it.
 class Stream {
@@ -131,13 +132,13 @@ nb::capsule capsule_of(std::unique_ptr<Owner> owner) {
   return {owner.release(), [](void* held) noexcept { delete static_cast<Owner*>(held); }};
 }
 
-// Every context gets the kernels of users' packs. The GIL guards the list.
-inline std::vector<const detail::Pack*> loaded_packs;
+// This counts the packs that have been shared or withdrawn. The GIL guards it.
+inline std::size_t pack_changes = 0;
 
 // Beside its problem, a plan depends on the packs, and on the call's sizes to a factor of 2.
 class PlanConditions {
  public:
-  explicit PlanConditions(const Sizes& sizes) : packs_(loaded_packs.size()) {
+  explicit PlanConditions(const Sizes& sizes) : packs_(pack_changes) {
     if (packs_ != 0) sizes_ = {middle(sizes.batch), middle(sizes.rows), middle(sizes.length)};
   }
 

@@ -56,11 +56,12 @@ constexpr Known known(Element element, Kind code, std::uint8_t bits) {
 
 // This lacks `bits16`, which has two dtypes.
 constexpr Known kKnown[] = {
-    known(Element::f32, Kind::Float, 32),    known(Element::i64, Kind::Int, 64),
-    known(Element::i32, Kind::Int, 32),      known(Element::f16, Kind::Float, 16),
-    known(Element::bf16, Kind::Bfloat, 16),  known(Element::u8, Kind::UInt, 8),
-    known(Element::f64, Kind::Float, 64),    known(Element::c64, Kind::Complex, 64),
-    known(Element::c128, Kind::Complex, 128)};
+    known(Element::f32, Kind::Float, 32),     known(Element::i64, Kind::Int, 64),
+    known(Element::i32, Kind::Int, 32),       known(Element::f16, Kind::Float, 16),
+    known(Element::bf16, Kind::Bfloat, 16),   known(Element::u8, Kind::UInt, 8),
+    known(Element::f64, Kind::Float, 64),     known(Element::c64, Kind::Complex, 64),
+    known(Element::c128, Kind::Complex, 128), known(Element::i8, Kind::Int, 8),
+    known(Element::u32, Kind::UInt, 32),      known(Element::u64, Kind::UInt, 64)};
 
 // NumPy asks this for its large arrays too, since page faults can take longer than the kernel.
 void advise_huge_pages(std::byte* data, std::size_t bytes) {

@@ -15,6 +15,7 @@ void bind_tensors(nanobind::module_& module);
 void bind_devices(nanobind::module_& module);
 void bind_streams(nanobind::module_& module);
 void bind_tables(nanobind::module_& module);
+void bind_families(nanobind::module_& module);
 void bind_embedding_bag(nanobind::module_& module);
 void bind_fill(nanobind::module_& module);
 void bind_solve(nanobind::module_& module);

@@ -35,11 +35,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    if (PyErr_Occurred() != nullptr) return;  // from a signal's handler, which stopped the call
-    const Status& status = error.status();
-    const nb::object raised = imported("kernstamp._errors", "Error")(
-        status.message(keyword_of(status.argument())), to_string(status.code()), status.numbers());
-    PyErr_SetObject(raised.type().ptr(), raised.ptr());
+    set_error(error.status(), keyword_of(error.status().argument()));
   }
 }
 
@@ -82,6 +78,7 @@ NB_MODULE(_native, module) {
   bind_devices(module);
   bind_streams(module);
   bind_tables(module);
+  bind_families(module);
   bind_embedding_bag(module);
   bind_fill(module);
   bind_solve(module);

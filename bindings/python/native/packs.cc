@@ -1,18 +1,85 @@
-// Loads the shared objects that `kernstamp pack` builds. They hand over plain descriptors alone.
+// Loads the shared objects that `kernstamp pack` builds, and serves the families that they declare.
 #include <dlfcn.h>
-#include <nanobind/stl/vector.h>
 
-#include <algorithm>
+#include <map>
 #include <span>
 
 #include "device.h"
 #include "families.h"
+#include "family.h"
 #include "settings.h"
 
 namespace kernstamp::python {
 namespace {
 
+using detail::Declaration;
 using detail::Pack;
+
+// These packs of one family share a declaration, or have none.
+struct Generation {
+  std::string digest;
+  std::vector<const Pack*> packs = {};
+  const Family* family = nullptr;
+};
+
+std::map<std::string, Generation>& generations() {
+  static auto& all = *new std::map<std::string, Generation>;
+  return all;
+}
+
+class PackFamily final : public Family {
+ public:
+  explicit PackFamily(const Declaration& declaration)
+      : Family(declaration.signature), declaration_(declaration) {}
+
+  void require_current() const override {
+    const char* name = signature().family;
+    if (generations().at(name).digest == declaration_.digest) return;
+    refuse("a later pack has changed the family {0!r}; call family({0!r}) again", name);
+  }
+
+  [[nodiscard]] detail::ErasedPlan plan(const Context& context, const AxisValues& axes,
+                                        const Options& options) const override {
+    return *declaration_.plan(context, axes.data(), options);
+  }
+
+  Status run(const detail::PlanBase& plan, const BoundCall& call,
+             const cuda::Stream* stream) const override {
+    detail::GivenArgument given[detail::kMaxArguments];
+    for (std::size_t i = 0; i < signature().operations[call.operation].arguments.size(); ++i) {
+      given[i].scalar = call.scalars[i];
+      if (const Array* array = call.arrays[i])
+        given[i].array = {array->data(), array->size(), array->item_bytes(), call.place};
+    }
+    return declaration_.run(plan, call.operation, given, call.dimensions.data(), stream);
+  }
+
+ private:
+  const Declaration& declaration_;
+};
+
+// Returns what a function of the pack lists before a null.
+template <class Item>
+std::vector<const Item*> listed_by(void* library, const char* function) {
+  void* symbol = dlsym(library, function);
+  if (symbol == nullptr) refuse("it is not a pack; `kernstamp pack` builds one");
+  std::vector<const Item*> items;
+  for (auto* at = reinterpret_cast<const Item* const* (*)()>(symbol)(); *at != nullptr; ++at)
+    items.push_back(*at);
+  return items;
+}
+
+// Kernels of an earlier declaration would misread the new one's arguments or state.
+void adopt(const Pack& pack, const Declaration* declaration) {
+  const std::string digest = declaration != nullptr ? declaration->digest : "";
+  Generation& current = generations()[pack.family];
+  if (current.digest != digest) {
+    for (const Pack* earlier : current.packs) withdraw_pack(*earlier);
+    current = {digest, {}, declaration != nullptr ? new PackFamily(*declaration) : nullptr};
+  }
+  current.packs.push_back(&pack);
+  share_pack(pack);
+}
 
 // Returns the kernels' names. The object is never unloaded, since plans point into it.
 std::vector<std::string> load_pack(const nb::bytes& path) {
@@ -22,26 +89,37 @@ std::vector<std::string> load_pack(const nb::bytes& path) {
     // The path is left out, since it may be in any encoding.
     refuse("it did not load: {}", why.substr(why.rfind(": ") + 2));
   }
-  void* symbol = dlsym(library, "kernstamp_packs");
-  if (symbol == nullptr) refuse("it is not a pack; `kernstamp pack` builds one");
+  const std::vector<const Pack*> packs = listed_by<Pack>(library, "kernstamp_packs");
+  // This refuses a stale one, before any is kept.
+  for (const Pack* pack : packs) add_pack(Context(), *pack).throw_if_error();
+  if (packs.empty()) return {};
 
-  std::vector<const Pack*> packs;
-  for (auto* at = reinterpret_cast<const Pack* const* (*)()>(symbol)(); *at != nullptr; ++at) {
-    add_pack(Context(), **at).throw_if_error();  // refuses a stale one, before any is kept
-    packs.push_back(*at);
-  }
+  std::map<std::string_view, const Declaration*> declared;
+  for (const auto* each : listed_by<Declaration>(library, "kernstamp_families"))
+    declared[each->signature.family] = each;
   std::vector<std::string> names;
   for (const Pack* pack : packs) {
-    if (std::ranges::count(loaded_packs, pack) == 0) loaded_packs.push_back(pack);
+    adopt(*pack, declared[pack->family]);
     for (const auto& kernel : std::span(pack->kernels, pack->kernel_count))
       names.emplace_back(kernel.name);
   }
-  share_packs();
   return names;
+}
+
+// A family that declares no operations has None.
+nb::dict loaded_families() {
+  nb::dict all;
+  for (const auto& [name, generation] : generations()) {
+    all[name.c_str()] = nb::cast(generation.family, nb::rv_policy::reference);
+  }
+  return all;
 }
 
 }  // namespace
 
-void bind_packs(nb::module_& module) { module.def("load_pack", load_pack); }
+void bind_packs(nb::module_& module) {
+  module.def("load_pack", load_pack);
+  module.def("loaded_families", loaded_families);
+}
 
 }  // namespace kernstamp::python

@@ -3,7 +3,10 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <array>
@@ -27,6 +30,14 @@ std::array<nb::handle, kSize> unpack(const nb::tuple& tuple) {
   std::array<nb::handle, kSize> items;
   std::copy_n(tuple.begin(), kSize, items.begin());
   return items;
+}
+
+// Sets kernstamp.Error as Python's exception. `keyword` is the caller's name for the argument.
+inline void set_error(const Status& status, std::string_view keyword) {
+  if (PyErr_Occurred() != nullptr) return;  // from a signal's handler, which stopped the call
+  const nb::object raised = imported("kernstamp._errors", "Error")(
+      status.message(keyword), to_string(status.code()), status.numbers());
+  PyErr_SetObject(raised.type().ptr(), raised.ptr());
 }
 
 // Raises kernstamp.Error. The pattern is one for Python's str.format.

@@ -1,19 +1,20 @@
-// These run an operation. Except in the commonest call, _solve.py checks the shapes and makes the
-// outputs.
+// Declares the solvers to the general binding, and runs the sparse solver.
 #include <dlfcn.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <tuple>
 
-#include "call.h"
 #include "cusolver_plugin.h"
 #include "device.h"
 #include "families.h"
+#include "family.h"
 #include "kernstamp/detail/checks.h"
 #include "settings.h"
 #include "solve/vendor.h"
+#include "solve_signature.h"
 
 namespace kernstamp::python {
 namespace {
@@ -37,20 +38,6 @@ const CusolverPlugin& plugin() {
   if (loaded != nullptr) return *loaded;
   throw Error(Status::with_text(
       Code::unavailable, std::string("this needs cuSOLVER, which did not load: ") + dlerror()));
-}
-
-solve::Plan plan_for(const Context& context, const solve::Problem& problem,
-                     const std::string& kernel, const Sizes& sizes = {}) {
-  const auto key =
-      std::tuple(place_of(context), problem.type, problem.method, problem.n, problem.rows, kernel);
-  return cached<solve::Plan>(key, sizes, [&](const Sizes& typical) {
-    solve::register_kernels(context).throw_if_error();
-    if (place_of(context) != detail::kHost &&
-        (!solve::detail::can_be_generated(problem) || kernel == solve::detail::kVendorName)) {
-      plugin().register_kernels(context).throw_if_error();
-    }
-    return *solve::plan(context, problem, {.kernel = kernel, .typical = typical});
-  });
 }
 
 solve::Type type_of(const Array& array) {
@@ -92,58 +79,69 @@ Numbers numbers_in(const Array& array, detail::Place place) {
           layout_of(array).value_or(solve::Layout{})};
 }
 
-// `arrays` has the operation's own, in the order of its struct. Cholesky's pivots are empty.
-void run(std::string_view name, nb::handle method, nb::handle kernel,
-         const std::vector<const Array*>& arrays, Stream* stream) {
-  const Context& context = context_of(stream);
-  const detail::Place place = place_of(context);
-  const auto in = [&](int i) { return Input(numbers_in(*arrays[i], place)); };
-  const auto out = [&](int i) { return Output(numbers_in(*arrays[i], place)); };
-  const auto words = [&](int i) { return arrays[i]->view<std::int32_t>(place); };
-  const Array& a = *arrays[0];
-  const std::size_t batch = a.shape(0);
-  solve::Operation operation;
-  if (name == "solve") {
-    operation = solve::Solve{batch, in(0), in(1), out(2), arrays[1]->shape(2), words(3)};
-  } else if (name == "factor") {
-    operation = solve::Factor{batch, in(0), out(1), words(2), words(3)};
-  } else if (name == "solve_factored") {
-    operation =
-        solve::SolveFactored{batch, in(0), words(1), in(2), out(3), arrays[2]->shape(2), words(4)};
-  } else if (name == "invert") {
-    operation = solve::Invert{batch, in(0), out(1), words(2)};
-  } else {
-    operation = solve::LogDeterminant{batch, in(0), out(1), out(2), words(3)};
+enum : std::uint8_t { kSolve, kLu, kCholesky, kSolveLu, kSolveCholesky, kInvert, kLogDeterminant };
+
+class Solvers final : public Family {
+ public:
+  Solvers() : Family(solve_signature::kSignature) {}
+
+  [[nodiscard]] bool reads(const Array& input) const override {
+    return input.ndim() == 3 ? layout_of(input).has_value() : input.dense();
   }
-  const solve::Problem problem{type_of(a), enumerator<solve::Method>("method", method),
-                               static_cast<std::int64_t>(a.shape(2)),
-                               static_cast<std::int64_t>(a.shape(1))};
-  run_plan(stream, plan_for(context, problem, kernel_name(kernel), {batch}), operation);
-}
 
-bool is_batch(const Array* array) {
-  constexpr Element kNumbers[] = {Element::f32, Element::f64, Element::c64, Element::c128};
-  return array != nullptr && array->ndim() == 3 &&
-         std::ranges::count(kNumbers, array->element()) != 0 && layout_of(*array);
-}
+  [[nodiscard]] detail::ErasedPlan plan(const Context& context, const AxisValues& axes,
+                                        const Options& options) const override {
+    const solve::Problem problem{
+        static_cast<solve::Type>(axes[1]), static_cast<solve::Method>(axes[0]),
+        static_cast<std::int64_t>(axes[2]), static_cast<std::int64_t>(axes[3])};
+    solve::register_kernels(context).throw_if_error();
+    if (place_of(context) != detail::kHost && (!solve::detail::can_be_generated(problem) ||
+                                               options.kernel == solve::detail::kVendorName)) {
+      plugin().register_kernels(context).throw_if_error();
+    }
+    return std::make_shared<const solve::Plan>(*solve::plan(context, problem, options));
+  }
 
-// Returns x and info, or None if _solve.py must convert an argument or say what is wrong.
-nb::any solve_plain(nb::handle given_a, nb::handle given_b, nb::handle method, nb::handle kernel,
-                    nb::handle wait) {
-  const bool may_be_tall = enumerator<solve::Method>("method", method) == solve::Method::qr;
-  auto none = nb::borrow<nb::any>(nb::none());
-  if (!is_plain(given_a) || !is_plain(given_b)) return none;
-  Call call(Lead("a", given_a), wait);
-  const Array *a = call.direct(given_a), *b = call.direct(given_b);
-  if (call.has_place() || !is_batch(a) || !is_batch(b) || a->element() != b->element()) return none;
-  const std::size_t batch = a->shape(0), rows = a->shape(1), n = a->shape(2), sides = b->shape(2);
-  if (n == 0 || rows < n || (rows > n && !may_be_tall)) return none;
-  if (b->shape(0) != batch || b->shape(1) != rows || sides == 0) return none;
-  const Call::Result x = call.empty({batch, n, sides}, a->element());
-  const Call::Result info = call.empty({batch}, Element::i32);
-  run("solve", method, kernel, {a, b, x.array, info.array}, call.stream());
-  return nb::borrow<nb::any>(nb::make_tuple(x.object, info.object));
-}
+  Status run(const detail::PlanBase& erased, const BoundCall& call,
+             const cuda::Stream* stream) const override {
+    if (call.operation == kCholesky) KERNSTAMP_TRY(clear(*call.arrays[1], call.place, stream));
+    const auto& plan = static_cast<const solve::Plan&>(erased);
+    return stream != nullptr ? plan.run(operation_of(call), *stream) : plan.run(operation_of(call));
+  }
+
+ private:
+  static solve::Operation operation_of(const BoundCall& call) {
+    const auto in = [&](int i) { return Input(numbers_in(*call.arrays[i], call.place)); };
+    const auto out = [&](int i) { return Output(numbers_in(*call.arrays[i], call.place)); };
+    const auto words = [&](int i) { return call.arrays[i]->view<std::int32_t>(call.place); };
+    const std::size_t batch = call.dimensions[0], rhs = call.dimensions[1];
+    switch (call.operation) {
+      case kSolve:
+        return solve::Solve{batch, in(0), in(1), out(2), rhs, words(3)};
+      case kLu:
+        return solve::Factor{batch, in(0), out(1), words(2), words(3)};
+      case kCholesky:
+        return solve::Factor{batch, in(0), out(1), {}, words(2)};
+      case kSolveLu:
+        return solve::SolveFactored{batch, in(0), words(1), in(2), out(3), rhs, words(4)};
+      case kSolveCholesky:
+        return solve::SolveFactored{batch, in(0), {}, in(1), out(2), rhs, words(3)};
+      case kInvert:
+        return solve::Invert{batch, in(0), out(1), words(2)};
+      default:
+        return solve::LogDeterminant{batch, in(0), out(2), out(1), words(3)};
+    }
+  }
+
+  // Cholesky writes one triangle alone.
+  static Status clear(const Array& factors, detail::Place place, const cuda::Stream* stream) {
+    const View<std::byte> bytes = factors.view<std::byte>();
+    if (bytes.empty()) return {};
+    if (stream == nullptr) return std::memset(bytes.data(), 0, bytes.size()), Status();
+    KERNSTAMP_ASSIGN(detail::Queue* const queue, detail::queue_for(place, *stream));
+    return queue->zero(bytes.data(), bytes.size());
+  }
+};
 
 // The arrays are dense. They are only copied, and CUDA itself knows which are on the GPU.
 void solve_sparse(nb::handle method, const Array& row_offsets, const Array& columns,
@@ -159,22 +157,12 @@ void solve_sparse(nb::handle method, const Array& row_offsets, const Array& colu
   stream.run([&](const cuda::Stream& on) { return loaded.solve_sparse(system, on); });
 }
 
-Explanation explain(int device, nb::handle method, nb::handle type, std::int64_t n) {
-  const solve::Problem problem{enumerator<solve::Type>("type", type),
-                               enumerator<solve::Method>("method", method), n};
-  return describe(plan_for(context_on(device), problem, ""));
-}
-
 }  // namespace
 
 void bind_solve(nb::module_& module) {
-  module.attr("METHODS") = names<solve::Method>();
-  module.def("solve", run, kArg, kArg, kOrNone, kArg, kOrNone);
-  module.def("solve_plain", solve_plain, kOrNone, kOrNone, kOrNone, kOrNone, kOrNone);
+  module.def("solvers", []() -> const Family& { return *new Solvers; }, nb::rv_policy::reference);
   module.def("solve_sparse", solve_sparse, kOrNone, kArg, kArg, kArg, kArg, kArg, kArg);
-  module.def("has_layout", [](const Array& array) { return layout_of(array).has_value(); });
   module.def("load_cusolver", [] { plugin(); });
-  module.def("explain_solve", explain, "device"_a, "method"_a, "type"_a, "n"_a);
 }
 
 }  // namespace kernstamp::python

@@ -56,9 +56,9 @@ Torch::Torch(nb::handle parts, const ExchangeApi& api)
       is_grad_enabled_(parts.attr("is_grad_enabled")) {
   for (const nb::handle sign : parts.attr("signs_of_watching"))
     signs_of_watching_.emplace_back(nb::borrow(sign));
-  for (const Element each : {Element::f32, Element::f16, Element::bf16, Element::i32, Element::f64,
-                             Element::c64, Element::c128}) {
-    dtypes_[static_cast<std::size_t>(each)] = parts.attr("dtypes")[name_of(each)];
+  for (std::size_t each = 1; each < kElements; ++each) {  // The first is Element::other.
+    dtypes_[each] =
+        nb::getattr(parts.attr("module"), name_of(static_cast<Element>(each)), nb::none());
   }
 }
 

@@ -59,6 +59,9 @@ class EmbeddingBag(ShippedFamily):
             own = cpu.Tiling(TARGETS[kernel.target], form, kernel.schedule).constants(dim)
         return {"format": form, "dim": dim, "schedule": kernel.schedule, **own}
 
+    def stand_ins(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
+        return [{"dim": dim} for dim in (24, 100, 400)]
+
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
         """Dims lie around the kernel's tiles or slices. It reads `reach` entries ahead in a bag."""
         form, dim = _shape(kernel)

@@ -47,6 +47,12 @@ class Lwe(ShippedFamily):
         own = avx2.constants(tile) if kernel.target == "avx2" else cuda.constants(tile)
         return {**own, "schedule": kernel.schedule, "decomposition": decomposition}
 
+    def stand_ins(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
+        """One axis may be fixed, and the two together must fit in a word."""
+        given = [int(value) for value in list(kernel.problem.values())[1:] if value != ANY]
+        most = max(1, 31 // max([4, *given]))
+        return [{"base_log": n, "levels": n} for n in (min(most, 3), min(most, 5))]
+
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
         """The batch sizes at which the kernel changes its course."""
         return [{key: int(value) for key, value in kernel.schedule.items()}]

@@ -1,18 +1,15 @@
-from kernstamp.codegen import ANY, Axis, Family, Kernel
+from kernstamp.codegen import ANY, Axis, Family, In, Kernel, Operation, Out
 
 
 class RowNormFamily(Family):
-    """Scales each row to length 1."""
+    """Scales each row to length 1. Zeros stay zeros."""
 
     axes = (Axis("dim", default=(ANY,), words=(ANY,), numbers=range(1, 4097), prefix="d"),)
     schedules = {
-        "avx2": (Axis("unroll", (4,), numbers=(1, 2, 4, 8), prefix="u"),),
+        "cpu": (Axis("unroll", (4,), numbers=(1, 2, 4, 8), prefix="u"),),
         "cuda": (Axis("warps", (4,), numbers=(1, 2, 4, 8), prefix="w"),),
     }
-
-    def constants(self, kernel: Kernel) -> dict[str, object]:
-        dim = kernel.problem["dim"]  # as a constant, it lets the compiler unroll
-        return {"dim": "call.dim" if dim == ANY else dim, **kernel.schedule}
+    operations = (Operation("run", In("x", "f32", "rows", "dim"), Out("y", "f32", "rows", "dim")),)
 
     def cases(self, kernel: Kernel) -> list[dict[str, int]]:
         dim = kernel.problem["dim"]

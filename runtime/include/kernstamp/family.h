@@ -1,4 +1,5 @@
-// Plans for a family of your own. docs/new-family.md is the tutorial. `F` is a struct with:
+// Plans for a family of your own. docs/new-family.md is the tutorial. The generator prints `F` from
+// the family's operations. One that is written by hand is a struct with:
 //
 //   kName                                              the family's name, a literal
 //   Problem, Args                                      what plan and run take
@@ -10,15 +11,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "kernstamp/context.h"
 #include "kernstamp/cuda.h"
-#include "kernstamp/detail/checks.h"
-#include "kernstamp/detail/entry.h"
-#include "kernstamp/detail/queue.h"
+#include "kernstamp/detail/family/steps.h"
 #include "kernstamp/family/checks.h"
 #include "kernstamp/plan.h"
 #include "kernstamp/status.h"
@@ -42,54 +42,56 @@ template <class F>
 Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
                      const Options& options = {});
 
+// On a GPU, destroying the last copy of a plan that has state waits for the device.
 template <class F>
 class Plan : public detail::PlanBase {
  public:
   using Problem = typename F::Problem;
   using Args = typename F::Args;
 
-  [[nodiscard]] const Problem& problem() const noexcept { return problem_; }
+  // Moving copies, so that no plan is ever empty.
+  Plan(const Plan&) = default;
+  Plan& operator=(const Plan&) = default;
+  ~Plan() = default;
+
+  [[nodiscard]] const Problem& problem() const noexcept { return planned_->problem; }
 
   // On the CPU.
-  Status run(const Args& args) const noexcept {
-    if (target() == Target::cuda) return detail::needs_a_stream();
-    Checks checks(detail::kHost);
-    const Call call = F::prepare(problem_, args, checks);
-    KERNSTAMP_TRY(checks.status());
-    note(call);
-    entry<detail::HostEntry<Call>>().run(call);
-    return {};
+  Status run(const Args& args) const noexcept { return run_steps(selection(), steps(args)); }
+  template <detail::OperationOf<F> Operation>
+  Status run(const Operation& operation) const noexcept {
+    return run_steps(selection(), steps(operation));
   }
 
-  // On a GPU: queues the work.
+  // On a GPU: queues the work. Faults in its data come from stream.synchronize().
   Status run(const Args& args, const cuda::Stream& stream) const noexcept {
-    KERNSTAMP_ASSIGN(detail::Queue* const queue, detail::queue_for(selection(), stream));
-    Checks checks(queue->place());
-    const Call call = F::prepare(problem_, args, checks);
-    KERNSTAMP_TRY(checks.status());
-    note(call);
-    return queue->launch(nullptr, [&](const detail::Launch& launch) {
-      return entry<detail::DeviceEntry<Call>>().run(call, launch);
-    });
+    return run_steps(selection(), steps(args), stream);
+  }
+  template <detail::OperationOf<F> Operation>
+  Status run(const Operation& operation, const cuda::Stream& stream) const noexcept {
+    return run_steps(selection(), steps(operation), stream);
+  }
+
+  // A call with these arguments needs so long a workspace, or else borrows one.
+  template <detail::OperationOf<F> Operation = Args>
+  Result<std::size_t> workspace_bytes(const Operation& operation) const noexcept {
+    return steps(operation).workspace_bytes(
+        detail::ContextAccess::state(selection().context).place);
   }
 
  private:
-  using Call = typename F::Call;
+  using Planned = std::shared_ptr<const detail::Planned<F>>;
 
   friend Result<Plan> plan<F>(const Context&, const Problem&, const Options&);
-  Plan(detail::Selection selection, Problem problem)
-      : PlanBase(std::move(selection)), problem_(std::move(problem)) {}
+  Plan(detail::Selection selection, Planned planned)
+      : PlanBase(std::move(selection)), planned_(std::move(planned)) {}
 
-  void note(const Call& call) const noexcept {
-    if constexpr (requires { F::sizes(call); }) selection().note([&] { return F::sizes(call); });
+  template <class Operation>
+  [[nodiscard]] detail::FamilySteps<F, Operation> steps(const Operation& operation) const noexcept {
+    return {*planned_, operation};
   }
 
-  template <class Entry>
-  [[nodiscard]] const Entry& entry() const noexcept {
-    return *static_cast<const Entry*>(selection().entry);
-  }
-
-  Problem problem_;
+  Planned planned_;
 };
 
 template <class F>
@@ -97,22 +99,21 @@ Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
                      const Options& options) {
   KERNSTAMP_ASSIGN(const Axes& axes, Result<Axes>(F::axes(problem)));
   const std::vector<detail::ProblemAxis> place(axes.begin(), axes.end());
+  // This comes first, so that a trace never has a problem which the family refuses.
+  const auto planned = std::make_shared<detail::Planned<F>>(context, problem);
+  KERNSTAMP_TRY(planned->set_up());
 
   static constexpr detail::HostEntry<typename F::Call> kEntry = {.run = &F::reference};
-  static constexpr detail::KernelCode kCode = {&kEntry};
   const std::string name = std::string(F::kName).append(".reference.scalar");
-  const detail::Kernel kernel = {name.c_str(), Target::scalar, nullptr, 0, &kCode};
-  const detail::Pack reference = {detail::kPackVersion, "reference", F::kName, &kernel, 1};
-
-  KERNSTAMP_ASSIGN(detail::Selection selection, detail::choose(context, reference, place, options));
-  const std::type_info* theirs = static_cast<const detail::EntryHead*>(selection.entry)->call;
+  const detail::Reference reference(F::kName, name.c_str(), &kEntry);
+  KERNSTAMP_ASSIGN(detail::Selection selection, detail::select(context, reference, place, options));
+  const std::type_info* theirs = selection.entry_as<detail::EntryHead>().call;
   if (theirs != nullptr && kEntry.head.call != nullptr && *theirs != *kEntry.head.call) {
     return Status::with_text(Code::invalid_argument,
                              selection.kernel + " takes another type than this family's Call; " +
                                  "check kName, and the function that its template exports");
   }
-  detail::start_trace(selection, F::kName, place);
-  return Plan<F>(std::move(selection), problem);
+  return Plan<F>(std::move(selection), planned);
 }
 
 }  // namespace kernstamp::family

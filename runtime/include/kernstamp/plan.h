@@ -42,6 +42,11 @@ struct Selection {
   std::string reason;
   Trace* trace = nullptr;  // the context's, under KERNSTAMP_TRACE
 
+  template <class Entry>
+  [[nodiscard]] const Entry& entry_as() const noexcept {
+    return *static_cast<const Entry*>(entry);
+  }
+
   // For every call whose arguments pass. `sizes()` is not even computed unless there is a trace.
   template <class GetSizes>
   void note(const GetSizes& sizes) const noexcept {

@@ -62,6 +62,16 @@ class [[nodiscard]] Status {
     return std::move(*this);
   }
 
+  // Ends the message with the name of another argument, which must outlive the status.
+  Status naming(const char* other) && noexcept {
+    object_ = other;
+    return std::move(*this);
+  }
+
+  // Puts an item such as "range {range}: " in place of the message's subject, with no allocation.
+  // The sentence must have room for one more number.
+  Status at(const char* item, std::size_t number) && noexcept;
+
   // Puts the item of a list that is at fault, such as "feature 2", first in the message.
   Status within(const std::string& item) const;
 
@@ -96,7 +106,9 @@ class [[nodiscard]] Status {
   std::array<bool, kMaxNumbers> is_signed_{};
   const char* argument_ = nullptr;
   const char* subject_ = nullptr;  // The message begins with it.
+  const char* item_ = nullptr;     // Its number comes before the pattern's.
   const char* pattern_ = "ok";
+  const char* object_ = nullptr;  // The message ends with it.
   std::array<std::int64_t, kMaxNumbers> numbers_{};
   std::shared_ptr<const Text> text_;
 };

@@ -1,4 +1,5 @@
-# What `kernstamp tune` builds: the candidates in MANIFEST, with their family's WORKLOAD.
+# What `kernstamp tune` builds: the candidates in MANIFEST, with their family's WORKLOAD. A
+# relative path is that of a generated one.
 cmake_minimum_required(VERSION 3.24)
 project(kernstamp_timer LANGUAGES CXX)
 cmake_path(SET testing NORMALIZE "${PROJECT_SOURCE_DIR}/../../../testing")
@@ -12,6 +13,7 @@ namespace kernstamp::detail {
 Status register_candidates(const Context& context) { return packs::register_candidates(context); }
 }
 ]])
+cmake_path(ABSOLUTE_PATH WORKLOAD BASE_DIRECTORY "${PROJECT_BINARY_DIR}/candidates_generated")
 add_executable(timer "${testing}/tuning/timer.cc" "${testing}/placer.cc" "${WORKLOAD}"
                "${PROJECT_BINARY_DIR}/register.cc")
 _kernstamp_configure(timer)

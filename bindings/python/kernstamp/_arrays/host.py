@@ -36,7 +36,7 @@ def dense_copy(name: str, source: np.ndarray[Any, Any], held: str, dtype: str) -
         if dtype == "bfloat16":
             return np.array(source, np.uint16, order="C")
         source = (source.astype(np.uint32) << 16).view(np.float32)
-    if dtype in ("int32", "int64") and source.size and not np.can_cast(source.dtype, dtype):
+    if dtype.startswith(("int", "uint")) and source.size and not np.can_cast(source.dtype, dtype):
         for end in (int(source.min()), int(source.max())):
             if not np.iinfo(dtype).min <= end <= np.iinfo(dtype).max:
                 raise Error(f"{name}: {end} is past the range of {dtype}")

@@ -124,7 +124,7 @@ def _install() -> None:
         increment_version=torch._C._increment_version,
         empty=torch._C._VariableFunctions.empty,  # It is torch.empty, which may be patched now.
         empty_keywords=("size", "dtype", "device"),
-        dtypes=vars(torch),
+        module=torch,
     )
     _native.install_torch(parts)
 

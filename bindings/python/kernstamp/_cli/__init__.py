@@ -89,7 +89,13 @@ def _parser() -> argparse.ArgumentParser:
     own = add("tune", build_commands.tune, "seen.toml", "seen.toml --budget 60")
     build_commands.add_tune_arguments(own)
 
-    own = add("pack", build_commands.pack, "seen.toml", "seen.toml --out packs/ranking.so")
+    own = add(
+        "pack",
+        build_commands.pack,
+        "seen.toml",
+        "seen.toml --out packs/ranking.so",
+        "kernels.toml --family-dir row_norm",
+    )
     build_commands.add_pack_arguments(own)
 
     own = add(
@@ -102,10 +108,22 @@ def _parser() -> argparse.ArgumentParser:
     generator.add_family_dirs(own)
 
     own = add(
-        "explain", commands.explain, "embedding_bag table=f16 dim=48", "fill bits=32 --device cuda"
+        "explain",
+        commands.explain,
+        "embedding_bag table=f16 dim=48",
+        "fill bits=32 --device cuda",
+        "row_norm dim=64 --pack kernels.so",
     )
     own.add_argument("family", metavar="FAMILY")
     own.add_argument("words", nargs="*", metavar="KEY=VALUE", help="the problem's axes")
+    own.add_argument(
+        "--pack",
+        type=Path,
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="load this pack first; may be repeated",
+    )
     own.add_argument("--device", type=_device, default="cpu", help="cpu (default), cuda or cuda:N")
 
     own = add("info", commands.info, "", "--cmake-dir")

@@ -53,12 +53,13 @@ def tune(arguments: argparse.Namespace) -> int:
 def add_pack_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("manifest", type=Path, metavar="MANIFEST")
     parser.add_argument("--out", type=Path, metavar="FILE", help="default: X.so beside X.toml")
+    generator.add_family_dirs(parser)
 
 
 def pack(arguments: argparse.Namespace) -> int:
     """Builds a manifest's kernels into a shared object, for kernstamp.load_pack()."""
     path: Path = arguments.manifest
-    with loader.load([]) as catalogue:
+    with loader.load(arguments.family_dir) as catalogue:
         wanted = manifest.load(path, catalogue.families)
     out: Path = arguments.out or path.with_suffix(".so")
     if not out.parent.is_dir():
@@ -77,6 +78,7 @@ def pack(arguments: argparse.Namespace) -> int:
         # CMake would take some characters of the user's path for its own.
         files.replace(cache / "kernels.toml", path.read_bytes())
         settings = {"MANIFEST": cache / "kernels.toml", "NAME": f"{wanted.name}_pack"}
+        settings["FAMILY_DIRS"] = projects.cmake_list(catalogue.folders.values())
         projects.build("module", cache / "build", settings)
         _check_replaceable(out)  # again, since the build may have taken minutes
         files.replace(out, (cache / "build" / "pack.so").read_bytes())

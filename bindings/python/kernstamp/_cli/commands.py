@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .. import _machine
 from .._errors import Error
+from .._packs import load_pack
 from ..codegen import cli as generator
 from ..codegen import files, loader, manifest, skeleton
 from ..codegen.errors import unknown
@@ -40,13 +41,11 @@ def list_kernels(arguments: argparse.Namespace) -> int:
 
 
 def explain(arguments: argparse.Namespace) -> int:
-    """Says which of this package's kernels a problem gets on this machine, and why."""
-    with loader.load([]) as catalogue:
-        if arguments.family not in catalogue.families:
-            raise unknown("family", arguments.family, catalogue.families)
-        family = catalogue.families[arguments.family]
-    found = kernels.explain(family, arguments.words, arguments.device)
-    problem = " ".join([family.name, *(f"{key}={v}" for key, v in found["problem"].items())])
+    """Says which kernel a problem gets on this machine, and why."""
+    for path in arguments.pack:
+        load_pack(path)
+    found = kernels.explain(arguments.family, arguments.words, arguments.device)
+    problem = " ".join([found["family"], *(f"{key}={v}" for key, v in found["problem"].items())])
     rows = [("problem", problem), *((key, found[key]) for key in ("device", "kernel", "reason"))]
     return show(arguments, found, rows)
 

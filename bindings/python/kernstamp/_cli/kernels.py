@@ -4,8 +4,10 @@ import fnmatch
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from .. import _machine, _native
+from .. import _machine, _native, _solve
+from .._family import native_family
 from ..codegen import ANY, Axis, Family, GeneratorError, Kernel
+from ..codegen.families import shipped as shipped_families
 from ..codegen.errors import quote, unknown
 from ..codegen.model import Value
 from ..codegen.targets import TARGETS
@@ -47,11 +49,24 @@ def select(
     return kept
 
 
-def explain(family: Family, settings: Sequence[str], device: int) -> Record:
+def explain(name: str, settings: Sequence[str], device: int) -> Record:
     """Plans the problem for real."""
-    planner = getattr(_native, f"explain_{family.name}")
-    axes = {axis.name: axis for axis in family.axes}
-    problem = dict(_PLAN_DEFAULTS.get(family.name, {}))
+    shipped = shipped_families()
+    if name in shipped:
+        axes = {axis.name: axis for axis in shipped[name].axes}
+        problem = dict(_PLAN_DEFAULTS.get(name, {}))
+        native = _solve.NATIVE if name == "solve" else None
+    elif name in _native.loaded_families():
+        native = native_family(name)
+        numbers = range(2**64)
+        axes = {
+            key: Axis(key, (), tuple(words), () if words else numbers)
+            for key, words, _ in native.axes
+        }
+        problem = {key: default for key, _, default in native.axes if default is not None}
+    else:
+        error = unknown("family", name, {**shipped, **_native.loaded_families()})
+        raise GeneratorError(f"{error}. A family of your own needs --pack")
     for text in settings:
         key, equals, value = text.partition("=")
         if not equals:
@@ -64,11 +79,14 @@ def explain(family: Family, settings: Sequence[str], device: int) -> Record:
         word = value.strip().lower()
         problem[key] = word if word in dict(axis.plan_only) else axis.parse(value)
     if missing := [key for key in axes if key not in problem]:
-        raise GeneratorError(f"{family.name} needs {' and '.join(f'{key}=' for key in missing)}")
-    planned = zip(("kernel", "target", "choice", "reason"), planner(device, **problem), strict=True)
+        raise GeneratorError(f"{name} needs {' and '.join(f'{key}=' for key in missing)}")
+    if native is not None:
+        found = native.explain(device, problem)
+    else:
+        found = getattr(_native, f"explain_{name}")(device, **problem)
+    planned = dict(zip(("kernel", "target", "choice", "reason"), found, strict=True))
     in_order = {key: problem[key] for key in axes}
-    name = _native.device_name(device)
-    return {"family": family.name, "problem": in_order, "device": name, **dict(planned)}
+    return {"family": name, "problem": in_order, "device": _native.device_name(device), **planned}
 
 
 def describe(family: Family) -> Record:

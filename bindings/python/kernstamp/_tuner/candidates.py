@@ -74,10 +74,10 @@ def _spread(axis: Axis) -> Sequence[Value]:
     if axis.tries:
         return axis.tries
     numbers = axis.numbers
-    if len(numbers) > _MOST_VALUES:
-        last = len(numbers) - 1
+    if numbers[_MOST_VALUES:]:
+        last = numbers.index(numbers[-1])  # len() cannot count 2^63 values.
         numbers = [
-            numbers[round(last ** (i / (_MOST_VALUES - 1))) if i else 0]
+            numbers[min(last, round(last ** (i / (_MOST_VALUES - 1)))) if i else 0]
             for i in range(_MOST_VALUES)
         ]
     return [*(word for word in axis.words if word != AUTO), *numbers]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..codegen import ANY, Kernel
 from ..codegen.manifest import Manifest
-from ..codegen.model import Sizes
+from ..codegen.model import Sizes, Value
 
 UNSIZED = Sizes()
 
@@ -57,7 +57,19 @@ class Problem:
             return f"{kernel.target} does not run here"
         if not kernel.family.schedules[kernel.target]:
             return "there is only one schedule"
-        return "'any' is no size to time" if ANY in kernel.problem.values() else None
+        if not stand_ins(kernel):
+            return "its family's cases() give no value for an axis that is 'any'"
+        return None
+
+
+def stand_ins(kernel: Kernel) -> list[Mapping[str, Value]]:
+    """Lists the problems that the kernel is tried on, with no 'any' left. The largest come last."""
+    opened = [axis for axis, value in kernel.problem.items() if value == ANY]
+    if not opened:
+        return [kernel.problem]
+    usable = (sizes for sizes in kernel.family.stand_ins(kernel) if sizes.keys() >= set(opened))
+    points = sorted({tuple(sizes[axis] for axis in opened) for sizes in usable})
+    return [{**kernel.problem, **dict(zip(opened, point, strict=True))} for point in points]
 
 
 def find_problems(manifest: Manifest, devices: Mapping[str, str]) -> list[Problem]:

@@ -12,7 +12,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .. import _machine, _native
@@ -90,10 +90,9 @@ class Child:
 @contextlib.contextmanager
 def cache_for(kind: str, manifest: Path) -> Iterator[Path]:
     """Yields a folder that belongs to this manifest and package, and to one process at a time."""
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
     owner = [os.fsencode(path.resolve()) for path in (manifest, Path(__file__).parents[1])]
     digest = hashlib.sha256(b"\0".join([*owner, _native.VERSION.encode()])).hexdigest()
-    folder = home / "kernstamp" / f"{kind}-{digest[:16]}"
+    folder = _machine.cache_folder() / f"{kind}-{digest[:16]}"
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "lock").open("w") as lock:
         try:
@@ -128,6 +127,15 @@ def build(
         "CMake failed", [_program("cmake"), "-S", source, "-B", folder, "-GNinja", *flags], deadline
     )
     _run("the build failed", [ninja, "-C", folder, "-k0", f"-j{_jobs()}"], deadline)
+
+
+def cmake_list(folders: Iterable[Path]) -> str:
+    """Raises Error for a path that CMake would split."""
+    paths = list(map(str, folders))
+    for path in paths:
+        if ";" in path or path.count("[") != path.count("]"):
+            raise Error(f"{path}: CMake cannot list a path with a ';' or an unmatched bracket")
+    return ";".join(paths)
 
 
 def _jobs() -> int:

@@ -6,6 +6,7 @@ import os
 import random
 import re
 import signal
+import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,13 +14,16 @@ from pathlib import Path
 
 from .._errors import Error
 from ..codegen import Family, files
-from ..codegen.model import ROOT, Sizes
+from ..codegen.interface import interface_of
+from ..codegen.model import ROOT, Sizes, Value
 from . import edit, projects
 from .candidates import Candidates
+from .problems import stand_ins
 
 Times = dict[str, list[float]]  # by kernel: the seconds of a call, in each round
 
 _SETUP_SECONDS = 600
+_TIMED_STAND_INS = 3
 _SLOWEST = 20  # times the reference, past which a kernel hangs
 # A compiler that says this has found no fault in the candidate, which may be an earlier winner.
 _NO_ROOM = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
@@ -35,9 +39,11 @@ class Limits:
 
 def workload_of(family: Family, folders: Mapping[str, Path]) -> Path:
     path = folders.get(family.name, ROOT / "testing" / family.name) / "workload.cc"
-    if not path.is_file():
-        raise Error(f"there is no {path}, which gives the tuner its inputs")
-    return path
+    if path.is_file():
+        return path
+    if family.is_declared and interface_of(family).has_workload:
+        return Path(family.name, path.name)  # It is among the generated files.
+    raise Error(f"there is no {path}, which gives the tuner its inputs")
 
 
 class Timer:
@@ -80,10 +86,28 @@ class Timer:
                     self._reject(name, f"it does not compile{_complaint(error.log, paths[name])}")
 
     def time(self, names: Sequence[str], sizes: Sizes, rounds: int) -> Times:
-        """Times those that give the reference's results."""
+        """Times those that give the reference's results.
+
+        An any-size kernel is verified on each of its stand-ins. Its time in a round is the geometric
+        mean over the largest few.
+        """
+        if not names:
+            return {}
+        problems = stand_ins(self._candidates[names[0]])
+        for problem in problems[:-_TIMED_STAND_INS]:
+            self._time_one(names, problem, sizes, 0)
+        each = [self._time_one(names, one, sizes, rounds) for one in problems[-_TIMED_STAND_INS:]]
+        return {
+            name: list(map(statistics.geometric_mean, zip(*(t[name] for t in each), strict=True)))
+            for name in self.passing(names)
+        }
+
+    def _time_one(
+        self, names: Sequence[str], problem: Mapping[str, Value], sizes: Sizes, rounds: int
+    ) -> Times:
         while wanted := self.passing(names):
-            if (times := self._run(wanted, sizes, rounds)) is not None:
-                return {name: times[name] for name in self.passing(wanted)}
+            if (times := self._run(wanted, problem, sizes, rounds)) is not None:
+                return times
         return {}
 
     def _build(self, names: list[str]) -> None:
@@ -101,10 +125,12 @@ class Timer:
         projects.build("timer", folder / "build", settings, self._limits.deadline)
         self._built, self._program = names, folder / "build" / "timer"
 
-    def _run(self, names: list[str], sizes: Sizes, rounds: int) -> Times | None:
+    def _run(
+        self, names: list[str], problem: Mapping[str, Value], sizes: Sizes, rounds: int
+    ) -> Times | None:
         """Returns None if a candidate brought the program down."""
         first = self._candidates[names[0]]
-        axes = [f"{axis}={value}" for axis, value in first.problem.items()]
+        axes = [f"{axis}={value}" for axis, value in problem.items()]
         words = [first.family.name, first.target, random.getrandbits(32), rounds, *sizes]
         times: Times = {name: [] for name in names}
         running, patience = None, self._limits.hang_seconds

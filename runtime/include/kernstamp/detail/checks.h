@@ -57,9 +57,8 @@ template <std::integral... Numbers>
   return Status(Code::invalid_argument, pattern, numbers...).about(name);
 }
 
-inline Status needs_a_stream() noexcept {
-  return Status(Code::invalid_argument, "the plan runs on a GPU, so run needs a stream")
-      .blame("stream");
+inline Status overlapping(const char* written, const char* other) noexcept {
+  return refuse(written, "it overlaps ").naming(other);
 }
 
 inline Status too_small(const char* name, std::size_t required, std::size_t have) noexcept {
@@ -73,5 +72,22 @@ inline Status too_large(const char* name, std::size_t count, std::size_t element
                 count, element_bytes)
       .about(name);
 }
+
+// A kernel will use the first `count` elements of a view.
+struct Use {
+  const char* name;
+  Extent view;
+  std::size_t count;
+  std::size_t alignment;
+  bool written;
+
+  // A count within a usable view cannot overflow.
+  [[nodiscard]] bool is_sound(Place place) const noexcept {
+    return is_usable(view, place, alignment) && count <= view.size;
+  }
+  // Says why is_sound() is false.
+  [[gnu::cold]] Status refusal(Place place) const noexcept;
+  Status check(Place place) const noexcept { return is_sound(place) ? Status() : refusal(place); }
+};
 
 }  // namespace kernstamp::detail

@@ -42,15 +42,24 @@ struct Grid {
 
 // Unlike <<<>>>, this returns the launch's own error and not one that the caller left behind.
 template <class... Parameters, class... Arguments>
+static cudaError_t launch_blocks(void (*kernel)(Parameters...), dim3 blocks, dim3 threads,
+                                 std::size_t shared_bytes, const Launch& launch,
+                                 const Arguments&... arguments) {
+  cudaLaunchConfig_t config{};
+  config.gridDim = blocks;
+  config.blockDim = threads;
+  config.dynamicSmemBytes = shared_bytes;
+  config.stream = launch.stream;
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+template <class... Parameters, class... Arguments>
 static cudaError_t launch_grid(void (*kernel)(Parameters...), const Grid& grid,
                                const Launch& launch, const Arguments&... arguments) {
   if (grid.blocks > INT_MAX) return cudaErrorInvalidConfiguration;
-  cudaLaunchConfig_t config{};
-  config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
-  config.blockDim = dim3(static_cast<unsigned>(grid.threads));
-  config.dynamicSmemBytes = grid.shared_bytes;
-  config.stream = launch.stream;
-  return cudaLaunchKernelEx(&config, kernel, arguments...);
+  return launch_blocks(kernel, dim3(static_cast<unsigned>(grid.blocks)),
+                       dim3(static_cast<unsigned>(grid.threads)), grid.shared_bytes, launch,
+                       arguments...);
 }
 
 template <class... Parameters, class... Arguments>

@@ -44,18 +44,12 @@ class Queue {
     return launch_erased(describe, call, &body);
   }
 
-  // Measures `lay_out(Arena&)`, divides `workspace` with it, and calls `use` with what it returned.
-  // An empty `workspace` is taken from the pool and given back in stream order.
+  // Calls `use` with what `lay_out(Arena&)` makes of `given`, or of memory from the pool.
   template <class LayOut, class Use>
-  Status with_workspace(View<std::byte> workspace, const LayOut& lay_out, const Use& use) noexcept {
-    Arena sizing;
-    lay_out(sizing);
-    KERNSTAMP_ASSIGN(const std::size_t bytes, sizing.bytes());
-    KERNSTAMP_ASSIGN(std::byte* const memory, acquire_workspace(workspace, bytes));
-    Arena arena(memory);
-    Status status = use(lay_out(arena));
-    if (workspace.empty()) release_workspace(memory, bytes);
-    return status;
+  Status with_workspace(View<std::byte> given, const LayOut& lay_out, const Use& use) noexcept {
+    Workspace workspace(this);
+    KERNSTAMP_ASSIGN(const auto& parts, workspace.divide(given, lay_out));
+    return use(parts);
   }
 
   // The next launch gets the stream's own counters, unless it could overlap another, as a graph may
@@ -72,8 +66,6 @@ class Queue {
  private:
   Status launch_erased(DescribeFault describe, int (*call)(const void*, const Launch&),
                        const void* body) noexcept;
-  Result<std::byte*> acquire_workspace(View<std::byte> given, std::size_t bytes) noexcept;
-  void release_workspace(std::byte* memory, std::size_t bytes) noexcept;
   Status take_fault() noexcept;
 
   Context context_;

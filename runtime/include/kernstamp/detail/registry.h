@@ -77,13 +77,31 @@ struct ProblemAxis {
   std::string value;
 };
 
-// This picks from the family's registered kernels. `reference` is a pack of the family's one scalar
-// reference, which serves on the CPU when nothing else does.
+// This is a pack of a family's one scalar reference, which serves on the CPU when nothing else
+// does. A family that has no reference gives no kernel's name.
+class Reference : public Pack {
+ public:
+  constexpr explicit Reference(const char* of_family, const char* kernel_name = nullptr,
+                               const void* entry = nullptr, std::span<const AxisValue> axes = {})
+      : Pack{kPackVersion, "reference", of_family, &kernel_, kernel_name != nullptr ? 1U : 0U},
+        code_{entry},
+        kernel_{kernel_name, Target::scalar, axes.data(), axes.size(), &code_} {}
+  Reference(const Reference&) = delete;
+  Reference& operator=(const Reference&) = delete;
+  ~Reference() = default;
+
+ private:
+  KernelCode code_;
+  Kernel kernel_;
+};
+
+// This picks from the family's registered kernels, and its reference.
 Result<Selection> choose(const Context& context, const Pack& reference,
                          std::span<const ProblemAxis> problem, const Options& options);
 
-// Under KERNSTAMP_TRACE, this writes down the problem, and lets the selection note its calls'
-// sizes.
-void start_trace(Selection& selection, const char* family, std::span<const ProblemAxis> problem);
+// Every family plans with this. It chooses, and under KERNSTAMP_TRACE it writes down the problem
+// and lets the selection note its calls' sizes.
+Result<Selection> select(const Context& context, const Pack& reference,
+                         std::span<const ProblemAxis> problem, const Options& options);
 
 }  // namespace kernstamp::detail

@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <random>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -29,6 +30,8 @@ struct TunedOperation {
   MakeRunner make;
   std::size_t turns;  // later turns bring nothing new
   bool timed;
+  std::span<const char* const> declared = {};  // These are all the operations of a declared family.
+  std::size_t number = 0;                      // This is the one among them.
 };
 
 template <class T>
@@ -94,7 +97,8 @@ class Job {
     return view;
   }
 
-  // This output begins as `values`, for an operation that reads it or writes only a part.
+  // This output begins as `values`, for an operation that reads it or writes only a part. It
+  // gets them back before each call that is timed.
   template <class T>
   View<T> in_place(const std::vector<T>& values, double tolerance = 0) {
     const View<T> view = placer_.place(values);
@@ -109,14 +113,18 @@ class Job {
   // Only turns that were verified are timed. `turns` says how many there are, if they run out.
   template <class MakePlan, class Args>
   void measure(const MakePlan& plan, const Args& args, std::size_t turns = SIZE_MAX) {
-    body_(*this, {runners(plan, args), kTakesTurn<Args> ? turns : 1, true});
+    if constexpr (kTakesTurn<Args>) {
+      submit<std::invoke_result_t<const Args&, std::size_t>>({runners(plan, args), turns, true});
+    } else {
+      submit<Args>({runners(plan, args), 1, true});
+    }
   }
 
   // Verifies an operation that is not timed, so that no schedule wins which gets it wrong.
   template <class MakePlan, class Args>
   void verify(const MakePlan& plan, const Args& args) {
     static_assert(!kTakesTurn<Args>, "verify() takes the arguments of one call");
-    body_(*this, {runners(plan, args), 1, false});
+    submit<Args>({runners(plan, args), 1, false});
   }
 
  private:
@@ -133,6 +141,16 @@ class Job {
 
   template <class Args>
   static constexpr bool kTakesTurn = std::is_invocable_v<const Args&, std::size_t>;
+
+  template <class Given>
+  void submit(detail::TunedOperation operation) {
+    using Args = std::remove_cvref_t<Given>;
+    if constexpr (requires { Args::Family::kOperations[Args::kNumber]; }) {
+      operation.declared = Args::Family::kOperations;
+      operation.number = Args::kNumber;
+    }
+    body_(*this, operation);
+  }
 
   template <class MakePlan, class Args>
   detail::MakeRunner runners(const MakePlan& plan, const Args& args) const {

@@ -46,9 +46,12 @@ struct Memory {
   std::size_t alignment;
 };
 
-// A count within a usable view cannot overflow.
+inline kernstamp::detail::Use use_of(const Extent& out, std::size_t count, Memory memory) noexcept {
+  return {"out", out, count, memory.alignment, true};
+}
+
 inline bool holds(const Extent& out, std::size_t count, Memory memory) noexcept {
-  return kernstamp::detail::is_usable(out, memory.place, memory.alignment) && count <= out.size;
+  return use_of(out, count, memory).is_sound(memory.place);
 }
 
 // Extents forget that the view was writable.
@@ -122,7 +125,7 @@ class UntypedPlan : public kernstamp::detail::PlanBase {
         !holds(request.out, request.count, {kernstamp::detail::kHost, alignment_})) [[unlikely]] {
       return false;
     }
-    run_on_cpu(*static_cast<const CpuEntry*>(selection().entry), request);
+    run_on_cpu(selection().entry_as<CpuEntry>(), request);
     return true;
   }
 

@@ -15,7 +15,8 @@ class Rig;
 
 struct Case {
   const char* kernel;
-  const char* sizes;  // "dim=64,reach=16"
+  const char* sizes;           // "dim=64,reach=16"
+  const char* axes = nullptr;  // A user's reference is tried as if it had these.
 };
 
 // A family's tester is given a trial. The kernel's pack is registered with the rig's context.
@@ -24,7 +25,7 @@ struct Trial {
   KernelInfo kernel;
   std::string_view sizes;
 
-  // Both throw on an unknown name, which fails the test.
+  // Both throw on an unknown name, which fails the test. Cast a size of 2^63 or more to unsigned.
   [[nodiscard]] std::int64_t size(std::string_view name) const;
   [[nodiscard]] const std::string& axis(std::string_view name) const;
 };
