@@ -83,19 +83,22 @@ function(_kernstamp_refuse_stale_pack)
                       "with the path of its MANIFEST:\n  ${command}")
 endfunction()
 
-# The numeric contract rests on these flags: nothing is fused or reordered unless the source says so,
-# whatever flags the parent project has.
+# Gives a library the flags of flags.txt, which hold whatever flags the parent project has.
 function(_kernstamp_configure library)
   set_target_properties(${library} PROPERTIES POSITION_INDEPENDENT_CODE ON
                         CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_SEPARABLE_COMPILATION OFF)
-  target_compile_options(${library} PRIVATE
-    "$<$<CONFIG:>:-O3>"  # a project that sets no build type still wants fast kernels
-    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-fast-math;-ffp-contract=off>"
-    "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-single-precision-constant>"
-    "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<STREQUAL:${KERNSTAMP_ARCHITECTURE},x86_64>>:-mfpmath=sse>"
-    "$<$<COMPILE_LANGUAGE:CXX>:-fstack-clash-protection>"  # no frame can jump a guard page
-    "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-fstack-clash-protection>"
-    "$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections>"  # for a program that links with --gc-sections
-    "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--ftz=false;--prec-div=true;--prec-sqrt=true>"
-    "$<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>")
+  # A project that sets no build type still wants fast kernels.
+  target_compile_options(${library} PRIVATE "$<$<CONFIG:>:-O3>")
+  set(holding always ${KERNSTAMP_ARCHITECTURE})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    list(APPEND holding gcc)
+  endif()
+  file(STRINGS "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/flags.txt" lines REGEX "^[^#]")
+  foreach(line IN LISTS lines)
+    string(REGEX MATCHALL "[^ ]+" flags "${line}")
+    list(POP_FRONT flags language when)
+    if(when IN_LIST holding)
+      target_compile_options(${library} PRIVATE "$<$<COMPILE_LANGUAGE:${language}>:${flags}>")
+    endif()
+  endforeach()
 endfunction()
