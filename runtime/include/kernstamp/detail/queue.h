@@ -17,7 +17,9 @@ namespace kernstamp::detail {
 class Gpu;
 
 // This says whether .cu sources were built. Guard calls into them with `if constexpr`.
+#ifdef KERNSTAMP_HAS_CUDA  // A program that only includes the headers need not define it.
 inline constexpr bool kHasCuda = KERNSTAMP_HAS_CUDA != 0;
+#endif
 
 class Queue {
  public:
