@@ -53,6 +53,18 @@ def test_no_installed_text_names_the_checkout(prefix):
     assert [name for name, data in texts.items() if bytes(ROOT) in data] == []
 
 
+def test_an_install_exports_what_the_checkout_does(prefix, tmp_path):
+    script = (
+        "import pathlib, sys; from codegen import export, families, manifest;"
+        "pack = manifest.load(pathlib.Path('kernels.toml'), families.shipped());"
+        "export.write(pack, {}, pathlib.Path(sys.argv[1]))"
+    )
+    run(sys.executable, "-B", "-c", script, tmp_path / "a", cwd=prefix / "share/kernstamp")
+    run(sys.executable, "-B", "-c", script, tmp_path / "b", cwd=ROOT)
+    assert "src/templates/msm/sort.cu" in snapshot(tmp_path / "a")
+    assert snapshot(tmp_path / "a") == snapshot(tmp_path / "b")
+
+
 def test_linking_needs_no_python_and_takes_only_the_family_that_is_called(found, tmp_path):
     project = example("link", tmp_path)
     assert "101 202, 10 20" in build_and_test(project, found, NO_PYTHON)

@@ -10,7 +10,7 @@ AVX2 = pytest.mark.skipif("avx2" not in Path("/proc/cpuinfo").read_text(), reaso
 
 
 @pytest.mark.parametrize(
-    "command", ["", "generate", "list", "explain", "info", "families", "tune", "pack"]
+    "command", ["", "generate", "export", "list", "explain", "info", "families", "tune", "pack"]
 )
 def test_help_has_examples(cli, command):
     assert f"examples:\n  kernstamp {command}" in cli(*command.split(), "--help")

@@ -17,9 +17,11 @@ install(DIRECTORY runtime/include/kernstamp bindings/c/include/kernstamp testing
 set(data "${KERNSTAMP_INSTALL_DATADIR}")
 foreach(folder codegen templates testing examples/new_family tools/cmake)
   install(DIRECTORY ${folder}/ DESTINATION "${data}/${folder}" FILES_MATCHING
-          REGEX "/[^./][^/]*\\.(cc|cmake|cuh|h|in|j2|py|toml|txt)$"
+          REGEX "/[^./][^/]*\\.(cc|cmake|cu|cuh|h|in|j2|py|toml|txt)$"
           PATTERN __pycache__ EXCLUDE PATTERN include EXCLUDE PATTERN build EXCLUDE)
 endforeach()
+install(DIRECTORY runtime/ DESTINATION "${data}/runtime" FILES_MATCHING
+        REGEX "/([^./][^/]*\\.(cc|cu|cuh|h|in)|sources\\.txt)$" PATTERN cusolver EXCLUDE)
 install(FILES kernels.toml LICENSE DESTINATION "${data}")
 install(FILES tools/lib/__init__.py tools/lib/setup.py DESTINATION "${data}/tools/lib")
 install(PROGRAMS tools/generate DESTINATION "${data}/tools")

@@ -78,13 +78,20 @@ def _parser() -> argparse.ArgumentParser:
             name, help=about, description=about, epilog=shown, formatter_class=raw
         )
         own.set_defaults(command=run)
-        if name not in ("generate", "pack", "new-family", "caffe2"):
+        if name not in ("generate", "export", "pack", "new-family", "caffe2"):
             own.add_argument("--json", action="store_true", help="print JSON")
         return own
 
     own = add("generate", commands.generate)
     own.epilog = generator.EXAMPLES
     generator.add_arguments(own, Path("kernels.toml"), "kernels.toml in this folder")
+
+    own = add(
+        "export", commands.export, "seen.toml --out kernels", "own.toml --out own --family-dir norm"
+    )
+    own.add_argument("manifest", type=Path, metavar="MANIFEST")
+    own.add_argument("--out", type=Path, metavar="DIR", required=True, help="the tree's folder")
+    generator.add_family_dirs(own)
 
     own = add("tune", build_commands.tune, "seen.toml", "seen.toml --budget 60")
     build_commands.add_tune_arguments(own)

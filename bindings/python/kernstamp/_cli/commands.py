@@ -9,6 +9,7 @@ from pathlib import Path
 from .. import _machine
 from .._errors import Error
 from ..codegen import cli as generator
+from ..codegen import export as exporter
 from ..codegen import files, loader, manifest, skeleton
 from ..codegen.errors import unknown
 from ..codegen.families.embedding_bag import caffe2
@@ -19,6 +20,22 @@ from .printing import show
 def generate(arguments: argparse.Namespace) -> int:
     """Writes the kernels that a manifest names."""
     return generator.generate(arguments)
+
+
+def export(arguments: argparse.Namespace) -> int:
+    """Writes a manifest's kernels and their runtime as a tree that builds with make alone."""
+    out: Path = arguments.out
+    with loader.load(arguments.family_dir) as catalogue:
+        pack = manifest.load(arguments.manifest, catalogue.families)
+        changes = exporter.write(pack, catalogue.folders, out)
+    for name in changes.kept:
+        print(f"warning: {out / name} is no longer needed, but was edited", file=sys.stderr)
+    counts = f"{len(changes.written)} files written, {len(changes.removed)} removed"
+    print(f"{len(pack.kernels)} kernels under {out}: {counts}. Next:")
+    print(f"  make -C {shlex.quote(str(out))}")
+    link = [f"-I{out / 'include'}", str(out / f"lib{pack.name}.a")]
+    print(f"  c++ -std=c++20 main.cc {shlex.join(link)}")
+    return 0
 
 
 def list_kernels(arguments: argparse.Namespace) -> int:
