@@ -26,7 +26,7 @@ def camel_case(name: str) -> str:
 
 
 def renamed(text: str, names: Mapping[str, str]) -> str:
-    """Renames the functions that the text defines, unless a member or a header may share the name."""
+    """Renames the functions that the text defines, unless a member may share the name."""
     code = _TOKEN.sub(lambda token: token["word"] or " ", text)
     own = {
         old: new

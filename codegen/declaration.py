@@ -1,4 +1,4 @@
-"""What a family declares of its operations. Their checks, structs and binding are printed from it."""
+"""What a family declares of its operations. Checks, structs and a binding are printed from it."""
 
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple

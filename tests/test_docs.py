@@ -10,6 +10,7 @@ TUTORIALS = {
     "linking": "link",
     "specialising": "specialize",
     "new-family": "new_family",
+    "families": "ntt",
     "c": "c",
     "python": "python",
     "solve": "least_squares",

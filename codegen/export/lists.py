@@ -9,7 +9,7 @@ from ..model import ROOT
 
 _FLAGS = ROOT / "tools/cmake/flags.txt"
 _SOURCES = ROOT / "runtime/sources.txt"
-_LANGUAGES = {"CXX": "c++", "CUDA": "cuda"}
+_LANGUAGES = {"CXX": "c++", "CUDA": "cuda", "OBJCOPY": "objcopy"}
 
 
 class Listed(NamedTuple):

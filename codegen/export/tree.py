@@ -23,13 +23,6 @@ _RUNTIME_PATH = ("src/runtime", _GENERATED, "src", "include")
 _USERS_PATH = ("include", "src")
 _HEADERS = (".h", ".hh", ".hpp", ".cuh")
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*(["<])([^">\n]+)[">]', re.MULTILINE)
-# The linker would otherwise let an inline function that was compiled for one target serve all.
-_ISOLATE = (
-    "--wildcard",
-    "--keep-global-symbol=_ZN9kernstamp6detail*pack_*",
-    "--remove-section=.group",
-)
-_NO_LTO = {"cpu": "-fno-lto", "gpu": "-Xcompiler=-fno-lto"}  # objcopy needs machine code.
 
 
 class Tree:
@@ -81,6 +74,8 @@ class Tree:
     def _pack_sources(self, pack: Pack, used: Iterable[str]) -> Iterator[Source]:
         for family in used:
             yield Source(f"{_GENERATED}/{family}/table.cc", _RUNTIME_PATH)
+            if f"include/{family}/family.h" in self._printed:
+                yield Source(f"include/{family}/reference.cc", _USERS_PATH)
         for kernel in {kernel.path: kernel for kernel in pack.kernels}.values():
             yield self._kernel_source(kernel)
 
@@ -89,8 +84,10 @@ class Tree:
         path, when = f"{_GENERATED}/{kernel.path}", condition_of(target.name)
         if kernel.family.name not in self._own:
             return Source(path, _RUNTIME_PATH, when, flags=target.flags)
-        flags = (*target.flags, _NO_LTO[target.kind])
-        return Source(path, _USERS_PATH, when, flags=flags, objcopy=_ISOLATE)
+        flags = (*target.flags, *lists.flags("cuda" if target.kind == "gpu" else "c++", "own"))
+        return Source(
+            path, _USERS_PATH, when, flags=flags, objcopy=tuple(lists.flags("objcopy", "own"))
+        )
 
     def _public_headers(self, pack: Pack) -> Iterator[str]:
         left_out = {"detail", "cusolver", *families.shipped()} - set(self._shipped)

@@ -121,6 +121,13 @@ def test_a_users_family_builds_and_its_kernels_share_no_symbol(own):
     assert snapshot(own) == before
 
 
+def test_a_declared_family_builds(tmp_path):
+    example = ROOT / "examples/new_family"
+    tree = export(HEAD + 'name = "own"\n' + ROW_NORM, tmp_path, "--family-dir", example)
+    make(tree)
+    assert output_of(example / "main.cc", tree) == "row_norm.d64.avx2.u4 gives 0.125\n"
+
+
 def test_the_json_alone_builds_the_library(own):
     (own / "Makefile").unlink()
     listed = json.loads((own / "sources.json").read_text())

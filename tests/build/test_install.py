@@ -101,12 +101,17 @@ def test_specialising(found, tmp_path):
     assert "OK ] mine.embedding_bag.u8_rowwise.i64.d48.avx2" in output
 
 
+def test_the_ntt_builds_and_passes_outside_the_checkout(found, tmp_path):
+    output = build_and_test(example("ntt", tmp_path), found, PYTHON, *UNOPTIMISED)
+    assert "OK ] transforms.ntt.pany.nany.scalar.u2/prime=2147389441,n=4096" in output
+
+
 def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
     project = example("new_family", tmp_path / "odd[1]")
     lists, included = project / "CMakeLists.txt", project / "row_norm/notes.inc"
     lists.write_text(lists.read_text().replace("enable_testing()", "") + "include(CTest)")
     included.write_text("// first\n")
-    with (project / "row_norm/avx2.cc.j2").open("a") as file:
+    with (project / "row_norm/cpu.cc.j2").open("a") as file:
         file.write('{% include "row_norm/notes.inc" %}')
     habits = ["-DCMAKE_CUDA_SEPARABLE_COMPILATION=ON", "-DCMAKE_CUDA_FLAGS=--use_fast_math"]
     assert "OK ] own.row_norm.dany.avx2.u4/dim=33" in build_and_test(
@@ -120,13 +125,19 @@ def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
     assert "dany_avx2_u4.cc" in build(project)
 
     next(project.glob("build/own_generated/row_norm/d64_avx2*")).unlink()
-    template = project / "row_norm/avx2.cc.j2"
+    template = project / "row_norm/cpu.cc.j2"
     template.write_text(template.read_text().replace("i = whole; i < dim", "i = dim; i < dim"))
     assert "Building CUDA" not in build(project)
     failed = re.findall(
         r"FAILED  \] own\.(\S+)$", run(project / "build/own_test", check=False), re.M
     )
-    assert failed == [f"row_norm.dany.avx2.u4/dim={dim}" for dim in (1, 7, 33)]
+    assert [name for name in failed if "avx2" in name or "scalar" in name] == [
+        f"row_norm.dany.avx2.u4/dim={dim}" for dim in (1, 7, 33)
+    ]
+    reference = project / "row_norm/reference.cc"
+    reference.write_text(reference.read_text().replace("length == 0 ? 0", "length == 0 ? 1"))
+    build(project)
+    assert "FAILED  ] own.row_norm.reference." in run(project / "build/own_test", check=False)
 
     module = project / "row_norm/family.py"
     module.write_text(module.read_text().replace("**kernel.schedule", "**kernel.plan"))

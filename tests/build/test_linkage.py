@@ -10,8 +10,8 @@ import subprocess
 
 import pytest
 from lib import machines
-from lib.setup import ROOT
-from projects import INCLUDES
+from lib.setup import MAIN_BUILD, ROOT
+from projects import INCLUDES, run
 
 from codegen.targets import TARGETS, VECTOR_TARGETS
 
@@ -49,6 +49,18 @@ def test_no_arithmetic_is_in_a_function_that_a_parent_may_have_too(source):
     bodies = {name: text.partition(f"\n{name}:")[2].partition("\t.size")[0] for name in weak}
     assert arithmetic.search(text)
     assert [name for name, body in bodies.items() if arithmetic.search(body)] == []
+
+
+def test_each_kernel_has_a_function_that_carries_its_name():
+    """LWE's kernels with no levels only expand, which is the same code in every kernel."""
+    for library in MAIN_BUILD.glob("runtime/kernstamp_*_build/libkernstamp_*.a"):
+        rows = [line.split(None, 2) for line in run("nm", "-C", library).splitlines()]
+        kernels = {row[2].rpartition("pack_shipped::")[2] for row in rows if row[1:2] == ["D"]}
+        kernels = {name for name in kernels if name.isidentifier() and "_b0_l0_" not in name}
+        named = set(re.findall(r"\w+", " ".join(row[2] for row in rows if row[1:2] == ["t"])))
+        assert kernels
+        assert kernels - named == set()
+    assert library
 
 
 @pytest.mark.parametrize(("target", "source"), SOURCES)

@@ -1,10 +1,10 @@
-"""A user's family: a copy of the example, with one thing changed."""
+"""A family whose structs are written by hand, with one thing changed."""
 
 import shutil
 
 import pytest
 from lib.setup import ROOT
-from manifests import HEAD, snapshot
+from manifests import HEAD, edit, snapshot
 
 MANIFEST = HEAD + '[[kernels]]\nfamily = "row_norm"\n'
 SCHEDULES = "schedules = {"
@@ -12,13 +12,9 @@ SCHEDULES = "schedules = {"
 
 @pytest.fixture
 def family(tmp_path):
-    return shutil.copytree(ROOT / "examples/new_family/row_norm", tmp_path / "own/row_norm")
-
-
-def edit(path, old, new):
-    text = path.read_text()
-    assert old in text
-    path.write_text(text.replace(old, new))
+    return shutil.copytree(
+        ROOT / "tests/released/a92e77e/new_family/row_norm", tmp_path / "own/row_norm"
+    )
 
 
 def test_the_output_names_no_folder_and_leaves_none_behind(family, generate, tmp_path):
@@ -41,15 +37,17 @@ def test_one_template_serves_each_cpu_target_that_has_none_of_its_own(family, ge
     assert b"wide" not in files["row_norm/dany_avx2_u4.cc"]
 
 
-def test_a_family_may_import_its_own_modules_and_macros(family, generate, tmp_path):
+@pytest.mark.parametrize("neighbour", ["row_norm/macros.j2", "macros.j2"])
+def test_a_family_may_import_its_own_modules_and_macros(family, generate, tmp_path, neighbour):
     (family / "sizes.py").write_text("STEP = 123456\n")
     (family / "macros.j2").write_text("{% macro note(n) %}// step {{ n }}{% endmacro %}")
     edit(family / "family.py", "Kernel\n", "Kernel\nfrom .sizes import STEP\n")
     edit(family / "family.py", "**kernel.schedule", '**kernel.schedule, "step": STEP')
-    first = '{% from "row_norm/macros.j2" import note %}{{ note(step) }}\n#include <imm'
+    first = '{% from "' + neighbour + '" import note %}{{ note([step, 0][0]) }}\n#include <imm'
     edit(family / "avx2.cc.j2", "#include <imm", first)
     generate(MANIFEST, "--family-dir", family)
-    assert "// step 123456" in (tmp_path / "out/row_norm/dany_avx2_u4.cc").read_text()
+    text = (tmp_path / "out/row_norm/dany_avx2_u4.cc").read_text()
+    assert "// row_norm/macros.j2\n// step 123456" in text
 
 
 @pytest.mark.parametrize(
@@ -80,9 +78,19 @@ def test_a_family_may_import_its_own_modules_and_macros(family, generate, tmp_pa
         ("family.py", SCHEDULES, SCHEDULES + '"scalar": (), ', "no template row_norm/scalar.cc.j2"),
         ("avx2.cc.j2", "{{ dim }}", "{{ size }}", "avx2.cc.j2, line 6: 'size' is undefined"),
         ("avx2.cc.j2", "{{ dim }}", "{{ dim }", "avx2.cc.j2, line 6: unexpected '}'"),
+        ("avx2.cc.j2", "{{ dim }}", "{{1, 2}}", "avx2.cc.j2, line 6: this looks like C++"),
+        ("avx2.cc.j2", "{{ dim }}", "{{ dim, dim }}", "line 6: this looks like C++"),
+        ("avx2.cc.j2", "{{ dim }}", "{{-1.5}}", "line 6: this looks like C++"),
+        ("avx2.cc.j2", "{{ dim }}", "{{0}}", "line 6: this looks like C++"),
+        ("avx2.cc.j2", "{{ dim }}", "{{1}, {2}}", "line 6: unexpected '}'. Jinja2 reads"),
         ("avx2.cc.j2", "{{ dim }}", "{{ 1 // 0 }}", "avx2.cc.j2, line 6: ZeroDivisionError"),
         ("avx2.cc.j2", '{{ export(kernel, "run") }}', "", "does not export row_norm.dany.avx2"),
-        ("cuda.cu.j2", 'kernel, "run", ', "kernel, ", "cuda.cu.j2, line 20: parameter 'function'"),
+        (
+            "cuda.cu.j2",
+            'kernel, "run", ',
+            "kernel, ",
+            "cuda.cu.j2, line 20: export needs its function",
+        ),
     ],
 )
 def test_a_mistake_is_named_with_its_place(family, generate, tmp_path, file, old, new, message):

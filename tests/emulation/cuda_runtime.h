@@ -48,10 +48,7 @@ void require_alignment(const void* address, std::size_t alignment);
 
 }  // namespace emulation
 
-inline dim3 threadIdx;
-inline dim3 blockIdx;
-inline dim3 blockDim;
-inline dim3 gridDim;
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 struct alignas(8) uint2 {
   unsigned x, y;

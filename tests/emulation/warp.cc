@@ -12,6 +12,8 @@
 
 #include "cuda_runtime.h"
 
+dim3 threadIdx, blockIdx, blockDim, gridDim;
+
 namespace kernstamp::detail {
 constexpr std::size_t kMostSharedBytes = std::size_t{228} << 10;
 thread_local uint4 dynamic_shared[kMostSharedBytes / sizeof(uint4)];

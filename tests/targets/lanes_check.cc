@@ -4,6 +4,7 @@
 #include "lanes_check.h"
 
 #include <random>
+#include <utility>
 
 #include "templates/simd/scalar.h"
 #include "vector_checks.h"
@@ -125,8 +126,40 @@ void check_integers() {
   }
 }
 
+template <class T, int... kLanes>
+void check_shuffle_sum_and_min(std::integer_sequence<int, kLanes...> /*lanes*/) {
+  using L = Lanes<T>;
+  constexpr int kWidth = L::kWidth;
+  const auto x = L::generate([](int i) { return static_cast<T>(i); }), y = x + L::splat(kWidth);
+  const auto mixed = L::template shuffle<(3 * kLanes + 1) % (2 * kWidth)...>(x, y);
+  for (int i = 0; i < kWidth; ++i) {
+    CHECK(L::lane(mixed, i) == static_cast<T>((3 * i + 1) % (2 * kWidth)));
+    CHECK(L::lane(L::min(x, L::splat(1)), i) == (i == 0 ? 0 : 1));
+    CHECK(L::lane(L::max(x, L::splat(1)), i) == static_cast<T>(i == 0 ? 1 : i));
+  }
+  CHECK(2 * L::sum(y) == kWidth * (3 * kWidth - 1));
+}
+
+void check_unsigned_words() {
+  using L = Lanes<std::uint32_t>;
+  std::mt19937 random(2);
+  for (int trial = 0; trial < 100; ++trial) {
+    const auto draw = [&](int /*lane*/) {
+      return trial == 0 ? UINT32_MAX : static_cast<std::uint32_t>(random());
+    };
+    const auto x = L::generate(draw), y = L::generate(draw);
+    for (int i = 0; i < L::kWidth; ++i) {
+      const std::uint64_t p = L::lane(x, i), q = L::lane(y, i);
+      CHECK(L::lane(L::multiply_high(x, y), i) == p * q >> 32);
+      CHECK(L::lane(L::min(x, y), i) == (p < q ? p : q));
+    }
+  }
+}
+
 template <class Real, class Integer>
 void check_types() {
+  check_shuffle_sum_and_min<Real>(std::make_integer_sequence<int, Lanes<Real>::kWidth>());
+  check_shuffle_sum_and_min<Integer>(std::make_integer_sequence<int, Lanes<Integer>::kWidth>());
   check_reals<Real>();
   check_special_values<Real>();
   check_with_lane<Real>();
@@ -143,6 +176,7 @@ int main() {
   using namespace kernstamp::simd;
   check_types<float, std::uint32_t>();
   check_types<double, std::uint64_t>();
+  check_unsigned_words();
   check_vectors<Lanes<float>, Lanes<std::uint32_t>, PERMUTE_BITS>(HAS_MASKS);
   std::printf("%ld of %ld checks failed\n", failures, checks);
   return failures == 0 ? 0 : 1;

@@ -16,6 +16,8 @@ from lib.setup import ToolError
 EVERY_TARGET = [f"-DKERNSTAMP_HAS_{name.upper()}=1" for name in TARGETS]
 _VECTORS = [target for target in TARGETS.values() if target.is_vector_cpu]
 _NATIVE_FLAGS = [flag for t in _VECTORS if not machines.is_foreign(t) for flag in t.flags]
+# This family's headers have the names of those that are printed for the example.
+_BY_HAND = "tests/released/a92e77e/new_family"
 _OPENED = re.compile(r"^\.+ (.*)\n", re.MULTILINE)  # how -H shows a header
 
 
@@ -60,6 +62,8 @@ def _passes(path: Path, toolkit: Path) -> list[list[str]]:
     common = ["-std=c++20", f"-isystem{toolkit}/include", f"-isystem{toolkit}/include/cccl"]
     if "emulation" in path.parts:  # these stand in for CUDA's own headers
         return [["-std=c++20", "-xc++", "-Itests/emulation"]]
+    if path.is_relative_to(_BY_HAND) or "by_hand_kernels.h" in path.read_text():
+        common.append(f"-iquote{_BY_HAND}")
     if path.suffix not in (".cu", ".cuh"):
         return [[*common, "-xc++", *_cpu_flags(path)]]
     common += ["-xcuda", f"--cuda-path={toolkit}", "-Wno-unknown-cuda-version"]

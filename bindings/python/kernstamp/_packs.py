@@ -18,7 +18,8 @@ def load_pack(path: str | os.PathLike[str]) -> list[str]:
     """Adds the kernels of a pack that `kernstamp pack` built, and returns their names.
 
     Later calls prefer them to the package's own, on every device, and get those that were tuned
-    for their sizes. `family` gives the families of your own that it has. A pack is native code: load only those that you trust.
+    for their sizes. `family` gives the families of your own that it has. A pack is native code:
+    load only those that you trust.
     """
     if not isinstance(path, str | os.PathLike):
         raise Error(f"path: it is {shown(path)}, but must be a file's path")

@@ -1,6 +1,8 @@
 // `L` is the vector layer's Lanes, or OneLane for a CUDA thread.
 #pragma once
 
+#include "templates/simd/scalar.h"
+
 template <class L>
 struct Modulo {
   using V = typename L::V;

@@ -21,7 +21,7 @@ class Blend(Family):
         Axis("seed", (ANY,), (ANY,), range(2**64), prefix="s"),
         Axis("dim", (ANY,), (ANY,), range(1, 100), prefix="d"),
     )
-    schedules = {"scalar": (Axis("way", (1,), numbers=(1, 2), prefix="w"),), "cuda": ()}  # noqa: RUF012
+    schedules = {"scalar": (Axis("way", (1,), numbers=(1, 2), prefix="w"),), "cuda": ()}
     operations = (
         # y[i, j, k] = alpha x[i, j, last - k] + offsets[k] + shift, and totals has each row's sum.
         Operation(

@@ -8,7 +8,7 @@ class Flawed(Family):
     """Scales numbers. Most of its schedules are quick, and fail in some way."""
 
     axes = (Axis("n", (1,), numbers=(1, 2)),)
-    schedules = {"scalar": (Axis("way", ("slow",), WAYS),)}  # noqa: RUF012
+    schedules = {"scalar": (Axis("way", ("slow",), WAYS),)}
 
     def cases(self, kernel):
         return [{}]

@@ -16,9 +16,9 @@ from lib.bench import results
 from lib.bench.results import Case, Time
 
 BENCHMARKS = setup.ROOT / "benchmarks"
-FAMILIES = ("embedding_bag", "fill", "solve", "lwe", "msm")
+FAMILIES = ("embedding_bag", "fill", "solve", "lwe", "msm", "ntt")
 # Their contenders take turns. The others would make their tables again at each turn.
-_INTERLEAVED = ("fill", "solve", "lwe")
+_INTERLEAVED = ("fill", "solve", "lwe", "ntt")
 
 
 @dataclass(frozen=True)

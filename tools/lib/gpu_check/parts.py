@@ -58,6 +58,14 @@ PARTS = {
     ),
     "lwe": Part(["lwe_test"], ["python/test_lwe.py"], "*.lwe.u64.b*4.*.cuda.*", "/default_2_2/"),
     "msm": Part(["msm_test"], ["python/test_msm.py"], bench="/log(16|20)/uniform/", shards=2),
+    "families": Part(
+        ["examples_test", "family_test"],
+        [
+            "python/test_family.py",
+            "tuning/test_declared.py::test_the_ntt_is_tuned_for_any_size_and_called_from_python",
+        ],
+        "*.ntt.*.cuda.*",
+    ),
     "tuning": Part(
         python=[
             "tuning/test_on_gpu.py",

@@ -7,8 +7,8 @@ from typing import Any
 from .. import _machine, _native, _solve
 from .._family import native_family
 from ..codegen import ANY, Axis, Family, GeneratorError, Kernel
-from ..codegen.families import shipped as shipped_families
 from ..codegen.errors import quote, unknown
+from ..codegen.families import shipped as shipped_families
 from ..codegen.model import Value
 from ..codegen.targets import TARGETS
 

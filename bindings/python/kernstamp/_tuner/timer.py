@@ -88,8 +88,8 @@ class Timer:
     def time(self, names: Sequence[str], sizes: Sizes, rounds: int) -> Times:
         """Times those that give the reference's results.
 
-        An any-size kernel is verified on each of its stand-ins. Its time in a round is the geometric
-        mean over the largest few.
+        An any-size kernel is verified on each of its stand-ins. Its time in a round is the
+        geometric mean over the largest few.
         """
         if not names:
             return {}

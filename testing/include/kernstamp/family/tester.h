@@ -6,7 +6,7 @@
 
 namespace kernstamp::family {
 
-// A trial is one kernel at one of its cases. docs/new-family.md lists what a tester may use of it.
+// A trial is one kernel at one of its cases. docs/families.md lists what a tester may use of it.
 using Trial = detail::Trial;
 
 }  // namespace kernstamp::family

@@ -1,4 +1,4 @@
-// `kernstamp tune` runs a family's kernels on its workload. docs/tuning.md has an example.
+// `kernstamp tune` runs a family's kernels on its workload. docs/families.md has an example.
 #pragma once
 
 #include <cmath>
