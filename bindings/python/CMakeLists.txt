@@ -6,7 +6,9 @@ find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_hint}")
 set(sources array.cc call.cc device.cc dlpack.cc embedding_bag.cc family.cc fill.cc lwe.cc module.cc msm.cc
             packs.cc solve.cc streams.cc tables.cc tensors.cc torch.cc weights.cc)
 list(TRANSFORM sources PREPEND native/)
-nanobind_add_module(kernstamp_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN kernstamp ${sources})
+# The symbols stay, so that perf and gdb can name a kernel.
+nanobind_add_module(kernstamp_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN kernstamp
+                    ${sources} native/cusolver_libraries.cc)
 _kernstamp_configure(kernstamp_native)
 target_include_directories(kernstamp_native PRIVATE ../../runtime)
 target_compile_definitions(kernstamp_native PRIVATE "KERNSTAMP_VERSION=\"${PROJECT_VERSION}\"")
@@ -31,12 +33,30 @@ if(TARGET kernstamp::cusolver)
   add_library(kernstamp_cusolver_plugin MODULE native/cusolver_plugin.cc)
   _kernstamp_configure(kernstamp_cusolver_plugin)
   target_include_directories(kernstamp_cusolver_plugin PRIVATE ../../runtime)
-  target_link_libraries(kernstamp_cusolver_plugin PRIVATE kernstamp::cusolver)
+  # The archive is linked without NVIDIA's shared libraries, which a manylinux wheel may not name.
+  # The extension loads them first.
+  target_link_libraries(kernstamp_cusolver_plugin PRIVATE
+                        "$<TARGET_FILE:kernstamp_cusolver>" kernstamp::solve CUDA::cudart_static)
+  add_dependencies(kernstamp_cusolver_plugin kernstamp_cusolver)
   target_link_options(kernstamp_cusolver_plugin PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(kernstamp_cusolver_plugin PROPERTIES
-                        PREFIX "" OUTPUT_NAME _cusolver LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>"
-                        INSTALL_RPATH "${CUDAToolkit_LIBRARY_DIR}")
+                        PREFIX "" OUTPUT_NAME _cusolver LIBRARY_OUTPUT_DIRECTORY "$<1:${package}>")
   add_dependencies(kernstamp_native kernstamp_cusolver_plugin)
+
+  set(sonames "")
+  foreach(library IN ITEMS cublas cusparse cusolver)  # each after those that it needs
+    file(REAL_PATH "${CUDA_${library}_LIBRARY}" file)
+    if(NOT file MATCHES "/(lib${library}\\.so\\.[0-9]+)[^/]*$")
+      message(FATAL_ERROR "the name of ${file} does not give its version")
+    endif()
+    string(APPEND sonames " ${CMAKE_MATCH_1}")
+  endforeach()
+  set(facts "KERNSTAMP_CUDA_SONAMES=\"${sonames}\"" "KERNSTAMP_CUDA_MAJOR=\"${KERNSTAMP_CUDA_MAJOR}\"")
+  if(NOT KERNSTAMP_PORTABLE)
+    cmake_path(GET CUDA_cusolver_LIBRARY PARENT_PATH folder)
+    list(APPEND facts "KERNSTAMP_CUDA_FOLDER=\"${folder}\"")
+  endif()
+  set_source_files_properties(native/cusolver_libraries.cc PROPERTIES COMPILE_DEFINITIONS "${facts}")
   if(SKBUILD)
     install(TARGETS kernstamp_cusolver_plugin DESTINATION .)
   endif()
@@ -49,6 +69,13 @@ nanobind_add_stub(kernstamp_stub MODULE _native OUTPUT "${package}/_native.pyi" 
 if(SKBUILD)
   install(TARGETS kernstamp_native DESTINATION .)
   install(FILES "${package}/_native.pyi" DESTINATION .)
+  if(KERNSTAMP_HAS_CUDA)  # With no toolkit, `kernstamp tune` links the libraries to this copy.
+    file(REAL_PATH "${CUDA_cudart_static_LIBRARY}" cudart)
+    install(FILES "${cudart}" DESTINATION lib/cuda RENAME libcudart_static.a)
+  endif()
+  if(KERNSTAMP_PORTABLE)
+    include(Portable.cmake)
+  endif()
 else()
   set_target_properties(kernstamp_stub PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()

@@ -6,7 +6,7 @@ function(_kernstamp_default_architectures result nvcc)
   # CMake's own "native" fails where there is no GPU.
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   OUTPUT_VARIABLE present RESULT_VARIABLE failed ERROR_QUIET)
-  if(failed)
+  if(failed OR KERNSTAMP_PORTABLE)  # tools/wheel builds for other machines
     set(present "")
   endif()
   string(REGEX MATCHALL "[0-9]+\\.[0-9]" present "${present}")

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <tuple>
 
+#include "cusolver_libraries.h"
 #include "cusolver_plugin.h"
 #include "device.h"
 #include "families.h"
@@ -32,6 +33,7 @@ const CusolverPlugin& plugin() {
   const auto path = std::filesystem::path(extension.dli_fname).replace_filename("_cusolver.so");
   if (!exists(path))
     throw Error({Code::unavailable, "this needs cuSOLVER, and the package was built without it"});
+  load_cusolver_libraries();
   if (void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) {
     loaded = static_cast<const CusolverPlugin*>(dlsym(library, "kernstamp_cusolver"));
   }
