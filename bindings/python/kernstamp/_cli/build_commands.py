@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import _elf, _machine, _native
+from .. import _elf, _machine
 from .._errors import Error
 from .._tuner import projects, tuning
 from .._tuner.timer import Limits
@@ -68,9 +68,10 @@ def pack(arguments: argparse.Namespace) -> int:
     projects.check_tools()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     kernels = [kernel for kernel in wanted.kernels if _machine.compiles_for(kernel.target)]
-    count = sum(_native.HAS_CUDA or kernel.target != "cuda" for kernel in kernels)
-    if left_out := len(kernels) - count:
-        print(f"This package has no CUDA, so {left_out} kernels are left out", file=sys.stderr)
+    count, for_cuda = len(kernels), sum(kernel.target == "cuda" for kernel in kernels)
+    if for_cuda and (why := projects.cuda_obstacle()):
+        count -= for_cuda
+        print(f"{for_cuda} CUDA kernels are left out: {why}", file=sys.stderr)
     if not count:
         print("warning: the pack will be empty", file=sys.stderr)
     print(f"Building {count} kernels", file=sys.stderr, flush=True)

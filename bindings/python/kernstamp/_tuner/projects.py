@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -104,29 +105,59 @@ def cache_for(kind: str, manifest: Path) -> Iterator[Path]:
 
 def check_tools() -> None:
     """Raises Error unless a project can be built here."""
+    _check_compiler()
     _program("cmake")
     _program("ninja")
     _machine.needed_cmake_dir()
+
+
+def cuda_obstacle() -> str | None:
+    """Says why `build` would leave CUDA kernels out. It asks CMake, which takes a second."""
+    if not _native.HAS_CUDA:
+        return "this package has no CUDA"
+    check_tools()
+    with tempfile.TemporaryDirectory(prefix="kernstamp-") as folder:
+        _configure("toolkit", Path(folder), {}, math.inf)
+        return (Path(folder) / "obstacle.txt").read_text() or None
 
 
 def build(
     project: str, folder: Path, settings: Mapping[str, object], deadline: float = math.inf
 ) -> None:
     """Configures tools/cmake/<project> in `folder`, and builds all that will build."""
-    ninja = _program("ninja")
+    _configure(project, folder, settings, deadline)
+    _run("the build failed", [_program("ninja"), "-C", folder, "-k0", f"-j{_jobs()}"], deadline)
+
+
+def _configure(project: str, folder: Path, settings: Mapping[str, object], deadline: float) -> None:
     defined = {
         "CMAKE_BUILD_TYPE": "Release",
-        "CMAKE_MAKE_PROGRAM": ninja,
+        "CMAKE_MAKE_PROGRAM": _program("ninja"),
+        "KERNSTAMP_TOOLKIT_OPTIONAL": "ON",
         "Python3_EXECUTABLE": sys.executable,
         "kernstamp_DIR": _machine.cmake_dir(),
         **settings,
     }
     source = ROOT / "tools" / "cmake" / project
     flags = [f"-D{key}={value}" for key, value in defined.items()]
+    flags += ["-UCUDAToolkit_*", "-UCUDA_*"]  # The toolkit may have changed since the last build.
     _run(
         "CMake failed", [_program("cmake"), "-S", source, "-B", folder, "-GNinja", *flags], deadline
     )
-    _run("the build failed", [ninja, "-C", folder, "-k0", f"-j{_jobs()}"], deadline)
+
+
+def _check_compiler() -> None:
+    """CMake's own complaint would come amid a page of its output."""
+    if os.environ.get("CMAKE_TOOLCHAIN_FILE"):
+        return  # That file may name the compiler.
+    if named := os.environ.get("CXX", "").strip():
+        if not (shutil.which(named) or shutil.which(named.split()[0])):
+            raise Error(f"CXX is {named!r}, but there is no such compiler")
+    elif not any(map(shutil.which, ("c++", "g++", "clang++"))):
+        raise Error(
+            "this command needs a C++ compiler, and the PATH has none; "
+            "install GCC 11 or clang 14 at least, or set CXX"
+        )
 
 
 def cmake_list(folders: Iterable[Path]) -> str:

@@ -1,5 +1,6 @@
 """`kernstamp tune` goes through a manifest's problems, and saves after each."""
 
+import functools
 import json
 import os
 import sys
@@ -40,8 +41,9 @@ def tune(path: Path, catalogue: Catalogue, limits: Limits) -> Report:
     """Stops early, with all that was finished saved, at the deadline or on Ctrl-C."""
     report = Report()
     problems: list[Problem | width.Race] = []
+    cuda_obstacle = functools.cache(projects.cuda_obstacle)
     for each in (found := _read(path, catalogue)):
-        if why := each.obstacle():
+        if why := each.obstacle() or (each.kernel.target == "cuda" and cuda_obstacle()):
             report.skipped.append({"problem": each.label, "why": why})
         else:
             problems.append(each)
