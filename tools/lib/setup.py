@@ -24,13 +24,14 @@ _MIN_CMAKE = (3, 24)
 _REQUIREMENTS = {
     "fbgemm_gpu": "fbgemm-gpu-cpu==1.8.0 torch==2.13.*",  # it names no torch, but needs this one
     "jinja2": "jinja2>=3.1",
+    "auditwheel": "auditwheel>=6",
     "cmake": "cmake>=3.24",
     "nanobind": "nanobind>=2.10",
     "xdist": "pytest-xdist",
     "py_arkworks_bls12381": "py-arkworks-bls12381",
     "pytest": "pytest>=8",
 }
-_PROGRAMS = ("cmake", "ninja")
+_PROGRAMS = ("cmake", "ninja", "patchelf")
 
 
 class ToolError(Exception):
@@ -99,7 +100,8 @@ def step(text: str) -> None:
 
 def _has(name: str) -> bool:
     if name not in _PROGRAMS:
-        return importlib.util.find_spec(name) is not None
+        spec = importlib.util.find_spec(name)
+        return spec is not None and spec.origin is not None  # A stray folder has a spec too.
     if shutil.which(name) is None:
         return False
     shown = subprocess.run([name, "--version"], capture_output=True, text=True, check=False).stdout
