@@ -30,8 +30,9 @@ LOAD_CUSOLVER = """if True:
 
 def site_of(module):
     """The folder in which the tests' own Python has this package."""
-    pytest.importorskip(module)
-    return Path(importlib.util.find_spec(module).submodule_search_locations[0]).parent
+    if (found := importlib.util.find_spec(module)) is None:
+        pytest.skip(f"there is no {module}")
+    return Path(found.submodule_search_locations[0]).parent
 
 
 @pytest.fixture(scope="module")

@@ -188,7 +188,7 @@ TEST_P(Serving, Refusals) {
     args.indices = two;
     args.skipped = two.slice(0, 1);
   });
-  expect("out: it overlaps the pruning map", [](Args& args) {
+  expect("out: it overlaps pruning.map", [](Args& args) {
     args.pruning.map =
         kernstamp::detail::ViewAccess::make(reinterpret_cast<std::int32_t*>(args.out.data()), 1,
                                             kernstamp::detail::extent(args.out).place);

@@ -138,7 +138,7 @@ def test_a_skeleton_never_replaces_a_file(cli, tmp_path):
     cli("new-family", "soft_max", "--out", ".")
     assert not abandoned.exists()
     before = snapshot(tmp_path)
-    assert b"struct SoftMaxFamily" in before["soft_max/family.h"]
+    assert b"SoftMaxFamily::run" in before["soft_max/reference.cc"]
     assert not any(b"row_norm" in text or b"RowNorm" in text for text in before.values())
     assert "exists already" in cli("new-family", "soft_max", status=2)
     assert snapshot(tmp_path) == before

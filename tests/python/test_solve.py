@@ -215,9 +215,8 @@ def test_a_sparse_system(kind):
 
 
 def test_explain_names_the_engine():
-    from kernstamp.codegen.families import shipped
 
-    choices = [kernels.explain(shipped()["solve"], [f"n={n}"], -1)["choice"] for n in (8, 9, 65)]
+    choices = [kernels.explain("solve", [f"n={n}"], -1)["choice"] for n in (8, 9, 65)]
     assert choices == ["specialised", "any_size", "reference"]
 
 

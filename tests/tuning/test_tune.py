@@ -70,7 +70,7 @@ def test_a_full_disk_is_not_held_against_a_candidate(tmp_path, monkeypatch):
 
 
 def test_what_cannot_be_tuned_is_explained_with_no_build(cli, tmp_path):
-    (tmp_path / "m.toml").write_text(HEAD + '[[kernels]]\nfamily = "solve"\nn = 3\n' + entry())
+    (tmp_path / "m.toml").write_text(HEAD + '[[kernels]]\nfamily = "solve"\nn = 3\n')
     shown = cli("tune", "m.toml", CUDA_VISIBLE_DEVICES="", KERNSTAMP_TARGET="avx2")
     assert "n=3 scalar: there is only one schedule" in shown
     assert "cuda does not run here" in shown

@@ -1,5 +1,6 @@
 """Calls a family through the general binding, which reads what the family declares."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,12 +22,12 @@ class Family:
         self._name, self._native = name, native
         self._operations = [name for name, _ in native.operations]
         for number, (operation, arguments) in enumerate(native.operations):
-            setattr(self, operation, _method(native, number, operation, arguments))
+            setattr(self, operation, _method(native, number, arguments))
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         if len(self._operations) > 1:
             raise Error(f"{self._name} has several operations: call one of {self._listed()}")
-        return self._native.call(0, arguments, keywords)
+        return self._native.call(0, *arguments, **keywords)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         known = "" if name.startswith("_") else f"; it has {self._listed()}"
@@ -66,15 +67,8 @@ def native_family(name: str) -> _native.Family:
     raise Error(f"name: no loaded pack has the family {shown(name)}; {hint}", "not_found")
 
 
-def _method(
-    native: _native.Family, number: int, name: str, arguments: Sequence[Any]
-) -> Callable[..., Any]:
-    call = native.call
-
-    def operation(*positional: Any, **keywords: Any) -> Any:
-        return call(number, positional, keywords)
-
-    operation.__name__ = operation.__qualname__ = name
+def _method(native: _native.Family, number: int, arguments: Sequence[Any]) -> Callable[..., Any]:
+    operation = functools.partial(native.call, number)  # A call then runs no Python.
     lines = [
         f"{argument}: {role}, {element}" + (f" [{', '.join(shape)}]" if shape else "")
         for argument, role, element, shape in arguments

@@ -73,9 +73,8 @@ const Context& context_on(int device) {
 }
 
 void share_pack(const detail::Pack& pack) {
-  if (std::ranges::count(shared_packs, &pack) != 0) return;
+  withdraw_pack(pack);  // The latest pack wins a tie, even if it was loaded before.
   shared_packs.push_back(&pack);
-  ++pack_changes;
   for (const auto& [device, context] : open_contexts()) add_pack(context, pack).throw_if_error();
 }
 

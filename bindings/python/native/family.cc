@@ -347,8 +347,8 @@ class Invocation {
   throw nb::python_error();
 }
 
-nb::any call_operation(const Family& family, std::size_t operation, const nb::tuple& positional,
-                       const nb::dict& keywords) {
+nb::any call_operation(const Family& family, std::size_t operation, const nb::args& positional,
+                       const nb::kwargs& keywords) {
   if (operation >= family.signature().operations.size()) throw nb::index_error();
   Invocation invocation(family, operation);
   try {

@@ -77,7 +77,7 @@ void adopt(const Pack& pack, const Declaration* declaration) {
     for (const Pack* earlier : current.packs) withdraw_pack(*earlier);
     current = {digest, {}, declaration != nullptr ? new PackFamily(*declaration) : nullptr};
   }
-  current.packs.push_back(&pack);
+  if (std::ranges::count(current.packs, &pack) == 0) current.packs.push_back(&pack);
   share_pack(pack);
 }
 

@@ -35,7 +35,8 @@ const char* to_string(Code code);
 
 class [[nodiscard]] Status {
  public:
-  Status() = default;
+  // With `= default`, GCC clears a status with a string store, which takes 6 ns.
+  Status() noexcept {}
 
   // `pattern` must outlive the status. Each {name} in it stands for the next number. Nothing is
   // formatted or allocated until message() is called, so `run` can fail without the heap.
