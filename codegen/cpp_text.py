@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
 
 MARK = "\x00"  # Two of these enclose a line's number, and its file's path in hexadecimal.
 _MARKED = re.compile(f"{MARK}(\\d+) ([0-9a-f]*){MARK}")
@@ -25,16 +24,22 @@ def camel_case(name: str) -> str:
     return name.title().replace("_", "")
 
 
-def renamed(text: str, names: Mapping[str, str]) -> str:
-    """Renames the functions that the text defines, unless a member may share the name."""
-    code = _TOKEN.sub(lambda token: token["word"] or " ", text)
-    own = {
-        old: new
-        for old, new in names.items()
-        if re.search(rf"\bvoid\s+(\w+\s*\([^;{{}}]*?\)\s*)?{old}\s*\(", code)
-        and not re.search(rf"(\.|->|::)\s*(template\s+)?{old}\b|#\s*(define|undef)\s+{old}\b", code)
-    }
-    return _TOKEN.sub(lambda token: own.get(token["word"], token[0]), text)
+def with_launch_renamed(text: str, old: str, new: str) -> str:
+    """Renames a __global__ function of the text, unless another use of its name could break.
+
+    Nothing calls such a function with parentheses, so a call or a member is something else.
+    """
+    code = _TOKEN.sub(lambda token: token["word"] or " " * len(token[0]), text)
+    defined = {m.start(1) for m in re.finditer(rf"__global__[^;{{}}]*?\b({old})\s*\(", code)}
+    others = rf"(?:\.|->|::)\s*(?:template\s+)?({old})\b|\b({old})\s*\("
+    kept = {m.start(m.lastindex or 0) for m in re.finditer(others, code)} - defined
+    is_variable = re.search(rf"\b(?!return\b)\w+[\s*&]+{old}\s*[=;,)[{{]", code)
+    is_unclear = re.search(
+        rf"::\s*{old}\b(?!\s*\()|\b{old}\s*<[^<>;]*>\s*\(|define\s+{old}\b", code
+    )
+    if not defined or is_unclear or (is_variable and kept):
+        return text
+    return _TOKEN.sub(lambda t: new if t["word"] == old and t.start() not in kept else t[0], text)
 
 
 def unmarked(text: str) -> str:

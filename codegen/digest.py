@@ -5,6 +5,8 @@ tools/cmake/Digest.cmake computes the same value for the runtime.
 
 import functools
 import hashlib
+import os
+import re
 from pathlib import Path
 
 from .model import ROOT
@@ -18,6 +20,7 @@ _FOLDERS = (
     "tools/cmake",
 )
 _SUFFIXES = (".cc", ".cmake", ".cu", ".cuh", ".h", ".j2", ".py", ".txt")
+_INCLUDE = re.compile(rb'#\s*include\s*["<]([^">\n\0]+)')
 
 
 @functools.cache
@@ -31,9 +34,13 @@ def source_digest() -> str:
     return hashlib.sha256("".join(sorted(each)).encode()).hexdigest()[:16]
 
 
-def family_digest(printed_header: str, folder: Path) -> str:
-    """It changes with a declared family's arguments, and with the code that makes its state."""
-    made = hashlib.sha256(printed_header.encode())
-    for path in sorted([folder / "reference.cc", *folder.rglob("[!.]*.h")]):
-        made.update(path.read_bytes())
+def family_digest(printed_headers: str, folder: Path) -> str:
+    """It changes with a declared family's structs, its reference.cc, and whatever that includes."""
+    made = hashlib.sha256(printed_headers.encode())
+    paths = [(folder / "reference.cc").resolve()]
+    for path in paths:  # It grows as includes are found.
+        made.update(text := path.read_bytes())
+        for name in map(os.fsdecode, _INCLUDE.findall(text)):
+            found = [(base / name).resolve() for base in (path.parent, folder.parent)]
+            paths += [each for each in dict.fromkeys(found) if each.is_file() and each not in paths]
     return made.hexdigest()[:16]

@@ -10,6 +10,7 @@ from jinja2.lexer import Token, TokenStream
 
 from .cpp_text import MARK
 
+_CAPTURING = ("call", "filter", "macro", "set")
 BRACES_HINT = "Jinja2 reads {{ }} itself, so in C++ write { {1, 2} }, with spaces"
 
 
@@ -23,7 +24,8 @@ class Environment(jinja2.Environment):
     """A template may import its neighbour by that one's own name."""
 
     folders: Mapping[str, Path] = {}
-    marks_lines = False  # Each piece of output then says where it came from, for cpp_text.
+    # Output says where it came from, for cpp_text, within at most so many blocks that capture it.
+    marked_depth: float = -1
 
     def is_own(self, name: str | None) -> bool:
         """Says whether the template is a user's."""
@@ -47,17 +49,21 @@ class OwnTemplates(Extension):
         if not self.environment.is_own(stream.name):
             yield from stream
             return
-        marks = self.environment.marks_lines
+        deepest, depth = self.environment.marked_depth, 0
         family, _, inner = str(stream.name).partition("/")
         path = bytes(self.environment.folders[family] / inner).hex()
 
         def mark(line: int) -> str:
-            return f"{MARK}{line} {path}{MARK}" if marks else ""
+            return f"{MARK}{line} {path}{MARK}" if depth <= deepest else ""
 
         printed: list[Token] = []
         for token in stream:
             printed.append(token)
-            if token.type == "variable_begin":
+            if token.type == "block_begin":
+                printed.clear()
+            elif token.type == "block_end":
+                depth += _capture_step(printed)
+            elif token.type == "variable_begin":
                 printed.clear()
                 yield Token(token.lineno, "data", mark(token.lineno))
             elif token.type == "variable_end" and _is_initialiser(printed[:-1]):
@@ -74,6 +80,14 @@ class OwnTemplates(Extension):
                 yield token
 
 
+def _capture_step(statement: Sequence[Token]) -> int:
+    """Gives 1 for a statement that begins to capture text, and -1 for one that ends that."""
+    word = statement[0].value
+    if word == "set" and any(token.type == "assign" for token in statement):
+        return 0
+    return (word in _CAPTURING) - (word in [f"end{each}" for each in _CAPTURING])
+
+
 def _is_initialiser(tokens: Sequence[Token]) -> bool:
     """Jinja2 would print {{1, 2}} as (1, 2), and {{0}} as 0."""
     depth = 0
@@ -83,4 +97,5 @@ def _is_initialiser(tokens: Sequence[Token]) -> bool:
         if token.type == "comma" and depth == 0:
             return True
     kinds = [token.type for token in tokens]
-    return kinds[kinds[:1] == ["sub"] :] in (["integer"], ["float"])
+    is_truth = kinds == ["name"] and tokens[0].value in ("true", "false")
+    return is_truth or kinds[kinds[:1] == ["sub"] :] in (["integer"], ["float"])

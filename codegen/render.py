@@ -1,7 +1,9 @@
 """Prints a pack's files. The text depends on the pack alone: no date, path or machine."""
 
+import contextlib
 import functools
 import itertools
+import math
 import re
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -38,7 +40,8 @@ def render(
     own = folders or {}
     exported: list[tuple[Kernel, Sequence[str]]] = []
     templates = environment(pack, own, lambda kernel, names: exported.append((kernel, names)))
-    marking = environment(pack, own, marks_lines=True) if for_build and own else None
+    depths = (math.inf, 0) if for_build and own else ()
+    marking = [environment(pack, own, marked_depth=depth) for depth in depths]
     files: dict[str, str] = {}
 
     def shown(template: str) -> str:
@@ -54,10 +57,9 @@ def render(
             text = plain = templates.get_template(template).render(values)
             sources = [*map(shown, _imported(templates, template)), *_bodies(text)]
             if templates.is_own(template):
-                text = cpp_text.renamed(text, _function_names(exported))
-            if templates.is_own(template) and marking is not None:
-                marked = marking.get_template(template).render(values)
-                if cpp_text.unmarked(marked) == plain:  # A filter can change marked text otherwise.
+                for old, new in _launch_names(exported).items():
+                    text = cpp_text.with_launch_renamed(text, old, new)
+                if marked := _marked(marking, template, values, plain):
                     text = cpp_text.with_line_directives(text, marked)
             files[path] = banner(path, sources) + text
         except jinja2.TemplateNotFound as error:
@@ -97,7 +99,8 @@ def render(
         interface = interface_of(by_family[name][0].family)
         emit(f"{name}/call.h", "pack/call.h.j2", own=interface)
         emit(f"{name}/family.h", "pack/family.h.j2", own=interface)
-        digest = family_digest(files[f"{name}/family.h"], own[name]) if for_build else ""
+        headers = files[f"{name}/call.h"] + files[f"{name}/family.h"]
+        digest = family_digest(headers, own[name]) if for_build else ""
         emit(f"{name}/declaration.cc", "pack/declaration.cc.j2", own=interface, digest=digest)
         if interface.has_workload:
             emit(f"{name}/workload.cc", "pack/workload.cc.j2", own=interface)
@@ -122,9 +125,9 @@ def render(
 def environment(
     pack: Pack,
     folders: Mapping[str, Path],
-    note_functions: Callable[..., None] | None = None,
+    note_launches: Callable[..., None] | None = None,
     *,
-    marks_lines: bool = False,
+    marked_depth: float = -1,
 ) -> Environment:
     """It finds the shipped templates, and those of users' families."""
     own = {name: jinja2.FileSystemLoader(path, "utf-8-sig") for name, path in folders.items()}
@@ -136,15 +139,26 @@ def environment(
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    made.folders, made.marks_lines = folders, marks_lines
+    made.folders, made.marked_depth = folders, marked_depth
     made.filters |= {"literal": cpp_text.literal, "camel": cpp_text.camel_case}
     made.globals |= {"pack": pack.name, "TARGETS": TARGETS, "ELEMENTS": ELEMENTS}
     made.globals |= {"product": itertools.product, "exported_functions": _exported_functions}
-    made.globals["note_functions"] = note_functions or (lambda kernel, names: None)
+    made.globals["note_launches"] = note_launches or (lambda kernel, names: None)
     # The shipped pack is built with the runtime, so generated/ need not change with every edit.
     made.globals["source_digest"] = None if pack.name == "shipped" else source_digest()
     made.globals["export"] = vars(made.get_template(_MACROS).module)["export"]
     return made
+
+
+def _marked(
+    environments: Sequence[Environment], template: str, values: Mapping[str, object], plain: str
+) -> str | None:
+    """Marks can break a template that computes with a macro's text. It then gets fewer of them."""
+    for each in environments:
+        with contextlib.suppress(Exception):
+            if cpp_text.unmarked(marked := each.get_template(template).render(values)) == plain:
+                return marked
+    return None
 
 
 def _exported_functions(family: Family, given: str | None) -> list[str]:
@@ -160,8 +174,8 @@ def _exported_functions(family: Family, given: str | None) -> list[str]:
     return operations if given is None else [given]
 
 
-def _function_names(exported: Sequence[tuple[Kernel, Sequence[str]]]) -> dict[str, str]:
-    """Gives each exported function its kernel's name, or its file's if kernels share it."""
+def _launch_names(exported: Sequence[tuple[Kernel, Sequence[str]]]) -> dict[str, str]:
+    """Gives each __global__ function its kernel's name, or its file's if kernels share it."""
     users: dict[str, dict[str, Kernel]] = {}
     alone = set()
     for kernel, functions in exported:

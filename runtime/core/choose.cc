@@ -51,7 +51,7 @@ std::string describe(std::span<const ProblemAxis> problem) {
   for (const auto& [axis, value] : problem) {
     text += (text.empty() ? "" : ", ") + std::string(axis) + " = " + value;
   }
-  return text;
+  return text.empty() ? "its one problem" : text;
 }
 
 // They come in the order that breaks ties: the latest pack first, but the shipped one after any of

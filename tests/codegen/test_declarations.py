@@ -82,6 +82,14 @@ def test_the_reference_has_cases_too(family, generate, tmp_path):
     assert (tmp_path / "out/blend/cases.cc").read_text().count('"blend.reference.scalar"') == 1
 
 
+def compiler_errors(family, generate, tmp_path):
+    """Gives each one's file, line and first word, as a build would."""
+    generate(MANIFEST, "--family-dir", family, "--list-files=files")
+    (source,) = tmp_path.glob("out/blend/*scalar*.cc")
+    compiler = ["c++", "-std=c++20", "-fsyntax-only", *INCLUDES, f"-I{tmp_path / 'out'}"]
+    return re.findall(r"(.*):(\d+):\d+: error: .(\w+)", run(*compiler, source, check=False))
+
+
 def test_a_compiler_names_the_templates_line_in_a_build_alone(family, generate, tmp_path):
     (family / "parts.j2").write_text(
         (family / "parts.j2").read_text()
@@ -116,12 +124,8 @@ def test_a_compiler_names_the_templates_line_in_a_build_alone(family, generate, 
     generate(MANIFEST, "--family-dir", family)
     assert not any(b"#line" in text for text in snapshot(tmp_path / "out").values())
 
-    generate(MANIFEST, "--family-dir", family, "--list-files=files")
-    (source,) = tmp_path.glob("out/blend/*scalar*.cc")
-    compiler = ["c++", "-std=c++20", "-fsyntax-only", *INCLUDES, f"-I{tmp_path / 'out'}"]
-    errors = re.findall(r"(.*):(\d+):\d+: error: .(\w+)", run(*compiler, source, check=False))
     template = str(family / "cpu.cc.j2")
-    assert errors == [
+    assert compiler_errors(family, generate, tmp_path) == [
         (template, "3", "in_loop"),
         (template, "16", "after_comment"),
         (template, "22", "after_branch"),
@@ -138,15 +142,66 @@ def test_launches_take_their_kernels_name(family, generate, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    "text",
     [
-        ('void f() { g("f", \'"\', f); } // f', 'void k() { g("f", \'"\', k); } // f'),
-        ("void __launch_bounds__(2 * (4)) f(int ff)", "void __launch_bounds__(2 * (4)) k(int ff)"),
-        ("#include <f/f.h>\nvoid f();", "#include <f/f.h>\nvoid k();"),
-        ("void f(Call c) { c.f; }", None),
-        ("void f() { other::f(); }", None),
-        ("auto from_a_header = &f;", None),
+        '__global__ void F() { g("f", \'"\', ff); } launch(on, F, 1); // f',
+        "__global__ void __launch_bounds__(2 * (4)) F(int); F<<<1, 1>>>(0); load(F<2>);",
+        "#include <f/f.h>\n__global__ void F(Call c) { c.f; f(c.x); L::f(1); }",
+        "__device__ float f(float); __global__ void F() { f(1); }",
+        "__global__ void F() { float F = 1; use(F); }",
+        "__global__ void f() { auto f = [] {}; f(); }",
+        "struct S { int f; }; __global__ void f(S s) { s.f; }",
+        "namespace n { __global__ void f(); } launch(on, n::f);",
+        "launch(on, f, 1);",
     ],
 )
-def test_only_a_function_of_the_templates_own_is_renamed(text, expected):
-    assert cpp_text.renamed(text, {"f": "k"}) == (expected or text)
+def test_a_launch_is_renamed_only_where_that_is_safe(text):
+    """F stands where the name must change."""
+    assert cpp_text.with_launch_renamed(text.replace("F", "f"), "f", "k") == text.replace("F", "k")
+
+
+def test_an_operation_may_share_its_name_and_a_template_compute_with_text(
+    family, generate, tmp_path
+):
+    lines = """{% macro key() %}f32{% endmacro %}
+        {% set four %}4{% endset %}
+        static {{ {"f32": "float"}[key()] }} halve(float x) { return x / {{ 8 // four | int }}; }
+        float {{ key() | upper }} = halve(missing);
+        """
+    (family / "cpu.cc.j2").write_text(lines + (family / "cpu.cc.j2").read_text())
+    assert compiler_errors(family, generate, tmp_path) == [
+        (str(family / "cpu.cc.j2"), "4", "missing")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        (
+            "family.py",
+            'Scalar("alpha", "f64"),',
+            'Scratch("spare", "u8", 1), Scalar("alpha", "f64"),',
+        ),
+        ("../common.hpp", "1", "2"),
+        ("reference.cc", "k % 8", "k % 9"),
+    ],
+)
+def test_the_digest_follows_the_structs_and_the_reference(
+    family, generate, tmp_path, file, old, new
+):
+    def digest():
+        generate(MANIFEST, "--family-dir", family, "--list-files=files")
+        return re.findall(
+            r'"(\w{16})", make_plan', (tmp_path / "out/blend/declaration.cc").read_text()
+        )
+
+    edit(family / "family.py", 'Scalar("shift"', 'Scratch("spare", "u8", 1), Scalar("shift"')
+    edit(family / "reference.cc", "<cmath>", '"common.hpp"')
+    (family.parent / "common.hpp").write_text("// 1")
+    before = digest()
+    edit(family / "cpu.cc.j2", "static void halve", "static inline void halve")
+    assert digest() == before
+    if file == "family.py":  # Only the order of the Call's members changes.
+        edit(family / file, 'Scratch("spare", "u8", 1), ', "")
+    edit(family / file, old, new)
+    assert digest() != before

@@ -81,6 +81,7 @@ def test_a_family_may_import_its_own_modules_and_macros(family, generate, tmp_pa
         ("avx2.cc.j2", "{{ dim }}", "{{1, 2}}", "avx2.cc.j2, line 6: this looks like C++"),
         ("avx2.cc.j2", "{{ dim }}", "{{ dim, dim }}", "line 6: this looks like C++"),
         ("avx2.cc.j2", "{{ dim }}", "{{-1.5}}", "line 6: this looks like C++"),
+        ("avx2.cc.j2", "{{ dim }}", "{{true}}", "line 6: this looks like C++"),
         ("avx2.cc.j2", "{{ dim }}", "{{0}}", "line 6: this looks like C++"),
         ("avx2.cc.j2", "{{ dim }}", "{{1}, {2}}", "line 6: unexpected '}'. Jinja2 reads"),
         ("avx2.cc.j2", "{{ dim }}", "{{ 1 // 0 }}", "avx2.cc.j2, line 6: ZeroDivisionError"),

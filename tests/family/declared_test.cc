@@ -169,6 +169,8 @@ TEST_P(Declared, StateIsUploadedOnceAndFreedWithTheLastCopy) {
   const std::size_t before = held();
   std::vector<family::Plan<Blend>> copies(2, *plan({.dim = 1000}));
   EXPECT_EQ(held() - before, 1000 * sizeof(float));
+  copies[0] = *copies[1].with({.typical = {.batch = 7}});
+  EXPECT_EQ(held() - before, 1000 * sizeof(float));
   copies.pop_back();
   EXPECT_EQ(held() - before, 1000 * sizeof(float));
   copies.pop_back();

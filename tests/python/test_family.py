@@ -110,6 +110,12 @@ def test_a_queued_call_reports_its_fault_later_and_can_be_captured():
     assert y.tolist() == [[[9, 10, 11]] * 2]
 
 
+def test_calls_of_every_size_share_one_state(capfd):
+    for count in (1, 10, 1000):
+        ks.family("blend").count_up(count=count, seed=15, dim=3)
+    assert capfd.readouterr().out == "set up\n"
+
+
 def test_lists_and_calls_with_no_input():
     blend = ks.family("blend")
     assert blend.mirror([[[1, 2]]], 1, seed=0)[0].dtype == np.float64
@@ -203,5 +209,5 @@ def test_a_profiler_finds_each_kernels_name_in_the_loaded_file(pack):
     with open("/proc/self/maps") as maps:  # noqa: PTH123
         (loaded,) = {line.split(None, 5)[5].strip() for line in maps if str(pack.parent) in line}
     functions = subprocess.check_output(["nm", "-C", loaded], text=True)
-    assert " t row_norm_dany_scalar_u4(RowNormCall const&)" in functions
-    assert "::ntt_pany_nany_scalar_u2(NttCall const&)" in functions
+    assert "::row_norm_dany_scalar_u4(RowNormCall const&)" in functions
+    assert "::ntt_pany_nany_scalar_u2_inverse(NttCall const&)" in functions

@@ -64,7 +64,9 @@ class Array {
 
   [[nodiscard]] void* data() const { return data_; }
   [[nodiscard]] Element element() const { return element_; }
-  [[nodiscard]] std::string dtype() const { return dtype_.empty() ? name_of(element_) : dtype_; }
+  [[nodiscard]] std::string_view dtype() const {
+    return dtype_.empty() ? name_of(element_) : std::string_view(dtype_);
+  }
   [[nodiscard]] std::size_t item_bytes() const { return item_bytes_; }
   [[nodiscard]] bool writable() const { return writable_; }
   [[nodiscard]] bool is_copy() const { return is_copy_; }

@@ -142,9 +142,9 @@ class Invocation {
 
   nb::object run() {
     // With no array to follow, the results are NumPy's.
-    const nb::list nothing;
+    static const nb::handle kNothing = nb::list().release();
     const std::optional<std::size_t> first = lead();
-    Call call(first ? Lead(argument(*first).name, given_[*first]) : Lead("out", nothing), wait_);
+    Call call(first ? Lead(argument(*first).name, given_[*first]) : Lead("out", kNothing), wait_);
     bound_.place = call.memory();
     // Inputs come first, since they decide whether an output joins a graph of gradients.
     for (const bool inputs : {true, false}) {
@@ -235,7 +235,9 @@ class Invocation {
     const bool is_input = declared.role == Role::in;
     const std::span<const ElementType> allowed = elements_of(declared);
     const auto element_of = [&](const Array& array) {
-      return std::ranges::find(allowed, std::string_view(array.dtype()), &ElementType::dtype);
+      const std::string_view dtype = array.dtype();
+      return std::ranges::find_if(allowed,
+                                  [&](const ElementType& each) { return dtype == each.dtype; });
     };
     const Array* array = is_input ? call.direct(given_[i]) : call.direct_output(given_[i]);
     if (array == nullptr || element_of(*array) == allowed.end() ||

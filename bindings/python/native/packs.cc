@@ -40,7 +40,12 @@ class PackFamily final : public Family {
 
   [[nodiscard]] detail::ErasedPlan plan(const Context& context, const AxisValues& axes,
                                         const Options& options) const override {
-    return *declaration_.plan(context, axes.data(), options);
+    // Calls of other sizes get plans of their own, and those share one state.
+    std::erase_if(plans_, [](const auto& each) { return each.second.expired(); });
+    std::weak_ptr<const detail::PlanBase>& like = plans_[{place_of(context), axes}];
+    detail::ErasedPlan made = *declaration_.plan(like.lock().get(), context, axes.data(), options);
+    like = made;
+    return made;
   }
 
   Status run(const detail::PlanBase& plan, const BoundCall& call,
@@ -56,6 +61,9 @@ class PackFamily final : public Family {
 
  private:
   const Declaration& declaration_;
+  // The GIL guards this.
+  mutable std::map<std::pair<detail::Place, AxisValues>, std::weak_ptr<const detail::PlanBase>>
+      plans_;
 };
 
 // Returns what a function of the pack lists before a null.

@@ -56,6 +56,12 @@ class Plan : public detail::PlanBase {
 
   [[nodiscard]] const Problem& problem() const noexcept { return planned_->problem; }
 
+  // This plans the same problem again, and shares this plan's state.
+  [[nodiscard]] Result<Plan> with(const Options& options) const {
+    KERNSTAMP_ASSIGN(const Axes& axes, Result<Axes>(F::axes(problem())));
+    return choose(selection().context, axes, planned_, options);
+  }
+
   // On the CPU.
   Status run(const Args& args) const noexcept { return run_steps(selection(), steps(args)); }
   template <detail::OperationOf<F> Operation>
@@ -86,6 +92,23 @@ class Plan : public detail::PlanBase {
   Plan(detail::Selection selection, Planned planned)
       : PlanBase(std::move(selection)), planned_(std::move(planned)) {}
 
+  static Result<Plan> choose(const Context& context, const Axes& axes, const Planned& planned,
+                             const Options& options) {
+    const std::vector<detail::ProblemAxis> place(axes.begin(), axes.end());
+    static constexpr detail::HostEntry<typename F::Call> kEntry = {.run = &F::reference};
+    const std::string name = std::string(F::kName).append(".reference.scalar");
+    const detail::Reference reference(F::kName, name.c_str(), &kEntry);
+    KERNSTAMP_ASSIGN(detail::Selection selection,
+                     detail::select(context, reference, place, options));
+    const std::type_info* theirs = selection.entry_as<detail::EntryHead>().call;
+    if (theirs != nullptr && kEntry.head.call != nullptr && *theirs != *kEntry.head.call) {
+      return Status::with_text(Code::invalid_argument,
+                               selection.kernel + " takes another type than this family's Call; " +
+                                   "check kName, and the function that its template exports");
+    }
+    return Plan(std::move(selection), planned);
+  }
+
   template <class Operation>
   [[nodiscard]] detail::FamilySteps<F, Operation> steps(const Operation& operation) const noexcept {
     return {*planned_, operation};
@@ -98,22 +121,11 @@ template <class F>
 Result<Plan<F>> plan(const Context& context, const typename F::Problem& problem,
                      const Options& options) {
   KERNSTAMP_ASSIGN(const Axes& axes, Result<Axes>(F::axes(problem)));
-  const std::vector<detail::ProblemAxis> place(axes.begin(), axes.end());
   // This comes first, so that a trace never has a problem which the family refuses.
   const auto planned = std::make_shared<detail::Planned<F>>(context, problem);
   KERNSTAMP_TRY(planned->set_up());
 
-  static constexpr detail::HostEntry<typename F::Call> kEntry = {.run = &F::reference};
-  const std::string name = std::string(F::kName).append(".reference.scalar");
-  const detail::Reference reference(F::kName, name.c_str(), &kEntry);
-  KERNSTAMP_ASSIGN(detail::Selection selection, detail::select(context, reference, place, options));
-  const std::type_info* theirs = selection.entry_as<detail::EntryHead>().call;
-  if (theirs != nullptr && kEntry.head.call != nullptr && *theirs != *kEntry.head.call) {
-    return Status::with_text(Code::invalid_argument,
-                             selection.kernel + " takes another type than this family's Call; " +
-                                 "check kName, and the function that its template exports");
-  }
-  return Plan<F>(std::move(selection), planned);
+  return Plan<F>::choose(context, axes, planned, options);
 }
 
 }  // namespace kernstamp::family

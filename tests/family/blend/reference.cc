@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstdio>
 #include <stdexcept>
 
 #include "blend/family.h"
@@ -6,6 +7,7 @@
 kernstamp::Status BlendFamily::setup(const Problem& problem, State& state) {
   if (problem.seed == 13) return {kernstamp::Code::unavailable, "13 is unlucky"};
   if (problem.seed == 14) throw std::runtime_error("it threw");
+  if (problem.seed == 15) std::puts("set up"), std::fflush(stdout);
   state.offsets.reserve(problem.dim);
   for (std::size_t k = 0; k < problem.dim; ++k) state.offsets.push_back(static_cast<float>(k % 8));
   state.padded = problem.dim + 3;

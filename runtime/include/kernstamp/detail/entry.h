@@ -21,6 +21,8 @@ struct EntryHead {
 
 template <class Call>
 struct HostEntry {
+  using Argument = Call;
+
   EntryHead head = {KERNSTAMP_TYPE_OF(Call)};
   void (*run)(const Call& call);
 };
@@ -30,6 +32,9 @@ struct DeviceEntry {
   EntryHead head = {KERNSTAMP_TYPE_OF(Call)};
   int (*run)(const Call& call, const Launch& launch);  // returns a cudaError_t
 };
+
+template <class Entry>
+using CallOf = typename Entry::Argument;
 
 template <class Call>
 static constexpr HostEntry<Call> host_entry(void (*run)(const Call&)) {

@@ -88,8 +88,9 @@ struct Declaration {
   Signature signature;
   // Kernels of packs with another digest may expect other arguments or other state.
   const char* digest;
-  Result<ErasedPlan> (*plan)(const Context& context, const std::uint64_t* axes,
-                             const Options& options);
+  // `like` is null, or a plan of the same context and axes whose state is to be shared.
+  Result<ErasedPlan> (*plan)(const PlanBase* like, const Context& context,
+                             const std::uint64_t* axes, const Options& options);
   // The stream is null on the CPU.
   Status (*run)(const PlanBase& plan, std::size_t operation, const GivenArgument* arguments,
                 const std::uint64_t* dimensions, const cuda::Stream* stream);
