@@ -12,7 +12,7 @@ from types import ModuleType
 from . import contract, families
 from .errors import GeneratorError
 from .interface import interface_of
-from .model import Family
+from .model import Axis, Family
 from .targets import CPU_TARGETS
 
 _MODULE = "family.py"
@@ -91,7 +91,8 @@ def _expand_cpu(family: Family) -> None:
     given = getattr(family, "schedules", None)
     if isinstance(given, Mapping) and "cpu" in given:
         own = {target: axes for target, axes in given.items() if target != "cpu"}
-        family.schedules = {**dict.fromkeys(CPU_TARGETS, given["cpu"]), **own}
+        shared: tuple[Axis, ...] = given["cpu"]
+        family.schedules = dict.fromkeys(CPU_TARGETS, shared) | own
 
 
 def _check_files(folder: Path) -> None:

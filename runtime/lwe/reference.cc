@@ -11,7 +11,6 @@
 namespace kernstamp::lwe::detail {
 namespace {
 
-namespace core = kernstamp::detail;
 using Wide = __int128_t;
 
 // Returns word i of an item's input, where word n is the body.

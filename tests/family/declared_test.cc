@@ -48,6 +48,7 @@ class Declared : public testing::TestWithParam<std::string> {
         *plan({type, kSeed, dim}),
         Blend::Mirror{.x = rig().place(x), .alpha = 2, .y = y, .totals = totals, .rows = 3}));
     std::vector<T> expected;
+    expected.reserve(x.size());
     for (std::size_t i = 0; i < x.size(); ++i) {
       expected.push_back(2 * x[i / dim * dim + dim - 1 - i % dim] + static_cast<T>(i % dim % 8) -
                          1);

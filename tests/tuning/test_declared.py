@@ -30,7 +30,7 @@ def timer_for(folder, entry, tmp_path):
 
 
 def test_the_ntt_is_tuned_for_any_size_and_called_from_python(cli, python, tmp_path):
-    project, target = example("ntt", tmp_path), list(_machine.models())[-1]
+    project, target = example("ntt", tmp_path), list(_machine.models())[-1]  # the best here
     entry = f'[[kernels]]\nfamily = "ntt"\ntarget = "{target}"\ntypical.batch = 4\n'
     (tmp_path / "kernels.toml").write_text(HEAD + entry)
     report = cli("tune", "kernels.toml", "--family-dir", project, "--json")

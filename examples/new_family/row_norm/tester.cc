@@ -9,11 +9,11 @@ static void test(const kernstamp::family::Trial& trial) {
   const auto dim = static_cast<std::size_t>(trial.size("dim"));
   const auto plan = kernstamp::family::plan<RowNormFamily>(trial.rig.context(), {.dim = dim},
                                                            {.kernel = trial.kernel.name});
-  const double length = std::sqrt(dim * (dim + 1) * (2 * dim + 1) / 6.0);
-  const auto entry = [&](std::size_t i) { return (i % dim + 1.0) * (i % dim % 2 == 0 ? 1 : -1); };
+  const double length = std::sqrt(double(dim * (dim + 1) * (2 * dim + 1)) / 6);
+  const auto entry = [&](std::size_t i) { return float(i % dim + 1) * (i % dim % 2 ? -1.F : 1.F); };
   for (const std::size_t rows : {0, 1, 11}) {
     std::vector<float> x(rows * dim);
-    for (std::size_t i = 0; i < x.size(); ++i) x[i] = entry(i) * int(i / dim);
+    for (std::size_t i = 0; i < x.size(); ++i) x[i] = entry(i) * float(int(i / dim));
     const auto y = trial.rig.place(std::vector<float>(x.size(), NAN));
     KERNSTAMP_ASSERT_OK(trial.rig.run(*plan, RowNormFamily::Run{trial.rig.place(x), y}));
     const std::vector<float> got = trial.rig.fetch(y);

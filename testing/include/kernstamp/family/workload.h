@@ -143,7 +143,7 @@ class Job {
   static constexpr bool kTakesTurn = std::is_invocable_v<const Args&, std::size_t>;
 
   template <class Given>
-  void submit(detail::TunedOperation operation) {
+  void submit(detail::TunedOperation&& operation) {
     using Args = std::remove_cvref_t<Given>;
     if constexpr (requires { Args::Family::kOperations[Args::kNumber]; }) {
       operation.declared = Args::Family::kOperations;
