@@ -69,6 +69,11 @@ def test_a_full_disk_is_not_held_against_a_candidate(tmp_path, monkeypatch):
         Timer(tmp_path, candidates, {}, Limits(), pytest.fail).build(names)
 
 
+def test_a_failed_build_shows_its_first_error_however_much_follows():
+    log = ["[1/9] Building", "cpu.cc.j2:15:2: error: 'summ' is unknown", *["a note"] * 99]
+    assert str(projects.BuildError("failed", log)).splitlines()[:2] == ["failed:", log[1]]
+
+
 def test_what_cannot_be_tuned_is_explained_with_no_build(cli, tmp_path):
     (tmp_path / "m.toml").write_text(HEAD + '[[kernels]]\nfamily = "solve"\nn = 3\n')
     shown = cli("tune", "m.toml", CUDA_VISIBLE_DEVICES="", KERNSTAMP_TARGET="avx2")

@@ -29,10 +29,12 @@ class OutOfTimeError(Exception):
 
 
 class BuildError(Error):
-    """A build failed. The message has the end of `log`."""
+    """A build failed. The message has the first compiler error in `log`, or else its end."""
 
     def __init__(self, what: str, log: Sequence[str]) -> None:
-        super().__init__("\n".join([f"{what}:", *log[-_SHOWN_LINES:]]))
+        errors = (i for i, line in enumerate(log) if re.search(r"[:)] (fatal )?error\b", line))
+        first = next(errors, max(0, len(log) - _SHOWN_LINES))
+        super().__init__("\n".join([f"{what}:", *log[first : first + _SHOWN_LINES]]))
         self.log = log
 
 
