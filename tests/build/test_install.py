@@ -140,8 +140,8 @@ def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
     assert "FAILED  ] own.row_norm.reference." in run(project / "build/own_test", check=False)
 
     module = project / "row_norm/family.py"
-    module.write_text(module.read_text().replace("**kernel.schedule", "**kernel.plan"))
-    line = module.read_text().partition("**kernel.plan")[0].count("\n") + 1
+    module.write_text(module.read_text().replace("kernel.problem", "kernel.plan"))
+    line = module.read_text().partition("kernel.plan")[0].count("\n") + 1
     assert f"family.py, line {line}: AttributeError" in build(project, check=False)
 
 
@@ -233,7 +233,7 @@ def test_a_project_in_a_folder_with_an_unmatched_bracket_follows_its_manifest(fo
 @pytest.mark.parametrize("step", [-1, 1])
 def test_another_major_version_of_cuda_is_refused_by_name(prefix, found, tmp_path, step):
     (config,) = prefix.rglob("kernstampConfig.cmake")
-    if "set(KERNSTAMP_HAS_CUDA 0" in config.read_text():
+    if re.search(r"^set\(KERNSTAMP_HAS_CUDA 0", config.read_text(), re.M):
         pytest.skip("the main build has no CUDA")
     (major,) = map(int, re.findall(r"set\(KERNSTAMP_CUDA_MAJOR (\d+)", config.read_text()))
     (tmp_path / "FindCUDAToolkit.cmake").write_text(f"""
