@@ -21,7 +21,6 @@ class Target:
     flags: tuple[str, ...] = ()
     features: tuple[str, ...] = ()  # Every kernel needs these.
     extra_features: tuple[str, ...] = ()  # A kernel may ask for these too.
-    has_masks: bool = False  # Part of a vector is loaded and stored as quickly as a whole one.
     permute_bits: int = 0  # One permute turns a code of up to this many bits into a float.
 
     @property
@@ -68,7 +67,6 @@ _RECORDS = (
         architecture="x86_64",
         flags=("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"),
         features=("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx2", "avx", "fma", "f16c"),
-        has_masks=True,
         permute_bits=4,
     ),
     Target(

@@ -62,7 +62,7 @@ struct NarrowTile {
 struct Tile1 {
   static constexpr int kUnits = 16;  // at most
   static constexpr int kAccumulators = 1;
-  static constexpr bool kNarrow = true;
+  static constexpr bool kNarrow = false;
   static constexpr bool kWholeRow = false;
   static constexpr bool kAddsByFma = false;
   static constexpr bool kPrefetchesInCache = false;
@@ -86,11 +86,11 @@ struct Tile1 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, Floats::load(row + 0, length - 0));
+    acc0 = join(acc0, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
-    out.store<true>(0, acc0);
+    out.store((length - 16), acc0);
   }
 };
 
@@ -125,12 +125,12 @@ struct Tile2 {
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
     acc0 = join(acc0, Floats::load(row + 0));
-    acc1 = join(acc1, Floats::load(row + 64, length - 16));
+    acc1 = join(acc1, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
     out.store(0, acc0);
-    out.store<true>(16, acc1);
+    out.store((length - 16), acc1);
   }
 };
 
@@ -168,13 +168,13 @@ struct Tile3 {
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
     acc0 = join(acc0, Floats::load(row + 0));
     acc1 = join(acc1, Floats::load(row + 64));
-    acc2 = join(acc2, Floats::load(row + 128, length - 32));
+    acc2 = join(acc2, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
     out.store(0, acc0);
     out.store(16, acc1);
-    out.store<true>(32, acc2);
+    out.store((length - 16), acc2);
   }
 };
 
@@ -215,14 +215,14 @@ struct Tile4 {
     acc0 = join(acc0, Floats::load(row + 0));
     acc1 = join(acc1, Floats::load(row + 64));
     acc2 = join(acc2, Floats::load(row + 128));
-    acc3 = join(acc3, Floats::load(row + 192, length - 48));
+    acc3 = join(acc3, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
     out.store(0, acc0);
     out.store(16, acc1);
     out.store(32, acc2);
-    out.store<true>(48, acc3);
+    out.store((length - 16), acc3);
   }
 };
 
@@ -266,7 +266,7 @@ struct Tile5 {
     acc1 = join(acc1, Floats::load(row + 64));
     acc2 = join(acc2, Floats::load(row + 128));
     acc3 = join(acc3, Floats::load(row + 192));
-    acc4 = join(acc4, Floats::load(row + 256, length - 64));
+    acc4 = join(acc4, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -274,7 +274,7 @@ struct Tile5 {
     out.store(16, acc1);
     out.store(32, acc2);
     out.store(48, acc3);
-    out.store<true>(64, acc4);
+    out.store((length - 16), acc4);
   }
 };
 
@@ -321,7 +321,7 @@ struct Tile6 {
     acc2 = join(acc2, Floats::load(row + 128));
     acc3 = join(acc3, Floats::load(row + 192));
     acc4 = join(acc4, Floats::load(row + 256));
-    acc5 = join(acc5, Floats::load(row + 320, length - 80));
+    acc5 = join(acc5, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -330,7 +330,7 @@ struct Tile6 {
     out.store(32, acc2);
     out.store(48, acc3);
     out.store(64, acc4);
-    out.store<true>(80, acc5);
+    out.store((length - 16), acc5);
   }
 };
 
@@ -380,7 +380,7 @@ struct Tile7 {
     acc3 = join(acc3, Floats::load(row + 192));
     acc4 = join(acc4, Floats::load(row + 256));
     acc5 = join(acc5, Floats::load(row + 320));
-    acc6 = join(acc6, Floats::load(row + 384, length - 96));
+    acc6 = join(acc6, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -390,7 +390,7 @@ struct Tile7 {
     out.store(48, acc3);
     out.store(64, acc4);
     out.store(80, acc5);
-    out.store<true>(96, acc6);
+    out.store((length - 16), acc6);
   }
 };
 
@@ -443,7 +443,7 @@ struct Tile8 {
     acc4 = join(acc4, Floats::load(row + 256));
     acc5 = join(acc5, Floats::load(row + 320));
     acc6 = join(acc6, Floats::load(row + 384));
-    acc7 = join(acc7, Floats::load(row + 448, length - 112));
+    acc7 = join(acc7, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -454,7 +454,7 @@ struct Tile8 {
     out.store(64, acc4);
     out.store(80, acc5);
     out.store(96, acc6);
-    out.store<true>(112, acc7);
+    out.store((length - 16), acc7);
   }
 };
 
@@ -512,7 +512,7 @@ struct Tile9 {
     acc5 = join(acc5, Floats::load(row + 320));
     acc6 = join(acc6, Floats::load(row + 384));
     acc7 = join(acc7, Floats::load(row + 448));
-    acc8 = join(acc8, Floats::load(row + 512, length - 128));
+    acc8 = join(acc8, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -524,7 +524,7 @@ struct Tile9 {
     out.store(80, acc5);
     out.store(96, acc6);
     out.store(112, acc7);
-    out.store<true>(128, acc8);
+    out.store((length - 16), acc8);
   }
 };
 
@@ -585,7 +585,7 @@ struct Tile10 {
     acc6 = join(acc6, Floats::load(row + 384));
     acc7 = join(acc7, Floats::load(row + 448));
     acc8 = join(acc8, Floats::load(row + 512));
-    acc9 = join(acc9, Floats::load(row + 576, length - 144));
+    acc9 = join(acc9, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -598,7 +598,7 @@ struct Tile10 {
     out.store(96, acc6);
     out.store(112, acc7);
     out.store(128, acc8);
-    out.store<true>(144, acc9);
+    out.store((length - 16), acc9);
   }
 };
 
@@ -662,7 +662,7 @@ struct Tile11 {
     acc7 = join(acc7, Floats::load(row + 448));
     acc8 = join(acc8, Floats::load(row + 512));
     acc9 = join(acc9, Floats::load(row + 576));
-    acc10 = join(acc10, Floats::load(row + 640, length - 160));
+    acc10 = join(acc10, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -676,7 +676,7 @@ struct Tile11 {
     out.store(112, acc7);
     out.store(128, acc8);
     out.store(144, acc9);
-    out.store<true>(160, acc10);
+    out.store((length - 16), acc10);
   }
 };
 
@@ -743,7 +743,7 @@ struct Tile12 {
     acc8 = join(acc8, Floats::load(row + 512));
     acc9 = join(acc9, Floats::load(row + 576));
     acc10 = join(acc10, Floats::load(row + 640));
-    acc11 = join(acc11, Floats::load(row + 704, length - 176));
+    acc11 = join(acc11, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -758,7 +758,7 @@ struct Tile12 {
     out.store(128, acc8);
     out.store(144, acc9);
     out.store(160, acc10);
-    out.store<true>(176, acc11);
+    out.store((length - 16), acc11);
   }
 };
 
@@ -828,7 +828,7 @@ struct Tile13 {
     acc9 = join(acc9, Floats::load(row + 576));
     acc10 = join(acc10, Floats::load(row + 640));
     acc11 = join(acc11, Floats::load(row + 704));
-    acc12 = join(acc12, Floats::load(row + 768, length - 192));
+    acc12 = join(acc12, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -844,7 +844,7 @@ struct Tile13 {
     out.store(144, acc9);
     out.store(160, acc10);
     out.store(176, acc11);
-    out.store<true>(192, acc12);
+    out.store((length - 16), acc12);
   }
 };
 
@@ -917,7 +917,7 @@ struct Tile14 {
     acc10 = join(acc10, Floats::load(row + 640));
     acc11 = join(acc11, Floats::load(row + 704));
     acc12 = join(acc12, Floats::load(row + 768));
-    acc13 = join(acc13, Floats::load(row + 832, length - 208));
+    acc13 = join(acc13, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -934,7 +934,7 @@ struct Tile14 {
     out.store(160, acc10);
     out.store(176, acc11);
     out.store(192, acc12);
-    out.store<true>(208, acc13);
+    out.store((length - 16), acc13);
   }
 };
 
@@ -1010,7 +1010,7 @@ struct Tile15 {
     acc11 = join(acc11, Floats::load(row + 704));
     acc12 = join(acc12, Floats::load(row + 768));
     acc13 = join(acc13, Floats::load(row + 832));
-    acc14 = join(acc14, Floats::load(row + 896, length - 224));
+    acc14 = join(acc14, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -1028,7 +1028,7 @@ struct Tile15 {
     out.store(176, acc11);
     out.store(192, acc12);
     out.store(208, acc13);
-    out.store<true>(224, acc14);
+    out.store((length - 16), acc14);
   }
 };
 
@@ -1107,7 +1107,7 @@ struct Tile16 {
     acc12 = join(acc12, Floats::load(row + 768));
     acc13 = join(acc13, Floats::load(row + 832));
     acc14 = join(acc14, Floats::load(row + 896));
-    acc15 = join(acc15, Floats::load(row + 960, length - 240));
+    acc15 = join(acc15, Floats::load(row + (length - 16) * 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -1126,7 +1126,7 @@ struct Tile16 {
     out.store(192, acc12);
     out.store(208, acc13);
     out.store(224, acc14);
-    out.store<true>(240, acc15);
+    out.store((length - 16), acc15);
   }
 };
 
@@ -1192,8 +1192,8 @@ struct Row {
           return bags.template pool<Tile15>(units - unit, unit);
         case 16:
           return bags.template pool<Tile16>(units - unit, unit);
-        default:
-          return bags.template pool<Tile1>(units - unit, unit);
+        default:  // This starts early, and pools a few columns again to the same bits.
+          return bags.template pool<Tile1>(16, units - 16);
       }
     } else {
       std::int64_t unit = 0;
@@ -1215,8 +1215,8 @@ struct Row {
           return bags.template pool<Tile7>(units - unit, unit);
         case 8:
           return bags.template pool<Tile8>(units - unit, unit);
-        default:
-          return bags.template pool<Tile1>(units - unit, unit);
+        default:  // This starts early, and pools a few columns again to the same bits.
+          return bags.template pool<Tile1>(16, units - 16);
       }
     }
   }

@@ -72,7 +72,7 @@ struct NarrowTile {
 struct Tile1 {
   static constexpr int kUnits = 16;  // at most
   static constexpr int kAccumulators = 4;
-  static constexpr bool kNarrow = true;
+  static constexpr bool kNarrow = false;
   static constexpr bool kWholeRow = false;
   static constexpr bool kAddsByFma = false;
   static constexpr bool kPrefetchesInCache = true;
@@ -102,7 +102,7 @@ struct Tile1 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Words::V bytes0 = Words::load_u8(row + 0, length - 0);
+    const Words::V bytes0 = Words::load_u8(row + (length - 16));
     acc0 = join(acc0, Floats::convert_low<2>(bytes0));
     acc1 = join(acc1, Floats::convert_low<2>(bytes0 >> 2));
     acc2 = join(acc2, Floats::convert_low<2>(bytes0 >> 4));
@@ -110,7 +110,7 @@ struct Tile1 {
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
-    out.store<true>(0, acc0, acc1, acc2, acc3);
+    out.store((length - 16) * 4, acc0, acc1, acc2, acc3);
   }
 };
 
@@ -161,7 +161,7 @@ struct Tile2 {
     acc1 = join(acc1, Floats::convert_low<2>(bytes0 >> 2));
     acc2 = join(acc2, Floats::convert_low<2>(bytes0 >> 4));
     acc3 = join(acc3, Floats::convert(bytes0 >> 6));
-    const Words::V bytes1 = Words::load_u8(row + 16, length - 16);
+    const Words::V bytes1 = Words::load_u8(row + (length - 16));
     acc4 = join(acc4, Floats::convert_low<2>(bytes1));
     acc5 = join(acc5, Floats::convert_low<2>(bytes1 >> 2));
     acc6 = join(acc6, Floats::convert_low<2>(bytes1 >> 4));
@@ -170,7 +170,7 @@ struct Tile2 {
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
     out.store(0, acc0, acc1, acc2, acc3);
-    out.store<true>(64, acc4, acc5, acc6, acc7);
+    out.store((length - 16) * 4, acc4, acc5, acc6, acc7);
   }
 };
 
@@ -236,7 +236,7 @@ struct Tile3 {
     acc5 = join(acc5, Floats::convert_low<2>(bytes1 >> 2));
     acc6 = join(acc6, Floats::convert_low<2>(bytes1 >> 4));
     acc7 = join(acc7, Floats::convert(bytes1 >> 6));
-    const Words::V bytes2 = Words::load_u8(row + 32, length - 32);
+    const Words::V bytes2 = Words::load_u8(row + (length - 16));
     acc8 = join(acc8, Floats::convert_low<2>(bytes2));
     acc9 = join(acc9, Floats::convert_low<2>(bytes2 >> 2));
     acc10 = join(acc10, Floats::convert_low<2>(bytes2 >> 4));
@@ -246,7 +246,7 @@ struct Tile3 {
   KERNSTAMP_INLINE void store(const Columns& out) const {
     out.store(0, acc0, acc1, acc2, acc3);
     out.store(64, acc4, acc5, acc6, acc7);
-    out.store<true>(128, acc8, acc9, acc10, acc11);
+    out.store((length - 16) * 4, acc8, acc9, acc10, acc11);
   }
 };
 
@@ -325,7 +325,7 @@ struct Tile4 {
     acc9 = join(acc9, Floats::convert_low<2>(bytes2 >> 2));
     acc10 = join(acc10, Floats::convert_low<2>(bytes2 >> 4));
     acc11 = join(acc11, Floats::convert(bytes2 >> 6));
-    const Words::V bytes3 = Words::load_u8(row + 48, length - 48);
+    const Words::V bytes3 = Words::load_u8(row + (length - 16));
     acc12 = join(acc12, Floats::convert_low<2>(bytes3));
     acc13 = join(acc13, Floats::convert_low<2>(bytes3 >> 2));
     acc14 = join(acc14, Floats::convert_low<2>(bytes3 >> 4));
@@ -336,7 +336,7 @@ struct Tile4 {
     out.store(0, acc0, acc1, acc2, acc3);
     out.store(64, acc4, acc5, acc6, acc7);
     out.store(128, acc8, acc9, acc10, acc11);
-    out.store<true>(192, acc12, acc13, acc14, acc15);
+    out.store((length - 16) * 4, acc12, acc13, acc14, acc15);
   }
 };
 
@@ -378,8 +378,8 @@ struct Row {
           return bags.template pool<Tile3>(units - unit, unit);
         case 4:
           return bags.template pool<Tile4>(units - unit, unit);
-        default:
-          return bags.template pool<Tile1>(units - unit, unit);
+        default:  // This starts early, and pools a few columns again to the same bits.
+          return bags.template pool<Tile1>(16, units - 16);
       }
     } else {
       std::int64_t unit = 0;
@@ -389,8 +389,8 @@ struct Row {
       switch ((units - unit + 15) / 16) {
         case 2:
           return bags.template pool<Tile2>(units - unit, unit);
-        default:
-          return bags.template pool<Tile1>(units - unit, unit);
+        default:  // This starts early, and pools a few columns again to the same bits.
+          return bags.template pool<Tile1>(16, units - 16);
       }
     }
   }

@@ -66,7 +66,7 @@ struct NarrowTile {
 struct Tile1 {
   static constexpr int kUnits = 16;  // at most
   static constexpr int kAccumulators = 2;
-  static constexpr bool kNarrow = true;
+  static constexpr bool kNarrow = false;
   static constexpr bool kWholeRow = false;
   static constexpr bool kAddsByFma = false;
   static constexpr bool kPrefetchesInCache = false;
@@ -92,13 +92,13 @@ struct Tile1 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Words::V bytes0 = Words::load_u8(row + 0, length - 0);
+    const Words::V bytes0 = Words::load_u8(row + (length - 16));
     acc0 = join(acc0, Floats::convert_low<4>(bytes0));
     acc1 = join(acc1, Floats::convert(bytes0 >> 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
-    out.store<true>(0, acc0, acc1);
+    out.store((length - 16) * 2, acc0, acc1);
   }
 };
 
@@ -139,14 +139,14 @@ struct Tile2 {
     const Words::V bytes0 = Words::load_u8(row + 0);
     acc0 = join(acc0, Floats::convert_low<4>(bytes0));
     acc1 = join(acc1, Floats::convert(bytes0 >> 4));
-    const Words::V bytes1 = Words::load_u8(row + 16, length - 16);
+    const Words::V bytes1 = Words::load_u8(row + (length - 16));
     acc2 = join(acc2, Floats::convert_low<4>(bytes1));
     acc3 = join(acc3, Floats::convert(bytes1 >> 4));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
     out.store(0, acc0, acc1);
-    out.store<true>(32, acc2, acc3);
+    out.store((length - 16) * 2, acc2, acc3);
   }
 };
 
@@ -194,7 +194,7 @@ struct Tile3 {
     const Words::V bytes1 = Words::load_u8(row + 16);
     acc2 = join(acc2, Floats::convert_low<4>(bytes1));
     acc3 = join(acc3, Floats::convert(bytes1 >> 4));
-    const Words::V bytes2 = Words::load_u8(row + 32, length - 32);
+    const Words::V bytes2 = Words::load_u8(row + (length - 16));
     acc4 = join(acc4, Floats::convert_low<4>(bytes2));
     acc5 = join(acc5, Floats::convert(bytes2 >> 4));
   }
@@ -202,7 +202,7 @@ struct Tile3 {
   KERNSTAMP_INLINE void store(const Columns& out) const {
     out.store(0, acc0, acc1);
     out.store(32, acc2, acc3);
-    out.store<true>(64, acc4, acc5);
+    out.store((length - 16) * 2, acc4, acc5);
   }
 };
 
@@ -257,7 +257,7 @@ struct Tile4 {
     const Words::V bytes2 = Words::load_u8(row + 32);
     acc4 = join(acc4, Floats::convert_low<4>(bytes2));
     acc5 = join(acc5, Floats::convert(bytes2 >> 4));
-    const Words::V bytes3 = Words::load_u8(row + 48, length - 48);
+    const Words::V bytes3 = Words::load_u8(row + (length - 16));
     acc6 = join(acc6, Floats::convert_low<4>(bytes3));
     acc7 = join(acc7, Floats::convert(bytes3 >> 4));
   }
@@ -266,7 +266,7 @@ struct Tile4 {
     out.store(0, acc0, acc1);
     out.store(32, acc2, acc3);
     out.store(64, acc4, acc5);
-    out.store<true>(96, acc6, acc7);
+    out.store((length - 16) * 2, acc6, acc7);
   }
 };
 
@@ -330,7 +330,7 @@ struct Tile5 {
     const Words::V bytes3 = Words::load_u8(row + 48);
     acc6 = join(acc6, Floats::convert_low<4>(bytes3));
     acc7 = join(acc7, Floats::convert(bytes3 >> 4));
-    const Words::V bytes4 = Words::load_u8(row + 64, length - 64);
+    const Words::V bytes4 = Words::load_u8(row + (length - 16));
     acc8 = join(acc8, Floats::convert_low<4>(bytes4));
     acc9 = join(acc9, Floats::convert(bytes4 >> 4));
   }
@@ -340,7 +340,7 @@ struct Tile5 {
     out.store(32, acc2, acc3);
     out.store(64, acc4, acc5);
     out.store(96, acc6, acc7);
-    out.store<true>(128, acc8, acc9);
+    out.store((length - 16) * 2, acc8, acc9);
   }
 };
 
@@ -411,7 +411,7 @@ struct Tile6 {
     const Words::V bytes4 = Words::load_u8(row + 64);
     acc8 = join(acc8, Floats::convert_low<4>(bytes4));
     acc9 = join(acc9, Floats::convert(bytes4 >> 4));
-    const Words::V bytes5 = Words::load_u8(row + 80, length - 80);
+    const Words::V bytes5 = Words::load_u8(row + (length - 16));
     acc10 = join(acc10, Floats::convert_low<4>(bytes5));
     acc11 = join(acc11, Floats::convert(bytes5 >> 4));
   }
@@ -422,7 +422,7 @@ struct Tile6 {
     out.store(64, acc4, acc5);
     out.store(96, acc6, acc7);
     out.store(128, acc8, acc9);
-    out.store<true>(160, acc10, acc11);
+    out.store((length - 16) * 2, acc10, acc11);
   }
 };
 
@@ -500,7 +500,7 @@ struct Tile7 {
     const Words::V bytes5 = Words::load_u8(row + 80);
     acc10 = join(acc10, Floats::convert_low<4>(bytes5));
     acc11 = join(acc11, Floats::convert(bytes5 >> 4));
-    const Words::V bytes6 = Words::load_u8(row + 96, length - 96);
+    const Words::V bytes6 = Words::load_u8(row + (length - 16));
     acc12 = join(acc12, Floats::convert_low<4>(bytes6));
     acc13 = join(acc13, Floats::convert(bytes6 >> 4));
   }
@@ -512,7 +512,7 @@ struct Tile7 {
     out.store(96, acc6, acc7);
     out.store(128, acc8, acc9);
     out.store(160, acc10, acc11);
-    out.store<true>(192, acc12, acc13);
+    out.store((length - 16) * 2, acc12, acc13);
   }
 };
 
@@ -597,7 +597,7 @@ struct Tile8 {
     const Words::V bytes6 = Words::load_u8(row + 96);
     acc12 = join(acc12, Floats::convert_low<4>(bytes6));
     acc13 = join(acc13, Floats::convert(bytes6 >> 4));
-    const Words::V bytes7 = Words::load_u8(row + 112, length - 112);
+    const Words::V bytes7 = Words::load_u8(row + (length - 16));
     acc14 = join(acc14, Floats::convert_low<4>(bytes7));
     acc15 = join(acc15, Floats::convert(bytes7 >> 4));
   }
@@ -610,7 +610,7 @@ struct Tile8 {
     out.store(128, acc8, acc9);
     out.store(160, acc10, acc11);
     out.store(192, acc12, acc13);
-    out.store<true>(224, acc14, acc15);
+    out.store((length - 16) * 2, acc14, acc15);
   }
 };
 
@@ -660,8 +660,8 @@ struct Row {
           return bags.template pool<Tile7>(units - unit, unit);
         case 8:
           return bags.template pool<Tile8>(units - unit, unit);
-        default:
-          return bags.template pool<Tile1>(units - unit, unit);
+        default:  // This starts early, and pools a few columns again to the same bits.
+          return bags.template pool<Tile1>(16, units - 16);
       }
     } else {
       std::int64_t unit = 0;
@@ -675,8 +675,8 @@ struct Row {
           return bags.template pool<Tile3>(units - unit, unit);
         case 4:
           return bags.template pool<Tile4>(units - unit, unit);
-        default:
-          return bags.template pool<Tile1>(units - unit, unit);
+        default:  // This starts early, and pools a few columns again to the same bits.
+          return bags.template pool<Tile1>(16, units - 16);
       }
     }
   }

@@ -63,7 +63,7 @@ struct NarrowTile {
 struct Tile1 {
   static constexpr int kUnits = 16;  // at most
   static constexpr int kAccumulators = 1;
-  static constexpr bool kNarrow = true;
+  static constexpr bool kNarrow = false;
   static constexpr bool kWholeRow = false;
   static constexpr bool kAddsByFma = false;
   static constexpr bool kPrefetchesInCache = false;
@@ -87,12 +87,12 @@ struct Tile1 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Words::V bytes0 = Words::load_u8(row + 0, length - 0);
+    const Words::V bytes0 = Words::load_u8(row + (length - 16));
     acc0 = join(acc0, Floats::convert(bytes0));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
-    out.store<true>(0, acc0);
+    out.store((length - 16), acc0);
   }
 };
 
@@ -128,13 +128,13 @@ struct Tile2 {
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
     const Words::V bytes0 = Words::load_u8(row + 0);
     acc0 = join(acc0, Floats::convert(bytes0));
-    const Words::V bytes1 = Words::load_u8(row + 16, length - 16);
+    const Words::V bytes1 = Words::load_u8(row + (length - 16));
     acc1 = join(acc1, Floats::convert(bytes1));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
     out.store(0, acc0);
-    out.store<true>(16, acc1);
+    out.store((length - 16), acc1);
   }
 };
 
@@ -174,14 +174,14 @@ struct Tile3 {
     acc0 = join(acc0, Floats::convert(bytes0));
     const Words::V bytes1 = Words::load_u8(row + 16);
     acc1 = join(acc1, Floats::convert(bytes1));
-    const Words::V bytes2 = Words::load_u8(row + 32, length - 32);
+    const Words::V bytes2 = Words::load_u8(row + (length - 16));
     acc2 = join(acc2, Floats::convert(bytes2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
     out.store(0, acc0);
     out.store(16, acc1);
-    out.store<true>(32, acc2);
+    out.store((length - 16), acc2);
   }
 };
 
@@ -225,7 +225,7 @@ struct Tile4 {
     acc1 = join(acc1, Floats::convert(bytes1));
     const Words::V bytes2 = Words::load_u8(row + 32);
     acc2 = join(acc2, Floats::convert(bytes2));
-    const Words::V bytes3 = Words::load_u8(row + 48, length - 48);
+    const Words::V bytes3 = Words::load_u8(row + (length - 16));
     acc3 = join(acc3, Floats::convert(bytes3));
   }
 
@@ -233,7 +233,7 @@ struct Tile4 {
     out.store(0, acc0);
     out.store(16, acc1);
     out.store(32, acc2);
-    out.store<true>(48, acc3);
+    out.store((length - 16), acc3);
   }
 };
 
@@ -281,7 +281,7 @@ struct Tile5 {
     acc2 = join(acc2, Floats::convert(bytes2));
     const Words::V bytes3 = Words::load_u8(row + 48);
     acc3 = join(acc3, Floats::convert(bytes3));
-    const Words::V bytes4 = Words::load_u8(row + 64, length - 64);
+    const Words::V bytes4 = Words::load_u8(row + (length - 16));
     acc4 = join(acc4, Floats::convert(bytes4));
   }
 
@@ -290,7 +290,7 @@ struct Tile5 {
     out.store(16, acc1);
     out.store(32, acc2);
     out.store(48, acc3);
-    out.store<true>(64, acc4);
+    out.store((length - 16), acc4);
   }
 };
 
@@ -342,7 +342,7 @@ struct Tile6 {
     acc3 = join(acc3, Floats::convert(bytes3));
     const Words::V bytes4 = Words::load_u8(row + 64);
     acc4 = join(acc4, Floats::convert(bytes4));
-    const Words::V bytes5 = Words::load_u8(row + 80, length - 80);
+    const Words::V bytes5 = Words::load_u8(row + (length - 16));
     acc5 = join(acc5, Floats::convert(bytes5));
   }
 
@@ -352,7 +352,7 @@ struct Tile6 {
     out.store(32, acc2);
     out.store(48, acc3);
     out.store(64, acc4);
-    out.store<true>(80, acc5);
+    out.store((length - 16), acc5);
   }
 };
 
@@ -408,7 +408,7 @@ struct Tile7 {
     acc4 = join(acc4, Floats::convert(bytes4));
     const Words::V bytes5 = Words::load_u8(row + 80);
     acc5 = join(acc5, Floats::convert(bytes5));
-    const Words::V bytes6 = Words::load_u8(row + 96, length - 96);
+    const Words::V bytes6 = Words::load_u8(row + (length - 16));
     acc6 = join(acc6, Floats::convert(bytes6));
   }
 
@@ -419,7 +419,7 @@ struct Tile7 {
     out.store(48, acc3);
     out.store(64, acc4);
     out.store(80, acc5);
-    out.store<true>(96, acc6);
+    out.store((length - 16), acc6);
   }
 };
 
@@ -479,7 +479,7 @@ struct Tile8 {
     acc5 = join(acc5, Floats::convert(bytes5));
     const Words::V bytes6 = Words::load_u8(row + 96);
     acc6 = join(acc6, Floats::convert(bytes6));
-    const Words::V bytes7 = Words::load_u8(row + 112, length - 112);
+    const Words::V bytes7 = Words::load_u8(row + (length - 16));
     acc7 = join(acc7, Floats::convert(bytes7));
   }
 
@@ -491,7 +491,7 @@ struct Tile8 {
     out.store(64, acc4);
     out.store(80, acc5);
     out.store(96, acc6);
-    out.store<true>(112, acc7);
+    out.store((length - 16), acc7);
   }
 };
 
@@ -557,7 +557,7 @@ struct Tile9 {
     acc6 = join(acc6, Floats::convert(bytes6));
     const Words::V bytes7 = Words::load_u8(row + 112);
     acc7 = join(acc7, Floats::convert(bytes7));
-    const Words::V bytes8 = Words::load_u8(row + 128, length - 128);
+    const Words::V bytes8 = Words::load_u8(row + (length - 16));
     acc8 = join(acc8, Floats::convert(bytes8));
   }
 
@@ -570,7 +570,7 @@ struct Tile9 {
     out.store(80, acc5);
     out.store(96, acc6);
     out.store(112, acc7);
-    out.store<true>(128, acc8);
+    out.store((length - 16), acc8);
   }
 };
 
@@ -640,7 +640,7 @@ struct Tile10 {
     acc7 = join(acc7, Floats::convert(bytes7));
     const Words::V bytes8 = Words::load_u8(row + 128);
     acc8 = join(acc8, Floats::convert(bytes8));
-    const Words::V bytes9 = Words::load_u8(row + 144, length - 144);
+    const Words::V bytes9 = Words::load_u8(row + (length - 16));
     acc9 = join(acc9, Floats::convert(bytes9));
   }
 
@@ -654,7 +654,7 @@ struct Tile10 {
     out.store(96, acc6);
     out.store(112, acc7);
     out.store(128, acc8);
-    out.store<true>(144, acc9);
+    out.store((length - 16), acc9);
   }
 };
 
@@ -728,7 +728,7 @@ struct Tile11 {
     acc8 = join(acc8, Floats::convert(bytes8));
     const Words::V bytes9 = Words::load_u8(row + 144);
     acc9 = join(acc9, Floats::convert(bytes9));
-    const Words::V bytes10 = Words::load_u8(row + 160, length - 160);
+    const Words::V bytes10 = Words::load_u8(row + (length - 16));
     acc10 = join(acc10, Floats::convert(bytes10));
   }
 
@@ -743,7 +743,7 @@ struct Tile11 {
     out.store(112, acc7);
     out.store(128, acc8);
     out.store(144, acc9);
-    out.store<true>(160, acc10);
+    out.store((length - 16), acc10);
   }
 };
 
@@ -821,7 +821,7 @@ struct Tile12 {
     acc9 = join(acc9, Floats::convert(bytes9));
     const Words::V bytes10 = Words::load_u8(row + 160);
     acc10 = join(acc10, Floats::convert(bytes10));
-    const Words::V bytes11 = Words::load_u8(row + 176, length - 176);
+    const Words::V bytes11 = Words::load_u8(row + (length - 16));
     acc11 = join(acc11, Floats::convert(bytes11));
   }
 
@@ -837,7 +837,7 @@ struct Tile12 {
     out.store(128, acc8);
     out.store(144, acc9);
     out.store(160, acc10);
-    out.store<true>(176, acc11);
+    out.store((length - 16), acc11);
   }
 };
 
@@ -919,7 +919,7 @@ struct Tile13 {
     acc10 = join(acc10, Floats::convert(bytes10));
     const Words::V bytes11 = Words::load_u8(row + 176);
     acc11 = join(acc11, Floats::convert(bytes11));
-    const Words::V bytes12 = Words::load_u8(row + 192, length - 192);
+    const Words::V bytes12 = Words::load_u8(row + (length - 16));
     acc12 = join(acc12, Floats::convert(bytes12));
   }
 
@@ -936,7 +936,7 @@ struct Tile13 {
     out.store(144, acc9);
     out.store(160, acc10);
     out.store(176, acc11);
-    out.store<true>(192, acc12);
+    out.store((length - 16), acc12);
   }
 };
 
@@ -1022,7 +1022,7 @@ struct Tile14 {
     acc11 = join(acc11, Floats::convert(bytes11));
     const Words::V bytes12 = Words::load_u8(row + 192);
     acc12 = join(acc12, Floats::convert(bytes12));
-    const Words::V bytes13 = Words::load_u8(row + 208, length - 208);
+    const Words::V bytes13 = Words::load_u8(row + (length - 16));
     acc13 = join(acc13, Floats::convert(bytes13));
   }
 
@@ -1040,7 +1040,7 @@ struct Tile14 {
     out.store(160, acc10);
     out.store(176, acc11);
     out.store(192, acc12);
-    out.store<true>(208, acc13);
+    out.store((length - 16), acc13);
   }
 };
 
@@ -1130,7 +1130,7 @@ struct Tile15 {
     acc12 = join(acc12, Floats::convert(bytes12));
     const Words::V bytes13 = Words::load_u8(row + 208);
     acc13 = join(acc13, Floats::convert(bytes13));
-    const Words::V bytes14 = Words::load_u8(row + 224, length - 224);
+    const Words::V bytes14 = Words::load_u8(row + (length - 16));
     acc14 = join(acc14, Floats::convert(bytes14));
   }
 
@@ -1149,7 +1149,7 @@ struct Tile15 {
     out.store(176, acc11);
     out.store(192, acc12);
     out.store(208, acc13);
-    out.store<true>(224, acc14);
+    out.store((length - 16), acc14);
   }
 };
 
@@ -1243,7 +1243,7 @@ struct Tile16 {
     acc13 = join(acc13, Floats::convert(bytes13));
     const Words::V bytes14 = Words::load_u8(row + 224);
     acc14 = join(acc14, Floats::convert(bytes14));
-    const Words::V bytes15 = Words::load_u8(row + 240, length - 240);
+    const Words::V bytes15 = Words::load_u8(row + (length - 16));
     acc15 = join(acc15, Floats::convert(bytes15));
   }
 
@@ -1263,7 +1263,7 @@ struct Tile16 {
     out.store(192, acc12);
     out.store(208, acc13);
     out.store(224, acc14);
-    out.store<true>(240, acc15);
+    out.store((length - 16), acc15);
   }
 };
 
@@ -1329,8 +1329,8 @@ struct Row {
           return bags.template pool<Tile15>(units - unit, unit);
         case 16:
           return bags.template pool<Tile16>(units - unit, unit);
-        default:
-          return bags.template pool<Tile1>(units - unit, unit);
+        default:  // This starts early, and pools a few columns again to the same bits.
+          return bags.template pool<Tile1>(16, units - 16);
       }
     } else {
       std::int64_t unit = 0;
@@ -1352,8 +1352,8 @@ struct Row {
           return bags.template pool<Tile7>(units - unit, unit);
         case 8:
           return bags.template pool<Tile8>(units - unit, unit);
-        default:
-          return bags.template pool<Tile1>(units - unit, unit);
+        default:  // This starts early, and pools a few columns again to the same bits.
+          return bags.template pool<Tile1>(16, units - 16);
       }
     }
   }

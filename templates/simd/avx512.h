@@ -1,5 +1,4 @@
 // The vector layer on AVX-512 F, BW, DQ and VL. scalar.h and avx2.h say what the operations mean.
-// A `count` may also be kWidth here, since a mask costs the same for any number of lanes.
 #pragma once
 
 // GCC 12 takes the undefined vectors in its own header for uninitialised variables.

@@ -11,7 +11,6 @@
 
 #ifndef VECTOR_BYTES
 #define VECTOR_BYTES 0
-#define HAS_MASKS 0
 #define PERMUTE_BITS 0
 #endif
 
@@ -177,7 +176,7 @@ int main() {
   check_types<float, std::uint32_t>();
   check_types<double, std::uint64_t>();
   check_unsigned_words();
-  check_vectors<Lanes<float>, Lanes<std::uint32_t>, PERMUTE_BITS>(HAS_MASKS);
+  check_vectors<Lanes<float>, Lanes<std::uint32_t>, PERMUTE_BITS>();
   std::printf("%ld of %ld checks failed\n", failures, checks);
   return failures == 0 ? 0 : 1;
 }

@@ -39,7 +39,7 @@ def test_a_vector_header_agrees_with_each_lane(name, tmp_path):
     if shutil.which(CLANG):
         compilers[tmp_path / "clang"] = [CLANG, *machines.clang_flags(target)]
     flags = ["-std=c++20", "-O1", "-Wall", "-Wextra", "-Werror", "-ffp-contract=off", f"-I{ROOT}"]
-    fields = ("vector_bytes", "has_masks", "permute_bits")
+    fields = ("vector_bytes", "permute_bits")
     flags += [f"-D{field.upper()}={getattr(target, field):d}" for field in fields]
     flags += ["-include", ROOT / target.vector_header, Path(__file__).with_name("lanes_check.cc")]
     for program, compiler in compilers.items():

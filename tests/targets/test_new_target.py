@@ -14,10 +14,10 @@ pytestmark = pytest.mark.skipif(
     reason="the made-up targets need F16C, and are ranked beside AVX2",
 )
 
-# One is narrower than AVX2 and ties with it, and one is wider, has masks, and outranks all.
-TOYS = {"narrow": (1, 16, 16, False), "wide": (3, 64, 32, True)}
+# One is narrower than AVX2 and ties with it, and one is wider and outranks all.
+TOYS = {"narrow": (1, 16, 16), "wide": (3, 64, 32)}
 RECORD = """    Target("{0}", "cpu", {1}, {2}, {3}, "x86_64",
-           ("-mf16c", "-Wno-psabi", "-DTOY_BYTES={2}"), ("f16c", "{0}"), has_masks={4}),
+           ("-mf16c", "-Wno-psabi", "-DTOY_BYTES={2}"), ("f16c", "{0}")),
 """
 DETECT = """
 const char* kernstamp::detail::detect_{0}(const CpuRegisters&, Features& found) {{

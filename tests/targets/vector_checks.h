@@ -20,7 +20,7 @@ inline float half_value(unsigned bits) {
 
 // `load` takes an address and perhaps a count. Lane i must get `meaning` of element i.
 template <class L, class Element, class Load, class Meaning>
-void check_load(Load load, Meaning meaning, int most) {
+void check_load(Load load, Meaning meaning) {
   GuardedPage page;
   Element elements[L::kWidth];
   auto* bytes = reinterpret_cast<std::uint8_t*>(elements);
@@ -32,26 +32,25 @@ void check_load(Load load, Meaning meaning, int most) {
     }
   };
   page.at_each_end(elements, sizeof elements, [&](auto* at) { compare(load(at), L::kWidth); });
-  for (int count = 1; count <= most; ++count) {
+  for (int count = 1; count < L::kWidth; ++count) {
     page.at_each_end(elements, count * sizeof(Element),
                      [&](auto* at) { compare(load(at, count), count); });
   }
 }
 
-// `most` is the largest count that the target takes.
 template <class F, class U>
-void check_loads_and_stores(int most) {
+void check_loads_and_stores() {
   const auto itself = [](auto element) { return element; };
-  check_load<U, std::uint8_t>([](auto... at) { return U::load_u8(at...); }, itself, most);
-  check_load<U, std::uint16_t>([](auto... at) { return U::load_u16(at...); }, itself, most);
-  check_load<F, std::uint16_t>([](auto... at) { return F::load_f16(at...); }, half_value, most);
-  check_load<F, float>([](auto... at) { return F::load(at...); }, itself, most);
+  check_load<U, std::uint8_t>([](auto... at) { return U::load_u8(at...); }, itself);
+  check_load<U, std::uint16_t>([](auto... at) { return U::load_u16(at...); }, itself);
+  check_load<F, std::uint16_t>([](auto... at) { return F::load_f16(at...); }, half_value);
+  check_load<F, float>([](auto... at) { return F::load(at...); }, itself);
 
   GuardedPage page;
   const float zeros[F::kWidth] = {};
   const auto words = U::generate([](int i) { return 65535U - 4099U * i; });
   const auto floats = F::convert(words);
-  for (int count = 1; count <= most; ++count) {
+  for (int count = 1; count < F::kWidth; ++count) {
     page.at_each_end(zeros, count * sizeof(float), [&](std::uint8_t* at) {
       F::store(reinterpret_cast<float*>(at), floats, count);
       for (int i = 0; i < count; ++i) CHECK(read<float>(at + 4 * i) == 65535.0 - 4099 * i);
@@ -143,9 +142,9 @@ void check_conversions() {
 }
 
 template <class F, class U, int kPermuteBits>
-void check_vectors(bool has_masks) {
+void check_vectors() {
   if constexpr (F::kWidth > 1) {
-    check_loads_and_stores<F, U>(has_masks ? F::kWidth : F::kWidth - 1);
+    check_loads_and_stores<F, U>();
     check_halves<F>();
     check_shuffles<F>();
     check_max_or_nan<F>();

@@ -116,7 +116,11 @@ def settle(
 
 
 class Tiling:
-    """Makes the tiles of one kernel. A block has one unit for each of `lanes`."""
+    """Makes the tiles of one kernel. A block has one unit for each of `lanes`.
+
+    A row's last block overlaps the one before, even where the target has masks. A masked load
+    waits for the cache line that its idle lanes reach into, and no prefetch has fetched that one.
+    """
 
     def __init__(self, target: Target, form: Format, schedule: Mapping[str, Value]) -> None:
         self.lanes = target.lanes(4)
@@ -144,8 +148,8 @@ class Tiling:
             tiles.append(self._narrow(units))
             rest = (tiles[-1].name, 0)
         elif units > full_end:
-            # With no masks, a rest under one block starts early. It pools a few columns again.
-            start = full_end if self._target.has_masks else min(full_end, units - self.lanes)
+            # A rest under one block starts early. It pools a few columns again.
+            start = min(full_end, units - self.lanes)
             tiles.append(self._fixed("LastTile", units - start, units))
             rest = (tiles[-1].name, start)
         if tiles[0].whole_row:
@@ -157,15 +161,13 @@ class Tiling:
         blocks = [self._block(number, number * self.lanes) for number in range(whole)]
         summary = f"This tile has {units * self._form.unit_columns} columns"
         if tail:
-            blocks.append(self._tail(whole, units - self.lanes, tail))
-            how = "is masked" if self._target.has_masks else "overlaps the one before"
-            summary += f", and its last load {how}"
+            blocks.append(self._block(whole, units - self.lanes))
+            summary += ", and its last load overlaps the one before"
         return self._tile(name, summary, blocks, units, whole_row=units == row_units)
 
     def _open(self, count: int) -> Tile:
         blocks = [self._block(number, number * self.lanes) for number in range(count - 1)]
-        left = f"length - {len(blocks) * self.lanes}"
-        blocks.append(self._tail(count - 1, f"(length - {self.lanes})", left))
+        blocks.append(self._block(count - 1, f"(length - {self.lanes})"))
         summary = f"This tile takes part of a row in {count} load{'s' if count > 1 else ''}"
         return self._tile(f"Tile{count}", summary, blocks, count * self.lanes, open_ended=True)
 
@@ -181,12 +183,6 @@ class Tiling:
 
     def _tile(self, name: str, summary: str, blocks: list[Block], units: int, **kind: bool) -> Tile:
         return Tile(name, summary, tuple(blocks), units, self._fma_room, self.lanes, **kind)
-
-    def _tail(self, number: int, early_start: object, count: object) -> Block:
-        """Nothing past the row is read: the last block is masked, or overlaps the one before."""
-        if self._target.has_masks:
-            return self._block(number, number * self.lanes, count)
-        return self._block(number, early_start)
 
     def _block(self, number: int, unit: object, count: object = None) -> Block:
         """`unit`, and a partial block's `count` of units, are numbers or expressions."""
