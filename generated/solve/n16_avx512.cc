@@ -13,7 +13,6 @@
 //
 // solve.cholesky.f32.n16.avx512
 // solve.cholesky.f64.n16.avx512
-// solve.lu.f32.n16.avx512
 // solve.lu.f64.n16.avx512
 
 #include "templates/simd/avx512.h"
@@ -34,7 +33,6 @@ struct Tuning {
 namespace named {
 struct solve_cholesky_f32_n16_avx512 : Tuning {};
 struct solve_cholesky_f64_n16_avx512 : Tuning {};
-struct solve_lu_f32_n16_avx512 : Tuning {};
 struct solve_lu_f64_n16_avx512 : Tuning {};
 }  // namespace named
 
@@ -46,8 +44,6 @@ extern constexpr KernelCode solve_cholesky_f32_n16_avx512 = {
     &own::kCpuEntry<own::TiledCholesky<simd::Lanes<float>, 16, Tuning>, named::solve_cholesky_f32_n16_avx512>};
 extern constexpr KernelCode solve_cholesky_f64_n16_avx512 = {
     &own::kCpuEntry<own::TiledCholesky<simd::Lanes<double>, 16, Tuning>, named::solve_cholesky_f64_n16_avx512>};
-extern constexpr KernelCode solve_lu_f32_n16_avx512 = {
-    &own::kCpuEntry<own::TiledLu<simd::Lanes<float>, 16, Tuning>, named::solve_lu_f32_n16_avx512>};
 extern constexpr KernelCode solve_lu_f64_n16_avx512 = {
     &own::kCpuEntry<own::TiledLu<simd::Lanes<double>, 16, Tuning>, named::solve_lu_f64_n16_avx512>};
 

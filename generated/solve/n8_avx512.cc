@@ -12,8 +12,8 @@
 //
 // solve.cholesky.f32.n8.avx512
 // solve.cholesky.f64.n8.avx512
-// solve.lu.f32.n8.avx512
 // solve.lu.f64.n8.avx512
+// solve.lu.f32.n8.avx512
 
 #include "templates/simd/avx512.h"
 #include "templates/solve/cpu.h"
@@ -662,8 +662,8 @@ struct Tuning {
 namespace named {
 struct solve_cholesky_f32_n8_avx512 : Tuning {};
 struct solve_cholesky_f64_n8_avx512 : Tuning {};
-struct solve_lu_f32_n8_avx512 : Tuning {};
 struct solve_lu_f64_n8_avx512 : Tuning {};
+struct solve_lu_f32_n8_avx512 : Tuning {};
 }  // namespace named
 
 }  // namespace
@@ -674,9 +674,9 @@ extern constexpr KernelCode solve_cholesky_f32_n8_avx512 = {
     &own::kCpuEntry<own::Cholesky<simd::Lanes<float>>, named::solve_cholesky_f32_n8_avx512>};
 extern constexpr KernelCode solve_cholesky_f64_n8_avx512 = {
     &own::kCpuEntry<own::Cholesky<simd::Lanes<double>>, named::solve_cholesky_f64_n8_avx512>};
-extern constexpr KernelCode solve_lu_f32_n8_avx512 = {
-    &own::kCpuEntry<own::Lu<simd::Lanes<float>>, named::solve_lu_f32_n8_avx512>};
 extern constexpr KernelCode solve_lu_f64_n8_avx512 = {
     &own::kCpuEntry<own::Lu<simd::Lanes<double>>, named::solve_lu_f64_n8_avx512>};
+extern constexpr KernelCode solve_lu_f32_n8_avx512 = {
+    &own::kCpuEntry<own::Lu<simd::Lanes<float>>, named::solve_lu_f32_n8_avx512>};
 
 }  // namespace kernstamp::detail::pack_shipped
