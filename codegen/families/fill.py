@@ -15,6 +15,8 @@ KIB = 1024
 SHORTEST_STREAMED_ROW = 4 * KIB
 # Within the first-level cache, vector stores are as quick as a string store, and start sooner.
 SHORTEST_STRING = 32 * KIB
+# On Zen 5 they are quicker within the second-level cache too.
+SHORTEST_DISTANT_STRING = 1024 * KIB
 
 _DEFAULTS = {
     "scalar": {"unroll": 4},
@@ -74,6 +76,7 @@ class Fill(ShippedFamily):
             "stream_bytes": _stream_bytes(kernel),
             "shortest_streamed_row": SHORTEST_STREAMED_ROW,
             "string_bytes": SHORTEST_STRING,
+            "distant_string_bytes": SHORTEST_DISTANT_STRING,
         }
 
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:

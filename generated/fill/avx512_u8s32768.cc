@@ -26,6 +26,7 @@ struct Schedule {
   static constexpr std::size_t kStreamBytes = 33554432;
   static constexpr std::size_t kShortestStreamedRow = 4096;
   [[maybe_unused]] static constexpr std::size_t kStringBytes = 32768;
+  [[maybe_unused]] static constexpr std::size_t kDistantStringBytes = 1048576;
 
   template <class Source>
   static KERNSTAMP_INLINE void store_step(std::uint8_t* out, Source& source) {

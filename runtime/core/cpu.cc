@@ -135,6 +135,20 @@ bool has_quick_string_stores() noexcept {
 #endif
 }
 
+bool has_quick_distant_string_stores() noexcept {
+#ifdef __x86_64__
+  constexpr unsigned kZen5Family = 0x1A;
+  unsigned signature = 0;
+  unsigned unused = 0;
+  __get_cpuid(1, &signature, &unused, &unused, &unused);
+  const unsigned family = (signature >> 8 & 0xF) + (signature >> 20 & 0xFF);
+  __builtin_cpu_init();
+  return __builtin_cpu_is("amd") && family >= kZen5Family;
+#else
+  return false;
+#endif
+}
+
 bool has_slow_streaming_stores() noexcept {
 #ifdef __x86_64__
   __builtin_cpu_init();

@@ -31,6 +31,8 @@ bool has_deep_second_level() noexcept;
 
 // Intel's cores write whole lines for `rep stos`, without reading them first.
 bool has_quick_string_stores() noexcept;
+// From Zen 5 on, AMD's beat their vector stores with it only past the second-level cache.
+bool has_quick_distant_string_stores() noexcept;
 // One core of a Skylake server, or of its two successors, streams more slowly than it stores.
 bool has_slow_streaming_stores() noexcept;
 

@@ -99,10 +99,12 @@ struct Steps {
 
 }  // namespace
 
-const StringStores kStringStores = !core::has_quick_string_stores() ? StringStores::never
-                                   : core::has_slow_streaming_stores()
-                                       ? StringStores::always
-                                       : StringStores::until_streaming;
+const StringStores kStringStores = [] {
+  if (core::has_slow_streaming_stores()) return StringStores::always;
+  if (core::has_quick_string_stores()) return StringStores::until_streaming;
+  if (core::has_quick_distant_string_stores()) return StringStores::past_second_level;
+  return StringStores::never;
+}();
 
 Result<core::Selection> choose(const Context& context, std::size_t element_bytes,
                                const Options& options) {

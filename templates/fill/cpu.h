@@ -159,8 +159,11 @@ void fill_range(std::uint8_t* data, std::size_t bytes, Bits value, std::size_t /
   if (bytes < sizeof(Vector)) return write_short_row(data, bytes, pattern);
   const bool streaming = streams<Schedule>(1, bytes);
 #ifdef __x86_64__
-  if (bytes >= Schedule::kStringBytes && pattern.low == pattern.high &&
-      strings >= (streaming ? StringStores::always : StringStores::until_streaming)) {
+  const std::size_t shortest = strings == StringStores::past_second_level
+                                   ? Schedule::kDistantStringBytes
+                                   : Schedule::kStringBytes;
+  if (bytes >= shortest && pattern.low == pattern.high &&
+      (streaming ? strings == StringStores::always : strings != StringStores::never)) {
     return write_string(data, bytes, pattern);
   }
 #endif

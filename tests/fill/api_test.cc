@@ -223,7 +223,7 @@ TEST(FillOnTheCpu, TheReferenceServesWithoutKernels) {
   EXPECT_EQ(out, (std::vector<short>{7, -300, 256, -300, -300, 259}));
 }
 
-// Only an Intel core asks for them, so this calls the kernel as such a core would.
+// Only some cores ask for them, so this calls the kernel as such a core would.
 TEST_P(Fill, StringStoresWriteTheSameBytes) {
   if (GetParam() == Target::cuda) GTEST_SKIP() << "only a CPU has string stores";
   using fill::detail::StringStores;
@@ -237,12 +237,14 @@ TEST_P(Fill, StringStoresWriteTheSameBytes) {
     const auto& entry = *static_cast<const fill::detail::CpuEntry*>(
         fill::detail::choose(rig().context(), widths[i], {})->entry);
     for (const std::size_t start : {0, 1, 7, 13, 33, 63}) {
-      const std::size_t bytes = 32768 + start * 16;
+      const bool distant = start % 3 == 1;
+      const std::size_t bytes = (distant ? 1 << 20 : 32768) + start * 16;
       std::vector<std::uint8_t> got(bytes + 128, 0xEE), expected = got;
       for (std::size_t at = 0; at < bytes; at += widths[i]) {
         std::memcpy(&expected[start + at], &values[i], widths[i]);
       }
-      entry.range(&got[start], bytes, values[i], widths[i], StringStores::always);
+      entry.range(&got[start], bytes, values[i], widths[i],
+                  distant ? StringStores::past_second_level : StringStores::always);
       EXPECT_TRUE(got == expected) << "value " << i << ", from " << start;
     }
   }

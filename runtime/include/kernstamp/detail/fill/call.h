@@ -50,8 +50,8 @@ struct ListCall {
 };
 
 // This says for which long ranges x86's string store beats vector stores. The C library's memset
-// uses it on Intel cores, where it does not read a line before overwriting it.
-enum class StringStores : std::uint8_t { never, until_streaming, always };
+// uses it on the cores where it does not read a line before overwriting it.
+enum class StringStores : std::uint8_t { never, past_second_level, until_streaming, always };
 
 struct CpuEntry {
   // One range, which may be empty. Its arguments fit in registers: a short fill is bound by its
