@@ -59,9 +59,10 @@ struct Sums {
   Vector weight = Floats::splat(1);
   Vector odd_bias = Vector{};
 
-  // The tile starts at `unit` of every row. `length` is its units, if they are not fixed.
+  // The tile starts at `unit` of every row. `length` is its units, if they are not fixed. A masked
+  // load waits for every line that it spans, so a narrow tile prefetches a whole block.
   KERNSTAMP_INLINE Sums(const Call& call, std::int64_t length, std::int64_t unit)
-      : strip(call, unit, Tile{length}.units()),
+      : strip(call, unit, Tile::kNarrow ? kBlock : Tile{length}.units()),
         indices(static_cast<const Index*>(call.indices)),
         rows(static_cast<std::uint64_t>(call.rows)),
         many_walks(call.small_page_bytes > Row::kFewWalksBytes),
