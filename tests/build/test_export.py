@@ -121,7 +121,8 @@ def test_a_users_family_builds_and_its_kernels_share_no_symbol(own):
     assert snapshot(own) == before
 
 
-def test_a_declared_family_builds(tmp_path):
+def test_a_declared_family_builds(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNSTAMP_TARGET", "avx2")  # It has a kernel for every target.
     example = ROOT / "examples/new_family"
     tree = export(HEAD + 'name = "own"\n' + ROW_NORM, tmp_path, "--family-dir", example)
     make(tree)

@@ -12,9 +12,13 @@ def source(target, table, dim):
     return render(pack, {})[pack.kernels[0].path]
 
 
-def test_a_tail_is_masked_on_avx512_and_overlaps_elsewhere():
-    assert "Floats::load(row + 64, 5)" in source("avx512", "f32", 21)
-    assert "Floats::load(row + 52)" in source("avx2", "f32", 21)
+def test_the_last_load_of_an_odd_row_overlaps_the_one_before():
+    for target, last_bytes in {"avx512": 64, "avx2": 32, "neon": 16}.items():
+        assert f"Floats::load(row + {21 * 4 - last_bytes})" in source(target, "f32", 21)
+
+
+def test_a_row_shorter_than_a_vector_is_loaded_in_part():
+    assert "Floats::load(row, 5)" in source("avx512", "f32", 5)
 
 
 def test_small_codes_are_decoded_by_a_permute_on_avx512_alone():
