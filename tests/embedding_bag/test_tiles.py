@@ -18,7 +18,7 @@ def test_the_last_load_of_an_odd_row_overlaps_the_one_before():
 
 
 def test_a_row_shorter_than_a_vector_is_loaded_in_part():
-    assert "Floats::load(row, 5)" in source("avx512", "f32", 5)
+    assert "Floats::load(row + 0, 5)" in source("avx512", "f32", 5)
 
 
 def test_small_codes_are_decoded_by_a_permute_on_avx512_alone():
