@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from . import contract
 from .errors import GeneratorError, quote, unknown
-from .model import ANY, Axis, Family, Kernel, Placement, Sizes, Value
+from .model import ANY, Axis, Family, Kernel, Placement, ShippedFamily, Sizes, Value
 from .targets import CPU_TARGETS, narrower
 
 _Choices = Mapping[str, Sequence[Value]]
@@ -25,6 +25,7 @@ class Entry:
     placement: Placement
     fell_back: bool
     beats_wider: bool  # on the placement's device
+    inputs: Mapping[str, str]  # The tuner passes these words to the family's workload.
 
     def count(self) -> int:
         """Counts the kernels without making them."""
@@ -85,6 +86,9 @@ def read(table: Mapping[str, object], families: Mapping[str, Family]) -> Entry:
     except GeneratorError as error:
         hint = "A family of your own needs --family-dir, or FAMILY_DIRS in CMake"
         raise GeneratorError(f"{error}. {hint}") from None
+    inputs: Mapping[str, str] = {}
+    if isinstance(family, ShippedFamily):
+        family, table, inputs = family.read(table)
     for target, axes_of_target in family.schedules.items():
         for axis in axes_of_target:
             if axis.name in table:
@@ -98,7 +102,7 @@ def read(table: Mapping[str, object], families: Mapping[str, Family]) -> Entry:
     placement, beats_wider = _placement(table), flag(table, "beats_wider")
     if beats_wider and not placement.device:
         raise GeneratorError("beats_wider needs a device, the processor on which it was measured")
-    return Entry(family, problem, schedules, placement, fell_back, beats_wider)
+    return Entry(family, problem, schedules, placement, fell_back, beats_wider, inputs)
 
 
 def flag(table: Mapping[str, object], key: str) -> bool:

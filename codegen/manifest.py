@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import entries, toml_text
 from .errors import GeneratorError, quote
-from .model import Family, Kernel, Pack, Placement
+from .model import Family, Kernel, Pack, Placement, ShippedFamily
 from .targets import VECTOR_TARGETS, narrower
 
 VERSION = 1
@@ -48,6 +48,7 @@ def parse(text: str, families: Mapping[str, Family]) -> Manifest:
             raise GeneratorError(f"entry {number}{line}: {error}") from None
     if entries.flag(document, "fallbacks"):
         kernels.add_fallbacks()
+    kernels.add_implied(families)
     return Manifest(kernels.pack(pack_name(document.get("name", DEFAULT_NAME))), listed)
 
 
@@ -119,6 +120,15 @@ class _Kernels:
                 if fallback.slot not in served:
                     self._add(fallback, Placement())
                     self._fallbacks.add(fallback.symbol)
+
+    def add_implied(self, families: Mapping[str, Family]) -> None:
+        named = list(self._by_symbol.values())
+        served = {kernel.slot for kernel in named}
+        for family in families.values():
+            if isinstance(family, ShippedFamily):
+                for kernel in family.implied([each for each in named if each.family is family]):
+                    if kernel.slot not in served:
+                        self._add(kernel, Placement())
 
     def pack(self, name: str) -> Pack:
         kernels = tuple(self._by_symbol.values())

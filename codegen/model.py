@@ -115,6 +115,8 @@ class Kernel:
         """The first of these that exists prints the kernel."""
         target = TARGETS[self.target]
         stems = [target.name, "cpu"] if target.kind == "cpu" else [target.name]
+        if isinstance(self.family, ShippedFamily) and self.family.template:
+            stems = [self.family.template]
         return [f"{self.family.name}/{stem}.{target.suffix}.j2" for stem in stems]
 
     def _labels(self, *, for_file: bool) -> list[str]:
@@ -178,6 +180,16 @@ class Family(ABC):
 class ShippedFamily(Family):
     """One of kernstamp's own families, which can say more than a user's."""
 
+    template = ""  # This stands in for the target in its template's name.
+
+    def read(self, table: Mapping[str, object]) -> "Reading":
+        """Takes out of an entry the keys that are not axes."""
+        return Reading(self, table, {})
+
+    def implied(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
+        """Lists what a pack that has these of the family's kernels gets beside them."""
+        return ()
+
     def features(self, kernel: Kernel) -> Sequence[str]:
         """Lists those of its target's extra features that the kernel needs."""
         return ()
@@ -188,6 +200,14 @@ class ShippedFamily(Family):
         The template has the file's name and .j2, and is in the family's folder.
         """
         return {}
+
+
+class Reading(NamedTuple):
+    """The family whose axes an entry names, the rest of the entry, and what it says of the data."""
+
+    family: Family
+    table: Mapping[str, object]
+    inputs: Mapping[str, str]
 
 
 class Sizes(NamedTuple):

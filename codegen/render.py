@@ -207,7 +207,10 @@ def _imported(templates: Environment, name: str) -> Sequence[str]:
     """Lists the template, and those that it imports."""
     assert templates.loader is not None
     found = _IMPORT.findall(templates.loader.get_source(templates, name)[0])
-    return [name, *dict.fromkeys(templates.join_path(each, name) for each in found)]
+    direct = [templates.join_path(each, name) for each in found]
+    if not templates.is_own(name):  # A user's templates might import one another for ever.
+        direct = [deeper for each in direct for deeper in _imported(templates, each)]
+    return [name, *dict.fromkeys(direct)]
 
 
 def _bodies(text: str) -> list[str]:

@@ -2,10 +2,13 @@
 // Do not edit. Change the manifest or the files below, and run again:
 //   kernstamp generate [--manifest FILE] [--out DIR], or tools/generate
 // templates/embedding_bag/cuda.cu.j2
+// templates/embedding_bag/cuda_slice.j2
 // templates/embedding_bag/cuda.cuh
+// templates/embedding_bag/cuda_checks.cuh
 // templates/embedding_bag/cuda_formats.h
 // templates/embedding_bag/cuda_lane.cuh
 // templates/embedding_bag/cuda_output.cuh
+// templates/embedding_bag/cuda_rows.cuh
 // templates/embedding_bag/cuda_sharing.cuh
 // templates/embedding_bag/cuda_tile.cuh
 //

@@ -2,10 +2,13 @@
 // Do not edit. Change the manifest or the files below, and run again:
 //   kernstamp generate [--manifest FILE] [--out DIR], or tools/generate
 // templates/embedding_bag/cuda.cu.j2
+// templates/embedding_bag/cuda_slice.j2
 // templates/embedding_bag/cuda.cuh
+// templates/embedding_bag/cuda_checks.cuh
 // templates/embedding_bag/cuda_formats.h
 // templates/embedding_bag/cuda_lane.cuh
 // templates/embedding_bag/cuda_output.cuh
+// templates/embedding_bag/cuda_rows.cuh
 // templates/embedding_bag/cuda_sharing.cuh
 // templates/embedding_bag/cuda_tile.cuh
 //
@@ -18,7 +21,7 @@ namespace kernstamp::embedding_bag::detail::gpu {
 namespace {
 
 struct Schedule {
-  using Format = Codes<8>;
+  using Format = Codes<8, 8>;
   static constexpr int kDim = 128;
   static constexpr int kSplit = 2;
   static constexpr int kUnroll = 4;

@@ -74,7 +74,7 @@ std::vector<Candidate> candidates_of(const ContextState& state, const Pack& refe
 }
 
 Result<Candidate> find_by_name(const ContextState& state, std::span<const Candidate> candidates,
-                               std::span<const ProblemAxis> problem, const char* family,
+                               const Requirement& problem, const char* family,
                                const std::string& name) {
   const auto found = std::find_if(candidates.begin(), candidates.end(),
                                   [&name](const Candidate& c) { return c.kernel->name == name; });
@@ -85,10 +85,10 @@ Result<Candidate> find_by_name(const ContextState& state, std::span<const Candid
         .blame("kernel");
   }
   const Kernel& kernel = *found->kernel;
-  if (const AxisValue* axis = mismatch(kernel, problem)) {
-    return Status::with_text(Code::invalid_argument, name + " is made for " + axis->axis + " = " +
-                                                         axis->value + ", but the problem has " +
-                                                         describe(problem))
+  if (!problem.fit(kernel).serves) {
+    return Status::with_text(Code::invalid_argument,
+                             name + " is made for " + problem.made_for(kernel) +
+                                 ", but the problem has " + problem.description)
         .blame("kernel");
   }
   KERNSTAMP_TRY(state.check(kernel));
@@ -97,16 +97,17 @@ Result<Candidate> find_by_name(const ContextState& state, std::span<const Candid
 
 // It passes over targets whose rank is above `widest`.
 const Candidate* find_best(const ContextState& state, std::span<const Candidate> candidates,
-                           std::span<const ProblemAxis> problem, const Options& options,
+                           const Requirement& problem, const Options& options,
                            int widest = INT_MAX) {
   // Any-size vector code is faster than unrolled scalar code. Among vector kernels, a closer fit
   // and a user's own tuning both count for more than the width.
   const auto merit = [&](const Candidate& c) {
-    const std::ptrdiff_t open = open_axes(*c.kernel);
-    const bool first = options.require_specialised && open == 0;
+    const Fit fit = problem.fit(*c.kernel);
+    const bool first = options.require_specialised && fit.open == 0;
     const int rank = record_of(c.kernel->target).rank;
     const bool is_users = !is_shipped(c.pack) && !c.kernel->is_fallback;
-    return std::tuple(!is_reference(c.pack), first, rank > 0, -open, is_users, rank);
+    return std::tuple(!is_reference(c.pack), first, rank > 0, -fit.open, is_users, -fit.spare,
+                      rank);
   };
   const auto is_nearer = [&, model = state.model()](const Candidate& a, const Candidate& b) {
     return a.pack == b.pack && merit(a) == merit(b) &&
@@ -115,7 +116,7 @@ const Candidate* find_best(const ContextState& state, std::span<const Candidate>
   };
   const Candidate* best = nullptr;
   for (const Candidate& c : candidates) {
-    if (!state.runs(*c.kernel) || mismatch(*c.kernel, problem) != nullptr) continue;
+    if (!state.runs(*c.kernel) || !problem.fit(*c.kernel).serves) continue;
     if (record_of(c.kernel->target).rank > widest) continue;
     if (best == nullptr || merit(c) > merit(*best) || is_nearer(c, *best)) best = &c;
   }
@@ -143,15 +144,15 @@ struct Narrower {
 // processor speak for.
 std::optional<Narrower> find_narrower(const ContextState& state,
                                       std::span<const Candidate> candidates,
-                                      std::span<const ProblemAxis> problem, const Candidate& best) {
+                                      const Requirement& problem, const Candidate& best) {
   const std::string model = state.model();
   const Target wide = best.kernel->target;
   std::optional<Narrower> tuned;
   bool wide_is_tuned = false;
   for (const auto& [pack, kernel] : candidates) {
     const int rank = record_of(kernel->target).rank;
-    if (pack != best.pack || rank == 0 || !state.runs(*kernel) ||
-        mismatch(*kernel, problem) != nullptr || open_axes(*kernel) != open_axes(*best.kernel)) {
+    if (pack != best.pack || rank == 0 || !state.runs(*kernel) || !problem.fit(*kernel).serves ||
+        problem.fit(*kernel).open != problem.fit(*best.kernel).open) {
       continue;
     }
     const auto says = [&, own = kernel->target](const char* what) {
@@ -181,10 +182,9 @@ std::string vector_targets_of(const ContextState& state) {
 
 // A kernel whose target runs here may still need a feature that the CPU lacks.
 std::string lacking_feature(const ContextState& state, std::span<const Candidate> candidates,
-                            std::span<const ProblemAxis> problem) {
+                            const Requirement& problem) {
   for (const auto& [pack, kernel] : candidates) {
-    if (state.runs(kernel->target) && !state.runs(*kernel) &&
-        mismatch(*kernel, problem) == nullptr) {
+    if (state.runs(kernel->target) && !state.runs(*kernel) && problem.fit(*kernel).serves) {
       return "; " + state.check(*kernel).message();
     }
   }
@@ -193,7 +193,7 @@ std::string lacking_feature(const ContextState& state, std::span<const Candidate
 
 std::string why_none_is_specialised(const ContextState& state, const Pack& reference,
                                     std::span<const Candidate> candidates,
-                                    std::span<const ProblemAxis> problem) {
+                                    const Requirement& problem) {
   const auto is_of_family = [&reference](const Pack* pack) {
     return std::string_view(pack->family) == reference.family;
   };
@@ -211,13 +211,13 @@ std::string why_none_is_specialised(const ContextState& state, const Pack& refer
   }
   if (!state.cpu.limit.empty()) return state.cpu.limit;
   return "no registered " + vector_targets_of(state) + " kernel is specialised for " +
-         describe(problem);
+         problem.description;
 }
 
 }  // namespace
 
-Result<Selection> choose(const Context& context, const Pack& reference,
-                         std::span<const ProblemAxis> problem, const Options& options) {
+Result<Selection> choose(const Context& context, const Pack& reference, const Requirement& problem,
+                         const Options& options) {
   const ContextState& state = ContextAccess::state(context);
   KERNSTAMP_TRY(state.cpu.status);
   const std::vector<Candidate> candidates = candidates_of(state, reference);
@@ -240,10 +240,10 @@ Result<Selection> choose(const Context& context, const Pack& reference,
     remarks += narrow->why;
     best = find_best(state, candidates, problem, options, record_of(narrow->target).rank);
   }
-  if (best != nullptr && best->pack != &reference && open_axes(*best->kernel) == 0) {
+  if (best != nullptr && best->pack != &reference && problem.fit(*best->kernel).open == 0) {
     return select(
         *best, Choice::specialised,
-        "specialised for " + describe(problem) + " in pack " + best->pack->name + remarks);
+        "specialised for " + problem.description + " in pack " + best->pack->name + remarks);
   }
   const std::string why = why_none_is_specialised(state, reference, candidates, problem) + remarks;
   if (best == nullptr) return Status::with_text(Code::not_found, "no kernel fits: " + why);
@@ -251,10 +251,22 @@ Result<Selection> choose(const Context& context, const Pack& reference,
     return Status::with_text(Code::not_found, "a specialised kernel is required, but " + why)
         .blame("require_specialised");
   }
-  if (best->pack == &reference) {
+  if (best->pack == &reference && !state.device) {
     return select(*best, Choice::reference, "the scalar reference, because " + why);
   }
   return select(*best, Choice::any_size, "the any-size kernel, because " + why);
+}
+
+Result<Selection> choose(const Context& context, const Pack& reference,
+                         std::span<const ProblemAxis> problem, const Options& options) {
+  const auto fit = [problem](const Kernel& kernel) {
+    return mismatch(kernel, problem) == nullptr ? Fit{true, open_axes(kernel)} : Fit{};
+  };
+  const auto made_for = [problem](const Kernel& kernel) {
+    const AxisValue* axis = mismatch(kernel, problem);
+    return std::string(axis->axis) + " = " + axis->value;
+  };
+  return choose(context, reference, Requirement{fit, describe(problem), made_for}, options);
 }
 
 }  // namespace kernstamp::detail

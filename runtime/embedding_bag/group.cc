@@ -179,10 +179,6 @@ Status check(const GroupState& group, const GroupArgs& args, core::Place place, 
 
 Result<GroupPlan> plan_group(const Context& context, const Group& group, const Options& options) {
   const bool on_gpu = core::ContextAccess::state(context).device != nullptr;
-  if (on_gpu && (!options.kernel.empty() || options.require_specialised)) {
-    return Status(Code::invalid_argument, "on a GPU a group has one kernel, and takes no options")
-        .blame("options");
-  }
   if (group.features.empty())
     return Status(Code::invalid_argument, "the group has no feature").blame("features");
   auto state = std::make_shared<detail::GroupState>(
@@ -193,7 +189,7 @@ Result<GroupPlan> plan_group(const Context& context, const Group& group, const O
     }
   }
   if (on_gpu) {
-    KERNSTAMP_ASSIGN(state->gpu, detail::GpuGroup::make(context, state->members));
+    KERNSTAMP_ASSIGN(state->gpu, detail::GpuGroup::make(context, state->members, options));
   }
   std::uint64_t bytes = 0;
   for (const detail::Member& member : state->members) bytes += member.call.small_page_bytes;
@@ -206,6 +202,10 @@ Result<GroupPlan> plan_group(const Context& context, const Group& group, const O
 std::int64_t GroupPlan::columns() const noexcept { return state_->whole.dim; }
 
 const std::vector<Plan>& GroupPlan::plans() const noexcept { return state_->plans; }
+
+std::string GroupPlan::kernel() const { return state_->gpu ? state_->gpu->selection().kernel : ""; }
+
+std::string GroupPlan::reason() const { return state_->gpu ? state_->gpu->selection().reason : ""; }
 
 Result<std::size_t> GroupPlan::workspace_bytes(std::size_t bags) const noexcept {
   return state_->gpu ? state_->gpu->workspace_bytes(bags) : 0;

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "embedding_bag/gpu.h"
-#include "embedding_bag/group_kernel.h"
 #include "kernstamp/detail/embedding_bag/cpu_call.h"
+#include "kernstamp/detail/embedding_bag/group_call.h"
 #include "kernstamp/detail/uploads.h"
 #include "kernstamp/embedding_bag.h"
 
@@ -25,19 +25,24 @@ struct Member {
 class GpuGroup {
  public:
   static Result<std::shared_ptr<const GpuGroup>> make(const Context& context,
-                                                      std::span<const Member> members);
+                                                      std::span<const Member> members,
+                                                      const Options& options);
 
-  explicit GpuGroup(const Context& context);
+  explicit GpuGroup(kernstamp::detail::Selection selection);
 
+  [[nodiscard]] const kernstamp::detail::Selection& selection() const noexcept {
+    return selection_;
+  }
   [[nodiscard]] kernstamp::detail::Place place() const noexcept { return place_; }
   [[nodiscard]] Result<std::size_t> workspace_bytes(std::size_t lengths) const noexcept;
   Status run(kernstamp::detail::Queue& queue, const Args& args, GpuCall& batch) const noexcept;
 
  private:
+  kernstamp::detail::Selection selection_;
   kernstamp::detail::Place place_;
   kernstamp::detail::Uploads uploads_;
   GroupLayout layout_ = {};
-  std::int64_t features_ = 0;
+  std::int64_t most_tiles_ = 0;  // of one sample, however narrow they get
   GpuWork work_ = {};
 };
 

@@ -6,23 +6,21 @@
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 
-struct OneTable {
-  const GpuCall& table;
-  const GpuCall& batch;
-  static constexpr int feature = -1;
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr int kThreadsPerSm = 2048;
+constexpr int kBlocksPerSm = 32;
+#else
+constexpr int kThreadsPerSm = 1024;
+constexpr int kBlocksPerSm = 16;
+#endif
 
-  __device__ std::int64_t start(std::int64_t bag) const {
-    if (batch.bag_size != 0) return bag * batch.bag_size;
-    return integer_at(batch.bounds, batch.wide_bounds, bag);
-  }
-  __device__ Range range(std::int64_t bag) const {
-    if (batch.bag_size != 0) return {start(bag), start(bag + 1)};
-    return offset_range(batch, bag);
-  }
-  __device__ std::uint8_t* out(std::int64_t bag) const {
-    return reinterpret_cast<std::uint8_t*>(batch.out) + bag * batch.out_stride;
-  }
-};
+// Returns the launch bound that leaves a thread so many registers, if the GPU has the blocks.
+__host__ __device__ constexpr int resident_blocks(int registers, int threads) {
+  constexpr int kRegistersInQuarter = 16384;  // a warp's all come from one quarter of an SM
+  const int warps = kRegistersInQuarter / (registers * kWarp) * 4;
+  const int blocks = (warps * kWarp < kThreadsPerSm ? warps * kWarp : kThreadsPerSm) / threads;
+  return blocks < kBlocksPerSm ? blocks : kBlocksPerSm;
+}
 
 // A batch that cannot fill the GPU waits for latency. So more entries are checked, and more rows
 // read, at a time. The order of addition is the same.
@@ -62,7 +60,6 @@ __global__ void __launch_bounds__(Slice::kThreads,
   using ThisLane = Lane<Slice, Index, How>;
   constexpr int kTeams = Slice::kThreads / ThisLane::kTeam;
   __shared__ typename ThisLane::Stage stages[kTeams];
-  const OneTable source{call, call};
   const unsigned tiles = tiles_in_row<Slice>(call);
   auto* const own = stages + threadIdx.x / kWarp * (kWarp / ThisLane::kTeam);
   Task task{};
@@ -71,19 +68,20 @@ __global__ void __launch_bounds__(Slice::kThreads,
     task = {static_cast<std::int64_t>(team / tiles), static_cast<int>(team % tiles), -1};
     if (task.bag >= call.bags) task.bag = -1;
     // A plain sum gets a copy of its own, with no test for pieces in it.
-    if constexpr (How == Pooling::sum)
-      return pool_tile<Slice, Index, How>(source, faults, task, own);
+    if constexpr (How == Pooling::sum) return pool_tile<Slice, Index, How>(call, faults, task, own);
   } else {
     const unsigned warp =
         (blockIdx.x - bag_blocks) * (Slice::kThreads / kWarp) + threadIdx.x / kWarp;
     task = {-1, static_cast<int>(warp % tiles), static_cast<int>(warp / tiles)};
     if (task.window >= call.sharing.windows) return;
-    task.bag =
-        find_long_bag(call, task.window, [&](std::int64_t bag) { return source.start(bag); });
+    task.bag = find_long_bag(call, task.window, [&](std::int64_t bag) {
+      return call.bag_size != 0 ? bag * call.bag_size
+                                : integer_at(call.bounds, call.wide_bounds, bag);
+    });
     if (task.bag < 0) return;
     if (task.window < 0) __builtin_unreachable();
   }
-  pool_tile<Slice, Index, How>(source, faults, task, own);
+  pool_tile<Slice, Index, How>(call, faults, task, own);
 }
 
 // Calls `use(slice, is_last)` with the first slice that divides the row, and whose loads the
@@ -114,7 +112,7 @@ int pool(const GpuCall& call, const Launch& launch) {
         const std::int64_t blocks = (call.bags * tiles_in_row<Slice>(call) + kTeams - 1) / kTeams;
         auto kernel = call.pooling == Pooling::max ? pool_bags<Slice, Index, Pooling::max>
                                                    : pool_bags<Slice, Index, Pooling::weighted>;
-        if (call.pooling == Pooling::sum && is_plain_sum(call, call)) {
+        if (call.pooling == Pooling::sum && is_plain_sum(call)) {
           const bool few = blocks * kWarps <= kSmallBatchWarpsPerSm * launch.multiprocessors;
           kernel = few ? pool_bags<ForFewBags<Slice>, Index, Pooling::sum>
                        : pool_bags<Slice, Index, Pooling::sum>;

@@ -41,10 +41,10 @@ struct BF16 {
   }
 };
 
-template <int Bits>
+template <int Bits, int PairBytes>
 struct Codes {
   static constexpr int kBits = Bits;
-  static constexpr int kPairBytes = Bits == 8 ? 8 : 4;
+  static constexpr int kPairBytes = PairBytes;
 
   // The GPU converts integers at an eighth of its adding rate. So the code is left where it lies,
   // under the exponent that makes its lowest bit worth 1, and that float's leading 1 is subtracted.

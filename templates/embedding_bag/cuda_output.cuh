@@ -1,6 +1,7 @@
+// Sums are joined across lanes, normalised, rounded and stored.
 #pragma once
 
-#include "templates/embedding_bag/cuda_lane.cuh"
+#include "templates/embedding_bag/cuda_rows.cuh"
 
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {  // NOLINT(misc-anonymous-namespace-in-header)

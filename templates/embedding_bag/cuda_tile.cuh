@@ -1,4 +1,4 @@
-// A row is cut into slices of a few bytes, one for a lane, and kLanes slices make a tile. A team of
+// This is the walk over one table's bags. kLanes slices of a row make a tile, and a team of
 // kLanes x kSplit lanes of one warp pools one tile of one bag. Its lanes first check one entry each
 // and leave the row's address in shared memory, so that the loop over rows has no test or branch.
 // Then kSplit rows are read side by side, and their sums combined at the end.
@@ -8,28 +8,11 @@
 //   row of entry 2   | lane 0 | lane 1 | ...
 #pragma once
 
+#include "templates/embedding_bag/cuda_lane.cuh"
 #include "templates/embedding_bag/cuda_sharing.cuh"
 
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {  // NOLINT(misc-anonymous-namespace-in-header)
-
-using kernstamp::detail::FaultSink;
-
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-constexpr int kThreadsPerSm = 2048;
-constexpr int kBlocksPerSm = 32;
-#else
-constexpr int kThreadsPerSm = 1024;
-constexpr int kBlocksPerSm = 16;
-#endif
-
-// Returns the launch bound that leaves a thread so many registers, if the GPU has the blocks.
-__host__ __device__ constexpr int resident_blocks(int registers, int threads) {
-  constexpr int kRegistersInQuarter = 16384;  // a warp's all come from one quarter of an SM
-  const int warps = kRegistersInQuarter / (registers * kWarp) * 4;
-  const int blocks = (warps * kWarp < kThreadsPerSm ? warps * kWarp : kThreadsPerSm) / threads;
-  return blocks < kBlocksPerSm ? blocks : kBlocksPerSm;
-}
 
 // Each team has a task. A warp's teams have a bag each, or all share one piece of a long bag.
 struct Task {
@@ -38,13 +21,13 @@ struct Task {
   int window;  // -1, unless it is a piece
 };
 
-// In a group, the feature takes the place of a fault's last number.
-__device__ __attribute__((noinline)) void report_fault(const Call& table, const GpuCall& batch,
-                                                       const FaultSink& faults, std::int64_t bag,
-                                                       Range range, int feature) {
-  Fault fault = fault_in_bag(table, batch, bag, range);
-  if (feature >= 0 && is_of_an_entry(fault)) fault.numbers[3] = feature;
-  report(faults, bag, fault);
+__device__ __forceinline__ Range range_of(const Call& call, std::int64_t bag) {
+  if (call.bag_size != 0) return {bag * call.bag_size, (bag + 1) * call.bag_size};
+  return offset_range(call, bag);
+}
+
+__device__ __forceinline__ std::uint8_t* out_of(const Call& call, std::int64_t bag) {
+  return reinterpret_cast<std::uint8_t*>(call.out) + bag * call.out_stride;
 }
 
 template <class Slice>
@@ -60,7 +43,7 @@ __host__ __device__ unsigned tiles_in_row(const Call& table) {
 // Slices that are not generated take their steps by this loop.
 template <int Unroll, int Split, class Lane>
 __device__ __forceinline__ void step_by_loop(Lane& lane, int entry) {
-  typename Lane::Row rows[Unroll];
+  decltype(lane.fetch(0)) rows[Unroll];
 #pragma unroll
   for (int i = 0; i < Unroll; ++i) rows[i] = lane.fetch(entry + i * Split);
 #pragma unroll
@@ -90,8 +73,8 @@ __device__ __forceinline__ void add_rows(Lane<Slice, Index, How>& lane, const st
 }
 
 // Joins the team's sums, and writes them to the output, or for a piece to its slot.
-template <class Source, class Slice, class Index, Pooling How>
-__device__ __forceinline__ void finish(const Source& source, Lane<Slice, Index, How>& lane,
+template <class Slice, class Index, Pooling How>
+__device__ __forceinline__ void finish(const GpuCall& call, Lane<Slice, Index, How>& lane,
                                        Task task, bool idle) {
   constexpr bool kIsMax = How == Pooling::max;
   constexpr int kTeam = Slice::kLanes * Slice::kSplit;
@@ -108,18 +91,17 @@ __device__ __forceinline__ void finish(const Source& source, Lane<Slice, Index, 
     for (int i = 0; i < kKept; ++i) lane.acc[i] += bias;
   }
   const bool writes = !idle && lane.member / Slice::kLanes % kCopies == 0;
-  const GpuCall& batch = source.batch;
   const std::int64_t first_column = std::int64_t{task.tile} * kTileColumns;
 
   if (task.window < 0) [[likely]] {
-    if (kIsMax || source.table.mean) {
+    if (kIsMax || call.mean) {
       const auto divisor = static_cast<double>(sum_across<kTeam / 2, 1>(lane.divisor));
       normalise<kKept>(lane.acc, kIsMax, divisor);
     }
-    if (writes) store<kKept>(batch.element, source.out(task.bag), first_column + column, lane.acc);
+    if (writes) store<kKept>(call.element, out_of(call, task.bag), first_column + column, lane.acc);
     return;
   }
-  const Sharing& sharing = batch.sharing;
+  const Sharing& sharing = call.sharing;
   const int slot = slot_of(sharing, task.window, task.tile);
   const auto divisor = static_cast<double>(sum_across<kWarp / 2, 1>(lane.divisor));
   if (threadIdx.x % kWarp == 0) sharing.divisors[slot] = divisor;
@@ -133,59 +115,52 @@ __device__ __forceinline__ void finish(const Source& source, Lane<Slice, Index, 
       sharing.sums[slot * sharing.slot_floats + column + i] = lane.acc[i];
     }
   }
-  finish_shared(source.table, batch, source.range(task.bag), task.window, task.tile,
-                source.out(task.bag) + first_column * (batch.element == Element::f32 ? 4 : 2),
-                static_cast<int>(min(source.table.dim - first_column, std::int64_t{kTileColumns})));
+  finish_shared(call, call, range_of(call, task.bag), task.window, task.tile,
+                out_of(call, task.bag) + first_column * (call.element == Element::f32 ? 4 : 2),
+                static_cast<int>(min(call.dim - first_column, std::int64_t{kTileColumns})));
 }
 
-// A Source has the `table` and the `batch`, the number of its `feature` or -1, and for a bag its
-// range(bag) and out(bag). `stages` has one for each team of this warp.
-template <class Slice, class Index, Pooling How, class Source>
-__device__ __forceinline__ void pool_tile(const Source& source, const FaultSink& faults, Task task,
+// `stages` has one for each team of this warp.
+template <class Slice, class Index, Pooling How>
+__device__ __forceinline__ void pool_tile(const GpuCall& call, const FaultSink& faults, Task task,
                                           typename Lane<Slice, Index, How>::Stage* stages) {
   constexpr int kTeam = Slice::kLanes * Slice::kSplit;
-  const GpuCall& batch = source.batch;
   const int member = static_cast<int>(threadIdx.x % kTeam);
   const int team = static_cast<int>(threadIdx.x % kWarp / kTeam);
 
   // Every lane stays to the end, for the votes and shuffles. One past the row's end reads the
   // tile's first slice; one with no bag, an unsound bag or a shared one has no entries.
   const int first_slice = task.tile * Slice::kLanes;
-  const bool past_row = first_slice + member % Slice::kLanes >= slices_in_row<Slice>(source.table);
-  Range range = task.bag >= 0 ? source.range(task.bag) : Range{};
-  const std::int64_t origin = batch.positional ? range.begin : 0;
-  const bool unsound = task.bag >= 0 && !is_sound(batch, task.bag, range);
+  const bool past_row = first_slice + member % Slice::kLanes >= slices_in_row<Slice>(call);
+  Range range = task.bag >= 0 ? range_of(call, task.bag) : Range{};
+  const std::int64_t origin = call.positional ? range.begin : 0;
+  const bool unsound = task.bag >= 0 && !is_sound(call, task.bag, range);
   const bool absent =
-      task.bag < 0 || unsound || (task.window < 0 && length_of(range) > batch.sharing.longest);
-  if (task.window >= 0) range = piece_of(batch.sharing, range, task.window, team, kWarp / kTeam);
+      task.bag < 0 || unsound || (task.window < 0 && length_of(range) > call.sharing.longest);
+  if (task.window >= 0) range = piece_of(call.sharing, range, task.window, team, kWarp / kTeam);
   if (absent) range = {};
 
   const unsigned byte_in_tile = past_row ? 0 : member % Slice::kLanes * Slice::kBytes;
-  Lane<Slice, Index, How> lane{source.table, batch,        stages[team],
-                               member,       byte_in_tile, task.tile == 0};
-  add_rows(lane, source.table.table + first_slice * Slice::kBytes, range, origin);
+  Lane<Slice, Index, How> lane{call, stages[team], member, byte_in_tile, task.tile == 0};
+  add_rows(lane, call.table + first_slice * Slice::kBytes, range, origin);
   const bool faulty = unsound || lane.faulty;
   if (const unsigned votes = __ballot_sync(kAllLanes, faulty); votes != 0) [[unlikely]] {
     if ((votes >> team * kTeam & kAllLanes >> (kWarp - kTeam)) != 0) lane.fill_with_nan();
   }
-  finish(source, lane, task, past_row || (absent && !unsound));
+  finish(call, lane, task, past_row || (absent && !unsound));
   if (task.tile == 0 && faulty) {
-    report_fault(source.table, batch, faults, task.bag, source.range(task.bag), source.feature);
+    report_fault(call, call, faults, task.bag, range_of(call, task.bag), -1);
   }
 }
 
 // Returns whether Pooling::sum can serve a sum or a mean.
-__host__ __device__ inline bool is_plain_sum(const Call& table, const Call& batch) {
-  return batch.weights == nullptr && !table.mapped && !table.minus_one && !batch.skip_bad;
+inline bool is_plain_sum(const Call& call) {
+  return call.weights == nullptr && !call.mapped && !call.minus_one && !call.skip_bad;
 }
 
 template <class Slice>
 bool takes_wide_loads(const Call& table) {
-  const auto aligned = [](const std::uint8_t* first, std::int64_t stride, int piece) {
-    return (reinterpret_cast<std::uintptr_t>(first) | stride) % piece == 0;
-  };
-  return aligned(table.table, table.row_stride, Slice::kPiece) &&
-         aligned(table.pairs, table.pair_stride, Slice::kPairPiece) &&
+  return allows_loads(table, Slice::kPiece, Slice::kPairPiece) &&
          !(Slice::Format::kPairBytes == 8 && table.scale_first);
 }
 

@@ -27,7 +27,7 @@ endif()
 
 add_emulated_test(embedding_bag emulated embedding_bag_anywhere open_model)
 if(TARGET emulated)
-  set(group_kernel "${runtime}/embedding_bag/group_kernel.cu")
+  set(group_kernel "${runtime}/embedding_bag/group_any.cu")
   set_source_files_properties("${group_kernel}" PROPERTIES LANGUAGE CXX)
   target_sources(emulated PRIVATE "${group_kernel}")
   target_include_directories(emulated PRIVATE "${runtime}")

@@ -113,6 +113,8 @@ inline unsigned __ballot_sync(unsigned /*all_lanes*/, bool vote) {
   return votes;
 }
 
+inline int __popc(unsigned bits) { return std::popcount(bits); }
+inline float __fdividef(float a, float b) { return a / b; }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline void __threadfence() {}
@@ -130,6 +132,9 @@ T atomicMax(T* address, T value) {
 template <class T>
 T atomicAdd(T* address, T value) {
   return std::exchange(*address, *address + value);
+}
+inline unsigned atomicOr(unsigned* address, unsigned value) {
+  return std::exchange(*address, *address | value);
 }
 inline int atomicExch(int* address, int value) { return std::exchange(*address, value); }
 inline int atomicCAS(int* address, int expected, int value) {

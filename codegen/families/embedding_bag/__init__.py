@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
-from ...errors import GeneratorError
-from ...model import ANY, Axis, Kernel, ShippedFamily, Value
+from ...model import ANY, Axis, Kernel, Reading, ShippedFamily, Value
 from ...targets import TARGETS, VECTOR_TARGETS
-from . import cpu, cuda
+from . import cpu, cuda, group, group_entry
 from .formats import FORMATS, Format
 
 MAX_DIM = 65536
@@ -33,16 +32,34 @@ class EmbeddingBag(ShippedFamily):
     )
 
     def runtime_files(self) -> Mapping[str, Mapping[str, object]]:
-        values = {"formats": list(FORMATS.values())}
-        return {"kernstamp/table_formats.h": values, "embedding_bag/with_format.cuh": values}
+        return {
+            "kernstamp/table_formats.h": {"formats": list(FORMATS.values())},
+            "embedding_bag/group_any.cuh": group.for_any_tables(),
+        }
+
+    def read(self, table: Mapping[str, object]) -> Reading:
+        if "group" in table:
+            tables, inputs = group_entry.read(table)
+            return Reading(group.FAMILY, {**table, "group": tables}, inputs)
+        rest = {key: value for key, value in table.items() if key != "skew"}
+        inputs = {"skew": group_entry.skew(table["skew"])} if "skew" in table else {}
+        return Reading(self, rest, inputs)
+
+    def implied(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
+        """One group kernel has a body for each table that the pack pools on a GPU."""
+        shapes = [_shape(kernel) for kernel in kernels if kernel.target == "cuda"]
+        tables = [
+            (name, dim)
+            for form, dim in shapes
+            for name, other in FORMATS.items()
+            if form.name in (name, other.served_by)
+        ]
+        return [group.kernel_for(group_entry.Tables(tables))] if tables else []
 
     def settle(self, kernel: Kernel) -> Mapping[str, Value]:
         form, dim = _shape(kernel)
-        if dim is not None and dim % form.unit_columns:
-            raise GeneratorError(
-                f"{kernel.problem['table']} packs {form.unit_columns} columns into a byte, so dim "
-                f"must be a multiple of {form.unit_columns}, and {dim} is not"
-            )
+        if dim is not None:
+            form.check_dim(dim)
         if kernel.target == "cuda":
             return cuda.settle(form, dim, kernel.schedule)
         return cpu.settle(TARGETS[kernel.target], form, dim, kernel.schedule)

@@ -26,10 +26,12 @@ class Slice:
     """One lane reads these bytes of a row."""
 
     name: str
+    decoder: str
     size: int
     piece: int  # bytes in one load of the codes
     pair_piece: int  # and of the scale and bias
     fields: tuple[tuple[int, int], ...]  # each column's word, and its place in that word
+    aligned: bool = True  # Otherwise it is loaded from any address.
 
 
 def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict[str, Value]:
@@ -79,13 +81,13 @@ def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> d
         "rounds": staged_entries(form, dim, schedule) // (lanes * int(schedule["split"])),
     }
     if dim is not None:
-        return {"slices": [_slice(form, "Slice", size, form.row_bytes(dim))], **shape}
+        return {"slices": [slice_of(form, "Slice", size, form.row_bytes(dim))], **shape}
     sizes = sorted({size, min(size, 4), form.unit_bytes}, reverse=True)
     # The narrowest dim that a slice divides also has the least aligned rows.
     strides = [size + (form.pair_bytes if form.fused else 0) for size in sizes]
     return {
         "slices": [
-            _slice(form, f"Slice{size}", size, stride)
+            slice_of(form, f"Slice{size}", size, stride)
             for size, stride in zip(sizes, strides, strict=True)
         ],
         **shape,
@@ -99,8 +101,9 @@ def _registers(form: Format, size: int, unroll: int) -> int:
     return max(40, -(-(OTHER_REGISTERS + scaled + size * 8 // form.bits + loaded) // 8) * 8)
 
 
-def _slice(form: Format, name: str, size: int, stride: int) -> Slice:
+def slice_of(form: Format, name: str, size: int, stride: int) -> Slice:
     """Loads are as wide as rows with no gaps allow."""
     pair_piece = math.gcd(form.pair_bytes, stride) if form.fused else max(form.pair_bytes, 1)
     fields = tuple(divmod(column, 32 // form.bits) for column in range(size * 8 // form.bits))
-    return Slice(name, size, math.gcd(size, stride, WIDEST_LOAD), pair_piece, fields)
+    piece = math.gcd(size, stride, WIDEST_LOAD)
+    return Slice(name, form.cuda_decoder, size, piece, pair_piece, fields)

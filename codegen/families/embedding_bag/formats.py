@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ...errors import GeneratorError
+
 _BITS = {"f32": 32, "f16": 16, "bf16": 16, "u8": 8, "u4": 4, "u2": 2}
 
 
@@ -44,7 +46,7 @@ class Format:
     @property
     def cuda_decoder(self) -> str:
         """This names a struct of cuda_formats.h."""
-        return f"Codes<{self.bits}>" if self.pair else self.element.upper()
+        return f"Codes<{self.bits}, {self.pair_bytes}>" if self.pair else self.element.upper()
 
     @property
     def summary(self) -> str:
@@ -60,6 +62,14 @@ class Format:
     def code_bytes(self, dim: int) -> int:
         """Measures a row without its scale and bias."""
         return dim * self.bits // 8
+
+    def check_dim(self, dim: int) -> None:
+        """Raises GeneratorError unless a row is whole units."""
+        if dim % self.unit_columns:
+            raise GeneratorError(
+                f"{self.name} packs {self.unit_columns} columns into a byte, so dim "
+                f"must be a multiple of {self.unit_columns}, and {dim} is not"
+            )
 
     def row_bytes(self, dim: int) -> int:
         """Measures a whole row."""

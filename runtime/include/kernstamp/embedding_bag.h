@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "kernstamp/context.h"
@@ -182,8 +183,11 @@ class GroupPlan {
 
   // The sum of the features' dims.
   [[nodiscard]] std::int64_t columns() const noexcept;
-  // What was chosen for each feature. Empty on a GPU, where one kernel serves every group.
+  // What was chosen for each feature. Empty on a GPU, where one kernel serves them all.
   [[nodiscard]] const std::vector<Plan>& plans() const noexcept;
+  // The name of that kernel, and why it was chosen. Both are empty on the CPU.
+  [[nodiscard]] std::string kernel() const;
+  [[nodiscard]] std::string reason() const;
 
   // These are as in Plan.
   [[nodiscard]] Result<std::size_t> workspace_bytes(std::size_t bags) const noexcept;
@@ -198,7 +202,8 @@ class GroupPlan {
   std::shared_ptr<const detail::GroupState> state_;
 };
 
-// Checks the tables once, so that calls need not. The options apply to every feature.
+// Checks the tables once, so that calls need not. On the CPU the options apply to every feature,
+// and on a GPU to the group's one kernel.
 Result<GroupPlan> plan_group(const Context& context, const Group& group,
                              const Options& options = {});
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -95,7 +96,24 @@ class Reference : public Pack {
   Kernel kernel_;
 };
 
-// This picks from the family's registered kernels, and its reference.
+// How well a kernel suits a problem.
+struct Fit {
+  bool serves = false;
+  std::ptrdiff_t open = 0;   // the parts of the problem that it has no specialisation for
+  std::ptrdiff_t spare = 0;  // its specialisations that the problem has no use for
+};
+
+// A problem that is no point on some axes judges the kernels itself.
+struct Requirement {
+  std::function<Fit(const Kernel&)> fit;
+  std::string description;
+  // This says what a kernel that does not serve is made for.
+  std::function<std::string(const Kernel&)> made_for;
+};
+
+// These pick from the family's registered kernels, and its reference.
+Result<Selection> choose(const Context& context, const Pack& reference, const Requirement& problem,
+                         const Options& options);
 Result<Selection> choose(const Context& context, const Pack& reference,
                          std::span<const ProblemAxis> problem, const Options& options);
 

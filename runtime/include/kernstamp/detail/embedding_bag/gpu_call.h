@@ -38,6 +38,15 @@ struct GpuCall : Call {
   unsigned long long* skipped;  // zero at the start; null if no one asks
 };
 
+// Returns whether every row allows loads of so many bytes, of its codes and of its scale and bias.
+static inline bool allows_loads(const Call& table, int piece, int pair_piece) {
+  const auto aligned = [](const std::uint8_t* first, std::int64_t stride, int bytes) {
+    return (reinterpret_cast<std::uintptr_t>(first) | stride) % bytes == 0;
+  };
+  return aligned(table.table, table.row_stride, piece) &&
+         aligned(table.pairs, table.pair_stride, pair_piece);
+}
+
 struct CudaEntry {
   Tiling (*tiling)(const Call& call);
   // Returns a cudaError_t.

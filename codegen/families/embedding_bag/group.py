@@ -1,0 +1,128 @@
+"""The kernel that pools many tables on a GPU: its bodies, and the slices that they run."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+
+from ... import entries
+from ...model import AUTO, Axis, Kernel, ShippedFamily, Value
+from .cuda import WIDEST_LOAD, Slice, slice_of
+from .formats import FORMATS, Format
+from .group_entry import GroupAxis, Tables
+
+# These were measured on an H100.
+_TUNABLES = (
+    ("kStepsToBegin", 3.0, "A task takes about this long to begin."),
+    ("kLongTask", 1.5, "Tiles get narrower while a mean bag takes this many tasks' steps."),
+    ("kUneven", 1.2, "Teams take whole bags unless one would have this many times its share."),
+    ("kOutlier", 4.0, "A bag that takes this many tasks' steps is set aside,"),
+    ("kLeastOutlier", 16.0, "if it has more chunks than this."),
+)
+
+
+@dataclass(frozen=True)
+class Body:
+    """It pools the tables of one format and dim. With no dim, it pools any that the slice fits."""
+
+    format: str
+    dim: int | None
+    slice: Slice
+
+    @property
+    def format_number(self) -> int:
+        """This is the value of its Table in C++."""
+        return list(FORMATS).index(self.format)
+
+
+class EmbeddingGroup(ShippedFamily):
+    """An entry of embedding_bag that has a `group` is read by this."""
+
+    name = "embedding_bag"
+    template = "group"
+    axes = (GroupAxis("group", (), prefix="group_"),)
+    schedules = MappingProxyType(
+        {
+            "cuda": (
+                Axis("columns", (8,), (), (4, 8, 16), prefix="c"),
+                Axis("unroll", (8,), (), (4, 8), prefix="u"),
+                Axis("warps", (AUTO,), (AUTO,), (16, 20, 24, 28, 32), prefix="w"),
+                Axis("steps", (32,), (), (4, 8, 16, 32, 64), prefix="s"),
+            )
+        }
+    )
+
+    def settle(self, kernel: Kernel) -> Mapping[str, Value]:
+        """Fewer warps leave each more registers, for its sums and a whole chunk's loads."""
+        schedule = dict(kernel.schedule)
+        if schedule["warps"] == AUTO:
+            wide = _most_columns(_bodies(kernel)) > 8
+            schedule["warps"] = 20 if wide else 24 if schedule["unroll"] == 8 else 32
+        return schedule
+
+    def constants(self, kernel: Kernel) -> Mapping[str, object]:
+        bodies = _bodies(kernel)
+        return {
+            "symbol": kernel.symbol,
+            "schedule": kernel.schedule,
+            "bodies": bodies,
+            "slices": list(dict.fromkeys(body.slice for body in bodies)),
+            "most_columns": _most_columns(bodies),
+            "tunables": _TUNABLES,
+        }
+
+    def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
+        """An any-size body gets a dim that no wider slice divides, and that takes two tiles."""
+        return [
+            {"format": body.format_number, "dim": body.dim or 35 * len(body.slice.fields)}
+            for body in _bodies(kernel)
+        ]
+
+
+FAMILY = EmbeddingGroup()
+
+
+def kernel_for(tables: Tables) -> Kernel:
+    """It has the default schedule."""
+    schedule = entries.default_schedule(FAMILY, "cuda")
+    return entries.settled(FAMILY, "cuda", {"group": tables}, schedule)
+
+
+def for_any_tables() -> Mapping[str, object]:
+    """Gives the template's variables for the kernel that the runtime itself holds."""
+    kernel = kernel_for(Tables((name, None) for name in FORMATS))
+    return {**FAMILY.constants(kernel), "symbol": "embedding_bag_group_any"}
+
+
+def _bodies(kernel: Kernel) -> list[Body]:
+    """Each format has its named dims, and then any-size bodies from the widest slice down."""
+    tables = kernel.problem["group"]
+    assert isinstance(tables, Tables)
+    bodies = []
+    for name in dict.fromkeys(name for name, _ in tables.shapes):
+        form = FORMATS[name]
+        widest = min(WIDEST_LOAD, form.code_bytes(int(kernel.schedule["columns"])))
+        for dim in (dim for own, dim in tables.shapes if own == name and dim is not None):
+            size = math.gcd(widest, form.code_bytes(dim))
+            bodies.append(Body(name, dim, _slice(form, size, form.row_bytes(dim))))
+        # Rows of 4 columns are common, but would take a lane a byte at 4 bits or fewer anyway.
+        sizes = {widest, min(widest, form.code_bytes(4)) if form.bits >= 8 else widest}
+        for size in sorted(sizes - {form.unit_bytes}, reverse=True):
+            stride = max(size, 4) + (form.pair_bytes if form.fused else 0)
+            bodies.append(Body(name, None, _slice(form, size, stride)))
+        bodies.append(Body(name, None, _slice(form, form.unit_bytes, 1)))
+    return bodies
+
+
+def _slice(form: Format, size: int, stride: int) -> Slice:
+    """The name says all that tells one from another. The narrowest can read any table."""
+    stem = form.element.upper() + (f"Pair{form.pair_bytes}" if form.pair else "")
+    if size == form.unit_bytes:
+        return replace(slice_of(form, f"{stem}Anywhere", size, 1), pair_piece=1, aligned=False)
+    made = slice_of(form, "", size, stride)
+    pieces = f"In{made.piece}And{made.pair_piece}" if form.pair else ""
+    return replace(made, name=f"{stem}Bytes{size}{pieces}")
+
+
+def _most_columns(bodies: Sequence[Body]) -> int:
+    return max(len(body.slice.fields) for body in bodies)

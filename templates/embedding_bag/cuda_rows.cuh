@@ -1,0 +1,103 @@
+// A row is cut into slices of a few bytes. A lane loads its slice of a row, and adds it to its
+// sums.
+#pragma once
+
+#include "kernstamp/detail/embedding_bag/gpu_call.h"
+#include "kernstamp/detail/kernel.cuh"
+#include "templates/embedding_bag/cuda_formats.h"
+
+namespace kernstamp::embedding_bag::detail::gpu {
+namespace {  // NOLINT(misc-anonymous-namespace-in-header)
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+// Loads `Bytes` in pieces of `Piece`, to which `at` is aligned. The words start as zeros.
+template <int Bytes, int Piece>
+__device__ __forceinline__ void load(const std::uint8_t* at, std::uint32_t* words) {
+#pragma unroll
+  for (int i = 0; i < Bytes; i += Piece) {
+    std::uint32_t* to = words + i / 4;
+    if constexpr (Piece == 16) {
+      const uint4 piece = __ldg(reinterpret_cast<const uint4*>(at + i));
+      to[0] = piece.x, to[1] = piece.y, to[2] = piece.z, to[3] = piece.w;
+    } else if constexpr (Piece == 8) {
+      const uint2 piece = __ldg(reinterpret_cast<const uint2*>(at + i));
+      to[0] = piece.x, to[1] = piece.y;
+    } else if constexpr (Piece == 4) {
+      to[0] = __ldg(reinterpret_cast<const std::uint32_t*>(at + i));
+    } else if constexpr (Piece == 2) {
+      to[0] |= std::uint32_t{__ldg(reinterpret_cast<const std::uint16_t*>(at + i))} << (i % 4 * 8);
+    } else {
+      to[0] |= std::uint32_t{__ldg(at + i)} << (i % 4 * 8);
+    }
+  }
+}
+
+template <int Bytes>
+__device__ __forceinline__ void load_anywhere(const std::uint8_t* at, std::uint32_t* words) {
+  if (Bytes >= 4 && reinterpret_cast<std::uintptr_t>(at) % 4 == 0) {
+    load<Bytes, 4>(at, words);
+  } else {
+    load<Bytes, 1>(at, words);
+  }
+}
+
+__device__ __forceinline__ float max_keeping_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a != a || b != b ? a + b : fmaxf(a, b);
+#endif
+}
+
+// One of zeros adds nothing to a sum, nor to a max if its extra is minus infinity.
+template <class Slice>
+struct Row {
+  using Format = typename Slice::Format;
+  static constexpr bool kScaled = Format::kPairBytes > 0;
+
+  std::uint32_t words[(Slice::kBytes + 3) / 4];
+  std::uint32_t pair[2];  // the scale and the bias
+  float extra;            // A sum takes it as the weight, and a max adds it.
+
+  template <bool Aligned>
+  __device__ __forceinline__ void fetch(const std::uint8_t* slice, const std::uint8_t* its_pair,
+                                        bool f32_pair) {
+    static_assert(Slice::kPiece <= 16 && Slice::kPairPiece <= 8, "No load is wider.");
+    if constexpr (Aligned) {
+      load<Slice::kBytes, Slice::kPiece>(slice, words);
+      if constexpr (kScaled) load<Format::kPairBytes, Slice::kPairPiece>(its_pair, pair);
+    } else {
+      load_anywhere<Slice::kBytes>(slice, words);
+      if constexpr (kScaled) {
+        load_anywhere<4>(its_pair, pair);
+        if (f32_pair) load_anywhere<4>(its_pair + 4, pair + 1);
+      }
+    }
+  }
+
+  // A sum keeps the biases apart, which takes one addition a row and not one a column.
+  template <Pooling How>
+  __device__ __forceinline__ void add_to(float* acc, float& biases, bool f32_pair) const {
+    float scale = 1;
+    float bias = -0.0F;  // adding it changes no value, so the compiler drops it
+    if constexpr (kScaled) {
+      scale = f32_pair ? as_float(pair[0]) : F16::field<0>(pair[0]);
+      bias = f32_pair ? as_float(pair[1]) : F16::field<1>(pair[0]);
+    }
+    if constexpr (How == Pooling::max) {
+      bias += extra;
+      Slice::add(acc, words,
+                 [&](float most, float x) { return max_keeping_nan(most, fmaf(x, scale, bias)); });
+    } else {
+      const float factor = extra * scale;
+      if constexpr (kScaled) biases = fmaf(extra, bias, biases);
+      Slice::add(acc, words, [&](float sum, float x) { return fmaf(factor, x, sum); });
+    }
+  }
+};
+
+}  // namespace
+}  // namespace kernstamp::embedding_bag::detail::gpu

@@ -1,0 +1,262 @@
+// This kernel pools many tables. Generated code supplies the Schedule, with its slices and bodies.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+
+#include "templates/embedding_bag/group_long_bags.cuh"
+#include "templates/embedding_bag/group_steps.cuh"
+
+namespace kernstamp::embedding_bag::detail::gpu {
+namespace {  // NOLINT(misc-anonymous-namespace-in-header)
+
+template <class Schedule, bool General>
+class Block {
+ public:
+  // The general kernel's stages are twice as large, and a T4 gives a block 64 KiB.
+  static constexpr int kBlocksPerSm = General || Schedule::kWarps > 24 ? 2 : 1;
+  static constexpr int kWarps =
+      (General && Schedule::kWarps > 24 ? 24 : Schedule::kWarps) / kBlocksPerSm;
+
+  __device__ __forceinline__ void run(const GroupLaunch& launch, const GpuCall& batch,
+                                      const FaultSink& faults) {
+    tasks_.make<Schedule>(launch, batch);
+    if (threadIdx.x == 0) {
+      long_bags_.clear();
+      turns_[0] = kWarps, turns_[1] = turns_[2] = 0;
+    }
+    __syncthreads();
+    // One loop serves both kinds of task, so that the kernel has one copy of the bodies.
+    unsigned turn = threadIdx.x / kWarp;
+    for (bool late = false;; turn = take_turn(late ? 2 : 0)) {
+      Task task{};
+      const LongBags::Item* item = nullptr;
+      if (!late && !tasks_.find(launch, turn, task)) {
+        look_for_pieces(launch, batch);
+        __syncthreads();
+        if (long_bags_.count() == 0) return;
+        late = true;
+        continue;
+      }
+      if (late && (item = long_bags_.find(launch, static_cast<int>(turn), task)) == nullptr) break;
+      pool(launch, batch, faults, task, item);
+    }
+    __syncthreads();
+    finish_pieces(launch, batch);
+  }
+
+ private:
+  using OwnStage = Stage<Schedule::kChunk, General>;
+
+  // A lane's next chunk is `next`, if that is below `stop`.
+  struct Walk {
+    unsigned next, stop;
+  };
+
+  __device__ __forceinline__ unsigned take_turn(int kind) {
+    const unsigned turn = threadIdx.x % kWarp == 0 ? atomicAdd(turns_ + kind, 1U) : 0;
+    return __shfl_sync(kAllLanes, turn, 0);
+  }
+
+  __device__ __forceinline__ void look_for_pieces(const GroupLayout& layout, const GpuCall& batch) {
+    const auto slots = static_cast<unsigned>(batch.sharing.windows * batch.sharing.tiles);
+    while (true) {
+      const unsigned slot = (take_turn(1) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+      if (slot >= slots) return;
+      long_bags_.look_for_piece(layout, batch, static_cast<int>(slot));
+    }
+  }
+
+  __device__ __forceinline__ void pool(const GroupLaunch& launch, const GpuCall& batch,
+                                       const FaultSink& faults, const Task& task,
+                                       const LongBags::Item* item) {
+    OwnStage& stage = stages_[threadIdx.x / kWarp];
+    Walk walk = begin(stage, launch, batch, task, item);
+    const bool is_max = General && stage.feature.table.pooling == Pooling::max;
+    float acc[Schedule::kMostColumns + 1];
+#pragma unroll
+    for (float& sum : acc) sum = is_max ? -INFINITY : 0.0F;
+#pragma unroll 1
+    while (__any_sync(kAllLanes, walk.next < walk.stop)) {
+      stage_round(stage, batch, walk.next, walk.next < walk.stop);
+      __syncwarp();
+      Schedule::pool_round(stage, batch, acc);
+      __syncwarp();
+      walk.next += stage.lanes * (stage.chained ? stage.teams : 1);
+    }
+    const int lane = fresh_lane();
+    if (stage.slot >= 0 && lane == 0) [[unlikely]] {
+      const bool is_first = stage.first_slice * stage.feature.columns % kMaxTileColumns == 0;
+      if (is_first) batch.sharing.divisors[stage.slot] = stage.divisors[0];
+    }
+    if ((stage.faulty >> lane & 1) != 0 && stage.first_slice == 0) [[unlikely]] {
+      const int feature = stage.feature.number;
+      const std::int64_t bag = stage.first_bag + lane;
+      report_fault(stage.feature.table, batch, faults, bag, range_of(launch, batch, feature, bag),
+                   feature);
+    }
+    __syncwarp();
+  }
+
+  // Each lane checks the bounds of one bag. Then the chunks are dealt to the teams.
+  __device__ __forceinline__ Walk begin(OwnStage& stage, const GroupLaunch& launch,
+                                        const GpuCall& batch, const Task& task,
+                                        const LongBags::Item* item) {
+    constexpr int kWords = sizeof(GpuFeature) / sizeof(std::uint64_t);
+    static_assert(kWords <= kWarp);
+    const int lane = fresh_lane();
+    const auto* record = reinterpret_cast<const std::uint64_t*>(launch.features + task.feature);
+    const std::uint64_t word = lane < kWords ? __ldg(record + lane) : 0;
+    const std::int64_t bag = task.first_bag + lane;
+    Range range = lane < task.bags ? range_of(launch, batch, task.feature, bag) : Range{};
+    if (lane < kWords) reinterpret_cast<std::uint64_t*>(&stage.feature)[lane] = word;
+    __syncwarp();
+
+    const int teams = small_quotient(kWarp, task.lanes);
+    const int end_slice = min(task.end_slice, stage.feature.slices);
+    const bool unsound = lane < task.bags && !is_sound(batch, bag, range);
+    if (unsound) range = {};
+    const int window = item != nullptr ? item->window : -1;
+    if (window >= 0) range = piece_of(batch.sharing, range, window, 0, 1);
+    bool absent = lane >= task.bags;
+    const float outlier = fmaxf(Schedule::kOutlier * launch.steps * teams, Schedule::kLeastOutlier);
+    if (item == nullptr &&
+        length_of(range) > min(batch.sharing.longest, std::int64_t(outlier) * Schedule::kChunk)) {
+      absent = length_of(range) > batch.sharing.longest ||
+               long_bags_.set_aside({bag, task.feature, task.first_slice, end_slice, -1});
+    }
+    const auto length = static_cast<unsigned>(length_of(range));
+    const unsigned end = inclusive_scan(absent ? 0 : chunks_in<Schedule::kChunk>(length), lane);
+    stage.begins[lane] = range.begin;
+    stage.divisors[lane] = 0;
+    stage.lengths[lane] = length;
+    stage.chunk_ends[lane] = end;
+
+    // Whole bags need no shuffles, so each team takes a run of them if that is even enough.
+    const unsigned inverse = (1U << 16) / unsigned(task.lanes) + 1;
+    const int team = static_cast<int>(lane * inverse >> 16);
+    const int each = small_quotient(task.bags + teams - 1, teams);
+    const unsigned total = __shfl_sync(kAllLanes, end, kWarp - 1);
+    const unsigned before = __shfl_sync(kAllLanes, end, min(team * each, kWarp) - 1);
+    const unsigned first = team == 0 ? 0 : before;
+    const unsigned stop = __shfl_sync(kAllLanes, end, min((team + 1) * each, kWarp) - 1);
+    const bool chained = __any_sync(
+        kAllLanes, (static_cast<float>(stop - first) - 1) * teams > Schedule::kUneven * total);
+    const unsigned faulty = __ballot_sync(kAllLanes, unsound);
+    if (lane == 0) {
+      stage.first_bag = task.first_bag;
+      stage.out = out_of(launch, batch, stage.feature, task.first_bag);
+      stage.first_slice = task.first_slice, stage.end_slice = end_slice;
+      stage.lanes = task.lanes, stage.teams = teams, stage.inverse = inverse;
+      stage.faulty = faulty, stage.slot = -1, stage.chained = chained;
+      if (window >= 0) aim_at_slot(stage, batch.sharing, *item);
+    }
+    __syncwarp();
+    if (team >= teams) return {0, 0};
+    return chained ? Walk{unsigned(lane), total} : Walk{first + lane - team * task.lanes, stop};
+  }
+
+  static __device__ __forceinline__ std::uint8_t* out_of(const GroupLayout& layout,
+                                                         const GpuCall& batch,
+                                                         const GpuFeature& own, std::int64_t bag) {
+    return reinterpret_cast<std::uint8_t*>(batch.out) +
+           (bag - own.number * layout.samples) * batch.out_stride +
+           own.column * (batch.element == Element::f32 ? 4 : 2);
+  }
+
+  static __device__ __forceinline__ void aim_at_slot(OwnStage& stage, const Sharing& sharing,
+                                                     const LongBags::Item& item) {
+    const int column = item.first_slice * stage.feature.columns;
+    stage.slot = slot_of(sharing, item.window, column / kMaxTileColumns);
+    stage.out =
+        reinterpret_cast<std::uint8_t*>(sharing.sums + stage.slot * sharing.slot_floats - column);
+  }
+
+  __device__ __forceinline__ void finish_pieces(const GroupLayout& layout, const GpuCall& batch) {
+    for (int i = static_cast<int>(threadIdx.x / kWarp); i < long_bags_.count(); i += kWarps) {
+      const auto [bag, feature, first_slice, end_slice, window] = long_bags_[i];
+      if (window < 0) continue;
+      const GpuFeature& own = layout.features[feature];
+      const int column = first_slice * own.columns;
+      finish_shared(
+          own.table, batch, range_of(layout, batch, feature, bag), window, column / kMaxTileColumns,
+          out_of(layout, batch, own, bag) + column * (batch.element == Element::f32 ? 4 : 2),
+          (end_slice - first_slice) * own.columns);
+    }
+  }
+
+  OwnStage stages_[kWarps];
+  TaskList tasks_;
+  LongBags long_bags_;
+  unsigned turns_[3];  // of the tasks, the slots to look at, and the long bags' tasks
+};
+
+template <class Schedule, bool General>
+__global__ void __launch_bounds__(Block<Schedule, General>::kWarps* kWarp,
+                                  Block<Schedule, General>::kBlocksPerSm)
+    pool_features(const __grid_constant__ GroupLaunch launch, const __grid_constant__ GpuCall batch,
+                  const __grid_constant__ FaultSink faults) {
+  reinterpret_cast<Block<Schedule, General>*>(kernstamp::detail::dynamic_shared)
+      ->run(launch, batch, faults);
+}
+
+// A task costs a few steps to begin, and the last ones leave warps idle. The sum of the two is
+// least at about the root of a warp's whole work.
+template <class Schedule>
+float steps_in_task(const GroupLayout& layout, const GpuCall& batch, int warps) {
+  const float chunks = static_cast<float>(batch.index_count) / Schedule::kChunk +
+                       0.6F * static_cast<float>(batch.bags);
+  const float all = chunks * layout.warp_share / static_cast<float>(warps);
+  const float best = std::min(all + 0.5F, Schedule::kStepsToBegin + std::sqrt(all));
+  return std::clamp<float>(best, 1, Schedule::kMostSteps);
+}
+
+template <class Schedule, bool General>
+int launch_group(const GroupLayout& layout, const GpuCall& batch, const Launch& launch) {
+  using Own = Block<Schedule, General>;
+  const auto divide_up = [](int a, int b) { return static_cast<unsigned>((a + b - 1) / b); };
+  const int resident = launch.multiprocessors * Own::kBlocksPerSm;
+  const unsigned pages = divide_up(layout.count, kPageFeatures);
+  const unsigned for_pieces = divide_up(batch.sharing.windows * batch.sharing.tiles,
+                                        LongBags::kMostPieces * static_cast<int>(pages));
+  const GroupLaunch all{layout, steps_in_task<Schedule>(layout, batch, resident * Own::kWarps),
+                        1 / (Schedule::kChunk * static_cast<float>(layout.samples))};
+  return kernstamp::detail::launch_blocks(
+      pool_features<Schedule, General>, dim3(std::max({resident / pages, for_pieces, 1U}), pages),
+      dim3(Own::kWarps * kWarp), sizeof(Own), launch, all, batch, launch.faults);
+}
+
+template <class Schedule>
+int pool_group(const GroupLayout& layout, const GpuCall& batch, const Launch& launch) {
+  return layout.general || batch.weights != nullptr
+             ? launch_group<Schedule, true>(layout, batch, launch)
+             : launch_group<Schedule, false>(layout, batch, launch);
+}
+
+template <class Schedule, bool General>
+int load_one() {
+  static_assert(sizeof(Block<Schedule, General>) <= 64 << 10);
+  const int error = kernstamp::detail::load_kernels(pool_features<Schedule, General>);
+  if (error != cudaSuccess) return error;
+  return cudaFuncSetAttribute(pool_features<Schedule, General>,
+                              cudaFuncAttributeMaxDynamicSharedMemorySize,
+                              sizeof(Block<Schedule, General>));
+}
+
+template <class Schedule>
+int load_group() {
+  const int error = load_one<Schedule, false>();
+  return error != cudaSuccess ? error : load_one<Schedule, true>();
+}
+
+template <class Schedule>
+constexpr GroupEntry kGroupEntry = {Schedule::kBodies, std::size(Schedule::kBodies),
+                                    pool_group<Schedule>};
+
+template <class Schedule>
+constexpr kernstamp::detail::KernelCode kGroupCode = {&kGroupEntry<Schedule>, load_group<Schedule>,
+                                                      KERNSTAMP_CUDA_ARCHITECTURES};
+
+}  // namespace
+}  // namespace kernstamp::embedding_bag::detail::gpu

@@ -1,0 +1,157 @@
+// Only the device knows how long a feature's bags are, so each block works out the tasks for
+// itself. It reads each feature's first offset, and cuts the feature into tasks of about equal
+// time: many short bags, or a narrow tile of a long one. Features whose tasks are still long come
+// first.
+//
+// Blocks have every n-th task of that list, and a block's warps take its tasks as they come free.
+#pragma once
+
+#include "templates/embedding_bag/cuda_sharing.cuh"
+#include "templates/embedding_bag/group_stage.cuh"
+
+namespace kernstamp::embedding_bag::detail::gpu {
+namespace {  // NOLINT(misc-anonymous-namespace-in-header)
+
+// Each row of the grid serves one page of the features, which has every gridDim.y-th of them.
+constexpr int kPageFeatures = 512;
+
+struct GroupLaunch : GroupLayout {
+  float steps;             // that a task should take
+  float chunks_per_entry;  // of a feature, for each of its bags
+};
+
+struct Task {
+  int feature;
+  std::int64_t first_bag;
+  int bags;
+  int lanes;
+  int first_slice;
+  int end_slice;  // The row may end before it.
+};
+
+// Returns where the entries of a feature's bag begin. One sample past the last gives their end.
+__device__ __forceinline__ std::int64_t start_of(const GroupLayout& layout, const GpuCall& batch,
+                                                 int feature, std::int64_t bag) {
+  if (batch.bag_size == 0) return integer_at(batch.bounds, batch.wide_bounds, bag);
+  const GpuFeature& own = layout.features[feature];
+  return own.size_before * layout.samples + (bag - feature * layout.samples) * own.table.bag_size;
+}
+
+__device__ __forceinline__ Range range_of(const GroupLayout& layout, const GpuCall& batch,
+                                          int feature, std::int64_t bag) {
+  if (batch.bag_size == 0) return offset_range(batch, bag);
+  return {start_of(layout, batch, feature, bag), start_of(layout, batch, feature, bag + 1)};
+}
+
+// This lives in shared memory. A set is 32 features. The list has the long tasks of every set, and
+// then the others of every set.
+class TaskList {
+ public:
+  // Every thread calls this, and then a barrier must follow.
+  template <class Schedule>
+  __device__ __forceinline__ void make(const GroupLaunch& launch, const GpuCall& batch) {
+    const int lane = fresh_lane();
+    for (int set = static_cast<int>(threadIdx.x / kWarp); set < kSets; set += blockDim.x / kWarp) {
+      const int feature = feature_at(launch, set * kWarp + lane);
+      if (!__any_sync(kAllLanes, feature < launch.count)) {
+        if (lane < 2) totals_[lane * kSets + set] = 0;
+        continue;
+      }
+      Division division{};
+      if (feature < launch.count) division = divide<Schedule>(launch, batch, feature);
+      const unsigned long_ones = __ballot_sync(kAllLanes, division.is_long);
+      const int long_count = __popc(long_ones);
+      const int long_before = __popc(long_ones & ((1U << lane) - 1));
+      const int place =
+          set * kWarp + (division.is_long ? long_before : long_count + lane - long_before);
+      ends_[place] = division.tasks;
+      shapes_[place] = {division.tiles, std::uint8_t(division.lanes), std::uint8_t(division.bags),
+                        std::uint16_t(set * kWarp + lane)};
+      __syncwarp();
+      const unsigned end = inclusive_scan(ends_[set * kWarp + lane], lane);
+      ends_[set * kWarp + lane] = end;
+      const unsigned last_long = __shfl_sync(kAllLanes, end, long_count - 1);
+      if (lane == kWarp - 1) {
+        totals_[set] = long_count == 0 ? 0 : last_long;
+        totals_[kSets + set] = end - totals_[set];
+      }
+    }
+  }
+
+  // A warp calls this for its block's task of this `turn`. Returns false past the last one.
+  __device__ __forceinline__ bool find(const GroupLaunch& launch, unsigned turn, Task& task) const {
+    const int lane = fresh_lane();
+    unsigned number = turn * gridDim.x + blockIdx.x;
+    const unsigned end = inclusive_scan(totals_[lane], lane);
+    const int part = __popc(__ballot_sync(kAllLanes, end <= number));
+    if (part == kWarp) return false;
+    const int set = part % kSets;
+    number -= __shfl_sync(kAllLanes, end, part) - totals_[part];
+    if (part >= kSets) number += totals_[set];
+    const int rank = __popc(__ballot_sync(kAllLanes, ends_[set * kWarp + lane] <= number));
+    if (rank != 0) number -= ends_[set * kWarp + rank - 1];
+
+    const Shape shape = shapes_[set * kWarp + rank];
+    const unsigned run = shape.tiles == 1 ? number : number / shape.tiles;
+    const unsigned sample = run * shape.bags;
+    task.feature = feature_at(launch, shape.place);
+    task.first_bag = task.feature * launch.samples + sample;
+    task.bags = static_cast<int>(min(unsigned{shape.bags}, unsigned(launch.samples) - sample));
+    task.lanes = shape.lanes;
+    task.first_slice = static_cast<int>(number - run * shape.tiles) * shape.lanes;
+    task.end_slice = task.first_slice + shape.lanes;
+    return true;
+  }
+
+ private:
+  static constexpr int kSets = kPageFeatures / kWarp;
+  static_assert(2 * kSets == kWarp);
+
+  struct Division {
+    unsigned tasks, tiles;
+    int lanes, bags;
+    bool is_long;
+  };
+
+  struct alignas(8) Shape {
+    unsigned tiles;
+    std::uint8_t lanes, bags;
+    std::uint16_t place;  // in the page
+  };
+
+  static __device__ __forceinline__ int feature_at(const GroupLaunch& launch, int place) {
+    return static_cast<int>(blockIdx.y + place * gridDim.y);
+  }
+
+  // The offsets are not checked yet. Whatever they hold, the tasks cover every bag once.
+  template <class Schedule>
+  static __device__ __forceinline__ Division divide(const GroupLaunch& launch, const GpuCall& batch,
+                                                    int feature) {
+    const GpuFeature& own = launch.features[feature];
+    const int slices = own.slices;
+    const int least_lanes = own.least_lanes;
+    int lanes = own.lanes;
+    const auto entries = static_cast<float>(
+        length_of({start_of(launch, batch, feature, feature * launch.samples),
+                   start_of(launch, batch, feature, (feature + 1) * launch.samples)}));
+    const float chunks = fmaxf(entries * launch.chunks_per_entry + 0.5F, 1);  // in the mean bag
+    auto teams = static_cast<float>(small_quotient(kWarp, lanes));
+    while (chunks > Schedule::kLongTask * launch.steps * teams && lanes >= 2 * least_lanes) {
+      lanes = (lanes + 1) / 2;
+      teams = static_cast<float>(small_quotient(kWarp, lanes));
+    }
+    float bags = fminf(fmaxf(__fdividef(launch.steps * teams, chunks), 1), kWarp);
+    if (bags > teams) bags = floorf(__fdividef(bags + 0.5F, teams)) * teams;
+    const int whole = min(static_cast<int>(bags), kWarp);
+    const unsigned tiles = unsigned(slices + lanes - 1) / unsigned(lanes);
+    return {(unsigned(launch.samples) + whole - 1) / whole * tiles, tiles, lanes, whole,
+            chunks > launch.steps * teams};
+  }
+
+  Shape shapes_[kPageFeatures];
+  unsigned ends_[kPageFeatures];  // These count tasks from the start of their set.
+  unsigned totals_[2 * kSets];
+};
+
+}  // namespace
+}  // namespace kernstamp::embedding_bag::detail::gpu
