@@ -134,7 +134,7 @@ class Block {
     stage.chunk_ends[lane] = end;
 
     // Whole bags need no shuffles, so each team takes a run of them if that is even enough.
-    const unsigned inverse = (1U << 16) / unsigned(task.lanes) + 1;
+    const unsigned inverse = static_cast<unsigned>(__fdividef(1 << 16, task.lanes)) + 2;
     const int team = static_cast<int>(lane * inverse >> 16);
     const int each = small_quotient(task.bags + teams - 1, teams);
     const unsigned total = __shfl_sync(kAllLanes, end, kWarp - 1);

@@ -82,7 +82,7 @@ struct alignas(16) Stage {
   int end_slice;
   int lanes;
   int teams;
-  unsigned inverse;  // 2^16 / lanes, rounded up
+  unsigned inverse;  // a little over 2^16 / lanes
   unsigned faulty;   // a bit for each bag
   int slot;          // -1, unless the task is a piece of a shared bag
   bool chained;      // The teams take the chunks in turn, and not whole bags each.

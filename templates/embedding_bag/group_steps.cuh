@@ -57,6 +57,19 @@ class Team {
  private:
   using RowNumber = typename Stage::RowNumber;
 
+  // This is one instruction. Left to itself, the compiler makes up to five.
+  static __device__ __forceinline__ const std::uint8_t* row_at(const std::uint8_t* first,
+                                                               RowNumber number, RowNumber stride) {
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof number == 4) {
+      const std::uint8_t* row = nullptr;
+      asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(row) : "r"(number), "r"(stride), "l"(first));
+      return row;
+    }
+#endif
+    return first + std::uint64_t{number} * stride;
+  }
+
   // Every load is issued before the first is used, and short chunks skip the later rows.
   template <int First, int End>
   __device__ __forceinline__ void add_rows(int place, int entries, float* sums) const {
@@ -68,9 +81,8 @@ class Team {
       Row<Slice>& row = rows[i - First];
       const RowNumber number = numbers.of[i % 4];
       if (number != Stage::kNoRow) {
-        row.template fetch<Slice::kAligned>(codes_ + std::uint64_t{number} * row_stride_,
-                                            pairs_ + std::uint64_t{number} * pair_stride_,
-                                            kF32Pair);
+        row.template fetch<Slice::kAligned>(row_at(codes_, number, row_stride_),
+                                            row_at(pairs_, number, pair_stride_), kF32Pair);
       }
       if constexpr (kIsMax) row.extra = number != Stage::kNoRow ? -0.0F : -INFINITY;
     }
