@@ -357,9 +357,11 @@ struct U8Pair4Anywhere {
 struct embedding_bag_group_any {
   static constexpr int kChunk = 8;
   static constexpr int kWarps = 24;  // on each multiprocessor
+  static constexpr int kGeneralWarps = 20;  // with weights or a max
   static constexpr int kMostSteps = 32;  // in a task
   static constexpr int kMostColumns = 8;  // in a lane
-  static constexpr float kStepsToBegin = 3.0F;  // A task takes about this long to begin.
+  static constexpr float kStepsToBegin = 4.0F;  // A task takes about this long to begin.
+  static constexpr float kLongBag = 1.5F;  // Features whose mean bag has more chunks than this come first.
   static constexpr float kLongTask = 1.5F;  // Tiles get narrower while a mean bag takes this many tasks' steps.
   static constexpr float kUneven = 1.2F;  // Teams take whole bags unless one would have this many times its share.
   static constexpr float kOutlier = 4.0F;  // A bag that takes this many tasks' steps is set aside,

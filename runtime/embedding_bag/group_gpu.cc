@@ -39,8 +39,8 @@ GpuFeature feature_of(const Member& member, int number, const GroupEntry& entry)
   const int slices = divide_up(table.dim, body.columns);
   const auto bits = static_cast<int>(kFormats[table.format].bits) * body.columns;
   return {.table = table,
-          .column = member.column,
           .size_before = member.size_before,
+          .column = static_cast<int>(member.column),
           .number = number,
           .slice = body.slice,
           .columns = body.columns,
@@ -100,13 +100,14 @@ Result<std::size_t> GpuGroup::workspace_bytes(std::size_t lengths) const noexcep
 }
 
 Status GpuGroup::run(core::Queue& queue, const Args& args, GpuCall& batch) const noexcept {
-  GroupCall own{selection_.entry_as<GroupEntry>(), layout_};
-  own.layout.samples = batch.bags / layout_.count;
-  if (own.layout.samples > kMaxGroupTasks / most_tiles_) {
+  const std::int64_t samples = batch.bags / layout_.count;
+  if (samples > kMaxGroupTasks / most_tiles_) {
     return Status(Code::length_too_large,
-                  "the batch has {have} samples; on a GPU this group may have {limit}",
-                  own.layout.samples, kMaxGroupTasks / most_tiles_);
+                  "the batch has {have} samples; on a GPU this group may have {limit}", samples,
+                  kMaxGroupTasks / most_tiles_);
   }
+  GroupCall own{selection_.entry_as<GroupEntry>(), layout_};
+  own.layout.samples = static_cast<std::uint32_t>(samples);
   GpuWork work = work_;
   work.own = &own;
   return run_on_gpu(queue, work, args, batch);

@@ -17,29 +17,38 @@ class Block {
   // The general kernel's stages are twice as large, and a T4 gives a block 64 KiB.
   static constexpr int kBlocksPerSm = General || Schedule::kWarps > 24 ? 2 : 1;
   static constexpr int kWarps =
-      (General && Schedule::kWarps > 24 ? 24 : Schedule::kWarps) / kBlocksPerSm;
+      (General ? Schedule::kGeneralWarps : Schedule::kWarps) / kBlocksPerSm;
 
   __device__ __forceinline__ void run(const GroupLaunch& launch, const GpuCall& batch,
                                       const FaultSink& faults) {
     tasks_.make<Schedule>(launch, batch);
     if (threadIdx.x == 0) {
       long_bags_.clear();
-      turns_[0] = kWarps, turns_[1] = turns_[2] = 0;
+      turns_[0] = kWarps, turns_[1] = 0;
     }
     __syncthreads();
     // One loop serves both kinds of task, so that the kernel has one copy of the bodies.
-    unsigned turn = threadIdx.x / kWarp;
-    for (bool late = false;; turn = take_turn(late ? 2 : 0)) {
+    const unsigned part_end = tasks_.part_end();
+    bool late = false;
+    for (unsigned turn = threadIdx.x / kWarp;; turn = take_turn(late)) {
+      const unsigned number = turn * gridDim.x + blockIdx.x;
+      const unsigned count = __shfl_sync(kAllLanes, part_end, kWarp - 1);
       Task task{};
       const LongBags::Item* item = nullptr;
-      if (!late && !tasks_.find(launch, turn, task)) {
-        look_for_pieces(launch, batch);
+      if (late) {
+        item = long_bags_.find(launch, static_cast<int>(turn), task);
+        if (item == nullptr) break;
+      } else if (number < count) {
+        task = tasks_.find(launch, number, part_end);
+      } else {
+        // Sharing's slots follow the tasks.
+        const unsigned slot = (number - count) * gridDim.y + blockIdx.y;
+        if (long_bags_.look_for_piece(launch, batch, slot)) continue;
         __syncthreads();
         if (long_bags_.count() == 0) return;
         late = true;
         continue;
       }
-      if (late && (item = long_bags_.find(launch, static_cast<int>(turn), task)) == nullptr) break;
       pool(launch, batch, faults, task, item);
     }
     __syncthreads();
@@ -54,18 +63,9 @@ class Block {
     unsigned next, stop;
   };
 
-  __device__ __forceinline__ unsigned take_turn(int kind) {
-    const unsigned turn = threadIdx.x % kWarp == 0 ? atomicAdd(turns_ + kind, 1U) : 0;
+  __device__ __forceinline__ unsigned take_turn(bool late) {
+    const unsigned turn = threadIdx.x % kWarp == 0 ? atomicAdd(turns_ + (late ? 1 : 0), 1U) : 0;
     return __shfl_sync(kAllLanes, turn, 0);
-  }
-
-  __device__ __forceinline__ void look_for_pieces(const GroupLayout& layout, const GpuCall& batch) {
-    const auto slots = static_cast<unsigned>(batch.sharing.windows * batch.sharing.tiles);
-    while (true) {
-      const unsigned slot = (take_turn(1) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-      if (slot >= slots) return;
-      long_bags_.look_for_piece(layout, batch, static_cast<int>(slot));
-    }
   }
 
   __device__ __forceinline__ void pool(const GroupLaunch& launch, const GpuCall& batch,
@@ -92,9 +92,9 @@ class Block {
     }
     if ((stage.faulty >> lane & 1) != 0 && stage.first_slice == 0) [[unlikely]] {
       const int feature = stage.feature.number;
-      const std::int64_t bag = stage.first_bag + lane;
-      report_fault(stage.feature.table, batch, faults, bag, range_of(launch, batch, feature, bag),
-                   feature);
+      const unsigned sample = stage.first_sample + lane;
+      report_fault(stage.feature.table, batch, faults, bag_of(launch, feature, sample),
+                   range_of(launch, batch, feature, sample, sample + 1), feature);
     }
     __syncwarp();
   }
@@ -108,23 +108,25 @@ class Block {
     const int lane = fresh_lane();
     const auto* record = reinterpret_cast<const std::uint64_t*>(launch.features + task.feature);
     const std::uint64_t word = lane < kWords ? __ldg(record + lane) : 0;
-    const std::int64_t bag = task.first_bag + lane;
-    Range range = lane < task.bags ? range_of(launch, batch, task.feature, bag) : Range{};
+    const unsigned sample = task.first_sample + lane;
+    Range range =
+        lane < task.bags ? range_of(launch, batch, task.feature, sample, sample + 1) : Range{};
     if (lane < kWords) reinterpret_cast<std::uint64_t*>(&stage.feature)[lane] = word;
     __syncwarp();
 
     const int teams = small_quotient(kWarp, task.lanes);
     const int end_slice = min(task.end_slice, stage.feature.slices);
-    const bool unsound = lane < task.bags && !is_sound(batch, bag, range);
+    const bool unsound =
+        lane < task.bags && !is_sound(batch, bag_of(launch, task.feature, sample), range);
     if (unsound) range = {};
     const int window = item != nullptr ? item->window : -1;
     if (window >= 0) range = piece_of(batch.sharing, range, window, 0, 1);
     bool absent = lane >= task.bags;
     const float outlier = fmaxf(Schedule::kOutlier * launch.steps * teams, Schedule::kLeastOutlier);
-    if (item == nullptr &&
-        length_of(range) > min(batch.sharing.longest, std::int64_t(outlier) * Schedule::kChunk)) {
-      absent = length_of(range) > batch.sharing.longest ||
-               long_bags_.set_aside({bag, task.feature, task.first_slice, end_slice, -1});
+    if (item == nullptr && length_of(range) > batch.sharing.longest) {
+      absent = true;
+    } else if (item == nullptr && length_of(range) > int(outlier) * Schedule::kChunk) {
+      absent = long_bags_.set_aside({task.feature, sample, task.first_slice, end_slice, -1});
     }
     const auto length = static_cast<unsigned>(length_of(range));
     const unsigned end = inclusive_scan(absent ? 0 : chunks_in<Schedule::kChunk>(length), lane);
@@ -145,8 +147,8 @@ class Block {
         kAllLanes, (static_cast<float>(stop - first) - 1) * teams > Schedule::kUneven * total);
     const unsigned faulty = __ballot_sync(kAllLanes, unsound);
     if (lane == 0) {
-      stage.first_bag = task.first_bag;
-      stage.out = out_of(launch, batch, stage.feature, task.first_bag);
+      stage.first_sample = task.first_sample;
+      stage.out = out_of(batch, task.first_sample, stage.feature.column);
       stage.first_slice = task.first_slice, stage.end_slice = end_slice;
       stage.lanes = task.lanes, stage.teams = teams, stage.inverse = inverse;
       stage.faulty = faulty, stage.slot = -1, stage.chained = chained;
@@ -157,12 +159,10 @@ class Block {
     return chained ? Walk{unsigned(lane), total} : Walk{first + lane - team * task.lanes, stop};
   }
 
-  static __device__ __forceinline__ std::uint8_t* out_of(const GroupLayout& layout,
-                                                         const GpuCall& batch,
-                                                         const GpuFeature& own, std::int64_t bag) {
-    return reinterpret_cast<std::uint8_t*>(batch.out) +
-           (bag - own.number * layout.samples) * batch.out_stride +
-           own.column * (batch.element == Element::f32 ? 4 : 2);
+  static __device__ __forceinline__ std::uint8_t* out_of(const GpuCall& batch, unsigned sample,
+                                                         int column) {
+    return reinterpret_cast<std::uint8_t*>(batch.out) + sample * batch.out_stride +
+           column * (batch.element == Element::f32 ? 4 : 2);
   }
 
   static __device__ __forceinline__ void aim_at_slot(OwnStage& stage, const Sharing& sharing,
@@ -175,21 +175,20 @@ class Block {
 
   __device__ __forceinline__ void finish_pieces(const GroupLayout& layout, const GpuCall& batch) {
     for (int i = static_cast<int>(threadIdx.x / kWarp); i < long_bags_.count(); i += kWarps) {
-      const auto [bag, feature, first_slice, end_slice, window] = long_bags_[i];
+      const auto [feature, sample, first_slice, end_slice, window] = long_bags_[i];
       if (window < 0) continue;
       const GpuFeature& own = layout.features[feature];
       const int column = first_slice * own.columns;
-      finish_shared(
-          own.table, batch, range_of(layout, batch, feature, bag), window, column / kMaxTileColumns,
-          out_of(layout, batch, own, bag) + column * (batch.element == Element::f32 ? 4 : 2),
-          (end_slice - first_slice) * own.columns);
+      finish_shared(own.table, batch, range_of(layout, batch, feature, sample, sample + 1), window,
+                    column / kMaxTileColumns, out_of(batch, sample, own.column + column),
+                    (end_slice - first_slice) * own.columns);
     }
   }
 
   OwnStage stages_[kWarps];
   TaskList tasks_;
   LongBags long_bags_;
-  unsigned turns_[3];  // of the tasks, the slots to look at, and the long bags' tasks
+  unsigned turns_[2];  // These count the early and the late tasks that have been taken.
 };
 
 template <class Schedule, bool General>

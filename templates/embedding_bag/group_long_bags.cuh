@@ -14,8 +14,8 @@ class LongBags {
   static constexpr int kMostPieces = 32;  // The grid is large enough for that.
 
   struct Item {
-    std::int64_t bag;
     int feature;
+    unsigned sample;
     int first_slice;
     int end_slice;
     int window;  // -1, unless it is a piece
@@ -30,22 +30,29 @@ class LongBags {
     return true;
   }
 
-  // A warp calls this for one of Sharing's slots.
-  __device__ __forceinline__ void look_for_piece(const GroupLayout& layout, const GpuCall& batch,
-                                                 int slot) {
-    const int window = slot / batch.sharing.tiles;
+  // A warp calls this for one of Sharing's slots. Returns false past the last.
+  __device__ __forceinline__ bool look_for_piece(const GroupLayout& layout, const GpuCall& batch,
+                                                 unsigned slot) {
+    if (slot >= static_cast<unsigned>(batch.sharing.windows * batch.sharing.tiles)) return false;
+    const int window = static_cast<int>(slot) / batch.sharing.tiles;
     const std::int64_t bag = find_long_bag(batch, window, [&](std::int64_t each) {
       if (batch.bag_size == 0) return integer_at(batch.bounds, batch.wide_bounds, each);
       if (each == batch.bags) return batch.index_count;
-      return start_of(layout, batch, static_cast<int>(each / layout.samples), each);
+      const unsigned sample = static_cast<unsigned>(each) % layout.samples;
+      const auto feature = static_cast<int>(static_cast<unsigned>(each) / layout.samples);
+      return range_of(layout, batch, feature, sample, sample).begin;
     });
-    if (bag < 0 || threadIdx.x % kWarp != 0) return;
-    const int feature = static_cast<int>(bag / layout.samples);
+    if (bag < 0 || threadIdx.x % kWarp != 0) return true;
+    const auto feature = static_cast<int>(static_cast<unsigned>(bag) / layout.samples);
+    const unsigned sample = static_cast<unsigned>(bag) % layout.samples;
     const GpuFeature& own = layout.features[feature];
     const int slices = kMaxTileColumns / own.columns;
-    const int first = slot % batch.sharing.tiles * slices;
-    if (first >= own.slices) return;
-    items_[atomicAdd(&count_, 1U)] = {bag, feature, first, min(first + slices, own.slices), window};
+    const int first = static_cast<int>(slot) % batch.sharing.tiles * slices;
+    if (first < own.slices) {
+      items_[atomicAdd(&count_, 1U)] = {feature, sample, first, min(first + slices, own.slices),
+                                        window};
+    }
+    return true;
   }
 
   // A barrier must come between those two and these.
@@ -67,7 +74,7 @@ class LongBags {
       }
       if (turn * lanes < slices) {
         const int first = item.first_slice + turn * lanes;
-        task = {item.feature, item.bag, 1, lanes, first, min(first + lanes, item.end_slice)};
+        task = {item.feature, item.sample, 1, lanes, first, min(first + lanes, item.end_slice)};
         return &item;
       }
       turn -= small_quotient(slices + lanes - 1, lanes);

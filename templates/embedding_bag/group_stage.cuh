@@ -76,8 +76,8 @@ struct alignas(16) Stage {
   unsigned chunk_ends[kWarp];
 
   GpuFeature feature;
-  std::int64_t first_bag;
   std::uint8_t* out;  // where column 0 of the first bag goes
+  unsigned first_sample;
   int first_slice;
   int end_slice;
   int lanes;

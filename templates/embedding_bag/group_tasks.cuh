@@ -1,7 +1,6 @@
 // Only the device knows how long a feature's bags are, so each block works out the tasks for
 // itself. It reads each feature's first offset, and cuts the feature into tasks of about equal
-// time: many short bags, or a narrow tile of a long one. Features whose tasks are still long come
-// first.
+// time: many short bags, or a narrow tile of a long one. Features with long bags come first.
 //
 // Blocks have every n-th task of that list, and a block's warps take its tasks as they come free.
 #pragma once
@@ -22,29 +21,32 @@ struct GroupLaunch : GroupLayout {
 
 struct Task {
   int feature;
-  std::int64_t first_bag;
+  unsigned first_sample;
   int bags;
   int lanes;
   int first_slice;
   int end_slice;  // The row may end before it.
 };
 
-// Returns where the entries of a feature's bag begin. One sample past the last gives their end.
-__device__ __forceinline__ std::int64_t start_of(const GroupLayout& layout, const GpuCall& batch,
-                                                 int feature, std::int64_t bag) {
-  if (batch.bag_size == 0) return integer_at(batch.bounds, batch.wide_bounds, bag);
-  const GpuFeature& own = layout.features[feature];
-  return own.size_before * layout.samples + (bag - feature * layout.samples) * own.table.bag_size;
+__device__ __forceinline__ unsigned bag_of(const GroupLayout& layout, int feature,
+                                           unsigned sample) {
+  return static_cast<unsigned>(feature) * layout.samples + sample;
 }
 
+// Returns the entries of a feature's samples from `first` to just before `end`.
 __device__ __forceinline__ Range range_of(const GroupLayout& layout, const GpuCall& batch,
-                                          int feature, std::int64_t bag) {
-  if (batch.bag_size == 0) return offset_range(batch, bag);
-  return {start_of(layout, batch, feature, bag), start_of(layout, batch, feature, bag + 1)};
+                                          int feature, unsigned first, unsigned end) {
+  if (batch.bag_size == 0) {
+    return {integer_at(batch.bounds, batch.wide_bounds, bag_of(layout, feature, first)),
+            integer_at(batch.bounds, batch.wide_bounds, bag_of(layout, feature, end))};
+  }
+  const GpuFeature& own = layout.features[feature];
+  const std::int64_t before = own.size_before * layout.samples;
+  return {before + first * own.table.bag_size, before + end * own.table.bag_size};
 }
 
-// This lives in shared memory. A set is 32 features. The list has the long tasks of every set, and
-// then the others of every set.
+// This lives in shared memory. A set is 32 features. The list has the tasks of long bags from
+// every set, and then the others from every set.
 class TaskList {
  public:
   // Every thread calls this, and then a barrier must follow.
@@ -52,7 +54,7 @@ class TaskList {
   __device__ __forceinline__ void make(const GroupLaunch& launch, const GpuCall& batch) {
     const int lane = fresh_lane();
     for (int set = static_cast<int>(threadIdx.x / kWarp); set < kSets; set += blockDim.x / kWarp) {
-      const int feature = feature_at(launch, set * kWarp + lane);
+      const int feature = feature_at(set * kWarp + lane);
       if (!__any_sync(kAllLanes, feature < launch.count)) {
         if (lane < 2) totals_[lane * kSets + set] = 0;
         continue;
@@ -78,15 +80,19 @@ class TaskList {
     }
   }
 
-  // A warp calls this for its block's task of this `turn`. Returns false past the last one.
-  __device__ __forceinline__ bool find(const GroupLaunch& launch, unsigned turn, Task& task) const {
+  // Each lane keeps this: the number of tasks up to the end of its part of the list.
+  [[nodiscard]] __device__ __forceinline__ unsigned part_end() const {
     const int lane = fresh_lane();
-    unsigned number = turn * gridDim.x + blockIdx.x;
-    const unsigned end = inclusive_scan(totals_[lane], lane);
-    const int part = __popc(__ballot_sync(kAllLanes, end <= number));
-    if (part == kWarp) return false;
+    return inclusive_scan(totals_[lane], lane);
+  }
+
+  // A warp calls this with a number below its last lane's `part_end`.
+  __device__ __forceinline__ Task find(const GroupLayout& layout, unsigned number,
+                                       unsigned part_end) const {
+    const int lane = fresh_lane();
+    const int part = __popc(__ballot_sync(kAllLanes, part_end <= number));
     const int set = part % kSets;
-    number -= __shfl_sync(kAllLanes, end, part) - totals_[part];
+    number -= __shfl_sync(kAllLanes, part_end, part) - totals_[part];
     if (part >= kSets) number += totals_[set];
     const int rank = __popc(__ballot_sync(kAllLanes, ends_[set * kWarp + lane] <= number));
     if (rank != 0) number -= ends_[set * kWarp + rank - 1];
@@ -94,13 +100,10 @@ class TaskList {
     const Shape shape = shapes_[set * kWarp + rank];
     const unsigned run = shape.tiles == 1 ? number : number / shape.tiles;
     const unsigned sample = run * shape.bags;
-    task.feature = feature_at(launch, shape.place);
-    task.first_bag = task.feature * launch.samples + sample;
-    task.bags = static_cast<int>(min(unsigned{shape.bags}, unsigned(launch.samples) - sample));
-    task.lanes = shape.lanes;
-    task.first_slice = static_cast<int>(number - run * shape.tiles) * shape.lanes;
-    task.end_slice = task.first_slice + shape.lanes;
-    return true;
+    const int first_slice = static_cast<int>(number - run * shape.tiles) * shape.lanes;
+    const auto bags = static_cast<int>(min(unsigned{shape.bags}, layout.samples - sample));
+    return {feature_at(shape.place),  sample, bags, shape.lanes, first_slice,
+            first_slice + shape.lanes};
   }
 
  private:
@@ -119,7 +122,7 @@ class TaskList {
     std::uint16_t place;  // in the page
   };
 
-  static __device__ __forceinline__ int feature_at(const GroupLaunch& launch, int place) {
+  static __device__ __forceinline__ int feature_at(int place) {
     return static_cast<int>(blockIdx.y + place * gridDim.y);
   }
 
@@ -131,9 +134,8 @@ class TaskList {
     const int slices = own.slices;
     const int least_lanes = own.least_lanes;
     int lanes = own.lanes;
-    const auto entries = static_cast<float>(
-        length_of({start_of(launch, batch, feature, feature * launch.samples),
-                   start_of(launch, batch, feature, (feature + 1) * launch.samples)}));
+    const auto entries =
+        static_cast<float>(length_of(range_of(launch, batch, feature, 0, launch.samples)));
     const float chunks = fmaxf(entries * launch.chunks_per_entry + 0.5F, 1);  // in the mean bag
     auto teams = static_cast<float>(small_quotient(kWarp, lanes));
     while (chunks > Schedule::kLongTask * launch.steps * teams && lanes >= 2 * least_lanes) {
@@ -144,8 +146,8 @@ class TaskList {
     if (bags > teams) bags = floorf(__fdividef(bags + 0.5F, teams)) * teams;
     const int whole = min(static_cast<int>(bags), kWarp);
     const unsigned tiles = unsigned(slices + lanes - 1) / unsigned(lanes);
-    return {(unsigned(launch.samples) + whole - 1) / whole * tiles, tiles, lanes, whole,
-            chunks > launch.steps * teams};
+    return {(launch.samples + whole - 1) / whole * tiles, tiles, lanes, whole,
+            chunks > fminf(launch.steps * teams, Schedule::kLongBag)};
   }
 
   Shape shapes_[kPageFeatures];

@@ -13,7 +13,8 @@ from .group_entry import GroupAxis, Tables
 
 # These were measured on an H100.
 _TUNABLES = (
-    ("kStepsToBegin", 3.0, "A task takes about this long to begin."),
+    ("kStepsToBegin", 4.0, "A task takes about this long to begin."),
+    ("kLongBag", 1.5, "Features whose mean bag has more chunks than this come first."),
     ("kLongTask", 1.5, "Tiles get narrower while a mean bag takes this many tasks' steps."),
     ("kUneven", 1.2, "Teams take whole bags unless one would have this many times its share."),
     ("kOutlier", 4.0, "A bag that takes this many tasks' steps is set aside,"),
@@ -62,12 +63,15 @@ class EmbeddingGroup(ShippedFamily):
 
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         bodies = _bodies(kernel)
+        # The general kernel holds weights and 64-bit rows too, and would spill with more warps.
+        most_general = 24 if _most_columns(bodies) <= 4 else 20
         return {
             "symbol": kernel.symbol,
             "schedule": kernel.schedule,
             "bodies": bodies,
             "slices": list(dict.fromkeys(body.slice for body in bodies)),
             "most_columns": _most_columns(bodies),
+            "general_warps": min(int(kernel.schedule["warps"]), most_general),
             "tunables": _TUNABLES,
         }
 

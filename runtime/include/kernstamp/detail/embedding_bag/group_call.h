@@ -20,8 +20,8 @@ struct GroupBody {
 
 struct GpuFeature {
   Call table;                // with no bags
-  std::int64_t column;       // its first in the output
   std::int64_t size_before;  // the sum of the bag sizes of earlier features
+  int column;                // its first in the output
   int number;
   int slice;        // as in its body
   int columns;      // likewise
@@ -30,7 +30,7 @@ struct GpuFeature {
   int least_lanes;  // which still read whole sectors
 };
 
-// A kernel numbers its tasks in 32 bits, and each warp counts a little past the last.
+// A kernel numbers its bags and tasks in 32 bits, and each warp counts a little past the last.
 inline constexpr std::int64_t kMaxGroupTasks = (std::int64_t{1} << 32) - (1 << 24);
 
 struct GroupLayout {
@@ -38,7 +38,7 @@ struct GroupLayout {
   int count;
   bool general;      // Some feature is a max, or its rows or strides need over 32 bits.
   float warp_share;  // A row takes this much of a warp, in the mean over the features.
-  std::int64_t samples;
+  std::uint32_t samples;
 };
 
 struct GroupEntry {
