@@ -41,6 +41,17 @@ Sizes sizes_in(std::string_view table) {
   return {after("batch="), after("rows="), after("length=")};
 }
 
+// What was measured on one call of a group's tables does not make it another group.
+std::string without_measures(std::string_view tables) {
+  std::string kept(tables);
+  for (const char* key : {",length=", ",skew="}) {
+    for (std::size_t at = 0; (at = kept.find(key, at)) != std::string::npos;) {
+      kept.erase(at, kept.find_first_of(",}", at + 1) - at);
+    }
+  }
+  return kept;
+}
+
 }  // namespace
 
 SizeClass class_of(const Sizes& sizes) {
@@ -55,6 +66,7 @@ struct TraceEntries::KernelTable {
   std::string problem = {};  // the lines that name the family, the target and the axes
   SizeClass sizes = {};
   bool has_family = false;
+  bool of_bags = false;  // Another family may have an axis named `skew`.
   bool fell_back = false;
   bool in_subtable = false;
 
@@ -64,9 +76,10 @@ struct TraceEntries::KernelTable {
       sizes = class_of(sizes_in(value));
     } else if (key == "fell_back") {
       fell_back = value == "=true";
-    } else {
+    } else if (!of_bags || key != "skew") {
       has_family |= key == "family";
-      problem.append(key).append(value).append("\n");
+      of_bags |= key == "family" && value == "=\"embedding_bag\"";
+      problem.append(key).append(of_bags ? without_measures(value) : value).append("\n");
     }
   }
 };

@@ -1,7 +1,7 @@
 // A plan's call takes these steps on either device.
 #pragma once
 
-#include "embedding_bag/sizes.h"
+#include "embedding_bag/trace.h"
 #include "embedding_bag/validate.h"
 #include "kernstamp/detail/skeleton.h"
 
@@ -14,7 +14,13 @@ struct CommonSteps {
   Status prepare(kernstamp::detail::Place place, Call& call) const {
     return make_call(problem, args, place, call);
   }
-  static Sizes sizes(const Call& call) { return sizes_of(call.bags, call.rows, call.index_count); }
+  static void note(kernstamp::detail::Trace& trace, const Call& call) {
+    note_bags(trace, call, call, call.bags, {0, call.index_count});
+  }
+  static void note(kernstamp::detail::Trace& trace, const Call& call,
+                   kernstamp::detail::Queue& queue) {
+    note_bags(trace, call, queue);
+  }
 };
 
 }  // namespace kernstamp::embedding_bag::detail

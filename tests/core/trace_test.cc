@@ -11,6 +11,7 @@
 #include <sstream>
 #include <thread>
 
+#include "core/trace_entries.h"
 #include "kernstamp/detail/registry.h"
 
 namespace kernstamp::detail {
@@ -155,6 +156,32 @@ TEST_F(Tracing, ATunedEntryIsNotRepeated) {
   std::ofstream(path()) << theirs;
   planned("4");
   EXPECT_EQ(text(), theirs);
+}
+
+bool repeats(const std::string& family, const std::string& first, const std::string& second) {
+  const std::string head = "[[kernels]]\nfamily = \"" + family + "\"\n";
+  TraceEntries entries;
+  entries.read("version = 1\n" + head + first);
+  EXPECT_EQ(entries.obstacle(), "");
+  return entries.holds(head + second);
+}
+
+TEST(TraceEntries, TheSkewOfBagsIsNoPartOfAnEntrysIdentity) {
+  EXPECT_TRUE(repeats("embedding_bag", "dim = 4\n", "dim = 4\nskew = 1.05\n"));
+  EXPECT_TRUE(repeats("embedding_bag", "dim = 4\nskew = 0\n", "dim = 4\nskew = 1.05\n"));
+  EXPECT_FALSE(repeats("toy", "skew = 0\n", "skew = 1\n"));
+}
+
+TEST(TraceEntries, AGroupIsKnownByItsTablesAndItsClassOfBatch) {
+  const auto group = [](const std::string& fields, const std::string& batch = "64") {
+    return "group = [\n  { table = \"f32\", dim = 4, " + fields +
+           " },\n]\ntypical = { batch = " + batch + " }\n";
+  };
+  const std::string first = group("rows = 9, length = 0.4, skew = 1.05");
+  EXPECT_TRUE(repeats("embedding_bag", first, group("rows = 9, length = 30, skew = 0", "99")));
+  EXPECT_TRUE(repeats("embedding_bag", first, group("rows = 9")));
+  EXPECT_FALSE(repeats("embedding_bag", first, group("rows = 8")));
+  EXPECT_FALSE(repeats("embedding_bag", first, group("rows = 9", "512")));
 }
 
 TEST_F(Tracing, NoticesAFileThatWasRewrittenInPlace) {

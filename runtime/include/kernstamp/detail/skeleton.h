@@ -6,6 +6,11 @@
 //   Sizes sizes(const Call&)                            what a trace records
 //   Status on_cpu(const Selection&, Call&)
 //   Status on_gpu(const Selection&, Call&, Queue&)
+//
+// A family whose trace also describes a call's data has these in place of `sizes`:
+//
+//   void note(Trace&, const Call&)
+//   void note(Trace&, const Call&, Queue&)
 #pragma once
 
 #include "kernstamp/detail/checks.h"
@@ -19,12 +24,23 @@ inline Status needs_a_stream() noexcept {
       .blame("stream");
 }
 
+template <class Steps, class... OnGpu>
+[[gnu::always_inline]] inline void note_call(const Selection& plan, const Steps& steps,
+                                             const typename Steps::Call& call, OnGpu&... queue) {
+  if constexpr (requires { steps.note(*plan.trace, call, queue...); }) {
+    if (plan.trace != nullptr) [[unlikely]]
+      steps.note(*plan.trace, call, queue...);
+  } else {
+    plan.note([&] { return steps.sizes(call); });
+  }
+}
+
 template <class Steps>
 [[gnu::always_inline]] inline Status run_steps(const Selection& plan, const Steps& steps) {
   if (plan.target == Target::cuda) return needs_a_stream();
   typename Steps::Call call;
   KERNSTAMP_TRY(steps.prepare(kHost, call));
-  plan.note([&] { return steps.sizes(call); });
+  note_call(plan, steps, call);
   return steps.on_cpu(plan, call);
 }
 
@@ -33,7 +49,7 @@ Status run_steps(const Selection& plan, const Steps& steps, const cuda::Stream& 
   KERNSTAMP_ASSIGN(Queue* const queue, queue_for(plan, stream));
   typename Steps::Call call{};
   KERNSTAMP_TRY(steps.prepare(queue->place(), call));
-  plan.note([&] { return steps.sizes(call); });
+  note_call(plan, steps, call, *queue);
   return steps.on_gpu(plan, call, *queue);
 }
 
