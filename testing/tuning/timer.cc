@@ -1,69 +1,28 @@
 // Verifies and times some kernels of one problem, for `kernstamp tune`:
 //
-//   timer FAMILY TARGET SEED ROUNDS BATCH ROWS LENGTH AXIS=VALUE... KERNEL...
+//   timer FAMILY TARGET SEED ROUNDS BATCH ROWS LENGTH NAME=VALUE... KERNEL...
 //
-// It reports in lines, so that whoever watches knows which kernel crashed or hangs:
-//
-//   setup                     no candidate is running
-//   reference SECONDS         what the longest call of the reference took
-//   begin KERNEL
-//   wrong KERNEL WHY
-//   time KERNEL SECONDS       of one call, in one round
-//   error WHY, or done        the last line
-#include <sys/mman.h>
+// The names are the problem's axes, and what its entry says of the inputs.
 #include <sys/prctl.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <csignal>
-#include <cstdio>
 #include <map>
 #include <span>
 #include <stdexcept>
 #include <utility>
 
 #include "kernstamp/family/workload.h"
+#include "testing/tuning/clock.h"
+#include "testing/tuning/report.h"
+#include "testing/tuning/rounds.h"
 
-namespace kernstamp {
-namespace family {
-
-Job::Job(const Context& context, Axes axes, const Sizes& sizes, std::uint64_t seed, Body body)
-    : placer_(context),
-      axes_(std::move(axes)),
-      sizes_(sizes),
-      random_(seed),
-      body_(std::move(body)) {}
-
-const std::string& Job::word(const std::string& axis) const {
-  const auto found = axes_.find(axis);
-  if (found == axes_.end()) throw std::out_of_range("the family has no axis named " + axis);
-  return found->second;
-}
-
-Sizes Job::sizes(const Sizes& otherwise) const {
-  const auto pick = [](std::uint64_t given, std::uint64_t other) { return given ? given : other; };
-  return {pick(sizes_.batch, otherwise.batch), pick(sizes_.rows, otherwise.rows),
-          pick(sizes_.length, otherwise.length)};
-}
-
-// A kernel that changed an input would otherwise make those after it look wrong.
-void Job::forbid_writes(const detail::Extent& input) {
-  if (input.place != detail::kHost || input.size == 0) return;
-  const std::size_t before = reinterpret_cast<std::uintptr_t>(input.data) % sysconf(_SC_PAGESIZE);
-  auto* page = static_cast<std::byte*>(const_cast<void*>(input.data)) - before;
-  if (mprotect(page, before + input.bytes(), PROT_READ) != 0) throw std::bad_alloc();
-}
-
-}  // namespace family
-
-namespace detail {
+namespace kernstamp::detail {
 
 Status register_candidates(const Context& context);
 
 namespace {
 
-constexpr double kSampleSeconds = 2e-3;
 constexpr std::uint64_t kAwkwardBatches[] = {1, 3, 37};
 constexpr std::uint64_t kSmallRows = 256;
 
@@ -78,29 +37,6 @@ constexpr double kCandidateSeconds = 0.25;
 using Bytes = std::vector<std::byte>;
 using Outputs = std::vector<Bytes>;     // after one turn
 using Expected = std::vector<Outputs>;  // for each turn of an operation
-
-class Stopwatch {
- public:
-  [[nodiscard]] double seconds() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
-
- private:
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-};
-
-// Kernels may print too, so our lines are marked.
-void say(std::string line) {
-  std::ranges::replace(line, '\n', ' ');
-  std::printf("\n@ %s\n", line.c_str());
-  std::fflush(stdout);
-}
-
-std::string scientific(double number) {
-  char text[32];
-  std::snprintf(text, sizeof text, "%e", number);
-  return text;
-}
 
 View<std::byte> bytes_of(const Extent& extent) {
   return ViewAccess::make(static_cast<std::byte*>(const_cast<void*>(extent.data)), extent.bytes(),
@@ -181,7 +117,10 @@ class Timer {
         say("wrong " + kernel + " " + why);
         return true;
       });
-      if (and_time && operation.timed && rounds_ != 0) time(job, operation.make, own.size());
+      if (and_time && operation.timed && rounds_ != 0) {
+        const Rounds rounds{job.placer_, operation.make, own.size(), restorations_of(job)};
+        rounds.run(kernels_, rounds_, seed_);
+      }
     });
   }
 
@@ -193,7 +132,9 @@ class Timer {
     for (std::size_t turn = 0; turn < turns; ++turn) {
       if (turn >= kLeastTurns && (kept > kMostKeptBytes || watch.seconds() > kReferenceSeconds))
         break;
-      longest = std::max(longest, seconds(job, reference, 1, turn, turns));
+      const Stopwatch call;
+      finish(job, reference, turn);
+      longest = std::max(longest, call.seconds());
       Outputs& outputs = expected.emplace_back();
       for (const auto& out : job.outputs_)
         kept += outputs.emplace_back(job.placer_.fetch(bytes_of(out.extent))).size();
@@ -224,7 +165,7 @@ class Timer {
       } else {
         set_outputs(job, expected[turn - 1]);
       }
-      seconds(job, runner, 1, turn, expected.size());
+      finish(job, runner, turn);
       if (const std::string why = difference(job, expected[turn]); !why.empty())
         return turn == 0 ? why : why + ", in turn " + std::to_string(turn);
     }
@@ -262,21 +203,10 @@ class Timer {
     return {};
   }
 
-  // Makes `calls` from the turn `first` on, and starts again at turn 0 after `turns`.
-  static double seconds(Job& job, const Runner& runner, std::size_t calls, std::size_t first,
-                        std::size_t turns) {
-    const Stopwatch watch;
-    for (std::size_t call = 0; call < calls; ++call)
-      runner((first + call) % turns).throw_if_error();
+  static void finish(Job& job, const Runner& runner, std::size_t turn) {
+    runner(turn).throw_if_error();
     if (job.stream() != nullptr) job.stream()->synchronize().throw_if_error();
-    return watch.seconds() / static_cast<double>(calls);
   }
-
-  // An array that changes in place could drift into values that are slower, or are a fault.
-  struct Restoration {
-    View<const std::byte> from;
-    View<std::byte> to;
-  };
 
   static std::vector<Restoration> restorations_of(Job& job) {
     std::vector<Restoration> all;
@@ -284,66 +214,6 @@ class Timer {
       if (out.initial) all.push_back({job.placer_.place(*out.initial), bytes_of(out.extent)});
     }
     return all;
-  }
-
-  // On a GPU this only queues the copies, and the next launch is made while they run.
-  static void restore(Job& job, const std::vector<Restoration>& restorations) {
-    for (const auto& [from, to] : restorations) {
-      if (job.stream() != nullptr) {
-        job.stream()->copy(from, to).throw_if_error();
-      } else {
-        job.placer_.copy(from, to);
-      }
-    }
-  }
-
-  // This leaves out whatever was queued before the call.
-  static double seconds_of_one(Job& job, const Runner& runner, std::size_t turn) {
-    if (job.stream() == nullptr) return seconds(job, runner, 1, turn, turn + 1);
-    const cuda::Event start = *cuda::Event::create(job.context(), cuda::Event::Timing::on);
-    const cuda::Event stop = *cuda::Event::create(job.context(), cuda::Event::Timing::on);
-    start.record(*job.stream()).throw_if_error();
-    runner(turn).throw_if_error();
-    stop.record(*job.stream()).throw_if_error();
-    job.stream()->synchronize().throw_if_error();
-    return *stop.seconds_since(start);
-  }
-
-  // Each round has every kernel once, in a new order, so that drift and neighbours favour none.
-  void time(Job& job, const MakeRunner& make, std::size_t turns) const {
-    struct Candidate {
-      std::string kernel;
-      Runner runner;
-      std::size_t calls = 1;
-    };
-    std::vector<Candidate> candidates;
-    const std::vector<Restoration> restorations = restorations_of(job);
-    std::size_t turn = 0;
-    const auto sample = [&](const Candidate& one, std::size_t calls) {
-      const std::size_t first = std::exchange(turn, turn + calls);
-      if (restorations.empty()) return seconds(job, one.runner, calls, first, turns);
-      double total = 0;
-      for (std::size_t next = first; next < turn; ++next) {
-        if (next % turns == 0) restore(job, restorations);
-        total += seconds_of_one(job, one.runner, next % turns);
-      }
-      return total / static_cast<double>(calls);
-    };
-    for (const std::string& kernel : kernels_) {
-      say("begin " + kernel);
-      Candidate& one = candidates.emplace_back(Candidate{kernel, make({.kernel = kernel})});
-      while (sample(one, one.calls) * static_cast<double>(one.calls) < kSampleSeconds)
-        one.calls *= 2;
-    }
-    std::mt19937_64 random(seed_);
-    for (std::size_t round = 0; round < rounds_; ++round) {
-      std::ranges::shuffle(candidates, random);
-      for (const Candidate& one : candidates) {
-        say("begin " + one.kernel);
-        sample(one, one.calls / 4 + 1);  // the caches hold what the last kernel left
-        say("time " + one.kernel + " " + scientific(sample(one, one.calls)));
-      }
-    }
   }
 
   std::string reference_;
@@ -355,8 +225,7 @@ class Timer {
   std::vector<std::string> kernels_;
 };
 
-}  // namespace detail
-}  // namespace kernstamp
+}  // namespace kernstamp::detail
 
 int main(int argc, char** argv) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);  // a kernel that hangs must not outlive the tuner

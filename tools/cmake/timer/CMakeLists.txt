@@ -14,8 +14,8 @@ Status register_candidates(const Context& context) { return packs::register_cand
 }
 ]])
 cmake_path(ABSOLUTE_PATH WORKLOAD BASE_DIRECTORY "${PROJECT_BINARY_DIR}/candidates_generated")
-add_executable(timer "${testing}/tuning/timer.cc" "${testing}/placer.cc" "${WORKLOAD}"
-               "${PROJECT_BINARY_DIR}/register.cc")
+_kernstamp_glob(sources "${testing}/tuning" "[!.]*.cc")
+add_executable(timer "${WORKLOAD}" ${sources} "${testing}/placer.cc" "${PROJECT_BINARY_DIR}/register.cc")
 _kernstamp_configure(timer)
 target_include_directories(timer PRIVATE "${testing}/include" "${testing}/..")
 target_compile_options(timer PRIVATE -O1)  # quicker to build; the kernels keep their own flags
