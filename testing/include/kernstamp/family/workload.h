@@ -64,6 +64,8 @@ class Job {
   [[nodiscard]] std::size_t number(const std::string& axis) const {
     return std::stoull(word(axis));
   }
+  // An entry of a shipped family may also describe its inputs, and word() gives those too.
+  [[nodiscard]] bool has(const std::string& name) const { return axes_.contains(name); }
   // Returns the entry's typical sizes, and `otherwise` for those that it lacks.
   [[nodiscard]] Sizes sizes(const Sizes& otherwise) const;
 
