@@ -59,13 +59,13 @@ def test_each_operation_is_verified_and_arrays_are_restored(tmp_path):
     (family / "workload.cc").write_text(workload)
     entry = 'family = "blend"\ntarget = "scalar"\nschedule.scalar.way = [1, 2]'
     timer, (right, wrong) = timer_for(family, entry, tmp_path)
-    assert list(timer.time([right, wrong], Sizes(), 2)) == [right]
+    assert list(timer.time([right, wrong], Sizes(), {}, 2)) == [right]
     assert "in the workload's operation 2" in timer.rejected[wrong]
 
     edit(family / "workload.cc", "job.verify(make, BlendFamily::CountUp", "// ")
     timer, names = timer_for(family, entry, tmp_path)
     with pytest.raises(ValueError, match="never verifies the operation count_up"):
-        timer.time(names, Sizes(), 2)
+        timer.time(names, Sizes(), {}, 2)
 
 
 def test_the_printed_workload_verifies_every_operation(tmp_path):
@@ -75,7 +75,7 @@ def test_the_printed_workload_verifies_every_operation(tmp_path):
         edit(family / name, "call.words[i] % 2 != 0", "false")
     entry = 'family = "blend"\ntype = "f64"\ntarget = "scalar"\nschedule.scalar.way = [1, 2]'
     timer, (right, wrong) = timer_for(family, entry, tmp_path)
-    assert list(timer.time([right, wrong], Sizes(4), 2)) == [right]
+    assert list(timer.time([right, wrong], Sizes(4), {}, 2)) == [right]
     assert "in the workload's operation 3" in timer.rejected[wrong]
 
 

@@ -25,7 +25,7 @@ class Clock:
     def passing(self, names):
         return [name for name in dict.fromkeys(names) if name not in self.rejected]
 
-    def time(self, names, sizes, rounds):
+    def time(self, names, sizes, inputs, rounds):
         assert set(names) <= self.built
         costs = {
             n: self.cost(sizes.batch, **self.candidates[n].schedule) for n in self.passing(names)

@@ -105,4 +105,4 @@ def test_each_workload_passes_its_familys_default_kernel(tmp_path, family, probl
             candidates = Candidates(problem.kernel, catalogue.folders)
             timer = Timer(tmp_path, candidates, catalogue.folders, Limits(), pytest.fail)
             timer.build([name := candidates.add(problem.kernel)])
-            assert len(timer.time([name], Sizes(5, 64, 7), 2)[name]) == 2
+            assert len(timer.time([name], Sizes(5, 64, 7), {}, 2)[name]) == 2

@@ -26,7 +26,7 @@ class Clock:
     def build(self, names):
         self.built |= set(names)
 
-    def time(self, names, sizes, rounds):
+    def time(self, names, sizes, inputs, rounds):
         assert set(names) <= self.built
         return {name: [self.cost(sizes.batch, name)] * rounds for name in names}
 

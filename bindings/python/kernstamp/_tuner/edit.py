@@ -5,14 +5,14 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._errors import Error
 from ..codegen import Family, GeneratorError, Kernel, files, manifest, toml_text
 from ..codegen.entries import Entry
 from ..codegen.model import Placement, Value
-from .problems import find_problems
+from .problems import Inputs, find_problems
 
 _COMMENT = r"(?P<comment>\s*#.*)?"
 
@@ -26,21 +26,39 @@ class Winner:
     kernel: Kernel
     schedule: Mapping[str, Value]
     placement: Placement
+    inputs: Inputs = field(default_factory=dict)  # A new entry keeps them for the next run.
 
 
 def entry(
-    kernel: Kernel, schedule: Mapping[str, Value], placed: Placement | None = None
+    kernel: Kernel,
+    schedule: Mapping[str, Value],
+    placed: Placement | None = None,
+    inputs: Inputs | None = None,
 ) -> list[str]:
     """Prints the lines of an entry for this kernel alone."""
     lines = ["[[kernels]]", f"family = {_toml(kernel.family.name)}", f'target = "{kernel.target}"']
-    for axis in kernel.family.axes:
-        value = kernel.problem[axis.name]
-        lines.append(f"{axis.name} = {axis.spelling(value) or _toml(value)}")
+    lines += _problem_lines(kernel, inputs or {})
     if placed and any(placed.typical):
         lines.append(f"typical = {_toml({k: n for k, n in placed.typical._asdict().items() if n})}")
     if schedule:
         lines.append(f"schedule.{kernel.target} = {_toml(schedule)}")
     return [*lines, f"device = {_toml(placed.device)}"] if placed else lines
+
+
+def _problem_lines(kernel: Kernel, inputs: Inputs) -> list[str]:
+    """A group is laid out as a trace lays it out, so that a traced program finds it there."""
+    if "tables" in inputs:
+        tables = (inputs[f"table{number}"] for number in range(int(inputs["tables"])))
+        return ["group = [", *map(_table_line, tables), "]"]
+    values = ((axis, kernel.problem[axis.name]) for axis in kernel.family.axes)
+    lines = [f"{axis.name} = {axis.spelling(value) or _toml(value)}" for axis, value in values]
+    return [*lines, *(f"{key} = {number}" for key, number in inputs.items())]
+
+
+def _table_line(word: str) -> str:
+    table, *numbers = word.split(",")
+    fields = zip(("dim", "rows", "length", "skew"), numbers, strict=True)
+    return f"  {{ table = {_toml(table)}{''.join(f', {key} = {n}' for key, n in fields if n)} }},"
 
 
 def check_editable(text: str, parsed: manifest.Manifest) -> None:
@@ -106,7 +124,8 @@ def edited(text: str, winner: Winner, families: Mapping[str, Family]) -> str:
         start = (same or related)[0][1][0]
         while lines[start - 1].lstrip().startswith("#"):
             start -= 1
-        lines[start:start] = [*entry(winner.kernel, winner.schedule, winner.placement), ""]
+        added = entry(winner.kernel, winner.schedule, winner.placement, winner.inputs)
+        lines[start:start] = [*added, ""]
         if not _gives(changed := "\n".join(lines), winner, families):
             raise Error(f"the tuner cannot see where to put {winner.kernel.name}")
     return changed

@@ -9,6 +9,8 @@ from ..codegen.model import Sizes, Value
 
 UNSIZED = Sizes()
 
+Inputs = Mapping[str, str]  # An entry says this of its data, in words for the workload.
+
 
 @dataclass
 class Problem:
@@ -20,6 +22,8 @@ class Problem:
     # These sizes have an entry for this device or for any. Plans at the others get `current`
     # only while there is no such entry at all.
     placed: set[Sizes] = field(default_factory=set)
+    # The data is the same on any device, so the first entry that describes it at a size holds.
+    inputs: dict[Sizes, Inputs] = field(default_factory=dict)
 
     @property
     def kernel(self) -> Kernel:
@@ -39,6 +43,10 @@ class Problem:
     def at(self, sizes: Sizes) -> Kernel:
         """Sizes with no entry get the kernel for plans that name none."""
         return self.current.get(sizes) or self.current.get(UNSIZED, self.kernel)
+
+    def inputs_at(self, sizes: Sizes) -> Inputs:
+        """Sizes with no entry get the first entry's."""
+        return self.inputs.get(sizes, next(iter(self.inputs.values()), {}))
 
     def to_write(self, changed: Set[Sizes]) -> set[Sizes]:
         """Picks sizes with a new winner, and those that would get another size's kernel."""
@@ -86,6 +94,8 @@ def find_problems(manifest: Manifest, devices: Mapping[str, str]) -> list[Proble
                 problem.current[sizes] = kernel
             if own < 2:
                 problem.placed.add(sizes)
+            if not problem.inputs.get(sizes):
+                problem.inputs[sizes] = entry.inputs
     for problem in problems.values():
         if len(problem.current) > 1:
             problem.current.setdefault(UNSIZED, problem.kernel)

@@ -39,7 +39,10 @@ def search(
     report(f"  building {len(surveyed)} candidates")
     timer.build(surveyed)
     report(f"  timing them at {len(problem.sizes)} size{'s' * (len(problem.sizes) > 1)}")
-    survey = {sizes: timer.time(surveyed, sizes, SURVEY_ROUNDS) for sizes in problem.sizes}
+    survey = {
+        sizes: timer.time(surveyed, sizes, problem.inputs_at(sizes), SURVEY_ROUNDS)
+        for sizes in problem.sizes
+    }
 
     def judged_at(placement: Sizes) -> list[Sizes]:
         return problem.sizes if placement == UNSIZED else [placement]
@@ -68,9 +71,8 @@ def search(
             here = [each for each in current if sizes in judged_at(each)]
             # Any that fails at one size gives way to the default, which is therefore timed too.
             names = [name for each in here for name in (baseline(each), *finalists[each])]
-            final[sizes] = timer.time(
-                [*names, *timer.passing(list(changes))[:1]], sizes, FINAL_ROUNDS
-            )
+            names += timer.passing(list(changes))[:1]
+            final[sizes] = timer.time(names, sizes, problem.inputs_at(sizes), FINAL_ROUNDS)
 
     outcomes = []
     for placement, before in current.items():

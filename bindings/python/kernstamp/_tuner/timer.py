@@ -18,7 +18,7 @@ from ..codegen.interface import interface_of
 from ..codegen.model import ROOT, Sizes, Value
 from . import edit, projects
 from .candidates import Candidates
-from .problems import stand_ins
+from .problems import Inputs, stand_ins
 
 Times = dict[str, list[float]]  # by kernel: the seconds of a call, in each round
 
@@ -85,7 +85,7 @@ class Timer:
                 for name in broken:
                     self._reject(name, f"it does not compile{_complaint(error.log, paths[name])}")
 
-    def time(self, names: Sequence[str], sizes: Sizes, rounds: int) -> Times:
+    def time(self, names: Sequence[str], sizes: Sizes, inputs: Inputs, rounds: int) -> Times:
         """Times those that give the reference's results.
 
         An any-size kernel is verified on each of its stand-ins. Its time in a round is the
@@ -93,7 +93,7 @@ class Timer:
         """
         if not names:
             return {}
-        problems = stand_ins(self._candidates[names[0]])
+        problems = [{**one, **inputs} for one in stand_ins(self._candidates[names[0]])]
         for problem in problems[:-_TIMED_STAND_INS]:
             self._time_one(names, problem, sizes, 0)
         each = [self._time_one(names, one, sizes, rounds) for one in problems[-_TIMED_STAND_INS:]]

@@ -124,6 +124,7 @@ def _tune_one(
             candidates[each.after],
             candidates.schedule(each.after),
             Placement(problem.device, each.sizes),
+            problem.inputs_at(each.sizes),
         )
         for each in outcomes
         if each.sizes in wanted

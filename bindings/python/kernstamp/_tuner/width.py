@@ -68,7 +68,7 @@ def run(race: Race, candidates: Candidates, timer: Timer) -> Verdict:
     timer.build([name for pair in pairs.values() for name in pair.values()])
     times = []
     for sizes, pair in pairs.items():
-        timed = timer.time(list(pair.values()), sizes, FINAL_ROUNDS)
+        timed = timer.time(list(pair.values()), sizes, race.wide.inputs_at(sizes), FINAL_ROUNDS)
         if failed := [name for name in pair.values() if name not in timed]:
             raise Error(f"{failed[0]} failed")
         times.append({side: timed[name] for side, name in pair.items()})
@@ -88,7 +88,7 @@ def marked(
         return [(own, at) for own, at in found if own.placement.device == winner.placement.device]
 
     def with_entry(winner: edit.Winner, *more: str) -> str:
-        added = edit.entry(winner.kernel, winner.schedule, winner.placement)
+        added = edit.entry(winner.kernel, winner.schedule, winner.placement, winner.inputs)
         return "\n".join(["\n".join(lines).rstrip("\n"), "", *added, *more, ""])
 
     marks = [(own, at) for own, at in entries_for(narrow) if own.beats_wider]
