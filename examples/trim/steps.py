@@ -1,8 +1,9 @@
 """Traces, tunes and trims main.cc, and prints what each step bought.
 
-usage: python steps.py [FOLDER], with `pip install 'kernstamp[build]'` done. It writes only there.
+With --gpu it takes model.cc instead. It needs `pip install 'kernstamp[build]'`.
 """
 
+import argparse
 import math
 import os
 import shutil
@@ -11,10 +12,14 @@ import sys
 import time
 from pathlib import Path
 
-FOLDER = Path(sys.argv[1] if sys.argv[1:] else "build").absolute()
+PARSER = argparse.ArgumentParser(description=__doc__)
+PARSER.add_argument("folder", nargs="?", type=Path, default="build", help="it writes only there")
+PARSER.add_argument("--gpu", action="store_true", help="needs a GPU and a CUDA toolkit")
+OPTIONS = PARSER.parse_args()
+FOLDER = OPTIONS.folder.absolute()
+PROGRAM, ROUNDS = ("model.cc", 3) if OPTIONS.gpu else ("main.cc", 15)
 SEEN = FOLDER / "seen.toml"
 KERNSTAMP = [sys.executable, "-m", "kernstamp"]
-ROUNDS = 15
 
 
 def output(*command: str | Path, **variables: str) -> str:
@@ -31,6 +36,7 @@ def build(target: str, keep_as: str, manifest: Path | str = "") -> float:
     """Leaves a stripped copy of the program. Returns the seconds that its kernels took."""
     package = output(*KERNSTAMP, "info", "--cmake-dir").strip()
     settings = [f"-Dkernstamp_DIR={package}", f"-DSEEN={manifest}", "-DCMAKE_BUILD_TYPE=Release"]
+    settings.append(f"-DPROGRAM={PROGRAM}")
     began = time.monotonic()
     output("cmake", "-S", Path(__file__).parent, "-B", FOLDER, "-GNinja", *settings)
     if manifest:
@@ -58,6 +64,7 @@ def compare(steps: list[str]) -> None:
     for stage, own in times.items():
         best = [min(own[step]) for step in steps]
         print(f"{stage:<12}" + "".join(f"{t * 1e6:9.1f} us ({best[0] / t:.2f}x)" for t in best))
+    print(f"{'checksums':<12}{'':20}" + f"{'agree':>20}" * (len(steps) - 1))
     sizes = [(FOLDER / f"step_{step}").stat().st_size for step in steps]
     print(f"{'stripped':<12}" + "".join(f"{size / 1e3:17.0f} KB" for size in sizes))
 
