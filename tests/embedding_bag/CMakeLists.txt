@@ -1,11 +1,12 @@
 # These also run on the emulated GPU.
 add_test_library(embedding_bag_anywhere
-                 group_test.cc long_bags_test.cc nan_rows_test.cc serving_test.cc)
+                 group_test.cc long_bags_test.cc nan_rows_test.cc serving_test.cc trace_test.cc)
 
 add_family_tests(embedding_bag
   arguments_test.cc faults_test.cc gpu_test.cc group_cpu_test.cc quantize_test.cc
-  results_test.cc table_memory_test.cc table_sizes_test.cc targets.cc threads_test.cc)
-target_link_libraries(embedding_bag_test PRIVATE embedding_bag_anywhere)
+  results_test.cc skew_test.cc table_memory_test.cc table_sizes_test.cc targets.cc threads_test.cc
+  trace_waits_test.cc)
+target_link_libraries(embedding_bag_test PRIVATE embedding_bag_anywhere kernstamp_model)
 
 # A pack of its own, left out of the builds that replace the shipped manifest to be quick.
 if(NOT KERNSTAMP_MANIFEST)
