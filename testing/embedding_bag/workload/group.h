@@ -90,7 +90,7 @@ inline void measure_group(Job& job) {
   double longest = 4;
   for (const TableShape& table : shape.tables) {
     group.features.push_back(
-        random_table(job, table.format, table.dim, table.rows, kDistinctValues));
+        random_table(job, table.format, table.dim, table.rows, table.length, kDistinctValues));
     longest = std::max(longest, 2 * table.length);
   }
   std::mt19937_64 random(job.random<std::uint64_t>(1)[0]);

@@ -29,16 +29,27 @@ std::vector<T> repeated(std::vector<T> values, std::size_t size) {
   return values;
 }
 
+// Terms that cancel would leave a long bag's rounding error far above its sum, and most of all
+// where rows repeat. So such a table's values are positive.
+inline std::vector<float> values_for_bags_of(Job& job, double length, std::size_t count) {
+  constexpr double kLongestWithSigns = 24;
+  std::vector<float> values = job.random<float>(count);
+  if (length > kLongestWithSigns) {
+    for (float& value : values) value += 1.5F;
+  }
+  return values;
+}
+
 // Quantising every row would take longer than the timing, so rows repeat after `distinct_values`.
 inline Feature random_table(Job& job, Table format, std::size_t dim, std::size_t rows,
-                            std::size_t distinct_values) {
+                            double length, std::size_t distinct_values) {
   const auto columns = static_cast<std::int64_t>(dim);
   const std::size_t row = row_bytes(format, columns).value();
   const std::size_t distinct = std::min(rows, distinct_values / dim | 1);
   const std::size_t pairs_in_row = format == Table::u8 ? 2 : 0;
   std::vector<std::uint8_t> packed(distinct * row);
   std::vector<float> pairs(distinct * pairs_in_row);
-  const std::vector<float> values = job.random<float>(distinct * dim);
+  const std::vector<float> values = values_for_bags_of(job, length, distinct * dim);
   quantize(format, columns, values, packed, pairs).throw_if_error();
   return {.format = format,
           .dim = columns,

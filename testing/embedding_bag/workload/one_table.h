@@ -57,7 +57,8 @@ void measure_table(Job& job, Index index) {
   const std::size_t length = std::min(sizes.length, kMaxEntries);
   const std::size_t bags =
       std::min({sizes.batch, kMaxEntries / length, kMaxTableBytes / (4 * dim)});
-  const Feature table = random_table(job, problem.table, dim, rows, kDistinctValues);
+  const Feature table =
+      random_table(job, problem.table, dim, rows, static_cast<double>(length), kDistinctValues);
 
   std::mt19937_64 random(job.random<std::uint64_t>(1)[0]);
   std::vector<Id> offsets(bags + 1);
