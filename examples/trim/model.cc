@@ -1,5 +1,5 @@
 // The 40 tables of a recommendation model, pooled as one group on a GPU. Their dims are ones that
-// kernstamp does not ship. Prints a line for each batch: its name, what ran, a checksum, and the
+// kernstamp does not ship. Prints a line for each batch: its name, its kernel, a checksum, and the
 // seconds of a call.
 #include <kernstamp/cuda.h>
 #include <kernstamp/embedding_bag.h>
@@ -93,7 +93,7 @@ void look_up(const ks::Context& gpu, const Stream& stream, const eb::Group& grou
   stop.record(stream).throw_if_error();
   stream.copy(out.view(), result).throw_if_error();
   stream.synchronize().throw_if_error();
-  std::printf("batch_%zu group %.9g %.4g\n", batch,
+  std::printf("batch_%zu %s %.9g %.4g\n", batch, plan.kernel().c_str(),
               std::accumulate(result.begin(), result.end(), 0.0),
               stop.seconds_since(start).value() / kCalls);
 }
