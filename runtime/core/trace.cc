@@ -108,10 +108,9 @@ bool is_traced(const Context& context) noexcept {
 void start_trace(Selection& selection, const char* family, const std::string& problem) {
   ContextState& state = ContextAccess::state(selection.context);
   const bool is_reference = find_kernel(state, selection.kernel) == nullptr;
-  const bool fell_back =
-      is_reference || std::ranges::any_of(axes_of(selection), [](const AxisValue& axis) {
-        return std::string_view(axis.value) == "any";
-      });
+  const auto is_open = [](const AxisValue& axis) { return std::string_view(axis.value) == "any"; };
+  const bool fell_back = is_reference || selection.choice == Choice::any_size ||
+                         std::ranges::any_of(axes_of(selection), is_open);
   const Target target = is_reference && !state.device ? state.cpu.best : selection.target;
   const std::string head = std::string(kEntryStart) + "family = " + toml(family) +
                            "\ntarget = " + toml(to_string(target)) + "\n";

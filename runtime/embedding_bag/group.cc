@@ -6,9 +6,10 @@
 
 #include "core/interrupt.h"
 #include "embedding_bag/faults.h"
-#include "embedding_bag/sizes.h"
 #include "embedding_bag/staging.h"
 #include "embedding_bag/threads.h"
+#include "embedding_bag/trace.h"
+#include "embedding_bag/trace_group.h"
 #include "embedding_bag/validate.h"
 #include "kernstamp/detail/checks.h"
 #include "kernstamp/detail/registry.h"
@@ -106,8 +107,8 @@ class ManyTables final : public Work {
     for (std::size_t feature = 0; samples_ != 0 && feature < traces.size(); ++feature) {
       const Cursor to = advance(from, from.bag + samples_);
       if (to.position < from.position || to.position > batch().index_count) return;
-      core::note_sizes(*traces[feature], sizes_of(samples_, members_[feature].call.rows,
-                                                  to.position - from.position));
+      note_bags(*traces[feature], members_[feature].call, batch(), samples_,
+                {from.position, to.position});
       from = to;
     }
   }
@@ -217,6 +218,9 @@ Status GroupPlan::run(const GroupArgs& args, const cuda::Stream& stream) const n
   Args whole;
   detail::GpuCall batch{};
   KERNSTAMP_TRY(detail::check(*state_, args, queue->place(), whole, batch));
+  if (core::Trace* const trace = state_->gpu->selection().trace) [[unlikely]] {
+    detail::note_group(*trace, state_->members, batch, *queue);
+  }
   return state_->gpu->run(*queue, whole, batch);
 }
 

@@ -3,6 +3,7 @@
 #include "embedding_bag/faults.h"
 #include "embedding_bag/group.h"
 #include "embedding_bag/group_choice.h"
+#include "embedding_bag/trace_group.h"
 #include "embedding_bag/validate.h"
 
 namespace kernstamp::embedding_bag::detail {
@@ -87,6 +88,7 @@ Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
   }
   work.tiling = {divide_up(work.widest_dim, kMaxTileColumns), kMaxTileColumns};
   KERNSTAMP_ASSIGN(layout.features, group->uploads_.add(features));
+  start_group_trace(group->selection_, members);
   return std::shared_ptr<const GpuGroup>(group);
 }
 
