@@ -4,6 +4,11 @@ configure_test_code(kernstamp_model)
 add_test_library(open_model open_model.cc)
 target_link_libraries(open_model PUBLIC kernstamp_model)
 
+# Alone in its program, since the model's streams cannot be held by CUDA.
+add_test_program(rounds_test rounds_test.cc "${testing}/tuning/clock.cc" "${testing}/tuning/rounds.cc")
+target_link_libraries(rounds_test PRIVATE kernstamp_model)
+target_link_options(rounds_test PRIVATE LINKER:--wrap=cudaLaunchHostFunc)
+
 add_test_program(cuda_test owners_test.cc failures_test.cc hardware_test.cc)
 target_link_libraries(cuda_test PRIVATE kernstamp_model)
 if(KERNSTAMP_HAS_CUDA)
