@@ -45,7 +45,7 @@ Buffer<T> upload(const Stream& stream, const std::vector<T>& values) {
 // The rank r has odds of about 1 / r, and a large prime scatters the ranks over the table.
 std::int64_t zipf(std::size_t rows, std::minstd_rand& random) {
   const double share = std::uniform_real_distribution<double>(0, 1)(random);
-  const auto rank = static_cast<std::size_t>(std::pow(2 * rows + 1, share) / 2 + 0.5);
+  const auto rank = static_cast<std::size_t>(std::lround(std::pow(2 * rows + 1, share) / 2));
   return static_cast<std::int64_t>(rank * 2'654'435'761 % rows);
 }
 
