@@ -360,12 +360,13 @@ struct embedding_bag_group_any {
   static constexpr int kGeneralWarps = 20;  // with weights or a max
   static constexpr int kMostSteps = 32;  // in a task
   static constexpr int kMostColumns = 8;  // in a lane
-  static constexpr float kStepsToBegin = 4.0F;  // A task takes about this long to begin.
-  static constexpr float kLongBag = 1.5F;  // Features whose mean bag has more chunks than this come first.
+  static constexpr float kStepsToBegin = 6.0F;  // A task takes about this many steps' time to begin.
+  static constexpr float kLongBag = 0.5F;  // Features come first if their mean bag takes this much of a task.
   static constexpr float kLongTask = 1.5F;  // Tiles get narrower while a mean bag takes this many tasks' steps.
+  static constexpr float kStepsToNarrow = 2.5F;  // They do not for a bag of fewer steps than this.
   static constexpr float kUneven = 1.2F;  // Teams take whole bags unless one would have this many times its share.
-  static constexpr float kOutlier = 4.0F;  // A bag that takes this many tasks' steps is set aside,
-  static constexpr float kLeastOutlier = 16.0F;  // if it has more chunks than this.
+  static constexpr float kOutlier = 2.5F;  // A bag that takes this many tasks' steps is set aside.
+  static constexpr float kLeastOutlier = 16.0F;  // One of fewer chunks than this is not.
 
   // Each has its format, dim, slice, columns in a lane, and bytes in a load of codes and of pairs.
   static constexpr GroupBody kBodies[] = {

@@ -111,13 +111,13 @@ extern const KernelCode embedding_bag_u2_rowwise_i64_dany_avx2_p16t16;
 #endif
 #if KERNSTAMP_HAS_CUDA
 extern const KernelCode embedding_bag_f32_i32_d16_cuda_b16s2u4t64r40;
-extern const KernelCode embedding_bag_f32_i32_d32_cuda_b16s4u4t64r40;
+extern const KernelCode embedding_bag_f32_i32_d32_cuda_b16s2u4t64r40;
 extern const KernelCode embedding_bag_f32_i32_d64_cuda_b16s2u4t64r40;
 extern const KernelCode embedding_bag_f32_i32_d128_cuda_b16s1u8t64r56;
 extern const KernelCode embedding_bag_f32_i32_d256_cuda_b16s1u8t64r56;
 extern const KernelCode embedding_bag_f32_i32_dany_cuda_b16s2u4t64r40;
 extern const KernelCode embedding_bag_f32_i64_d16_cuda_b16s2u4t64r40;
-extern const KernelCode embedding_bag_f32_i64_d32_cuda_b16s4u4t64r40;
+extern const KernelCode embedding_bag_f32_i64_d32_cuda_b16s2u4t64r40;
 extern const KernelCode embedding_bag_f32_i64_d64_cuda_b16s2u4t64r40;
 extern const KernelCode embedding_bag_f32_i64_d128_cuda_b16s1u8t64r56;
 extern const KernelCode embedding_bag_f32_i64_d256_cuda_b16s1u8t64r56;
@@ -685,8 +685,8 @@ constexpr Kernel kKernels[] = {
 #if KERNSTAMP_HAS_CUDA
     {"embedding_bag.f32.i32.d16.cuda.b16s2u4t64r40", Target::cuda, kAxes[84], 3,
      &embedding_bag_f32_i32_d16_cuda_b16s2u4t64r40},
-    {"embedding_bag.f32.i32.d32.cuda.b16s4u4t64r40", Target::cuda, kAxes[85], 3,
-     &embedding_bag_f32_i32_d32_cuda_b16s4u4t64r40},
+    {"embedding_bag.f32.i32.d32.cuda.b16s2u4t64r40", Target::cuda, kAxes[85], 3,
+     &embedding_bag_f32_i32_d32_cuda_b16s2u4t64r40},
     {"embedding_bag.f32.i32.d64.cuda.b16s2u4t64r40", Target::cuda, kAxes[86], 3,
      &embedding_bag_f32_i32_d64_cuda_b16s2u4t64r40},
     {"embedding_bag.f32.i32.d128.cuda.b16s1u8t64r56", Target::cuda, kAxes[87], 3,
@@ -697,8 +697,8 @@ constexpr Kernel kKernels[] = {
      &embedding_bag_f32_i32_dany_cuda_b16s2u4t64r40},
     {"embedding_bag.f32.i64.d16.cuda.b16s2u4t64r40", Target::cuda, kAxes[90], 3,
      &embedding_bag_f32_i64_d16_cuda_b16s2u4t64r40},
-    {"embedding_bag.f32.i64.d32.cuda.b16s4u4t64r40", Target::cuda, kAxes[91], 3,
-     &embedding_bag_f32_i64_d32_cuda_b16s4u4t64r40},
+    {"embedding_bag.f32.i64.d32.cuda.b16s2u4t64r40", Target::cuda, kAxes[91], 3,
+     &embedding_bag_f32_i64_d32_cuda_b16s2u4t64r40},
     {"embedding_bag.f32.i64.d64.cuda.b16s2u4t64r40", Target::cuda, kAxes[92], 3,
      &embedding_bag_f32_i64_d64_cuda_b16s2u4t64r40},
     {"embedding_bag.f32.i64.d128.cuda.b16s1u8t64r56", Target::cuda, kAxes[93], 3,

@@ -18,6 +18,14 @@ struct GpuWork {
   const void* own;
 };
 
+inline GpuWork work_of(const CudaEntry& entry, const Call& call,
+                       kernstamp::detail::DescribeFault describe) {
+  const auto pool = [](const void* own, const GpuCall& whole, const Launch& launch) {
+    return static_cast<const CudaEntry*>(own)->pool(whole, launch);
+  };
+  return {entry.tiling(call), call.dim, call.bag_size, describe, pool, &entry};
+}
+
 // Loads the kernels that every call may need. Does nothing on the CPU.
 Status load_helpers(const Context& context);
 

@@ -9,7 +9,6 @@
 #include "embedding_bag/staging.h"
 #include "embedding_bag/threads.h"
 #include "embedding_bag/trace.h"
-#include "embedding_bag/trace_group.h"
 #include "embedding_bag/validate.h"
 #include "kernstamp/detail/checks.h"
 #include "kernstamp/detail/registry.h"
@@ -61,6 +60,37 @@ Status GroupState::add(const Context& context, const Feature& feature, const Opt
   return {};
 }
 
+// A kernel for one table begins sooner than a group kernel, which must first plan its tasks.
+Status GroupState::plan_on_gpu(const Context& context, const Options& options) {
+  if (members.size() == 1) {
+    const Feature& only = members[0].feature;
+    const Result<Plan> alone =
+        plan(context, {only.format, only.dim, whole.index, only.mode, whole.output}, options);
+    if (alone.ok()) {
+      gpu = GpuGroup::of_one(alone->selection());
+      return {};
+    }
+  }
+  KERNSTAMP_ASSIGN(gpu, GpuGroup::of_many(context, members, options));
+  return {};
+}
+
+Call Member::with_bags(const Call& batch, bool weighted) const {
+  Call own = call;
+  own.indices = batch.indices;
+  own.index_count = own.longest_bag = batch.index_count;
+  own.bounds = batch.bounds;
+  own.wide_bounds = batch.wide_bounds;
+  own.lengths = batch.lengths;
+  own.bags = batch.bags;
+  own.weights = batch.weights;
+  own.out = batch.out;
+  own.out_stride = batch.out_stride;
+  own.skip_bad = batch.skip_bad;
+  set_pooling(feature.mode, weighted, own);
+  return own;
+}
+
 namespace {
 
 class ManyTables final : public Work {
@@ -87,7 +117,9 @@ class ManyTables final : public Work {
       const Member& member = members_[feature];
       auto* out = reinterpret_cast<std::uint8_t*>(batch().out) + member.column * element_bytes +
                   (from.bag - feature * samples_) * batch().out_stride;
-      if (!pool_share(*member.entry, call_of(member), {from, next, out}, skipped)) return false;
+      if (!pool_share(*member.entry, member.with_bags(batch(), weighted_), {from, next, out},
+                      skipped))
+        return false;
       from = next;
     }
     return true;
@@ -96,7 +128,8 @@ class ManyTables final : public Work {
   [[nodiscard]] Status first_fault() const noexcept {
     Cursor at{0, 0};
     for (std::size_t feature = 0; feature < members_.size(); ++feature) {
-      const Fault fault = find_fault(call_of(members_[feature]), at, at.bag + samples_);
+      const Fault fault =
+          find_fault(members_[feature].with_bags(batch(), weighted_), at, at.bag + samples_);
       if (fault.kind != kNoFault) return describe_in_group(fault, feature);
     }
     return describe({});
@@ -114,22 +147,6 @@ class ManyTables final : public Work {
   }
 
  private:
-  // This gives the feature's table, with this call's bags.
-  [[nodiscard]] Call call_of(const Member& member) const {
-    Call call = member.call;
-    call.indices = batch().indices;
-    call.index_count = call.longest_bag = batch().index_count;
-    call.bounds = batch().bounds;
-    call.wide_bounds = batch().wide_bounds;
-    call.lengths = batch().lengths;
-    call.bags = batch().bags;
-    call.weights = batch().weights;
-    call.out_stride = batch().out_stride;
-    call.skip_bad = batch().skip_bad;
-    set_pooling(member.feature.mode, weighted_, call);
-    return call;
-  }
-
   const std::vector<Member>& members_;
   std::int64_t samples_;
   bool weighted_;
@@ -189,9 +206,7 @@ Result<GroupPlan> plan_group(const Context& context, const Group& group, const O
       return added.within("feature " + std::to_string(state->members.size()));
     }
   }
-  if (on_gpu) {
-    KERNSTAMP_ASSIGN(state->gpu, detail::GpuGroup::make(context, state->members, options));
-  }
+  if (on_gpu) KERNSTAMP_TRY(state->plan_on_gpu(context, options));
   std::uint64_t bytes = 0;
   for (const detail::Member& member : state->members) bytes += member.call.small_page_bytes;
   for (detail::Member& member : state->members) {
@@ -209,7 +224,7 @@ std::string GroupPlan::kernel() const { return state_->gpu ? state_->gpu->select
 std::string GroupPlan::reason() const { return state_->gpu ? state_->gpu->selection().reason : ""; }
 
 Result<std::size_t> GroupPlan::workspace_bytes(std::size_t bags) const noexcept {
-  return state_->gpu ? state_->gpu->workspace_bytes(bags) : 0;
+  return state_->gpu ? detail::gpu_workspace_bytes(bags, state_->widest_dim) : 0;
 }
 
 Status GroupPlan::run(const GroupArgs& args, const cuda::Stream& stream) const noexcept {
@@ -218,10 +233,7 @@ Status GroupPlan::run(const GroupArgs& args, const cuda::Stream& stream) const n
   Args whole;
   detail::GpuCall batch{};
   KERNSTAMP_TRY(detail::check(*state_, args, queue->place(), whole, batch));
-  if (core::Trace* const trace = state_->gpu->selection().trace) [[unlikely]] {
-    detail::note_group(*trace, state_->members, batch, *queue);
-  }
-  return state_->gpu->run(*queue, whole, batch);
+  return state_->gpu->run(*queue, state_->members, whole, batch);
 }
 
 Status GroupPlan::run(const GroupArgs& args) const noexcept {

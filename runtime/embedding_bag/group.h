@@ -7,8 +7,7 @@
 
 #include "embedding_bag/gpu.h"
 #include "kernstamp/detail/embedding_bag/cpu_call.h"
-#include "kernstamp/detail/embedding_bag/group_call.h"
-#include "kernstamp/detail/uploads.h"
+#include "kernstamp/detail/registry.h"
 #include "kernstamp/embedding_bag.h"
 
 namespace kernstamp::embedding_bag::detail {
@@ -19,35 +18,43 @@ struct Member {
   Call call;                 // with no bags
   std::int64_t column;       // its first in the output
   std::int64_t size_before;  // the sum of the bag sizes of earlier features
+
+  // This gives the feature's table, with the batch's bags.
+  [[nodiscard]] Call with_bags(const Call& batch, bool weighted) const;
 };
 
-// The features, as the group kernel reads them from device memory.
+// A group on a GPU has one kernel.
 class GpuGroup {
  public:
-  static Result<std::shared_ptr<const GpuGroup>> make(const Context& context,
-                                                      std::span<const Member> members,
-                                                      const Options& options);
+  // The kernel is a group kernel.
+  static Result<std::shared_ptr<const GpuGroup>> of_many(const Context& context,
+                                                         std::span<const Member> members,
+                                                         const Options& options);
+  // The kernel is that of a plan for the group's only table.
+  static std::shared_ptr<const GpuGroup> of_one(kernstamp::detail::Selection selection);
 
-  explicit GpuGroup(kernstamp::detail::Selection selection);
+  explicit GpuGroup(kernstamp::detail::Selection selection)
+      : selection_(std::move(selection)),
+        place_(kernstamp::detail::ContextAccess::state(selection_.context).place) {}
+  GpuGroup(const GpuGroup&) = delete;
+  GpuGroup& operator=(const GpuGroup&) = delete;
+  virtual ~GpuGroup() = default;
 
   [[nodiscard]] const kernstamp::detail::Selection& selection() const noexcept {
     return selection_;
   }
   [[nodiscard]] kernstamp::detail::Place place() const noexcept { return place_; }
-  [[nodiscard]] Result<std::size_t> workspace_bytes(std::size_t lengths) const noexcept;
-  Status run(kernstamp::detail::Queue& queue, const Args& args, GpuCall& batch) const noexcept;
+  virtual Status run(kernstamp::detail::Queue& queue, std::span<const Member> members,
+                     const Args& args, GpuCall& batch) const noexcept = 0;
 
  private:
   kernstamp::detail::Selection selection_;
   kernstamp::detail::Place place_;
-  kernstamp::detail::Uploads uploads_;
-  GroupLayout layout_ = {};
-  std::int64_t most_tiles_ = 0;  // of one sample, however narrow they get
-  GpuWork work_ = {};
 };
 
 struct GroupState {
   Status add(const Context& context, const Feature& feature, const Options& options);
+  Status plan_on_gpu(const Context& context, const Options& options);
 
   Problem whole;              // its dim is the sum of the features'
   std::int64_t bag_size = 0;  // and this of their bag sizes

@@ -3,8 +3,10 @@
 #include "embedding_bag/faults.h"
 #include "embedding_bag/group.h"
 #include "embedding_bag/group_choice.h"
+#include "embedding_bag/trace.h"
 #include "embedding_bag/trace_group.h"
 #include "embedding_bag/validate.h"
+#include "kernstamp/detail/uploads.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
@@ -54,11 +56,73 @@ bool needs_general_kernel(const Call& table) {
   return table.pooling == Pooling::max || std::max(table.rows, table.row_stride) > UINT32_MAX;
 }
 
+class ManyOnGpu final : public GpuGroup {
+ public:
+  explicit ManyOnGpu(core::Selection chosen)
+      : GpuGroup(std::move(chosen)), uploads_(selection().context) {}
+
+  Status lay_out(std::span<const Member> members) {
+    std::vector<GpuFeature> features;
+    for (const Member& member : members) {
+      const GpuFeature& own = features.emplace_back(feature_of(member, layout_.count++, entry()));
+      const int teams = kWarp / own.lanes;
+      layout_.general |= needs_general_kernel(own.table);
+      layout_.warp_share += static_cast<float>(divide_up(own.slices, own.lanes)) /
+                            static_cast<float>(teams * members.size());
+      most_tiles_ += divide_up(own.slices, std::min(own.lanes, own.least_lanes));
+      work_.widest_dim = std::max(work_.widest_dim, own.table.dim);
+      work_.longest_bag = std::max(work_.longest_bag, own.table.bag_size);
+    }
+    work_.tiling = {divide_up(work_.widest_dim, kMaxTileColumns), kMaxTileColumns};
+    KERNSTAMP_ASSIGN(layout_.features, uploads_.add(features));
+    return {};
+  }
+
+  Status run(core::Queue& queue, std::span<const Member> members, const Args& args,
+             GpuCall& batch) const noexcept override {
+    const std::int64_t samples = batch.bags / layout_.count;
+    if (samples > kMaxGroupTasks / most_tiles_) {
+      return Status(Code::length_too_large,
+                    "the batch has {have} samples; on a GPU this group may have {limit}", samples,
+                    kMaxGroupTasks / most_tiles_);
+    }
+    if (selection().trace != nullptr) note_group(*selection().trace, members, batch, queue);
+    GroupCall own{entry(), layout_};
+    own.layout.samples = static_cast<std::uint32_t>(samples);
+    own.layout.most_tasks = static_cast<std::uint32_t>(samples * most_tiles_);
+    GpuWork work = work_;
+    work.own = &own;
+    return run_on_gpu(queue, work, args, batch);
+  }
+
+ private:
+  [[nodiscard]] const GroupEntry& entry() const { return selection().entry_as<GroupEntry>(); }
+
+  core::Uploads uploads_;
+  GroupLayout layout_ = {};
+  std::int64_t most_tiles_ = 0;  // of one sample, however narrow they get
+  GpuWork work_ = {{}, 0, 0, describe_feature, pool, nullptr};
+};
+
+class OneOnGpu final : public GpuGroup {
+ public:
+  using GpuGroup::GpuGroup;
+
+  Status run(core::Queue& queue, std::span<const Member> members, const Args& args,
+             GpuCall& batch) const noexcept override {
+    static_cast<Call&>(batch) = members[0].with_bags(batch, args.weights.has_value());
+    if (selection().trace != nullptr) note_bags(*selection().trace, batch, queue);
+    const auto describe = [](const Fault& fault) { return describe_in_group(fault, 0); };
+    return run_on_gpu(queue, work_of(selection().entry_as<CudaEntry>(), batch, describe), args,
+                      batch);
+  }
+};
+
 }  // namespace
 
-Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
-                                                       std::span<const Member> members,
-                                                       const Options& options) {
+Result<std::shared_ptr<const GpuGroup>> GpuGroup::of_many(const Context& context,
+                                                          std::span<const Member> members,
+                                                          const Options& options) {
   const std::int64_t columns = members.back().column + members.back().call.dim;
   if (columns > kMaxGpuColumns) {
     return Status(Code::length_too_large,
@@ -70,49 +134,14 @@ Result<std::shared_ptr<const GpuGroup>> GpuGroup::make(const Context& context,
   for (const Member& member : members) tables.push_back(member.call);
   KERNSTAMP_ASSIGN(core::Selection selection, choose_group_kernel(context, tables, options));
   KERNSTAMP_TRY(load_helpers(context));
-  const auto group = std::make_shared<GpuGroup>(std::move(selection));
-  const auto& entry = group->selection_.entry_as<GroupEntry>();
-
-  GpuWork& work = group->work_ = {{}, 0, 0, describe_feature, pool, nullptr};
-  GroupLayout& layout = group->layout_;
-  std::vector<GpuFeature> features;
-  for (const Member& member : members) {
-    const GpuFeature& own = features.emplace_back(feature_of(member, layout.count++, entry));
-    const int teams = kWarp / own.lanes;
-    layout.general |= needs_general_kernel(own.table);
-    layout.warp_share += static_cast<float>(divide_up(own.slices, own.lanes)) /
-                         static_cast<float>(teams * members.size());
-    group->most_tiles_ += divide_up(own.slices, own.least_lanes);
-    work.widest_dim = std::max(work.widest_dim, own.table.dim);
-    work.longest_bag = std::max(work.longest_bag, own.table.bag_size);
-  }
-  work.tiling = {divide_up(work.widest_dim, kMaxTileColumns), kMaxTileColumns};
-  KERNSTAMP_ASSIGN(layout.features, group->uploads_.add(features));
-  start_group_trace(group->selection_, members);
+  start_group_trace(selection, members);
+  const auto group = std::make_shared<ManyOnGpu>(std::move(selection));
+  KERNSTAMP_TRY(group->lay_out(members));
   return std::shared_ptr<const GpuGroup>(group);
 }
 
-GpuGroup::GpuGroup(core::Selection selection)
-    : selection_(std::move(selection)),
-      place_(core::ContextAccess::state(selection_.context).place),
-      uploads_(selection_.context) {}
-
-Result<std::size_t> GpuGroup::workspace_bytes(std::size_t lengths) const noexcept {
-  return gpu_workspace_bytes(lengths, work_.widest_dim);
-}
-
-Status GpuGroup::run(core::Queue& queue, const Args& args, GpuCall& batch) const noexcept {
-  const std::int64_t samples = batch.bags / layout_.count;
-  if (samples > kMaxGroupTasks / most_tiles_) {
-    return Status(Code::length_too_large,
-                  "the batch has {have} samples; on a GPU this group may have {limit}", samples,
-                  kMaxGroupTasks / most_tiles_);
-  }
-  GroupCall own{selection_.entry_as<GroupEntry>(), layout_};
-  own.layout.samples = static_cast<std::uint32_t>(samples);
-  GpuWork work = work_;
-  work.own = &own;
-  return run_on_gpu(queue, work, args, batch);
+std::shared_ptr<const GpuGroup> GpuGroup::of_one(core::Selection selection) {
+  return std::make_shared<const OneOnGpu>(std::move(selection));
 }
 
 }  // namespace kernstamp::embedding_bag::detail

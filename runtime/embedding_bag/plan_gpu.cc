@@ -14,12 +14,7 @@ struct GpuSteps : detail::CommonSteps {
 
   Status on_gpu(const core::Selection& plan, Call& call, core::Queue& queue) const {
     const auto& entry = plan.entry_as<detail::CudaEntry>();
-    const auto pool = [](const void* own, const Call& whole, const core::Launch& launch) {
-      return static_cast<const detail::CudaEntry*>(own)->pool(whole, launch);
-    };
-    const detail::GpuWork work{entry.tiling(call), call.dim, call.bag_size,
-                               detail::describe,   pool,     &entry};
-    return detail::run_on_gpu(queue, work, args, call);
+    return detail::run_on_gpu(queue, detail::work_of(entry, call, detail::describe), args, call);
   }
 };
 

@@ -221,9 +221,10 @@ int launch_group(const GroupLayout& layout, const GpuCall& batch, const Launch& 
                                         LongBags::kMostPieces * static_cast<int>(pages));
   const GroupLaunch all{layout, steps_in_task<Schedule>(layout, batch, resident * Own::kWarps),
                         1 / (Schedule::kChunk * static_cast<float>(layout.samples))};
-  return kernstamp::detail::launch_blocks(
-      pool_features<Schedule, General>, dim3(std::max({resident / pages, for_pieces, 1U}), pages),
-      dim3(Own::kWarps * kWarp), sizeof(Own), launch, all, batch, launch.faults);
+  const unsigned blocks = std::max({std::min(resident / pages, layout.most_tasks), for_pieces, 1U});
+  return kernstamp::detail::launch_blocks(pool_features<Schedule, General>, dim3(blocks, pages),
+                                          dim3(Own::kWarps * kWarp), sizeof(Own), launch, all,
+                                          batch, launch.faults);
 }
 
 template <class Schedule>

@@ -138,7 +138,8 @@ class TaskList {
         static_cast<float>(length_of(range_of(launch, batch, feature, 0, launch.samples)));
     const float chunks = fmaxf(entries * launch.chunks_per_entry + 0.5F, 1);  // in the mean bag
     auto teams = static_cast<float>(small_quotient(kWarp, lanes));
-    while (chunks > Schedule::kLongTask * launch.steps * teams && lanes >= 2 * least_lanes) {
+    const float most_steps = fmaxf(Schedule::kLongTask * launch.steps, Schedule::kStepsToNarrow);
+    while (chunks > most_steps * teams && lanes >= 2 * least_lanes) {
       lanes = (lanes + 1) / 2;
       teams = static_cast<float>(small_quotient(kWarp, lanes));
     }
@@ -147,7 +148,7 @@ class TaskList {
     const int whole = min(static_cast<int>(bags), kWarp);
     const unsigned tiles = unsigned(slices + lanes - 1) / unsigned(lanes);
     return {(launch.samples + whole - 1) / whole * tiles, tiles, lanes, whole,
-            chunks > fminf(launch.steps * teams, Schedule::kLongBag)};
+            chunks > Schedule::kLongBag * launch.steps * teams};
   }
 
   Shape shapes_[kPageFeatures];

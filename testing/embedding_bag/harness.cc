@@ -44,13 +44,24 @@ Args place_inputs(Rig& rig, const Problem& problem, const KnownTable& table, con
   return args;
 }
 
+Status run_as_group(Rig& rig, const Subject& subject, const Args& args) {
+  const auto& [format, dim, index, mode, output] = subject.problem;
+  const Feature feature{format,          dim,  args.table,         args.row_stride_bytes,
+                        args.scale_bias, mode, args.padding_index, args.pruning,
+                        args.bag_size};
+  return rig.run(
+      plan_group(rig.context(), {{feature}, index, output}, {subject.kernel}).value(),
+      GroupArgs{args.indices, args.offsets, args.lengths, args.weights, args.out, args.out16,
+                args.out_stride, args.bad_index, args.skipped, args.threads});
+}
+
 }  // namespace
 
-Outcome run(Rig& rig, const Plan& plan, const KnownTable& table, const Batch& batch,
+Outcome run(Rig& rig, const Subject& subject, const KnownTable& table, const Batch& batch,
             const Layout& layout) {
   rig.clear();
-  const Output output = plan.problem().output;
-  Args args = place_inputs(rig, plan.problem(), table, batch, layout);
+  const Output output = subject.problem.output;
+  Args args = place_inputs(rig, subject.problem, table, batch, layout);
   const std::size_t stride = table.dim + layout.out_gap;
   const std::size_t size = batch.lengths.size() * stride - layout.out_gap;
   if (layout.out_gap != 0) args.out_stride = stride;
@@ -64,7 +75,10 @@ Outcome run(Rig& rig, const Plan& plan, const KnownTable& table, const Batch& ba
   Outcome outcome;
   for (int share = 0; share < layout.shares && outcome.status.ok(); ++share) {
     if (layout.shares > 1) args.threads = {layout.shares, share};
-    outcome.status = rig.run(plan, args);
+    outcome.status =
+        subject.as_group
+            ? run_as_group(rig, subject, args)
+            : rig.run(plan(rig.context(), subject.problem, {subject.kernel}).value(), args);
     if (batch.skip_bad) outcome.skipped += rig.fetch(args.skipped).at(0);
   }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "kernstamp/detail/testing/rig.h"
@@ -41,7 +42,13 @@ struct Outcome {
   std::int64_t skipped = 0;
 };
 
-Outcome run(Rig& rig, const Plan& plan, const KnownTable& table, const Batch& batch,
+struct Subject {
+  Problem problem;
+  std::string kernel;  // With none, planning picks.
+  bool as_group;       // The table is a group's only feature.
+};
+
+Outcome run(Rig& rig, const Subject& subject, const KnownTable& table, const Batch& batch,
             const Layout& layout);
 
 // Returns bag lengths on both sides of the kernel's reach, and short bags in between.

@@ -23,6 +23,9 @@ void round_like(const std::vector<float>& got, Output output, std::vector<float>
   }
 }
 
+// A group has no positional weights and no unpooled mode, and each of its bodies is for one format.
+bool is_group(const Trial& trial) { return trial.kernel.axes.at(0).first == "group"; }
+
 class Tester {
  public:
   explicit Tester(const Trial& trial)
@@ -35,7 +38,7 @@ class Tester {
                                     << ", padded " << padded);
     const Batch batch = draw_batch(lengths_around(trial_.size("reach")), weights, padded, random_);
     const std::vector<Expected> expected = pool_exactly(table_, batch, mode);
-    const Plan forced = plan_for(mode, trial_.rig, trial_.kernel.name);
+    const Subject forced = subject(mode, trial_.kernel.name);
     const Outcome got = run(trial_.rig, forced, table_, batch, kPlain);
     expect_within_contract(got, expected, problem_.dim);
 
@@ -45,7 +48,7 @@ class Tester {
     EXPECT_TRUE(same_bits(got, moved)) << "gap " << layout.gap << ", shift " << layout.shift;
 
     // The reference is within the contract of float64, and so within twice that of the kernel.
-    expect_within_contract(run(host_, plan_for(mode, host_, ""), table_, batch, layout), expected,
+    expect_within_contract(run(host_, subject(mode, ""), table_, batch, layout), expected,
                            problem_.dim);
   }
 
@@ -57,19 +60,17 @@ class Tester {
     batch.indices[position] = value;
     const Layout& layout = kLayouts[next_layout_++ % std::size(kLayouts)];
     const Status got =
-        run(trial_.rig, plan_for(mode, trial_.rig, trial_.kernel.name), table_, batch, layout)
-            .status;
+        run(trial_.rig, subject(mode, trial_.kernel.name), table_, batch, layout).status;
     EXPECT_EQ(got.code(), Code::index_out_of_range) << got.message();
     EXPECT_EQ(got.number("position"), position);
     EXPECT_EQ(got.number("value"), value);
-    EXPECT_EQ(got.message(),
-              run(host_, plan_for(mode, host_, ""), table_, batch, layout).status.message());
+    EXPECT_EQ(got.message(), run(host_, subject(mode, ""), table_, batch, layout).status.message());
   }
 
   // A wide gap makes the table too large for the cache, and a CPU kernel has another loop for that.
   void check_distant(Mode mode, Weights weights) {
     const Batch batch = draw_batch(lengths_around(trial_.size("reach")), weights, false, random_);
-    const Plan forced = plan_for(mode, trial_.rig, trial_.kernel.name);
+    const Subject forced = subject(mode, trial_.kernel.name);
     const Outcome near = run(trial_.rig, forced, table_, batch, kPlain);
     Layout spread = kPlain;
     spread.gap = 100'000;
@@ -87,7 +88,7 @@ class Tester {
     }
     Batch batch = draw_batch(lengths, Weights::none, false, random_);
     batch.lengths = lengths;  // in order again
-    const Plan forced = plan_for(mode, trial_.rig, trial_.kernel.name);
+    const Subject forced = subject(mode, trial_.kernel.name);
     expect_within_contract(run(trial_.rig, forced, table_, batch, layout),
                            pool_exactly(table_, batch, mode), problem_.dim);
     for (const std::int64_t position : {1, 3, 4, 530}) {
@@ -97,15 +98,34 @@ class Tester {
     }
   }
 
+  // The other bags decide a group's lanes and tasks, and whether a bag is set aside. A bag's bits
+  // must not follow them.
+  void check_company(Mode mode, Weights weights) {
+    const Batch few = draw_batch({0, 1, 3, 9, 17, 40, 100, 256}, weights, true, random_);
+    const Subject forced = subject(mode, trial_.kernel.name);
+    const Outcome alone = run(trial_.rig, forced, table_, few, kPlain);
+    expect_within_contract(alone, pool_exactly(table_, few, mode), problem_.dim);
+    for (const auto& [count, length] : {std::pair{150, 1}, {60, 20}, {8, 200}}) {
+      Batch all = few;
+      all.lengths.resize(few.lengths.size() + count, length);
+      all.indices.resize(few.indices.size() + std::size_t{1} * count * length, 1);
+      if (!all.weights.empty()) all.weights.resize(all.indices.size(), 1);
+      Outcome among = run(trial_.rig, forced, table_, all, kPlain);
+      KERNSTAMP_ASSERT_OK(among.status);
+      among.out.resize(alone.out.size());
+      EXPECT_TRUE(same_bits(alone, among)) << "among " << count << " bags of " << length;
+    }
+  }
+
   // Mixes pruning, skipping, outputs and layouts at random.
   void check_mix(Mode mode, const std::vector<std::int64_t>& lengths) {
     Problem problem = problem_;
     problem.mode = mode;
-    if (problem.table >= Table::u8_rowwise && coin()) {
+    if (!is_group(trial_) && problem.table >= Table::u8_rowwise && coin()) {
       problem.table = static_cast<Table>(static_cast<int>(problem.table) + 3);  // scale first
     }
     const bool weighs = mode != Mode::max && mode != Mode::unpooled;
-    const auto weights = static_cast<Weights>(weighs ? random_() % 3 : 0);
+    const auto weights = static_cast<Weights>(weighs ? random_() % (is_group(trial_) ? 2 : 3) : 0);
     const KnownTable table(problem.table, kRows, problem.dim, random_);
     Batch batch = draw_batch(lengths, weights, coin(), random_);
     const std::int64_t bad = prune_and_corrupt(batch);
@@ -123,7 +143,7 @@ class Tester {
     const auto check = [&](Rig& rig, const std::string& kernel) {
       const auto pool = [&](Output output, const Layout& how) {
         problem.output = output;
-        Outcome got = run(rig, plan(rig.context(), problem, {kernel}).value(), table, batch, how);
+        Outcome got = run(rig, {problem, kernel, is_group(trial_)}, table, batch, how);
         EXPECT_TRUE(got.status.ok()) << got.status.message();
         EXPECT_EQ(got.skipped, bad);
         return got;
@@ -167,14 +187,19 @@ class Tester {
   }
 
   static Problem problem_of(const Trial& trial) {
-    const Table table = table_named(trial.axis("table"));
-    return {table, trial.size("dim"), trial.axis("index") == "i32" ? Index::i32 : Index::i64};
+    const std::int64_t dim = trial.size("dim");
+    if (is_group(trial)) {
+      return {static_cast<Table>(trial.size("format")), dim,
+              trial.size("index") == 32 ? Index::i32 : Index::i64};
+    }
+    return {table_named(trial.axis("table")), dim,
+            trial.axis("index") == "i32" ? Index::i32 : Index::i64};
   }
 
-  [[nodiscard]] Plan plan_for(Mode mode, const Rig& rig, const std::string& kernel) const {
+  [[nodiscard]] Subject subject(Mode mode, const std::string& kernel) const {
     Problem problem = problem_;
     problem.mode = mode;
-    return plan(rig.context(), problem, {.kernel = kernel}).value();
+    return {problem, kernel, is_group(trial_)};
   }
 
   const Trial& trial_;
@@ -191,6 +216,7 @@ void test_kernel(const Trial& trial) {
   Tester tester(trial);
   for (const bool padded : {false, true}) {
     for (const Weights weights : {Weights::none, Weights::per_entry, Weights::positional}) {
+      if (weights == Weights::positional && is_group(trial)) continue;
       tester.check_results(Mode::sum, weights, padded);
       tester.check_results(Mode::mean, weights, padded);
     }
@@ -217,6 +243,11 @@ void test_kernel(const Trial& trial) {
     tester.check_mix(mode, std::vector<std::int64_t>(11, 3));
     // These lie around the 1,024 entries that are staged at a time, and shared between warps.
     if (trial.size("dim") < 1024) tester.check_mix(mode, {1024, 0, 1025, 2, 2100});
+  }
+  if (is_group(trial)) {
+    tester.check_company(Mode::sum, Weights::none);
+    tester.check_company(Mode::mean_by_weight, Weights::per_entry);
+    return;
   }
   for (int i = 0; i < 3; ++i) tester.check_mix(Mode::unpooled, std::vector<std::int64_t>(19, 1));
 }

@@ -1,6 +1,7 @@
 # These also run on the emulated GPU.
 add_test_library(embedding_bag_anywhere
-                 group_test.cc long_bags_test.cc nan_rows_test.cc serving_test.cc trace_test.cc)
+                 group_gpu_test.cc group_test.cc long_bags_test.cc nan_rows_test.cc serving_test.cc
+                 trace_test.cc)
 
 add_family_tests(embedding_bag
   arguments_test.cc faults_test.cc gpu_test.cc group_cpu_test.cc quantize_test.cc

@@ -104,6 +104,54 @@ TEST_P(OnGpu, AGraphReplaysWithNewIndicesAndStillReportsFaults) {
   cudaGraphDestroy(graph);
 }
 
+TEST_P(OnGpu, AGroupIsOneKernelInAGraphWhichFollowsNewLengths) {
+  const Feature feature{.dim = 1, .table = rig().place(Floats{1, 5})};
+  const GroupPlan group = plan_group(rig().context(), {{feature, feature}}).value();
+  const View<std::int64_t> offsets = rig().place(Integers(3));
+  const GroupArgs args{.indices = rig().place(Integers(1000, 1)),
+                       .offsets = offsets,
+                       .out = rig().place(Floats(2)),
+                       .workspace = rig().place(std::vector<std::byte>(*group.workspace_bytes(0)))};
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t replay = nullptr;
+  ASSERT_EQ(cudaStreamBeginCapture(stream().native(), cudaStreamCaptureModeGlobal), cudaSuccess);
+  KERNSTAMP_ASSERT_OK(group.run(args, stream()));
+  ASSERT_EQ(cudaStreamEndCapture(stream().native(), &graph), cudaSuccess);
+  std::size_t count = 8;
+  std::vector<cudaGraphNode_t> nodes(count);
+  ASSERT_EQ(cudaGraphGetNodes(graph, nodes.data(), &count), cudaSuccess);
+  const auto is_kernel = [](cudaGraphNode_t node) {
+    cudaGraphNodeType type{};
+    return cudaGraphNodeGetType(node, &type) == cudaSuccess && type == cudaGraphNodeTypeKernel;
+  };
+  EXPECT_EQ(std::count_if(nodes.data(), nodes.data() + count, is_kernel), 1);
+  ASSERT_EQ(cudaGraphInstantiate(&replay, graph), cudaSuccess);
+  for (const std::int64_t first : {0, 200, 990}) {
+    const Integers bounds = {0, first, 1000};
+    stream().copy(bounds, offsets).throw_if_error();
+    EXPECT_EQ(cudaGraphLaunch(replay, stream().native()), cudaSuccess);
+    KERNSTAMP_ASSERT_OK(stream().synchronize());
+    EXPECT_EQ(rig().fetch(args.out), (Floats{5.0F * first, 5.0F * (1000 - first)}));
+  }
+  cudaGraphExecDestroy(replay);
+  cudaGraphDestroy(graph);
+}
+
+TEST_P(OnGpu, AGroupReadsRowsPast32Bits) {
+  constexpr std::int64_t kLast = std::int64_t{1} << 32;
+  auto table = cuda::Buffer<std::uint16_t>::allocate(stream(), kLast + 1);
+  if (!table.ok()) GTEST_SKIP() << table.status().message();
+  const std::vector<std::uint16_t> two_and_four = {0x4000, 0x4400};
+  stream().copy(View(two_and_four).slice(0, 1), table->view().slice(0, 1)).throw_if_error();
+  stream().copy(two_and_four, table->view().slice(kLast - 1)).throw_if_error();
+  const Feature feature{.format = Table::f16, .dim = 1, .table = table->view()};
+  const GroupArgs args{.indices = rig().place(Integers{kLast - 1, kLast}),
+                       .lengths = rig().place(Integers{1, 1}),
+                       .out = rig().place(Floats(2))};
+  KERNSTAMP_ASSERT_OK(rig().run(*plan_group(rig().context(), {{feature, feature}}), args));
+  EXPECT_EQ(rig().fetch(args.out), (Floats{2, 4}));
+}
+
 TEST_P(OnGpu, CodeForAnotherArchitectureNamesBoth) {
   const std::string gpu = rig().context().name();
   if (gpu.find("sm_75") != std::string::npos) GTEST_SKIP() << "this GPU runs that code";

@@ -129,36 +129,6 @@ TEST_P(Groups, RandomOnesKeepTheNumericContract) {
   }
 }
 
-// With nothing to weigh, prune or skip, a GPU takes another path for rows that are long and
-// aligned.
-TEST_P(Groups, PlainSumsOfEveryFormatKeepTheNumericContract) {
-  for (int trial = 0; trial < 30; ++trial) {
-    SCOPED_TRACE(trial);
-    const auto format = static_cast<Table>(trial % 10);
-    const detail::KnownTable table(format, kRows, trial < 10 ? 272 : 160, random_);
-    const std::size_t gap = trial < 20 ? 0 : 2;
-    const Mode mode = trial < 10 ? Mode::sum : Mode::mean;
-    detail::Batch batch{.lengths = {0, 1, 9, 64, 65, 130}, .padding = 3};
-    while (batch.indices.size() < 269) batch.indices.push_back(below(kRows));
-    const Feature feature{.format = format,
-                          .dim = table.dim,
-                          .table = rig().place(table.bytes(gap)),
-                          .row_stride_bytes = table.packed[0].size() + gap,
-                          .scale_bias = rig().place(table.scale_bias),
-                          .mode = mode,
-                          .padding_index = batch.padding};
-    const std::vector<detail::Expected> expected = pool_exactly(table, batch, mode);
-    const GroupArgs args{.indices = rig().place(batch.indices),
-                         .lengths = rig().place(batch.lengths),
-                         .out = rig().place(Floats(expected.size()))};
-    KERNSTAMP_ASSERT_OK(rig().run(*plan_of({{feature}}), args));
-    const Floats out = rig().fetch(args.out);
-    for (std::size_t at = 0; at < out.size(); ++at) {
-      ASSERT_NEAR(out[at], expected[at].value, expected[at].tolerance) << "element " << at;
-    }
-  }
-}
-
 TEST_P(Groups, FaultsNameTheirPlace) {
   const GroupPlan group = plan_of(three()).value();
   const auto error = [&](const Integers& indices, const Integers& offsets,

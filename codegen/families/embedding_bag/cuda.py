@@ -47,7 +47,7 @@ def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict
     slices = 16 if dim is None else form.code_bytes(dim) // size
     # Tuned on an H100. More splitting helps small batches, and costs large ones.
     floats = form.pair_bytes == 0
-    most = 2 if floats and slices <= 4 else 4
+    most = 2 if floats and (slices <= 4 or form.bits == 32) else 4
     split = chosen("split", most if slices <= 8 else 2 if slices <= 16 else 1)
     unroll = chosen("unroll", 8 if floats and split == 1 else 4)
     return {
@@ -68,8 +68,17 @@ def _lanes(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> int:
 
 
 def staged_entries(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> int:
-    """A team checks two entries for each lane at a time, and at least a whole step."""
-    return int(schedule["split"]) * max(2 * _lanes(form, dim, schedule), int(schedule["unroll"]))
+    """A team checks two entries for each lane at a time, and at least a whole step.
+
+    Short rows of floats wait more for their indices than for the rows, so there it checks three.
+    """
+    lanes, split, unroll = (
+        _lanes(form, dim, schedule),
+        int(schedule["split"]),
+        int(schedule["unroll"]),
+    )
+    short = form.pair_bytes == 0 and lanes * split < WARP and 3 * lanes % unroll == 0
+    return split * max((3 if short else 2) * lanes, unroll)
 
 
 def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict[str, object]:

@@ -13,12 +13,13 @@ from .group_entry import GroupAxis, Tables
 
 # These were measured on an H100.
 _TUNABLES = (
-    ("kStepsToBegin", 4.0, "A task takes about this long to begin."),
-    ("kLongBag", 1.5, "Features whose mean bag has more chunks than this come first."),
+    ("kStepsToBegin", 6.0, "A task takes about this many steps' time to begin."),
+    ("kLongBag", 0.5, "Features come first if their mean bag takes this much of a task."),
     ("kLongTask", 1.5, "Tiles get narrower while a mean bag takes this many tasks' steps."),
+    ("kStepsToNarrow", 2.5, "They do not for a bag of fewer steps than this."),
     ("kUneven", 1.2, "Teams take whole bags unless one would have this many times its share."),
-    ("kOutlier", 4.0, "A bag that takes this many tasks' steps is set aside,"),
-    ("kLeastOutlier", 16.0, "if it has more chunks than this."),
+    ("kOutlier", 2.5, "A bag that takes this many tasks' steps is set aside."),
+    ("kLeastOutlier", 16.0, "One of fewer chunks than this is not."),
 )
 
 
@@ -76,10 +77,18 @@ class EmbeddingGroup(ShippedFamily):
         }
 
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
-        """An any-size body gets a dim that no wider slice divides, and that takes two tiles."""
+        """An any-size body gets a dim that no wider slice divides, and that takes two tiles.
+
+        The bodies take turns with the widths of index, which they know nothing of.
+        """
         return [
-            {"format": body.format_number, "dim": body.dim or 35 * len(body.slice.fields)}
-            for body in _bodies(kernel)
+            {
+                "format": body.format_number,
+                "dim": body.dim or 35 * len(body.slice.fields),
+                "index": 32 << number % 2,
+                "reach": 4 * int(kernel.schedule["unroll"]),
+            }
+            for number, body in enumerate(_bodies(kernel))
         ]
 
 

@@ -39,6 +39,7 @@ struct GroupLayout {
   bool general;      // Some feature is a max, or its rows or strides need over 32 bits.
   float warp_share;  // A row takes this much of a warp, in the mean over the features.
   std::uint32_t samples;
+  std::uint32_t most_tasks;  // however the kernel divides the work
 };
 
 struct GroupEntry {
