@@ -107,3 +107,17 @@ def test_a_scripts_ratios_are_taken_turn_by_turn(capsys):
     results.emit("a/b/c", "row", {"kernstamp": [1, 10, 2], "peer": [3, 30, 1]})
     case = results.case_from(json.loads(capsys.readouterr().out.removeprefix(results.MARK)))
     assert case.speed_up == 3
+
+
+def test_a_script_that_names_its_gpu_gets_the_recorded_peers(tmp_path):
+    (tmp_path / "toy.py").write_text("""
+from lib.bench.results import emit, emit_version
+emit_version("GPU", "NVIDIA H200")
+for batch in (32, 33):
+    name = f"embedding_bag/gpu/many_float/dlrm/f32/{batch}_uniform"
+    emit(name, "call", {"kernstamp": [14.4e-6] * 2}, floor=1e-6)
+""")
+    script = suites.Script("embedding_bag", "gpu", str(tmp_path / "toy.py"), ())
+    known, other = suites.run_script(script, "", {})
+    assert [time.who for time in known.times] == ["kernstamp", "FBGEMM 1.6, recorded", "floor"]
+    assert (known.speed_up, other.speed_up) == (pytest.approx(2), None)

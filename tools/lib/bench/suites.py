@@ -1,5 +1,6 @@
 """Runs each family's benchmark program, and its scripts that call peers from Python."""
 
+import functools
 import json
 import os
 import re
@@ -38,6 +39,7 @@ SCRIPTS = (
     Script("embedding_bag", "cpu", "torch_model.py", ("torch",)),
     Script("embedding_bag", "gpu", "torch_model.py", ("torch",)),
     Script("embedding_bag", "gpu", "beside_torch.py", ("torch",)),
+    Script("embedding_bag", "gpu", "many_tables.py", ("torch",)),
     Script("solve", "cpu", "solve_beside_peers.py", ("torch",), "eigen_peer"),
     Script("msm", "cpu", "msm_peers.py", ("ckzg", "py_arkworks_bls12381")),
 )
@@ -95,9 +97,6 @@ def cases_in(
         own[result["aggregate_name"]] = result["real_time"] / 1e6
     for case, contenders in figures.items():
         kernels = [who for who in contenders if who.startswith(f"{case.partition('/')[0]}.")]
-        for peer, times in recorded.items():
-            if case in times:
-                contenders[f"{peer}, recorded"] = {"median": times[case] / 1e6, "spread": 0}
         base = contenders[kernels[0] if kernels else next(iter(contenders))]["median"]
         listed = []
         for who, own in contenders.items():
@@ -110,9 +109,17 @@ def cases_in(
                     Time(name, role, seconds, own["spread"] / seconds, seconds / base, kernel)
                 )
         if any(time.role == "ours" for time in listed):
-            yield Case(
-                case, "call", sorted(listed, key=lambda time: results.ROLES.index(time.role))
-            )
+            yield with_recorded(Case(case, "call", _by_role(listed)), recorded)
+
+
+def with_recorded(case: Case, recorded: Mapping[str, Mapping[str, float]]) -> Case:
+    """Adds the peers that have a recorded time for this case."""
+    found = {peer: times[case.name] / 1e6 for peer, times in recorded.items() if case.name in times}
+    if not found:
+        return case
+    base = next(time.seconds / time.ratio for time in case.times if time.role == "ours")
+    peers = [Time(f"{peer}, recorded", "peer", own, 0, own / base) for peer, own in found.items()]
+    return Case(case.name, case.per, _by_role([*case.times, *peers]))
 
 
 def run_script(script: Script, wanted: str, machine: dict[str, str]) -> Iterator[Case]:
@@ -129,13 +136,18 @@ def run_script(script: Script, wanted: str, machine: dict[str, str]) -> Iterator
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
         for line in child.stdout or ():
             if line.startswith(results.MARK):
-                yield results.case_from(json.loads(line.removeprefix(results.MARK)))
+                case = results.case_from(json.loads(line.removeprefix(results.MARK)))
+                yield with_recorded(case, _recorded(machine.get("GPU", "")))
             elif version := re.fullmatch(r"@version (\S+) (.*)\n", line):
-                machine[version[1]] = version[2]
+                machine.setdefault(version[1], version[2])
             else:
                 print(line, end="", flush=True)
     if child.returncode:
         raise setup.ToolError(f"{script.file} failed, with exit status {child.returncode}")
+
+
+def _by_role(times: Sequence[Time]) -> list[Time]:
+    return sorted(times, key=lambda time: results.ROLES.index(time.role))
 
 
 def _split(name: str) -> tuple[str, str]:
@@ -143,6 +155,7 @@ def _split(name: str) -> tuple[str, str]:
     return case, who
 
 
+@functools.cache
 def _recorded(gpu: str) -> Mapping[str, Mapping[str, float]]:
     """The microseconds of peers that are not run here, by peer and case."""
     cards = tomllib.loads((BENCHMARKS / "best_known.toml").read_text())
