@@ -7,6 +7,7 @@
 namespace kernstamp::detail {
 namespace {
 
+constexpr std::uintptr_t kLegacyStream = 1;     // cudaStreamLegacy
 constexpr std::uintptr_t kPerThreadStream = 2;  // cudaStreamPerThread
 
 // Each stream has these in device memory.
@@ -77,8 +78,12 @@ Status Queue::launch_erased(DescribeFault describe, int (*call)(const void*, con
 }
 
 Result<ArrivalCounters> Queue::take_arrival_counters(unsigned long long* spare) noexcept {
-  KERNSTAMP_ASSIGN(const bool capturing, gpu_.driver().is_capturing(native_));
-  if (capturing || reinterpret_cast<std::uintptr_t>(native_) == kPerThreadStream) {
+  const auto handle = reinterpret_cast<std::uintptr_t>(native_);
+  bool may_overlap = handle == kPerThreadStream;
+  if (!may_overlap && handle != kLegacyStream) {  // CUDA cannot capture the legacy stream.
+    KERNSTAMP_ASSIGN(may_overlap, gpu_.driver().is_capturing(native_));
+  }
+  if (may_overlap) {
     KERNSTAMP_TRY(zero(spare, sizeof(Counters::arrivals)));
     return ArrivalCounters{spare, 0};
   }
