@@ -223,7 +223,7 @@ def test_numpy_arrays_run_no_python_but_the_signature():
     single = python_calls_of(lambda: ks.embedding_bag(TABLE, INDICES, OFFSETS, **given))
     group = ks.EmbeddingGroup([TABLE])
     assert single == ["embedding_bag"]
-    assert python_calls_of(lambda: group(INDICES, OFFSETS, **given)) == ["__call__"]
+    assert python_calls_of(lambda: group(INDICES, OFFSETS, **given)) == []
 
 
 @for_kinds("numpy", "torch")

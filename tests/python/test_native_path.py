@@ -98,9 +98,10 @@ def test_a_group(kind):
         INDICES, OFFSETS, weights=WEIGHTS
     )
     with torch.no_grad():
+        group(indices, offsets)  # The second call makes a quicker check of the tables.
         for out in (None, table.new_zeros(1, 32)):
             names, got = frames_of(group, indices, offsets, weights=weights.bfloat16(), out=out)
-            assert names == ["__call__"]
+            assert names == []
             np.testing.assert_allclose(kind.fetch(got), expected, atol=1e-5)
 
 
@@ -237,7 +238,7 @@ del torch.Tensor.__dlpack_c_exchange_api__
 import kernstamp.torch as kt
 table, ids, offsets = torch.tensor([[1.0], [5.0]]), torch.tensor([0, 1]), torch.tensor([0, 2])
 weights, group = torch.tensor([2, 3]).bfloat16(), ks.EmbeddingGroup([table])
-assert ks._native.layouts([table], []) is None
+assert ks._native.layouts((table,)) is None
 bag = kt.EmbeddingBag.from_pretrained(table, mode="sum")
 results = [
     ks.embedding_bag(table, ids, offsets, weights=weights),

@@ -72,6 +72,7 @@ ENDLESS = {
 @pytest.mark.parametrize("call", ENDLESS.values(), ids=ENDLESS)
 def test_a_signal_is_handled_during_a_call(python, call):
     """The handler sees that its own call is under way three times, and then stops it."""
+    innermost = "<string>" if call == ENDLESS["group"] else "kernstamp"  # A group adds no frame.
     child = python(
         "-c",
         f"""
@@ -80,7 +81,7 @@ G, frames = {G!r}, []
 def handle(number, frame):
     frames.append((frame.f_code.co_filename, frame.f_lasti))
     ks.embedding_bag([[1]], [0], [0, 1])
-    if "kernstamp" in frames[-1][0] and frames[-3:] == [frames[-1]] * 3:
+    if {innermost!r} in frames[-1][0] and frames[-3:] == [frames[-1]] * 3:
         signal.setitimer(signal.ITIMER_REAL, 0)
         raise KeyboardInterrupt
 signal.signal(signal.SIGALRM, handle)

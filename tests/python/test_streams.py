@@ -106,6 +106,22 @@ def test_a_graph_widens_16_bit_weights_on_each_replay(torch):
         assert got.eq(6).all()
 
 
+def test_a_graph_keeps_its_plan_while_a_group_meets_other_batches(torch):
+    table, indices, offsets = problem(torch)
+    group, stream, graph = ks.EmbeddingGroup([table]), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        group(indices, torch.arange(3, device="cuda"), wait=False)
+        with torch.cuda.graph(graph, stream=stream):
+            got = group(indices, offsets, wait=False)
+        for batch in (4, 64, 1024):
+            group(indices.new_zeros(batch), torch.arange(batch + 1, device="cuda"), wait=False)
+        table.mul_(3)
+        graph.replay()
+        ks.synchronize()
+        assert got.eq(6).all()
+
+
 @for_kinds("torch_cuda", "cupy")
 def test_a_deferred_fault_is_raised_once_and_only_by_synchronize(kind):
     table = kind.make(np.ones((2, 4), np.float32))

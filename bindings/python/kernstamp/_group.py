@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _native
 from ._arrays.libraries import library_of
@@ -40,6 +40,15 @@ def _fields_of(feature: Feature) -> dict[str, Any]:
     return own
 
 
+class _Inputs(NamedTuple):
+    """The extension reads these on each call, in this order. Here the collector can see them."""
+
+    lead_name: str
+    lead: Any
+    tensors: dict[str, Any]  # An error gives these names.
+    distinct_tensors: tuple[Any, ...]
+
+
 class EmbeddingGroup:
     """Pools many tables in one call, and on a GPU in one launch.
 
@@ -51,10 +60,7 @@ class EmbeddingGroup:
 
     __module__ = "kernstamp"
     # These are made again from the features, and a pickle holds only what a user has added.
-    __slots__ = (
-        *("__dict__", "__weakref__", "_features", "_has_copies", "_lead", "_like", "_listed"),
-        *("_native", "_planned_for", "_storages", "_tensors", "dims"),
-    )
+    __slots__ = ("__dict__", "__weakref__", "_features", "_inputs", "_like", "_native", "dims")
 
     def __init__(self, features: Iterable[Any], *, like: Any = None) -> None:
         try:
@@ -65,14 +71,15 @@ class EmbeddingGroup:
             raise Error(f"features: it is {shown(features)}, but must list one or more")
         own = [each if isinstance(each, Feature) else Feature(each) for each in listed]
         self._features, self._like = [_fields_of(feature) for feature in own], like
-        self._lead = ("the first table", own[0].table) if like is None else ("like", like)
-        self._tensors = {
+        lead = ("the first table", own[0].table) if like is None else ("like", like)
+        tensors = {
             f"feature {number}: {name}": value
             for number, feature in enumerate(self._features)
             for name, value in feature.items()
             if library_of(value).is_torch
         }
-        self._listed = list(self._tensors.values())
+        distinct = {id(tensor): tensor for tensor in tensors.values()}
+        self._inputs = _Inputs(*lead, tensors, tuple(distinct.values()))
         self._plan()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -84,28 +91,23 @@ class EmbeddingGroup:
         EmbeddingGroup.__init__(self, state["features"], like=state["like"])
 
     def _plan(self) -> _native.Group:
-        place = Place(*self._lead)
+        """A call plans again if torch has moved a tensor's memory, or given it another's."""
+        name, lead, _, tensors = self._inputs
+        place = Place(name, lead)
         taken = []
         for number, feature in enumerate(self._features):
             # A tensor can be given another shape or dtype in place, and its alias keeps these.
             values = (v.detach() if library_of(v).is_torch else v for v in feature.values())
             try:
-                taken.append(_native.Feature(*self._lead, place, tuple(values)))
+                taken.append(_native.Feature(name, lead, place, tuple(values)))
             except Error as error:
                 raise Error(
                     f"feature {number}: {error}", error.code, error.numbers.items()
                 ) from None
         place.wait()  # Calls may come on other streams than the producers and conversions.
-        self._native = planned = _native.Group(taken, place.device)
-        self._storages = [tensor.untyped_storage() for tensor in self._listed]
-        self._has_copies, self._planned_for = place.has_copied, self._tensors and self._layouts()
+        self._native = planned = _native.Group(taken, place.device, tensors, place.has_copied)
         self.dims: tuple[int, ...] = tuple(feature.dim for feature in taken)
         return planned
-
-    def _layouts(self) -> object:
-        """torch may move a tensor's memory, as share_memory() does, or give it another's."""
-        torch: Any = library_of(self._listed[0])
-        return torch.layouts(self._listed, self._storages)
 
     def __call__(
         self,
@@ -126,13 +128,9 @@ class EmbeddingGroup:
         Bags are feature-major: of B samples, bag f * B + b is feature f of sample b. The arguments
         mean what they do in `embedding_bag`.
         """
-        native = self._native
-        if self._has_copies or (
-            self._listed
-            and self._planned_for
-            != (_native.layouts(self._listed, self._storages) or self._layouts())
-        ):
-            native = self._plan()
-        name, lead = self._lead
-        bags = (indices, offsets, lengths, weights, None, skipped, output, bad_index, threads)
-        return native.pool(name, lead, self._tensors, bags, out, wait, False)
+        return _native.call_group(
+            self, indices, offsets, lengths, weights, out, bad_index, skipped, output, threads, wait
+        )
+
+
+_native.call_directly(EmbeddingGroup, _native.call_group)

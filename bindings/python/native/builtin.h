@@ -24,10 +24,14 @@ class Function {
     }
   }
 
-  [[nodiscard]] bool says_yes() const {
+  nb::object operator()() const {
     PyObject* own = function_.ptr();
-    const nb::object answer = checked(body_ != nullptr ? body_(PyCFunction_GET_SELF(own), nullptr)
-                                                       : PyObject_CallNoArgs(own));
+    return checked(body_ != nullptr ? body_(PyCFunction_GET_SELF(own), nullptr)
+                                    : PyObject_CallNoArgs(own));
+  }
+
+  [[nodiscard]] bool says_yes() const {
+    const nb::object answer = (*this)();
     return answer.ptr() != Py_False && PyObject_IsTrue(answer.ptr()) == 1;
   }
 

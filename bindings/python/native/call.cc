@@ -92,9 +92,9 @@ const Array& Call::take(const char* name, nb::handle value, const ArraySpec& spe
   return *keep(place().attr("take")(name, value, imported(kPlaces, spec.name)));
 }
 
-void Call::follow(const nb::dict& tensors) {
+void Call::follow(const nb::dict& tensors, bool are_constant) {
   if (tensors.empty()) return;
-  if (torch_ != nullptr && (lead_.in_operator || !torch_->records_gradients())) return;
+  if (torch_ != nullptr && (are_constant || !torch_->records_gradients())) return;
   for (const auto [name, tensor] : tensors) {
     if (torch_ == nullptr || requires_grad(tensor)) place().attr("follow")(name, tensor);
   }

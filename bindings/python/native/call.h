@@ -34,6 +34,12 @@ struct Lead {
   // A call `in_operator` is below torch's dispatcher, where subclasses, autograd and tracers have
   // had their turn.
   Lead(const char* name, nb::handle array, bool in_operator = false);
+  // This is for a plain tensor whose device is known.
+  struct OnDevice {
+    int number;
+  };
+  Lead(const char* name, nb::handle tensor, OnDevice known)
+      : name(name), array(tensor), in_operator(false), is_tensor(true), device(known.number) {}
 
   const char* name;
   nb::handle array;
@@ -67,8 +73,9 @@ class Call {
   }
   // This is for a caller that has tried `direct` already.
   const Array& take(const char* name, nb::handle value, const ArraySpec& spec, const Array* tried);
-  // Notes tensors that were taken before the call, by name, in case they need gradients.
-  void follow(const nb::dict& tensors);
+  // Notes tensors that were taken before the call, by name, in case they need gradients. A caller
+  // may know that they `are_constant`, which means that none requires one.
+  void follow(const nb::dict& tensors, bool are_constant);
   // Keeps an Array that Python has made until the call ends.
   const Array* keep(nb::handle array);
   [[nodiscard]] std::size_t kept_count() const { return kept_.size(); }

@@ -4,7 +4,9 @@
 #include <nanobind/stl/vector.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <memory>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -12,6 +14,7 @@
 #include "cuda/gpu.h"
 #include "families.h"
 #include "kernstamp/detail/queue.h"
+#include "streams.h"
 
 namespace kernstamp::python {
 namespace {
@@ -88,6 +91,13 @@ void withdraw_pack(const detail::Pack& pack) {
   }
 }
 
+bool shares_gpu_kernels() {
+  return std::ranges::any_of(shared_packs, [](const detail::Pack* pack) {
+    const std::span kernels(pack->kernels, pack->kernel_count);
+    return std::ranges::find(kernels, Target::cuda, &detail::Kernel::target) != kernels.end();
+  });
+}
+
 Stream::Stream(int device, std::uintptr_t native, nb::object owner, bool waits)
     : owner_(std::move(owner)),
       context_(context_on(device)),
@@ -101,8 +111,13 @@ Stream::~Stream() {
   const cuda::Stream last = std::move(stream_);
 }
 
+bool Stream::is_capturing() const { return *driver_of(context_).is_capturing(stream_.native()); }
+
 void Stream::check_capture() {
-  capturing_ = *driver_of(context_).is_capturing(stream_.native());
+  // The legacy stream cannot be captured, and a launch that would disturb a capture fails by
+  // itself.
+  const bool is_legacy = reinterpret_cast<std::uintptr_t>(stream_.native()) == kLegacyStream;
+  capturing_ = (waits_ || !is_legacy) && is_capturing();
   if (!capturing_) return;
   if (waits_) {
     throw Error({Code::invalid_argument, "wait: a call that waits cannot be captured in a graph"});

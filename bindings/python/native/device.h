@@ -56,6 +56,7 @@ const Context& context_on(int device);
 // Every context gets the kernels of users' packs, from now on. These need the GIL.
 void share_pack(const detail::Pack& pack);
 void withdraw_pack(const detail::Pack& pack);
+bool shares_gpu_kernels();
 
 // Wraps a stream of torch or another library. Python threads may share it.
 class Stream {
@@ -70,6 +71,8 @@ class Stream {
   [[nodiscard]] const Context& context() const { return context_; }
   // A graph that holds some of its work may report faults to it at any time.
   [[nodiscard]] bool captured() const { return captured_; }
+
+  [[nodiscard]] bool is_capturing() const;
 
   // Calls `queue(const cuda::Stream&)`, which returns a Status, without the GIL.
   template <class Queue>

@@ -2,6 +2,7 @@
 #include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 
+#include <algorithm>
 #include <functional>
 #include <span>
 
@@ -10,12 +11,15 @@
 #include "families.h"
 #include "settings.h"
 #include "tables.h"
+#include "tensor_watch.h"
 #include "weights.h"
 
 namespace kernstamp::python {
 namespace {
 
 using Tables = std::span<const Table>;
+// It holds Python's arguments, in the order in which take_bags names them.
+using Bags = std::array<nb::handle, 9>;
 
 // The plan and the result depend on this much of a batch.
 struct Batch {
@@ -25,7 +29,7 @@ struct Batch {
 };
 
 // A weighted mean keeps the range of float64 weights. Returns null if they need no scaling.
-const Array* rescaled_weights(Call& call, Tables tables, const nb::tuple& bags) {
+const Array* rescaled_weights(Call& call, Tables tables, const Bags& bags) {
   const auto divides = [](const Table& table) { return table.mode == eb::Mode::mean_by_weight; };
   if (std::ranges::none_of(tables, divides)) return nullptr;
   nb::list features;
@@ -33,8 +37,9 @@ const Array* rescaled_weights(Call& call, Tables tables, const nb::tuple& bags) 
     const std::size_t ids = table.pruning.map ? table.pruning.map->size() : table.rows;
     features.append(nb::make_tuple(divides(table), table.padding_index, ids, table.bag_size));
   }
+  const nb::object rescale = imported("kernstamp._weights", "rescale");
   const nb::object scaled =
-      imported("kernstamp._weights", "rescale")(call.place(), features, *bags);
+      std::apply([&](auto... each) { return rescale(call.place(), features, each...); }, bags);
   return scaled.is_none() ? nullptr : call.keep(scaled);
 }
 
@@ -57,11 +62,10 @@ std::size_t bag_size_of(Tables tables, bool has_offsets, bool has_lengths) {
   return unpooled ? 1 : sum;
 }
 
-// `bags` holds Python's arguments, in the order in which they are named here.
 template <class Args>
-Batch take_bags(Call& call, Tables tables, const nb::tuple& bags, Args& args) {
-  const auto [indices, offsets, lengths, weights, positional, skipped, output, bad_index, threads] =
-      unpack<9>(bags);
+Batch take_bags(Call& call, Tables tables, const Bags& bags, Args& args) {
+  const auto& [indices, offsets, lengths, weights, positional, skipped, output, bad_index,
+               threads] = bags;
   const detail::Place memory = call.memory();
   const std::size_t bag_size = bag_size_of(tables, !offsets.is_none(), !lengths.is_none());
   if (!skipped.is_none()) {
@@ -108,9 +112,9 @@ bool can_hold(const Array* out, Element element, std::size_t rows, std::size_t c
          out->has_aligned_rows() && out->shape(0) == rows && out->shape(1) == columns;
 }
 
-// `plan_for(batch)` gives a Plan or a GroupPlan, whose arguments `args` become.
+// `plan_for(batch, stream)` gives a Plan or a GroupPlan, whose arguments `args` become.
 template <class Args, class PlanFor>
-nb::any pool(Call& call, Tables tables, std::size_t columns, const nb::tuple& bags, nb::object out,
+nb::any pool(Call& call, Tables tables, std::size_t columns, const Bags& bags, nb::object out,
              Args& args, const PlanFor& plan_for) {
   const Batch batch = take_bags(call, tables, bags, args);
 
@@ -137,7 +141,7 @@ nb::any pool(Call& call, Tables tables, std::size_t columns, const nb::tuple& ba
   args.out_stride /= written->item_bytes();
 
   Stream* stream = call.stream();
-  const auto& plan = plan_for(batch);
+  const auto& plan = plan_for(batch, stream);
   run_on(stream, [&](const cuda::Stream* on) {
     if (on == nullptr) return plan.run(args);
     args.workspace = stream->workspace(*plan.workspace_bytes(detail::extent(args.lengths).size));
@@ -178,11 +182,14 @@ nb::any pool_one(const nb::tuple& feature, nb::handle kernel, const nb::tuple& b
                 .bag_size = table.bag_size,
                 .pruning = table.pruning};
   const std::string forced = kernel_name(kernel);
-  return pool(call, {&table, 1}, table.dim, bags, std::move(out), args, [&](const Batch& batch) {
-    return plan_for(
-        call.context(), {table.format, table.dim, batch.index, table.mode, batch.output}, forced,
-        eb::detail::sizes_of(batch.rows, table.rows, detail::extent(args.indices).size));
-  });
+  return pool(
+      call, {&table, 1}, table.dim, unpack<9>(bags), std::move(out), args,
+      [&](const Batch& batch, const Stream*) {
+        return plan_for(
+            call.context(), {table.format, table.dim, batch.index, table.mode, batch.output},
+            forced,
+            eb::detail::sizes_of(batch.rows, table.rows, detail::extent(args.indices).size));
+      });
 }
 
 // A group keeps each table with the call that owns its arrays.
@@ -196,13 +203,18 @@ struct Feature {
   Table table;
 };
 
-// Holds its features, and a plan for each index type and output that it has met.
+// Holds its features, and a plan for each kind of batch that it has met. No plan goes before the
+// group does, since a captured graph may run it.
 class Group {
  public:
-  Group(nb::list features, int device) : held_(std::move(features)), context_(context_on(device)) {
+  // The features were taken from `tensors`. A group that `has_copies` of some is good for one call.
+  Group(nb::list features, int device, const nb::tuple& tensors, bool has_copies)
+      : held_(std::move(features)), device_(device), context_(context_on(device)) {
     eb::register_kernels(context_).throw_if_error();
     for (const nb::handle each : held_) tables_.push_back(nb::cast<const Feature&>(each).table);
-    columns_ = static_cast<std::size_t>(plan({eb::Index::i64, eb::Output::f32, 0}).columns());
+    const Batch usual{eb::Index::i64, eb::Output::f32, 0};
+    columns_ = static_cast<std::size_t>(plan(usual, nullptr).columns());
+    if (!has_copies) watch_.emplace(tensors);
   }
 
   Group(const Group&) = delete;
@@ -212,33 +224,80 @@ class Group {
     plans_.clear();
   }
 
-  // `tensors` has those of the features, by name.
-  nb::any call(const char* lead_name, nb::handle lead, const nb::dict& tensors,
-               const nb::tuple& bags, nb::object out, nb::handle wait, bool in_operator) {
-    Call call(Lead(lead_name, lead, in_operator), wait);
-    call.follow(tensors);
+  [[nodiscard]] int device() const { return device_; }
+
+  TensorWatch::Finding check(const nb::tuple& tensors) {
+    return watch_ ? watch_->check(tensors) : TensorWatch::Finding::changed;
+  }
+
+  nb::any run(Call& call, const Bags& bags, nb::object out) {
     eb::GroupArgs args;
     return pool(call, tables_, columns_, bags, std::move(out), args,
                 std::bind_front(&Group::plan, this));
   }
 
  private:
-  const eb::GroupPlan& plan(const Batch& batch) {
-    // On a GPU one kernel serves every group, whatever its size.
-    const PlanConditions now({place_of(context_) == detail::kHost ? batch.rows : 0});
+  const eb::GroupPlan& plan(const Batch& batch, const Stream* stream) {
+    // Planning waits for a GPU, so there the batch counts only if a pack may have a kernel for it.
+    const PlanConditions now({device_ == kCpu || shares_gpu_kernels() ? batch.rows : 0});
     const auto key = std::tuple(batch.index, batch.output, now);
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+    if (stream != nullptr && stream->is_capturing()) {
+      // A capture allows no wait, and a plan for another batch is right for this one too.
+      const auto found = std::find_if(plans_.rbegin(), plans_.rend(), [&](const auto& each) {
+        return std::get<0>(each.first) == batch.index && std::get<1>(each.first) == batch.output;
+      });
+      if (found != plans_.rend()) return found->second;
+    }
     const eb::Group group{{tables_.begin(), tables_.end()}, batch.index, batch.output};
     return plans_.emplace(key, *eb::plan_group(context_, group, {.typical = now.typical()}))
         .first->second;
   }
 
   nb::list held_;
+  int device_;
   const Context& context_;
   std::vector<Table> tables_;
   std::size_t columns_ = 0;
   std::map<std::tuple<eb::Index, eb::Output, PlanConditions>, eb::GroupPlan> plans_;
+  std::optional<TensorWatch> watch_;
 };
+
+// The operator has found the group by its tables' layouts, and autograd has had its turn.
+nb::any pool_in_operator(Group& group, nb::handle first_table, const nb::tuple& bags,
+                         nb::object out, nb::handle wait, bool in_operator) {
+  Call call(Lead("the first table", first_table, in_operator), wait);
+  return group.run(call, unpack<9>(bags), std::move(out));
+}
+
+// This is EmbeddingGroup.__call__, and `owner` is that object.
+nb::any call_group(nb::handle owner, nb::handle indices, nb::handle offsets, nb::handle lengths,
+                   nb::handle weights, nb::object out, nb::handle bad_index, nb::handle skipped,
+                   nb::handle output, nb::handle threads, nb::handle wait) {
+  using Finding = TensorWatch::Finding;
+  static const nb::handle kInputs = PyUnicode_InternFromString("_inputs");
+  static const nb::handle kNative = PyUnicode_InternFromString("_native");
+  const auto inputs = nb::cast<nb::tuple>(nb::getattr(owner, kInputs));
+  const auto [lead_name, lead, by_name, distinct] = unpack<4>(inputs);
+  const auto tensors = nb::cast<nb::tuple>(distinct);
+
+  nb::object native = nb::getattr(owner, kNative);
+  Group* group = &nb::cast<Group&>(native);
+  const Finding found = group->check(tensors);
+  if (found == Finding::changed) {
+    native = owner.attr("_plan")();
+    group = &nb::cast<Group&>(native);
+  }
+
+  const bool is_constant = found == Finding::same_and_constant;
+  const auto* name = nb::cast<const char*>(lead_name);
+  const bool is_known = is_constant && lead.is(tensors[0]);
+  Call call(is_known ? Lead(name, lead, Lead::OnDevice{group->device()}) : Lead(name, lead), wait);
+  call.follow(nb::cast<nb::dict>(by_name), is_constant);
+  return group->run(
+      call, {indices, offsets, lengths, weights, Py_None, skipped, output, bad_index, threads},
+      std::move(out));
+}
 
 Explanation explain(int device, nb::handle table, nb::handle index, std::int64_t dim,
                     const std::array<std::uint64_t, 3>& sizes) {
@@ -257,8 +316,10 @@ void bind_embedding_bag(nb::module_& module) {
            kArg)
       .def_prop_ro("dim", [](const Feature& feature) { return feature.table.dim; });
   nb::class_<Group>(module, "Group")
-      .def(nb::init<nb::list, int>())
-      .def("pool", &Group::call, kArg, kOrNone, kArg, kArg, kOrNone, kOrNone, kArg);
+      .def(nb::init<nb::list, int, const nb::tuple&, bool>())
+      .def("pool", pool_in_operator, kArg, kArg, kOrNone, kOrNone, kArg);
+  module.def("call_group", call_group, kArg, kOrNone, kOrNone, kOrNone, kOrNone, kOrNone, kOrNone,
+             kOrNone, kOrNone, kOrNone, kOrNone);
   module.def("explain_embedding_bag", explain, "device"_a, "table"_a, "index"_a, "dim"_a,
              "sizes"_a = std::array<std::uint64_t, 3>{});
 }

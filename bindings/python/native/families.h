@@ -12,6 +12,7 @@ inline const auto kOrNone = nanobind::arg().none();
 
 void bind_arrays(nanobind::module_& module);
 void bind_tensors(nanobind::module_& module);
+void bind_direct_call(nanobind::module_& module);
 void bind_devices(nanobind::module_& module);
 void bind_streams(nanobind::module_& module);
 void bind_tables(nanobind::module_& module);

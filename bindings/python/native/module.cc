@@ -75,6 +75,7 @@ NB_MODULE(_native, module) {
   module.def("cpu", cpu);
   bind_arrays(module);
   bind_tensors(module);
+  bind_direct_call(module);
   bind_devices(module);
   bind_streams(module);
   bind_tables(module);

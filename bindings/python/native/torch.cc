@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 
 #include "device.h"
 
@@ -52,8 +53,14 @@ Torch::Torch(nb::handle parts, const ExchangeApi& api)
       increment_version_(parts.attr("increment_version")),
       empty_(parts.attr("empty")),
       empty_keywords_(parts.attr("empty_keywords")),
+      empty_on_current_gpu_(parts.attr("empty_on_current_gpu")),
+      guard_for_(parts.attr("guard_for")),
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): torch gives it as a number
+      address_of_(reinterpret_cast<void* (*)(PyObject*)>(
+          nb::cast<std::uintptr_t>(parts.attr("address_of")))),
       is_watched_(parts.attr("is_watched")),
-      is_grad_enabled_(parts.attr("is_grad_enabled")) {
+      is_grad_enabled_(parts.attr("is_grad_enabled")),
+      current_gpu_(parts.attr("current_gpu")) {
   for (const nb::handle sign : parts.attr("signs_of_watching"))
     signs_of_watching_.emplace_back(nb::borrow(sign));
   for (std::size_t each = 1; each < kElements; ++each) {  // The first is Element::other.
@@ -103,6 +110,34 @@ const Array* Torch::show(nb::handle tensor, int device, std::optional<Array>& ar
   return nullptr;  // Python tries again, and names the argument.
 }
 
+nb::object Torch::guard_for(const nb::tuple& tensors) const {
+  if (address_of_ == nullptr) return {};
+  nb::object guard = guard_for_(tensors);
+  const bool fits = PyCFunction_Check(guard.ptr()) &&
+                    PyCFunction_GET_FLAGS(guard.ptr()) == (METH_VARARGS | METH_KEYWORDS);
+  return fits ? guard : nb::object();
+}
+
+// The guard lets torch's C++ exceptions out, so no frame of the interpreter may lie between.
+bool Torch::passes(nb::handle guard, const nb::tuple& tensors) {
+  const auto body = reinterpret_cast<PyCFunctionWithKeywords>(
+      reinterpret_cast<void (*)()>(PyCFunction_GET_FUNCTION(guard.ptr())));
+  try {
+    return checked(body(PyCFunction_GET_SELF(guard.ptr()), tensors.ptr(), nullptr)).ptr() ==
+           Py_True;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+void* Torch::address_of(nb::handle tensor) const {
+  try {
+    return address_of_(tensor.ptr());
+  } catch (const std::exception&) {
+    return nullptr;
+  }
+}
+
 void Torch::mark_written(nb::handle tensor) const { increment_version_(nb::make_tuple(tensor)); }
 
 // torch.empty would make a small call take half as long again.
@@ -115,13 +150,27 @@ nb::object Torch::empty_on_host(std::span<const std::size_t> shape, Element elem
   return nb::steal(static_cast<PyObject*>(made));
 }
 
-// This calls torch.empty, since record_stream ignores a tensor that came through DLPack.
+// The memory is torch's own, since record_stream ignores a tensor that came through DLPack.
+nb::object Torch::allocate_on_gpu(nb::handle like, int device, std::span<const std::size_t> shape,
+                                  nb::handle dtype) const {
+  const nb::object size = tuple_of(shape);
+  std::array<std::size_t, Array::kMostCopiedAxes> strides{};
+  if (!empty_on_current_gpu_.is_none() && shape.size() <= strides.size() &&
+      nb::cast<int>(current_gpu_()) == device) {
+    for (std::size_t axis = shape.size(), step = 1; axis-- > 0;) {
+      strides[axis] = std::exchange(step, step * std::max<std::size_t>(shape[axis], 1));
+    }
+    return empty_on_current_gpu_(size, tuple_of({strides.data(), shape.size()}), dtype);
+  }
+  const nb::object where = members->device(like);
+  PyObject* const values[] = {size.ptr(), dtype.ptr(), where.ptr()};
+  return checked(PyObject_Vectorcall(empty_.ptr(), values, 0, empty_keywords_.ptr()));
+}
+
 nb::object Torch::empty_on_gpu(nb::handle like, int device, std::span<const std::size_t> shape,
                                Element element, std::optional<Array>& array) const {
-  const nb::object size = tuple_of(shape), where = members->device(like);
-  PyObject* const values[] = {size.ptr(), dtypes_[static_cast<std::size_t>(element)].ptr(),
-                              where.ptr()};
-  nb::object made = checked(PyObject_Vectorcall(empty_.ptr(), values, 0, empty_keywords_.ptr()));
+  nb::object made =
+      allocate_on_gpu(like, device, shape, dtypes_[static_cast<std::size_t>(element)]);
   // A mode can make torch.empty return anything, and a kernel is about to write it.
   nb::dlpack::dltensor layout;
   bool fits = is_tensor(made) && describe(made, layout) && device_in(layout) == device &&

@@ -22,6 +22,8 @@ _raw_stream = getattr(
     "_cuda_getCurrentRawStream",  # It gives the same number, and makes no object.
     lambda device: torch.cuda.current_stream(device).cuda_stream,
 )
+# Compiled code checks and allocates tensors with these. A torch that lacks them is only slower.
+_GUARDS: Any = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
 
 
 class Torch(Library):
@@ -98,12 +100,9 @@ class Torch(Library):
         # NumPy gives an empty array strides of 0, which torch's views refuse.
         return tensor if result.size else tensor.new_empty(result.shape)
 
-    def layouts(self, tensors: list[Any], storages: list[Any]) -> object:
-        """Returns a key that is equal for tensors that show the same memory in the same way.
-
-        `storages` is empty, or has theirs from when they were last planned for.
-        """
-        return _native.layouts(tensors, storages) or tuple(map(_layout_of, tensors))
+    def layouts(self, tensors: tuple[Any, ...]) -> object:
+        """Returns a key that is equal for tensors that show the same memory in the same way."""
+        return _native.layouts(tensors) or tuple(map(_layout_of, tensors))
 
 
 def _layout_of(t: Tensor) -> object:
@@ -111,8 +110,17 @@ def _layout_of(t: Tensor) -> object:
     return t.data_ptr(), t.shape, t.stride(), t.dtype, t.device, t.is_neg(), size
 
 
+def _guard_for(tensors: tuple[Tensor, ...]) -> object:
+    try:
+        made = _GUARDS.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        return made.check
+    except (AttributeError, TypeError):
+        return None
+
+
 def _install() -> None:
     """Gives the extension what it needs to take plain tensors with no Python."""
+    current_gpu = getattr(torch._C, "_cuda_getDevice", None)
     parts = SimpleNamespace(
         tensor=Tensor,
         storage=torch.UntypedStorage,
@@ -124,6 +132,10 @@ def _install() -> None:
         increment_version=torch._C._increment_version,
         empty=torch._C._VariableFunctions.empty,  # It is torch.empty, which may be patched now.
         empty_keywords=("size", "dtype", "device"),
+        empty_on_current_gpu=current_gpu and getattr(_GUARDS, "_empty_strided_cuda", None),
+        current_gpu=current_gpu,
+        guard_for=_guard_for,
+        address_of=getattr(_GUARDS, "_torchinductor_pyobject_tensor_data_ptr", 0),  # a C function
         module=torch,
     )
     _native.install_torch(parts)

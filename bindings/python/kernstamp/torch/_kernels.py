@@ -62,7 +62,7 @@ def embedding_bags(
     """Implements torch.ops.kernstamp.embedding_bags."""
     group = _group_for(tables, formats, modes, padding_idx)
     bags_of(offsets, len(tables))
-    pool = partial(group._native.pool, "the first table", tables[0], {})
+    pool = partial(group._native.pool, tables[0])
     return _run(pool, tables[0], indices, offsets, weights, dtype, wait)
 
 
@@ -89,7 +89,7 @@ def check_lists(tables: Sequence[Tensor], *settings: Sequence[object]) -> None:
 def _group_for(
     tables: Sequence[Tensor], formats: Sequence[str], modes: Sequence[str], paddings: Sequence[int]
 ) -> EmbeddingGroup:
-    key = (TORCH.layouts(list(tables), []), *formats, *modes, *paddings)
+    key = (TORCH.layouts(tuple(tables)), *formats, *modes, *paddings)
     capturing = bool(tables) and tables[0].is_cuda and torch.cuda.is_current_stream_capturing()
     if (found := _plans.find(key, capturing)) is not None:
         return found
