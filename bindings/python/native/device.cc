@@ -114,8 +114,7 @@ Stream::~Stream() {
 bool Stream::is_capturing() const { return *driver_of(context_).is_capturing(stream_.native()); }
 
 void Stream::check_capture() {
-  // The legacy stream cannot be captured, and a launch that would disturb a capture fails by
-  // itself.
+  // The legacy stream cannot be captured, and CUDA refuses a launch there that spoils a capture.
   const bool is_legacy = reinterpret_cast<std::uintptr_t>(stream_.native()) == kLegacyStream;
   capturing_ = (waits_ || !is_legacy) && is_capturing();
   if (!capturing_) return;

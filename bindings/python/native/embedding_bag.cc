@@ -182,14 +182,12 @@ nb::any pool_one(const nb::tuple& feature, nb::handle kernel, const nb::tuple& b
                 .bag_size = table.bag_size,
                 .pruning = table.pruning};
   const std::string forced = kernel_name(kernel);
-  return pool(
-      call, {&table, 1}, table.dim, unpack<9>(bags), std::move(out), args,
-      [&](const Batch& batch, const Stream*) {
-        return plan_for(
-            call.context(), {table.format, table.dim, batch.index, table.mode, batch.output},
-            forced,
-            eb::detail::sizes_of(batch.rows, table.rows, detail::extent(args.indices).size));
-      });
+  const auto plan = [&](const Batch& batch, const Stream*) {
+    return plan_for(
+        call.context(), {table.format, table.dim, batch.index, table.mode, batch.output}, forced,
+        eb::detail::sizes_of(batch.rows, table.rows, detail::extent(args.indices).size));
+  };
+  return pool(call, {&table, 1}, table.dim, unpack<9>(bags), std::move(out), args, plan);
 }
 
 // A group keeps each table with the call that owns its arrays.
