@@ -87,13 +87,15 @@ def read(table: Mapping[str, object], families: Mapping[str, Family]) -> Entry:
         hint = "A family of your own needs --family-dir, or FAMILY_DIRS in CMake"
         raise GeneratorError(f"{error}. {hint}") from None
     inputs: Mapping[str, str] = {}
+    keys = list(contract.ENTRY_KEYS)
     if isinstance(family, ShippedFamily):
+        keys += family.other_keys
         family, table, inputs = family.read(table)
     for target, axes_of_target in family.schedules.items():
         for axis in axes_of_target:
             if axis.name in table:
                 raise GeneratorError(f"{axis.name} belongs in schedule.{target} = {{ ... }}")
-    check_keys(table, [*contract.ENTRY_KEYS, *(axis.name for axis in family.axes)], "key")
+    check_keys(table, dict.fromkeys([*keys, *(axis.name for axis in family.axes)]), "key")
 
     fell_back = flag(table, "fell_back")
     values = _traced_values if fell_back else _values

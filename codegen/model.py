@@ -181,9 +181,10 @@ class ShippedFamily(Family):
     """One of kernstamp's own families, which can say more than a user's."""
 
     template = ""  # This stands in for the target in its template's name.
+    other_keys: Sequence[str] = ()  # An entry may have these, though they are not axes.
 
     def read(self, table: Mapping[str, object]) -> "Reading":
-        """Takes out of an entry the keys that are not axes."""
+        """Reads the keys of an entry that are not axes."""
         return Reading(self, table, {})
 
     def implied(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
@@ -203,7 +204,7 @@ class ShippedFamily(Family):
 
 
 class Reading(NamedTuple):
-    """The family whose axes an entry names, the rest of the entry, and what it says of the data."""
+    """The family whose axes an entry names, the entry as that reads it, and what it says of the data."""
 
     family: Family
     table: Mapping[str, object]

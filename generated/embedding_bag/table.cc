@@ -194,7 +194,7 @@ extern const KernelCode embedding_bag_u2_rowwise_i64_d64_cuda_b4s4u4t64r56;
 extern const KernelCode embedding_bag_u2_rowwise_i64_d128_cuda_b4s4u4t64r56;
 extern const KernelCode embedding_bag_u2_rowwise_i64_d256_cuda_b4s2u4t64r56;
 extern const KernelCode embedding_bag_u2_rowwise_i64_dany_cuda_b4s2u4t64r56;
-extern const KernelCode embedding_bag_group_f60528c7_cuda_c8u8w24s32;
+extern const KernelCode embedding_bag_group_xf60528c7_cuda_c8u8w24s32;
 #endif
 #if KERNSTAMP_HAS_AVX512
 extern const KernelCode embedding_bag_f32_i32_d32_avx512_p16t24;
@@ -440,7 +440,7 @@ namespace {
     {{"table", "u2_rowwise"}, {"index", "i64"}, {"dim", "128"}},
     {{"table", "u2_rowwise"}, {"index", "i64"}, {"dim", "256"}},
     {{"table", "u2_rowwise"}, {"index", "i64"}, {"dim", "any"}},
-    {{"group", "f60528c7", "[{ table = \042f32\042, dim = 16 }, { table = \042f32\042, dim = 32 }, { table = \042f32\042, dim = 64 }, { table = \042f32\042, dim = 128 }, { table = \042f32\042, dim = 256 }, { table = \042f16\042, dim = 16 }, { table = \042f16\042, dim = 32 }, { table = \042f16\042, dim = 64 }, { table = \042f16\042, dim = 128 }, { table = \042f16\042, dim = 256 }, { table = \042bf16\042, dim = 16 }, { table = \042bf16\042, dim = 32 }, { table = \042bf16\042, dim = 64 }, { table = \042bf16\042, dim = 128 }, { table = \042bf16\042, dim = 256 }, { table = \042u8\042, dim = 16 }, { table = \042u8\042, dim = 32 }, { table = \042u8\042, dim = 64 }, { table = \042u8\042, dim = 128 }, { table = \042u8\042, dim = 256 }, { table = \042u8_rowwise\042, dim = 16 }, { table = \042u8_rowwise\042, dim = 32 }, { table = \042u8_rowwise\042, dim = 64 }, { table = \042u8_rowwise\042, dim = 128 }, { table = \042u8_rowwise\042, dim = 256 }, { table = \042u4_rowwise\042, dim = 16 }, { table = \042u4_rowwise\042, dim = 32 }, { table = \042u4_rowwise\042, dim = 64 }, { table = \042u4_rowwise\042, dim = 128 }, { table = \042u4_rowwise\042, dim = 256 }, { table = \042u2_rowwise\042, dim = 16 }, { table = \042u2_rowwise\042, dim = 32 }, { table = \042u2_rowwise\042, dim = 64 }, { table = \042u2_rowwise\042, dim = 128 }, { table = \042u2_rowwise\042, dim = 256 }, { table = \042u8_scale_first\042, dim = 16 }, { table = \042u8_scale_first\042, dim = 32 }, { table = \042u8_scale_first\042, dim = 64 }, { table = \042u8_scale_first\042, dim = 128 }, { table = \042u8_scale_first\042, dim = 256 }, { table = \042u4_scale_first\042, dim = 16 }, { table = \042u4_scale_first\042, dim = 32 }, { table = \042u4_scale_first\042, dim = 64 }, { table = \042u4_scale_first\042, dim = 128 }, { table = \042u4_scale_first\042, dim = 256 }, { table = \042u2_scale_first\042, dim = 16 }, { table = \042u2_scale_first\042, dim = 32 }, { table = \042u2_scale_first\042, dim = 64 }, { table = \042u2_scale_first\042, dim = 128 }, { table = \042u2_scale_first\042, dim = 256 }]"}},
+    {{"group", "xf60528c7", "[{ table = \042f32\042, dim = 16 }, { table = \042f32\042, dim = 32 }, { table = \042f32\042, dim = 64 }, { table = \042f32\042, dim = 128 }, { table = \042f32\042, dim = 256 }, { table = \042f16\042, dim = 16 }, { table = \042f16\042, dim = 32 }, { table = \042f16\042, dim = 64 }, { table = \042f16\042, dim = 128 }, { table = \042f16\042, dim = 256 }, { table = \042bf16\042, dim = 16 }, { table = \042bf16\042, dim = 32 }, { table = \042bf16\042, dim = 64 }, { table = \042bf16\042, dim = 128 }, { table = \042bf16\042, dim = 256 }, { table = \042u8\042, dim = 16 }, { table = \042u8\042, dim = 32 }, { table = \042u8\042, dim = 64 }, { table = \042u8\042, dim = 128 }, { table = \042u8\042, dim = 256 }, { table = \042u8_rowwise\042, dim = 16 }, { table = \042u8_rowwise\042, dim = 32 }, { table = \042u8_rowwise\042, dim = 64 }, { table = \042u8_rowwise\042, dim = 128 }, { table = \042u8_rowwise\042, dim = 256 }, { table = \042u4_rowwise\042, dim = 16 }, { table = \042u4_rowwise\042, dim = 32 }, { table = \042u4_rowwise\042, dim = 64 }, { table = \042u4_rowwise\042, dim = 128 }, { table = \042u4_rowwise\042, dim = 256 }, { table = \042u2_rowwise\042, dim = 16 }, { table = \042u2_rowwise\042, dim = 32 }, { table = \042u2_rowwise\042, dim = 64 }, { table = \042u2_rowwise\042, dim = 128 }, { table = \042u2_rowwise\042, dim = 256 }, { table = \042u8_scale_first\042, dim = 16 }, { table = \042u8_scale_first\042, dim = 32 }, { table = \042u8_scale_first\042, dim = 64 }, { table = \042u8_scale_first\042, dim = 128 }, { table = \042u8_scale_first\042, dim = 256 }, { table = \042u4_scale_first\042, dim = 16 }, { table = \042u4_scale_first\042, dim = 32 }, { table = \042u4_scale_first\042, dim = 64 }, { table = \042u4_scale_first\042, dim = 128 }, { table = \042u4_scale_first\042, dim = 256 }, { table = \042u2_scale_first\042, dim = 16 }, { table = \042u2_scale_first\042, dim = 32 }, { table = \042u2_scale_first\042, dim = 64 }, { table = \042u2_scale_first\042, dim = 128 }, { table = \042u2_scale_first\042, dim = 256 }]"}},
     {{"table", "f32"}, {"index", "i32"}, {"dim", "32"}},
     {{"table", "f32"}, {"index", "i32"}, {"dim", "64"}},
     {{"table", "f32"}, {"index", "i32"}, {"dim", "128"}},
@@ -851,8 +851,8 @@ constexpr Kernel kKernels[] = {
      &embedding_bag_u2_rowwise_i64_d256_cuda_b4s2u4t64r56},
     {"embedding_bag.u2_rowwise.i64.dany.cuda.b4s2u4t64r56", Target::cuda, kAxes[167], 3,
      &embedding_bag_u2_rowwise_i64_dany_cuda_b4s2u4t64r56},
-    {"embedding_bag.group_f60528c7.cuda.c8u8w24s32", Target::cuda, kAxes[168], 1,
-     &embedding_bag_group_f60528c7_cuda_c8u8w24s32},
+    {"embedding_bag.group_xf60528c7.cuda.c8u8w24s32", Target::cuda, kAxes[168], 1,
+     &embedding_bag_group_xf60528c7_cuda_c8u8w24s32},
 #endif
 #if KERNSTAMP_HAS_AVX512
     {"embedding_bag.f32.i32.d32.avx512.p16t24", Target::avx512, kAxes[169], 3,

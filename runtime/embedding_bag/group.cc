@@ -21,6 +21,16 @@ namespace core = kernstamp::detail;
 
 namespace detail {
 
+namespace {
+
+Options with_sizes(Options options, const Call& table) {
+  options.typical.rows = static_cast<std::uint64_t>(table.rows);
+  if (table.bag_size != 0) options.typical.length = static_cast<std::uint64_t>(table.bag_size);
+  return options;
+}
+
+}  // namespace
+
 Status GroupState::add(const Context& context, const Feature& feature, const Options& options) {
   if (feature.mode == Mode::unpooled) {
     return core::refuse("mode", "a group cannot be 'unpooled'");
@@ -45,10 +55,7 @@ Status GroupState::add(const Context& context, const Feature& feature, const Opt
     return Status(Code::length_too_large, "the sum of the bag sizes overflows").blame("bag_size");
   }
   if (place == core::kHost) {
-    Options own = options;
-    own.typical.rows = static_cast<std::uint64_t>(call.rows);
-    if (feature.bag_size != 0) own.typical.length = static_cast<std::uint64_t>(feature.bag_size);
-    KERNSTAMP_ASSIGN(const Plan& planned, plan(context, problem, own));
+    KERNSTAMP_ASSIGN(const Plan& planned, plan(context, problem, with_sizes(options, call)));
     const core::Selection& selection = plans.emplace_back(planned).selection();
     entry = static_cast<const CpuEntry*>(selection.entry);
     if (selection.trace != nullptr) traces.push_back(selection.trace);
@@ -62,14 +69,16 @@ Status GroupState::add(const Context& context, const Feature& feature, const Opt
 
 // A kernel for one table begins sooner than a group kernel, which must first plan its tasks.
 Status GroupState::plan_on_gpu(const Context& context, const Options& options) {
-  if (members.size() == 1) {
+  if (members.size() == 1 && !options.kernel.starts_with("embedding_bag.group_")) {
     const Feature& only = members[0].feature;
     const Result<Plan> alone =
-        plan(context, {only.format, only.dim, whole.index, only.mode, whole.output}, options);
+        plan(context, {only.format, only.dim, whole.index, only.mode, whole.output},
+             with_sizes(options, members[0].call));
     if (alone.ok()) {
       gpu = GpuGroup::of_one(alone->selection());
       return {};
     }
+    if (!options.kernel.empty()) return alone.status();
   }
   KERNSTAMP_ASSIGN(gpu, GpuGroup::of_many(context, members, options));
   return {};

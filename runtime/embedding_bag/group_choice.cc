@@ -28,19 +28,16 @@ std::span<const GroupBody> bodies_of(const core::Kernel& kernel) {
   return {entry->bodies, entry->body_count};
 }
 
+// A schedule changes the any-size bodies, but must not change the fit, or it would outrank
+// `typical`.
 core::Fit fit_of(const core::Kernel& kernel, const Shapes& shapes) {
-  std::set<std::uint8_t> formats;
-  core::Fit fit{.open = std::ssize(shapes)};
-  for (const GroupBody& body : bodies_of(kernel)) {
-    formats.insert(body.format);
-    if (shapes.contains({body.format, body.dim})) {
-      --fit.open;
-    } else {
-      ++fit.spare;
-    }
-  }
-  fit.serves = std::ranges::all_of(shapes, [&](auto one) { return formats.contains(one.first); });
-  return fit;
+  Shapes named;  // A dim of 0 stands for the format.
+  for (const GroupBody& body : bodies_of(kernel)) named.emplace(body.format, body.dim);
+  const auto has_format = [&](auto shape) { return named.contains({shape.first, 0}); };
+  const auto used =
+      std::ranges::count_if(shapes, [&](auto shape) { return named.contains(shape); });
+  return {std::ranges::all_of(shapes, has_format), std::ssize(shapes) - used,
+          std::ssize(named) - used};
 }
 
 std::string describe(const Shapes& shapes) {

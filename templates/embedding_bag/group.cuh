@@ -88,7 +88,9 @@ class Block {
     const int lane = fresh_lane();
     if (stage.slot >= 0 && lane == 0) [[unlikely]] {
       const bool is_first = stage.first_slice * stage.feature.columns % kMaxTileColumns == 0;
-      if (is_first) batch.sharing.divisors[stage.slot] = stage.divisors[0];
+      // A divisor of 0 would turn a faulty bag's NaN into zeros.
+      if (is_first)
+        batch.sharing.divisors[stage.slot] = stage.faulty != 0 ? NAN : stage.divisors[0];
     }
     if ((stage.faulty >> lane & 1) != 0 && stage.first_slice == 0) [[unlikely]] {
       const int feature = stage.feature.number;

@@ -110,6 +110,10 @@ TEST_P(GpuGroups, AndSingleTablesRefuseEachOthersKernels) {
   const std::string of_many = plan_of(group_of({32, 32}))->kernel();
   EXPECT_EQ(plan_of(group_of({32, 32}), {.kernel = of_one}).status().message(),
             of_one + " is made for one table, but the problem has a group of f32 x 32");
+  EXPECT_TRUE(plan_of(group_of({7}), {.kernel = of_one})
+                  .status()
+                  .message()
+                  .starts_with(of_one + " is made for dim = 32"));
   EXPECT_EQ(plan(rig().context(), {.dim = 32}, {.kernel = of_many}).status().code(),
             Code::invalid_argument);
 }
@@ -183,6 +187,17 @@ TEST_P(GpuGroups, ABadIndexSpoilsItsOwnBagAlone) {
         ASSERT_TRUE(spoilt ? std::isnan(out[i]) : out[i] == expected[i]) << position << ", " << i;
       }
     }
+  }
+}
+
+TEST_P(GpuGroups, ASharedBagOfBadIndicesAloneIsNanInEveryMode) {
+  for (const Mode mode : {Mode::sum, Mode::mean, Mode::max, Mode::mean_by_weight}) {
+    const GroupArgs args{.indices = rig().place(Integers(1000, kRows)),
+                         .lengths = rig().place(Integers{1000, 0}),
+                         .out = rig().place(Floats(2))};
+    EXPECT_FALSE(rig().run(*plan_of(group_of({1, 1}, mode)), args).ok());
+    const Floats out = rig().fetch(args.out);
+    EXPECT_TRUE(std::isnan(out[0]) && out[1] == 0) << to_string(mode);
   }
 }
 

@@ -83,6 +83,7 @@ def test_a_named_dim_gets_the_widest_slice_that_divides_it():
         (group("dim = 4, length = -1"), "length is -1, but must be a number from 0"),
         (group("dim = 4", more="dim = 4"), "with a group, dim belongs in each of its tables"),
         (group("dim = 4", more='target = "avx2"'), "unknown target 'avx2'"),
+        (entry("groups = []"), "unknown key 'groups'; did you mean 'group'?"),
         (entry("skew = true"), "skew is true, but must be a number from 0 to 4"),
     ],
 )

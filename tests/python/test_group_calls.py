@@ -107,7 +107,7 @@ def test_a_table_that_gains_a_tangent_is_refused(kind, torch, first):
 
 
 @TENSORS
-def test_the_tables_are_checked_in_one_call(kind, torch):
+def test_unchanged_tables_are_not_asked_about(kind, torch):
     """A mode sees each question about a single tensor."""
     tables, asked = [kind.make(TABLE.copy()) for _ in range(3)], []
 
@@ -117,7 +117,7 @@ def test_the_tables_are_checked_in_one_call(kind, torch):
             return function(*arguments, **(keywords or {}))
 
     call = warmed(kind, tables)
-    for mode in (contextlib.nullcontext, torch.inference_mode):
+    for mode in (torch.no_grad, torch.inference_mode):
         with mode():
             call(), call()
             with Listener():
@@ -137,12 +137,14 @@ def test_the_result_is_an_ordinary_tensor(kind, torch, samples):
         assert (got.dtype, got.device, got.shape) == (like.dtype, like.device, like.shape)
 
 
-def test_a_torch_with_no_guards(python, torch):
+def test_a_torch_whose_records_hide_a_change_is_asked_each_time(python, torch):
     child = python(
         "-c",
         """
 import torch, kernstamp as ks
-del torch._C._dynamo.guards.TensorGuards
+from kernstamp._arrays import snapshots
+snapshots._CHANGES += (lambda tensor: None,)
+assert snapshots.place_of_gradient() is None
 table, bags = torch.ones(1, 1), (torch.tensor([0]), torch.tensor([0, 1]))
 group = ks.EmbeddingGroup([table])
 print(sum(group(*bags).item() for _ in range(5)))

@@ -289,7 +289,7 @@ nb::any call_group(nb::handle owner, nb::handle indices, nb::handle offsets, nb:
 
   const bool is_constant = found == Finding::same_and_constant;
   const auto* name = nb::cast<const char*>(lead_name);
-  const bool is_known = is_constant && lead.is(tensors[0]);
+  const bool is_known = found >= Finding::same_and_plain && lead.is(tensors[0]);
   Call call(is_known ? Lead(name, lead, Lead::OnDevice{group->device()}) : Lead(name, lead), wait);
   call.follow(nb::cast<nb::dict>(by_name), is_constant);
   return group->run(

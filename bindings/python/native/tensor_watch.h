@@ -3,11 +3,10 @@
 
 #include <nanobind/nanobind.h>
 
-#include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <utility>
-#include <vector>
+
+#include "tensor_snapshot.h"
 
 namespace kernstamp::python {
 
@@ -25,8 +24,8 @@ class TensorWatch {
   enum class Finding : std::uint8_t {
     changed,
     same,
-    // They are also plain tensors, and none of them requires a gradient.
-    same_and_constant,
+    same_and_plain,
+    same_and_constant,  // They are plain, and none of them requires a gradient.
   };
 
   explicit TensorWatch(const nb::tuple& tensors);
@@ -34,24 +33,11 @@ class TensorWatch {
   Finding check(const nb::tuple& tensors);
 
  private:
-  // torch.compile's guard checks all the tensors in one call, in half the time that it takes to ask
-  // about each. It also fails for harmless changes, such as entering inference mode.
-  struct Guard {
-    nb::object check;
-    std::vector<void*> addresses;
-    std::vector<std::pair<nb::handle, std::size_t>> storage_sizes;
-    bool is_constant = true;
-
-    [[nodiscard]] bool passes(const nb::tuple& tensors) const;
-  };
-
   [[nodiscard]] nb::object layouts_of(const nb::tuple& tensors) const;
-  [[nodiscard]] std::optional<Guard> guard_for(const nb::tuple& tensors) const;
 
   nb::tuple storages_;
   nb::object planned_for_;
-  std::optional<Guard> guard_;
-  std::size_t misses_ = 0;  // It counts the latest checks in a row that the guard did not settle.
+  std::optional<TensorSnapshot> snapshot_;  // It also fails for some harmless changes.
 };
 
 }  // namespace kernstamp::python

@@ -34,6 +34,7 @@ nb::object with_last_offset(nb::handle tensor, std::int64_t last) {
 }  // namespace
 
 void bind_tensors(nb::module_& module) {
+  module.def("bytes_of_tensor", TensorSnapshot::bytes_of);
   module.def("hold_storage", hold_storage);
   module.def("install_torch", Torch::install);
   module.def("with_last_offset", with_last_offset);

@@ -54,10 +54,6 @@ Torch::Torch(nb::handle parts, const ExchangeApi& api)
       empty_(parts.attr("empty")),
       empty_keywords_(parts.attr("empty_keywords")),
       empty_on_current_gpu_(parts.attr("empty_on_current_gpu")),
-      guard_for_(parts.attr("guard_for")),
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): torch gives it as a number
-      address_of_(reinterpret_cast<void* (*)(PyObject*)>(
-          nb::cast<std::uintptr_t>(parts.attr("address_of")))),
       is_watched_(parts.attr("is_watched")),
       is_grad_enabled_(parts.attr("is_grad_enabled")),
       current_gpu_(parts.attr("current_gpu")) {
@@ -108,34 +104,6 @@ const Array* Torch::show(nb::handle tensor, int device, std::optional<Array>& ar
   } catch (const nb::builtin_exception&) {  // NOLINT(bugprone-empty-catch)
   }
   return nullptr;  // Python tries again, and names the argument.
-}
-
-nb::object Torch::guard_for(const nb::tuple& tensors) const {
-  if (address_of_ == nullptr) return {};
-  nb::object guard = guard_for_(tensors);
-  const bool fits = PyCFunction_Check(guard.ptr()) &&
-                    PyCFunction_GET_FLAGS(guard.ptr()) == (METH_VARARGS | METH_KEYWORDS);
-  return fits ? guard : nb::object();
-}
-
-// The guard lets torch's C++ exceptions out, so no frame of the interpreter may lie between.
-bool Torch::passes(nb::handle guard, const nb::tuple& tensors) {
-  const auto body = reinterpret_cast<PyCFunctionWithKeywords>(
-      reinterpret_cast<void (*)()>(PyCFunction_GET_FUNCTION(guard.ptr())));
-  try {
-    return checked(body(PyCFunction_GET_SELF(guard.ptr()), tensors.ptr(), nullptr)).ptr() ==
-           Py_True;
-  } catch (const std::exception&) {
-    return false;
-  }
-}
-
-void* Torch::address_of(nb::handle tensor) const {
-  try {
-    return address_of_(tensor.ptr());
-  } catch (const std::exception&) {
-    return nullptr;
-  }
 }
 
 void Torch::mark_written(nb::handle tensor) const { increment_version_(nb::make_tuple(tensor)); }

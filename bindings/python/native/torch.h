@@ -38,13 +38,6 @@ class Torch {
   // Shows it in `array`, if it is on `device`, and its bytes are its values and are all there.
   const Array* show(nb::handle tensor, int device, std::optional<Array>& array) const;
 
-  // Returns torch.compile's check that plain tensors keep their types, dispatch keys, dtypes,
-  // devices, shapes, strides and need of gradients. It is null if this torch has none.
-  [[nodiscard]] nb::object guard_for(const nb::tuple& tensors) const;
-  // These two need a torch that gave a guard. The address is null if the tensor has no memory.
-  static bool passes(nb::handle guard, const nb::tuple& tensors);
-  [[nodiscard]] void* address_of(nb::handle tensor) const;
-
   // Tells autograd that the tensor's values are about to change.
   void mark_written(nb::handle tensor) const;
   // These make a dense tensor, and show it in `array`. The second uses the GPU that has `like`.
@@ -67,8 +60,7 @@ class Torch {
 
   const ExchangeApi& api_;
   nb::object tensor_, parameter_, forward_ad_, level_name_, increment_version_;
-  nb::object empty_, empty_keywords_, empty_on_current_gpu_, guard_for_;
-  void* (*address_of_)(PyObject* tensor);
+  nb::object empty_, empty_keywords_, empty_on_current_gpu_;
   Function is_watched_, is_grad_enabled_, current_gpu_;
   std::vector<Function> signs_of_watching_;
   std::array<nb::object, kElements> dtypes_;

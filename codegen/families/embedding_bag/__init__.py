@@ -22,6 +22,7 @@ class EmbeddingBag(ShippedFamily):
     """Pools table rows by bags of indices."""
 
     name = "embedding_bag"
+    other_keys = ("skew", "group")
     axes = (
         Axis("table", ("f32",), _WITH_KERNELS, plan_only=_SERVED),
         Axis("index", ("i32", "i64"), ("i32", "i64"), shares_file=True),
@@ -41,9 +42,8 @@ class EmbeddingBag(ShippedFamily):
         if "group" in table:
             tables, inputs = group_entry.read(table)
             return Reading(group.FAMILY, {**table, "group": tables}, inputs)
-        rest = {key: value for key, value in table.items() if key != "skew"}
         inputs = {"skew": group_entry.skew(table["skew"])} if "skew" in table else {}
-        return Reading(self, rest, inputs)
+        return Reading(self, table, inputs)
 
     def implied(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
         """One group kernel has a body for each table that the pack pools on a GPU."""

@@ -77,18 +77,20 @@ class EmbeddingGroup(ShippedFamily):
         }
 
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
-        """An any-size body gets a dim that no wider slice divides, and that takes two tiles.
+        """Each slice is tried at the least and the greatest of its named dims.
 
-        The bodies take turns with the widths of index, which they know nothing of.
+        An any-size body gets a dim that no wider slice divides, and that takes two tiles. The cases
+        take turns with the widths of index, which bodies know nothing of.
         """
+        dims: dict[tuple[int, Slice, bool], list[int]] = {}
+        for body in _bodies(kernel):
+            key = (body.format_number, body.slice, body.dim is None)
+            dims.setdefault(key, []).append(body.dim or 35 * len(body.slice.fields))
+        tried = [(key[0], dim) for key, own in dims.items() for dim in sorted({min(own), max(own)})]
+        reach = 4 * int(kernel.schedule["unroll"])
         return [
-            {
-                "format": body.format_number,
-                "dim": body.dim or 35 * len(body.slice.fields),
-                "index": 32 << number % 2,
-                "reach": 4 * int(kernel.schedule["unroll"]),
-            }
-            for number, body in enumerate(_bodies(kernel))
+            {"format": form, "dim": dim, "index": 32 << turn % 2, "reach": reach}
+            for turn, (form, dim) in enumerate(tried)
         ]
 
 

@@ -27,10 +27,11 @@ class Tables(str):
     shapes: tuple[Shape, ...]
 
     def __new__(cls, shapes: Iterable[Shape]) -> Self:
-        """The order of the shapes, and repeats, make no difference."""
+        """Order and repeats make no difference. The x keeps the name from reading as a number."""
         names = list(FORMATS)
         ordered = tuple(sorted(set(shapes), key=lambda s: (names.index(s[0]), s[1] or _LARGEST)))
-        made = super().__new__(cls, hashlib.sha256(repr(ordered).encode()).hexdigest()[:8])
+        digest = hashlib.sha256(repr(ordered).encode()).digest()
+        made = super().__new__(cls, "x" + digest.hex()[:8])
         made.shapes = ordered
         return made
 

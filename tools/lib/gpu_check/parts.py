@@ -44,7 +44,7 @@ PARTS = {
             "python/test_tables.py",
             "torch_models",
         ],
-        "*.i64.d32.cuda.*:*.group_*/format=5,dim=32,*:"
+        "*.i64.d32.cuda.*:*.group_*/format=5,dim=16,*:"
         "*Results*cuda:*Groups*cuda:*LongBags*cuda:*Faults.Indices/cuda:*NanRows*cuda",
         "/(2048_uniform|65536_zipf)/(f16|u8_rowwise)/128/",
         shards=2,

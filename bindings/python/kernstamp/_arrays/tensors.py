@@ -22,7 +22,7 @@ _raw_stream = getattr(
     "_cuda_getCurrentRawStream",  # It gives the same number, and makes no object.
     lambda device: torch.cuda.current_stream(device).cuda_stream,
 )
-# Compiled code checks and allocates tensors with these. A torch that lacks them is only slower.
+# Compiled code allocates tensors through this. A torch that lacks it is only slower.
 _GUARDS: Any = getattr(getattr(torch._C, "_dynamo", None), "guards", None)
 
 
@@ -110,14 +110,6 @@ def _layout_of(t: Tensor) -> object:
     return t.data_ptr(), t.shape, t.stride(), t.dtype, t.device, t.is_neg(), size
 
 
-def _guard_for(tensors: tuple[Tensor, ...]) -> object:
-    try:
-        made = _GUARDS.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-        return made.check
-    except (AttributeError, TypeError):
-        return None
-
-
 def _install() -> None:
     """Gives the extension what it needs to take plain tensors with no Python."""
     current_gpu = getattr(torch._C, "_cuda_getDevice", None)
@@ -134,8 +126,6 @@ def _install() -> None:
         empty_keywords=("size", "dtype", "device"),
         empty_on_current_gpu=current_gpu and getattr(_GUARDS, "_empty_strided_cuda", None),
         current_gpu=current_gpu,
-        guard_for=_guard_for,
-        address_of=getattr(_GUARDS, "_torchinductor_pyobject_tensor_data_ptr", 0),  # a C function
         module=torch,
     )
     _native.install_torch(parts)
