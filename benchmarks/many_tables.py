@@ -104,6 +104,8 @@ class Suite:
             return name if re.search(self.wanted, f"{name}/") else None
 
         many = "many_float" if format in FLOATS else "many_quantised"
+        if self.of.long_share:
+            many = "many_long"
         return (
             named(many if len(self.of.tables) > 1 else "group_of_one"),
             named("many_queued") if (self.name, batch) == QUEUED else None,

@@ -32,10 +32,11 @@ def cases_of(capsys, wanted):
 
 def test_each_case_has_a_floor_or_the_time_to_queue_it(capsys):
     cases = cases_of(capsys, "")
-    assert len({case.name for case in cases}) == len(cases) == 56
+    assert len({case.name for case in cases}) == len(cases) == 72
     assert {(case.group.split("/")[2], case.times[1].role) for case in cases} == {
         ("many_float", "floor"),
         ("many_quantised", "floor"),
+        ("many_long", "floor"),
         ("group_of_one", "floor"),
         ("many_queued", "variant"),
     }
@@ -59,7 +60,7 @@ def test_a_wrong_result_is_not_timed(capsys, monkeypatch, format):
         cases_of(capsys, f"ranking/{format}/70_zipf")
 
 
-def test_each_case_is_recorded_on_both_cards(monkeypatch):
+def test_each_case_with_no_long_bags_is_recorded_on_both_cards(monkeypatch):
     names = set()
 
     def note(suite, format, cells):
@@ -67,6 +68,6 @@ def test_each_case_is_recorded_on_both_cards(monkeypatch):
 
     monkeypatch.setattr(many_tables.Suite, "run_format", note)
     for name, each in SETS.items():
-        many_tables.Suite(name, each, "", "gpu").run()
+        many_tables.Suite(name, each, "gpu/(?!many_long)", "gpu").run()
     cards = tomllib.loads((ROOT / "benchmarks/best_known.toml").read_text())
     assert names == set(cards["H100"]["FBGEMM 1.6"]) == set(cards["H200"]["FBGEMM 1.6"])

@@ -28,6 +28,7 @@ class TableSet(NamedTuple):
     tables: Sequence[Table]
     batches: Sequence[int]
     ragged: bool = False
+    long_share: float = 0  # These bags have 1,000 to 3,000 entries. No peer is recorded with any.
 
 
 class Bags(NamedTuple):
@@ -55,6 +56,7 @@ SETS = {
         (32, 512, 2_048, 65_536),
     ),
     "ranking": TableSet(_ranking_tables(), (32, 512, 4_096), ragged=True),
+    "ranking_long": TableSet(_ranking_tables(), (32, 512, 4_096), ragged=True, long_share=4e-4),
     "one128": TableSet([Table(10_000_000, 128, 40)], (2_048, 65_536)),
     "one32": TableSet([Table(10_000_000, 32, 40)], (2_048, 65_536)),
 }
@@ -108,6 +110,9 @@ def draw_bags(of: TableSet, batch: int, skew: str, device: str) -> Bags:
     if of.ragged:
         share, chance = torch.rand(2, *lengths.shape, device=device)
         lengths = (2 * share * lengths).ceil().long() * (chance > 0.2)
+    if of.long_share:
+        is_long = torch.rand(lengths.shape, device=device) < of.long_share
+        lengths = torch.where(is_long, torch.randint_like(lengths, 1_000, 3_001), lengths)
     counts = zip(of.tables, lengths.sum(1).tolist(), strict=True)
     indices = torch.cat([_draw(skew, table.rows, count, device) for table, count in counts])
     return Bags(indices, torch.cat([lengths.new_zeros(1), lengths.flatten().cumsum(0)]))
