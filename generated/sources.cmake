@@ -79,6 +79,7 @@ set(pack_embedding_bag_cuda
     embedding_bag/f32_d16_cuda_b16s2u4t64r40.cu
     embedding_bag/f32_d256_cuda_b16s1u8t64r56.cu
     embedding_bag/f32_d32_cuda_b16s2u4t64r40.cu
+    embedding_bag/f32_d32_cuda_b16s4u4t64r40.cu
     embedding_bag/f32_d64_cuda_b16s2u4t64r40.cu
     embedding_bag/f32_dany_cuda_b16s2u4t64r40.cu
     embedding_bag/group_xf60528c7_cuda_c8u8w24s32.cu

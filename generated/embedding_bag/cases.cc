@@ -14,6 +14,8 @@ namespace kernstamp::detail::pack_shipped {
 namespace {
 
 constexpr Case kCases[] = {
+    {"embedding_bag.f32.i32.d32.cuda.b16s2u4t64r40", "dim=32,reach=48"},
+    {"embedding_bag.f32.i64.d32.cuda.b16s2u4t64r40", "dim=32,reach=48"},
     {"embedding_bag.f32.i32.d16.avx2.p16t16", "dim=16,reach=16"},
     {"embedding_bag.f32.i32.d32.avx2.p16t16", "dim=32,reach=16"},
     {"embedding_bag.f32.i32.d64.avx2.p16t16", "dim=64,reach=16"},
@@ -367,7 +369,7 @@ constexpr Case kCases[] = {
     {"embedding_bag.u2_rowwise.i64.dany.avx2.p16t16", "dim=1028,reach=16"},
     {"embedding_bag.u2_rowwise.i64.dany.avx2.p16t16", "dim=4100,reach=16"},
     {"embedding_bag.f32.i32.d16.cuda.b16s2u4t64r40", "dim=16,reach=24"},
-    {"embedding_bag.f32.i32.d32.cuda.b16s2u4t64r40", "dim=32,reach=48"},
+    {"embedding_bag.f32.i32.d32.cuda.b16s4u4t64r40", "dim=32,reach=64"},
     {"embedding_bag.f32.i32.d64.cuda.b16s2u4t64r40", "dim=64,reach=64"},
     {"embedding_bag.f32.i32.d128.cuda.b16s1u8t64r56", "dim=128,reach=64"},
     {"embedding_bag.f32.i32.d256.cuda.b16s1u8t64r56", "dim=256,reach=64"},
@@ -377,7 +379,7 @@ constexpr Case kCases[] = {
     {"embedding_bag.f32.i32.dany.cuda.b16s2u4t64r40", "dim=1028,reach=64"},
     {"embedding_bag.f32.i32.dany.cuda.b16s2u4t64r40", "dim=4100,reach=64"},
     {"embedding_bag.f32.i64.d16.cuda.b16s2u4t64r40", "dim=16,reach=24"},
-    {"embedding_bag.f32.i64.d32.cuda.b16s2u4t64r40", "dim=32,reach=48"},
+    {"embedding_bag.f32.i64.d32.cuda.b16s4u4t64r40", "dim=32,reach=64"},
     {"embedding_bag.f32.i64.d64.cuda.b16s2u4t64r40", "dim=64,reach=64"},
     {"embedding_bag.f32.i64.d128.cuda.b16s1u8t64r56", "dim=128,reach=64"},
     {"embedding_bag.f32.i64.d256.cuda.b16s1u8t64r56", "dim=256,reach=64"},

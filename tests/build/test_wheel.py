@@ -203,7 +203,7 @@ def test_it_packs_with_a_compiler_and_no_toolkit(bare, compiler, home):
     (home / "p.toml").write_text(HEAD + kernels)
     why = "but none was found" if NVCC else "this package has no CUDA"
     shown = bare("kernstamp", "pack", "p.toml", **compiler)
-    assert re.search(rf"1 CUDA kernels are left out: .*{why}.*\nBuilding 1 kernels", shown)
+    assert re.search(rf"2 CUDA kernels are left out: .*{why}.*\nBuilding 1 kernels", shown)
     script = """if True:
         import kernstamp as ks, numpy as np
         (name,) = ks.load_pack("p.so")

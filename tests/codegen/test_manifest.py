@@ -34,7 +34,9 @@ def test_lists_multiply_and_a_value_is_a_list_of_one(load):
 
 
 def test_omitted_axes_take_their_defaults(load):
-    assert [name.rpartition(".")[0] for name in names(load(HEAD + entry()))] == [
+    *single, group = names(load(HEAD + entry()))
+    assert group.startswith("embedding_bag.group_")
+    assert [name.rpartition(".")[0] for name in single] == [
         f"embedding_bag.f32.{index}.dany.{target}"
         for target in ("avx2", "avx512", "neon", "cuda")
         for index in ("i32", "i64")

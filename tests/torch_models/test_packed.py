@@ -157,7 +157,7 @@ def test_tied_bags_load_what_safetensors_saved(saved_as, tmp_path):
 
 
 DISTRIBUTED = """
-import torch, torch.distributed as dist, kernstamp.torch as kt
+import gc, torch, torch.distributed as dist, kernstamp.torch as kt
 from torch import nn
 dist.init_process_group("gloo")
 torch.manual_seed(dist.get_rank())
@@ -170,6 +170,8 @@ dist._broadcast_coalesced = lambda *x: (sent.extend(t.nbytes for t in x[1]), sen
 for _ in range(3):
     wrapped(torch.tensor([[1], [2]])).sum().backward()
 open(f"rank{dist.get_rank()}", "w").write(f"{max(sent)} {model[0](torch.tensor([[7]])).tolist()}")
+del wrapped  # It would keep gloo's threads alive into the exit, where they can abort the process.
+gc.collect()
 dist.destroy_process_group()
 """
 

@@ -47,7 +47,7 @@ def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict
     slices = 16 if dim is None else form.code_bytes(dim) // size
     # Tuned on an H100. More splitting helps small batches, and costs large ones.
     floats = form.pair_bytes == 0
-    most = 2 if floats and (slices <= 4 or form.bits == 32) else 4
+    most = 2 if floats and slices <= 4 else 4
     split = chosen("split", most if slices <= 8 else 2 if slices <= 16 else 1)
     unroll = chosen("unroll", 8 if floats and split == 1 else 4)
     return {
