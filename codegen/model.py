@@ -204,7 +204,7 @@ class ShippedFamily(Family):
 
 
 class Reading(NamedTuple):
-    """The family whose axes an entry names, the entry as that reads it, and what it says of the data."""
+    """It has the family whose axes an entry names, the entry, and what that says of the data."""
 
     family: Family
     table: Mapping[str, object]

@@ -10,6 +10,7 @@
 // templates/embedding_bag/cuda_rows.cuh
 // templates/embedding_bag/cuda_sharing.cuh
 // templates/embedding_bag/group.cuh
+// templates/embedding_bag/group_block.cuh
 // templates/embedding_bag/group_long_bags.cuh
 // templates/embedding_bag/group_stage.cuh
 // templates/embedding_bag/group_steps.cuh

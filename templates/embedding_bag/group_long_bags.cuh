@@ -8,6 +8,8 @@
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 
+constexpr int kSlotColumns = kMaxTileColumns;
+
 // This lives in shared memory.
 class LongBags {
  public:
@@ -46,7 +48,7 @@ class LongBags {
     const auto feature = static_cast<int>(static_cast<unsigned>(bag) / layout.samples);
     const unsigned sample = static_cast<unsigned>(bag) % layout.samples;
     const GpuFeature& own = layout.features[feature];
-    const int slices = kMaxTileColumns / own.columns;
+    const int slices = kSlotColumns / own.columns;
     const int first = static_cast<int>(slot) % batch.sharing.tiles * slices;
     if (first < own.slices) {
       items_[atomicAdd(&count_, 1U)] = {feature, sample, first, min(first + slices, own.slices),

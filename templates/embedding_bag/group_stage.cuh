@@ -41,7 +41,7 @@ __device__ __forceinline__ unsigned inclusive_scan(unsigned value, int lane) {
 }
 
 // One word describes a staged chunk. It is 0 where there is none.
-enum ChunkField : unsigned {
+enum ChunkField : std::uint8_t {
   kEntries = 0xF,
   kPresent = 0x10,
   kEndsBag = 0x20,

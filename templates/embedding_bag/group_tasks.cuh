@@ -53,7 +53,8 @@ class TaskList {
   template <class Schedule>
   __device__ __forceinline__ void make(const GroupLaunch& launch, const GpuCall& batch) {
     const int lane = fresh_lane();
-    for (int set = static_cast<int>(threadIdx.x / kWarp); set < kSets; set += blockDim.x / kWarp) {
+    for (int set = static_cast<int>(threadIdx.x / kWarp); set < kSets;
+         set += static_cast<int>(blockDim.x / kWarp)) {
       const int feature = feature_at(set * kWarp + lane);
       if (!__any_sync(kAllLanes, feature < launch.count)) {
         if (lane < 2) totals_[lane * kSets + set] = 0;
