@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <numeric>
+#include <set>
 
 #include "embedding_bag/faults.h"
 #include "embedding_bag/group.h"
@@ -20,6 +22,18 @@ constexpr int kSectorBits = 256;
 // The kernel has put the feature in place of the last number.
 Status describe_feature(const Fault& fault) noexcept {
   return describe_in_group(fault, static_cast<std::size_t>(fault.numbers[3]));
+}
+
+// The instruction cache holds the loops of two slices. With more, like features are taken together.
+std::vector<int> order_of(const std::vector<GpuFeature>& features) {
+  const auto slice_of = [&](int number) { return features[number].slice; };
+  std::vector<int> order(features.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::set<int> slices;
+  for (const GpuFeature& feature : features) slices.insert(feature.slice);
+  if (slices.size() <= 2) return {};
+  std::ranges::stable_sort(order, {}, slice_of);
+  return order;
 }
 
 struct GroupCall {
@@ -75,6 +89,9 @@ class ManyOnGpu final : public GpuGroup {
     }
     work_.tiling = {divide_up(work_.widest_dim, kMaxTileColumns), kMaxTileColumns};
     KERNSTAMP_ASSIGN(layout_.features, uploads_.add(features));
+    if (const std::vector<int> order = order_of(features); !order.empty()) {
+      KERNSTAMP_ASSIGN(layout_.order, uploads_.add(order));
+    }
     return {};
   }
 

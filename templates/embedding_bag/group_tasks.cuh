@@ -55,21 +55,24 @@ class TaskList {
     const int lane = fresh_lane();
     for (int set = static_cast<int>(threadIdx.x / kWarp); set < kSets;
          set += static_cast<int>(blockDim.x / kWarp)) {
-      const int feature = feature_at(set * kWarp + lane);
+      auto feature = static_cast<int>(blockIdx.y + (set * kWarp + lane) * gridDim.y);
       if (!__any_sync(kAllLanes, feature < launch.count)) {
         if (lane < 2) totals_[lane * kSets + set] = 0;
         continue;
       }
       Division division{};
-      if (feature < launch.count) division = divide<Schedule>(launch, batch, feature);
+      if (feature < launch.count) {
+        if (launch.order != nullptr) feature = launch.order[feature];
+        division = divide<Schedule>(launch, batch, feature);
+      }
       const unsigned long_ones = __ballot_sync(kAllLanes, division.is_long);
       const int long_count = __popc(long_ones);
       const int long_before = __popc(long_ones & ((1U << lane) - 1));
       const int place =
           set * kWarp + (division.is_long ? long_before : long_count + lane - long_before);
       ends_[place] = division.tasks;
-      shapes_[place] = {division.tiles, std::uint8_t(division.lanes), std::uint8_t(division.bags),
-                        std::uint16_t(set * kWarp + lane)};
+      shapes_[place] = {division.tiles, unsigned(division.lanes), unsigned(feature),
+                        unsigned(division.bags)};
       __syncwarp();
       const unsigned end = inclusive_scan(ends_[set * kWarp + lane], lane);
       ends_[set * kWarp + lane] = end;
@@ -99,12 +102,17 @@ class TaskList {
     if (rank != 0) number -= ends_[set * kWarp + rank - 1];
 
     const Shape shape = shapes_[set * kWarp + rank];
-    const unsigned run = shape.tiles == 1 ? number : number / shape.tiles;
-    const unsigned sample = run * shape.bags;
-    const int first_slice = static_cast<int>(number - run * shape.tiles) * shape.lanes;
-    const auto bags = static_cast<int>(min(unsigned{shape.bags}, layout.samples - sample));
-    return {feature_at(shape.place),  sample, bags, shape.lanes, first_slice,
-            first_slice + shape.lanes};
+    const unsigned tiles = shape.tiles;
+    const unsigned bags = shape.bags;
+    const int lanes = shape.lanes;
+    const unsigned run = tiles == 1 ? number : number / tiles;
+    const int first_slice = static_cast<int>(number - run * tiles) * lanes;
+    return {.feature = shape.feature,
+            .first_sample = run * bags,
+            .bags = static_cast<int>(min(bags, layout.samples - run * bags)),
+            .lanes = lanes,
+            .first_slice = first_slice,
+            .end_slice = first_slice + lanes};
   }
 
  private:
@@ -117,15 +125,10 @@ class TaskList {
     bool is_long;
   };
 
+  // A group has at most 2^24 columns, so these have room.
   struct alignas(8) Shape {
-    unsigned tiles;
-    std::uint8_t lanes, bags;
-    std::uint16_t place;  // in the page
+    unsigned tiles : 26, lanes : 6, feature : 26, bags : 6;
   };
-
-  static __device__ __forceinline__ int feature_at(int place) {
-    return static_cast<int>(blockIdx.y + place * gridDim.y);
-  }
 
   // The offsets are not checked yet. Whatever they hold, the tasks cover every bag once.
   template <class Schedule>

@@ -142,6 +142,28 @@ TEST_P(GpuGroups, OfMoreFeaturesThanABlockLists) {
   }
 }
 
+// The kernel takes such features in another order than their own.
+TEST_P(GpuGroups, OfSeveralFormatsKeepTheirPlaces) {
+  constexpr Table kTables[] = {Table::bf16, Table::f32, Table::f16};
+  Group group;
+  Integers indices;
+  Floats expected;
+  const Floats values = {1, 5, 9, -3};
+  for (std::size_t number = 0; number < 600; ++number) {
+    const Table table = kTables[number % 3];
+    const bool is_new = number < 3;
+    group.features.push_back(
+        is_new ? Feature{table, 8, rig().place(packed(table, 8, spread(values, 8)))}
+               : group.features[number % 3]);
+    expected.insert(expected.end(), 8, values[indices.emplace_back(below(4))]);
+  }
+  const GroupArgs args{.indices = rig().place(indices),
+                       .lengths = rig().place(Integers(600, 1)),
+                       .out = rig().place(Floats(expected.size(), kUnwritten))};
+  KERNSTAMP_ASSERT_OK(rig().run(*plan_of(group), args));
+  EXPECT_TRUE(rig().fetch(args.out) == expected);
+}
+
 TEST_P(GpuGroups, WithRaggedBagsAtEveryBatch) {
   for (const std::int64_t samples : {1, 31, 33, 400}) {
     for (const Mode mode : kModes) {

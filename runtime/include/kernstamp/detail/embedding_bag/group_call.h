@@ -35,6 +35,7 @@ inline constexpr std::int64_t kMaxGroupTasks = (std::int64_t{1} << 32) - (1 << 2
 
 struct GroupLayout {
   const GpuFeature* features;
+  const int* order;  // in which the features are taken; null for that of their numbers
   int count;
   bool general;      // Some feature is a max, or its rows or strides need over 32 bits.
   float warp_share;  // A row takes this much of a warp, in the mean over the features.
