@@ -26,7 +26,7 @@ struct Schedule {
   static constexpr int kSplit = 2;
   static constexpr int kUnroll = 4;
   static constexpr int kLanes = 4;
-  static constexpr int kRounds = 3;
+  static constexpr int kRounds = 2;
   static constexpr int kThreads = 64;
   static constexpr int kRegisters = 40;  // for a plain sum
 

@@ -104,10 +104,10 @@ class TaskList {
     const Shape shape = shapes_[set * kWarp + rank];
     const unsigned tiles = shape.tiles;
     const unsigned bags = shape.bags;
-    const int lanes = shape.lanes;
+    const auto lanes = static_cast<int>(shape.lanes);
     const unsigned run = tiles == 1 ? number : number / tiles;
     const int first_slice = static_cast<int>(number - run * tiles) * lanes;
-    return {.feature = shape.feature,
+    return {.feature = static_cast<int>(shape.feature),
             .first_sample = run * bags,
             .bags = static_cast<int>(min(bags, layout.samples - run * bags)),
             .lanes = lanes,

@@ -70,15 +70,12 @@ def _lanes(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> int:
 def staged_entries(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> int:
     """A team checks two entries for each lane at a time, and at least a whole step.
 
-    Short rows of floats wait more for their indices than for the rows, so there it checks three.
+    Several teams on rows of 32 floats or more wait most for their indices, so they check three.
     """
-    lanes, split, unroll = (
-        _lanes(form, dim, schedule),
-        int(schedule["split"]),
-        int(schedule["unroll"]),
-    )
-    short = form.pair_bytes == 0 and lanes * split < WARP and 3 * lanes % unroll == 0
-    return split * max((3 if short else 2) * lanes, unroll)
+    lanes = _lanes(form, dim, schedule)
+    split, unroll = int(schedule["split"]), int(schedule["unroll"])
+    waits = form.pair_bytes == 0 and (dim or 0) >= 32 and lanes * split < WARP
+    return split * max((3 if waits and 3 * lanes % unroll == 0 else 2) * lanes, unroll)
 
 
 def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict[str, object]:
