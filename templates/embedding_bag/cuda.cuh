@@ -26,8 +26,10 @@ __host__ __device__ constexpr int resident_blocks(int registers, int threads) {
 // read, at a time. The order of addition is the same.
 template <class Slice>
 struct SmallBatch : Slice {
-  static constexpr int kRegisters = 96;
-  static constexpr int kUnroll = 12;
+  // Half as many warps hold these, so each can keep twice the rows in flight.
+  static constexpr bool kDeep = Slice::kLanes == 8 && Slice::kSplit == 2 && Slice::kColumns <= 4;
+  static constexpr int kRegisters = kDeep ? 128 : 96;
+  static constexpr int kUnroll = kDeep ? 24 : 12;
   // The rounds make whole steps, and 48 entries or more for most teams.
   static constexpr int kRounds = Slice::kLanes == 1                                         ? 12
                                  : Slice::kLanes == 2 || Slice::kLanes * Slice::kSplit < 16 ? 6
