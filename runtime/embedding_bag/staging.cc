@@ -21,7 +21,7 @@ class Stage : Pieces {
     staged_.bounds = offsets_.data();
     staged_.longest_bag = kEntries;
     staged_.bag_size = 0;
-    staged_.lengths = staged_.wide_bounds = staged_.positional = false;
+    staged_.lengths = staged_.wide_bounds = staged_.open_end = staged_.positional = false;
     offsets_[0] = 0;
   }
 

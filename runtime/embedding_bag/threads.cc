@@ -27,7 +27,7 @@ const bool kHasThreads = false;
 #endif
 
 Cursor Work::advance(Cursor from, std::int64_t bag) const noexcept {
-  if (!batch_.lengths) return {bag, integer_at(batch_.bounds, batch_.wide_bounds, bag)};
+  if (!batch_.lengths) return {bag, offset_at(batch_, bag)};
   if (batch_.bag_size != 0) return {bag, bag * batch_.bag_size};
   while (from.bag < bag) from = {from.bag + 1, end_of(batch_, from)};
   return from;

@@ -214,7 +214,8 @@ KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, Call& cal
   const Extent& bounds = call.lengths ? lengths : offsets;
   call.bounds = bounds.data;
   call.wide_bounds = bounds.element_bytes == 8;
-  call.bags = static_cast<std::int64_t>(call.lengths ? lengths.size : offsets.size - 1);
+  call.open_end = !call.lengths && !args.include_last_offset;
+  call.bags = static_cast<std::int64_t>(bounds.size - (call.lengths || call.open_end ? 0 : 1));
   call.bag_size = 0;
   if (args.bag_size != 0 || problem.mode == Mode::unpooled) {
     return set_fixed_bags(problem.mode, args, call, why);

@@ -116,7 +116,7 @@ class WholeRows {
 // This gives the ends of the next bags: the caller's own 64-bit offsets, or else `room`.
 KERNSTAMP_INLINE const std::int64_t* ends_of(const Call& call, Cursor at, std::int64_t bags,
                                              std::int64_t* __restrict room) {
-  if (!call.lengths && call.wide_bounds) {
+  if (!call.lengths && call.wide_bounds && !(call.open_end && at.bag + bags == call.bags)) {
     return static_cast<const std::int64_t*>(call.bounds) + at.bag + 1;
   }
   for (std::int64_t i = 0; i < bags; ++i, ++at.bag) room[i] = at.position = end_of(call, at);

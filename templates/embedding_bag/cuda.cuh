@@ -77,8 +77,7 @@ __global__ void __launch_bounds__(Slice::kThreads,
     task = {-1, static_cast<int>(warp % tiles), static_cast<int>(warp / tiles)};
     if (task.window >= call.sharing.windows) return;
     task.bag = find_long_bag(call, task.window, [&](std::int64_t bag) {
-      return call.bag_size != 0 ? bag * call.bag_size
-                                : integer_at(call.bounds, call.wide_bounds, bag);
+      return call.bag_size != 0 ? bag * call.bag_size : offset_at(call, bag);
     });
     if (task.bag < 0) return;
     if (task.window < 0) __builtin_unreachable();

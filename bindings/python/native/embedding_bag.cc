@@ -6,6 +6,7 @@
 #include <functional>
 #include <span>
 
+#include "bag_plans.h"
 #include "embedding_bag/sizes.h"
 #include "embedding_bag/threads.h"
 #include "families.h"
@@ -151,16 +152,6 @@ nb::any pool(Call& call, Tables tables, std::size_t columns, const Bags& bags, n
   if (finish.is_valid()) out = finish();
   if (is_new) out = call.wrap(made);
   return nb::borrow<nb::any>(out);
-}
-
-eb::Plan plan_for(const Context& context, const eb::Problem& problem, const std::string& kernel,
-                  const Sizes& sizes) {
-  const auto key = std::tuple(place_of(context), problem.dim, problem.table, problem.index,
-                              problem.mode, problem.output, kernel);
-  return cached<eb::Plan>(key, sizes, [&](const Sizes& typical) {
-    eb::register_kernels(context).throw_if_error();
-    return *eb::plan(context, problem, {.kernel = kernel, .typical = typical});
-  });
 }
 
 // A GPU that has the indices reads a table in pinned host memory.

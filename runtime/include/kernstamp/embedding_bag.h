@@ -100,6 +100,14 @@ struct Args {
   // Optional: one element, which a call that succeeds sets to the number of such indices.
   View<std::int64_t> skipped = {};
   Threads threads = {};
+
+  // False takes offsets as torch does: one for each bag, and the last bag ends with the indices.
+  bool include_last_offset = true;
+  // A bool or an integer for each index. An entry with 0 is skipped like padding, and its index is
+  // not checked. Any value but 0 and 1 is a fault.
+  std::optional<AnyView> mask = {};
+  // Scales each output row to a Euclidean length of 1. A row of zeros stays zeros.
+  bool normalize = false;
 };
 
 namespace detail {

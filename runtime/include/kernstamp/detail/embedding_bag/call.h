@@ -41,6 +41,7 @@ struct Call {
   bool positional;
   bool wide_indices;
   bool wide_bounds;
+  bool open_end;        // The offsets lack their last, which is index_count.
   bool lengths;         // on a GPU they are summed into offsets first, unless bags are of one size
   bool summed_lengths;  // so that a fault there is still worded in terms of lengths
   bool mapped;
@@ -85,9 +86,14 @@ KERNSTAMP_HOST_DEVICE static inline std::int64_t integer_at(const void* array, b
               : static_cast<const std::int32_t*>(array)[i];
 }
 
+// `bag` may be the number of bags.
+KERNSTAMP_HOST_DEVICE static inline std::int64_t offset_at(const Call& call, std::int64_t bag) {
+  if (call.open_end && bag == call.bags) return call.index_count;
+  return integer_at(call.bounds, call.wide_bounds, bag);
+}
+
 KERNSTAMP_HOST_DEVICE static inline Range offset_range(const Call& call, std::int64_t bag) {
-  return {integer_at(call.bounds, call.wide_bounds, bag),
-          integer_at(call.bounds, call.wide_bounds, bag + 1)};
+  return {integer_at(call.bounds, call.wide_bounds, bag), offset_at(call, bag + 1)};
 }
 
 // Holds for every bag exactly when the bags partition the indices, so bags can be checked apart.

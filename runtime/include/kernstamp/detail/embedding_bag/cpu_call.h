@@ -41,7 +41,7 @@ struct CpuEntry {
 
 // This finds the end of the bag at `at`. A huge length wraps, and is then refused by fits().
 static inline std::int64_t end_of(const Call& call, Cursor at) {
-  if (!call.lengths) return integer_at(call.bounds, call.wide_bounds, at.bag + 1);
+  if (!call.lengths) return offset_at(call, at.bag + 1);
   const std::int64_t length =
       call.bag_size != 0 ? call.bag_size : integer_at(call.bounds, call.wide_bounds, at.bag);
   return static_cast<std::int64_t>(static_cast<std::uint64_t>(at.position) +
