@@ -108,6 +108,17 @@ Status Queue::synchronize() noexcept {
   return first;
 }
 
+Status Queue::synchronize(const cuda::Event& last, std::uint64_t& launch) noexcept {
+  KERNSTAMP_TRY(last.synchronize());
+  if (faults_.record->describe != nullptr) {
+    FaultGate gate{};
+    KERNSTAMP_TRY(gpu_.driver().copy(&gate, faults_.gate, sizeof gate, native_));
+    KERNSTAMP_TRY(gpu_.driver().synchronize(native_));
+    launch = ~gate.priority >> kFaultRankBits;
+  }
+  return take_fault();
+}
+
 Status Queue::take_fault() noexcept {
   faults_.sequence = 0;
   if (faults_.record->describe == nullptr) return {};

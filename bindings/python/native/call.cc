@@ -1,5 +1,6 @@
 #include "call.h"
 
+#include "forward_pass.h"
 #include "settings.h"
 #include "streams.h"
 
@@ -39,24 +40,36 @@ Call::Call(const Lead& lead, nb::handle wait, nb::handle place)
       torch_(torch_for(lead)),
       place_(nb::borrow(place)),
       context_(context_on(lead.device)) {
-  if (!PyBool_Check(wait.ptr()) || (torch_ == nullptr && !is_numpy(lead.array))) this->place();
+  if ((!lead.in_operator && !PyBool_Check(wait.ptr())) ||
+      (torch_ == nullptr && !is_numpy(lead.array)))
+    this->place();
 }
 
 nb::handle Call::place() {
-  if (!has_place()) place_ = imported(kPlaces, "Place")(lead_.name, lead_.array, wait_);
+  if (!has_place()) {
+    const nb::handle wait = lead_.in_operator ? Py_False : wait_;
+    place_ = imported(kPlaces, "Place")(lead_.name, lead_.array, wait);
+  }
   return place_;
 }
 
 Stream* Call::stream() {
   if (device() == kCpu) return nullptr;
-  if (has_place()) {
-    stream_ = place_.attr("stream")();
-  } else {
+  const auto borrow_torchs = [&](bool waits) {
     // All the arrays are torch's, which frees them on this stream, so the call need not wait.
     const std::uintptr_t own = torch_->current_stream(device());
-    const bool waits = wait_.ptr() == Py_True || own == kPerThreadStream;
-    stream_ = borrow_stream(device(), own != 0 ? own : kLegacyStream, nb::none(), waits);
-    if (!waits) check_later(stream_);
+    return borrow_stream(device(), own != 0 ? own : kLegacyStream, nb::none(),
+                         waits || own == kPerThreadStream);
+  };
+  if (lead_.in_operator) {
+    // Even a call that waits borrows the stream that does not, and so warms up for a capture.
+    stream_ = stream_for_module(
+        has_place() ? place_.attr("borrow_stream")(false) : borrow_torchs(false), wait_);
+  } else if (has_place()) {
+    stream_ = place_.attr("stream")();
+  } else {
+    stream_ = borrow_torchs(wait_.ptr() == Py_True);
+    if (wait_.ptr() != Py_True) check_later(stream_);
   }
   return nb::cast<Stream*>(stream_);
 }

@@ -38,8 +38,12 @@ struct Lead {
   struct OnDevice {
     int number;
   };
-  Lead(const char* name, nb::handle tensor, OnDevice known)
-      : name(name), array(tensor), in_operator(false), is_tensor(true), device(known.number) {}
+  Lead(const char* name, nb::handle tensor, OnDevice known, bool in_operator = false)
+      : name(name),
+        array(tensor),
+        in_operator(in_operator),
+        is_tensor(true),
+        device(known.number) {}
 
   const char* name;
   nb::handle array;
@@ -50,7 +54,8 @@ struct Lead {
 
 class Call {
  public:
-  // With no `place`, a Place is made only when one is needed.
+  // With no `place`, a Place is made only when one is needed. In an operator, `wait` is as
+  // stream_for_module takes it.
   Call(const Lead& lead, nb::handle wait, nb::handle place = {});
 
   [[nodiscard]] int device() const { return lead_.device; }

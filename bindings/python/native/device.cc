@@ -98,12 +98,15 @@ bool shares_gpu_kernels() {
   });
 }
 
-Stream::Stream(int device, std::uintptr_t native, nb::object owner, bool waits)
+Stream::Stream(int device, std::uintptr_t native, nb::object owner, Waits waits)
     : owner_(std::move(owner)),
+      device_(device),
       context_(context_on(device)),
       // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has it as a number
       stream_(*cuda::Stream::borrow(context_, reinterpret_cast<CUstream_st*>(native))),
-      waits_(waits) {}
+      waits_(waits) {
+  if (waits == Waits::deferred) last_ = *cuda::Event::create(context_);
+}
 
 Stream::~Stream() {
   const Unlocked unlocked;  // destroying it waits
@@ -111,14 +114,19 @@ Stream::~Stream() {
   const cuda::Stream last = std::move(stream_);
 }
 
-bool Stream::is_capturing() const { return *driver_of(context_).is_capturing(stream_.native()); }
+// The legacy stream cannot be captured, and CUDA refuses a launch there that spoils a capture.
+bool Stream::is_capturing() const {
+  return handle() != kLegacyStream && *driver_of(context_).is_capturing(stream_.native());
+}
 
+std::uint64_t Stream::launches() const { return detail::StreamAccess::queue(stream_)->launches(); }
+
+// One whose waits are deferred is never chosen during a capture.
 void Stream::check_capture() {
-  // The legacy stream cannot be captured, and CUDA refuses a launch there that spoils a capture.
-  const bool is_legacy = reinterpret_cast<std::uintptr_t>(stream_.native()) == kLegacyStream;
-  capturing_ = (waits_ || !is_legacy) && is_capturing();
+  capturing_ = waits_ == Waits::at_once ? *driver_of(context_).is_capturing(stream_.native())
+                                        : waits_ == Waits::never && is_capturing();
   if (!capturing_) return;
-  if (waits_) {
+  if (waits_ == Waits::at_once) {
     throw Error({Code::invalid_argument, "wait: a call that waits cannot be captured in a graph"});
   }
   captured_ = true;
@@ -139,6 +147,13 @@ void Stream::synchronize() {
   driver_of(context_).synchronize(stream_.native()).throw_if_error();
   const std::scoped_lock lock(mutex_);
   stream_.synchronize().throw_if_error();
+}
+
+Status Stream::finish_deferred(std::uint64_t& launch) {
+  const Unlocked unlocked;
+  const std::scoped_lock lock(mutex_);
+  if (!last_ || launches() == 0) return {};
+  return detail::StreamAccess::queue(stream_)->synchronize(*last_, launch);
 }
 
 Explanation describe(const detail::PlanBase& plan) {

@@ -61,8 +61,15 @@ bool shares_gpu_kernels();
 // Wraps a stream of torch or another library. Python threads may share it.
 class Stream {
  public:
-  // `owner` keeps the stream alive. Calls on one that `waits` return with their faults.
-  Stream(int device, std::uintptr_t native, nb::object owner, bool waits);
+  // This says when a call's faults are raised.
+  enum class Waits : std::uint8_t {
+    never,  // but in synchronize()
+    at_once,
+    deferred,  // in finish_deferred()
+  };
+
+  // `owner` keeps the stream alive.
+  Stream(int device, std::uintptr_t native, nb::object owner, Waits waits);
 
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
@@ -72,7 +79,13 @@ class Stream {
   // A graph that holds some of its work may report faults to it at any time.
   [[nodiscard]] bool captured() const { return captured_; }
 
+  [[nodiscard]] int device() const { return device_; }
+  [[nodiscard]] std::uintptr_t handle() const {
+    return reinterpret_cast<std::uintptr_t>(stream_.native());
+  }
   [[nodiscard]] bool is_capturing() const;
+  // Counts the launches whose faults have not been looked for.
+  [[nodiscard]] std::uint64_t launches() const;
 
   // Calls `queue(const cuda::Stream&)`, which returns a Status, without the GIL.
   template <class Queue>
@@ -81,8 +94,9 @@ class Stream {
     const std::scoped_lock lock(mutex_);
     check_capture();
     queue(stream_).throw_if_error();
+    if (last_) last_->record(stream_).throw_if_error();
     detail::unless_interrupted().throw_if_error();
-    if (waits_) stream_.synchronize().throw_if_error();
+    if (waits_ == Waits::at_once) stream_.synchronize().throw_if_error();
   }
 
   // Only run() may call this. The memory is kept, since giving memory back to the pool delays the
@@ -90,15 +104,20 @@ class Stream {
   View<std::byte> workspace(std::size_t bytes);
 
   void synchronize();
+  // Waits for this object's calls, and for nothing that was queued after them. If one has a fault,
+  // `launch` becomes its number.
+  Status finish_deferred(std::uint64_t& launch);
 
  private:
   void check_capture();
 
   nb::object owner_;
+  int device_;
   const Context& context_;
   cuda::Stream stream_;
   std::optional<cuda::Buffer<std::byte>> workspace_;
-  bool waits_;
+  std::optional<cuda::Event> last_;  // If its waits are deferred, this follows its last call.
+  Waits waits_;
   bool capturing_ = false;
   std::atomic<bool> captured_ = false;
   std::recursive_mutex mutex_;  // a signal's handler may make a call within a call

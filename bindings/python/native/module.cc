@@ -81,6 +81,10 @@ NB_MODULE(_native, module) {
   bind_tables(module);
   bind_families(module);
   bind_embedding_bag(module);
+  bind_forward_pass(module);
+  bind_look_up(module);
+  bind_modules(module);
+  bind_join(module);
   bind_fill(module);
   bind_solve(module);
   bind_lwe(module);

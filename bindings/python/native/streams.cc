@@ -25,16 +25,15 @@ nb::typed<nb::list, Stream> take_unchecked() {
   return streams;
 }
 
-}  // namespace
-
-nb::object borrow_stream(int device, std::uintptr_t handle, nb::handle owner, bool waits) {
+nb::object borrow(int device, std::uintptr_t handle, nb::handle owner, Stream::Waits waits,
+                  int pass) {
   constexpr std::size_t kMostKept = 64;
-  using Key = std::tuple<int, std::uintptr_t, std::thread::id, bool>;
+  using Key = std::tuple<int, std::uintptr_t, std::thread::id, Stream::Waits, int>;
   using Kept = std::pair<Key, nb::object>;
   static auto& kept = *new std::list<Kept>;  // The most recently used comes first.
 
   const auto thread = handle == kPerThreadStream ? std::this_thread::get_id() : std::thread::id();
-  const Key key(device, handle, thread, waits);
+  const Key key(device, handle, thread, waits, pass);
   if (const auto found = std::ranges::find(kept, key, &Kept::first); found != kept.end()) {
     kept.splice(kept.begin(), kept, found);
     return found->second;
@@ -48,6 +47,16 @@ nb::object borrow_stream(int device, std::uintptr_t handle, nb::handle owner, bo
     kept.pop_back();
   }
   return made;
+}
+
+}  // namespace
+
+nb::object borrow_stream(int device, std::uintptr_t handle, nb::handle owner, bool waits) {
+  return borrow(device, handle, owner, waits ? Stream::Waits::at_once : Stream::Waits::never, 0);
+}
+
+nb::object borrow_deferring_stream(int device, std::uintptr_t handle, int pass) {
+  return borrow(device, handle, nb::none(), Stream::Waits::deferred, pass);
 }
 
 void check_later(nb::handle stream) { unchecked()[stream] = nb::none(); }

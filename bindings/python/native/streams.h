@@ -14,6 +14,9 @@ inline constexpr std::uintptr_t kPerThreadStream = 2;
 nanobind::object borrow_stream(int device, std::uintptr_t handle, nanobind::handle owner,
                                bool waits);
 
+// Returns the Stream of the open forward pass that has this number.
+nanobind::object borrow_deferring_stream(int device, std::uintptr_t handle, int pass);
+
 // Leaves a Stream's faults for kernstamp.synchronize().
 void check_later(nanobind::handle stream);
 

@@ -17,10 +17,11 @@ struct Members {
         data_ptr(storage, "data_ptr"),
         requires_grad(tensor, "requires_grad"),
         is_cpu(tensor, "is_cpu"),
-        device(tensor, "device") {}
+        device(tensor, "device"),
+        dtype(tensor, "dtype") {}
 
   Method is_neg, is_conj, untyped_storage, data_ptr;
-  Property requires_grad, is_cpu, device;
+  Property requires_grad, is_cpu, device, dtype;
 };
 
 const Members* members = nullptr;  // They are never released, since the module is not unloaded.
@@ -56,7 +57,8 @@ Torch::Torch(nb::handle parts, const ExchangeApi& api)
       empty_on_current_gpu_(parts.attr("empty_on_current_gpu")),
       is_watched_(parts.attr("is_watched")),
       is_grad_enabled_(parts.attr("is_grad_enabled")),
-      current_gpu_(parts.attr("current_gpu")) {
+      current_gpu_(parts.attr("current_gpu")),
+      get_num_threads_(parts.attr("get_num_threads")) {
   for (const nb::handle sign : parts.attr("signs_of_watching"))
     signs_of_watching_.emplace_back(nb::borrow(sign));
   for (std::size_t each = 1; each < kElements; ++each) {  // The first is Element::other.
@@ -73,6 +75,11 @@ bool Torch::is_watched() const {
   const bool may_be = nb::cast<int>(nb::getattr(forward_ad_, level_name_)) >= 0 ||
                       std::ranges::any_of(signs_of_watching_, &Function::says_yes);
   return may_be && is_watched_.says_yes();
+}
+
+Element Torch::element_of(nb::handle dtype) const {
+  const auto* found = std::ranges::find_if(dtypes_, [&](nb::handle own) { return own.is(dtype); });
+  return found == dtypes_.end() ? Element::other : static_cast<Element>(found - dtypes_.begin());
 }
 
 bool Torch::describe(nb::handle tensor, nb::dlpack::dltensor& layout) const {
@@ -162,6 +169,8 @@ std::uintptr_t Torch::current_stream(int device) const {
 bool requires_grad(nb::handle tensor) { return members->requires_grad(tensor).ptr() == Py_True; }
 
 bool is_negated(nb::handle tensor) { return members->is_neg(tensor).ptr() == Py_True; }
+
+nb::object dtype_of(nb::handle tensor) { return members->dtype(tensor); }
 
 nb::object storage_of(nb::handle tensor) { return members->untyped_storage(tensor); }
 

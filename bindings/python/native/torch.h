@@ -30,6 +30,9 @@ class Torch {
   [[nodiscard]] bool is_watched() const;
   [[nodiscard]] bool records_gradients() const { return is_grad_enabled_.says_yes(); }
 
+  [[nodiscard]] int threads() const { return nb::cast<int>(get_num_threads_()); }
+  [[nodiscard]] Element element_of(nb::handle dtype) const;
+
   // These take only what `is_tensor`. They give nothing for one that is sparse, say.
 
   // The shape and strides are the tensor's own, and last only until Python next runs.
@@ -61,7 +64,7 @@ class Torch {
   const ExchangeApi& api_;
   nb::object tensor_, parameter_, forward_ad_, level_name_, increment_version_;
   nb::object empty_, empty_keywords_, empty_on_current_gpu_;
-  Function is_watched_, is_grad_enabled_, current_gpu_;
+  Function is_watched_, is_grad_enabled_, current_gpu_, get_num_threads_;
   std::vector<Function> signs_of_watching_;
   std::array<nb::object, kElements> dtypes_;
 };
@@ -70,6 +73,7 @@ class Torch {
 
 bool requires_grad(nb::handle tensor);
 bool is_negated(nb::handle tensor);
+nb::object dtype_of(nb::handle tensor);
 nb::object storage_of(nb::handle tensor);
 // Throws ValueError if the tensor's storage no longer holds `array`, which shows that tensor.
 void hold_storage(Array& array, nb::handle tensor);

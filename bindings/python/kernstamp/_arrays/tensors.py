@@ -121,6 +121,7 @@ def _install() -> None:
         is_watched=autograd.is_watched,
         signs_of_watching=autograd.SIGNS_OF_WATCHING,
         is_grad_enabled=torch.is_grad_enabled,
+        get_num_threads=torch.get_num_threads,
         increment_version=torch._C._increment_version,
         empty=torch._C._VariableFunctions.empty,  # It is torch.empty, which may be patched now.
         empty_keywords=("size", "dtype", "device"),

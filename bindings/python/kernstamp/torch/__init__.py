@@ -1,4 +1,4 @@
-"""kernstamp's embedding bags inside PyTorch models. docs/torch.md is the manual."""
+"""kernstamp's embeddings and bags inside PyTorch models. docs/torch.md is the manual."""
 
 try:
     import torch as _torch  # noqa: F401
@@ -8,11 +8,12 @@ except ModuleNotFoundError as _error:
     ) from _error
 
 from ._convert import convert
-from ._modules import EmbeddingBag, EmbeddingBagGroup
+from ._modules import Embedding, EmbeddingBag, EmbeddingBagGroup
 from ._placement import Shard
 from ._sharded import ShardedEmbeddingBags, ShardedTable
 
 __all__ = [
+    "Embedding",
     "EmbeddingBag",
     "EmbeddingBagGroup",
     "Shard",

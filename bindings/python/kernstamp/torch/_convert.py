@@ -1,66 +1,113 @@
-"""Swaps the embedding bags of a model."""
+"""Swaps the embedding bags and embeddings of a model."""
 
 import itertools
 import warnings
+from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from .. import _native
-from .._errors import Error, one_of, shown
+from .._errors import Error, flag, one_of, shown
+from . import _models
 from ._kernels import FLOATS, FORMATS
-from ._modules import EmbeddingBag, obstacle
+from ._modules import Embedding, EmbeddingBag, EmbeddingBagGroup
 from ._packed import pack
 from ._pages import prefer_huge_pages
+from ._table import Table, obstacle
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
+_Formats = dict[torch.nn.Module, str | None]
 
 
-def convert(model: _Model, format: str | None = None) -> _Model:
-    """Makes each torch.nn.EmbeddingBag in the model one of kernstamp's, and returns the model.
+def convert(
+    model: _Model, format: str | Mapping[str, str | None] | None = None, *, wait: bool = True
+) -> _Model:
+    """Makes each EmbeddingBag and Embedding in the model one of kernstamp's, and returns the model.
 
-    With a `format`, such as "u8_rowwise", it packs their tables too. A bag that cannot be made to
-    behave alike stays as it is, with a warning that names it.
+    format: such as "u8_rowwise", which packs the tables of all bags. A dict packs the modules that
+        it names, and only a dict packs an Embedding.
+    wait: on a GPU, the model waits for its look-ups as its forward ends, to raise for a bad index.
+        With False it never waits, and `kernstamp.synchronize` raises.
+
+    A module that cannot be made to behave alike stays as it is, with a warning that names it.
     """
     if not isinstance(model, torch.nn.Module):
         raise Error(f"model: it is {shown(model)}, but must be a torch.nn.Module")
-    if format is not None:
-        one_of("format", format, FORMATS)
-    bags: list[tuple[str, Any]] = [
-        (repr(name) if name else "the model", each)
+    wait = flag("wait", wait)
+    modules: dict[Any, str] = {
+        each: repr(name) if name else "the model"
         for name, each in model.named_modules()
-        if isinstance(each, torch.nn.EmbeddingBag)
-    ]
-    # Bags that share a table go on sharing it. These are found while all the tensors are alive.
-    tables = [_memory_of(bag._parameters.get("weight")) for _, bag in bags]
-    shared = _shared_with_others(model) if format else set()
+        if isinstance(each, _models.LOOK_UPS)
+    }
+    formats = _formats_of(model, format)
+    # Modules that share a table go on sharing it. These are found while all the tensors are alive.
+    tables = {each: _memory_of(each._parameters.get("weight")) for each in modules}
+    shared = _shared_with_others(model, formats) if format else set()
     packed: dict[_Memory | None, Tensor] = {}
     no_gpu_kernel: dict[str, list[str]] = {}
-    for (name, bag), table in zip(bags, tables, strict=True):
-        own = getattr(bag, "format", None)
-        why = obstacle(bag) or (own and format not in (None, own) and f"it is packed as {own}")
-        if not why and not own and (lack := _lack_on_gpu(bag.weight, format)):
+    for module, name in modules.items():
+        table, wanted, own = tables[module], formats.get(module), getattr(module, "format", None)
+        is_bag = isinstance(module, torch.nn.EmbeddingBag)
+        why = obstacle(module) or (own and wanted not in (None, own) and f"it is packed as {own}")
+        if not why and wanted and not own and table in shared:
+            why = "another module shares its weight, and packing would part them"
+            if not is_bag:  # A tied output layer is usual, and the floats still gain.
+                warnings.warn(f"kernstamp did not pack {name}: {why}", stacklevel=2)
+                why = wanted = None
+        if not why and not own and (lack := _lack_on_gpu(module.weight, wanted)):
             no_gpu_kernel.setdefault(lack, []).append(name)
             continue
-        if not why and table in shared:
-            why = "another module shares its weight, and packing would part them"
-        if format and not own and not why and (table is None or table not in packed):
+        if wanted and not own and not why and (table is None or table not in packed):
             try:
-                packed[table] = pack(bag.weight, format)
+                packed[table] = pack(module.weight, wanted)
             except Error as error:
                 why = str(error)
         if why:
             warnings.warn(f"kernstamp left {name} as it is: {why}", stacklevel=2)
             continue
         # The module stays the same object, so that its hooks, its mode and all who hold it follow.
-        bag.__class__ = EmbeddingBag
-        if format and not own:
-            bag._adopt(packed[table], format)
-        prefer_huge_pages(bag.weight)
+        module.__class__ = EmbeddingBag if is_bag else Embedding
+        if wanted and not own:
+            module._adopt(packed[table], wanted)
+        prefer_huge_pages(module.weight)
     for lack, names in no_gpu_kernel.items():
         warnings.warn(f"kernstamp left {', '.join(names)} to torch: {lack}", stacklevel=2)
+    ours = [each for each in model.modules() if isinstance(each, (Table, EmbeddingBagGroup))]
+    for each in ours:
+        _set_wait(vars(each), wait)
+    if ours:
+        _models.remember(model)
     return model
+
+
+def _formats_of(model: torch.nn.Module, format: object) -> _Formats:
+    """Checks all of `format` before anything is changed."""
+    if not isinstance(format, Mapping):
+        own = None if format is None else one_of("format", format, FORMATS)
+        return {each: own for each in model.modules() if isinstance(each, torch.nn.EmbeddingBag)}
+    by_name = dict(model.named_modules(remove_duplicate=False))
+    formats: _Formats = {}
+    for name, given in format.items():
+        module = by_name.get(name)
+        if not isinstance(module, _models.LOOK_UPS):
+            known = [key for key, each in by_name.items() if isinstance(each, _models.LOOK_UPS)]
+            raise Error(
+                f"format: {shown(name)} is none of the model's bags and embeddings, {shown(known)}"
+            )
+        own = None if given is None else one_of(f"format[{name!r}]", given, FORMATS)
+        if formats.setdefault(module, own) != own:
+            raise Error(f"format: it gives {name!r} another format under another of its names")
+    return formats
+
+
+def _set_wait(attributes: dict[str, Any], wait: bool) -> None:
+    """The default undoes an earlier convert's False, but not one that the user set."""
+    if not wait:
+        attributes.update(wait=False, _wait_by_convert=True)
+    elif attributes.pop("_wait_by_convert", False):
+        attributes["wait"] = True
 
 
 class _Memory(NamedTuple):
@@ -84,14 +131,14 @@ def _memory_of(tensor: Tensor | None) -> _Memory | None:
     return _Memory(str(tensor.device), start, start + (last + 1) * tensor.element_size(), layout)
 
 
-def _shared_with_others(model: torch.nn.Module) -> set[_Memory]:
+def _shared_with_others(model: torch.nn.Module, formats: _Formats) -> set[_Memory]:
     """Finds the tables whose memory something holds that will not be packed in the same way."""
     holders = set()
     for module in model.modules():
-        packs = isinstance(module, torch.nn.EmbeddingBag) and not obstacle(module)
+        format = formats.get(module) if module in formats and not obstacle(module) else None
         for name, tensor in itertools.chain(module._parameters.items(), module._buffers.items()):
             if memory := _memory_of(tensor):
-                holders.add((memory, packs and name == "weight"))
+                holders.add((memory, format if format and name == "weight" else ""))
     shared: set[_Memory] = set()
     earlier: list[_Memory] = []
     for memory, _ in sorted(holders):

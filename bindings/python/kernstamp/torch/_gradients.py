@@ -44,7 +44,9 @@ def remember(
         if weights is not None and weights.requires_grad:
             kept.append(table)
         elif own.trains and own.mode == "max" and table.shape[0] != 0:
-            kept.append(_argmax(table, own, *_bags_of(number, len(tables), indices, offsets)[:2]))
+            kept.append(
+                _argmax(table, own, *bags_of_table(number, len(tables), indices, offsets)[:2])
+            )
         else:
             kept.append(None)
     ctx.save_for_backward(indices, offsets, weights, *kept)
@@ -52,8 +54,7 @@ def remember(
 
 def backward(ctx: Any, gradient: Tensor) -> tuple[list[Tensor | None], Tensor | None]:
     """Returns the gradients of the tables, and of the weights."""
-    if torch.is_grad_enabled():
-        raise Error("kernstamp's embedding bags have no second derivative")
+    refuse_second_derivative()
     indices, offsets, weights, *kept = ctx.saved_tensors
     weights_train = weights is not None and weights.requires_grad
     of_tables: list[Tensor | None] = []
@@ -73,7 +74,7 @@ def backward(ctx: Any, gradient: Tensor) -> tuple[list[Tensor | None], Tensor | 
             found = torch.where(saved >= 0, part, 0)
             of_tables.append(part.new_zeros(own.shape).scatter_add(0, saved.clamp(min=0), found))
         else:
-            rows, bounds, is_own = _bags_of(number, len(kept), indices, offsets)
+            rows, bounds, is_own = bags_of_table(number, len(kept), indices, offsets)
             scales = None if weights is None else torch.where(is_own, weights, 0).to(own.dtype)
             # A table's own gradient does not depend on its values.
             table = part.new_empty(own.shape) if saved is None else saved
@@ -84,7 +85,12 @@ def backward(ctx: Any, gradient: Tensor) -> tuple[list[Tensor | None], Tensor | 
     return of_tables, of_weights
 
 
-def _bags_of(
+def refuse_second_derivative() -> None:
+    if torch.is_grad_enabled():
+        raise Error("kernstamp's embedding bags have no second derivative")
+
+
+def bags_of_table(
     number: int, tables: int, indices: Tensor, offsets: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns one table's indices and offsets in torch's form, and a mask of its own entries."""

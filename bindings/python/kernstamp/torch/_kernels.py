@@ -1,18 +1,19 @@
 """Runs look-ups on plain tensors, below torch's dispatcher."""
 
+import functools
+import json
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import _native
-from .._arrays import streams
-from .._arrays.tensors import TORCH
+from .._arrays.tensors import PLAIN, TORCH
 from .._errors import Error, one_of
 from .._group import EmbeddingGroup, Feature
 from . import _plans
+from ._models import named
 
 FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 FORMATS = tuple(name for name in _native.FORMATS if name not in _native.TWO_ARRAY_FORMATS)
@@ -31,7 +32,7 @@ def dim_of(table: Tensor, format: str) -> int:
 def embedding_bag(
     table: Tensor,
     indices: Tensor,
-    offsets: Tensor,
+    offsets: Tensor | None,
     weights: Tensor | None,
     format: str,
     mode: str,
@@ -40,12 +41,22 @@ def embedding_bag(
     dtype: torch.dtype,
     wait: bool,
 ) -> Tensor:
-    """Implements torch.ops.kernstamp.embedding_bag."""
+    """Implements torch.ops.kernstamp.embedding_bag. With no offsets, each row is a bag."""
     one_of("mode", mode, MODES)
-    bounds = offsets if include_last_offset else _closed(offsets, indices.numel())
-    feature = (table, format, mode, padding_idx, None, None, None, False, None)
-    pool = partial(_native.embedding_bag, feature, None)
-    return _run(pool, table, indices, bounds, weights, dtype, wait)
+    _check_dtype(dtype)
+    bags, settings = (indices, offsets, weights), (format, mode, padding_idx)
+    owner = table if wait else False
+    try:
+        pooled: Tensor | None = _native.look_up(
+            table, *bags, *settings, include_last_offset, dtype, owner
+        )
+        if pooled is not None:
+            return pooled
+        feature = (table, *settings, None, None, None, False, None)
+        pool = functools.partial(_native.embedding_bag, feature, None)
+        return _run(pool, table, *closed(*bags, include_last_offset), dtype, owner)
+    except Error as error:
+        raise named(error, table) from None
 
 
 def embedding_bags(
@@ -60,18 +71,88 @@ def embedding_bags(
     wait: bool,
 ) -> Tensor:
     """Implements torch.ops.kernstamp.embedding_bags."""
-    group = _group_for(tables, formats, modes, padding_idx)
+    _check_dtype(dtype)
+    group = _group_for(tables, formats, modes, [None if p == -1 else p for p in padding_idx])
     bags_of(offsets, len(tables))
-    pool = partial(group._native.pool, tables[0])
-    return _run(pool, tables[0], indices, offsets, weights, dtype, wait)
+    pool, owner = functools.partial(group._native.pool, tables[0]), list(tables)
+    try:
+        return _run(pool, tables[0], indices, offsets, weights, dtype, owner if wait else False)
+    except Error as error:
+        raise named(error, owner) from None
 
 
-def with_last(offsets: Tensor, entries: int) -> Tensor:
-    """Appends the end of the last bag, which a narrow dtype might not hold."""
+def joined_bags(
+    tables: Sequence[Tensor],
+    indices: list[Tensor],
+    offsets: list[Tensor | None],
+    weights: list[Tensor],
+    settings: str,
+    dtype: torch.dtype,
+    wait: bool,
+) -> Tensor:
+    """Implements torch.ops.kernstamp.joined_bags, which gives many look-ups' results side by side.
+
+    The dispatcher passes one string in less time than four lists, so `settings` is JSON.
+    """
+    formats, modes, paddings, has_last = parsed(settings)
+
+    def one(number: int) -> Tensor:
+        bags = (indices[number], offsets[number], weights[number] if weights else None)
+        own = (formats[number], modes[number], paddings[number], has_last[number])
+        return embedding_bag(tables[number], *bags, *own, dtype, wait)
+
+    if len(tables) == 1:
+        return one(0)
+    if joined := _native.join_bags(tables[0], indices, offsets, weights, has_last, wait):
+        try:
+            group = _group_for(tables, formats, modes, paddings)
+            return _run(
+                functools.partial(group._native.pool, tables[0]), tables[0], *joined, dtype, wait
+            )
+        except Error:
+            pass  # The look-up that is at fault says so in its own terms.
+    return torch.cat([one(number) for number in range(len(tables))], 1)
+
+
+@functools.lru_cache(maxsize=256)
+def parsed(settings: str) -> tuple[tuple[Any, ...], ...]:
+    """Returns the formats, modes, padding indices and include_last_offset of the look-ups."""
+    return tuple(map(tuple, json.loads(settings)))
+
+
+def closed(
+    indices: Tensor, offsets: Tensor | None, weights: Tensor | None, include_last_offset: bool
+) -> tuple[Tensor, Tensor, Tensor | None]:
+    """Turns torch's forms of bags into flat indices, and offsets that end with their number."""
+    if offsets is None:
+        if indices.ndim != 2:
+            raise Error(
+                f"indices: its shape is {tuple(indices.shape)}, but with no offsets it must be 2-D"
+            )
+        offsets = torch.arange(indices.shape[0] + 1, device=indices.device) * indices.shape[1]
+        return (
+            flat("input", indices),
+            offsets,
+            None if weights is None else flat("per_sample_weights", weights),
+        )
+    if include_last_offset:
+        return indices, offsets, weights
     if offsets.ndim != 1:
         raise Error(f"offsets: its shape is {tuple(offsets.shape)}, but it must be 1-D")
-    wide = offsets.long() if offsets.dtype in _NARROW else offsets
-    return torch.cat([wide, wide.new_full((1,), entries)])
+    _require_storage("offsets", offsets)
+    wide = offsets.long() if offsets.dtype in _NARROW else offsets  # The end might not fit.
+    return indices, torch.cat([wide, wide.new_full((1,), indices.numel())]), weights
+
+
+def flat(name: str, tensor: Tensor) -> Tensor:
+    _require_storage(name, tensor)
+    return tensor.reshape(-1)
+
+
+def _require_storage(name: str, tensor: Tensor) -> None:
+    """torch would read past a storage that was cut short."""
+    if not torch.compiler.is_compiling() and type(tensor) in PLAIN:
+        TORCH.require_storage(name, tensor)
 
 
 def bags_of(offsets: Any, tables: int) -> Any:
@@ -87,7 +168,10 @@ def check_lists(tables: Sequence[Tensor], *settings: Sequence[object]) -> None:
 
 
 def _group_for(
-    tables: Sequence[Tensor], formats: Sequence[str], modes: Sequence[str], paddings: Sequence[int]
+    tables: Sequence[Tensor],
+    formats: Sequence[str],
+    modes: Sequence[str],
+    paddings: Sequence[int | None],
 ) -> EmbeddingGroup:
     key = (TORCH.layouts(tuple(tables)), *formats, *modes, *paddings)
     capturing = bool(tables) and tables[0].is_cuda and torch.cuda.is_current_stream_capturing()
@@ -101,7 +185,7 @@ def _group_for(
             _plans.borrowed(table) if in_place else table.detach(),
             format=one_of("format", format, FORMATS),
             mode=one_of("mode", mode, MODES),
-            padding_idx=None if padding == -1 else padding,
+            padding_idx=padding,
         )
         for table, format, mode, padding in zip(tables, formats, modes, paddings, strict=True)
     )
@@ -110,33 +194,21 @@ def _group_for(
     return group
 
 
-def _closed(offsets: Tensor, entries: int) -> object:
-    """Does what `with_last` does. On the CPU the extension is quicker at it."""
-    closed = _native.with_last_offset(offsets, entries) if offsets.is_cpu else None
-    if closed is not None:
-        return closed
-    TORCH.require_storage("offsets", offsets)
-    return with_last(offsets, entries)
+def _check_dtype(dtype: torch.dtype) -> None:
+    if dtype not in FLOATS:
+        raise Error(f"dtype: it is {dtype}, but must be float32, float16 or bfloat16")
 
 
 def _run(
-    pool: Callable[..., Any],
+    pool: Callable[..., Tensor],
     table: Tensor,
     indices: Tensor,
-    offsets: object,
+    offsets: Tensor,
     weights: Tensor | None,
     dtype: torch.dtype,
-    wait: bool,
+    wait: object,
 ) -> Tensor:
-    """Every GPU call is queued alike, so that one which waits also warms up for a capture."""
-    if dtype not in FLOATS:
-        raise Error(f"dtype: it is {dtype}, but must be float32, float16 or bfloat16")
-    on_gpu = table.is_cuda
-    threads = 1 if on_gpu else min(torch.get_num_threads(), _native.MAX_THREADS)
+    """`wait` is False, True, or the owner that `named` is given if a forward pass waits instead."""
+    threads = 1 if table.is_cuda else min(torch.get_num_threads(), _native.MAX_THREADS)
     bags = (indices, offsets, None, weights, None, None, FLOATS[dtype], "fail", threads)
-    # It has no out, only queues, and is in an operator.
-    result: Tensor = pool(bags, None, False, True)
-    if wait and on_gpu and not torch.cuda.is_current_stream_capturing():
-        device = table.get_device()
-        streams.get(device, TORCH.current_stream(device), waits=False).synchronize()
-    return result
+    return pool(bags, None, wait, True)  # It has no out, and is in an operator.

@@ -1,48 +1,48 @@
-"""Runs torch's EmbeddingBag on kernstamp's kernels, alone or many in one call."""
+"""Runs torch's EmbeddingBag and Embedding on kernstamp's kernels. Pickles name this module."""
 
-from collections.abc import Callable, Iterable
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as _every_module
 
-from .._arrays.tensors import TORCH
-from .._errors import Error, one_of, shown
+from .. import _native
+from .._errors import Error, shown
 from .._native import HAS_CUDA
-from . import _one_by_one, _operators, _replicas
-from ._kernels import FLOATS, FORMATS
-from ._packed import PackedWeight, guarded, moved, pack
+from . import _one_by_one, _operators
+from ._eager import embed_by_torch, record_bags, record_rows
+from ._kernels import FLOATS, flat
+from ._models import named
+from ._table import Table, padding_of, table_of, weight_of
 
 _TENSORS = (Tensor, torch.fx.Proxy)
-_FORMAT_KEY = "packed_as"  # The state needs it, since formats may share a row length.
-_BYTES = ("weight", _FORMAT_KEY)  # These buffers of a packed bag hold uint8.
+_MOST_AXES = 4  # of a result that the extension makes
 
 
-class EmbeddingBag(torch.nn.EmbeddingBag):
+class EmbeddingBag(Table, torch.nn.EmbeddingBag):
     """This has the arguments and state of torch.nn.EmbeddingBag. It leaves to torch what has no
     kernel: `max_norm`, float64, nested tensors, and sparse or scaled gradients."""
-
-    format: str | None = None  # It is set once `weight` is packed.
-    wait = True  # on a GPU, False leaves a bad index for kernstamp.synchronize() to raise
-
-    def quantize(self, format: str) -> Self:
-        """Replaces `weight` with a uint8 buffer of packed rows. Results keep their dtype."""
-        one_of("format", format, FORMATS)
-        if why := obstacle(self) or (self.format and f"it is packed already, as {self.format}"):
-            raise Error(why)
-        self._adopt(pack(self.weight, format), format)
-        return self
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        _check_tensors(input, offsets, per_sample_weights)
+        weights = per_sample_weights
+        if not is_dynamo_compiling():
+            try:
+                pooled: Tensor | None = _native.pool_bags(
+                    self, input, offsets, weights, record_bags
+                )
+            except Error as error:
+                raise named(error, self) from None
+            if pooled is not None:
+                return pooled
+        _check_tensors(input, offsets, weights)
         if self.format is None and (
             _is_transformed(input) or input.is_nested or _is_for_torch(self)
         ):
-            return super().forward(input, offsets, per_sample_weights)
-        weights = per_sample_weights
+            return super().forward(input, offsets, weights)
         if weights is not None and self.mode != "sum":
             raise Error(f"per_sample_weights: they need mode 'sum', and this has '{self.mode}'")
         if weights is not None and weights.shape != input.shape:
@@ -51,65 +51,32 @@ class EmbeddingBag(torch.nn.EmbeddingBag):
         if input.is_nested or input.dim() != (2 if offsets is None else 1):
             raise Error("input: it must be 1-D with offsets, or 2-D with none")
         has_last = offsets is None or self.include_last_offset
-        if offsets is None:
-            offsets = torch.arange(input.shape[0] + 1, device=input.device) * input.shape[1]
-            input = _flat("input", input)
-            weights = None if weights is None else _flat("per_sample_weights", weights)
-        table, format, dtype = _table_of(self)
-        if format is None:
-            raise Error(f"there is no kernel for a table of {dtype}")
-        settings = (format, self.mode, self.padding_idx, has_last, dtype, self.wait)
-        return _operators.embedding_bag(table, input, offsets, weights, *settings)
-
-    def extra_repr(self) -> str:
-        return super().extra_repr() + (f", format={self.format!r}" if self.format else "")
-
-    def __getattr__(self, name: str) -> Any:
-        found = super().__getattr__(name)
-        if name == "weight" and self.format and found.dtype is torch.uint8:
-            return guarded(_plain(found), self.format)
-        return found
-
-    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """An assignment to `weight` comes here too."""
-        if name == "weight" and isinstance(tensor, PackedWeight):
-            _check_format(name, tensor, None, self.format)
-            tensor = tensor.plain()
-        super().register_buffer(name, tensor, persistent)
-
-    def _adopt(self, packed: Tensor, format: str) -> None:
-        # This empty buffer is there for .half() and the like to change.
-        self.register_buffer("_like", self.weight.new_empty(0), persistent=False)
-        del self.weight
-        self.register_buffer("weight", packed)
-        self.register_buffer(_FORMAT_KEY, _encoded(format).to(packed.device))
-        self.format = format
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        own = {id(self._buffers.get(name)) for name in _BYTES if self.format}
-        return super()._apply(  # type: ignore[no-any-return, no-untyped-call]
-            (lambda t: moved(_plain(t), fn) if id(t) in own else fn(t)) if own else fn, recurse
+        return _pool(
+            self, input, offsets, weights, self.mode, self.padding_idx, has_last, self.wait
         )
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        """A packed module also takes the checkpoint of the model that it was made from."""
-        given, named = state.get(f"{prefix}weight"), state.get(prefix + _FORMAT_KEY)
-        own: dict[str, Tensor] = {}
-        if not isinstance(given, Tensor):
-            pass  # a file may have a tied table under another name
-        elif given.dtype is torch.uint8:
-            _check_format(f"{prefix}weight", given, named, self.format)
-            own["weight"] = _plain(given)
-        elif named is not None:
-            raise Error(
-                f"{prefix}weight: the state has it packed, but its bytes were cast to {given.dtype}"
-            )
-        elif self.format:
-            own["weight"] = pack(given, self.format)
-        if self.format and named is None and (given is None or given.dtype is not torch.uint8):
-            own[_FORMAT_KEY] = _encoded(self.format).to(self.get_buffer(_FORMAT_KEY).device)
-        changed = {prefix + name: tensor for name, tensor in own.items()}
-        super()._load_from_state_dict({**state, **changed} if own else state, prefix, *rest)
+
+class Embedding(Table, torch.nn.Embedding):
+    """This has the arguments and state of torch.nn.Embedding. A table of floats is left to torch
+    where that has no kernel here, and in a compiled graph, where torch fuses the look-up."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not is_dynamo_compiling():
+            try:
+                rows: Tensor | None = _native.embed(self, input, record_rows, embed_by_torch)
+            except Error as error:
+                raise named(error, self) from None
+            if rows is not None:
+                return rows
+            if type(input) is Tensor and not input.is_nested and input.ndim >= _MOST_AXES:
+                return self.forward(flat("input", input)).view(*input.shape, self.embedding_dim)
+        if self.format is None:
+            return super().forward(input)
+        _check_tensors(input, None, None)
+        if input.is_nested:
+            raise Error("input: a packed Embedding takes no nested tensor")
+        rows = _pool(self, flat("input", input)[:, None], None, None, "sum", None, True, self.wait)
+        return rows.view(*input.shape, self.embedding_dim)
 
 
 _KINDS = {torch.nn.EmbeddingBag, EmbeddingBag}
@@ -158,28 +125,28 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
         own = offsets if bag.include_last_offset else offsets[:-1]
         if weights is None:
             return bag(input, own)
-        table, format, dtype = _table_of(bag)
         if bag.mode == "mean" and _operator_lists([bag]):  # no bag has a weighted mean
-            settings = (format, "mean", bag.padding_idx, True, dtype, self.wait)
-            return _operators.embedding_bag(table, input, offsets, weights, *settings)
-        return bag(input, own, weights if isinstance(bag, EmbeddingBag) else weights.to(dtype))
+            return _pool(bag, input, offsets, weights, "mean", bag.padding_idx, True, self.wait)
+        return bag(
+            input, own, weights if isinstance(bag, EmbeddingBag) else weights.to(table_of(bag)[2])
+        )
 
 
-def obstacle(bag: Any) -> str | None:
-    """Says why kernstamp cannot do just what this bag does."""
-    if type(bag) not in _KINDS or "forward" in vars(bag):
-        return f"it is a {type(bag).__name__} that may have a forward of its own"
-    if bag.max_norm is not None:
-        return "max_norm rewrites the table on each call"
-    if getattr(bag, "format", None):
-        return None
-    if "weight" not in bag._parameters or type(bag.weight) is not torch.nn.Parameter:
-        return "its weight is computed, or is no plain tensor"
-    if bag.weight.dtype not in FLOATS or bag.embedding_dim == 0:
-        return f"there is no kernel for {bag.embedding_dim} columns of {bag.weight.dtype}"
-    if bag.weight.device.type not in ("cpu", "cuda", "meta"):
-        return f"there is no kernel for {bag.weight.device}"
-    return None
+def _pool(
+    module: Any,
+    input: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    mode: str,
+    padding: int | None,
+    has_last: bool,
+    wait: bool,
+) -> Tensor:
+    table, format, dtype = table_of(module)
+    if format is None:
+        raise Error(f"there is no kernel for a table of {dtype}")
+    settings = (format, mode, padding, has_last, dtype, wait)
+    return _operators.embedding_bag(table, input, offsets, weights, *settings)
 
 
 def _operator_lists(bags: list[Any]) -> tuple[Any, ...] | None:
@@ -206,14 +173,14 @@ def _operator_lists(bags: list[Any]) -> tuple[Any, ...] | None:
             return None
         if (table := own["_parameters"].get("weight")) is None or table.dtype is not known:
             known = table.dtype if table is not None and table.dtype in FLOATS else None
-            table, format, dtype = _table_of(bag)
+            table, format, dtype = table_of(bag)
             if format is None:
                 return None
             dtypes.add(dtype)
         tables.append(table)
         formats.append(format)
         modes.append(own["mode"])
-        paddings.append(-1 if own["padding_idx"] is None else _padding_of(bag))
+        paddings.append(-1 if own["padding_idx"] is None else padding_of(bag))
     if not (_has_kernels(tables[0]) or tables[0].is_meta):
         return None
     return tables, formats, modes, paddings, dtype if len(dtypes) == 1 else torch.float32
@@ -228,33 +195,6 @@ def _has_global_hooks() -> bool:
     )
 
 
-def _check_format(key: str, packed: Tensor, named: Tensor | None, wanted: str | None) -> None:
-    """Plain bytes that come with no name are taken at their word."""
-    theirs = packed.format if isinstance(packed, PackedWeight) else wanted
-    if named is not None:
-        theirs = bytes(named.to(torch.uint8).tolist()).decode(errors="replace")
-    if theirs is None or theirs != wanted:
-        raise Error(f"{key}: it is packed as {theirs}, but this bag has {wanted or 'floats'}")
-
-
-def _plain(table: Tensor) -> Tensor:
-    """A tool may have put the guarded `weight` back in the buffer's place."""
-    return table.plain() if type(table) is not Tensor and isinstance(table, PackedWeight) else table
-
-
-def _frozen_buffers(model: torch.nn.Module) -> list[str]:
-    return [
-        f"{path}.{name}".removeprefix(".")
-        for path, bag in model.named_modules(remove_duplicate=False)
-        if isinstance(bag, EmbeddingBag) and bag.format
-        for name in bag._buffers
-        if name in (*_BYTES, "_like")
-    ]
-
-
-_replicas.send_once(_frozen_buffers)
-
-
 def _check_tensors(input: object, offsets: object, weights: object) -> None:
     if not isinstance(input, _TENSORS):
         raise Error(f"input: it is {shown(input)}, but must be a tensor")
@@ -263,46 +203,13 @@ def _check_tensors(input: object, offsets: object, weights: object) -> None:
             raise Error(f"{name}: it is {shown(given)}, but must be a tensor")
 
 
-def _flat(name: str, matrix: Tensor) -> Tensor:
-    if not (torch.compiler.is_compiling() or matrix.is_contiguous()):
-        TORCH.require_storage(name, matrix)
-    return matrix.reshape(-1)
-
-
-def _encoded(format: str) -> Tensor:
-    return torch.tensor(list(format.encode()), dtype=torch.uint8)
-
-
-def _padding_of(bag: Any) -> int:
-    index: int = bag.padding_idx
-    return index + bag.num_embeddings if index < 0 else index
-
-
-def _table_of(bag: Any) -> tuple[Tensor, str | None, torch.dtype]:
-    """Returns the table, its format if it has one, and the dtype of its results."""
-    own = bag.__dict__
-    if (table := own["_buffers"].get("weight")) is None:
-        table = _weight_of(bag)
-    if (dtype := table.dtype) is torch.uint8 and (like := own["_buffers"].get("_like")) is not None:
-        return table if type(table) is Tensor else _plain(table), own["format"], like.dtype
-    return table, FLOATS.get(dtype), dtype
-
-
-def _weight_of(bag: Any) -> Tensor:
-    """Returns `bag.weight`, which by that name takes microseconds to find."""
-    own = bag.__dict__
-    if (table := own["_parameters"].get("weight")) is None:
-        table = own["_buffers"].get("weight")
-    return bag.weight if table is None else table  # type: ignore[no-any-return]
-
-
 def _is_transformed(input: object) -> bool:
     """torch.fx and torch.func know torch's own operator alone."""
     return not isinstance(input, Tensor) or torch._C._are_functorch_transforms_active()
 
 
 def _is_for_torch(bag: Any) -> bool:
-    table = _weight_of(bag)
+    table = weight_of(bag)
     if table.dtype is torch.uint8:
         return False
     trains = table.requires_grad and torch.is_grad_enabled()

@@ -1,6 +1,7 @@
 """Registers the operators of torch.ops.kernstamp, with their schemas and shapes."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,36 +11,38 @@ from torch.autograd import forward_ad
 
 from .._arrays.tensors import PLAIN
 from .._errors import Error
-from . import _gradients, _kernels
+from . import _gradients, _in_torch, _kernels
 
 _library = torch.library.Library("kernstamp", "DEF")  # type: ignore[no-untyped-call]
 for _schema in (
-    "embedding_bag(Tensor table, Tensor indices, Tensor offsets, Tensor? weights, str format,"
+    "embedding_bag(Tensor table, Tensor indices, Tensor? offsets, Tensor? weights, str format,"
     " str mode, int? padding_idx, bool include_last_offset, ScalarType dtype,"
     " bool wait) -> Tensor",
     "embedding_bags(Tensor[] tables, Tensor indices, Tensor offsets, Tensor? weights,"
     " str[] formats, str[] modes, int[] padding_idx, ScalarType dtype, bool wait) -> Tensor",
+    # Only the pass of _grouping.py calls this, after autograd has had its turn.
+    "joined_bags(Tensor[] tables, Tensor[] indices, Tensor?[] offsets, Tensor[] weights,"
+    " str settings, ScalarType dtype, bool wait) -> Tensor",
 ):
-    _name = _library.define(_schema)  # type: ignore[no-untyped-call]
+    _name = _library.define(_schema, tags=torch.Tag.flexible_layout)  # type: ignore[no-untyped-call]
     for _device in ("CPU", "CUDA"):
         _library.impl(_name, getattr(_kernels, _name), _device)  # type: ignore[no-untyped-call]
+_library.impl("joined_bags", torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
 
 _PLAIN = frozenset(PLAIN)
 
 
 def embedding_bag(
-    table: Tensor, indices: Tensor, offsets: Tensor, weights: Tensor | None, *rest: Any
+    table: Tensor, indices: Tensor, offsets: Tensor | None, weights: Tensor | None, *rest: Any
 ) -> Tensor:
-    direct = _needs_no_dispatcher([table], indices, offsets, weights)
-    run = _kernels.embedding_bag if direct else torch.ops.kernstamp.embedding_bag.default
+    run: Callable[..., Tensor] = _way_for("embedding_bag", [table], indices, offsets, weights)
     return run(table, indices, offsets, weights, *rest)
 
 
 def embedding_bags(
     tables: list[Tensor], indices: Tensor, offsets: Tensor, weights: Tensor | None, *rest: Any
 ) -> Tensor:
-    direct = _needs_no_dispatcher(tables, indices, offsets, weights)
-    run = _kernels.embedding_bags if direct else torch.ops.kernstamp.embedding_bags.default
+    run: Callable[..., Tensor] = _way_for("embedding_bags", tables, indices, offsets, weights)
     return run(tables, indices, offsets, weights, *rest)
 
 
@@ -52,21 +55,24 @@ def refuse_tangents(tensors: Sequence[Tensor | None]) -> None:
         raise Error("kernstamp's embedding bags have no forward-mode gradient")
 
 
-def _needs_no_dispatcher(tables: list[Tensor], *others: Tensor | None) -> bool:
+def _way_for(name: str, tables: list[Tensor], *others: Tensor | None) -> Any:
     """The dispatcher's way into Python costs more than a small call's work."""
-    if torch.compiler.is_compiling():
-        return False
-    tensors = tables + [each for each in others if each is not None]
-    refuse_tangents(tensors)
-    if torch._C._are_functorch_transforms_active():
-        raise Error("torch.func takes neither a group nor a packed bag")
-    return not (
-        (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
-        or not _PLAIN.issuperset(map(type, tensors))
-        or tensors[0].is_meta
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-    )
+    if not torch.compiler.is_compiling():
+        tensors = tables + [each for each in others if each is not None]
+        refuse_tangents(tensors)
+        if torch._C._are_functorch_transforms_active():
+            raise Error("torch.func takes neither a group nor a packed module")
+        if torch._C._is_tracing():
+            if _in_torch.is_in_onnx_export():
+                return getattr(_in_torch, name)
+        elif not (
+            (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
+            or not _PLAIN.issuperset(map(type, tensors))
+            or tensors[0].is_meta
+            or torch._C._len_torch_dispatch_stack()
+        ):
+            return getattr(_kernels, name)
+    return getattr(torch.ops.kernstamp, name).default
 
 
 def _fake_bags(
@@ -94,8 +100,7 @@ def _fake_bags(
 def _as_lists(arguments: Sequence[Any]) -> list[Any]:
     """Turns the arguments of embedding_bag into those of embedding_bags."""
     table, indices, offsets, weights, format, mode, padding, has_last, *rest = arguments
-    if not has_last:
-        offsets = _kernels.with_last(offsets, indices.numel())
+    indices, offsets, weights = _kernels.closed(indices, offsets, weights, has_last)
     if padding is not None and padding < 0:
         padding += table.shape[0]
     paddings = [-1 if padding is None else padding]
@@ -104,19 +109,43 @@ def _as_lists(arguments: Sequence[Any]) -> list[Any]:
 
 def _remember(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
     ctx.single = isinstance(inputs[0], Tensor)
+    ctx.weights_shape = None if inputs[3] is None else inputs[3].shape
     _gradients.remember(ctx, *(_as_lists(inputs) if ctx.single else inputs)[:-2])
 
 
 def _backward(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     of_tables, of_weights = _gradients.backward(ctx, gradient)
+    of_weights = None if of_weights is None else of_weights.view(ctx.weights_shape)
     settings = [None] * (6 if ctx.single else 5)
     return of_tables[0] if ctx.single else of_tables, None, None, of_weights, *settings
 
 
+def _fake_bag(*arguments: Any) -> Tensor:
+    """The compiler comes here before it calls Inductor, which is slow to import any sooner."""
+    if "torch._dynamo" in sys.modules:
+        from . import _grouping
+
+        _grouping.install()
+    return _fake_bags(*_as_lists(arguments))
+
+
+def _fake_joined(
+    tables: list[Tensor],
+    indices: list[Tensor],
+    offsets: list[Tensor | None],
+    _: object,
+    settings: str,
+    dtype: torch.dtype,
+    wait: bool,
+) -> Tensor:
+    formats, *_, has_last = _kernels.parsed(settings)
+    bags = indices[0].shape[0] if offsets[0] is None else offsets[0].shape[0] - int(has_last[0])
+    return tables[0].new_empty((bags, sum(map(_kernels.dim_of, tables, formats))), dtype=dtype)
+
+
+torch.library.register_fake("kernstamp::embedding_bag", _fake_bag, lib=_library)
 torch.library.register_fake("kernstamp::embedding_bags", _fake_bags, lib=_library)
-torch.library.register_fake(
-    "kernstamp::embedding_bag", lambda *arguments: _fake_bags(*_as_lists(arguments)), lib=_library
-)
+torch.library.register_fake("kernstamp::joined_bags", _fake_joined, lib=_library)
 
 
 def _register_autograd(name: str) -> None:
@@ -128,6 +157,8 @@ def _register_autograd(name: str) -> None:
         keys: object, tables: Any, indices: Any, offsets: Any, weights: Any, *rest: Any
     ) -> Any:
         refuse_tangents([weights, *([tables] if isinstance(tables, Tensor) else tables)])
+        if _in_torch.is_in_onnx_export():  # The exporter traces an exported program through here.
+            return getattr(_in_torch, name)(tables, indices, offsets, weights, *rest)
         return differentiate(keys, tables, indices, offsets, weights, *rest)
 
     _library.impl(name, kernel, "Autograd", with_keyset=True)  # type: ignore[no-untyped-call]

@@ -44,14 +44,15 @@ struct FaultSink {
   std::uint64_t sequence;  // launches on this stream since it was last synchronised
 };
 
+inline constexpr int kFaultRankBits = 40;
+
 // The fault of the earliest launch wins, and within it that of the lowest rank, so the report does
 // not depend on how the GPU schedules its threads. Never 0.
 KERNSTAMP_HOST_DEVICE static inline std::uint64_t fault_priority(std::uint64_t sequence,
                                                                  std::uint64_t rank) {
-  constexpr int kRankBits = 40;
-  constexpr std::uint64_t kLastRank = (std::uint64_t{1} << kRankBits) - 2;
-  constexpr std::uint64_t kLastSequence = UINT64_MAX >> kRankBits;
-  return ~((sequence < kLastSequence ? sequence : kLastSequence) << kRankBits |
+  constexpr std::uint64_t kLastRank = (std::uint64_t{1} << kFaultRankBits) - 2;
+  constexpr std::uint64_t kLastSequence = UINT64_MAX >> kFaultRankBits;
+  return ~((sequence < kLastSequence ? sequence : kLastSequence) << kFaultRankBits |
            (rank < kLastRank ? rank : kLastRank));
 }
 

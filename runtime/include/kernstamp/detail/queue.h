@@ -62,6 +62,12 @@ class Queue {
 
   Status synchronize() noexcept;
 
+  // This counts from 0 again whenever a fault is taken or looked for.
+  [[nodiscard]] std::uint64_t launches() const noexcept { return faults_.sequence; }
+  // Waits only for `last`, which was recorded after the last launch, and not for others' later work
+  // on the stream. If there is a fault, `launch` becomes the number of the one that found it.
+  Status synchronize(const cuda::Event& last, std::uint64_t& launch) noexcept;
+
   // From now on synchronize() also reports the faults of `other`, whose work this queue waits for.
   void adopt_faults_of(const std::shared_ptr<Queue>& other);
 

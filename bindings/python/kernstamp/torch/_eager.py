@@ -1,0 +1,75 @@
+"""Joins the extension's results to torch's graph, at a fraction of the dispatcher's cost."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from .. import _native
+from ._gradients import refuse_second_derivative
+from ._kernels import closed
+from ._table import padding_of
+
+_SUM = 0  # torch's number for the mode
+
+
+class _Bags(Function):
+    """Serves a sum or a mean whose weights need no gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, call: tuple[Any, ...]) -> Any:
+        result, bag, indices, offsets, weights = call
+        ctx.save_for_backward(indices, offsets, weights)
+        ctx.bag = (table.shape[0], bag.mode, padding_of(bag), bag.include_last_offset)
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:  # type: ignore[override]
+        refuse_second_derivative()
+        rows, mode, padding, has_last = ctx.bag
+        indices, offsets, weights = closed(*ctx.saved_tensors, has_last)
+        indices, offsets = indices.long().contiguous(), offsets.long().contiguous()
+        if mode == "mean":
+            counted = offsets
+            if padding >= 0:
+                counted = torch.nn.functional.pad((indices != padding).cumsum(0), (1, 0))[offsets]
+            gradient = (gradient / counted.diff().clamp_(min=1)[:, None].float()).to(gradient.dtype)
+        weights = None if weights is None else weights.to(gradient.dtype)
+        unused = [indices.new_empty(0)] * 3  # torch finds each entry's bag again.
+        backward = torch.ops.aten._embedding_bag_backward.default
+        settings = (rows, False, _SUM, False, weights, padding)
+        return backward(gradient, indices, offsets, *unused, *settings), None
+
+
+class _Rows(Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, call: tuple[Any, ...]) -> Any:
+        result, embedding, indices = call
+        ctx.save_for_backward(indices)
+        ctx.settings = (table.shape[0], *_gradient_settings(embedding))
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:  # type: ignore[override]
+        backward = torch.ops.aten.embedding_backward.default
+        return backward(gradient, *ctx.saved_tensors, *ctx.settings), None
+
+
+# Function.apply is a wrapper for torch.func, under which the extension makes no call.
+record_bags = super(Function, _Bags).apply  # type: ignore[misc]
+record_rows = super(Function, _Rows).apply  # type: ignore[misc]
+
+
+def embed_by_torch(embedding: Any, table: Tensor, indices: Tensor) -> Tensor:
+    """torch does not say which index is bad, so after its error our kernel looks."""
+    try:
+        return torch.embedding(table, indices, *_gradient_settings(embedding))
+    except IndexError:
+        with torch.no_grad():
+            _native.embed(embedding, indices.reshape(-1), record_rows, embed_by_torch)
+        raise
+
+
+def _gradient_settings(embedding: Any) -> tuple[int, bool, bool]:
+    return padding_of(embedding), embedding.scale_grad_by_freq, embedding.sparse

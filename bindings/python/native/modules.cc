@@ -1,0 +1,155 @@
+// Serves the modules of kernstamp.torch in eager mode. Each function returns None for a call that
+// is out of the ordinary, which then takes the package's way.
+#include <algorithm>
+#include <array>
+
+#include "families.h"
+#include "look_up.h"
+#include "settings.h"
+
+namespace kernstamp::python {
+namespace {
+
+bool is_float(Element element) {
+  return element == Element::f32 || element == Element::f16 || element == Element::bf16;
+}
+
+// Reads a module's dictionary, since its attributes take microseconds to find.
+class Module {
+ public:
+  explicit Module(nb::handle module)
+      : module_(module), own_(checked(PyObject_GenericGetDict(module.ptr(), nullptr))) {}
+
+  enum Key : std::uint8_t {
+    kParameters,
+    kBuffers,
+    kWeight,
+    kLike,
+    kFormat,
+    kMaxNorm,
+    kMode,
+    kPadding,
+    kHasLast,
+    kSparse,
+    kByFrequency,
+    kWait,
+    kUnpooled
+  };
+
+  static nb::handle word(Key key) {
+    static const auto words = [] {
+      constexpr std::array kTexts = {"_parameters",
+                                     "_buffers",
+                                     "weight",
+                                     "_like",
+                                     "format",
+                                     "max_norm",
+                                     "mode",
+                                     "padding_idx",
+                                     "include_last_offset",
+                                     "sparse",
+                                     "scale_grad_by_freq",
+                                     "wait",
+                                     "unpooled"};
+      std::array<nb::handle, kTexts.size()> made;
+      std::ranges::transform(kTexts, made.begin(), PyUnicode_InternFromString);
+      return made;
+    }();
+    return words[key];
+  }
+
+  // What is missing is None.
+  nb::object operator[](Key key) const { return item(own_, key); }
+  [[nodiscard]] bool says(Key key) const { return PyObject_IsTrue((*this)[key].ptr()) == 1; }
+
+  // Returns false unless a kernel can do just what the module would with these.
+  bool take_table(const Torch& torch, nb::handle input) {
+    if (!torch.is_plain(input) || !(*this)[kMaxNorm].is_none()) return false;
+    format = (*this)[kFormat];
+    const nb::object holder = (*this)[format.is_none() ? kParameters : kBuffers];
+    table = item(holder, kWeight);
+    const nb::object like = format.is_none() ? table : item(holder, kLike);
+    if (!torch.is_plain(table) || !torch.is_plain(like) || torch.is_watched()) return false;
+    if (!format.is_none() && torch.element_of(dtype_of(table)) != Element::u8) return false;
+    output = torch.element_of(dtype_of(like));
+    const std::optional<int> found = torch.device_of(table);
+    device = found.value_or(kCpu);
+    return found && is_float(output) && (device == kCpu || KERNSTAMP_HAS_CUDA != 0);
+  }
+
+  nb::object look_up(const Torch& torch, LookUp given) const {
+    given.output = output;
+    if (device != kCpu && PyObject_IsTrue(nb::getattr(module_, word(kWait)).ptr()) == 1) {
+      given.wait = module_;
+    }
+    return python::look_up(torch, Lead("table", table, {device}, true), given);
+  }
+
+  nb::object table, format;
+  Element output = Element::other;
+  int device = kCpu;
+
+ private:
+  static nb::object item(nb::handle dict, Key key) {
+    PyObject* found =
+        PyDict_Check(dict.ptr()) ? PyDict_GetItem(dict.ptr(), word(key).ptr()) : nullptr;
+    return found != nullptr ? nb::borrow(found) : nb::none();
+  }
+
+  nb::handle module_;
+  nb::object own_;
+};
+
+// If the table needs a gradient, `record` makes the result a node of the graph.
+nb::object pool_bags(nb::handle bag, nb::handle input, nb::handle offsets, nb::handle weights,
+                     nb::handle record) {
+  const Torch* torch = Torch::get();
+  Module own(bag);
+  if (torch == nullptr || !own.take_table(*torch, input) ||
+      !(offsets.is_none() || torch->is_plain(offsets))) {
+    return nb::none();
+  }
+  const nb::object mode = own[Module::kMode], padding = own[Module::kPadding];
+  std::string_view word;
+  if (!nb::try_cast(mode, word) || !(word == "sum" || word == "mean" || word == "max") ||
+      !(weights.is_none() || (word == "sum" && torch->is_plain(weights)))) {
+    return nb::none();
+  }
+  bool trains = torch->records_gradients();
+  if (trains && !weights.is_none() && requires_grad(weights)) return nb::none();
+  trains = trains && requires_grad(own.table);
+  if (trains && (word == "max" || own.says(Module::kSparse) || own.says(Module::kByFrequency))) {
+    return nb::none();
+  }
+  nb::object result = own.look_up(*torch, {own.table, own.format, mode, padding, input, offsets,
+                                           weights, own.says(Module::kHasLast)});
+  if (!trains || result.is_none()) return result;
+  return record(own.table, nb::make_tuple(result, bag, input, offsets, weights));
+}
+
+// An embedding's padding_idx only stops its gradient. On the CPU torch checks indices too, and
+// makes its own node in less time than `record` takes.
+nb::object embed(nb::handle embedding, nb::handle input, nb::handle record, nb::handle by_torch) {
+  const Torch* torch = Torch::get();
+  Module own(embedding);
+  if (torch == nullptr || !own.take_table(*torch, input)) return nb::none();
+  const bool trains = torch->records_gradients() && requires_grad(own.table);
+  if (trains && own.device == kCpu) return by_torch(embedding, own.table, input);
+  nb::object result =
+      own.look_up(*torch, {own.table, own.format, Module::word(Module::kUnpooled), Py_None, input});
+  if (!trains || result.is_none()) return result;
+  return record(own.table, nb::make_tuple(result, embedding, input));
+}
+
+}  // namespace
+
+void bind_modules(nb::module_& module) {
+  module.def("pool_bags", pool_bags, kArg, kOrNone, kOrNone, kOrNone, kArg,
+             nb::sig("def pool_bags(bag: object, input: object, offsets: object, weights: object, "
+                     "record: object, /) -> typing.Any"));
+  module.def("embed", embed, kArg, kOrNone, kArg, kArg,
+             nb::sig("def embed(embedding: object, input: object, record: object, by_torch: "
+                     "object, /) -> typing.Any"));
+}
+
+}  // namespace kernstamp::python
