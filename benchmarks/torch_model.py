@@ -1,10 +1,9 @@
-"""A DLRM-shaped model before and after kernstamp.torch: its embedding stage, and all of it."""
+"""A DLRM-shaped model in torch and around a group: its embedding stage, and all of it."""
 
 import copy
 import itertools
 import re
 import sys
-import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -12,10 +11,10 @@ from typing import Any
 import kernstamp.torch as kt
 import torch
 from lib.bench.results import OURS, emit, emit_version
-from lib.dlrm import BAG_SIZES, DIM, ROWS
+from lib.bench.turns import race
+from lib.dlrm import BAG_SIZES, DIM, MOST_ROWS, ROWS
 from torch import Tensor, nn
 
-MOST_ROWS = 1_000_000
 CALLS = {32: 101, 2_048: 9}  # by batch
 IN_A_ROW = 16
 DENSE_FEATURES = 13
@@ -49,23 +48,6 @@ class Dense(nn.Module):
         return self.top(mixed)
 
 
-def race(
-    works: Mapping[str, Callable[[], object]], redraw: Callable[[], None], calls: int
-) -> dict[str, list[float]]:
-    """The host's seconds until each result is there, on new indices, after an untimed call."""
-    finish: Callable[[], None] = torch.cuda.synchronize if sys.argv[2] == "gpu" else lambda: None
-    times: dict[str, list[float]] = {name: [] for name in works}
-    for _, (name, work) in itertools.product(range(calls), works.items()):
-        for timed in (False, True):
-            redraw()
-            finish()
-            began = time.perf_counter()
-            work()
-            finish()
-            times[name] += [time.perf_counter() - began] * timed
-    return times
-
-
 def measure(where: str, bags: list[nn.EmbeddingBag], others: Mapping[str, Any], batch: int) -> None:
     """Each side is given its indices in the form that it takes, and returns [batch, 26 * DIM]."""
     device = bags[0].weight.device
@@ -81,14 +63,13 @@ def measure(where: str, bags: list[nn.EmbeddingBag], others: Mapping[str, Any], 
         for part, bag in zip(columns, bags, strict=True):
             part.random_(bag.num_embeddings)
 
-    def each_in_turn(own: list[nn.EmbeddingBag], turn: int = 0) -> Tensor:
-        calls = zip(own, parts[turn], starts, strict=True)
+    def each_in_turn(turn: int = 0) -> Tensor:
+        calls = zip(bags, parts[turn], starts, strict=True)
         return torch.cat([bag(*given) for bag, *given in calls], 1)
 
     stages: dict[str, Callable[[], Tensor]] = {
         OURS: partial(others[OURS], indices, offsets),
-        "torch": partial(each_in_turn, bags),
-        "convert alone": partial(each_in_turn, others["convert alone"]),
+        "torch": each_in_turn,
         **{
             name: partial(others[name], indices, offsets)
             for name in ("on torch's tensors", "u8_rowwise")
@@ -98,7 +79,7 @@ def measure(where: str, bags: list[nn.EmbeddingBag], others: Mapping[str, Any], 
     for name, stage in stages.items():
         tolerance = 0.5 if name == "u8_rowwise" else 1e-4
         torch.testing.assert_close(stage(), stages["torch"](), rtol=0, atol=tolerance)
-    times = race(stages, redraw, 3 * CALLS[batch])
+    times = race(stages, redraw, 3 * CALLS[batch], where)
     emit(
         f"embedding_bag/{where}/torch_stage/batch{batch}", "call", times, variants=list(stages)[2:]
     )
@@ -107,9 +88,9 @@ def measure(where: str, bags: list[nn.EmbeddingBag], others: Mapping[str, Any], 
         rows = list(sets)
         queues = {
             OURS: lambda: [others["queued"](row, offsets) for row in rows],
-            "torch": lambda: [each_in_turn(bags, turn) for turn in range(batches)],
+            "torch": lambda: [each_in_turn(turn) for turn in range(batches)],
         }
-        times = race(queues, redraw, CALLS[batch])
+        times = race(queues, redraw, CALLS[batch], where)
         each = {name: [total / batches for total in own] for name, own in times.items()}
         emit(f"embedding_bag/gpu/torch_queued/batch{batch}", "call", each)
 
@@ -120,7 +101,7 @@ def measure(where: str, bags: list[nn.EmbeddingBag], others: Mapping[str, Any], 
     emit(
         f"embedding_bag/{where}/torch_model/batch{batch}",
         "call",
-        race(models, redraw, CALLS[batch]),
+        race(models, redraw, CALLS[batch], where),
     )
 
 
@@ -143,7 +124,6 @@ def main(wanted: str, where: str) -> None:
     others = {
         "queued": queued,
         OURS: kt.EmbeddingBagGroup(converted.children()),  # type: ignore[arg-type]
-        "convert alone": list(converted),
         "on torch's tensors": kt.EmbeddingBagGroup(bags),
         "u8_rowwise": kt.convert(kt.EmbeddingBagGroup(copy.deepcopy(bags)), "u8_rowwise"),
     }

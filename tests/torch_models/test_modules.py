@@ -174,6 +174,23 @@ def test_gradients_are_torchs(device, options):
     close(*found)
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+@pytest.mark.parametrize("padding", [None, -2])
+def test_a_tables_gradient_in_every_form_of_bags(device, mode, padding):
+    indices, offsets = bags(5, 9, device, torch.int32)
+    matrix = torch.randint(5, (3, 4), device=device).T
+    for last, given in (
+        (False, (indices, offsets[:-1])),
+        (True, (indices, offsets)),
+        (True, (matrix, None)),
+    ):
+        weights = torch.rand(given[0].shape, device=device) if mode == "sum" else None
+        modules = pair(device, 5, 6, mode=mode, padding_idx=padding, include_last_offset=last)
+        for module in modules:
+            module(*given, weights).mul_(2).square().sum().backward()
+        close(*(module.weight.grad for module in modules))
+
+
 def test_a_gradient_that_is_not_offered_is_an_error():
     ours, _ = pair("cpu", 5, 6, mode="sum")
     ids, weights = torch.tensor([[1, 2]]), torch.ones(1, 2, requires_grad=True)
@@ -369,7 +386,8 @@ def test_a_build_without_cuda_leaves_a_gpus_bags_to_torch(monkeypatch):
         raise ks.Error("kernstamp was built without CUDA", "unavailable")
 
     monkeypatch.setattr(_modules, "HAS_CUDA", False)
-    for name in ("explain_embedding_bag", "embedding_bag", "Group"):
+    monkeypatch.setattr(_native, "pool_bags", lambda *_: None)
+    for name in ("explain_embedding_bag", "embedding_bag", "look_up", "Group"):
         monkeypatch.setattr(_native, name, refuse)
     ids = torch.randint(20, (5, 3), device="cuda")
     with pytest.warns(UserWarning, match="'words', 'many.0', 'many.1' to torch: .*CUDA") as warned:

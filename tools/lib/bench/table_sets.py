@@ -95,7 +95,8 @@ def _zipf(rows: int, device: str) -> tuple[Tensor, Tensor]:
     return totals / totals[-1], torch.randperm(rows, generator=generator, device=device)
 
 
-def _draw(skew: str, rows: int, count: int, device: str) -> Tensor:
+def draw(skew: str, rows: int, count: int, device: str) -> Tensor:
+    """`skew` is "uniform" or "zipf"."""
     if skew == "uniform":
         return torch.randint(rows, (count,), device=device)
     shares, row_of_rank = _zipf(rows, device)
@@ -104,7 +105,7 @@ def _draw(skew: str, rows: int, count: int, device: str) -> Tensor:
 
 
 def draw_bags(of: TableSet, batch: int, skew: str, device: str) -> Bags:
-    """`skew` is "uniform" or "zipf"."""
+    """Draws the lengths too."""
     sizes = torch.tensor([table.bag_size for table in of.tables], device=device)
     lengths = sizes[:, None].repeat(1, batch)
     if of.ragged:
@@ -114,7 +115,7 @@ def draw_bags(of: TableSet, batch: int, skew: str, device: str) -> Bags:
         is_long = torch.rand(lengths.shape, device=device) < of.long_share
         lengths = torch.where(is_long, torch.randint_like(lengths, 1_000, 3_001), lengths)
     counts = zip(of.tables, lengths.sum(1).tolist(), strict=True)
-    indices = torch.cat([_draw(skew, table.rows, count, device) for table, count in counts])
+    indices = torch.cat([draw(skew, table.rows, count, device) for table, count in counts])
     return Bags(indices, torch.cat([lengths.new_zeros(1), lengths.flatten().cumsum(0)]))
 
 

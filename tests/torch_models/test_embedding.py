@@ -1,0 +1,149 @@
+"""kt.Embedding beside torch's, and what convert does with embeddings."""
+
+import copy
+import inspect
+import io
+
+import kernstamp as ks
+import pytest
+from kernstamp import _native
+from torch_models.models import both, kt, nn, round_like, torch
+
+close = torch.testing.assert_close
+FORMATS = [name for name in _native.FORMATS if name != "u8"]
+
+
+def inputs(rows, device):
+    ids = torch.randint(rows, (3, 2, 4, 2, 2), device=device)
+    shapes = [ids[0, 0, 0, 0, 0], ids[:, 0, 0, 0, 0], ids[0, 0, :0], ids[0, 0], ids[0], ids]
+    return [*shapes, ids[0, 0].mT.int(), ids[0, 0, 0, :1].expand(5, 2)]
+
+
+def test_it_has_torchs_arguments():
+    assert inspect.signature(kt.Embedding) == inspect.signature(nn.Embedding)
+    assert type(kt.Embedding.from_pretrained(torch.ones(2, 2))) is kt.Embedding
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("dim", [1, 12, 400])
+def test_rows_are_torchs_even_for_padding(device, dtype, dim):
+    ours, theirs = both(
+        nn.Embedding.from_pretrained(torch.randn(9, dim, dtype=dtype), padding_idx=2), device
+    )
+    assert type(ours) is kt.Embedding
+    for ids in inputs(9, device):
+        close(ours(ids), theirs(ids), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format(device, format):
+    ours, theirs = both(nn.Sequential(nn.Embedding(9, 12)), device, {"0": format})
+    state = copy.deepcopy(theirs.state_dict())
+    round_like(theirs[0], format)
+    ours[0].weight.zero_()
+    ours.load_state_dict(state)
+    torch.save(ours, saved := io.BytesIO())
+    loaded = torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
+    assert (loaded[0].format, loaded[0].weight.dtype) == (format, torch.uint8)
+    for ids in inputs(9, device):
+        close(loaded(ids), theirs(ids))
+    close(loaded(ids.short()), theirs(ids))
+    assert loaded.half()(ids).dtype is torch.float16
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"padding_idx": -1},
+        {"sparse": True},
+        {"scale_grad_by_freq": True},
+        {"max_norm": 0.5},
+        {"dtype": torch.float64},
+    ],
+)
+def test_gradients_are_torchs(device, options):
+    ours, theirs = (kind(5, 6, device=device, **options) for kind in (kt.Embedding, nn.Embedding))
+    ours.load_state_dict(theirs.state_dict())
+    ids = torch.randint(5, (4, 7), device=device)
+    for module in (ours, theirs):
+        module(ids.T).mul_(2).square().sum().backward()
+    assert ours.weight.grad.is_sparse == ours.sparse
+    close(ours.weight.grad.to_dense(), theirs.weight.grad.to_dense())
+    close(ours.weight, theirs.weight)
+
+
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize("index", [5, -1])
+@pytest.mark.parametrize("axes", [1, 5])
+def test_a_bad_index_is_an_index_error_that_names_the_module(device, grad, index, axes):
+    ours, _ = both(nn.Sequential(nn.Sequential(nn.Embedding(5, 6))), device)
+    ids = torch.tensor([1, index], device=device).view(-1, *[1] * (axes - 1))
+    message = f"module '0.0': .*position 1: index {index} is outside"
+    with torch.set_grad_enabled(grad), pytest.raises(IndexError, match=message) as raised:
+        ours(ids)
+    assert isinstance(raised.value, ks.Error)
+
+
+class Mixed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.tokens, self.places = nn.Embedding(9, 8), nn.Embedding(4, 8)
+        self.first, self.second = nn.EmbeddingBag(9, 8), nn.EmbeddingBag(9, 8)
+        self.alias = self.second
+        self.head = nn.Linear(8, 9)
+
+    def formats(self):
+        return [each.format for each in (self.tokens, self.places, self.first, self.second)]
+
+
+def test_only_a_dict_packs_an_embedding():
+    assert kt.convert(Mixed(), "f16").formats() == [None, None, "f16", "f16"]
+    chosen = {"tokens": "u4_rowwise", "places": None, "alias": "u8_rowwise"}
+    assert kt.convert(Mixed(), chosen).formats() == ["u4_rowwise", None, None, "u8_rowwise"]
+
+
+@pytest.mark.parametrize("tie", ["parameter", "storage"])
+def test_an_embedding_that_is_tied_to_an_output_layer_is_never_packed(tie):
+    model = Mixed()
+    weight = model.tokens.weight
+    model.head.weight = weight if tie == "parameter" else nn.Parameter(weight.data)
+    with pytest.warns(UserWarning, match="did not pack 'tokens': another module shares"):
+        kt.convert(model, {"tokens": "u8_rowwise", "places": "u8_rowwise"})
+    assert model.formats() == [None, "u8_rowwise", None, None]
+    assert model.tokens.weight is weight
+
+
+def test_tied_embeddings_are_packed_only_together():
+    model = nn.Sequential(nn.Embedding(4, 8), nn.Embedding(4, 8))
+    model[1].weight = model[0].weight
+    for formats in ({"0": "f16"}, {"0": "f16", "1": "bf16"}):
+        with pytest.warns(UserWarning, match="did not pack"):
+            assert [each.format for each in kt.convert(model, formats)] == [None, None]
+    kt.convert(model, {"0": "f16", "1": "f16"})
+    assert (model[0].format, model[0].weight.data_ptr()) == ("f16", model[1].weight.data_ptr())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"format": {"token": "f16"}}, "'token' is none of the model's .*'tokens'"),
+        ({"format": {"head": "f16"}}, "'head' is none of"),
+        ({"format": {"places": "u3"}}, r"format\['places'\]: it is 'u3'"),
+        ({"format": {"second": "f16", "alias": "bf16"}}, "gives 'alias' another format"),
+        ({"wait": "no"}, "wait: it is 'no'"),
+    ],
+)
+def test_a_bad_setting_changes_nothing(options, message):
+    model = Mixed()
+    with pytest.raises(ks.Error, match=message):
+        kt.convert(model, **options)
+    assert (type(model.tokens), type(model.first)) == (nn.Embedding, nn.EmbeddingBag)
+
+
+def test_no_embedding_is_skipped_in_silence():
+    class Scaled(nn.Embedding):
+        pass
+
+    with pytest.warns(UserWarning, match="left '0' as it is: it is a Scaled"):
+        assert type(kt.convert(nn.Sequential(Scaled(2, 2)))[0]) is Scaled
