@@ -15,6 +15,8 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import guard_or_false
 
+from . import _kernels
+
 _aten = torch.ops.aten
 # The first is better, since Inductor drops needless copies after it.
 _HOOKS = ("post_grad_custom_pre_pass", "post_grad_custom_post_pass")
@@ -41,7 +43,7 @@ class _GroupLookUps(CustomGraphPass):
             _merge(graph, nodes)
 
     def uuid(self) -> bytes:
-        return get_hash_for_files((__file__,))
+        return get_hash_for_files((__file__, _kernels.__file__))
 
 
 def install() -> None:
