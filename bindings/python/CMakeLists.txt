@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_hint}")
 set(sources array.cc call.cc device.cc direct_call.cc dlpack.cc embedding_bag.cc family.cc fill.cc lwe.cc
             module.cc msm.cc packs.cc solve.cc streams.cc tables.cc tensor_snapshot.cc tensor_watch.cc
             tensors.cc torch.cc weights.cc)
+list(APPEND sources arrow.cc entries.cc lists.cc sparse.cc)
 list(TRANSFORM sources PREPEND native/)
 # The symbols stay, so that perf and gdb can name a kernel.
 nanobind_add_module(kernstamp_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN kernstamp

@@ -12,6 +12,7 @@ from ._native import VERSION as _VERSION
 from ._packed import PackedTable
 from ._packs import load_pack
 from ._solve import factor, invert, log_determinant, solve, solve_factored, solve_sparse
+from ._sparse import sparse_matmul
 from ._tables import allocate_table, dequantize, quantize
 
 __version__ = _VERSION
@@ -38,5 +39,6 @@ __all__ = [
     "solve",
     "solve_factored",
     "solve_sparse",
+    "sparse_matmul",
     "synchronize",
 ]

@@ -11,6 +11,8 @@ def embedding_bag(
     indices: Any,
     offsets: Any = None,
     *,
+    mask: Any = None,
+    normalize: bool = False,
     format: str | None = None,
     mode: str = "sum",
     weights: Any = None,
@@ -36,11 +38,16 @@ def embedding_bag(
     memory and `indices` on a GPU, it runs there, and the result is of their kind.
 
     table: [rows, dim] of floats, or uint8 [rows, row bytes] as `quantize` makes them.
+    indices: a 2-D array, a list of lists, an Arrow list array or a jagged tensor, with a row for
+        each bag. Or they are flat, and `offsets` say where the bags are.
     offsets: one more than there are bags, from 0 to len(indices). Or give `lengths`, or a
         `bag_size` that all bags have.
+    mask: bools, or 0 and 1, shaped like `indices`. An entry with 0 is skipped, and not checked.
+    normalize: scales each row of the result to a length of 1. Zeros stay zeros.
     format: by default the table's dtype, or a PackedTable's own. Plain bytes need one.
-    mode: "sum", "mean", "max", "mean_by_weight", or "unpooled" for a row for each index.
-    weights: one for each index. Or `positional_weights`: one for each place in a bag.
+    mode: "sum", "mean", "max", "mean_by_weight", or "unpooled" for a row for each index, which
+        makes [bags, n, dim] of a 2-D array.
+    weights: shaped like `indices`. Or `positional_weights`: one for each place in a bag.
     padding_idx: an index whose entries are skipped; negative values count from the end.
     out: written and returned, in place of a new array. It may be some columns of a wider one.
     dim: for a table whose rows end in padding.
@@ -60,4 +67,4 @@ def embedding_bag(
     bags = (
         indices, offsets, lengths, weights, positional_weights, skipped, output, bad_index, threads
     )  # fmt: skip
-    return _pool(feature, kernel, bags, out, wait, False)
+    return _pool(feature, kernel, bags, out, wait, False, mask, normalize)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ._arrays.host import view_of
-from ._arrays.place import INDICES, Place
+from ._arrays.place import INDICES, ArraySpec, Place
+from ._bags import MASK
 from ._native import Array
 
 _SAFE = 2.0**40  # Products and sums of weights up to this, and down to its inverse, stay in range.
@@ -18,22 +19,25 @@ def rescale(place: Place, features: Sequence[Any], *bags: Any) -> Array | None:
 
     For each table, `features` says whether it divides, and has its padding, ids and bag size.
     """
-    indices, offsets, lengths, weights, positional, *_ = bags
+    indices, offsets, lengths, weights, positional, mask = bags
     name, given = ("weights", weights) if positional is None else ("positional_weights", positional)
     if (weights is None) == (positional is None) or (
         wide := place.float64_on_host(name, given)
     ) is None:
         return None
+    wide = wide.ravel()
     sizes = np.abs(wide)
     if sizes.min(where=sizes > 0, initial=1) >= 1 / _SAFE and sizes.max(initial=1) <= _SAFE:
         return None
 
-    def read(name: str, value: object) -> np.ndarray[Any, Any]:
-        return view_of(place.to_host(place.take(name, value, INDICES)))
+    def read(name: str, value: object, spec: ArraySpec = INDICES) -> np.ndarray[Any, Any]:
+        given = place.inspect(name, value)
+        dense = place.convert(given, spec._replace(ndim=len(given.array.shape)))
+        return view_of(place.to_host(dense)).ravel()
 
     divides, paddings, id_counts, bag_sizes = zip(*features, strict=True)
     indices = read("indices", indices)
-    if bag_sizes[0]:
+    if offsets is None and lengths is None:
         lengths = np.repeat(bag_sizes, len(indices) // sum(bag_sizes))
     else:
         lengths = read("lengths", lengths) if offsets is None else np.diff(read("offsets", offsets))
@@ -49,6 +53,10 @@ def rescale(place: Place, features: Sequence[Any], *bags: Any) -> Array | None:
     table_of = bag_of // max(len(lengths) // len(features), 1)
     ignored = np.array([*map(_padding_index, paddings, id_counts)])
     wide = np.where(indices == ignored[table_of], 0, wide)
+    if mask is not None:
+        if len(kept := read("mask", mask, MASK)) != len(wide):
+            return None
+        wide = np.where(kept, wide, 0)
     largest = np.zeros(len(lengths))
     np.fmax.at(largest, bag_of, np.abs(wide))
     exponents = np.frexp(largest)[1][bag_of] * np.array(divides)[table_of]

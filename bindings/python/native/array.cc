@@ -20,7 +20,7 @@ constexpr std::pair<const char*, Element> kNames[] = {
     {"uint16", Element::bits16}, {"int16", Element::bits16},    {"uint8", Element::u8},
     {"int32", Element::i32},     {"int64", Element::i64},       {"float64", Element::f64},
     {"complex64", Element::c64}, {"complex128", Element::c128}, {"int8", Element::i8},
-    {"uint32", Element::u32},    {"uint64", Element::u64}};
+    {"uint32", Element::u32},    {"uint64", Element::u64},      {"bool", Element::boolean}};
 
 // These are found on first use, so that a build needs no NumPy to generate the stub. They are never
 // released, since the module is not unloaded.
@@ -56,6 +56,8 @@ Element element_in(const Py_buffer& buffer) {
       return Element::f64;
     case 'e':
       return Element::f16;
+    case '?':
+      return Element::boolean;
     case 'B':
       return Element::u8;
     case 'b':

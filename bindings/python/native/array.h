@@ -33,9 +33,10 @@ enum class Element : std::uint8_t {
   u64,
   f64,
   c64,
-  c128
+  c128,
+  boolean
 };
-inline constexpr std::size_t kElements = static_cast<std::size_t>(Element::c128) + 1;
+inline constexpr std::size_t kElements = static_cast<std::size_t>(Element::boolean) + 1;
 
 // These go by NumPy's names.
 Element element_named(std::string_view dtype);

@@ -38,7 +38,6 @@ std::shared_ptr<const nb::dlpack::dltensor> take(nb::handle capsule, const char*
 std::string dtype_name(nb::dlpack::dtype dtype) {
   constexpr const char* kKinds[] = {"int", "uint", "float", "opaque", "bfloat", "complex"};
   if (dtype.lanes != 1 || dtype.bits % 8 != 0) return "packed";
-  if (dtype == nb::dtype<bool>()) return "bool";
   return (dtype.code < std::size(kKinds) ? kKinds[dtype.code] : "opaque") +
          std::to_string(dtype.bits);
 }
@@ -61,7 +60,8 @@ constexpr Known kKnown[] = {
     known(Element::bf16, Kind::Bfloat, 16),   known(Element::u8, Kind::UInt, 8),
     known(Element::f64, Kind::Float, 64),     known(Element::c64, Kind::Complex, 64),
     known(Element::c128, Kind::Complex, 128), known(Element::i8, Kind::Int, 8),
-    known(Element::u32, Kind::UInt, 32),      known(Element::u64, Kind::UInt, 64)};
+    known(Element::u32, Kind::UInt, 32),      known(Element::u64, Kind::UInt, 64),
+    known(Element::boolean, Kind::Bool, 8)};
 
 // NumPy asks this for its large arrays too, since page faults can take longer than the kernel.
 void advise_huge_pages(std::byte* data, std::size_t bytes) {

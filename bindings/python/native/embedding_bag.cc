@@ -9,6 +9,7 @@
 #include "bag_plans.h"
 #include "embedding_bag/sizes.h"
 #include "embedding_bag/threads.h"
+#include "entries.h"
 #include "families.h"
 #include "settings.h"
 #include "tables.h"
@@ -27,26 +28,32 @@ struct Batch {
   eb::Index index;
   eb::Output output;
   std::size_t rows;
+  const Array* grid =
+      nullptr;  // These are 2-D indices that are not pooled, and so keep their shape.
 };
 
 // A weighted mean keeps the range of float64 weights. Returns null if they need no scaling.
-const Array* rescaled_weights(Call& call, Tables tables, const Bags& bags) {
+const Array* rescaled_weights(Call& call, Tables tables, const Entries& entries,
+                              nb::handle positional) {
   const auto divides = [](const Table& table) { return table.mode == eb::Mode::mean_by_weight; };
   if (std::ranges::none_of(tables, divides)) return nullptr;
   nb::list features;
   for (const Table& table : tables) {
     const std::size_t ids = table.pruning.map ? table.pruning.map->size() : table.rows;
-    features.append(nb::make_tuple(divides(table), table.padding_index, ids, table.bag_size));
+    const std::size_t bag_size = entries.bag_size != 0 ? entries.bag_size : table.bag_size;
+    features.append(nb::make_tuple(divides(table), table.padding_index, ids, bag_size));
   }
-  const nb::object rescale = imported("kernstamp._weights", "rescale");
-  const nb::object scaled =
-      std::apply([&](auto... each) { return rescale(call.place(), features, each...); }, bags);
+  const nb::object scaled = imported("kernstamp._weights", "rescale")(
+      call.place(), features, entries.indices.values, entries.offsets, entries.lengths,
+      entries.weights.values, positional, entries.mask.values);
   return scaled.is_none() ? nullptr : call.keep(scaled);
 }
 
 // Returns the indices of one sample, or 0 if offsets or lengths give the bags. The result's shape
 // depends on this, and the runtime cannot tell an empty array from none.
-std::size_t bag_size_of(Tables tables, bool has_offsets, bool has_lengths) {
+std::size_t bag_size_of(Tables tables, const Entries& entries) {
+  if (entries.bag_size != 0) return entries.bag_size;
+  const bool has_offsets = !entries.offsets.is_none(), has_lengths = !entries.lengths.is_none();
   const bool unpooled = tables[0].mode == eb::Mode::unpooled;
   if (!unpooled && tables[0].bag_size == 0) {
     if (has_offsets == has_lengths) {
@@ -64,11 +71,17 @@ std::size_t bag_size_of(Tables tables, bool has_offsets, bool has_lengths) {
 }
 
 template <class Args>
-Batch take_bags(Call& call, Tables tables, const Bags& bags, Args& args) {
+Batch take_bags(Call& call, Tables tables, const Bags& bags, nb::handle mask, Args& args) {
+  constexpr bool kIsAlone = std::is_same_v<Args, eb::Args>;
   const auto& [indices, offsets, lengths, weights, positional, skipped, output, bad_index,
                threads] = bags;
   const detail::Place memory = call.memory();
-  const std::size_t bag_size = bag_size_of(tables, !offsets.is_none(), !lengths.is_none());
+  const bool unpooled = tables[0].mode == eb::Mode::unpooled;
+  const bool may_nest =
+      kIsAlone && offsets.is_none() && lengths.is_none() && tables[0].bag_size == 0;
+  const Entries entries = may_nest ? unnest(call, indices, weights, mask, unpooled)
+                                   : flat_entries(call, indices, offsets, lengths, weights, mask);
+  const std::size_t bag_size = bag_size_of(tables, entries);
   if (!skipped.is_none()) {
     const Array* count = call.direct_output(skipped);
     if (count == nullptr || !count->is_dense(Element::i64, 1) || count->size() != 1) {
@@ -76,19 +89,27 @@ Batch take_bags(Call& call, Tables tables, const Bags& bags, Args& args) {
     }
     args.skipped = count->view<std::int64_t>(memory);
   }
-  const Array& ids = call.take("indices", indices, kIndices);
+  const Array& ids = take_indices(call, entries.indices);
   args.indices = ids.index_view(memory);
-  if (!offsets.is_none()) args.offsets = call.take("offsets", offsets, kIndices).index_view(memory);
-  if (!lengths.is_none()) args.lengths = call.take("lengths", lengths, kIndices).index_view(memory);
+  if (!entries.offsets.is_none())
+    args.offsets = call.take("offsets", entries.offsets, kIndices).index_view(memory);
+  if (!entries.lengths.is_none())
+    args.lengths = call.take("lengths", entries.lengths, kIndices).index_view(memory);
+  if constexpr (kIsAlone) {
+    if (entries.bag_size != 0) args.bag_size = static_cast<std::int64_t>(entries.bag_size);
+    if (!mask.is_none()) args.mask = take_mask(call, entries.mask);
+  }
 
   const std::size_t converted = call.kept_count();
   std::optional<View<const float>> by_position;
-  if (!weights.is_none()) args.weights = take_weights(call, "weights", weights);
+  if (!weights.is_none())
+    args.weights = take_weights(call, "weights", entries.weights.values, entries.weights.ndim);
   if (!positional.is_none()) by_position = take_weights(call, "positional_weights", positional);
-  if (const Array* scaled =
-          call.kept_count() != converted ? rescaled_weights(call, tables, bags) : nullptr) {
+  if (const Array* scaled = call.kept_count() != converted
+                                ? rescaled_weights(call, tables, entries, positional)
+                                : nullptr) {
     args.weights = scaled->view<const float>(memory);
-  } else if constexpr (std::is_same_v<Args, eb::Args>) {
+  } else if constexpr (kIsAlone) {
     args.positional_weights = by_position;
   }
 
@@ -103,7 +124,8 @@ Batch take_bags(Call& call, Tables tables, const Bags& bags, Args& args) {
                     sizes = detail::extent(args.lengths).size;
   return {ids.item_bytes() == 4 ? eb::Index::i32 : eb::Index::i64,
           enumerator<eb::Output>("output", output),
-          bag_size != 0 ? ids.size() / bag_size : (ends != 0 ? ends - 1 : sizes) / tables.size()};
+          bag_size != 0 ? ids.size() / bag_size : (ends != 0 ? ends - 1 : sizes) / tables.size(),
+          unpooled && ids.ndim() == 2 ? &ids : nullptr};
 }
 
 bool can_hold(const Array* out, Element element, std::size_t rows, std::size_t columns) {
@@ -113,33 +135,43 @@ bool can_hold(const Array* out, Element element, std::size_t rows, std::size_t c
          out->has_aligned_rows() && out->shape(0) == rows && out->shape(1) == columns;
 }
 
+// Returns the view, and its stride in elements. An array of three axes is dense.
+template <class T>
+std::pair<View<T>, std::size_t> rows_of(const Array& out, detail::Place memory) {
+  if (out.ndim() != 2) return {out.view<T>(memory), 0};
+  const auto [view, stride] = out.rows_view<T>(memory);
+  return {view, stride / sizeof(T)};
+}
+
 // `plan_for(batch, stream)` gives a Plan or a GroupPlan, whose arguments `args` become.
 template <class Args, class PlanFor>
-nb::any pool(Call& call, Tables tables, std::size_t columns, const Bags& bags, nb::object out,
-             Args& args, const PlanFor& plan_for) {
-  const Batch batch = take_bags(call, tables, bags, args);
+nb::any pool(Call& call, Tables tables, std::size_t columns, const Bags& bags, nb::handle mask,
+             nb::object out, Args& args, const PlanFor& plan_for) {
+  const Batch batch = take_bags(call, tables, bags, mask, args);
+  const Array* grid = batch.grid;
+  const std::array sizes{grid ? grid->shape(0) : 0, grid ? grid->shape(1) : batch.rows, columns};
+  const auto shape = std::span(sizes).last(grid ? 3 : 2);
 
   const Element element =
       std::array{Element::f32, Element::f16, Element::bf16}[static_cast<std::size_t>(batch.output)];
   const bool is_new = out.is_none() && call.can_make_results();
-  const Array* written = out.is_none() ? nullptr : call.direct_output(out);
+  const Array* written = out.is_none() || grid ? nullptr : call.direct_output(out);
   Call::Result made{};
   nb::object finish;
   if (is_new) {
-    made = call.empty({batch.rows, columns}, element);
+    made = call.empty(shape, element);
     written = made.array;
   } else if (!can_hold(written, element, batch.rows, columns)) {
-    const nb::object pair = call.place().attr("destination")(
-        out, nb::make_tuple(batch.rows, columns), name_of(element));
+    const nb::object pair =
+        call.place().attr("destination")(out, tuple_of(shape), name_of(element));
     written = call.keep(pair[0]);
     finish = pair[1];
   }
   if (element == Element::f32) {
-    std::tie(args.out, args.out_stride) = written->rows_view<float>(call.memory());
+    std::tie(args.out, args.out_stride) = rows_of<float>(*written, call.memory());
   } else {
-    std::tie(args.out16, args.out_stride) = written->rows_view<std::uint16_t>(call.memory());
+    std::tie(args.out16, args.out_stride) = rows_of<std::uint16_t>(*written, call.memory());
   }
-  args.out_stride /= written->item_bytes();
 
   Stream* stream = call.stream();
   const auto& plan = plan_for(batch, stream);
@@ -157,13 +189,13 @@ nb::any pool(Call& call, Tables tables, std::size_t columns, const Bags& bags, n
 // A GPU that has the indices reads a table in pinned host memory.
 Lead lead_of(nb::handle table, nb::handle indices, bool in_operator) {
   const Lead own("table", table, in_operator);
-  if (own.device != kCpu || in_operator) return own;
+  if (own.device != kCpu || in_operator || has_no_device(indices)) return own;
   const Lead other("indices", indices);
   return other.device != kCpu ? other : own;
 }
 
 nb::any pool_one(const nb::tuple& feature, nb::handle kernel, const nb::tuple& bags, nb::object out,
-                 nb::handle wait, bool in_operator) {
+                 nb::handle wait, bool in_operator, nb::handle mask, nb::handle normalize) {
   Call call(lead_of(feature[0], bags[0], in_operator), wait);
   const Table table(call, feature);
   eb::Args args{.table = table.table,
@@ -171,14 +203,15 @@ nb::any pool_one(const nb::tuple& feature, nb::handle kernel, const nb::tuple& b
                 .scale_bias = table.scale_bias,
                 .padding_index = table.padding_index,
                 .bag_size = table.bag_size,
-                .pruning = table.pruning};
+                .pruning = table.pruning,
+                .normalize = flag("normalize", normalize)};
   const std::string forced = kernel_name(kernel);
   const auto plan = [&](const Batch& batch, const Stream*) {
     return plan_for(
         call.context(), {table.format, table.dim, batch.index, table.mode, batch.output}, forced,
         eb::detail::sizes_of(batch.rows, table.rows, detail::extent(args.indices).size));
   };
-  return pool(call, {&table, 1}, table.dim, unpack<9>(bags), std::move(out), args, plan);
+  return pool(call, {&table, 1}, table.dim, unpack<9>(bags), mask, std::move(out), args, plan);
 }
 
 // A group keeps each table with the call that owns its arrays.
@@ -221,7 +254,7 @@ class Group {
 
   nb::any run(Call& call, const Bags& bags, nb::object out) {
     eb::GroupArgs args;
-    return pool(call, tables_, columns_, bags, std::move(out), args,
+    return pool(call, tables_, columns_, bags, Py_None, std::move(out), args,
                 std::bind_front(&Group::plan, this));
   }
 
@@ -299,7 +332,8 @@ Explanation explain(int device, nb::handle table, nb::handle index, std::int64_t
 
 void bind_embedding_bag(nb::module_& module) {
   module.attr("MAX_THREADS") = eb::detail::kHasThreads ? eb::kMaxThreads : 1;
-  module.def("embedding_bag", pool_one, kArg, kOrNone, kArg, kOrNone, kOrNone, kArg);
+  module.def("embedding_bag", pool_one, "feature"_a, "kernel"_a.none(), "bags"_a, "out"_a.none(),
+             "wait"_a.none(), "in_operator"_a, "mask"_a = nb::none(), "normalize"_a.none() = false);
   nb::class_<Feature>(module, "Feature")
       .def(nb::init<const char*, nb::handle, nb::handle, const nb::tuple&>(), kArg, kOrNone, kArg,
            kArg)

@@ -18,6 +18,7 @@ void bind_streams(nanobind::module_& module);
 void bind_tables(nanobind::module_& module);
 void bind_families(nanobind::module_& module);
 void bind_embedding_bag(nanobind::module_& module);
+void bind_sparse(nanobind::module_& module);
 void bind_fill(nanobind::module_& module);
 void bind_solve(nanobind::module_& module);
 void bind_lwe(nanobind::module_& module);

@@ -81,6 +81,7 @@ NB_MODULE(_native, module) {
   bind_tables(module);
   bind_families(module);
   bind_embedding_bag(module);
+  bind_sparse(module);
   bind_fill(module);
   bind_solve(module);
   bind_lwe(module);

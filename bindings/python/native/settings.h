@@ -54,6 +54,11 @@ inline std::int64_t integer(const char* name, nb::handle given, std::int64_t lea
   return nb::cast<std::int64_t>(imported("kernstamp._errors", "integer")(name, given, least, most));
 }
 
+inline bool flag(const char* name, nb::handle given) {
+  if (PyBool_Check(given.ptr())) return given.ptr() == Py_True;
+  return nb::cast<bool>(imported("kernstamp._errors", "flag")(name, given));
+}
+
 // None becomes the empty name.
 inline std::string kernel_name(nb::handle given) {
   std::string_view name;

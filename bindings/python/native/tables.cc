@@ -122,9 +122,7 @@ Table::Table(Call& call, const nb::tuple& given) {
   std::tie(table, row_stride_bytes) = array->rows_view<const std::byte>(call.memory());
   rows = array->shape(0);
   if (pairs != nullptr) scale_bias = pairs->view<const float>(call.memory());
-  if (!nb::try_cast(pruned, pruning.minus_one, false)) {
-    pruning.minus_one = nb::cast<bool>(imported("kernstamp._errors", "flag")("pruned", pruned));
-  }
+  pruning.minus_one = flag("pruned", pruned);
   if (!map.is_none())
     pruning.map = call.take("pruning_map", map, kMap).view<const std::int32_t>(call.memory());
   if (!padding.is_none()) padding_index = integer("padding_idx", padding);

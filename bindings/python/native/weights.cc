@@ -9,10 +9,11 @@
 namespace kernstamp::python {
 namespace {
 
-// Widens `count` elements of a vector of f16 or bf16, which may have any stride and alignment.
+// Widens `count` elements of f16 or bf16, from a dense matrix or a vector of any stride and
+// alignment.
 void widen(const Array& halves, std::size_t first, std::size_t count, float* floats) {
   const auto* from = static_cast<const std::byte*>(halves.data());
-  const std::int64_t step = halves.stride_bytes(0);
+  const std::int64_t step = halves.ndim() == 1 ? halves.stride_bytes(0) : 2;
   const bool is_f16 = halves.element() == Element::f16;
   for (std::size_t i = first; i < first + count; ++i) {
     std::uint16_t bits = 0;
@@ -41,15 +42,16 @@ View<const float> widened_on_host(Call& call, const Array& halves) {
 
 }  // namespace
 
-View<const float> take_weights(Call& call, const char* name, nb::handle value) {
+View<const float> take_weights(Call& call, const char* name, nb::handle value, std::size_t ndim) {
   const Array* array = call.direct(value);
-  if (array != nullptr && array->ndim() == 1 &&
+  if (array != nullptr && array->ndim() == ndim && (ndim == 1 || array->dense()) &&
       (array->element() == Element::f16 || array->element() == Element::bf16)) {
     if (call.device() == kCpu) return widened_on_host(call, *array);
     // It is a tensor. torch makes and frees the copy on the stream that the kernel will use.
     array = call.direct(value.attr("float")());
   }
-  return call.take(name, value, kVector, array).view<const float>(call.memory());
+  return call.take(name, value, ndim == 1 ? kVector : kMatrix, array)
+      .view<const float>(call.memory());
 }
 
 }  // namespace kernstamp::python

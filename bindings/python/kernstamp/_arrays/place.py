@@ -14,7 +14,7 @@ from .libraries import CPU, NUMPY, Library, library_of
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _FLOATS = ["float16", "bfloat16", "float32", "float64"]
-_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5}
+_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 
 
 class ArraySpec(NamedTuple):
@@ -27,6 +27,7 @@ class ArraySpec(NamedTuple):
 
 
 INDICES = ArraySpec("integers", {**dict.fromkeys(_INTEGERS, "int64"), "int32": "int32"}, 1)
+INDEX_MATRIX = INDICES._replace(ndim=2)
 MAP = ArraySpec("integers", dict.fromkeys(_INTEGERS, "int32"), 1)
 VECTOR = ArraySpec("real numbers", dict.fromkeys([*_FLOATS, *_INTEGERS], "float32"), 1)
 MATRIX = VECTOR._replace(ndim=2)
@@ -56,7 +57,7 @@ class Operand(NamedTuple):
         return self.array.dense and self.is_native()
 
 
-def _attempt(name: str, action: Callable[..., Any], *arguments: object) -> Any:
+def attempt(name: str, action: Callable[..., Any], *arguments: object) -> Any:
     """Another library's complaint about an argument becomes ours, with the argument's name."""
     try:
         return action(*arguments)
@@ -64,6 +65,10 @@ def _attempt(name: str, action: Callable[..., Any], *arguments: object) -> Any:
         raise
     except Exception as error:
         raise Error(f"{name}: {error}") from error
+
+
+class Portable(np.ndarray[Any, Any]):
+    """The extension makes this of a list or an Arrow array. Like them, it may go to a GPU."""
 
 
 def is_list(value: object) -> bool:
@@ -77,7 +82,7 @@ def device_name(device: int) -> str:
 
 def device_of(name: str, value: object) -> int:
     library = library_of(value)
-    return CPU if library is NUMPY else _attempt(name, library.device, value)
+    return CPU if library is NUMPY else attempt(name, library.device, value)
 
 
 class Place:
@@ -88,7 +93,7 @@ class Place:
     _waits = True
 
     def __init__(self, name: str, lead: object, wait: bool = True) -> None:
-        wait = wait if type(wait) is bool else _attempt("wait", bool, wait)
+        wait = wait if type(wait) is bool else attempt("wait", bool, wait)
         self._lead_name, self._lead = name, lead
         self._library = library = library_of(lead)
         self._need_gradients: dict[str, object] = {}
@@ -104,6 +109,11 @@ class Place:
     def joins_graph(self) -> bool:
         """Says whether some input so far needs a gradient."""
         return bool(self._need_gradients)
+
+    @property
+    def waits(self) -> bool:
+        """Says whether the call may read a GPU's arrays, which it cannot in a graph's capture."""
+        return self._waits
 
     def borrow_stream(self, waits: bool) -> Stream:
         return streams.get(self.device, self._handle, waits)
@@ -132,7 +142,7 @@ class Place:
     def follow(self, name: str, value: object) -> None:
         """Notes an input, so that the results join its graph if it needs a gradient."""
         library = library_of(value)
-        if library is not NUMPY and _attempt(name, library.needs_gradient, value):
+        if library is not NUMPY and attempt(name, library.needs_gradient, value):
             self._need_gradients[name] = value
             self._require_one_graph(self._library)
 
@@ -140,9 +150,9 @@ class Place:
         library = library_of(value)
         device = device_of(name, value)
         if device == CPU:
-            view, dtype, is_copy = _attempt(name, library.on_host, value)
-            found = Operand(name, _attempt(name, Array, view, dtype), view, NUMPY, False, is_copy)
-            if not self.on_gpu or is_list(value):
+            view, dtype, is_copy = attempt(name, library.on_host, value)
+            found = Operand(name, attempt(name, Array, view, dtype), view, NUMPY, False, is_copy)
+            if not self.on_gpu or is_list(value) or isinstance(value, Portable):
                 return found
             readable = may_be_pinned and found.array.has_rows and found.is_native()
             if readable and is_pinned(self.device, found.array):
@@ -154,7 +164,7 @@ class Place:
             raise Error(f"{name}: it is on {here}, but {self._lead_name} is on {there}{hint}")
         ours = self._own_stream is not None and library is self._library
         self._waits = self._waits or not ours
-        array = _attempt(name, library.export, value, None if ours else self._handle.handle)
+        array = attempt(name, library.export, value, None if ours else self._handle.handle)
         return Operand(name, array, value, library, False, library.is_copy(value, array))
 
     def take(self, name: str, value: object, spec: ArraySpec) -> Array:
@@ -182,9 +192,9 @@ class Place:
                 raise Error(f"{name}: on a GPU it must hold int32")  # narrowing could hide a fault
             self.has_copied = True
             narrows = self._waits and array.size and (array.dtype, dtype) == ("float64", "float32")
-            if narrows and _attempt(name, library.overflows_float32, source):
+            if narrows and attempt(name, library.overflows_float32, source):
                 raise Error(f"{name}: it has an element that float32 cannot hold")
-            array = self._export(name, _attempt(name, library.dense_copy, source, dtype)).array
+            array = self._export(name, attempt(name, library.dense_copy, source, dtype)).array
             if array.dtype != dtype or not array.dense:
                 raise Error(f"{name}: make it a contiguous array of {dtype}")
         return array
@@ -192,7 +202,7 @@ class Place:
     def output(self, name: str, value: object) -> Operand:
         """Takes an array that the call will write."""
         library = library_of(value)
-        _attempt(name, library.check_output, value)
+        attempt(name, library.check_output, value)
         if self._need_gradients:
             self._require_one_graph(library)
         given = self._export(name, value)
@@ -210,7 +220,7 @@ class Place:
         return given.array
 
     def destination(
-        self, out: object, shape: tuple[int, int], dtype: str
+        self, out: object, shape: tuple[int, ...], dtype: str
     ) -> tuple[Array, Callable[[], Any]]:
         """Returns rows for a kernel to write, and a function that then gives the call's result."""
         if out is None:
@@ -220,7 +230,7 @@ class Place:
         as_bits = dtype != "float32" and given.array.dtype in ("uint16", "int16")
         if not (given.array.dtype == dtype or as_bits) or given.array.shape != shape:
             raise Error(f"out: it is {given.described()}, but must be {dtype} {shape}")
-        direct = given.array.has_aligned_rows and given.is_native()
+        direct = (given.array.has_aligned_rows or given.array.dense) and given.is_native()
         rows = given if direct else self.empty(shape, given.array.dtype)
 
         def finish() -> object:
@@ -251,7 +261,7 @@ class Place:
     def written(self, name: str, out: _Out) -> _Out:
         """Joins an `output` to the graph, once the call has written it."""
         if self._need_gradients:
-            _attempt(name, library_of(out).join, out, self._need_gradients, True)
+            attempt(name, library_of(out).join, out, self._need_gradients, True)
         return out
 
     def assign(self, to: Operand, result: Operand) -> None:
@@ -260,7 +270,7 @@ class Place:
             raise Error(f"{to.name}: make it a contiguous array")
         if host.overlaps_itself(to.array):
             raise Error(f"{to.name}: some of its elements share their memory")
-        _attempt(to.name, to.library.assign, to.source, result.source)
+        attempt(to.name, to.library.assign, to.source, result.source)
 
     def to_host(self, array: Array) -> Array:
         """Puts a dense array where the CPU can read it."""
@@ -283,7 +293,8 @@ class Place:
             return None
         if given.library is NUMPY:
             return given.source
-        return host.view_of(self.to_host(self.convert(given, _WIDE))) if self._waits else None
+        spec = _WIDE._replace(ndim=len(given.array.shape))
+        return host.view_of(self.to_host(self.convert(given, spec))) if self._waits else None
 
     def from_host(self, result: np.ndarray[Any, Any], is_bfloat16: bool = False) -> Any:
         """Wraps a result that the CPU made, on the call's device."""

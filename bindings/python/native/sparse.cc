@@ -1,0 +1,92 @@
+// Sorts the entries of a sparse matrix into rows. SciPy's own conversions take longer to start than
+// a small product does, and trust the indices.
+#include <algorithm>
+#include <numeric>
+
+#include "array.h"
+#include "device.h"
+#include "families.h"
+#include "settings.h"
+
+namespace kernstamp::python {
+namespace {
+
+template <class T>
+std::span<T> span_of(const Array& array) {
+  return {static_cast<T*>(array.data()), array.size()};
+}
+
+// It is a counting sort. Another thread may change the input, so each pass checks what it reads.
+template <class Index>
+nb::tuple sorted(std::size_t height, std::span<const Index> rows, std::span<const Index> columns,
+                 bool compressed, std::span<const float> values) {
+  const std::size_t count = rows.size();
+  const nb::tuple shape = nb::make_tuple(count);
+  // The offsets have a spare place in front, so that the cursors end up as the rows' ends.
+  const nb::object offsets = new_array(nb::make_tuple(height + 2), Element::i64);
+  const nb::object indices = new_array(shape, sizeof(Index) == 4 ? Element::i32 : Element::i64);
+  const nb::object weights = new_array(shape, Element::f32);
+  const auto cursors = span_of<std::uint64_t>(Array(offsets, "int64"));
+  const auto to_columns = span_of<Index>(Array(indices, ""));
+  const auto to_values = span_of<float>(Array(weights, "float32"));
+
+  const auto place = [&](std::size_t entry, Index column) {
+    const auto row = static_cast<std::size_t>(rows[entry]);
+    if (row >= height || cursors[row + 1] >= count) return;
+    const std::size_t at = cursors[row + 1]++;
+    to_columns[at] = column;
+    to_values[at] = values[entry];
+  };
+  run_on(nullptr, [&](const cuda::Stream*) {
+    std::ranges::fill(cursors, 0);
+    for (std::size_t entry = 0; entry < count; ++entry) {
+      const Index row = rows[entry];
+      if (static_cast<std::size_t>(row) >= height) {
+        return Status(Code::index_out_of_range,
+                      "position {position}: row {value} is outside its {rows} rows", entry, row,
+                      height)
+            .about("sparse");
+      }
+      ++cursors[static_cast<std::size_t>(row) + 2];
+    }
+    std::partial_sum(cursors.begin(), cursors.end(), cursors.begin());
+    std::size_t entry = 0;
+    for (; !compressed && entry < count; ++entry) place(entry, columns[entry]);
+    for (std::size_t column = 0; compressed && column + 1 < columns.size(); ++column) {
+      const auto end = static_cast<std::size_t>(columns[column + 1]);
+      if (end < entry || end > count) {
+        return Status(Code::invalid_offsets, "column {column}: indptr falls, or passes the data",
+                      column)
+            .about("sparse");
+      }
+      for (; entry < end; ++entry) place(entry, static_cast<Index>(column));
+    }
+    return Status();
+  });
+  return nb::make_tuple(offsets[nb::slice(height + 1)], indices, weights);
+}
+
+// Returns CSR's three arrays. `columns` has one for each entry, or if `compressed` is CSC's indptr,
+// from 0 to the number of entries. The arrays are dense vectors, and the integers of one type.
+nb::tuple sort_into_rows(std::size_t height, nb::handle rows, nb::handle columns, bool compressed,
+                         nb::handle values) {
+  const Array down(rows, ""), across(columns, ""), data(values, "");
+  const Element index = down.item_bytes() == 4 ? Element::i32 : Element::i64;
+  if (!down.is_dense(index, 1) || !across.is_dense(index, 1) || !data.is_dense(Element::f32, 1) ||
+      data.size() != down.size() || (!compressed && across.size() != down.size())) {
+    refuse("sparse: its indices and its data must be 1-D, and of one length");
+  }
+  const auto floats = span_of<const float>(data);
+  if (index == Element::i32) {
+    using Index = const std::int32_t;
+    return sorted(height, span_of<Index>(down), span_of<Index>(across), compressed, floats);
+  }
+  using Index = const std::int64_t;
+  return sorted(height, span_of<Index>(down), span_of<Index>(across), compressed, floats);
+}
+
+}  // namespace
+
+void bind_sparse(nb::module_& module) { module.def("sort_into_rows", sort_into_rows); }
+
+}  // namespace kernstamp::python
