@@ -1,4 +1,4 @@
-"""What a call from Python costs: one bag of ten rows, beside torch."""
+"""What a call from Python costs: one bag of ten rows beside torch, and a query from a list."""
 
 import re
 import sys
@@ -60,6 +60,31 @@ def weighted() -> Calls:
     return calls
 
 
+def query() -> Calls:
+    """It has 25 tokens, and its mean is normalised. The bare call only sums, from arrays."""
+    random = np.random.default_rng()
+    table = random.standard_normal((30_000, 256), dtype=np.float32)
+    packed = ks.quantize(table, "u8_rowwise")
+    indices, offsets = random.integers(0, len(table), 25), np.array([0, 25])
+    tokens = indices.tolist()
+
+    def in_numpy() -> object:
+        mean = table[tokens].mean(0, keepdims=True)
+        return mean / np.linalg.norm(mean)
+
+    calls: Calls = {
+        results.OURS: lambda: ks.embedding_bag(table, [tokens], mode="mean", normalize=True),
+        "with a packed table": lambda: ks.embedding_bag(
+            packed, [tokens], mode="mean", normalize=True
+        ),
+        "NumPy": in_numpy,
+    }
+    for call in calls.values():
+        np.testing.assert_allclose(np.asarray(call()), np.asarray(in_numpy()), atol=5e-3)
+    calls["bare, with arrays"] = lambda: ks.embedding_bag(table, indices, offsets)
+    return calls
+
+
 def measure(name: str, calls: Calls) -> None:
     """The calls take turns."""
     times = [[timeit.timeit(call, number=CALLS) for call in calls.values()] for _ in range(ROUNDS)]
@@ -69,6 +94,7 @@ def measure(name: str, calls: Calls) -> None:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    for case, make in {"f32/64": plain, "bf16_weighted/1024": weighted}.items():
+    cases = {"f32/64": plain, "bf16_weighted/1024": weighted, "query/256": query}
+    for case, make in cases.items():
         if re.search(sys.argv[1], f"{PREFIX}/{case}/"):
             measure(f"{PREFIX}/{case}", make())

@@ -166,7 +166,7 @@ def read_only(array):
         ({"table": ks.quantize(TABLE, "u8")}, "table: it is a pair"),
         ({"indices": INDICES * 1.0}, "indices: it holds float64, but must hold integers"),
         ({"indices": INDICES > 0}, "indices: it holds bool"),
-        ({"indices": [2**70] * 5}, "indices: it holds object"),
+        ({"indices": [2**70] * 5}, "indices: position 0: .* an integer that int64 can hold"),
         ({"indices": np.full(5, 2**64 - 1, np.uint64)}, "indices: 18446744073709551615 is past"),
         ({"indices": -INDICES}, "indices: bag 0, position 1: index -5"),
         ({"indices": INDICES[None]}, "indices: its shape"),
@@ -181,7 +181,8 @@ def read_only(array):
         ({"scale_bias": np.ones((4, 3))}, r"scale_bias: its shape is \(4, 3\)"),
         ({"offsets": None, "lengths": [6, -1]}, "lengths: bag 0"),
         ({"weights": [1, 2]}, "weights: there are 2 for 5 indices"),
-        ({"weights": [1j] * 5}, "weights: it holds complex128"),
+        ({"weights": [1j] * 5}, "weights: position 0: it is 1j"),
+        ({"weights": np.full(5, 1j)}, "weights: it holds complex128"),
         ({"weights": [1] * 5, "positional_weights": [1] * 5}, "weights: give these or positional"),
         ({"positional_weights": [1]}, "positional_weights: bag 0 has 2 entries"),
         ({"scale_bias": np.ones((6, 2))}, "scale_bias: only u8"),
@@ -228,8 +229,20 @@ def test_numpy_arrays_run_no_python_but_the_signature():
 
 @for_kinds("numpy", "torch")
 def test_only_the_argument_that_needs_it_is_converted(kind):
-    table, indices = kind.make(TABLE), kind.make(INDICES)
-    assert python_calls_of(lambda: ks.embedding_bag(table, indices, [0, 5])).count("take") == 1
+    arrays = [kind.make(each) for each in (TABLE, INDICES, OFFSETS.astype(np.uint8))]
+    assert python_calls_of(lambda: ks.embedding_bag(*arrays)).count("take") == 1
+
+
+@for_kinds("numpy", "torch")
+def test_lists_and_matrices_run_no_python_but_the_signature(kind):
+    table, ids, mask = map(kind.make, (TABLE, INDICES[None], INDICES[None] > 0))
+    for call in (
+        lambda: ks.embedding_bag(table, [1, np.int8(2)], (0, 2), weights=[0.5, 2]),
+        lambda: ks.embedding_bag(table, [[1, 2], INDICES], mode="mean", normalize=True),
+        lambda: ks.embedding_bag(table, [[1], []], weights=[[2.0], []], mask=[[True], []]),
+        lambda: ks.embedding_bag(table, ids, mask=mask),
+    ):
+        assert python_calls_of(call) == ["embedding_bag"]
 
 
 def test_no_call_keeps_its_arguments():

@@ -40,6 +40,8 @@ SCRIPTS = (
     Script("embedding_bag", "gpu", "torch_model.py", ("torch",)),
     Script("embedding_bag", "gpu", "beside_torch.py", ("torch",)),
     Script("embedding_bag", "gpu", "many_tables.py", ("torch",)),
+    Script("embedding_bag", "cpu", "sparse_matmul.py", ("scipy",)),
+    Script("embedding_bag", "gpu", "sparse_matmul.py", ("scipy", "torch")),
     Script("solve", "cpu", "solve_beside_peers.py", ("torch",), "eigen_peer"),
     Script("msm", "cpu", "msm_peers.py", ("ckzg", "py_arkworks_bls12381")),
 )
