@@ -10,7 +10,7 @@ from ._arrays.place import Place, attempt, is_list
 from ._bags import trimmed
 from ._errors import Error
 from ._native import embedding_bag as _pool
-from ._native import sort_into_rows
+from ._native import multiply_plainly, sort_into_rows
 from ._packed import Packed, unwrap
 
 _FLOAT32 = np.dtype(np.float32)
@@ -34,6 +34,10 @@ def sparse_matmul(
     if scipy is not None and scipy.issparse(sparse):
         shape = sparse.shape
         rows = _rows_of_scipy(sparse, shape)
+        if format is None and len(shape) == 2:
+            result = multiply_plainly(rows, shape[1], table, threads)
+            if result is not None:
+                return result
     elif library_of(sparse).is_torch:
         rows = attempt("sparse", _rows_of_torch, sparse, wait)
         shape = sparse.shape
@@ -59,9 +63,11 @@ def sparse_matmul(
     try:
         result = _multiply(rows, feature, threads, wait)
     except Error as error:
-        if error.code != "invalid_offsets" or not library_of(sparse).is_torch:
+        if not str(error).startswith("sparse"):
             raise
-        # It may be a slice. Looking first would make every call on a GPU wait twice.
+        result = None
+    if result is None:
+        # It may be a slice. Looking first would slow every call, and on a GPU make it wait twice.
         result = _multiply(attempt("sparse", trimmed, *rows), feature, threads, wait)
     if len(size) == 1:
         result = result[:, 0]
@@ -103,9 +109,9 @@ def _rows_of_scipy(matrix: Any, shape: tuple[int, ...]) -> _Rows:
     required = shape[layout == "csc"] + 1
     if starts.shape != (required,):
         raise Error(f"sparse: the shape of its indptr is {starts.shape}, but must be ({required},)")
-    if starts.item(0) or not starts.item(-1) == len(indices) == len(values):
-        starts, indices, values = attempt("sparse", trimmed, starts, indices, values)
     if layout == "csc":
+        if starts.item(0) or not starts.item(-1) == len(indices) == len(values):
+            starts, indices, values = attempt("sparse", trimmed, starts, indices, values)
         return _sorted(shape[0], indices, starts, True, values)
     return starts, indices, values
 

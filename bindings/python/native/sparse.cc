@@ -1,10 +1,10 @@
-// Sorts the entries of a sparse matrix into rows. SciPy's own conversions take longer to start than
-// a small product does, and trust the indices.
+// Serves SciPy's sparse matrices, whose small products would otherwise be mostly Python.
 #include <algorithm>
 #include <numeric>
 
 #include "array.h"
-#include "device.h"
+#include "bag_plans.h"
+#include "embedding_bag/sizes.h"
 #include "families.h"
 #include "settings.h"
 
@@ -16,7 +16,8 @@ std::span<T> span_of(const Array& array) {
   return {static_cast<T*>(array.data()), array.size()};
 }
 
-// It is a counting sort. Another thread may change the input, so each pass checks what it reads.
+// It is a counting sort, since SciPy's conversions trust the indices. Another thread may change the
+// input, so each pass checks what it reads.
 template <class Index>
 nb::tuple sorted(std::size_t height, std::span<const Index> rows, std::span<const Index> columns,
                  bool compressed, std::span<const float> values) {
@@ -85,8 +86,57 @@ nb::tuple sort_into_rows(std::size_t height, nb::handle rows, nb::handle columns
   return sorted(height, span_of<Index>(down), span_of<Index>(across), compressed, floats);
 }
 
+// Multiplies CSR by a dense float32 matrix or vector, all of NumPy. It returns None for any other
+// call, and for one that fails: the general path then converts the arrays or words the error.
+nb::any multiply_plainly(const nb::tuple& csr, std::size_t width, nb::handle table,
+                         nb::handle threads) {
+  const auto [offsets, columns, values] = unpack<3>(csr);
+  std::optional<Array> rooms[4];
+  auto show = [&, next = 0](nb::handle value) mutable -> const Array* {
+    const Array* array = is_numpy(value) ? show_numpy(value, rooms[next++]) : nullptr;
+    return array != nullptr && array->dense() ? array : nullptr;
+  };
+  const auto is_index = [](const Array* array) {
+    return array != nullptr && array->ndim() == 1 &&
+           (array->element() == Element::i32 || array->element() == Element::i64);
+  };
+  const Array* dense = show(table);
+  if (dense == nullptr || dense->element() != Element::f32 || dense->size() == 0 ||
+      (dense->ndim() != 1 && dense->ndim() != 2) || dense->shape(0) != width) {
+    return nb::borrow<nb::any>(Py_None);
+  }
+  const Array *bounds = show(offsets), *ids = show(columns), *weights = show(values);
+  if (!is_index(bounds) || !is_index(ids) || bounds->size() == 0 || weights == nullptr ||
+      !weights->is_dense(Element::f32, 1)) {
+    return nb::borrow<nb::any>(Py_None);
+  }
+
+  const std::size_t shape[] = {bounds->size() - 1, dense->size() / width};
+  const nb::object result = new_array(tuple_of({shape, dense->ndim()}), Element::f32);
+  const eb::Args args{
+      .table = dense->view<const float>(),
+      .indices = ids->index_view(detail::kHost),
+      .offsets = bounds->index_view(detail::kHost),
+      .weights = weights->view<const float>(),
+      .out = Array(result, "float32").view<float>(),
+      .threads = {static_cast<int>(integer("threads", threads, 1, eb::kMaxThreads))}};
+  const eb::Problem problem{.dim = static_cast<std::int64_t>(shape[1]),
+                            .index = ids->item_bytes() == 4 ? eb::Index::i32 : eb::Index::i64};
+  const eb::Plan plan =
+      plan_for(context_on(kCpu), problem, "", eb::detail::sizes_of(shape[0], width, ids->size()));
+  bool is_done = false;
+  run_on(nullptr, [&](const cuda::Stream*) {
+    is_done = plan.run(args).ok();
+    return Status();
+  });
+  return nb::borrow<nb::any>(is_done ? result.ptr() : Py_None);
+}
+
 }  // namespace
 
-void bind_sparse(nb::module_& module) { module.def("sort_into_rows", sort_into_rows); }
+void bind_sparse(nb::module_& module) {
+  module.def("sort_into_rows", sort_into_rows);
+  module.def("multiply_plainly", multiply_plainly, kArg, kArg, kOrNone, kOrNone);
+}
 
 }  // namespace kernstamp::python
