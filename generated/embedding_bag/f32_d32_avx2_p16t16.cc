@@ -5,6 +5,7 @@
 // templates/embedding_bag/cpu.h
 // templates/embedding_bag/cpu_decode.h
 // templates/embedding_bag/cpu_joins.h
+// templates/embedding_bag/cpu_normalize.h
 // templates/embedding_bag/cpu_output.h
 // templates/embedding_bag/cpu_strip.h
 // templates/embedding_bag/cpu_sums.h

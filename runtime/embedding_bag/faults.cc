@@ -33,6 +33,8 @@ const char* pattern_of(std::int64_t kind) {
     case kBadMapValue:
       return "bag {bag}, position {position}: the pruning map gives row {value}, outside the "
              "table's {rows} rows";
+    case kBadMaskValue:
+      return "bag {bag}, position {position}: mask value {value} is neither 0 nor 1";
     default:
       return "the indices, offsets or lengths changed while the call was reading them";
   }
@@ -74,6 +76,8 @@ const char* argument_of(std::int64_t kind) {
       return "positional_weights";
     case kBadMapValue:
       return "pruning.map";
+    case kBadMaskValue:
+      return "mask";
     default:
       return nullptr;
   }
@@ -81,28 +85,29 @@ const char* argument_of(std::int64_t kind) {
 
 Code code_of(std::int64_t kind) {
   if (is_of_an_entry({kind, {}})) return Code::index_out_of_range;
-  return kind == kTooFewWeights || kind == kNoFault ? Code::invalid_argument
-                                                    : Code::invalid_offsets;
+  return kind == kTooFewWeights || kind == kBadMaskValue || kind == kNoFault
+             ? Code::invalid_argument
+             : Code::invalid_offsets;
 }
 
 }  // namespace
 
-Fault find_fault(const Call& call, Cursor& at, std::int64_t end_bag) noexcept {
+Fault find_fault(const Call& call, Cursor& at, std::int64_t end_bag, const Mask& mask) noexcept {
   if (at.bag == 0 && !call.lengths) {
     if (const Fault fault = first_offset_fault(call); fault.kind != kNoFault) return fault;
   }
   while (at.bag < end_bag) {
     const Range range{at.position, end_of(call, at)};
-    const Fault fault = fault_in_bag(call, call, at.bag, range);
+    const Fault fault = fault_in_bag(call, call, at.bag, range, mask);
     if (fault.kind != kNoFault) return fault;
     at = {at.bag + 1, range.end};
   }
   return {};
 }
 
-Fault find_fault(const Call& call) noexcept {
+Fault find_fault(const TableCall& call) noexcept {
   Cursor at{0, 0};
-  return find_fault(call, at, call.bags);
+  return find_fault(call, at, call.bags, call.mask);
 }
 
 Status describe(const Fault& fault) noexcept {

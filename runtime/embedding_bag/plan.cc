@@ -2,8 +2,10 @@
 #include <string>
 
 #include "core/interrupt.h"
+#include "embedding_bag/copy.h"
 #include "embedding_bag/faults.h"
 #include "embedding_bag/format.h"
+#include "embedding_bag/normalize.h"
 #include "embedding_bag/reference.h"
 #include "embedding_bag/staging.h"
 #include "embedding_bag/steps.h"
@@ -26,22 +28,30 @@ namespace core = kernstamp::detail;
 
 class OneTable final : public detail::Work {
  public:
-  OneTable(const detail::CpuEntry& entry, const detail::Call& call) : Work(call), entry_(entry) {}
+  OneTable(const detail::CpuEntry& entry, const detail::TableCall& call)
+      : Work(call), entry_(entry), call_(call) {}
 
   bool pool(detail::Cursor from, detail::Cursor to, std::int64_t& skipped) const noexcept override {
-    auto* out = reinterpret_cast<std::uint8_t*>(batch().out) + from.bag * batch().out_stride;
-    return pool_share(entry_, batch(), {from, to, out}, skipped);
+    auto* out = reinterpret_cast<std::uint8_t*>(call_.out) + from.bag * call_.out_stride;
+    const detail::Share share{
+        .from = from, .to = to, .out = out, .mask = call_.mask, .normalize = call_.normalize};
+    if (call_.normalize && entry_.plain) return pool_normalized(entry_, call_, share, skipped);
+    return pool_share(entry_, call_, share, skipped);
   }
 
  private:
   const detail::CpuEntry& entry_;
+  const detail::TableCall& call_;
 };
 
 struct CpuSteps : detail::CommonSteps {
-  using Call = detail::Call;
+  using Call = detail::TableCall;
 
   Status on_cpu(const core::Selection& plan, const Call& call) const {
-    const OneTable work(plan.entry_as<detail::CpuEntry>(), call);
+    const auto& entry = plan.entry_as<detail::CpuEntry>();
+    // The reference serves every call itself, so that the rest can be compared with it.
+    const OneTable work(only_copies(problem, call) && entry.plain ? detail::kCopyEntry : entry,
+                        call);
     std::int64_t skipped = 0;
     const bool sound =
         detail::is_serial(args.threads) && work.is_brief()

@@ -42,12 +42,16 @@ void max_row(const RowReader& row, bool first, Window window) {
   }
 }
 
-bool pool_window(const Call& call, Range range, Window window, std::int64_t& skipped) {
+bool pool_window(const Call& call, const Mask& mask, Range range, Window window,
+                 std::int64_t& skipped) {
   using enum Entry::Kind;
   std::fill(window.sums.begin(), window.sums.end(), 0.0F);
   double divisor = 0;
   bool first = true;
   for (std::int64_t p = range.begin; p < range.end; ++p) {
+    const std::int64_t flag = mask.values != nullptr ? mask_at(mask, p) : 1;
+    if (!is_flag(flag)) return false;
+    if (flag == 0) continue;
     const auto [kind, index] = entry_at(call, p);
     if (kind == bad_map_value || (kind == bad_index && !call.skip_bad)) return false;
     if (kind == bad_index && window.first == 0) ++skipped;
@@ -82,30 +86,63 @@ void store(Element element, Window window, std::uint8_t* row) {
   }
 }
 
-bool pool(const Call& call, const Share& share, std::int64_t& skipped) {
+// No float's square overflows or underflows in a double.
+double squares_of(Window window) {
+  double squares = 0;
+  for (const double sum : window.sums) squares += sum * sum;
+  return squares;
+}
+
+void divide_by_length(double squares, Window window) {
+  if (squares == 0) return;
+  const double length = __builtin_isinf(squares) ? NAN : ::sqrt(squares);
+  for (float& sum : window.sums) sum = static_cast<float>(sum / length);
+}
+
+bool pool_bag(const Call& call, const Share& share, Range range, std::uint8_t* out,
+              std::int64_t& skipped) {
   std::array<float, kWindow> sums;
   const auto dim = static_cast<std::size_t>(call.dim);
+  const auto window_at = [&](std::size_t first) {
+    return Window{first, {sums.data(), std::min(kWindow, dim - first)}};
+  };
+  // The first window is scaled by the length of the whole row, so the others are pooled twice.
+  double squares = 0;
+  for (std::size_t first = kWindow; share.normalize && first < dim; first += kWindow) {
+    if (!pool_window(call, share.mask, range, window_at(first), skipped)) return false;
+    squares += squares_of(window_at(first));
+  }
+  for (std::size_t first = 0; first < dim; first += kWindow) {
+    const Window window = window_at(first);
+    if (!pool_window(call, share.mask, range, window, skipped)) return false;
+    if (share.normalize) {
+      if (first == 0) squares += squares_of(window);
+      divide_by_length(squares, window);
+    }
+    store(call.element, window, out);
+  }
+  return true;
+}
+
+bool pool(const Call& call, const Share& share, std::int64_t& skipped) {
   Cursor at = share.from;
   while (at.bag < share.to.bag) {
     const Range range{at.position, end_of(call, at)};
     if (!fits(call, range, share.to.position)) return false;
-    for (std::size_t first = 0; first < dim; first += kWindow) {
-      const Window window{first, {sums.data(), std::min(kWindow, dim - first)}};
-      if (!pool_window(call, range, window, skipped)) return false;
-      store(call.element, window, share.out + (at.bag - share.from.bag) * call.out_stride);
-    }
+    std::uint8_t* out = share.out + (at.bag - share.from.bag) * call.out_stride;
+    if (!pool_bag(call, share, range, out, skipped)) return false;
     at = {at.bag + 1, range.end};
   }
   return at.position == share.to.position;
 }
 
-constexpr CpuEntry kEntry = {pool, false};
 constexpr kernstamp::detail::AxisValue kAxes[] = {
     {"table", "any"}, {"index", "any"}, {"dim", "any"}};
 
 }  // namespace
 
+constexpr CpuEntry kReferenceEntry = {pool, false};
 constexpr kernstamp::detail::Reference kReference("embedding_bag", "embedding_bag.reference.scalar",
-                                                  &kEntry, kAxes);
+                                                  &kReferenceEntry, kAxes);
 
 }  // namespace kernstamp::embedding_bag::detail

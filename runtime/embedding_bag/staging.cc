@@ -11,11 +11,11 @@ constexpr std::int64_t kEntries = 1024;
 constexpr std::int64_t kBags = 256;
 
 // `Pruned` is whether the call has a map, or takes the index -1.
-template <class Index, bool Weighted, bool Pruned>
+template <class Index, bool Weighted, bool Pruned, bool Masked>
 class Stage : Pieces {
  public:
-  Stage(const CpuEntry& entry, const Call& call)
-      : Pieces{next_piece}, entry_(entry), call_(call), staged_(call) {
+  Stage(const CpuEntry& entry, const Call& call, Mask mask)
+      : Pieces{next_piece}, entry_(entry), call_(call), mask_(mask), staged_(call) {
     staged_.indices = rows_.data();
     staged_.weights = weights_.data();
     staged_.bounds = offsets_.data();
@@ -76,18 +76,22 @@ class Stage : Pieces {
     const std::int64_t padding = call_.padding >= 0 ? call_.padding : INT64_MIN;
     const std::uint64_t below = Pruned && call_.minus_one ? 1 : 0;
     const std::uint64_t limit = call_.ids + below;
+    const Mask mask = mask_;
     std::int64_t kept = kept_;
     std::int64_t counted = 0;
     double weight_sum = 0;
 #pragma GCC unroll 4
     for (std::int64_t p = part.begin; p < part.end; ++p) {
-      const std::int64_t index = indices[p];
+      const std::int64_t flag = Masked ? mask_at(mask, p) : 1;
+      if (!is_flag(flag)) return false;
+      const std::int64_t index = indices[p] & -flag;  // A masked index may be anything.
       if (static_cast<std::uint64_t>(index) + below >= limit) [[unlikely]] {
+        if (flag == 0) continue;  // The table has no rows.
         if (!call_.skip_bad) return false;
         ++skipped_;
         continue;
       }
-      const bool counts = index != padding;
+      const bool counts = (flag & static_cast<std::int64_t>(index != padding)) != 0;
       std::int64_t row = index;
       if constexpr (Pruned) {
         if (call_.map != nullptr) row = call_.map[std::max(index, std::int64_t{0})];
@@ -110,6 +114,7 @@ class Stage : Pieces {
 
   const CpuEntry& entry_;
   const Call call_;  // a copy that the stores below cannot alias
+  const Mask mask_;
   Call staged_;
 
   Range bag_{};
@@ -125,26 +130,31 @@ class Stage : Pieces {
   std::array<float, kBags> divisors_;
 };
 
-template <class Index, bool Weighted, bool Pruned>
+template <class Index, bool Weighted, bool Pruned, bool Masked>
 bool stage(const CpuEntry& entry, const Call& call, const Share& share, std::int64_t& skipped) {
-  return Stage<Index, Weighted, Pruned>(entry, call).pool(share, skipped);
+  return Stage<Index, Weighted, Pruned, Masked>(entry, call, share.mask).pool(share, skipped);
 }
 
-template <class Index>
+template <class Index, bool Masked>
 auto stage_for(const Call& call) {
   const bool weighted = call.pooling == Pooling::weighted;
   if (call.mapped || call.minus_one) {
-    return weighted ? stage<Index, true, true> : stage<Index, false, true>;
+    return weighted ? stage<Index, true, true, Masked> : stage<Index, false, true, Masked>;
   }
-  return weighted ? stage<Index, true, false> : stage<Index, false, false>;
+  return weighted ? stage<Index, true, false, Masked> : stage<Index, false, false, Masked>;
+}
+
+template <bool Masked>
+auto stage_for(const Call& call) {
+  return call.wide_indices ? stage_for<std::int64_t, Masked>(call)
+                           : stage_for<std::int32_t, Masked>(call);
 }
 
 }  // namespace
 
 bool pool_staged(const CpuEntry& entry, const Call& call, const Share& share,
                  std::int64_t& skipped) noexcept {
-  const auto chosen =
-      call.wide_indices ? stage_for<std::int64_t>(call) : stage_for<std::int32_t>(call);
+  const auto chosen = share.mask.values != nullptr ? stage_for<true>(call) : stage_for<false>(call);
   return chosen(entry, call, share, skipped);
 }
 

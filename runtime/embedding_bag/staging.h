@@ -1,6 +1,6 @@
-// Serves padding, pruning and skipping with kernels that know none of them: the entries that name a
-// row are first copied to the stack, a block at a time. So those features cost the kernels no
-// variant, and the loop over rows no branch that the data decides.
+// Serves padding, masks, pruning and skipping with kernels that know none of them: the entries that
+// name a row are first copied to the stack, a block at a time. So those features cost the kernels
+// no variant, and the loop over rows no branch that the data decides.
 #pragma once
 
 #include "kernstamp/detail/embedding_bag/cpu_call.h"
@@ -14,7 +14,8 @@ bool pool_staged(const CpuEntry& entry, const Call& call, const Share& share,
 inline bool pool_share(const CpuEntry& entry, const Call& call, const Share& share,
                        std::int64_t& skipped) noexcept {
   if (!entry.plain) return entry.pool(call, share, skipped);
-  if (call.padding < 0 && !call.mapped && !call.minus_one && !call.by_weight) {
+  if (call.padding < 0 && !call.mapped && !call.minus_one && !call.by_weight &&
+      share.mask.values == nullptr) {
     // Bad indices are rare, so even a call that may skip them first tries without.
     if (entry.pool(call, share, skipped)) return true;
     if (!call.skip_bad) return false;

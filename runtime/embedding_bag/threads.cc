@@ -27,10 +27,7 @@ const bool kHasThreads = false;
 #endif
 
 Cursor Work::advance(Cursor from, std::int64_t bag) const noexcept {
-  if (!batch_.lengths) return {bag, offset_at(batch_, bag)};
-  if (batch_.bag_size != 0) return {bag, bag * batch_.bag_size};
-  while (from.bag < bag) from = {from.bag + 1, end_of(batch_, from)};
-  return from;
+  return cursor_before(batch_, from, bag);
 }
 
 // Whatever the offsets or lengths hold, a later share never starts at an earlier bag, and every

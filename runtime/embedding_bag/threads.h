@@ -14,8 +14,7 @@ extern const bool kHasThreads;
 // The bags of one table, or of a group.
 class Work {
  public:
-  // Gives the cursor before `bag`, given an earlier one. With bad offsets or lengths its position
-  // may be anything.
+  // As cursor_before().
   [[nodiscard]] virtual Cursor advance(Cursor from, std::int64_t bag) const noexcept;
   // As CpuEntry::pool. The positions are in order, and within the indices.
   virtual bool pool(Cursor from, Cursor to, std::int64_t& skipped) const noexcept = 0;

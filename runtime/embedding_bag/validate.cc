@@ -22,6 +22,9 @@ using core::refuse;
 
 #define KERNSTAMP_STEP [[gnu::always_inline]] inline
 
+// An element that is of no integer's size is refused later, for that.
+std::size_t mask_alignment(const Extent& mask) { return mask.integers ? mask.element_bytes : 1; }
+
 // Calls `visit(name, view, alignment)` on each input until it returns false.
 template <class Visit>
 KERNSTAMP_STEP bool all_inputs(const Args& args, const Visit& visit) {
@@ -37,7 +40,8 @@ KERNSTAMP_STEP bool all_inputs(const Args& args, const Visit& visit) {
           visit("pruning.map", extent(*args.pruning.map), sizeof(std::int32_t))) &&
          (!args.weights || visit("weights", extent(*args.weights), sizeof(float))) &&
          (!args.positional_weights ||
-          visit("positional_weights", extent(*args.positional_weights), sizeof(float)));
+          visit("positional_weights", extent(*args.positional_weights), sizeof(float))) &&
+         (!args.mask || visit("mask", extent(*args.mask), mask_alignment(extent(*args.mask))));
 }
 
 [[gnu::cold, gnu::noinline]] bool refuse_input(const Args& args, core::Place place,
@@ -221,11 +225,14 @@ KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, Call& cal
     return set_fixed_bags(problem.mode, args, call, why);
   }
   if (call.bags == 0 && indices.size != 0) {
-    return fail(why, Status(Code::invalid_offsets,
-                            "there are {count} indices, but no bag; offsets have one entry more "
-                            "than there are bags",
-                            indices.size)
-                         .blame("indices"));
+    return fail(why,
+                Status(Code::invalid_offsets,
+                       args.include_last_offset
+                           ? "there are {count} indices, but no bag; offsets have one entry more "
+                             "than there are bags"
+                           : "there are {count} indices, but no bag",
+                       indices.size)
+                    .blame("indices"));
   }
   return true;
 }

@@ -13,6 +13,7 @@
 
 #include "kernstamp/detail/descriptor.h"
 #include "kernstamp/detail/embedding_bag/cpu_call.h"
+#include "templates/embedding_bag/cpu_normalize.h"
 #include "templates/embedding_bag/cpu_sums.h"
 #include "templates/embedding_bag/cpu_whole_rows.h"
 
@@ -138,7 +139,7 @@ bool pool(const Call& call, const Share& share, std::int64_t& /*skipped*/) {
 }
 
 template <class Row, class Index>
-constexpr CpuEntry kEntry = {pool<Row, Index>, true};
+constexpr CpuEntry kEntry = {pool<Row, Index>, true, normalize};
 
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail

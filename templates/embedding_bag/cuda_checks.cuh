@@ -35,10 +35,11 @@ __device__ __forceinline__ Checked check_entry(const Call& table, const GpuCall&
 }
 
 // In a group, the feature takes the place of a fault's last number. One table gives -1.
+template <bool Masked = false>
 __device__ __attribute__((noinline)) void report_fault(const Call& table, const GpuCall& batch,
                                                        const FaultSink& faults, std::int64_t bag,
                                                        Range range, int feature) {
-  Fault fault = fault_in_bag(table, batch, bag, range);
+  Fault fault = fault_in_bag(table, batch, bag, range, Masked ? batch.mask : Mask{});
   if (feature >= 0 && is_of_an_entry(fault)) fault.numbers[3] = feature;
   report(faults, bag, fault);
 }

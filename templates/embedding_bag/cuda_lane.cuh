@@ -29,7 +29,7 @@ struct alignas(16) Address<true> {
   const std::uint8_t* pair;
 };
 
-// Pooling::sum serves plain sums only: it knows nothing of pruning or skipping.
+// Pooling::sum serves plain sums only: it knows nothing of masks, pruning or skipping.
 template <class Slice, class Index, Pooling How>
 struct Lane {
   using Format = typename Slice::Format;
@@ -69,8 +69,15 @@ struct Lane {
 #pragma unroll
     for (int round = 0; round < Slice::kRounds; ++round) {
       const int entry = round * kTeam + member;
+      bool present = entry < left;
+      if (How != Pooling::sum && call.mask.values != nullptr && present) [[unlikely]] {
+        const std::int64_t flag = mask_at(call.mask, position + entry);
+        faulty |= !is_flag(flag);
+        present = flag == 1;
+        if (!present) indices[round] = -1;
+      }
       const auto [row, kept, counted, is_fault] =
-          check_entry<How == Pooling::sum>(call, call, indices[round], entry < left, first_tile);
+          check_entry<How == Pooling::sum>(call, call, indices[round], present, first_tile);
       faulty |= is_fault;
       Address<kScaled> address{kept ? tile + row * call.row_stride : zeros};
       if constexpr (kScaled) address.pair = kept ? call.pairs + row * call.pair_stride : zeros;

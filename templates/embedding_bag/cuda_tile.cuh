@@ -149,13 +149,14 @@ __device__ __forceinline__ void pool_tile(const GpuCall& call, const FaultSink& 
   }
   finish(call, lane, task, past_row || (absent && !unsound));
   if (task.tile == 0 && faulty) {
-    report_fault(call, call, faults, task.bag, range_of(call, task.bag), -1);
+    report_fault<How != Pooling::sum>(call, call, faults, task.bag, range_of(call, task.bag), -1);
   }
 }
 
 // Returns whether Pooling::sum can serve a sum or a mean.
-inline bool is_plain_sum(const Call& call) {
-  return call.weights == nullptr && !call.mapped && !call.minus_one && !call.skip_bad;
+inline bool is_plain_sum(const TableCall& call) {
+  return call.weights == nullptr && !call.mapped && !call.minus_one && !call.skip_bad &&
+         call.mask.values == nullptr;
 }
 
 template <class Slice>

@@ -15,11 +15,25 @@ IndexView place_integers(Rig& rig, const std::vector<std::int64_t>& values, bool
   return rig.place(std::vector<std::int32_t>(values.begin(), values.end()), guard);
 }
 
+template <class Element>
+AnyView place_as(Rig& rig, const std::vector<std::int64_t>& values, Rig::Guard guard) {
+  return rig.place(std::vector<Element>(values.begin(), values.end()), guard);
+}
+
+AnyView place_mask(Rig& rig, const std::vector<std::int64_t>& mask, const Layout& layout) {
+  if (layout.mask_bytes == 1) return place_as<std::uint8_t>(rig, mask, layout.guard);
+  if (layout.mask_bytes == 2) return place_as<std::int16_t>(rig, mask, layout.guard);
+  if (layout.mask_bytes == 4) return place_as<std::int32_t>(rig, mask, layout.guard);
+  return rig.place(mask, layout.guard);
+}
+
 Args place_inputs(Rig& rig, const Problem& problem, const KnownTable& table, const Batch& batch,
                   const Layout& layout) {
   std::vector<std::int64_t> offsets(batch.lengths.size() + 1);
   std::partial_sum(batch.lengths.begin(), batch.lengths.end(), offsets.begin() + 1);
-  Args args;
+  if (!layout.include_last_offset) offsets.pop_back();
+  Args args{.include_last_offset = layout.include_last_offset, .normalize = batch.normalize};
+  if (!batch.mask.empty()) args.mask = place_mask(rig, batch.mask, layout);
   args.table = rig.place(table.bytes(layout.gap), layout.guard, layout.shift);
   args.row_stride_bytes = layout.gap == 0 ? 0 : table.packed[0].size() + layout.gap;
   args.scale_bias = rig.place(table.scale_bias, layout.guard, layout.shift);

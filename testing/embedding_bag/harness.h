@@ -27,6 +27,8 @@ struct Layout {
   std::size_t out_gap = 0;
   bool fixed = false;  // the bags are of one size, which is given in place of their bounds
   int shares = 1;      // calls, each of which does a part
+  bool include_last_offset = true;
+  int mask_bytes = 1;
 };
 
 inline constexpr Layout kPlain = {false, true, 0, Rig::Guard::after, 0};

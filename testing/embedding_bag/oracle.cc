@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <span>
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
@@ -50,6 +51,7 @@ std::vector<Term> terms_of(const KnownTable& table, const Batch& batch, Mode mod
   std::vector<Term> terms;
   divisor = mode == Mode::mean || mode == Mode::mean_by_weight ? 0 : 1;
   for (std::int64_t j = 0; j < length; ++j) {
+    if (!batch.mask.empty() && batch.mask[begin + j] == 0) continue;
     const std::int64_t index = batch.indices[begin + j];
     if (index == batch.padding || index >= ids || index < (batch.minus_one ? -1 : 0)) continue;
     const double weight =
@@ -60,6 +62,26 @@ std::vector<Term> terms_of(const KnownTable& table, const Batch& batch, Mode mod
     if (row >= 0) terms.push_back({row, weight});
   }
   return terms;
+}
+
+// An error in one column moves every column, through the length. Where the errors are as long as
+// the row, its direction may be any.
+void normalize(std::span<Expected> row) {
+  double length = 0;
+  double error = 0;
+  for (const auto [value, tolerance] : row) {
+    length = std::hypot(length, value);
+    error = std::hypot(error, tolerance);
+  }
+  for (auto& [value, tolerance] : row) {
+    if (length != 0) value /= length;
+    const double size = std::fabs(value);
+    if (length > error) {
+      tolerance = (tolerance + size * error) / (length - error) + size * 0x1p-18;
+    } else {
+      tolerance = error == 0 ? 0 : 2;
+    }
+  }
 }
 
 int fraction_bits_of(Output output) { return output == Output::f16 ? 10 : 7; }
@@ -139,6 +161,7 @@ std::vector<Expected> pool_exactly(const KnownTable& table, const Batch& batch, 
             {sum / divisor, (2 * count + 4) * kRounding * magnitude / std::fabs(divisor)});
       }
     }
+    if (batch.normalize) normalize(std::span(expected).last(table.dim));
     begin += length;
   }
   return expected;

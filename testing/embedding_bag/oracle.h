@@ -32,6 +32,8 @@ struct Batch {
   std::optional<std::vector<std::int32_t>> map = {};
   bool minus_one = false;
   bool skip_bad = false;
+  std::vector<std::int64_t> mask = {};
+  bool normalize = false;
 };
 
 struct Expected {

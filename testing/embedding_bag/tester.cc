@@ -1,5 +1,6 @@
 // Tries one kernel, forced by name, on everything that a call may vary.
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <utility>
 #include <vector>
@@ -50,6 +51,15 @@ class Tester {
     // The reference is within the contract of float64, and so within twice that of the kernel.
     expect_within_contract(run(host_, subject(mode, ""), table_, batch, layout), expected,
                            problem_.dim);
+  }
+
+  // The mixes seldom come to a plain mean, which has paths of its own.
+  void check_normalized_mean() {
+    Batch batch = draw_batch(lengths_around(trial_.size("reach")), Weights::none, false, random_);
+    batch.normalize = true;
+    expect_within_contract(
+        run(trial_.rig, subject(Mode::mean, trial_.kernel.name), table_, batch, kPlain),
+        pool_exactly(table_, batch, Mode::mean), problem_.dim);
   }
 
   // The kernel must give the reference's error, which names the first of two bad indices.
@@ -117,7 +127,7 @@ class Tester {
     }
   }
 
-  // Mixes pruning, skipping, outputs and layouts at random.
+  // Mixes pruning, skipping, masks, normalising, outputs and layouts at random.
   void check_mix(Mode mode, const std::vector<std::int64_t>& lengths) {
     Problem problem = problem_;
     problem.mode = mode;
@@ -128,15 +138,18 @@ class Tester {
     const auto weights = static_cast<Weights>(weighs ? random_() % (is_group(trial_) ? 2 : 3) : 0);
     const KnownTable table(problem.table, kRows, problem.dim, random_);
     Batch batch = draw_batch(lengths, weights, coin(), random_);
+    if (!is_group(trial_)) mask_and_normalize(batch);
     const std::int64_t bad = prune_and_corrupt(batch);
     SCOPED_TRACE(testing::Message()
                  << to_string(problem.table) << ", " << to_string(mode) << ", weights "
                  << static_cast<int>(weights) << ", padded " << batch.padding.has_value()
                  << ", map " << batch.map.has_value() << ", -1 " << batch.minus_one << ", bad "
-                 << bad);
+                 << bad << ", mask " << !batch.mask.empty() << ", normalize " << batch.normalize);
 
     Layout layout = kLayouts[next_layout_++ % std::size(kLayouts)];
     layout.out_gap = random_() % 3;
+    layout.include_last_offset = is_group(trial_) || coin();
+    layout.mask_bytes = 1 << random_() % 4;
     layout.fixed = std::equal(lengths.begin() + 1, lengths.end(), lengths.begin());
     if (trial_.rig.stream() == nullptr) layout.shares = 1 + static_cast<int>(random_() % 4);
     const std::vector<Expected> expected = pool_exactly(table, batch, mode);
@@ -164,6 +177,18 @@ class Tester {
  private:
   bool coin() { return random_() % 2 == 0; }
 
+  // Each pair of choices comes up in turn. A masked entry's weight must not be used.
+  void mask_and_normalize(Batch& batch) {
+    const std::size_t turn = next_mix_++;
+    batch.normalize = turn % 2 == 1;
+    if (turn % 3 != 2) return;
+    for (std::size_t i = 0; i < batch.indices.size(); ++i) {
+      if (batch.mask.emplace_back(random_() % 3 != 0) == 1) continue;
+      if (coin()) batch.indices[i] = -100;
+      if (!batch.weights.empty() && !batch.positional) batch.weights[i] = NAN;
+    }
+  }
+
   // Returns the number of indices that it puts out of range.
   std::int64_t prune_and_corrupt(Batch& batch) {
     if (coin()) {
@@ -176,7 +201,9 @@ class Tester {
                                         wide_indices() ? INT64_MIN : INT32_MIN,
                                         wide_indices() ? std::int64_t{1} << 32 : INT32_MAX};
     std::int64_t bad = 0;
-    for (std::int64_t& index : batch.indices) {
+    for (std::size_t i = 0; i < batch.indices.size(); ++i) {
+      if (!batch.mask.empty() && batch.mask[i] == 0) continue;
+      std::int64_t& index = batch.indices[i];
       if (batch.skip_bad && random_() % 8 == 0) {
         index = bad_indices[bad++ % std::size(bad_indices)];
       } else if (batch.minus_one && random_() % 4 == 0) {
@@ -208,6 +235,7 @@ class Tester {
   KnownTable table_;
   Rig host_{Context()};  // has no pack, and so plans the reference
   std::size_t next_layout_ = 0;
+  std::size_t next_mix_ = 0;
 };
 
 }  // namespace
@@ -249,6 +277,7 @@ void test_kernel(const Trial& trial) {
     tester.check_company(Mode::mean_by_weight, Weights::per_entry);
     return;
   }
+  tester.check_normalized_mean();
   for (int i = 0; i < 3; ++i) tester.check_mix(Mode::unpooled, std::vector<std::int64_t>(19, 1));
 }
 

@@ -59,6 +59,19 @@ struct Call {
   std::int64_t small_page_bytes;  // of all the tables that the call reads; a hint for prefetching
 };
 
+// A mask has an element for each index. Its values are not validated.
+struct Mask {
+  const void* values = nullptr;  // null for no mask
+  int element_bytes = 0;
+};
+
+// Only a call on one table has these. They are kept out of Call, which a group copies for each
+// feature.
+struct TableCall : Call {
+  Mask mask;
+  bool normalize;
+};
+
 // A bag's entries are indices[begin] to indices[end - 1].
 struct Range {
   std::int64_t begin;
@@ -78,12 +91,23 @@ enum FaultKind : std::uint8_t {
   kTooFewWeights,
   kOutsideMap,
   kBadMapValue,
+  kBadMaskValue,
 };
 
 KERNSTAMP_HOST_DEVICE static inline std::int64_t integer_at(const void* array, bool wide,
                                                             std::int64_t i) {
   return wide ? static_cast<const std::int64_t*>(array)[i]
               : static_cast<const std::int32_t*>(array)[i];
+}
+
+KERNSTAMP_HOST_DEVICE static inline std::int64_t mask_at(const Mask& mask, std::int64_t position) {
+  if (mask.element_bytes == 1) return static_cast<const std::uint8_t*>(mask.values)[position];
+  if (mask.element_bytes == 2) return static_cast<const std::int16_t*>(mask.values)[position];
+  return integer_at(mask.values, mask.element_bytes == 8, position);
+}
+
+KERNSTAMP_HOST_DEVICE static inline bool is_flag(std::int64_t mask_value) {
+  return static_cast<std::uint64_t>(mask_value) <= 1;
 }
 
 // `bag` may be the number of bags.

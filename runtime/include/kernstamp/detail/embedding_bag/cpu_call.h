@@ -29,14 +29,27 @@ struct Share {
   // Only staged shares have these.
   const float* divisors = nullptr;  // of a mean, for each bag
   Pieces* pieces = nullptr;         // in place of the only bag's entries
+  // A plain kernel ignores these, which are the TableCall's.
+  Mask mask = {};
+  bool normalize = false;
+};
+
+// These rows of floats lie `stride` bytes apart.
+struct FloatRows {
+  std::uint8_t* first;
+  std::int64_t stride;
+  std::int64_t count;
 };
 
 struct CpuEntry {
   // This adds to `skipped`. It returns false at the first fault, which find_fault() then finds.
   bool (*pool)(const Call& call, const Share& share, std::int64_t& skipped);
-  // Whether every index must name a row to pool. Such a kernel knows nothing of padding, pruning,
-  // skipping or a sum of weights, and gets calls that have them through pool_staged().
+  // Whether every index must name a row to pool. Such a kernel knows nothing of padding, masks,
+  // pruning, skipping or a sum of weights, and gets calls that have them through pool_staged().
   bool plain;
+  // A plain kernel has this. It scales the rows to length 1 in place. If the call's output has 16
+  // bits, it then rounds them to `out`.
+  void (*normalize)(const Call& call, FloatRows rows, std::uint8_t* out) = nullptr;
 };
 
 // This finds the end of the bag at `at`. A huge length wraps, and is then refused by fits().
@@ -46,6 +59,15 @@ static inline std::int64_t end_of(const Call& call, Cursor at) {
       call.bag_size != 0 ? call.bag_size : integer_at(call.bounds, call.wide_bounds, at.bag);
   return static_cast<std::int64_t>(static_cast<std::uint64_t>(at.position) +
                                    static_cast<std::uint64_t>(length));
+}
+
+// This gives the cursor before `bag`, given an earlier one. With bad offsets or lengths its
+// position may be anything.
+static inline Cursor cursor_before(const Call& call, Cursor from, std::int64_t bag) {
+  if (!call.lengths) return {bag, offset_at(call, bag)};
+  if (call.bag_size != 0) return {bag, bag * call.bag_size};
+  while (from.bag < bag) from = {from.bag + 1, end_of(call, from)};
+  return from;
 }
 
 // This holds if a bag that begins soundly ends by `limit`, and has weights enough.

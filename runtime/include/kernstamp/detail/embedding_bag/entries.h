@@ -31,9 +31,13 @@ static inline Entry entry_at(const Call& call, std::int64_t position) {
 
 // The slow path of every target, so that all of them give one verdict.
 KERNSTAMP_HOST_DEVICE static inline Fault fault_in_bag(const Call& table, const Call& batch,
-                                                       std::int64_t bag, Range range) {
+                                                       std::int64_t bag, Range range,
+                                                       const Mask& mask) {
   if (!is_sound(batch, bag, range)) return range_fault(batch, bag, range);
   for (std::int64_t position = range.begin; position < range.end; ++position) {
+    const std::int64_t flag = mask.values != nullptr ? mask_at(mask, position) : 1;
+    if (!is_flag(flag)) return {kBadMaskValue, {bag, position, flag}};
+    if (flag == 0) continue;
     const Entry entry = entry_of(table, integer_at(batch.indices, batch.wide_indices, position));
     if (entry.kind == Entry::Kind::bad_index && !batch.skip_bad) {
       return {table.mapped ? kOutsideMap : kBadIndex, {bag, position, entry.value, table.ids}};

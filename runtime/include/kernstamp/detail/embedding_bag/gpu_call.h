@@ -33,7 +33,7 @@ struct Sharing {
   kernstamp::detail::ArrivalCounters arrivals = {};
 };
 
-struct GpuCall : Call {
+struct GpuCall : TableCall {
   Sharing sharing;
   unsigned long long* skipped;  // zero at the start; null if no one asks
 };
