@@ -26,7 +26,7 @@ def close(got, expected):
 @pytest.mark.parametrize("mode", MODES)
 def test_random_matrices_with_masks_and_weights(kind, mode):
     random = np.random.default_rng(len(mode))
-    for bags, width, index, flag in ((5, 7, "i4", "?"), (1, 70, "i8", "i4"), (9, 1, "i2", "u1")):
+    for bags, width, index, flag in ((5, 7, "i4", "?"), (1, 70, "i8", "i4"), (9, 1, "i8", "u1")):
         mask = random.random((bags, width)) < 0.7
         ids = np.where(mask, random.integers(0, len(TABLE), mask.shape), -100).astype(index)
         weights = None if mode == "max" else random.random(mask.shape, np.float32)
@@ -47,7 +47,8 @@ def test_random_matrices_with_masks_and_weights(kind, mode):
 def test_any_mask_of_any_stride(kind, dtype):
     table = kind.make(TABLE)
     for arrange in (kind.make, lambda a: kind.make(a.T.copy()).T):
-        got = ks.embedding_bag(table, arrange(IDS), mask=arrange(MASK.astype(dtype)), mode="mean")
+        ids, mask = arrange(IDS.astype(np.int16)), arrange(MASK.astype(dtype))
+        got = ks.embedding_bag(table, ids, mask=mask, mode="mean")
         close(kind.fetch(got), pooled(KEPT, "mean"))
     flat = ks.embedding_bag(
         table, kind.make(IDS.ravel()), [0, 3, 6, 9, 12], mask=kind.make(MASK.ravel().astype(dtype))
