@@ -155,6 +155,11 @@ def test_forms_may_be_mixed(kind):
     close(kind.fetch(ks.embedding_bag(table, kind.make(IDS), mask=MASK.tolist())), expected)
 
 
+def test_unsigned_ids_may_be_padded_too():
+    for dtype in (np.uint16, np.uint32, np.uint64):
+        close(ks.embedding_bag(TABLE, IDS.astype(dtype), mask=MASK), pooled(KEPT))
+
+
 def test_a_packed_table_takes_lists():
     packed = ks.quantize(TABLE, "u8_rowwise")
     got = ks.embedding_bag(packed, KEPT, mode="mean", normalize=True)
@@ -177,6 +182,7 @@ def test_a_packed_table_takes_lists():
         ({"indices": [[1.0]]}, "indices: bag 0, position 0: .* is 1.0, but must be an integer"),
         ({"indices": [[], [True]]}, "indices: bag 1, position 0: .* is True"),
         ({"indices": [[np.True_]]}, "indices: bag 0, position 0: .* is np.True_"),
+        ({"indices": [[np.timedelta64(1)]]}, "indices: bag 0, position 0: .* is np.timedelta64"),
         ({"indices": [["7"]]}, "indices: bag 0, position 0: .* is '7'"),
         ({"indices": [[2**63]]}, "indices: bag 0, position 0: .* that int64 can hold"),
         ({"indices": [np.uint64([2**63])]}, "indices: bag 0, position 0: .* that int64 can hold"),

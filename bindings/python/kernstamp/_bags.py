@@ -24,7 +24,7 @@ def to_python(place: Place, name: str, position: int, item: Any) -> Any:
     """Turns an array that is an item of a list into Python's lists and numbers."""
     if isinstance(item, range):
         return list(item)
-    if not hasattr(item, "tolist"):
+    if not hasattr(item, "tolist") or _kind_of(item) in ("m", "M"):  # Times would become integers.
         return item
     name = f"{name}: position {position}"  # Each item has a name of its own in the graph.
     if (device := device_of(name, item)) not in (CPU, place.device):
@@ -54,7 +54,11 @@ def split(
             f"{name}: {what}, but it must be 2-D or a list of lists, with a row for each bag"
         )
     # This is how pandas and NumPy hold a column of lists.
-    return list(value) if getattr(getattr(value, "dtype", None), "kind", "") == "O" else None
+    return list(value) if _kind_of(value) == "O" else None
+
+
+def _kind_of(value: object) -> object:
+    return getattr(getattr(value, "dtype", None), "kind", None)
 
 
 def _split_nested(nested: Any, may_wait: bool) -> list[Any] | tuple[Any, Any]:
@@ -107,5 +111,6 @@ def require_same_bags(name: str, own: Any, of_indices: Any) -> None:
 
 def _lengths(form: Any) -> np.ndarray[Any, Any]:
     if isinstance(form, tuple):
-        return np.full(*form)
+        bags, width = form
+        return np.full(bags, width, np.int64)
     return np.diff(form.cpu().numpy() if library_of(form).is_torch else form)

@@ -61,7 +61,7 @@ def embedding_bag(
     kernel: forces the one of this name; `kernstamp list` shows them.
     wait: on a GPU, False only queues the work, and `synchronize` raises for bad data.
     """
-    if isinstance(table, Packed):
+    if issubclass(type(table), Packed):  # isinstance takes longer to say no.
         table, format = unwrap(table, format, dim)
     feature = (table, format, mode, padding_idx, bag_size, dim, scale_bias, pruned, pruning_map)
     bags = (

@@ -89,7 +89,7 @@ Batch take_bags(Call& call, Tables tables, const Bags& bags, nb::handle mask, Ar
     }
     args.skipped = count->view<std::int64_t>(memory);
   }
-  const Array& ids = take_indices(call, entries.indices);
+  const Array& ids = take_indices(call, entries);
   args.indices = ids.index_view(memory);
   if (!entries.offsets.is_none())
     args.offsets = call.take("offsets", entries.offsets, kIndices).index_view(memory);

@@ -125,7 +125,8 @@ Entries unnest(Call& call, nb::handle indices, nb::handle weights, nb::handle ma
   return entries;
 }
 
-const Array& take_indices(Call& call, const Values& indices) {
+const Array& take_indices(Call& call, const Entries& entries) {
+  const Values& indices = entries.indices;
   const Array* array = indices.shown != nullptr ? indices.shown : call.direct(indices.values);
   if (array != nullptr && array->ndim() == 2 && indices.ndim == 1) {
     refuse(
@@ -133,6 +134,10 @@ const Array& take_indices(Call& call, const Values& indices) {
         "or a group; a mask is given by name, as mask=",
         array->shape(0), array->shape(1));
   }
+  // A conversion would refuse -100 as uint64, even where it is masked.
+  if (array != nullptr && !entries.mask.values.is_none() &&
+      array->is_dense(Element::u64, indices.ndim))
+    return *array;
   return call.take("indices", indices.values, indices.ndim == 1 ? kIndices : kIndexMatrix, array);
 }
 

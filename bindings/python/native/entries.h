@@ -26,7 +26,7 @@ Entries flat_entries(Call& call, nb::handle indices, nb::handle offsets, nb::han
 // that is `unpooled` gets no bags, and its indices may be flat.
 Entries unnest(Call& call, nb::handle indices, nb::handle weights, nb::handle mask, bool unpooled);
 
-const Array& take_indices(Call& call, const Values& indices);
+const Array& take_indices(Call& call, const Entries& entries);
 AnyView take_mask(Call& call, const Values& mask);
 
 // Lists and Arrow's arrays go wherever the table is.
