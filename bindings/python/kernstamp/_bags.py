@@ -109,8 +109,7 @@ def require_same_bags(name: str, own: Any, of_indices: Any) -> None:
         raise Error(text.format(name, **numbers), numbers=numbers.items())
 
 
-def _lengths(form: Any) -> np.ndarray[Any, Any]:
+def _lengths(form: Any) -> Any:
     if isinstance(form, tuple):
-        bags, width = form
-        return np.full(bags, width, np.int64)
+        return np.full(form[0], form[1], np.int64)
     return np.diff(form.cpu().numpy() if library_of(form).is_torch else form)
