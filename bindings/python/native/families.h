@@ -22,6 +22,7 @@ void bind_forward_pass(nanobind::module_& module);
 void bind_look_up(nanobind::module_& module);
 void bind_modules(nanobind::module_& module);
 void bind_join(nanobind::module_& module);
+void bind_sparse(nanobind::module_& module);
 void bind_fill(nanobind::module_& module);
 void bind_solve(nanobind::module_& module);
 void bind_lwe(nanobind::module_& module);

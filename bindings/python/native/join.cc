@@ -36,7 +36,7 @@ std::int64_t take_list(Call& call, nb::handle ids, nb::handle bounds, nb::handle
           .column_step = step(indices->ndim() - 1),
           .wide_indices = indices->item_bytes() == 8};
   if (!weights.is_none()) {
-    const View<const float> scales = take_weights(call, "weights", weights.attr("flatten")());
+    const View<const float> scales = take_weights(call, "weights", weights, indices->ndim());
     if (scales.size() != indices->size()) return -1;
     list.weights = scales.data();
   }

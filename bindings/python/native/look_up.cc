@@ -63,9 +63,7 @@ std::optional<Rows> take_bags(Call& call, const LookUp& given, bool unpooled, eb
   if (!given.weights.is_none()) {
     const Array* weights = call.direct(given.weights);
     if (weights == nullptr || !have_one_shape(*weights, *indices)) return std::nullopt;
-    const nb::object flat =
-        weights->ndim() == 1 ? nb::borrow(given.weights) : given.weights.attr("flatten")();
-    args.weights = take_weights(call, "weights", flat);
+    args.weights = take_weights(call, "weights", given.weights, weights->ndim());
   }
   rows.shape[0] = rows.count;
   return rows;

@@ -85,6 +85,7 @@ NB_MODULE(_native, module) {
   bind_look_up(module);
   bind_modules(module);
   bind_join(module);
+  bind_sparse(module);
   bind_fill(module);
   bind_solve(module);
   bind_lwe(module);

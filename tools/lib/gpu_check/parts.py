@@ -42,12 +42,16 @@ PARTS = {
             "python/test_embedding_bag.py",
             "python/test_serving.py",
             "python/test_tables.py",
-            "torch_models",
+
         ],
         "*.i64.d32.cuda.*:*.group_*/format=5,dim=16,*:"
         "*Results*cuda:*Groups*cuda:*LongBags*cuda:*Faults.Indices/cuda:*NanRows*cuda",
         "/(2048_uniform|65536_zipf)/(f16|u8_rowwise)/128/",
         shards=2,
+    ),
+    "torch": Part(
+        python=["python/test_bag_forms.py", "python/test_sparse_matmul.py", "torch_models"],
+        bench="",
     ),
     "fill": Part(["fill_test"], ["python/test_fill.py"], bench="/constant/32/"),
     "solve": Part(
