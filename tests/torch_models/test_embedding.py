@@ -3,6 +3,7 @@
 import copy
 import inspect
 import io
+import sys
 
 import kernstamp as ks
 import pytest
@@ -147,3 +148,61 @@ def test_no_embedding_is_skipped_in_silence():
 
     with pytest.warns(UserWarning, match="left '0' as it is: it is a Scaled"):
         assert type(kt.convert(nn.Sequential(Scaled(2, 2)))[0]) is Scaled
+
+
+def _by_hook(module, calls, patch):
+    module.register_forward_pre_hook(lambda *_: calls.append(1))
+
+
+def _by_global_hook(module, calls, patch):
+    patch.setitem(nn.modules.module._global_forward_hooks, -1, lambda *_: calls.append(1))
+
+
+def _by_replacing(owner, name):
+    def intercept(module, calls, patch):
+        target = owner(module)
+        usual = getattr(target, name) or module._call_impl
+        patch.setattr(target, name, lambda *a, **k: [calls.append(1), usual(*a, **k)][1])
+
+    return intercept
+
+
+@pytest.mark.parametrize("kind", [kt.Embedding, kt.EmbeddingBag])
+@pytest.mark.parametrize(
+    "intercept",
+    [
+        _by_hook,
+        _by_global_hook,
+        _by_replacing(lambda module: module, "forward"),
+        _by_replacing(lambda module: module, "_compiled_call_impl"),
+        _by_replacing(type, "forward"),
+        _by_replacing(lambda _: nn.Module, "__call__"),
+        _by_replacing(lambda _: nn.Module, "_call_impl"),
+    ],
+)
+def test_the_quickest_way_passes_by_nothing_that_torch_would_call(kind, intercept):
+    module, ids, calls = kind(5, 4), torch.tensor([[1, 2]]), []
+    expected = [module(ids), module(ids)]
+    with pytest.MonkeyPatch.context() as patch:
+        intercept(module, calls, patch)
+        close([module(ids), module(ids)], expected)
+    assert calls == [1, 1]
+
+
+@torch.no_grad()
+def test_an_ordinary_call_runs_no_python():
+    bag, embedding = kt.EmbeddingBag(5, 4, mode="sum"), kt.Embedding(5, 4)
+    ids, offsets, weights, frames = torch.tensor([1, 2]), torch.tensor([0]), torch.rand(2), []
+    expected = bag(ids, offsets, weights), embedding(ids)
+    sys.setprofile(
+        lambda frame, event, _: frames.extend([frame.f_code.co_name] * (event == "call"))
+    )
+    try:
+        found = bag(ids, per_sample_weights=weights, offsets=offsets), embedding(ids)
+    finally:
+        sys.setprofile(None)
+    close(found, expected)
+    assert frames == []
+    for wrong in ({"weights": weights}, {"offsets": offsets}):
+        with pytest.raises(TypeError):
+            bag(ids, offsets, **wrong)

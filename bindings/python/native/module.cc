@@ -84,6 +84,7 @@ NB_MODULE(_native, module) {
   bind_forward_pass(module);
   bind_look_up(module);
   bind_modules(module);
+  bind_module_call(module);
   bind_join(module);
   bind_sparse(module);
   bind_fill(module);

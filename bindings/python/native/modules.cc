@@ -1,10 +1,11 @@
-// Serves the modules of kernstamp.torch in eager mode. Each function returns None for a call that
-// is out of the ordinary, which then takes the package's way.
+#include "modules.h"
+
 #include <algorithm>
 #include <array>
 
 #include "families.h"
 #include "look_up.h"
+#include "module_call.h"
 #include "settings.h"
 
 namespace kernstamp::python {
@@ -100,9 +101,19 @@ class Module {
   nb::object own_;
 };
 
-// If the table needs a gradient, `record` makes the result a node of the graph.
-nb::object pool_bags(nb::handle bag, nb::handle input, nb::handle offsets, nb::handle weights,
-                     nb::handle record) {
+// These functions of the package make results that need a gradient. They are never released.
+nb::handle record_bags, record_rows, embed_by_torch;
+
+void install_gradients(nb::object of_bags, nb::object of_rows, nb::object by_torch) {
+  record_bags = of_bags.release();
+  record_rows = of_rows.release();
+  embed_by_torch = by_torch.release();
+}
+
+}  // namespace
+
+nb::object pool_bags(nb::handle bag, nb::handle input, nb::handle offsets, nb::handle weights) {
+  take_call_slot(bag);
   const Torch* torch = Torch::get();
   Module own(bag);
   if (torch == nullptr || !own.take_table(*torch, input) ||
@@ -124,32 +135,31 @@ nb::object pool_bags(nb::handle bag, nb::handle input, nb::handle offsets, nb::h
   nb::object result = own.look_up(*torch, {own.table, own.format, mode, padding, input, offsets,
                                            weights, own.says(Module::kHasLast)});
   if (!trains || result.is_none()) return result;
-  return record(own.table, nb::make_tuple(result, bag, input, offsets, weights));
+  return record_bags(own.table, nb::make_tuple(result, bag, input, offsets, weights));
 }
 
 // An embedding's padding_idx only stops its gradient. On the CPU torch checks indices too, and
-// makes its own node in less time than `record` takes.
-nb::object embed(nb::handle embedding, nb::handle input, nb::handle record, nb::handle by_torch) {
+// makes its own node in less time than we would.
+nb::object embed(nb::handle embedding, nb::handle input) {
+  take_call_slot(embedding);
   const Torch* torch = Torch::get();
   Module own(embedding);
   if (torch == nullptr || !own.take_table(*torch, input)) return nb::none();
   const bool trains = torch->records_gradients() && requires_grad(own.table);
-  if (trains && own.device == kCpu) return by_torch(embedding, own.table, input);
+  if (trains && own.device == kCpu) return embed_by_torch(embedding, own.table, input);
   nb::object result =
       own.look_up(*torch, {own.table, own.format, Module::word(Module::kUnpooled), Py_None, input});
   if (!trains || result.is_none()) return result;
-  return record(own.table, nb::make_tuple(result, embedding, input));
+  return record_rows(own.table, nb::make_tuple(result, embedding, input));
 }
 
-}  // namespace
-
 void bind_modules(nb::module_& module) {
-  module.def("pool_bags", pool_bags, kArg, kOrNone, kOrNone, kOrNone, kArg,
+  module.def("install_gradients", install_gradients);
+  module.def("pool_bags", pool_bags, kArg, kOrNone, kOrNone, kOrNone,
              nb::sig("def pool_bags(bag: object, input: object, offsets: object, weights: object, "
-                     "record: object, /) -> typing.Any"));
-  module.def("embed", embed, kArg, kOrNone, kArg, kArg,
-             nb::sig("def embed(embedding: object, input: object, record: object, by_torch: "
-                     "object, /) -> typing.Any"));
+                     "/) -> typing.Any"));
+  module.def("embed", embed, kArg, kOrNone,
+             nb::sig("def embed(embedding: object, input: object, /) -> typing.Any"));
 }
 
 }  // namespace kernstamp::python

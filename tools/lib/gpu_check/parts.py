@@ -42,7 +42,6 @@ PARTS = {
             "python/test_embedding_bag.py",
             "python/test_serving.py",
             "python/test_tables.py",
-
         ],
         "*.i64.d32.cuda.*:*.group_*/format=5,dim=16,*:"
         "*Results*cuda:*Groups*cuda:*LongBags*cuda:*Faults.Indices/cuda:*NanRows*cuda",
@@ -51,7 +50,6 @@ PARTS = {
     ),
     "torch": Part(
         python=["python/test_bag_forms.py", "python/test_sparse_matmul.py", "torch_models"],
-        bench="",
     ),
     "fill": Part(["fill_test"], ["python/test_fill.py"], bench="/constant/32/"),
     "solve": Part(

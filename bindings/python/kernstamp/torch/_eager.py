@@ -56,20 +56,21 @@ class _Rows(Function):
         return backward(gradient, *ctx.saved_tensors, *ctx.settings), None
 
 
-# Function.apply is a wrapper for torch.func, under which the extension makes no call.
-record_bags = super(Function, _Bags).apply  # type: ignore[misc]
-record_rows = super(Function, _Rows).apply  # type: ignore[misc]
-
-
-def embed_by_torch(embedding: Any, table: Tensor, indices: Tensor) -> Tensor:
+def _embed_by_torch(embedding: Any, table: Tensor, indices: Tensor) -> Tensor:
     """torch does not say which index is bad, so after its error our kernel looks."""
     try:
         return torch.embedding(table, indices, *_gradient_settings(embedding))
     except IndexError:
         with torch.no_grad():
-            _native.embed(embedding, indices.reshape(-1), record_rows, embed_by_torch)
+            _native.embed(embedding, indices.reshape(-1))
         raise
 
 
 def _gradient_settings(embedding: Any) -> tuple[int, bool, bool]:
     return padding_of(embedding), embedding.scale_grad_by_freq, embedding.sparse
+
+
+def install() -> None:
+    """Function.apply is a wrapper for torch.func, under which the extension makes no call."""
+    records = (super(Function, kind).apply for kind in (_Bags, _Rows))  # type: ignore[misc]
+    _native.install_gradients(*records, _embed_by_torch)

@@ -11,8 +11,7 @@ from torch.nn.modules import module as _every_module
 from .. import _native
 from .._errors import Error, shown
 from .._native import HAS_CUDA
-from . import _one_by_one, _operators
-from ._eager import embed_by_torch, record_bags, record_rows
+from . import _eager, _one_by_one, _operators
 from ._kernels import FLOATS, flat
 from ._models import named
 from ._table import Table, padding_of, table_of, weight_of
@@ -31,9 +30,7 @@ class EmbeddingBag(Table, torch.nn.EmbeddingBag):
         weights = per_sample_weights
         if not is_dynamo_compiling():
             try:
-                pooled: Tensor | None = _native.pool_bags(
-                    self, input, offsets, weights, record_bags
-                )
+                pooled: Tensor | None = _native.pool_bags(self, input, offsets, weights)
             except Error as error:
                 raise named(error, self) from None
             if pooled is not None:
@@ -63,7 +60,7 @@ class Embedding(Table, torch.nn.Embedding):
     def forward(self, input: Tensor) -> Tensor:
         if not is_dynamo_compiling():
             try:
-                rows: Tensor | None = _native.embed(self, input, record_rows, embed_by_torch)
+                rows: Tensor | None = _native.embed(self, input)
             except Error as error:
                 raise named(error, self) from None
             if rows is not None:
@@ -78,6 +75,9 @@ class Embedding(Table, torch.nn.Embedding):
         rows = _pool(self, flat("input", input)[:, None], None, None, "sum", None, True, self.wait)
         return rows.view(*input.shape, self.embedding_dim)
 
+
+_eager.install()
+_native.call_modules_directly(EmbeddingBag, Embedding, vars(_every_module))
 
 _KINDS = {torch.nn.EmbeddingBag, EmbeddingBag}
 
