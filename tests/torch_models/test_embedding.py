@@ -3,14 +3,19 @@
 import copy
 import inspect
 import io
+import signal
 import sys
 
 import kernstamp as ks
 import pytest
 from kernstamp import _native
+from kinds import need_gpu
 from torch_models.models import both, kt, nn, round_like, torch
 
-close = torch.testing.assert_close
+close, checkpoint = (
+    torch.testing.assert_close,
+    pytest.importorskip("torch.utils.checkpoint").checkpoint,
+)
 FORMATS = [name for name in _native.FORMATS if name != "u8"]
 
 
@@ -206,3 +211,62 @@ def test_an_ordinary_call_runs_no_python():
     for wrong in ({"weights": weights}, {"offsets": offsets}):
         with pytest.raises(TypeError):
             bag(ids, offsets, **wrong)
+
+
+@pytest.mark.parametrize("kind", [nn.Embedding, nn.EmbeddingBag])
+def test_checkpointing_may_stop_in_a_look_up(device, kind):
+    modules, ids = both(kind(5, 4), device), torch.tensor([[1, 2]], device=device)
+    for module in (*modules, *modules):
+        checkpoint(module, ids, use_reentrant=False).square().sum().backward()
+    close(*(module.weight.grad for module in modules))
+
+
+def test_a_signal_handlers_exception_is_raised():
+    def expire(*_):
+        raise TimeoutError
+
+    def loop():
+        signal.setitimer(signal.ITIMER_REAL, 0.02)
+        for _ in range(2_000):
+            bag(ids)
+
+    bag, ids = kt.EmbeddingBag(5, 64), torch.ones(100, 5_000, dtype=torch.int64)
+    usual = signal.signal(signal.SIGALRM, expire)
+    try:
+        with pytest.raises(TimeoutError):
+            loop()
+    finally:
+        signal.signal(signal.SIGALRM, usual)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_torchscript_takes_an_embedding_of_floats():
+    ours, theirs = both(nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 2)))
+    ids = torch.tensor([[1, 2]])
+    close(torch.jit.script(ours)(ids), theirs(ids))
+    with pytest.raises(Exception, match="packed"):
+        torch.jit.script(kt.convert(ours, {"0": "f16"}))(ids)
+
+
+@pytest.mark.parametrize("kind", [nn.Embedding, nn.EmbeddingBag])
+def test_a_transposed_table_is_never_copied_whole(kind):
+    rows = torch.arange(4.0).as_strided((2**40, 2), (0, 2))  # No memory could hold a copy.
+    module = kt.convert(kind.from_pretrained(rows))
+    assert module(torch.tensor([[2**39]])).flatten().tolist() == [0, 2]
+
+
+def test_a_format_that_packs_nothing_is_a_warning():
+    with pytest.warns(UserWarning, match="packed nothing: only a dict"):
+        kt.convert(nn.Embedding(2, 2), "f16")
+
+
+@torch.no_grad()
+def test_floats_are_captured_on_a_stream_that_had_no_call():
+    need_gpu()
+    ours, theirs = both(nn.Sequential(nn.Embedding(5, 4)), "cuda")
+    ids, graph = torch.tensor([1, 2], device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=torch.cuda.Stream(priority=-1)):
+        rows = ours(ids)
+    ids.add_(1)
+    graph.replay()
+    close(rows, theirs(ids))

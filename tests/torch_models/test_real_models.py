@@ -4,7 +4,7 @@ import copy
 
 import kernstamp as ks
 import pytest
-from torch_models.models import Dlrm, both, kt, nn, torch
+from torch_models.models import Dlrm, both, kt, nn, round_like, torch
 
 close = torch.testing.assert_close
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -46,7 +46,8 @@ def test_minilm_gives_the_same_vectors(device):
     close(ks.embedding_bag(table, ids, mask=mask, mode="mean", normalize=True), means)
 
     kt.convert(ours, {"embeddings.word_embeddings": "u8_rowwise"})
-    assert torch.cosine_similarity(ours(**tokens).last_hidden_state, expected, -1).min() > 0.999
+    round_like(theirs.embeddings.word_embeddings, "u8_rowwise")
+    close(*(each(**tokens).last_hidden_state for each in (ours, theirs)), rtol=0, atol=1e-4)
     ids[1, 2] = len(table)
     with pytest.raises(IndexError, match=r"module 'embeddings\.word_embeddings'"):
         ours(**tokens)

@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import io
 import pickle
 import threading
 import weakref
@@ -175,3 +176,24 @@ def test_threads_on_one_stream_get_their_own_faults():
             sound, faulty = pool.submit(ours, *good), pool.submit(ours, *bad)
             close(sound.result(), theirs(*good))
             assert BAD in str(faulty.exception())
+
+
+@pytest.mark.parametrize("offsets", [[0, 2], [1, 2], [0, 2**40], [0, -7]])
+def test_a_backward_pass_before_the_wait_stays_in_bounds(offsets):
+    need_gpu()
+    modules = kt.convert(
+        nn.ModuleList([nn.EmbeddingBag(5, 4), nn.Embedding(5, 4)]), wait=False
+    ).cuda()
+    ids, offsets = (torch.tensor(each, device="cuda") for each in ([1, 2**40, -(2**40)], offsets))
+    (modules[0](ids, offsets).sum() + modules[1](ids).sum()).backward()
+    with pytest.raises(ks.Error):
+        ks.synchronize()
+    assert modules[1].weight.grad[1].tolist() == [1] * 4
+
+
+def test_a_pickle_loads_with_only_its_public_classes_allowed(device):
+    model = kt.convert(nn.Sequential(nn.EmbeddingBag(3, 2), nn.Embedding(3, 2)).to(device))
+    torch.save(model, saved := io.BytesIO())
+    with torch.serialization.safe_globals([nn.Sequential, kt.EmbeddingBag, kt.Embedding]):
+        loaded = torch.load(io.BytesIO(saved.getvalue()))
+    close(loaded.state_dict(), model.state_dict())

@@ -49,6 +49,12 @@ void copy(Stream& stream, const Array& to, const Array& from) {
 
 detail::Driver& driver_of(const Context& gpu) { return (*detail::Gpu::of(gpu))->driver(); }
 
+// The legacy stream cannot be captured, and CUDA refuses a launch there that spoils a capture.
+bool is_captured(const Context& gpu, CUstream_st* stream) {
+  return reinterpret_cast<std::uintptr_t>(stream) > kLegacyStream &&
+         *driver_of(gpu).is_capturing(stream);
+}
+
 std::vector<const detail::Pack*> shared_packs;
 
 std::map<int, Context>& open_contexts() {
@@ -98,6 +104,11 @@ bool shares_gpu_kernels() {
   });
 }
 
+bool is_capturing(int device, std::uintptr_t stream) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has it as a number
+  return is_captured(context_on(device), reinterpret_cast<CUstream_st*>(stream));
+}
+
 Stream::Stream(int device, std::uintptr_t native, nb::object owner, Waits waits)
     : owner_(std::move(owner)),
       device_(device),
@@ -114,10 +125,7 @@ Stream::~Stream() {
   const cuda::Stream last = std::move(stream_);
 }
 
-// The legacy stream cannot be captured, and CUDA refuses a launch there that spoils a capture.
-bool Stream::is_capturing() const {
-  return handle() != kLegacyStream && *driver_of(context_).is_capturing(stream_.native());
-}
+bool Stream::is_capturing() const { return is_captured(context_, stream_.native()); }
 
 std::uint64_t Stream::launches() const { return detail::StreamAccess::queue(stream_)->launches(); }
 

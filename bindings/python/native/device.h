@@ -58,6 +58,9 @@ void share_pack(const detail::Pack& pack);
 void withdraw_pack(const detail::Pack& pack);
 bool shares_gpu_kernels();
 
+// Says whether a graph is being captured from this cudaStream_t. It needs the GIL.
+bool is_capturing(int device, std::uintptr_t stream);
+
 // Wraps a stream of torch or another library. Python threads may share it.
 class Stream {
  public:

@@ -68,7 +68,7 @@ nb::object finish(std::list<Pass>::iterator pass) {
   }
   passes().erase(pass);  // Only now may another pass have its streams.
   if (first.ok()) return nb::none();
-  set_error(first, first.argument());
+  set_error(first);
   return nb::make_tuple(nb::python_error().value(), owner);
 }
 

@@ -15,27 +15,11 @@
 namespace kernstamp::python {
 namespace {
 
-// Returns Python's keyword for an argument of the runtime.
-std::string_view keyword_of(std::string_view argument) {
-  constexpr std::pair<std::string_view, std::string_view> kKeywords[] = {
-      {"padding_index", "padding_idx"},
-      {"out16", "out"},
-      {"pruning.map", "pruning_map"},
-      {"threads.count", "threads"},
-      {"dim", "table"},
-      {"rows", "table"},
-      {"list", "compact"}};
-  for (const auto& [field, keyword] : kKeywords) {
-    if (field == argument) return keyword;
-  }
-  return argument;
-}
-
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
-    set_error(error.status(), keyword_of(error.status().argument()));
+    set_error(error.status());
   }
 }
 

@@ -73,7 +73,6 @@ nb::object forward(const Kind& kind, PyObject* module, PyObject* arguments, PyOb
   return count == 1 ? embed(module, values[0]) : pool_bags(module, values[0], values[1], values[2]);
 }
 
-// A call that fails is made again through Python, which adds the module's name to its error.
 template <const Kind& kKind>
 PyObject* call(PyObject* module, PyObject* arguments, PyObject* keywords) {
   try {
@@ -82,11 +81,14 @@ PyObject* call(PyObject* module, PyObject* arguments, PyObject* keywords) {
       if (!result.is_none()) return result.release().ptr();
     }
   } catch (nb::python_error& error) {
-    if (!error.matches(PyExc_Exception)) error.restore();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    error.restore();
+    return nullptr;
+  } catch (const std::bad_alloc&) {
+    return PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    return PyErr_Format(PyExc_RuntimeError, "%s", error.what());
   }
-  // A signal's handler may have raised.
-  return PyErr_Occurred() != nullptr ? nullptr : kKind.through_python(module, arguments, keywords);
+  return kKind.through_python(module, arguments, keywords);
 }
 
 Kind kind_of(nb::handle type) {

@@ -71,11 +71,15 @@ class Module {
     table = item(holder, kWeight);
     const nb::object like = format.is_none() ? table : item(holder, kLike);
     if (!torch.is_plain(table) || !torch.is_plain(like) || torch.is_watched()) return false;
-    if (!format.is_none() && torch.element_of(dtype_of(table)) != Element::u8) return false;
-    output = torch.element_of(dtype_of(like));
-    const std::optional<int> found = torch.device_of(table);
+    nb::dlpack::dltensor layout;
+    if (!torch.describe(table, layout) || layout.ndim != 2) return false;
+    const std::optional<int> found = device_in(layout);
+    const Array rows(layout);
     device = found.value_or(kCpu);
-    return found && is_float(output) && (device == kCpu || KERNSTAMP_HAS_CUDA != 0);
+    output = format.is_none() ? rows.element() : torch.element_of(dtype_of(like));
+    // A float table with gaps within its rows is torch's, since we would copy all of it.
+    return found && is_float(output) && (device == kCpu || KERNSTAMP_HAS_CUDA != 0) &&
+           (format.is_none() ? rows.has_rows() : rows.element() == Element::u8);
   }
 
   nb::object look_up(const Torch& torch, LookUp given) const {
@@ -83,7 +87,18 @@ class Module {
     if (device != kCpu && PyObject_IsTrue(nb::getattr(module_, word(kWait)).ptr()) == 1) {
       given.wait = module_;
     }
-    return python::look_up(torch, Lead("table", table, {device}, true), given);
+    try {
+      return python::look_up(torch, Lead("table", table, {device}, true), given);
+    } catch (const Error& error) {
+      set_error(error.status());
+    } catch (nb::python_error& error) {
+      error.restore();
+    }
+    nb::python_error raised;
+    if (!raised.matches(imported("kernstamp._errors", "Error"))) throw std::move(raised);
+    const nb::object named = imported("kernstamp.torch._models", "named")(raised.value(), module_);
+    PyErr_SetObject(named.type().ptr(), named.ptr());
+    throw nb::python_error();
   }
 
   nb::object table, format;
@@ -145,6 +160,11 @@ nb::object embed(nb::handle embedding, nb::handle input) {
   const Torch* torch = Torch::get();
   Module own(embedding);
   if (torch == nullptr || !own.take_table(*torch, input)) return nb::none();
+  // torch can be captured on a stream that has had no call before.
+  if (own.device != kCpu && own.format.is_none() &&
+      is_capturing(own.device, torch->current_stream(own.device))) {
+    return nb::none();
+  }
   const bool trains = torch->records_gradients() && requires_grad(own.table);
   if (trains && own.device == kCpu) return embed_by_torch(embedding, own.table, input);
   nb::object result =

@@ -40,6 +40,24 @@ inline void set_error(const Status& status, std::string_view keyword) {
   PyErr_SetObject(raised.type().ptr(), raised.ptr());
 }
 
+// Returns Python's keyword for an argument of the runtime.
+inline std::string_view keyword_of(std::string_view argument) {
+  constexpr std::pair<std::string_view, std::string_view> kKeywords[] = {
+      {"padding_index", "padding_idx"},
+      {"out16", "out"},
+      {"pruning.map", "pruning_map"},
+      {"threads.count", "threads"},
+      {"dim", "table"},
+      {"rows", "table"},
+      {"list", "compact"}};
+  for (const auto& [field, keyword] : kKeywords) {
+    if (field == argument) return keyword;
+  }
+  return argument;
+}
+
+inline void set_error(const Status& status) { set_error(status, keyword_of(status.argument())); }
+
 // Raises kernstamp.Error. The pattern is one for Python's str.format.
 template <class... Values>
 [[noreturn]] void refuse(const char* pattern, const Values&... values) {

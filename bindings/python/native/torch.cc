@@ -26,14 +26,14 @@ struct Members {
 
 const Members* members = nullptr;  // They are never released, since the module is not unloaded.
 
+}  // namespace
+
 std::optional<int> device_in(const nb::dlpack::dltensor& layout) {
   const auto [kind, number] = layout.device;
   if (kind == nb::device::cuda::value) return number;
   if (kind == nb::device::cpu::value || kind == nb::device::cuda_host::value) return kCpu;
   return std::nullopt;
 }
-
-}  // namespace
 
 void Torch::install(nb::handle parts) {
   members = new Members(parts.attr("tensor"), parts.attr("storage"));

@@ -69,6 +69,9 @@ class Torch {
   std::array<nb::object, kElements> dtypes_;
 };
 
+// Returns a GPU's number or kCpu, and nothing for any other device.
+std::optional<int> device_in(const nb::dlpack::dltensor& layout);
+
 // These need `Torch::install` to have run, but no exchange API.
 
 bool requires_grad(nb::handle tensor);

@@ -74,6 +74,9 @@ def convert(
         prefer_huge_pages(module.weight)
     for lack, names in no_gpu_kernel.items():
         warnings.warn(f"kernstamp left {', '.join(names)} to torch: {lack}", stacklevel=2)
+    if isinstance(format, str) and modules and not formats:
+        message = "kernstamp packed nothing: only a dict that names an Embedding packs it"
+        warnings.warn(message, stacklevel=2)
     ours = [each for each in model.modules() if isinstance(each, (Table, EmbeddingBagGroup))]
     for each in ours:
         _set_wait(vars(each), wait)

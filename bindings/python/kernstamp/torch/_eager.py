@@ -29,7 +29,14 @@ class _Bags(Function):
         refuse_second_derivative()
         rows, mode, padding, has_last = ctx.bag
         indices, offsets, weights = closed(*ctx.saved_tensors, has_last)
-        indices, offsets = indices.long().contiguous(), offsets.long().contiguous()
+        indices, offsets = (
+            _in_bounds(indices.long(), rows).contiguous(),
+            offsets.long().contiguous(),
+        )
+        if offsets.is_cuda and len(offsets) > 1:
+            offsets = offsets.clamp(0, len(indices))
+            offsets[:1].zero_()
+            offsets[-1:].fill_(len(indices))
         if mode == "mean":
             counted = offsets
             if padding >= 0:
@@ -53,7 +60,14 @@ class _Rows(Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:  # type: ignore[override]
         backward = torch.ops.aten.embedding_backward.default
-        return backward(gradient, *ctx.saved_tensors, *ctx.settings), None
+        return backward(
+            gradient, _in_bounds(*ctx.saved_tensors, ctx.settings[0]), *ctx.settings
+        ), None
+
+
+def _in_bounds(indices: Tensor, rows: int) -> Tensor:
+    """On a GPU a fault may not have been raised yet, and torch's backward pass checks nothing."""
+    return indices.clamp(0, rows - 1) if indices.is_cuda else indices
 
 
 def _embed_by_torch(embedding: Any, table: Tensor, indices: Tensor) -> Tensor:

@@ -18,7 +18,6 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 from . import _kernels
 
 _aten = torch.ops.aten
-# The first is better, since Inductor drops needless copies after it.
 _HOOKS = ("post_grad_custom_pre_pass", "post_grad_custom_post_pass")
 
 
@@ -127,9 +126,6 @@ def _merge(graph: Graph, nodes: list[Node]) -> None:
             made.meta["val"] = operator(*map_arg(arguments, _value), **options)
         return made
 
-    def dense(columns: Node) -> Node:
-        return add(_aten.clone.default, columns, memory_format=torch.contiguous_format)
-
     tables, indices, offsets, weights, *settings = map(list, zip(*look_ups, strict=True))
     with graph.inserting_before(_hoist_inputs(graph, nodes)):
         pooled = add(
@@ -140,21 +136,29 @@ def _merge(graph: Graph, nodes: list[Node]) -> None:
         ends = list(itertools.accumulate(int(_value(node).shape[1]) for node in nodes))
         spans = dict(zip(nodes, itertools.pairwise([0, *ends]), strict=True))
 
-        def columns(start: int, end: int) -> Node:
-            whole = (start, end) == (0, ends[-1])
-            return pooled if whole else add(_aten.slice.Tensor, pooled, 1, start, end)
+        def replace(old: Node, start: int, end: int, is_only_reader: bool) -> None:
+            """No two results may share memory, and Inductor would drop a clone that parts them."""
+            is_alone = (start, end) == (0, ends[-1]) and is_only_reader
+            new = pooled if is_alone else add(_aten.mul.Tensor, columns(start, end), 1)
+            new.meta["val"] = _value(old)
+            old.replace_all_uses_with(new)
 
-        for join in dict.fromkeys(u for node in nodes for u in node.users if _is_side_by_side(u)):
+        def columns(start: int, end: int) -> Node:
+            return add(_aten.slice.Tensor, pooled, 1, start, end)
+
+        users = dict.fromkeys(user for node in nodes for user in node.users)
+        for join in filter(_is_side_by_side, users):
             runs = _runs(join.args[0], spans)  # type: ignore[arg-type]
-            parts = [run if isinstance(run, Node) else columns(*run) for run in runs]
-            if len(parts) > 1:
-                join.update_arg(0, parts)
-            else:
-                join.replace_all_uses_with(dense(parts[0]))
+            if len(runs) == 1 and isinstance(runs[0], tuple):
+                replace(join, *runs[0], is_only_reader=len(users) == 1)
                 graph.erase_node(join)
+            else:
+                join.update_arg(
+                    0, [run if isinstance(run, Node) else columns(*run) for run in runs]
+                )
         for node in nodes:
             if node.users:
-                node.replace_all_uses_with(dense(columns(*spans[node])))
+                replace(node, *spans[node], is_only_reader=list(node.users) == list(users))
     for node in nodes:
         graph.erase_node(node)
 

@@ -21,6 +21,10 @@ from .._errors import Error
 LOOK_UPS = (torch.nn.EmbeddingBag, torch.nn.Embedding)
 
 _converted: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+_unexplored: weakref.WeakValueDictionary[int, Module] = weakref.WeakValueDictionary()
+# This maps a bag or an embedding to the models that get hooks when it comes to a GPU.
+_callers: weakref.WeakKeyDictionary[Module, list[weakref.ref[Module]]] = weakref.WeakKeyDictionary()
+_PICKLING = ("__reduce__", "__reduce_ex__")
 
 
 class BadIndexError(Error, IndexError):
@@ -32,30 +36,37 @@ class _Mark:
 
     def __init__(self, model: Module | None) -> None:
         self._model = None if model is None else weakref.ref(model)
-        if model is not None:
-            _converted[id(model)] = model
+        if model is not None:  # A copy has no modules yet.
+            _converted[id(model)] = _unexplored[id(model)] = model
 
     def __reduce__(self) -> tuple[Any, ...]:
         model = self._model and self._model()
         # A class that pickles in its own way may not be able to contain itself.
-        kind = type(model)
-        is_usual = (kind.__reduce__, kind.__reduce_ex__) == (
-            object.__reduce__,
-            object.__reduce_ex__,
-        )
-        return _Mark, (model if is_usual else None,)
+        ways = (getattr(type(model), name) is getattr(object, name) for name in _PICKLING)
+        return _Mark, (model if all(ways) else None,)
 
 
 def remember(model: Module) -> None:
     if not isinstance(model, LOOK_UPS):
         vars(model)["_kernstamp"] = _Mark(model)
-        _hook(model)
+        for module in model.modules():
+            hook_callers(module)
 
 
-def hook_models_on_gpus() -> None:
-    """Hooks cost a small model on the CPU all its gain, so they come only when a table moves."""
-    for model in list(_converted.values()):
-        _hook(model)
+def hook_callers(module: Module) -> None:
+    """Hooks cost a small model on the CPU all its gain, so they come when a table is on a GPU."""
+    table = _table_in(module)
+    if table is None or not table.is_cuda:
+        return
+    while _unexplored:
+        for caller in _callers_in(_unexplored.popitem()[1]):
+            for each in caller.modules():
+                if isinstance(each, LOOK_UPS):
+                    _callers.setdefault(each, []).append(weakref.ref(caller))
+    for reference in _callers.pop(module, ()) if getattr(module, "wait", True) else ():
+        if (caller := reference()) is not None and not _is_hooked(caller):
+            caller.register_forward_pre_hook(_begin)
+            caller.register_forward_hook(_end, prepend=True, always_call=True)
 
 
 def named(error: Error, owner: Module | Tensor | list[Tensor]) -> Error:
@@ -65,21 +76,22 @@ def named(error: Error, owner: Module | Tensor | list[Tensor]) -> Error:
             return error
         owner = owner[error.numbers["feature"]]
     # Of the models that hold it, the outermost has the longest name for it.
-    choices = [list(_names_in(model, owner)) for model in list(_converted.values())]
-    found = max(choices, key=lambda names: sum(map(len, names)), default=[])
+    choices = [dict(_holders_in(model, owner)) for model in list(_converted.values())]
+    found = max(choices, key=lambda names: sum(map(len, names)), default={})
     message = f"module {' or '.join(map(repr, found))}: {error}" if found else str(error)
-    is_index = isinstance(owner, torch.nn.Embedding) and error.code == "index_out_of_range"
-    return (BadIndexError if is_index else Error)(message, error.code, error.numbers.items())
+    is_embedding = any(isinstance(each, torch.nn.Embedding) for each in (owner, *found.values()))
+    kind = BadIndexError if is_embedding and error.code == "index_out_of_range" else Error
+    return kind(message, error.code, error.numbers.items())
 
 
-def _names_in(model: Module, owner: Module | Tensor) -> Iterator[str]:
+def _holders_in(model: Module, owner: Module | Tensor) -> Iterator[tuple[str, Module]]:
     for name, module in model.named_modules():
         if module is owner or (
             isinstance(owner, Tensor)
             and (table := _table_in(module)) is not None
             and (table.device, table.data_ptr()) == (owner.device, owner.data_ptr())
         ):
-            yield name
+            yield name, module
 
 
 def _table_in(module: Module) -> Tensor | None:
@@ -87,36 +99,32 @@ def _table_in(module: Module) -> Tensor | None:
     return table if isinstance(module, LOOK_UPS) and type(table) in PLAIN else None
 
 
-def _waits_on_gpu(module: Module) -> bool:
-    table = _table_in(module)
-    return table is not None and table.is_cuda and getattr(module, "wait", False) is not False
-
-
-def _hook(model: Module) -> None:
-    """A container has no pass of its own, so the models in it are hooked."""
-    if isinstance(model, LOOK_UPS) or "_kernstamp_hooks" in vars(model):
-        return
-    if isinstance(model, torch.nn.ModuleList) or (
-        type(model).forward is Module.forward and "forward" not in vars(model)
-    ):
+def _callers_in(model: Module) -> Iterator[Module]:
+    """A container or a group has no pass of its own, so this gives the models in it."""
+    has_forward = type(model).forward is not Module.forward or "forward" in vars(model)
+    if not has_forward or type(model).__module__.startswith(__package__):
         for child in model.children():
-            _hook(child)
-    elif any(map(_waits_on_gpu, model.modules())):
-        # A pickle must hold the handles, or another process would give their numbers out again.
-        vars(model)["_kernstamp_hooks"] = (
-            model.register_forward_pre_hook(_begin),
-            model.register_forward_hook(_end, prepend=True, always_call=True),
-        )
+            yield from _callers_in(child)
+    elif not isinstance(model, LOOK_UPS):
+        yield model
+
+
+def _is_hooked(model: Module) -> bool:
+    return _end in model._forward_hooks.values()
 
 
 def _begin(model: Module, _: object) -> None:
     """A pass opens only if `_end` is sure to run. torch.compile might trace that away."""
     if is_dynamo_compiling() or eval_frame.get_eval_frame_callback() is not None:
         return
-    if _end in model._forward_hooks.values():
+    if _is_hooked(model):
         _native.begin_pass(model, sys._getframe(2))  # This frame calls `_end` even on an exception.
 
 
 def _end(model: Module, _: object, __: object) -> None:
     if not is_dynamo_compiling() and (fault := _native.end_pass(model)):
         raise named(*fault)
+
+
+# A pickled model names these.
+torch.serialization.add_safe_globals([_Mark, _begin, _end])

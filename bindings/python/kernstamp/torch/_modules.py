@@ -9,11 +9,11 @@ from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as _every_module
 
 from .. import _native
+from .._arrays.autograd import is_watched
 from .._errors import Error, shown
 from .._native import HAS_CUDA
 from . import _eager, _one_by_one, _operators
 from ._kernels import FLOATS, flat
-from ._models import named
 from ._table import Table, padding_of, table_of, weight_of
 
 _TENSORS = (Tensor, torch.fx.Proxy)
@@ -29,10 +29,7 @@ class EmbeddingBag(Table, torch.nn.EmbeddingBag):
     ) -> Tensor:
         weights = per_sample_weights
         if not is_dynamo_compiling():
-            try:
-                pooled: Tensor | None = _native.pool_bags(self, input, offsets, weights)
-            except Error as error:
-                raise named(error, self) from None
+            pooled: Tensor | None = _native.pool_bags(self, input, offsets, weights)
             if pooled is not None:
                 return pooled
         _check_tensors(input, offsets, weights)
@@ -58,22 +55,33 @@ class Embedding(Table, torch.nn.Embedding):
     where that has no kernel here, and in a compiled graph, where torch fuses the look-up."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # TorchScript compiles only what follows.
+            return self._look_up(input)
+        assert self.weight.is_floating_point(), "TorchScript takes no packed Embedding"
+        return torch.nn.functional.embedding(
+            input, self.weight, self.padding_idx, self.max_norm, self.norm_type,
+            self.scale_grad_by_freq, self.sparse,
+        )  # fmt: skip
+
+    def _look_up(self, input: Tensor) -> Tensor:
         if not is_dynamo_compiling():
-            try:
-                rows: Tensor | None = _native.embed(self, input)
-            except Error as error:
-                raise named(error, self) from None
+            rows: Tensor | None = _native.embed(self, input)
+            if (
+                rows is None
+                and type(input) is Tensor
+                and input.ndim >= _MOST_AXES
+                and not (input.is_nested or is_watched())
+            ):
+                rows = self._look_up(flat("input", input)).unflatten(0, input.shape)
             if rows is not None:
                 return rows
-            if type(input) is Tensor and not input.is_nested and input.ndim >= _MOST_AXES:
-                return self.forward(flat("input", input)).view(*input.shape, self.embedding_dim)
         if self.format is None:
             return super().forward(input)
         _check_tensors(input, None, None)
         if input.is_nested:
             raise Error("input: a packed Embedding takes no nested tensor")
         rows = _pool(self, flat("input", input)[:, None], None, None, "sum", None, True, self.wait)
-        return rows.view(*input.shape, self.embedding_dim)
+        return rows.view(*input.shape, rows.shape[1])
 
 
 _eager.install()
@@ -214,7 +222,8 @@ def _is_for_torch(bag: Any) -> bool:
         return False
     trains = table.requires_grad and torch.is_grad_enabled()
     special = bag.max_norm is not None or (trains and (bag.sparse or bag.scale_grad_by_freq))
-    return bool(special or table.dtype not in FLOATS or not _has_kernels(table))
+    is_transposed = table.ndim == 2 and table.shape[1] > 1 and table.stride(1) != 1
+    return bool(special or is_transposed or table.dtype not in FLOATS or not _has_kernels(table))
 
 
 def _has_kernels(table: Tensor) -> bool:

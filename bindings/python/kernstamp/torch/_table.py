@@ -59,15 +59,8 @@ class Table(torch.nn.Module):
         super()._apply(  # type: ignore[no-untyped-call]
             (lambda t: moved(_plain(t), fn) if id(t) in own else fn(t)) if own else fn, recurse
         )
-        self._notice_gpu()
+        _models.hook_callers(self)
         return self
-
-    def _notice_gpu(self) -> None:
-        if any(
-            each is not None and each.is_cuda
-            for each in (*self._parameters.values(), *self._buffers.values())
-        ):
-            _models.hook_models_on_gpus()
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """A packed module also takes the checkpoint of the model that it was made from."""
@@ -88,7 +81,7 @@ class Table(torch.nn.Module):
             own[_FORMAT_KEY] = _encoded(self.format).to(self.get_buffer(_FORMAT_KEY).device)
         changed = {prefix + name: tensor for name, tensor in own.items()}
         super()._load_from_state_dict({**state, **changed} if own else state, prefix, *rest)
-        self._notice_gpu()
+        _models.hook_callers(self)
 
 
 def obstacle(module: Any) -> str | None:
