@@ -1,120 +1,21 @@
-// Sums bags of 40 int64 indices. docs/performance.md gives the method.
+// Pools bags of int64 indices, in most cells by sums of 40. docs/performance.md gives the method.
 #include "kernstamp/embedding_bag.h"
 
 #include <algorithm>
 #include <cmath>
 #include <map>
 #include <memory>
-#include <numeric>
-#include <random>
 #include <tuple>
 #include <vector>
 
+#include "bag_inputs.h"
 #include "call_overhead.h"
 #include "timing.h"
 
 namespace kernstamp::bench {
 namespace {
 
-namespace eb = embedding_bag;
-using Indices = std::vector<std::int64_t>;
-
-constexpr std::int64_t kBagSize = 40;
-constexpr std::int64_t kGpuRows = 10'000'000;
 constexpr std::size_t kIndexSets = 4;
-// Tables repeat this many random rows. It is prime, so a truncated index still reads a wrong row.
-constexpr std::int64_t kPatternRows = 16'381;
-
-struct Cell {
-  eb::Table table;
-  std::int64_t dim;
-  std::int64_t rows;
-  std::int64_t bags;
-  bool zipf = false;
-};
-
-std::mt19937_64& generator() {
-  static std::mt19937_64 random(std::random_device{}());
-  return random;
-}
-
-// Zipf has exponent 1.05, over rows in shuffled order.
-Indices draw_indices(const Cell& cell) {
-  Indices indices(cell.bags * kBagSize);
-  // A call for each index probes the stack, and on Zen 2 that slows the kernel that is timed next.
-  std::mt19937_64& random = generator();
-  if (!cell.zipf) {
-    std::uniform_int_distribution<std::int64_t> row(0, cell.rows - 1);
-    std::generate(indices.begin(), indices.end(), [&] { return row(random); });
-    return indices;
-  }
-  static std::discrete_distribution<std::int64_t> rank(kGpuRows, 0.5, kGpuRows + 0.5,
-                                                       [](double k) { return std::pow(k, -1.05); });
-  static const Indices row_of_rank = [] {
-    Indices rows(kGpuRows);
-    std::iota(rows.begin(), rows.end(), 0);
-    std::shuffle(rows.begin(), rows.end(), generator());
-    return rows;
-  }();
-  std::generate(indices.begin(), indices.end(), [&] { return row_of_rank[rank(random)]; });
-  return indices;
-}
-
-Indices offsets_of(std::int64_t bags) {
-  Indices offsets(bags + 1);
-  for (std::int64_t bag = 0; bag <= bags; ++bag) offsets[bag] = bag * kBagSize;
-  return offsets;
-}
-
-// The rows that a table repeats, and the check of a result against the scalar reference.
-class Pattern {
- public:
-  explicit Pattern(const Cell& cell)
-      : problem_{cell.table, cell.dim},
-        bytes_(kPatternRows * eb::row_bytes(cell.table, cell.dim).value()) {
-    std::vector<float> rows(kPatternRows * cell.dim);
-    std::normal_distribution<float> normal;
-    std::generate(rows.begin(), rows.end(), [&] { return normal(generator()); });
-    eb::quantize(cell.table, cell.dim, rows, bytes_).throw_if_error();
-  }
-
-  // Calls `copy(piece, offset)` until a table of `size` bytes is full.
-  template <class Copy>
-  void repeat(std::size_t size, const Copy& copy) const {
-    for (std::size_t at = 0; at < size; at += bytes_.size()) {
-      copy(View<const std::uint8_t>(bytes_).slice(0, size - at), at);
-    }
-  }
-
-  // Checks some 300 bags, the first and the last among them.
-  void verify(const Indices& indices, const std::vector<float>& out, float rounding = 0) const {
-    const eb::Plan reference = eb::plan(Context(), problem_).value();
-    const std::int64_t bags = std::ssize(indices) / kBagSize;
-    const Indices one_bag = offsets_of(1);
-    std::vector<float> expected(problem_.dim);
-    for (std::int64_t i = 0; i <= 300; ++i) {
-      const std::int64_t bag = (bags - 1) * i / 300;
-      Indices rows(indices.begin() + bag * kBagSize, indices.begin() + (bag + 1) * kBagSize);
-      for (std::int64_t& row : rows) row %= kPatternRows;
-      reference.run({.table = bytes_, .indices = rows, .offsets = one_bag, .out = expected})
-          .throw_if_error();
-      const auto close = [=](float a, float b) {
-        return std::fabs(a - b) < 1e-3F + rounding * std::fabs(a);
-      };
-      if (!std::equal(expected.begin(), expected.end(), out.begin() + bag * problem_.dim, close)) {
-        throw std::runtime_error("wrong result in bag " + std::to_string(bag));
-      }
-    }
-  }
-
- private:
-  eb::Problem problem_;
-  std::vector<std::uint8_t> bytes_;
-};
-
-std::size_t table_bytes(const Cell& cell) {
-  return cell.rows * eb::row_bytes(cell.table, cell.dim).value();
-}
 
 // Keeps the last table and the last verified plan, since benchmarks that share them run in a row.
 class Runner {
@@ -161,7 +62,7 @@ class CpuRunner final : public Runner {
   // The rows that are looked up, at the rate of reading the table in order.
   double floor(const Cell& cell, const eb::Problem& /*problem*/) override {
     const std::size_t among = std::min(table_bytes(cell), std::size_t{256} << 20);
-    const std::size_t bytes = table_bytes(cell) / cell.rows * cell.bags * kBagSize;
+    const std::size_t bytes = table_bytes(cell) / cell.rows * cell.bags * cell.bag_size;
     return read_seconds(among) * static_cast<double>(bytes) / static_cast<double>(among);
   }
 
@@ -176,14 +77,18 @@ class CpuRunner final : public Runner {
   void verify(const Pattern& pattern, const Cell& cell, const eb::Plan& plan) override {
     out_.assign(cell.bags * cell.dim, NAN);
     time(cell, plan);
-    pattern.verify(indices_, out_);
+    pattern.verify(cell, indices_, out_);
   }
 
   double time(const Cell& cell, const eb::Plan& plan) override {
     indices_ = draw_indices(cell);
-    const Indices offsets = offsets_of(cell.bags);
+    const Indices offsets = offsets_of(cell);
     return cpu_seconds([&] {
-      plan.run({.table = table_, .indices = indices_, .offsets = offsets, .out = out_})
+      plan.run({.table = table_,
+                .indices = indices_,
+                .offsets = offsets,
+                .out = out_,
+                .normalize = cell.normalize})
           .throw_if_error();
     });
   }
@@ -228,10 +133,10 @@ class GpuRunner final : public Runner {
   }
 
   const Batch& batch(const Cell& cell, std::size_t turn) {
-    std::vector<Batch>& sets = batches_[{cell.bags, cell.zipf}];
+    std::vector<Batch>& sets = batches_[{cell.rows, cell.bags, cell.bag_size, cell.zipf}];
     while (sets.size() < kIndexSets) {
       Indices indices = draw_indices(cell);
-      const Indices offsets = offsets_of(cell.bags);
+      const Indices offsets = offsets_of(cell);
       Integers on_gpu = Integers::copy_of(stream_, indices).value();
       Indices rows = indices;
       std::ranges::sort(rows);
@@ -258,7 +163,7 @@ class GpuRunner final : public Runner {
       const View bytes(reinterpret_cast<const std::uint8_t*>(halves.data()), 2 * halves.size());
       eb::dequantize(eb::Table::f16, cell.dim, bytes, out).throw_if_error();
     }
-    pattern.verify(batch(cell, turn_).on_host, out, narrow ? 0x1p-11F : 0);
+    pattern.verify(cell, batch(cell, turn_).on_host, out, narrow ? 0x1p-11F : 0);
   }
 
   double time(const Cell& cell, const eb::Plan& plan) override {
@@ -266,7 +171,8 @@ class GpuRunner final : public Runner {
     eb::Args args{.table = table_->view(),
                   .indices = next.indices.view(),
                   .offsets = next.offsets.view(),
-                  .workspace = workspace_.view()};
+                  .workspace = workspace_.view(),
+                  .normalize = cell.normalize};
     if (plan.problem().output == eb::Output::f16) {
       args.out16 = halves_.view();
     } else {
@@ -280,7 +186,7 @@ class GpuRunner final : public Runner {
   cuda::Buffer<float> out_ = *cuda::Buffer<float>::allocate(stream_, 0);
   cuda::Buffer<std::uint16_t> halves_ = *cuda::Buffer<std::uint16_t>::allocate(stream_, 0);
   cuda::Buffer<std::byte> workspace_ = *cuda::Buffer<std::byte>::allocate(stream_, 0);
-  std::map<std::pair<std::int64_t, bool>, std::vector<Batch>> batches_;
+  std::map<std::tuple<std::int64_t, std::int64_t, std::int64_t, bool>, std::vector<Batch>> batches_;
   std::size_t turn_ = 0;
 };
 
@@ -293,7 +199,7 @@ void add_cell(const std::shared_ptr<Runner>& runner, const std::string& where, c
       if (kernel.runs_here && kernel.pack != "reference") kernels.push_back(kernel.name);
     }
   }
-  eb::Problem problem{cell.table, cell.dim};
+  eb::Problem problem{.table = cell.table, .dim = cell.dim, .mode = cell.mode};
   // As cuEmbed does.
   if (where.starts_with("gpu") && cell.table == eb::Table::f16) problem.output = eb::Output::f16;
   const std::string stem =
@@ -309,6 +215,20 @@ void add_cell(const std::shared_ptr<Runner>& runner, const std::string& where, c
   }
   if (any)
     add_median(stem + "floor", [=](benchmark::State&) { return runner->floor(cell, problem); });
+}
+
+// A text's embedding is the mean of its tokens' rows, and is often normalised.
+void add_texts(const std::shared_ptr<Runner>& runner, const std::string& device, std::int64_t rows,
+               std::initializer_list<std::int64_t> batches, bool every_kernel) {
+  for (const std::int64_t dim : {64, 384}) {
+    for (const std::int64_t bags : batches) {
+      for (const bool normalize : {false, true}) {
+        add_cell(
+            runner, device + "/texts_" + std::to_string(bags) + (normalize ? "_normalized" : ""),
+            {eb::Table::f32, dim, rows, bags, false, 25, eb::Mode::mean, normalize}, every_kernel);
+      }
+    }
+  }
 }
 
 void add_all(bool every_kernel) {
@@ -331,6 +251,8 @@ void add_all(bool every_kernel) {
       }
     }
   }
+  add_texts(cpu, "cpu", 30'000, {4'096}, every_kernel);
+  if (gpu) add_texts(gpu, "gpu", 500'000, {2'048, 65'536}, every_kernel);
 }
 
 }  // namespace

@@ -75,11 +75,29 @@ Own read_batch(const ks_embedding_bag_args& given, const eb::Problem& problem,
   return own;
 }
 
+bool has_mask(const ks_embedding_bag_args& given) {
+  return given.mask != nullptr || given.mask_count != 0;
+}
+
+AnyView read_mask(const ks_embedding_bag_args& given, const c::Memory& memory) {
+  const auto view = [&]<class Element>(Element) -> AnyView {
+    return memory.view("mask", static_cast<const Element*>(given.mask), given.mask_count);
+  };
+  if (given.mask_element_bytes <= 1) return view(std::uint8_t{});
+  if (given.mask_element_bytes == 2) return view(std::int16_t{});
+  if (given.mask_element_bytes == 4) return view(std::int32_t{});
+  if (given.mask_element_bytes == 8) return view(std::int64_t{});
+  c::refuse("mask_element_bytes", "it must be 1, 2, 4 or 8");
+}
+
 Status run(const eb::Plan& plan, const ks_embedding_bag_args& given, const c::Memory& memory) {
   auto args = read_batch<eb::Args>(given, plan.problem(), memory);
   read_table(given, memory, args);
   args.positional_weights = optional(memory, "positional_weights", given.positional_weights,
                                      given.positional_weight_count);
+  args.include_last_offset = given.omits_last_offset == 0;
+  if (has_mask(given)) args.mask = read_mask(given, memory);
+  args.normalize = given.normalize != 0;
   return memory.run(plan, args);
 }
 
@@ -94,6 +112,10 @@ Status run(const Group& group, const ks_embedding_bag_args& given, const c::Memo
       given.pruning_map != nullptr || given.bag_size != 0 || given.positional_weights != nullptr) {
     c::refuse("args", "a group takes no positional_weights, and none of a feature's fields");
   }
+  if (given.omits_last_offset != 0) c::refuse("omits_last_offset", "a group needs the last offset");
+  if (has_mask(given)) c::refuse("mask", "a group takes none");
+  if (given.normalize != 0)
+    c::refuse("normalize", "it is for one table, and the plan is a group's");
   return memory.run(group.plan, read_batch<eb::GroupArgs>(given, group.types, memory));
 }
 

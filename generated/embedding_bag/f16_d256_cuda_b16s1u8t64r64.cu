@@ -7,10 +7,13 @@
 // templates/embedding_bag/cuda_checks.cuh
 // templates/embedding_bag/cuda_formats.h
 // templates/embedding_bag/cuda_lane.cuh
+// templates/embedding_bag/cuda_normalize.cuh
+// templates/embedding_bag/cuda_occupancy.cuh
 // templates/embedding_bag/cuda_output.cuh
 // templates/embedding_bag/cuda_rows.cuh
 // templates/embedding_bag/cuda_sharing.cuh
 // templates/embedding_bag/cuda_tile.cuh
+// templates/embedding_bag/cuda_wide_rows.cuh
 //
 // embedding_bag.f16.i32.d256.cuda.b16s1u8t64r64
 // embedding_bag.f16.i64.d256.cuda.b16s1u8t64r64

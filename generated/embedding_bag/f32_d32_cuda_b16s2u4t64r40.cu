@@ -7,10 +7,13 @@
 // templates/embedding_bag/cuda_checks.cuh
 // templates/embedding_bag/cuda_formats.h
 // templates/embedding_bag/cuda_lane.cuh
+// templates/embedding_bag/cuda_normalize.cuh
+// templates/embedding_bag/cuda_occupancy.cuh
 // templates/embedding_bag/cuda_output.cuh
 // templates/embedding_bag/cuda_rows.cuh
 // templates/embedding_bag/cuda_sharing.cuh
 // templates/embedding_bag/cuda_tile.cuh
+// templates/embedding_bag/cuda_wide_rows.cuh
 //
 // embedding_bag.f32.i32.d32.cuda.b16s2u4t64r40
 // embedding_bag.f32.i64.d32.cuda.b16s2u4t64r40

@@ -9,6 +9,7 @@
 // templates/embedding_bag/cpu_output.h
 // templates/embedding_bag/cpu_strip.h
 // templates/embedding_bag/cpu_sums.h
+// templates/embedding_bag/cpu_thin_rows.h
 // templates/embedding_bag/cpu_whole_rows.h
 // templates/simd/avx512.h
 // templates/simd/scalar.h

@@ -9,6 +9,7 @@
 // templates/embedding_bag/cpu_output.h
 // templates/embedding_bag/cpu_strip.h
 // templates/embedding_bag/cpu_sums.h
+// templates/embedding_bag/cpu_thin_rows.h
 // templates/embedding_bag/cpu_whole_rows.h
 // templates/simd/neon.h
 // templates/simd/scalar.h
@@ -1150,6 +1151,9 @@ struct Row {
   static constexpr std::int64_t kFirstRowsBytes = 1024;
   static constexpr std::int64_t kRangeBags = 8;
   static constexpr std::int64_t kCachedRangeBags = 32;
+  static constexpr std::int64_t kLeastThinDim = 1;
+  static constexpr std::int64_t kMostThinDim = 4;
+  static constexpr std::int64_t kBlockBags = 256;
 
   static constexpr int tile_columns(bool plain_sum) { return plain_sum ? 64 : 32; }
 

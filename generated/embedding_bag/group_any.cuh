@@ -6,6 +6,7 @@
 // templates/embedding_bag/cuda_slice.j2
 // templates/embedding_bag/cuda_checks.cuh
 // templates/embedding_bag/cuda_formats.h
+// templates/embedding_bag/cuda_normalize.cuh
 // templates/embedding_bag/cuda_output.cuh
 // templates/embedding_bag/cuda_rows.cuh
 // templates/embedding_bag/cuda_sharing.cuh

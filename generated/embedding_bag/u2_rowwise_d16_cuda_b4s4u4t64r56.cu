@@ -7,10 +7,13 @@
 // templates/embedding_bag/cuda_checks.cuh
 // templates/embedding_bag/cuda_formats.h
 // templates/embedding_bag/cuda_lane.cuh
+// templates/embedding_bag/cuda_normalize.cuh
+// templates/embedding_bag/cuda_occupancy.cuh
 // templates/embedding_bag/cuda_output.cuh
 // templates/embedding_bag/cuda_rows.cuh
 // templates/embedding_bag/cuda_sharing.cuh
 // templates/embedding_bag/cuda_tile.cuh
+// templates/embedding_bag/cuda_wide_rows.cuh
 //
 // embedding_bag.u2_rowwise.i32.d16.cuda.b4s4u4t64r56
 // embedding_bag.u2_rowwise.i64.d16.cuda.b4s4u4t64r56

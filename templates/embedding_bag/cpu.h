@@ -9,12 +9,14 @@
 //           for each block          Tile::add, which is unrolled
 //
 // A row of one tile, in a table that fits in the cache, takes the shorter walk of cpu_whole_rows.h.
+// Sums over a few f32 columns take that of cpu_thin_rows.h.
 #pragma once
 
 #include "kernstamp/detail/descriptor.h"
 #include "kernstamp/detail/embedding_bag/cpu_call.h"
 #include "templates/embedding_bag/cpu_normalize.h"
 #include "templates/embedding_bag/cpu_sums.h"
+#include "templates/embedding_bag/cpu_thin_rows.h"
 #include "templates/embedding_bag/cpu_whole_rows.h"
 
 namespace kernstamp::embedding_bag::detail {
@@ -120,6 +122,11 @@ bool pool_ranges(const Call& call, const Share& share) {
 
 template <class Row, class Index, class Pairs>
 bool pool_with(const Call& call, const Share& share) {
+  if constexpr (requires { Row::kMostThinDim; }) {
+    if (const ThinKernel thin = thin_kernel<Row, Index>(call)) {
+      return pool_thin<Row::kBlockBags>(call, share, thin);
+    }
+  }
   start_prefetching<Row, Index, Pairs>(call, share);
   if (call.pooling == Pooling::sum)
     return pool_ranges<Row, Index, Pooling::sum, Pairs>(call, share);

@@ -1,26 +1,12 @@
 // This kernel pools one table. Generated code supplies the Slice.
 #pragma once
 
+#include "templates/embedding_bag/cuda_occupancy.cuh"
 #include "templates/embedding_bag/cuda_tile.cuh"
+#include "templates/embedding_bag/cuda_wide_rows.cuh"
 
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {  // NOLINT(misc-anonymous-namespace-in-header)
-
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-constexpr int kThreadsPerSm = 2048;
-constexpr int kBlocksPerSm = 32;
-#else
-constexpr int kThreadsPerSm = 1024;
-constexpr int kBlocksPerSm = 16;
-#endif
-
-// Returns the launch bound that leaves a thread so many registers, if the GPU has the blocks.
-__host__ __device__ constexpr int resident_blocks(int registers, int threads) {
-  constexpr int kRegistersInQuarter = 16384;  // a warp's all come from one quarter of an SM
-  const int warps = kRegistersInQuarter / (registers * kWarp) * 4;
-  const int blocks = (warps * kWarp < kThreadsPerSm ? warps * kWarp : kThreadsPerSm) / threads;
-  return blocks < kBlocksPerSm ? blocks : kBlocksPerSm;
-}
 
 // A batch that cannot fill the GPU waits for latency. So more entries are checked, and more rows
 // read, at a time. The order of addition is the same.
@@ -76,9 +62,7 @@ __global__ void __launch_bounds__(Slice::kThreads,
         (blockIdx.x - bag_blocks) * (Slice::kThreads / kWarp) + threadIdx.x / kWarp;
     task = {-1, static_cast<int>(warp % tiles), static_cast<int>(warp / tiles)};
     if (task.window >= call.sharing.windows) return;
-    task.bag = find_long_bag(call, task.window, [&](std::int64_t bag) {
-      return call.bag_size != 0 ? bag * call.bag_size : offset_at(call, bag);
-    });
+    task.bag = long_bag_at(call, task.window);
     if (task.bag < 0) return;
     if (task.window < 0) __builtin_unreachable();
   }
@@ -108,6 +92,9 @@ template <class Index, class... Slices>
 int pool(const GpuCall& call, const Launch& launch) {
   return with_slice<Slices...>(
       call, [&]<class Slice, bool IsLast>(Slice, std::bool_constant<IsLast>) {
+        if constexpr (!kOneTile<Slice>) {
+          if (call.normalize) return WideRows<Slice, IsLast>::pool(call, launch);
+        }
         constexpr int kTeams = Slice::kThreads / (Slice::kLanes * Slice::kSplit);
         constexpr int kWarps = Slice::kThreads / kWarp;
         const std::int64_t blocks = (call.bags * tiles_in_row<Slice>(call) + kTeams - 1) / kTeams;
@@ -120,8 +107,9 @@ int pool(const GpuCall& call, const Launch& launch) {
         }
         if constexpr (IsLast) {
           if (!takes_wide_loads<Slice>(call)) {
-            kernel = call.pooling == Pooling::max ? pool_bags<Slice, Unaligned, Pooling::max>
-                                                  : pool_bags<Slice, Unaligned, Pooling::weighted>;
+            kernel = call.pooling == Pooling::max
+                         ? pool_bags<Unnamed<Slice>, Unaligned, Pooling::max>
+                         : pool_bags<Unnamed<Slice>, Unaligned, Pooling::weighted>;
           }
         }
         const int more = (call.sharing.windows * call.sharing.tiles + kWarps - 1) / kWarps;
@@ -132,15 +120,18 @@ int pool(const GpuCall& call, const Launch& launch) {
 
 template <class Index, class Slice, class... Narrower>
 int load_all() {
-  const int error = kernstamp::detail::load_kernels(
+  int error = kernstamp::detail::load_kernels(
       pool_bags<ForFewBags<Slice>, Index, Pooling::sum>, pool_bags<Slice, Index, Pooling::sum>,
       pool_bags<Slice, Index, Pooling::weighted>, pool_bags<Slice, Index, Pooling::max>);
+  if constexpr (!kOneTile<Slice>) {
+    if (error == cudaSuccess) error = WideRows<Slice, sizeof...(Narrower) == 0>::load();
+  }
   if (error != cudaSuccess) return error;
   if constexpr (sizeof...(Narrower) > 0) {
     return load_all<Index, Narrower...>();
   } else {
-    return kernstamp::detail::load_kernels(pool_bags<Slice, Unaligned, Pooling::weighted>,
-                                           pool_bags<Slice, Unaligned, Pooling::max>);
+    return kernstamp::detail::load_kernels(pool_bags<Unnamed<Slice>, Unaligned, Pooling::weighted>,
+                                           pool_bags<Unnamed<Slice>, Unaligned, Pooling::max>);
   }
 }
 

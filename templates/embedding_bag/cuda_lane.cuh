@@ -13,6 +13,17 @@ namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 // loads cannot read, and for 8-bit rows with an f16 scale. It adds in the same order, so where a
 // table lies never changes a result.
 struct Unaligned {};
+// This too reads the width at run time, but keeps the wide loads.
+struct AnyIndex {};
+
+// A slice is named after its kernel. Without that name, the kernels of both index types share the
+// code for the two above.
+template <template <class> class Named, class Slice>
+Slice without_name(Named<Slice> slice) {
+  return slice;
+}
+template <class NamedSlice>
+using Unnamed = decltype(without_name(NamedSlice{}));
 
 // Lanes read this in place of padding, of a bad index, and of places past the bag's end.
 __device__ uint4 zero_tile[kWarp];
@@ -109,7 +120,7 @@ struct Lane {
   }
 
   __device__ __forceinline__ std::int64_t index_at(std::int64_t position) const {
-    if constexpr (kAligned) {
+    if constexpr (std::is_integral_v<Index>) {
       return __ldcs(static_cast<const Index*>(call.indices) + position);
     } else {
       return integer_at(call.indices, call.wide_indices, position);

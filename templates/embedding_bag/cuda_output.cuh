@@ -1,4 +1,4 @@
-// Sums are joined across lanes, normalised, rounded and stored.
+// Sums are joined across lanes, divided, rounded and stored.
 #pragma once
 
 #include "templates/embedding_bag/cuda_rows.cuh"
@@ -42,13 +42,15 @@ __device__ __forceinline__ T sum_across(T value) {
 
 // Divides a mean, and gives zeros where there was nothing to pool.
 template <int Count>
-__device__ __forceinline__ void normalise(float* values, bool is_max, double divisor) {
+__device__ __forceinline__ void divide(float* values, bool is_max, double divisor) {
 #pragma unroll
   for (int i = 0; i < Count; ++i) {
     if (!is_max) values[i] /= as_divisor(divisor);
     if (divisor == 0) values[i] = 0;
   }
 }
+
+__device__ __forceinline__ int bytes_of(Element element) { return element == Element::f32 ? 4 : 2; }
 
 // Rounds to nearest, with ties to even.
 __device__ __forceinline__ std::uint32_t narrow(Element element, float value) {

@@ -21,9 +21,30 @@ struct Task {
   int window;  // -1, unless it is a piece
 };
 
+// A tile's result goes to the output, or else to a buffer until its row's length is known.
+struct ToOutput {
+  static constexpr bool kBuffered = false;
+  static constexpr bool repeated = false;
+};
+struct ToBuffer {
+  static constexpr bool kBuffered = true;
+  float* tile;
+  bool repeated;  // The tile was pooled before, and its skipped indices were counted then.
+};
+
+// Where this holds, a row is normalised in its team's registers.
+template <class Slice>
+constexpr bool kOneTile = Slice::kDim > 0 && Slice::kDim <= Slice::kLanes* Slice::kColumns;
+
 __device__ __forceinline__ Range range_of(const Call& call, std::int64_t bag) {
   if (call.bag_size != 0) return {bag * call.bag_size, (bag + 1) * call.bag_size};
   return offset_range(call, bag);
+}
+
+__device__ __forceinline__ std::int64_t long_bag_at(const GpuCall& call, int window) {
+  return find_long_bag(call, window, [&](std::int64_t bag) {
+    return call.bag_size != 0 ? bag * call.bag_size : offset_at(call, bag);
+  });
 }
 
 __device__ __forceinline__ std::uint8_t* out_of(const Call& call, std::int64_t bag) {
@@ -72,10 +93,10 @@ __device__ __forceinline__ void add_rows(Lane<Slice, Index, How>& lane, const st
   }
 }
 
-// Joins the team's sums, and writes them to the output, or for a piece to its slot.
-template <class Slice, class Index, Pooling How>
+// Joins the team's sums, and writes them to their destination, or for a piece to its slot.
+template <class Slice, class Index, Pooling How, class Destination>
 __device__ __forceinline__ void finish(const GpuCall& call, Lane<Slice, Index, How>& lane,
-                                       Task task, bool idle) {
+                                       Task task, bool idle, Destination to) {
   constexpr bool kIsMax = How == Pooling::max;
   constexpr int kTeam = Slice::kLanes * Slice::kSplit;
   constexpr int kTileColumns = Slice::kLanes * Slice::kColumns;
@@ -96,9 +117,18 @@ __device__ __forceinline__ void finish(const GpuCall& call, Lane<Slice, Index, H
   if (task.window < 0) [[likely]] {
     if (kIsMax || call.mean) {
       const auto divisor = static_cast<double>(sum_across<kTeam / 2, 1>(lane.divisor));
-      normalise<kKept>(lane.acc, kIsMax, divisor);
+      divide<kKept>(lane.acc, kIsMax, divisor);
     }
-    if (writes) store<kKept>(call.element, out_of(call, task.bag), first_column + column, lane.acc);
+    if constexpr (Destination::kBuffered) {
+#pragma unroll
+      for (int i = 0; i < kKept; ++i) {
+        if (writes) to.tile[column + i] = lane.acc[i];
+      }
+    } else {
+      if (kOneTile<Slice> && call.normalize) normalize_in_team<kKept, kTeam>(lane.acc, writes);
+      if (writes)
+        store<kKept>(call.element, out_of(call, task.bag), first_column + column, lane.acc);
+    }
     return;
   }
   const Sharing& sharing = call.sharing;
@@ -115,15 +145,21 @@ __device__ __forceinline__ void finish(const GpuCall& call, Lane<Slice, Index, H
       sharing.sums[slot * sharing.slot_floats + column + i] = lane.acc[i];
     }
   }
-  finish_shared(call, call, range_of(call, task.bag), task.window, task.tile,
-                out_of(call, task.bag) + first_column * (call.element == Element::f32 ? 4 : 2),
-                static_cast<int>(min(call.dim - first_column, std::int64_t{kTileColumns})));
+  constexpr bool kMayNormalize = Destination::kBuffered || kOneTile<Slice>;
+  const bool normalizes = finish_shared<kMayNormalize>(
+      call, call, range_of(call, task.bag), task.window, task.tile,
+      out_of(call, task.bag) + first_column * bytes_of(call.element),
+      static_cast<int>(min(call.dim - first_column, std::int64_t{kTileColumns})));
+  if (kMayNormalize && normalizes) {
+    normalize_shared<kTileColumns>(call, range_of(call, task.bag), out_of(call, task.bag));
+  }
 }
 
 // `stages` has one for each team of this warp.
-template <class Slice, class Index, Pooling How>
+template <class Slice, class Index, Pooling How, class Destination = ToOutput>
 __device__ __forceinline__ void pool_tile(const GpuCall& call, const FaultSink& faults, Task task,
-                                          typename Lane<Slice, Index, How>::Stage* stages) {
+                                          typename Lane<Slice, Index, How>::Stage* stages,
+                                          Destination to = {}) {
   constexpr int kTeam = Slice::kLanes * Slice::kSplit;
   const int member = static_cast<int>(threadIdx.x % kTeam);
   const int team = static_cast<int>(threadIdx.x % kWarp / kTeam);
@@ -141,13 +177,14 @@ __device__ __forceinline__ void pool_tile(const GpuCall& call, const FaultSink& 
   if (absent) range = {};
 
   const unsigned byte_in_tile = past_row ? 0 : member % Slice::kLanes * Slice::kBytes;
-  Lane<Slice, Index, How> lane{call, stages[team], member, byte_in_tile, task.tile == 0};
+  Lane<Slice, Index, How> lane{call, stages[team], member, byte_in_tile,
+                               task.tile == 0 && !to.repeated};
   add_rows(lane, call.table + first_slice * Slice::kBytes, range, origin);
   const bool faulty = unsound || lane.faulty;
   if (const unsigned votes = __ballot_sync(kAllLanes, faulty); votes != 0) [[unlikely]] {
     if ((votes >> team * kTeam & kAllLanes >> (kWarp - kTeam)) != 0) lane.fill_with_nan();
   }
-  finish(call, lane, task, past_row || (absent && !unsound));
+  finish(call, lane, task, past_row || (absent && !unsound), to);
   if (task.tile == 0 && faulty) {
     report_fault<How != Pooling::sum>(call, call, faults, task.bag, range_of(call, task.bag), -1);
   }

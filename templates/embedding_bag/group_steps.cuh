@@ -129,7 +129,7 @@ class Team {
     }
     if ((chunk & kNeedsCare) != 0) {
       if (!is_piece && (kIsMax || stage_.feature.table.mean)) {
-        normalise<Slice::kColumns>(acc_, kIsMax, stage_.divisors[bag]);
+        divide<Slice::kColumns>(acc_, kIsMax, stage_.divisors[bag]);
       }
       if ((stage_.faulty >> bag & 1) != 0) {
 #pragma unroll

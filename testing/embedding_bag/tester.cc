@@ -258,7 +258,8 @@ void test_kernel(const Trial& trial) {
   tester.check_bad_index(Mode::sum, Weights::none, 3 * reach,
                          wide ? std::int64_t{1} << 32 : INT32_MAX);
 
-  if (trial.rig.stream() == nullptr && trial.axis("dim") != "any" && trial.size("dim") < 1024) {
+  if (trial.rig.stream() == nullptr &&
+      trial.size("dim") < (trial.axis("dim") == "any" ? 5 : 1024)) {
     tester.check_short_bags(Mode::sum, kPlain);
     tester.check_short_bags(Mode::sum, kLayouts[0]);
     tester.check_short_bags(Mode::mean, kLayouts[1]);

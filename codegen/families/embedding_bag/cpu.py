@@ -40,6 +40,8 @@ TUNING = {
 }
 # Rows of one tile are pooled this many bags at a time, or for 16-bit output this many bytes.
 WHOLE_ROW_TUNING = {"kBlockBags": 256, "kUnfinishedBytes": 8192}
+# Sums over f32 rows of up to this many columns have a loop for each dim.
+THIN_COLUMNS = 4
 
 _LOADS = {
     "f32": "Floats::load({})",
@@ -133,7 +135,8 @@ class Tiling:
 
     def constants(self, dim: int | None) -> dict[str, object]:
         """A row has full tiles up to the unit `full_end`, and then at most one `rest`."""
-        shared = {"lanes": self.lanes, "step": self.step, "tuning": TUNING, "whole_tile": None}
+        tuning = TUNING | self._thin(dim)
+        shared = {"lanes": self.lanes, "step": self.step, "tuning": tuning, "whole_tile": None}
         if dim is None:
             rests = [self._open(blocks) for blocks in range(1, self.step // self.lanes + 1)]
             others = rests[: OTHER_POOLINGS_TILE // self._form.unit_columns]
@@ -153,8 +156,22 @@ class Tiling:
             tiles.append(self._fixed("LastTile", units - start, units))
             rest = (tiles[-1].name, start)
         if tiles[0].whole_row:
-            shared |= {"whole_tile": tiles[0].name, "tuning": TUNING | WHOLE_ROW_TUNING}
+            shared |= {"whole_tile": tiles[0].name, "tuning": tuning | WHOLE_ROW_TUNING}
         return {**shared, "tiles": tiles, "full_end": full_end, "rest": rest}
+
+    def thin_dims(self, dim: int | None) -> list[int]:
+        """A kernel for `dim` has a loop of its own for each of these."""
+        dims = range(1, THIN_COLUMNS + 1) if self._form.element == "f32" else ()
+        return [each for each in dims if dim in (None, each)]
+
+    def _thin(self, dim: int | None) -> dict[str, int]:
+        if not (dims := self.thin_dims(dim)):
+            return {}
+        return {
+            "kLeastThinDim": dims[0],
+            "kMostThinDim": dims[-1],
+            "kBlockBags": WHOLE_ROW_TUNING["kBlockBags"],
+        }
 
     def _fixed(self, name: str, units: int, row_units: int) -> Tile:
         whole, tail = divmod(units, self.lanes)

@@ -159,6 +159,11 @@ typedef struct ks_embedding_bag_args {
   int64_t threads;   /* 0 stands for 1 */
   int64_t has_share; /* if not 0, do only this share of `threads`, on the calling thread */
   int64_t share;
+  int64_t omits_last_offset; /* if not 0, there is one offset for each bag */
+  const void* mask;          /* optional: 0 or 1 for each index */
+  size_t mask_count;
+  size_t mask_element_bytes; /* 1, 2, 4 or 8; 0 stands for 1 */
+  int64_t normalize;
 } ks_embedding_bag_args;
 
 ks_status ks_embedding_bag_plan(const ks_context* context, const ks_embedding_bag_problem* problem,
@@ -196,7 +201,8 @@ typedef struct ks_embedding_group {
 } ks_embedding_group;
 
 /* Many tables in one call. ks_embedding_bag_run runs such a plan too: its bags are feature-major,
- * and its arguments leave positional_weights, and all that a feature has, at zero. */
+ * and its arguments leave at zero positional_weights, omits_last_offset, the mask, normalize, and
+ * all that a feature has. */
 ks_status ks_embedding_group_plan(const ks_context* context, const ks_embedding_group* group,
                                   const ks_options* options, ks_plan** plan, ks_error** error);
 
