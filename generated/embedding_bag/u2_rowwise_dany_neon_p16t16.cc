@@ -362,13 +362,13 @@ struct Row {
   static constexpr std::int64_t kRangeBags = 8;
   static constexpr std::int64_t kCachedRangeBags = 32;
 
-  static constexpr int tile_columns(bool plain_sum) { return plain_sum ? 64 : 32; }
+  static constexpr int tile_columns(bool favoured) { return favoured ? 64 : 32; }
 
   template <class BagRange>
   static KERNSTAMP_INLINE bool pool(BagRange& bags) {
     const std::int64_t units = bags.call.dim / Format::kUnitColumns;
     if (units < 4) return bags.template pool<NarrowTile>(units, 0);
-    if constexpr (BagRange::kPlainSum) {
+    if constexpr (BagRange::kFavoured) {
       std::int64_t unit = 0;
       for (; unit + 16 < units; unit += 16) {
         if (!bags.template pool<Tile4>(16, unit)) return false;

@@ -7,63 +7,66 @@ namespace kernstamp::embedding_bag::detail {
 namespace {
 
 constexpr std::size_t kCacheLine = 64;
-// In a table of up to this size, the core's own look-ahead hides a row's latency.
-constexpr std::uint64_t kCachedBytes = 256 << 10;
-// After this much of a row, the hardware fetches the rest.
-constexpr std::size_t kLeadBytes = 512;
-constexpr std::size_t kLongRows = 0;
+// Up to these sizes, prefetching costs more than it saves.
+constexpr std::uint64_t kCachedTableBytes = 256 << 10;
+constexpr std::uint64_t kCachedOutputBytes = 8 << 20;
+// Rows are prefetched about this many bytes ahead, but no more than so many rows.
+constexpr std::size_t kAheadBytes = 4096;
+constexpr std::size_t kMostAhead = 32;
 
-// A row has from Piece to 2 * Piece bytes, and takes two moves that may overlap.
-template <std::size_t Piece>
-void copy_row(std::uint8_t* to, const std::uint8_t* from, std::size_t bytes) {
-  if constexpr (Piece == kLongRows) {
-    std::memcpy(to, from, bytes);
-  } else {
-    std::memcpy(to, from, Piece);
-    std::memcpy(to + bytes - Piece, from + bytes - Piece, Piece);
-  }
-}
-
-// The address comes from an index that is not yet checked. A prefetch never faults.
+// An address may come from an index that is not yet checked. A prefetch never faults.
 void prefetch(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
+// A row has at least Piece bytes, and at most twice that unless Piece is a cache line. Its last
+// move may overlap the one before.
 template <class Index, std::size_t Piece>
 bool copy_rows(const Call& call, const Share& share, std::size_t bytes) {
-  constexpr std::int64_t kAhead = Piece == kLongRows ? 4 : Piece < kCacheLine ? 32 : 16;
-  constexpr std::size_t kFirstBytes = Piece == kLongRows ? kLeadBytes : 2 * Piece;
   const auto* indices = static_cast<const Index*>(call.indices);
   const std::uint8_t* table = call.table;
   const auto rows = static_cast<std::uint64_t>(call.rows);
   const auto stride = static_cast<std::uint64_t>(call.row_stride);
   const std::int64_t out_stride = call.out_stride;
   const std::int64_t end = share.to.position;
-  const std::int64_t prefetching = rows * stride > kCachedBytes ? end - kAhead : 0;
-  const std::size_t last = std::min(bytes, kFirstBytes) - 1;
+  const auto ahead = static_cast<std::int64_t>(
+      Piece < kCacheLine ? kMostAhead : std::min(kAheadBytes / bytes + 1, kMostAhead));
+  const bool distant = rows * stride > kCachedTableBytes ||
+                       (Piece == kCacheLine && call.index_count * bytes > kCachedOutputBytes);
+  const std::int64_t prefetching = distant ? end - ahead : 0;
   std::uint8_t* out = share.out;
   for (std::int64_t p = share.from.position; p < end; ++p, out += out_stride) {
-    if (p < prefetching) {
-      const auto row = reinterpret_cast<std::uintptr_t>(table) + indices[p + kAhead] * stride;
-      for (std::size_t at = 0; at < kFirstBytes; at += kCacheLine)
-        prefetch(row + std::min(at, last));
-      if constexpr (Piece > sizeof(float)) prefetch(row + last);
-    }
     const auto index = static_cast<std::uint64_t>(indices[p]);
     if (index >= rows) return false;
-    copy_row<Piece>(out, table + index * stride, bytes);
+    const std::uint8_t* row = table + index * stride;
+    if (p < prefetching) {
+      const auto later_row = reinterpret_cast<std::uintptr_t>(table) + indices[p + ahead] * stride;
+      const auto later_out = reinterpret_cast<std::uintptr_t>(out) + ahead * out_stride;
+      std::size_t at = 0;
+      do {
+        prefetch(later_row + at);
+        if constexpr (Piece == kCacheLine) prefetch(later_out + at);
+        std::memcpy(out + at, row + at, Piece);
+        at += Piece;
+      } while (Piece == kCacheLine && at + Piece < bytes);
+      prefetch(later_row + bytes - 1);
+    } else if (Piece == kCacheLine && bytes > 2 * Piece) {
+      std::memcpy(out, row, bytes);
+      continue;
+    } else {
+      std::memcpy(out, row, Piece);
+    }
+    std::memcpy(out + bytes - Piece, row + bytes - Piece, Piece);
   }
   return true;
 }
 
 template <class Index, std::size_t Piece = 2>
 bool copy_by_size(const Call& call, const Share& share, std::size_t bytes) {
-  if (bytes <= 2 * Piece) return copy_rows<Index, Piece>(call, share, bytes);
-  if constexpr (Piece < 2 * kCacheLine) {
-    return copy_by_size<Index, 2 * Piece>(call, share, bytes);
-  } else {
-    return copy_rows<Index, kLongRows>(call, share, bytes);
+  if constexpr (Piece < kCacheLine) {
+    if (bytes > 2 * Piece) return copy_by_size<Index, 2 * Piece>(call, share, bytes);
   }
+  return copy_rows<Index, Piece>(call, share, bytes);
 }
 
 bool copy(const Call& call, const Share& share, std::int64_t& /*skipped*/) {

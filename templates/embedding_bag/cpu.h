@@ -22,11 +22,18 @@
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
+// These repay the build time of wide tiles, and of a loop for tables in the cache. A weighted sum
+// of f32 rows is a product with a sparse matrix.
+template <class Format>
+constexpr bool is_favoured(Pooling how) {
+  return how == Pooling::sum || (how == Pooling::weighted && Format::kUnitBytes == sizeof(float));
+}
+
 // Each tile of the row pools these bags before any tile goes on to later ones.
 template <class Row, class Index, Pooling How, class Pairs>
 struct BagRange {
   using Format = typename Row::Format;
-  static constexpr bool kPlainSum = How == Pooling::sum;
+  static constexpr bool kFavoured = is_favoured<Format>(How);
 
   const Call& call;
   const Share& share;
@@ -43,7 +50,7 @@ struct BagRange {
     std::uint8_t* out = share.out + (from.bag - share.from.bag) * call.out_stride +
                         unit * Format::kUnitColumns * (call.element == Element::f32 ? 4 : 2);
     const bool direct = call.element == Element::f32 && !call.mean;
-    const bool cached = (kPlainSum || Tile::kAlwaysHasCachedLoop) && is_cached<Row>(call);
+    const bool cached = (kFavoured || Tile::kAlwaysHasCachedLoop) && is_cached<Row>(call);
     const bool deep_output = call.deep_second_level;
     alignas(Vector) float unfinished[(Tile::kUnits + kBlock - 1) * Format::kUnitColumns];
     if constexpr (Tile::kNarrow) Floats::store(unfinished, Vector{});
@@ -108,8 +115,9 @@ bool pool_ranges(const Call& call, const Share& share) {
     }
   }
   const std::int64_t of_wide_rows = is_cached<Row>(call) ? Row::kCachedRangeBags : Row::kRangeBags;
-  const std::int64_t count =
-      call.dim <= Row::tile_columns(How == Pooling::sum) ? share.to.bag : of_wide_rows;
+  const std::int64_t count = call.dim <= Row::tile_columns(is_favoured<typename Row::Format>(How))
+                                 ? share.to.bag
+                                 : of_wide_rows;
   Cursor at = share.from;
   while (at.bag < share.to.bag) {
     const std::int64_t end_bag = count < share.to.bag - at.bag ? at.bag + count : share.to.bag;
@@ -123,8 +131,8 @@ bool pool_ranges(const Call& call, const Share& share) {
 template <class Row, class Index, class Pairs>
 bool pool_with(const Call& call, const Share& share) {
   if constexpr (requires { Row::kMostThinDim; }) {
-    if (const ThinKernel thin = thin_kernel<Row, Index>(call)) {
-      return pool_thin<Row::kBlockBags>(call, share, thin);
+    if (call.dim <= Row::kMostThinDim && call.pooling != Pooling::max) {
+      return pool_thin<Row::kBlockBags>(call, share, thin_kernel<Row, Index>(call));
     }
   }
   start_prefetching<Row, Index, Pairs>(call, share);

@@ -47,7 +47,7 @@ KERNSTAMP_INLINE void scale(float* row, std::int64_t dim, float factor) {
     return;
   }
   const Vector last = Floats::load(row + dim - kBlock) * factor;
-#pragma GCC unroll 1
+#pragma GCC unroll 4
   for (std::int64_t at = 0; at < dim - kBlock; at += kBlock) {
     Floats::store(row + at, Floats::load(row + at) * factor);
   }

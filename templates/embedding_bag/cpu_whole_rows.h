@@ -119,7 +119,11 @@ KERNSTAMP_INLINE const std::int64_t* ends_of(const Call& call, Cursor at, std::i
   if (!call.lengths && call.wide_bounds && !(call.open_end && at.bag + bags == call.bags)) {
     return static_cast<const std::int64_t*>(call.bounds) + at.bag + 1;
   }
-  for (std::int64_t i = 0; i < bags; ++i, ++at.bag) room[i] = at.position = end_of(call, at);
+  std::int64_t i = 0;
+  if (!call.lengths && !call.wide_bounds) {  // All but the last are there, and widen in vectors.
+    for (; i < bags - 1; ++i) room[i] = static_cast<const std::int32_t*>(call.bounds)[++at.bag];
+  }
+  for (; i < bags; ++i, ++at.bag) room[i] = at.position = end_of(call, at);
   return room;
 }
 

@@ -8,7 +8,7 @@ from ...targets import Target
 from .formats import Format
 
 CACHE_LINE = 64
-# An any-size kernel has a tile for every width. Only plain sums repay the build time of wide ones.
+# An any-size kernel has a tile for every width. Only those that cpu.h favours get the wide ones.
 OTHER_POOLINGS_TILE = 8
 # Every any-size kernel has this many accumulators. So has a specialised one with few registers,
 # since a spill costs less than a second pass. With more, it leaves some for decoding.
@@ -160,7 +160,7 @@ class Tiling:
         return {**shared, "tiles": tiles, "full_end": full_end, "rest": rest}
 
     def thin_dims(self, dim: int | None) -> list[int]:
-        """A kernel for `dim` has a loop of its own for each of these."""
+        """A kernel for `dim` takes the walk of cpu_thin_rows.h at these."""
         dims = range(1, THIN_COLUMNS + 1) if self._form.element == "f32" else ()
         return [each for each in dims if dim in (None, each)]
 
