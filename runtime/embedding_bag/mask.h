@@ -6,6 +6,11 @@
 
 namespace kernstamp::embedding_bag::detail {
 
+// Other elements may have any size, and set_mask() refuses those of over a byte.
+inline std::size_t mask_alignment(const kernstamp::detail::Extent& mask) {
+  return mask.integers ? mask.element_bytes : 1;
+}
+
 [[gnu::noinline]] inline Status set_mask(const AnyView& view, TableCall& call) noexcept {
   using kernstamp::detail::refuse;
   const kernstamp::detail::Extent& mask = kernstamp::detail::extent(view);

@@ -2,6 +2,7 @@
 
 #include "core/cpu.h"
 #include "embedding_bag/format.h"
+#include "embedding_bag/mask.h"
 #include "embedding_bag/threads.h"
 #include "kernstamp/detail/checks.h"
 
@@ -21,9 +22,6 @@ using core::refuse;
 }
 
 #define KERNSTAMP_STEP [[gnu::always_inline]] inline
-
-// An element that is of no integer's size is refused later, for that.
-std::size_t mask_alignment(const Extent& mask) { return mask.integers ? mask.element_bytes : 1; }
 
 // Calls `visit(name, view, alignment)` on each input until it returns false.
 template <class Visit>

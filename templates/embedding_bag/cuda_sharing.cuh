@@ -89,10 +89,22 @@ __device__ __forceinline__ void join_slots(const Sharing& sharing, int first, in
   }
 }
 
-// A warp calls this once it has written its slot. Returns whether it was the bag's last for this
-// tile, and so has joined them all into the `first` window's slot.
-__device__ __forceinline__ bool join_pieces(const Sharing& sharing, Range bag, int window, int tile,
-                                            int columns, bool is_max) {
+// Returns the result in one column of a joined slot.
+__device__ __forceinline__ float result_at(const Call& table, const Sharing& sharing, bool is_max,
+                                           int slot, int column) {
+  float value = __ldcg(sharing.sums + slot * sharing.slot_floats + column);
+  if (is_max || table.mean) divide<1>(&value, is_max, __ldcg(sharing.divisors + slot));
+  return value;
+}
+
+// A warp calls this once it has written its slot. The last to arrive joins the slots, and stores
+// the tile's `columns` at `out`; or it returns true, if they are left to normalize_shared().
+template <bool MayNormalize = false>
+__device__ __attribute__((noinline)) bool finish_shared(const Call& table, const GpuCall& batch,
+                                                        Range bag, int window, int tile,
+                                                        std::uint8_t* out, int columns) {
+  const Sharing& sharing = batch.sharing;
+  const bool is_max = table.pooling == Pooling::max;
   const int first = first_window(sharing, bag);
   const int pieces = static_cast<int>((bag.end - 1) >> sharing.shift) + 1 - first;
   for (int level = 0, step = 1; step < pieces; ++level, step *= Sharing::kFanIn) {
@@ -103,31 +115,11 @@ __device__ __forceinline__ bool join_pieces(const Sharing& sharing, Range bag, i
     join_slots(sharing, slot, count, step, columns, is_max);
   }
   __syncwarp();
-  return true;
-}
-
-// Returns the result in one column of a joined slot.
-__device__ __forceinline__ float result_at(const Call& table, const Sharing& sharing, int slot,
-                                           int column) {
-  const bool is_max = table.pooling == Pooling::max;
-  float value = __ldcg(sharing.sums + slot * sharing.slot_floats + column);
-  if (is_max || table.mean) divide<1>(&value, is_max, __ldcg(sharing.divisors + slot));
-  return value;
-}
-
-// This joins the pieces, and stores the tile's `columns` at `out`. If the row is to be normalised,
-// it leaves that to normalize_shared() and returns true.
-template <bool MayNormalize = false>
-__device__ __attribute__((noinline)) bool finish_shared(const Call& table, const GpuCall& batch,
-                                                        Range bag, int window, int tile,
-                                                        std::uint8_t* out, int columns) {
-  const Sharing& sharing = batch.sharing;
-  if (!join_pieces(sharing, bag, window, tile, columns, table.pooling == Pooling::max))
-    return false;
   if (MayNormalize && batch.normalize) return true;
-  const int slot = slot_of(sharing, first_window(sharing, bag), tile);
+  // With the test above, ptxas spills less if the first window is found again.
+  const int slot = slot_of(sharing, MayNormalize ? first_window(sharing, bag) : first, tile);
   for (int column = static_cast<int>(threadIdx.x % kWarp); column < columns; column += kWarp) {
-    const float value = result_at(table, sharing, slot, column);
+    const float value = result_at(table, sharing, is_max, slot, column);
     store<1>(batch.element, out, column, &value);
   }
   return false;
@@ -142,8 +134,8 @@ __device__ __attribute__((noinline)) void normalize_shared(const GpuCall& call, 
   const int first = first_window(sharing, bag);
   if (!arrives_last(sharing, Sharing::kMaxSlots + first + 1, sharing.tiles)) return;
   const auto value = [&](int column) {
-    return result_at(call, sharing, slot_of(sharing, first, column / TileColumns),
-                     column % TileColumns);
+    return result_at(call, sharing, call.pooling == Pooling::max,
+                     slot_of(sharing, first, column / TileColumns), column % TileColumns);
   };
   const auto dim = static_cast<int>(call.dim);
   store_normalized(call.element, row, dim, kWarp, squares_of(dim, value), value);
