@@ -11,7 +11,7 @@ inline std::size_t mask_alignment(const kernstamp::detail::Extent& mask) {
   return mask.integers ? mask.element_bytes : 1;
 }
 
-[[gnu::noinline]] inline Status set_mask(const AnyView& view, TableCall& call) noexcept {
+inline Status set_mask(const AnyView& view, TableCall& call) noexcept {
   using kernstamp::detail::refuse;
   const kernstamp::detail::Extent& mask = kernstamp::detail::extent(view);
   if (mask.element_bytes != 1 && (!mask.integers || mask.element_bytes > sizeof(std::int64_t))) {

@@ -33,13 +33,22 @@ class OneTable final : public detail::Work {
 
   bool pool(detail::Cursor from, detail::Cursor to, std::int64_t& skipped) const noexcept override {
     auto* out = reinterpret_cast<std::uint8_t*>(call_.out) + from.bag * call_.out_stride;
+    if (call_.normalize || call_.mask.values != nullptr) [[unlikely]] {
+      return pool_with_options(from, to, out, skipped);
+    }
+    return pool_share(entry_, call_, {from, to, out}, skipped);
+  }
+
+ private:
+  // This is apart so that the plain way stays short enough to be inlined.
+  [[gnu::noinline]] bool pool_with_options(detail::Cursor from, detail::Cursor to,
+                                           std::uint8_t* out, std::int64_t& skipped) const {
     const detail::Share share{
         .from = from, .to = to, .out = out, .mask = call_.mask, .normalize = call_.normalize};
     if (call_.normalize && entry_.plain) return pool_normalized(entry_, call_, share, skipped);
     return pool_share(entry_, call_, share, skipped);
   }
 
- private:
   const detail::CpuEntry& entry_;
   const detail::TableCall& call_;
 };

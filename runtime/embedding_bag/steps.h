@@ -13,12 +13,18 @@ struct CommonSteps {
   const Args& args;
 
   Status prepare(kernstamp::detail::Place place, TableCall& call) const {
-    Status why = make_call(problem, args, place, call);
     call.normalize = args.normalize;
+    if (args.mask || args.normalize) [[unlikely]] {
+      return prepare_with_options(place, call);
+    }
+    return make_call(problem, args, place, call);
+  }
+  [[gnu::noinline]] Status prepare_with_options(kernstamp::detail::Place place,
+                                                TableCall& call) const {
+    KERNSTAMP_TRY(make_call(problem, args, place, call));
     // A mean has the direction of its sum, unless it is divided by weights.
-    if (args.normalize && why.ok()) call.mean = call.by_weight;
-    if (args.mask && why.ok()) why = set_mask(*args.mask, call);
-    return why;
+    if (args.normalize) call.mean = call.by_weight;
+    return args.mask ? set_mask(*args.mask, call) : Status();
   }
   static void note(kernstamp::detail::Trace& trace, const Call& call) {
     note_bags(trace, call, call, call.bags, {0, call.index_count});
