@@ -72,12 +72,13 @@ __global__ void __launch_bounds__(kMostWarpsInBlock* kWarp,
   }
 }
 
-// To spare the build, only the widest floats have a kernel for plain sums, and the narrowest slice
-// of an any-size kernel always loads as if unaligned.
+// To spare the build, only the widest floats have a kernel for plain sums. A slice of under a word,
+// and the narrowest of an any-size kernel, always load as if unaligned.
 template <class NamedSlice, bool IsLast>
 class WideRows {
   using Slice = Unnamed<NamedSlice>;
-  using Index = std::conditional_t<IsLast && Slice::kDim == 0, Unaligned, AnyIndex>;
+  using Index =
+      std::conditional_t<IsLast && (Slice::kDim == 0 || Slice::kBytes < 4), Unaligned, AnyIndex>;
   using Fallback = std::conditional_t<IsLast, Unaligned, Index>;
   static constexpr Pooling kPlain =
       Slice::Format::kPairBytes == 0 && Slice::kBytes == 16 ? Pooling::sum : Pooling::weighted;
