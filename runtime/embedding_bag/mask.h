@@ -6,7 +6,12 @@
 
 namespace kernstamp::embedding_bag::detail {
 
-[[gnu::noinline]] inline Status set_mask(const AnyView& view, TableCall& call) noexcept {
+// Other elements may have any size, and set_mask() refuses those of over a byte.
+inline std::size_t mask_alignment(const kernstamp::detail::Extent& mask) {
+  return mask.integers ? mask.element_bytes : 1;
+}
+
+inline Status set_mask(const AnyView& view, TableCall& call) noexcept {
   using kernstamp::detail::refuse;
   const kernstamp::detail::Extent& mask = kernstamp::detail::extent(view);
   if (mask.element_bytes != 1 && (!mask.integers || mask.element_bytes > sizeof(std::int64_t))) {
