@@ -85,6 +85,7 @@ Status run_on_gpu(core::Queue& queue, const GpuWork& work, const Args& args,
   if (!is_serial(args.threads)) {
     return core::refuse("threads", "they are the CPU's, and this plan is for a GPU");
   }
+  call.zeroes_faulty_rows = queue.raises_faults;
   call.sharing = plan_sharing(work, call.index_count);
   call.skipped =
       args.skipped.empty() ? nullptr : reinterpret_cast<unsigned long long*>(args.skipped.data());

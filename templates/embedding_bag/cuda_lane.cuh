@@ -107,16 +107,12 @@ struct Lane {
     }
   }
 
-  // Makes the bag's row NaN, since a caller that does not wait may use it before it hears of the
-  // fault. A divisor of 0 would turn it back into zeros.
-  __device__ __forceinline__ void fill_with_nan() {
+  // Replaces a faulty bag's sums. A divisor of 0 would turn NaN back into zeros.
+  __device__ __forceinline__ void fill_faulty_row() {
 #pragma unroll
-    for (float& sum : acc) sum = NAN;
-    if constexpr (How == Pooling::weighted) {
-      divisor = NAN;
-    } else {
-      divisor = 1;
-    }
+    for (float& sum : acc) sum = faulty_element(call);
+    divisor = 1;
+    if constexpr (How == Pooling::weighted) divisor += faulty_element(call);
   }
 
   __device__ __forceinline__ std::int64_t index_at(std::int64_t position) const {

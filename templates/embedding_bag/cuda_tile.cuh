@@ -182,7 +182,7 @@ __device__ __forceinline__ void pool_tile(const GpuCall& call, const FaultSink& 
   add_rows(lane, call.table + first_slice * Slice::kBytes, range, origin);
   const bool faulty = unsound || lane.faulty;
   if (const unsigned votes = __ballot_sync(kAllLanes, faulty); votes != 0) [[unlikely]] {
-    if ((votes >> team * kTeam & kAllLanes >> (kWarp - kTeam)) != 0) lane.fill_with_nan();
+    if ((votes >> team * kTeam & kAllLanes >> (kWarp - kTeam)) != 0) lane.fill_faulty_row();
   }
   finish(call, lane, task, past_row || (absent && !unsound), to);
   if (task.tile == 0 && faulty) {

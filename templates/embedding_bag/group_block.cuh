@@ -86,7 +86,8 @@ class Block {
       const bool is_first = stage.first_slice * stage.feature.columns % kSlotColumns == 0;
       // A divisor of 0 would turn a faulty bag's NaN into zeros.
       if (is_first)
-        batch.sharing.divisors[stage.slot] = stage.faulty != 0 ? NAN : stage.divisors[0];
+        batch.sharing.divisors[stage.slot] =
+            stage.faulty != 0 ? 1 + faulty_element(batch) : stage.divisors[0];
     }
     if ((stage.faulty >> lane & 1) != 0 && stage.first_slice == 0) [[unlikely]] {
       const int feature = stage.feature.number;

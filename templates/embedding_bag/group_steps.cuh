@@ -119,7 +119,6 @@ class Team {
     }
   }
 
-  // A faulty bag's row is NaN, since a caller that does not wait may use it before it hears.
   __device__ __forceinline__ void finish_bag(const GpuCall& batch, unsigned chunk) {
     const unsigned bag = chunk >> kBagShift & (kWarp - 1);
     const bool is_piece = stage_.slot >= 0;
@@ -133,7 +132,7 @@ class Team {
       }
       if ((stage_.faulty >> bag & 1) != 0) {
 #pragma unroll
-        for (int i = 0; i < Slice::kColumns; ++i) acc_[i] = NAN;
+        for (int i = 0; i < Slice::kColumns; ++i) acc_[i] = faulty_element(batch);
       }
     }
     if (writes_) {

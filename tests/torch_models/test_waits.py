@@ -127,6 +127,28 @@ def test_no_look_up_waits_before_the_end(contained):
     assert (idle, earlier.query()) == ([False], True)
 
 
+@pytest.mark.parametrize("length", [3, 5_000])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_a_fault_that_is_raised_late_spoils_no_running_statistic(device, length, grouped):
+    class Normed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bags = kt.EmbeddingBagGroup(nn.EmbeddingBag(5, 4) for _ in range(2))
+            self.norm = nn.BatchNorm1d(8)
+
+        def forward(self, ids):
+            offsets = torch.arange(5, device=device) * length
+            if grouped:
+                return self.norm(self.bags(ids.flatten().repeat(2), offsets))
+            return self.norm(torch.cat([bag(ids) for bag in self.bags], 1))
+
+    model, ids = kt.convert(Normed().to(device)), torch.ones(2, length, device=device).long()
+    ids[1, 2] = 5
+    with pytest.raises(ks.Error, match=r"module 'bags\.0'"):
+        model(ids)
+    assert model.norm.running_var.isfinite().all()
+
+
 def test_wait_false_never_waits():
     need_gpu()
     ours, _ = both(Dlrm(), "cuda", wait=False)

@@ -116,7 +116,9 @@ Stream::Stream(int device, std::uintptr_t native, nb::object owner, Waits waits)
       // NOLINTNEXTLINE(performance-no-int-to-ptr): Python has it as a number
       stream_(*cuda::Stream::borrow(context_, reinterpret_cast<CUstream_st*>(native))),
       waits_(waits) {
-  if (waits == Waits::deferred) last_ = *cuda::Event::create(context_);
+  if (waits != Waits::deferred) return;
+  last_ = *cuda::Event::create(context_);
+  detail::StreamAccess::queue(stream_)->raises_faults = true;
 }
 
 Stream::~Stream() {

@@ -44,7 +44,8 @@ PARTS = {
             "python/test_tables.py",
         ],
         "*.i64.d32.cuda.*:*.group_*/format=5,dim=16,*:"
-        "*Results*cuda:*Groups*cuda:*LongBags*cuda:*Faults.Indices/cuda:*NanRows*cuda",
+        "*Results*cuda:*Groups*cuda:*LongBags*cuda:*Faults.Indices/cuda:*NanRows*cuda:"
+        "Masks.*/cuda:Normalize.*/cuda:NoLastOffset.*/cuda",
         "/(2048_uniform|65536_zipf)/(f16|u8_rowwise)/128/",
         shards=2,
     ),

@@ -62,6 +62,9 @@ class Queue {
 
   Status synchronize() noexcept;
 
+  // This is set by an owner who is sure to raise a fault before any result is returned.
+  bool raises_faults = false;
+
   // This counts from 0 again whenever a fault is taken or looked for.
   [[nodiscard]] std::uint64_t launches() const noexcept { return faults_.sequence; }
   // Waits only for `last`, which was recorded after the last launch, and not for others' later work

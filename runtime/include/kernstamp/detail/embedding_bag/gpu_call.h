@@ -36,7 +36,14 @@ struct Sharing {
 struct GpuCall : TableCall {
   Sharing sharing;
   unsigned long long* skipped;  // zero at the start; null if no one asks
+  bool zeroes_faulty_rows;
 };
+
+// A caller that does not wait may use a faulty bag's row before it hears, so that is NaN. If the
+// fault is sure to be raised first, NaN would only spoil what later layers keep.
+KERNSTAMP_HOST_DEVICE static inline float faulty_element(const GpuCall& call) {
+  return call.zeroes_faulty_rows ? 0.0F : __builtin_nanf("");
+}
 
 // Returns whether every row allows loads of so many bytes, of its codes and of its scale and bias.
 static inline bool allows_loads(const Call& table, int piece, int pair_piece) {
