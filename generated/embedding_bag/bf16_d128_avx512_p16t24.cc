@@ -66,14 +66,14 @@ struct LastTile {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 32)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 64)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 96)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 128)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + 160)));
-    acc6 = join(acc6, from_bf16(Words::load_u16(row + 192)));
-    acc7 = join(acc7, from_bf16(Words::load_u16(row + 224)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 32));
+    acc2 = join(acc2, load_bf16(row + 64));
+    acc3 = join(acc3, load_bf16(row + 96));
+    acc4 = join(acc4, load_bf16(row + 128));
+    acc5 = join(acc5, load_bf16(row + 160));
+    acc6 = join(acc6, load_bf16(row + 192));
+    acc7 = join(acc7, load_bf16(row + 224));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -108,8 +108,10 @@ struct Row {
   static constexpr std::int64_t kFirstRowsBytes = 1024;
   static constexpr std::int64_t kRangeBags = 8;
   static constexpr std::int64_t kCachedRangeBags = 32;
-  static constexpr std::int64_t kBlockBags = 256;
+  static constexpr std::int64_t kFewTiles = 4;
+  static constexpr std::int64_t kRangeBytes = 16384;
   static constexpr std::int64_t kUnfinishedBytes = 8192;
+  static constexpr std::int64_t kBlockBags = 256;
 
   static constexpr int tile_columns(bool) { return 128; }
 

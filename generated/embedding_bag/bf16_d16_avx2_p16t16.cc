@@ -54,8 +54,8 @@ struct LastTile {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -84,8 +84,10 @@ struct Row {
   static constexpr std::int64_t kFirstRowsBytes = 1024;
   static constexpr std::int64_t kRangeBags = 8;
   static constexpr std::int64_t kCachedRangeBags = 32;
-  static constexpr std::int64_t kBlockBags = 256;
+  static constexpr std::int64_t kFewTiles = 4;
+  static constexpr std::int64_t kRangeBytes = 16384;
   static constexpr std::int64_t kUnfinishedBytes = 8192;
+  static constexpr std::int64_t kBlockBags = 256;
 
   static constexpr int tile_columns(bool) { return 16; }
 

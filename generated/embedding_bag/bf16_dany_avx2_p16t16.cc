@@ -52,7 +52,7 @@ struct NarrowTile {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0, length)));
+    acc0 = join(acc0, load_bf16(row + 0, length));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -88,7 +88,7 @@ struct Tile1 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -126,8 +126,8 @@ struct Tile2 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -168,9 +168,9 @@ struct Tile3 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -214,10 +214,10 @@ struct Tile4 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -264,11 +264,11 @@ struct Tile5 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -318,12 +318,12 @@ struct Tile6 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 64)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + 64));
+    acc5 = join(acc5, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -376,13 +376,13 @@ struct Tile7 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 64)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + 80)));
-    acc6 = join(acc6, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + 64));
+    acc5 = join(acc5, load_bf16(row + 80));
+    acc6 = join(acc6, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -438,14 +438,14 @@ struct Tile8 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 64)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + 80)));
-    acc6 = join(acc6, from_bf16(Words::load_u16(row + 96)));
-    acc7 = join(acc7, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + 64));
+    acc5 = join(acc5, load_bf16(row + 80));
+    acc6 = join(acc6, load_bf16(row + 96));
+    acc7 = join(acc7, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -506,15 +506,15 @@ struct Tile9 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 64)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + 80)));
-    acc6 = join(acc6, from_bf16(Words::load_u16(row + 96)));
-    acc7 = join(acc7, from_bf16(Words::load_u16(row + 112)));
-    acc8 = join(acc8, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + 64));
+    acc5 = join(acc5, load_bf16(row + 80));
+    acc6 = join(acc6, load_bf16(row + 96));
+    acc7 = join(acc7, load_bf16(row + 112));
+    acc8 = join(acc8, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -578,16 +578,16 @@ struct Tile10 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 64)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + 80)));
-    acc6 = join(acc6, from_bf16(Words::load_u16(row + 96)));
-    acc7 = join(acc7, from_bf16(Words::load_u16(row + 112)));
-    acc8 = join(acc8, from_bf16(Words::load_u16(row + 128)));
-    acc9 = join(acc9, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + 64));
+    acc5 = join(acc5, load_bf16(row + 80));
+    acc6 = join(acc6, load_bf16(row + 96));
+    acc7 = join(acc7, load_bf16(row + 112));
+    acc8 = join(acc8, load_bf16(row + 128));
+    acc9 = join(acc9, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -654,17 +654,17 @@ struct Tile11 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 64)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + 80)));
-    acc6 = join(acc6, from_bf16(Words::load_u16(row + 96)));
-    acc7 = join(acc7, from_bf16(Words::load_u16(row + 112)));
-    acc8 = join(acc8, from_bf16(Words::load_u16(row + 128)));
-    acc9 = join(acc9, from_bf16(Words::load_u16(row + 144)));
-    acc10 = join(acc10, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + 64));
+    acc5 = join(acc5, load_bf16(row + 80));
+    acc6 = join(acc6, load_bf16(row + 96));
+    acc7 = join(acc7, load_bf16(row + 112));
+    acc8 = join(acc8, load_bf16(row + 128));
+    acc9 = join(acc9, load_bf16(row + 144));
+    acc10 = join(acc10, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -734,18 +734,18 @@ struct Tile12 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 64)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + 80)));
-    acc6 = join(acc6, from_bf16(Words::load_u16(row + 96)));
-    acc7 = join(acc7, from_bf16(Words::load_u16(row + 112)));
-    acc8 = join(acc8, from_bf16(Words::load_u16(row + 128)));
-    acc9 = join(acc9, from_bf16(Words::load_u16(row + 144)));
-    acc10 = join(acc10, from_bf16(Words::load_u16(row + 160)));
-    acc11 = join(acc11, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + 64));
+    acc5 = join(acc5, load_bf16(row + 80));
+    acc6 = join(acc6, load_bf16(row + 96));
+    acc7 = join(acc7, load_bf16(row + 112));
+    acc8 = join(acc8, load_bf16(row + 128));
+    acc9 = join(acc9, load_bf16(row + 144));
+    acc10 = join(acc10, load_bf16(row + 160));
+    acc11 = join(acc11, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -818,19 +818,19 @@ struct Tile13 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 64)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + 80)));
-    acc6 = join(acc6, from_bf16(Words::load_u16(row + 96)));
-    acc7 = join(acc7, from_bf16(Words::load_u16(row + 112)));
-    acc8 = join(acc8, from_bf16(Words::load_u16(row + 128)));
-    acc9 = join(acc9, from_bf16(Words::load_u16(row + 144)));
-    acc10 = join(acc10, from_bf16(Words::load_u16(row + 160)));
-    acc11 = join(acc11, from_bf16(Words::load_u16(row + 176)));
-    acc12 = join(acc12, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + 64));
+    acc5 = join(acc5, load_bf16(row + 80));
+    acc6 = join(acc6, load_bf16(row + 96));
+    acc7 = join(acc7, load_bf16(row + 112));
+    acc8 = join(acc8, load_bf16(row + 128));
+    acc9 = join(acc9, load_bf16(row + 144));
+    acc10 = join(acc10, load_bf16(row + 160));
+    acc11 = join(acc11, load_bf16(row + 176));
+    acc12 = join(acc12, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -906,20 +906,20 @@ struct Tile14 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 64)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + 80)));
-    acc6 = join(acc6, from_bf16(Words::load_u16(row + 96)));
-    acc7 = join(acc7, from_bf16(Words::load_u16(row + 112)));
-    acc8 = join(acc8, from_bf16(Words::load_u16(row + 128)));
-    acc9 = join(acc9, from_bf16(Words::load_u16(row + 144)));
-    acc10 = join(acc10, from_bf16(Words::load_u16(row + 160)));
-    acc11 = join(acc11, from_bf16(Words::load_u16(row + 176)));
-    acc12 = join(acc12, from_bf16(Words::load_u16(row + 192)));
-    acc13 = join(acc13, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + 64));
+    acc5 = join(acc5, load_bf16(row + 80));
+    acc6 = join(acc6, load_bf16(row + 96));
+    acc7 = join(acc7, load_bf16(row + 112));
+    acc8 = join(acc8, load_bf16(row + 128));
+    acc9 = join(acc9, load_bf16(row + 144));
+    acc10 = join(acc10, load_bf16(row + 160));
+    acc11 = join(acc11, load_bf16(row + 176));
+    acc12 = join(acc12, load_bf16(row + 192));
+    acc13 = join(acc13, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -998,21 +998,21 @@ struct Tile15 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 64)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + 80)));
-    acc6 = join(acc6, from_bf16(Words::load_u16(row + 96)));
-    acc7 = join(acc7, from_bf16(Words::load_u16(row + 112)));
-    acc8 = join(acc8, from_bf16(Words::load_u16(row + 128)));
-    acc9 = join(acc9, from_bf16(Words::load_u16(row + 144)));
-    acc10 = join(acc10, from_bf16(Words::load_u16(row + 160)));
-    acc11 = join(acc11, from_bf16(Words::load_u16(row + 176)));
-    acc12 = join(acc12, from_bf16(Words::load_u16(row + 192)));
-    acc13 = join(acc13, from_bf16(Words::load_u16(row + 208)));
-    acc14 = join(acc14, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + 64));
+    acc5 = join(acc5, load_bf16(row + 80));
+    acc6 = join(acc6, load_bf16(row + 96));
+    acc7 = join(acc7, load_bf16(row + 112));
+    acc8 = join(acc8, load_bf16(row + 128));
+    acc9 = join(acc9, load_bf16(row + 144));
+    acc10 = join(acc10, load_bf16(row + 160));
+    acc11 = join(acc11, load_bf16(row + 176));
+    acc12 = join(acc12, load_bf16(row + 192));
+    acc13 = join(acc13, load_bf16(row + 208));
+    acc14 = join(acc14, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -1094,22 +1094,22 @@ struct Tile16 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    acc0 = join(acc0, from_bf16(Words::load_u16(row + 0)));
-    acc1 = join(acc1, from_bf16(Words::load_u16(row + 16)));
-    acc2 = join(acc2, from_bf16(Words::load_u16(row + 32)));
-    acc3 = join(acc3, from_bf16(Words::load_u16(row + 48)));
-    acc4 = join(acc4, from_bf16(Words::load_u16(row + 64)));
-    acc5 = join(acc5, from_bf16(Words::load_u16(row + 80)));
-    acc6 = join(acc6, from_bf16(Words::load_u16(row + 96)));
-    acc7 = join(acc7, from_bf16(Words::load_u16(row + 112)));
-    acc8 = join(acc8, from_bf16(Words::load_u16(row + 128)));
-    acc9 = join(acc9, from_bf16(Words::load_u16(row + 144)));
-    acc10 = join(acc10, from_bf16(Words::load_u16(row + 160)));
-    acc11 = join(acc11, from_bf16(Words::load_u16(row + 176)));
-    acc12 = join(acc12, from_bf16(Words::load_u16(row + 192)));
-    acc13 = join(acc13, from_bf16(Words::load_u16(row + 208)));
-    acc14 = join(acc14, from_bf16(Words::load_u16(row + 224)));
-    acc15 = join(acc15, from_bf16(Words::load_u16(row + (length - 8) * 2)));
+    acc0 = join(acc0, load_bf16(row + 0));
+    acc1 = join(acc1, load_bf16(row + 16));
+    acc2 = join(acc2, load_bf16(row + 32));
+    acc3 = join(acc3, load_bf16(row + 48));
+    acc4 = join(acc4, load_bf16(row + 64));
+    acc5 = join(acc5, load_bf16(row + 80));
+    acc6 = join(acc6, load_bf16(row + 96));
+    acc7 = join(acc7, load_bf16(row + 112));
+    acc8 = join(acc8, load_bf16(row + 128));
+    acc9 = join(acc9, load_bf16(row + 144));
+    acc10 = join(acc10, load_bf16(row + 160));
+    acc11 = join(acc11, load_bf16(row + 176));
+    acc12 = join(acc12, load_bf16(row + 192));
+    acc13 = join(acc13, load_bf16(row + 208));
+    acc14 = join(acc14, load_bf16(row + 224));
+    acc15 = join(acc15, load_bf16(row + (length - 8) * 2));
   }
 
   KERNSTAMP_INLINE void store(const Columns& out) const {
@@ -1151,6 +1151,9 @@ struct Row {
   static constexpr std::int64_t kFirstRowsBytes = 1024;
   static constexpr std::int64_t kRangeBags = 8;
   static constexpr std::int64_t kCachedRangeBags = 32;
+  static constexpr std::int64_t kFewTiles = 4;
+  static constexpr std::int64_t kRangeBytes = 16384;
+  static constexpr std::int64_t kUnfinishedBytes = 8192;
 
   static constexpr int tile_columns(bool favoured) { return favoured ? 128 : 64; }
 

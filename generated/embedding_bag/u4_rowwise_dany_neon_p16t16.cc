@@ -635,6 +635,9 @@ struct Row {
   static constexpr std::int64_t kFirstRowsBytes = 1024;
   static constexpr std::int64_t kRangeBags = 8;
   static constexpr std::int64_t kCachedRangeBags = 32;
+  static constexpr std::int64_t kFewTiles = 4;
+  static constexpr std::int64_t kRangeBytes = 16384;
+  static constexpr std::int64_t kUnfinishedBytes = 8192;
 
   static constexpr int tile_columns(bool favoured) { return favoured ? 64 : 32; }
 

@@ -23,10 +23,10 @@ namespace kernstamp::embedding_bag::detail {
 namespace {
 
 // These repay the build time of wide tiles, and of a loop for tables in the cache. A weighted sum
-// of f32 rows is a product with a sparse matrix.
+// of floats is a product with a sparse matrix.
 template <class Format>
 constexpr bool is_favoured(Pooling how) {
-  return how == Pooling::sum || (how == Pooling::weighted && Format::kUnitBytes == sizeof(float));
+  return how == Pooling::sum || (how == Pooling::weighted && Format::kUnitBytes > 1);
 }
 
 // Each tile of the row pools these bags before any tile goes on to later ones.
@@ -107,6 +107,49 @@ KERNSTAMP_INLINE void start_prefetching(const Call& call, const Share& share) {
   }
 }
 
+template <class Row>
+std::int64_t bags_in_range(const Call& call, const Share& share, std::int64_t tile_columns) {
+  if (call.dim <= tile_columns) return share.to.bag;
+  const std::int64_t most = is_cached<Row>(call) ? Row::kCachedRangeBags : Row::kRangeBags;
+  const std::int64_t all = share.to.bag - share.from.bag;
+  if (call.dim <= Row::kFewTiles * tile_columns || all < 2) return most;
+  const std::int64_t length = (share.to.position - share.from.position) / all;
+  const std::int64_t bags = Row::kRangeBytes / call.row_stride / (length > 0 ? length : 1);
+  return bags < 1 ? 1 : bags < most ? bags : most;
+}
+
+// Sums for 16-bit output are pooled on the stack, and a whole range is rounded at once.
+template <class Row>
+__attribute__((noinline)) bool pool_rounded(const Call& call, const Share& share,
+                                            std::int64_t count,
+                                            bool (*pool)(const Call&, const Share&, Cursor&,
+                                                         std::int64_t)) {
+  alignas(Vector) float unfinished[Row::kUnfinishedBytes / 4];
+  Call floats = call;
+  floats.element = Element::f32;
+  floats.out_stride = call.dim * 4;
+  const std::int64_t fitting = Row::kUnfinishedBytes / floats.out_stride;
+  count = count < fitting ? count : fitting;
+  Share part = share;
+  part.out = reinterpret_cast<std::uint8_t*>(unfinished);
+  for (Cursor at = share.from; at.bag < share.to.bag; part.from = at) {
+    std::uint8_t* const out = share.out + (at.bag - share.from.bag) * call.out_stride;
+    if (!pool(floats, part, at, count)) return false;
+    round_rows(call, unfinished, at.bag - part.from.bag, out);
+  }
+  return part.from.position == share.to.position;
+}
+
+// This pools up to `count` bags from `at`, and moves that past them.
+template <class Row, class Index, Pooling How, class Pairs>
+bool pool_range(const Call& call, const Share& share, Cursor& at, std::int64_t count) {
+  const std::int64_t end_bag = count < share.to.bag - at.bag ? at.bag + count : share.to.bag;
+  BagRange<Row, Index, How, Pairs> bags{call, share, at, end_bag};
+  if (!Row::pool(bags)) return false;
+  at = {end_bag, bags.end_position};
+  return true;
+}
+
 template <class Row, class Index, Pooling How, class Pairs>
 bool pool_ranges(const Call& call, const Share& share) {
   if constexpr (requires { typename Row::WholeTile; }) {
@@ -114,16 +157,15 @@ bool pool_ranges(const Call& call, const Share& share) {
       return pool_blocks<Row>(call, share, WholeRows<Row, Index, How, Pairs>::pool);
     }
   }
-  const std::int64_t of_wide_rows = is_cached<Row>(call) ? Row::kCachedRangeBags : Row::kRangeBags;
-  const std::int64_t count = call.dim <= Row::tile_columns(is_favoured<typename Row::Format>(How))
-                                 ? share.to.bag
-                                 : of_wide_rows;
+  const std::int64_t count =
+      bags_in_range<Row>(call, share, Row::tile_columns(is_favoured<typename Row::Format>(How)));
+  if (call.element != Element::f32 && !call.mean && call.dim >= kBlock &&
+      call.dim * 8 <= Row::kUnfinishedBytes) {
+    return pool_rounded<Row>(call, share, count, pool_range<Row, Index, How, Pairs>);
+  }
   Cursor at = share.from;
   while (at.bag < share.to.bag) {
-    const std::int64_t end_bag = count < share.to.bag - at.bag ? at.bag + count : share.to.bag;
-    BagRange<Row, Index, How, Pairs> bags{call, share, at, end_bag};
-    if (!Row::pool(bags)) return false;
-    at = {end_bag, bags.end_position};
+    if (!pool_range<Row, Index, How, Pairs>(call, share, at, count)) return false;
   }
   return at.position == share.to.position;
 }

@@ -15,7 +15,14 @@ using Vector = Floats::V;
 using Bytes = const std::uint8_t*;
 constexpr std::int64_t kBlock = Floats::kWidth;
 
-KERNSTAMP_INLINE Vector from_bf16(Words::V halves) { return Vector(halves << 16); }
+template <class Halves = Words>
+KERNSTAMP_INLINE Vector load_bf16(Bytes at, auto... count) {
+  if constexpr (requires { Halves::load_high_u16(at, count...); }) {
+    return Vector(Halves::load_high_u16(at));
+  } else {
+    return Vector(Halves::load_u16(at, count...) << 16);
+  }
+}
 
 // A row's scale is in every lane, and its bias in at least the odd ones. `spread` gives a bias, or
 // a sum of biases, to every lane.

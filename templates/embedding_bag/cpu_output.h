@@ -92,5 +92,13 @@ __attribute__((noinline)) void finish(const float* sums, std::int64_t count, flo
   finish_block(sums + count - kBlock, divisor, element, out + (count - kBlock) * bytes);
 }
 
+// This rounds dense rows of floats into 16-bit output. Where that has no gaps, they are one run.
+inline void round_rows(const Call& call, const float* rows, std::int64_t count, std::uint8_t* out) {
+  const std::int64_t step = call.out_stride == call.dim * 2 ? count : 1;
+  for (std::int64_t i = 0; i < count; i += step) {
+    finish(rows + i * call.dim, step * call.dim, 1, call.element, out + i * call.out_stride);
+  }
+}
+
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail

@@ -159,9 +159,7 @@ __attribute__((noinline)) bool pool_blocks(const Call& call, const Share& share,
     }
     const std::int64_t end = pool(call, block, at.position);
     if (end < 0) return false;
-    for (std::int64_t i = 0; !direct && i < bags; ++i) {
-      finish(unfinished + i * kColumns, kColumns, 1, call.element, out + i * call.out_stride);
-    }
+    if (!direct) round_rows(call, unfinished, bags, out);
     at = {at.bag + bags, end};
   }
   return at.position == share.to.position;

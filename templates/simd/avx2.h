@@ -58,6 +58,13 @@ struct Lanes<std::uint32_t> : Avx2Lanes<std::uint32_t> {
     return V(_mm256_cvtepu16_epi32(read_first_128(at, 2 * count)));
   }
 
+  // Only this target has it, since here one shuffle does the work of load_u16 and a shift by 16.
+  static KERNSTAMP_INLINE V load_high_u16(const std::uint8_t* at) {
+    const __m256i places = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908,
+                                             -1, 0xB0A, -1, 0xD0C, -1, 0xF0E);
+    return V(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(read<__m128i>(at)), places));
+  }
+
   // Each lane must be under 2^16.
   static KERNSTAMP_INLINE void store_u16(void* at, V value) {
     const auto both = __m256i(value);

@@ -15,12 +15,20 @@ void widen(const Array& halves, std::size_t first, std::size_t count, float* flo
   const auto* from = static_cast<const std::byte*>(halves.data());
   const std::int64_t step = halves.ndim() == 1 ? halves.stride_bytes(0) : 2;
   const bool is_f16 = halves.element() == Element::f16;
-  for (std::size_t i = first; i < first + count; ++i) {
-    std::uint16_t bits = 0;
-    std::memcpy(&bits, from + static_cast<std::int64_t>(i) * step, sizeof bits);
-    floats[i] = is_f16 ? embedding_bag::detail::from_f16(bits)
-                       : std::bit_cast<float>(std::uint32_t{bits} << 16);
-  }
+  const auto each = [&](auto stride, auto convert) {
+    for (std::size_t i = first; i < first + count; ++i) {
+      std::uint16_t bits = 0;
+      std::memcpy(&bits, from + static_cast<std::int64_t>(i) * stride, sizeof bits);
+      floats[i] = convert(bits);
+    }
+  };
+  const auto from_bf16 = [](std::uint16_t bits) {
+    return std::bit_cast<float>(std::uint32_t{bits} << 16);
+  };
+  if (is_f16)
+    return each(step, [](std::uint16_t bits) { return embedding_bag::detail::from_f16(bits); });
+  // With a constant stride, the compiler uses vectors.
+  return step == 2 ? each(std::integral_constant<int, 2>(), from_bf16) : each(step, from_bf16);
 }
 
 View<const float> widened_on_host(Call& call, const Array& halves) {

@@ -37,16 +37,22 @@ TUNING = {
     # One tile of a wide row pools this many bags before the next tile does.
     "kRangeBags": 8,
     "kCachedRangeBags": 32,
+    # A row of more tiles than this has a range of about so many bytes. Rows whose stride is
+    # a power of two fall into few sets of the cache, and would evict each other's prefetches.
+    "kFewTiles": 4,
+    "kRangeBytes": 16 << 10,
+    # Sums for 16-bit output wait on the stack, this many bytes at a time.
+    "kUnfinishedBytes": 8192,
 }
-# Rows of one tile are pooled this many bags at a time, or for 16-bit output this many bytes.
-WHOLE_ROW_TUNING = {"kBlockBags": 256, "kUnfinishedBytes": 8192}
+# Rows of one tile are pooled this many bags at a time.
+WHOLE_ROW_TUNING = {"kBlockBags": 256}
 # Sums over f32 rows of up to this many columns have a loop for each dim.
 THIN_COLUMNS = 4
 
 _LOADS = {
     "f32": "Floats::load({})",
     "f16": "Floats::load_f16({})",
-    "bf16": "from_bf16(Words::load_u16({}))",
+    "bf16": "load_bf16({})",
 }
 
 
