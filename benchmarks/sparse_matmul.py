@@ -15,7 +15,7 @@ from lib.bench.results import OURS, emit, emit_version
 
 # Each has the rows, the columns, and the mean number of entries in a row.
 MATRICES = {
-    "cpu": {"small": (8, 1_000, 10), "medium": (5_000, 2_000, 30),  "large": (20_000, 50_000, 50)},
+    "cpu": {"small": (8, 1_000, 10), "medium": (5_000, 2_000, 30), "large": (20_000, 50_000, 50)},
     "gpu": {"large": (200_000, 500_000, 50)},
 }
 WIDTHS = (1, 2, 3, 4, 20, 64, 100, 300)

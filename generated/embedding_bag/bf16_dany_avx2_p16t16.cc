@@ -1141,6 +1141,7 @@ struct Row {
   };
 
   static constexpr int kPrefetch = 16;  // entries ahead
+  static constexpr int kWidePrefetch = kPrefetch / 2;  // for rows past kWideBytes
   static constexpr std::int64_t kCachedBytes = 2097152;
   static constexpr std::int64_t kNearBytes = 5242880;
   static constexpr std::int64_t kFewWalksBytes = 67108864;
@@ -1153,6 +1154,7 @@ struct Row {
   static constexpr std::int64_t kCachedRangeBags = 32;
   static constexpr std::int64_t kFewTiles = 4;
   static constexpr std::int64_t kRangeBytes = 16384;
+  static constexpr std::int64_t kWideBytes = 1024;
   static constexpr std::int64_t kUnfinishedBytes = 8192;
 
   static constexpr int tile_columns(bool favoured) { return favoured ? 128 : 64; }
@@ -1163,6 +1165,9 @@ struct Row {
     if (units < 8) return bags.template pool<NarrowTile>(units, 0);
     if constexpr (BagRange::kFavoured) {
       std::int64_t unit = 0;
+      for (; unit + 256 < units; unit += 96) {
+        if (!bags.template pool<Tile12>(96, unit)) return false;
+      }
       for (; unit + 128 < units; unit += 128) {
         if (!bags.template pool<Tile16>(128, unit)) return false;
       }

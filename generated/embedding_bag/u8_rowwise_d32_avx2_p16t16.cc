@@ -86,6 +86,7 @@ struct Row {
   using WholeTile = LastTile;
 
   static constexpr int kPrefetch = 16;  // entries ahead
+  static constexpr int kWidePrefetch = kPrefetch;  // for rows past kWideBytes
   static constexpr std::int64_t kCachedBytes = 2097152;
   static constexpr std::int64_t kNearBytes = 5242880;
   static constexpr std::int64_t kFewWalksBytes = 67108864;
@@ -98,6 +99,7 @@ struct Row {
   static constexpr std::int64_t kCachedRangeBags = 32;
   static constexpr std::int64_t kFewTiles = 4;
   static constexpr std::int64_t kRangeBytes = 16384;
+  static constexpr std::int64_t kWideBytes = 1024;
   static constexpr std::int64_t kUnfinishedBytes = 8192;
   static constexpr std::int64_t kBlockBags = 256;
 

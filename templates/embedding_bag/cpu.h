@@ -63,7 +63,9 @@ struct BagRange {
       at.position = range.end;
       std::int64_t count = range.end - range.begin;
       sums.reset();
-      prefetch_output<Row, Tile::kUnits * Format::kUnitColumns>(out, call.out_stride, deep_output);
+      if (!sums.wide)
+        prefetch_output<Row, Tile::kUnits * Format::kUnitColumns>(out, call.out_stride,
+                                                                  deep_output);
       if (How == Pooling::weighted && call.positional) sums.first_weight = range.begin;
       for (bool first = true;; first = false) {
         if (!(cached ? sums.add_cached(range, limit) : sums.add_distant(range, limit)))
@@ -174,7 +176,7 @@ template <class Row, class Index, class Pairs>
 bool pool_with(const Call& call, const Share& share) {
   if constexpr (requires { Row::kMostThinDim; }) {
     if (call.dim <= Row::kMostThinDim && call.pooling != Pooling::max) {
-      return pool_thin<Row::kBlockBags>(call, share, thin_kernel<Row, Index>(call));
+      return pool_thin<Row::kBlockBags>(call, share, thin_kernel<Row, Index>(call, share));
     }
   }
   start_prefetching<Row, Index, Pairs>(call, share);

@@ -178,6 +178,35 @@ std::int64_t add_terms(const Call& call, const ThinKernel& kernel, const BagBloc
   return position;
 }
 
+// Long weighted bags of one column wait less with no pass of gathering. The bits are the same.
+template <class Index>
+std::int64_t add_products(const Call& call, const ThinKernel& /*kernel*/, const BagBlock& block,
+                          std::int64_t position, ThinSums& /*sums*/) {
+  const auto* const indices = static_cast<const Index*>(call.indices);
+  const Bytes table = call.table;
+  const float* const weights = call.weights;
+  const auto rows = static_cast<std::uint64_t>(call.rows);
+  for (std::int64_t bag = 0; bag < block.bags; ++bag) {
+    const std::int64_t end = block.ends[bag];
+    if (end < position || end > block.limit) return -1;
+    float sums[kThinStep] = {};
+    while (position < end) {
+#pragma GCC unroll 8
+      for (int i = 0; i < kThinStep; ++i) {
+        if (position == end) break;
+        const auto index = static_cast<std::uint64_t>(indices[position]);
+        if (index >= rows) [[unlikely]]
+          return -1;
+        sums[i] += simd::read<float>(table + index * sizeof(float)) * weights[position++];
+      }
+    }
+    const float total =
+        ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+    __builtin_memcpy(block.out + bag * block.out_stride, &total, sizeof total);
+  }
+  return position;
+}
+
 // The sums go on from piece to piece, so a staged bag keeps its bits.
 KERNSTAMP_INLINE bool pool_pieces(const Call& call, Pieces& pieces, const ThinKernel& kernel,
                                   BagBlock block, ThinSums& sums) {
@@ -223,9 +252,19 @@ __attribute__((noinline)) bool pool_thin(const Call& call, const Share& share,
 
 // The call is a sum over rows of a dim that the kernel has.
 template <class Row, class Index, int Dim = Row::kLeastThinDim>
-KERNSTAMP_INLINE ThinKernel thin_kernel(const Call& call) {
+KERNSTAMP_INLINE ThinKernel thin_kernel(const Call& call, const Share& share) {
   if constexpr (Dim < Row::kMostThinDim) {
-    if (call.dim != Dim) return thin_kernel<Row, Index, Dim + 1>(call);
+    if (call.dim != Dim) return thin_kernel<Row, Index, Dim + 1>(call, share);
+  }
+  if constexpr (Dim == 1) {
+    // Gathering pays for longer bags while the table is in the first-level cache.
+    const std::int64_t least = call.rows <= 8192 ? 40 : 16;
+    const bool is_long =
+        (share.to.position - share.from.position) / least >= share.to.bag - share.from.bag;
+    if (is_long && call.pooling == Pooling::weighted && !call.positional &&
+        share.pieces == nullptr && call.row_stride == sizeof(float) && is_cached<Row>(call)) {
+      return {add_products<Index>, nullptr};
+    }
   }
   return {add_terms<Dim>, call.pooling == Pooling::sum ? gather_terms<Row, Index, false, Dim>
                                                        : gather_terms<Row, Index, true, Dim>};

@@ -14,6 +14,7 @@ OTHER_POOLINGS_TILE = 8
 # since a spill costs less than a second pass. With more, it leaves some for decoding.
 LEAST_TILE = 16
 DECODING_REGISTERS = 8
+WIDENING_REGISTERS = 4  # 16-bit floats need only these
 # Several rows of up to this many columns are in flight at once without a prefetch.
 SHORT_ROW_COLUMNS = 32
 
@@ -41,6 +42,8 @@ TUNING = {
     # a power of two fall into few sets of the cache, and would evict each other's prefetches.
     "kFewTiles": 4,
     "kRangeBytes": 16 << 10,
+    # An any-size kernel looks half as far ahead for a longer row than this.
+    "kWideBytes": 1024,
     # Sums for 16-bit output wait on the stack, this many bytes at a time.
     "kUnfinishedBytes": 8192,
 }
@@ -147,7 +150,13 @@ class Tiling:
             rests = [self._open(blocks) for blocks in range(1, self.step // self.lanes + 1)]
             others = rests[: OTHER_POOLINGS_TILE // self._form.unit_columns]
             tiles = [self._narrow(None), *rests]
-            return {**shared, "tiles": tiles, "rests": rests, "other_rests": others}
+            return {
+                **shared,
+                "tiles": tiles,
+                "rests": rests,
+                "other_rests": others,
+                "unspilled": self._unspilled(rests),
+            }
 
         units = dim // self._form.unit_columns
         full_end = units - units % self.step
@@ -164,6 +173,11 @@ class Tiling:
         if tiles[0].whole_row:
             shared |= {"whole_tile": tiles[0].name, "tuning": tuning | WHOLE_ROW_TUNING}
         return {**shared, "tiles": tiles, "full_end": full_end, "rest": rest}
+
+    def _unspilled(self, rests: list[Tile]) -> Tile | None:
+        """A wide row of 16-bit floats is faster in more tiles than in ones that spill."""
+        room = self._target.registers - WIDENING_REGISTERS
+        return rests[room - 1] if self._form.unit_bytes == 2 and len(rests) > room else None
 
     def thin_dims(self, dim: int | None) -> list[int]:
         """A kernel for `dim` takes the walk of cpu_thin_rows.h at these."""
