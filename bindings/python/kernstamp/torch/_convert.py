@@ -15,7 +15,7 @@ from ._kernels import FLOATS, FORMATS
 from ._modules import Embedding, EmbeddingBag, EmbeddingBagGroup
 from ._packed import pack
 from ._pages import prefer_huge_pages
-from ._table import Table, obstacle
+from ._table import TableModule, obstacle
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 _Formats = dict[torch.nn.Module, str | None]
@@ -77,7 +77,7 @@ def convert(
     if isinstance(format, str) and modules and not formats:
         message = "kernstamp packed nothing: only a dict that names an Embedding packs it"
         warnings.warn(message, stacklevel=2)
-    ours = [each for each in model.modules() if isinstance(each, (Table, EmbeddingBagGroup))]
+    ours = [each for each in model.modules() if isinstance(each, (TableModule, EmbeddingBagGroup))]
     for each in ours:
         _set_wait(vars(each), wait)
     if ours:

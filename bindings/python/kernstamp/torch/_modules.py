@@ -14,13 +14,13 @@ from .._errors import Error, shown
 from .._native import HAS_CUDA
 from . import _eager, _one_by_one, _operators
 from ._kernels import FLOATS, flat
-from ._table import Table, padding_of, table_of, weight_of
+from ._table import TableModule, padding_of, table_of, weight_of
 
 _TENSORS = (Tensor, torch.fx.Proxy)
 _MOST_AXES = 4  # of a result that the extension makes
 
 
-class EmbeddingBag(Table, torch.nn.EmbeddingBag):
+class EmbeddingBag(TableModule, torch.nn.EmbeddingBag):
     """This has the arguments and state of torch.nn.EmbeddingBag. It leaves to torch what has no
     kernel: `max_norm`, float64, nested tensors, and sparse or scaled gradients."""
 
@@ -50,7 +50,7 @@ class EmbeddingBag(Table, torch.nn.EmbeddingBag):
         )
 
 
-class Embedding(Table, torch.nn.Embedding):
+class Embedding(TableModule, torch.nn.Embedding):
     """This has the arguments and state of torch.nn.Embedding. A table of floats is left to torch
     where that has no kernel here, and in a compiled graph, where torch fuses the look-up."""
 

@@ -15,7 +15,7 @@ _FORMAT_KEY = "packed_as"  # The state needs it, since formats may share a row l
 _BYTES = ("weight", _FORMAT_KEY)  # These buffers of a packed module hold uint8.
 
 
-class Table(torch.nn.Module):
+class TableModule(torch.nn.Module):
     """kernstamp's EmbeddingBag and Embedding have this in common."""
 
     weight: Tensor
@@ -87,7 +87,7 @@ class Table(torch.nn.Module):
 def obstacle(module: Any) -> str | None:
     """Says why kernstamp cannot do just what this module does."""
     kind = type(module)
-    if not (kind in _models.LOOK_UPS or Table in kind.__bases__) or "forward" in vars(module):
+    if not (kind in _models.LOOK_UPS or TableModule in kind.__bases__) or "forward" in vars(module):
         return f"it is a {kind.__name__} that may have a forward of its own"
     if module.max_norm is not None:
         return "max_norm rewrites the table on each call"
@@ -148,7 +148,7 @@ def _frozen_buffers(model: torch.nn.Module) -> list[str]:
     return [
         f"{path}.{name}".removeprefix(".")
         for path, module in model.named_modules(remove_duplicate=False)
-        if isinstance(module, Table) and module.format
+        if isinstance(module, TableModule) and module.format
         for name in module._buffers
         if name in (*_BYTES, "_like")
     ]
