@@ -11,6 +11,7 @@
 // templates/embedding_bag/cpu_sums.h
 // templates/embedding_bag/cpu_thin_rows.h
 // templates/embedding_bag/cpu_whole_rows.h
+// templates/embedding_bag/cpu_wide_rows.h
 // templates/simd/avx512.h
 // templates/simd/scalar.h
 // templates/simd/vector.h
@@ -82,7 +83,6 @@ struct Row {
   using WholeTile = LastTile;
 
   static constexpr int kPrefetch = 16;  // entries ahead
-  static constexpr int kWidePrefetch = kPrefetch;  // for rows past kWideBytes
   static constexpr std::int64_t kCachedBytes = 2097152;
   static constexpr std::int64_t kNearBytes = 5242880;
   static constexpr std::int64_t kFewWalksBytes = 67108864;
@@ -93,9 +93,6 @@ struct Row {
   static constexpr std::int64_t kFirstRowsBytes = 1024;
   static constexpr std::int64_t kRangeBags = 8;
   static constexpr std::int64_t kCachedRangeBags = 32;
-  static constexpr std::int64_t kFewTiles = 4;
-  static constexpr std::int64_t kRangeBytes = 16384;
-  static constexpr std::int64_t kWideBytes = 1024;
   static constexpr std::int64_t kUnfinishedBytes = 8192;
   static constexpr std::int64_t kBlockBags = 256;
 

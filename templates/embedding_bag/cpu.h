@@ -9,7 +9,7 @@
 //           for each block          Tile::add, which is unrolled
 //
 // A row of one tile, in a table that fits in the cache, takes the shorter walk of cpu_whole_rows.h.
-// Sums over a few f32 columns take that of cpu_thin_rows.h.
+// Sums over a few f32 columns take that of cpu_thin_rows.h, and over many that of cpu_wide_rows.h.
 #pragma once
 
 #include "kernstamp/detail/descriptor.h"
@@ -18,6 +18,7 @@
 #include "templates/embedding_bag/cpu_sums.h"
 #include "templates/embedding_bag/cpu_thin_rows.h"
 #include "templates/embedding_bag/cpu_whole_rows.h"
+#include "templates/embedding_bag/cpu_wide_rows.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
@@ -63,9 +64,7 @@ struct BagRange {
       at.position = range.end;
       std::int64_t count = range.end - range.begin;
       sums.reset();
-      if (!sums.wide)
-        prefetch_output<Row, Tile::kUnits * Format::kUnitColumns>(out, call.out_stride,
-                                                                  deep_output);
+      prefetch_output<Row, Tile::kUnits * Format::kUnitColumns>(out, call.out_stride, deep_output);
       if (How == Pooling::weighted && call.positional) sums.first_weight = range.begin;
       for (bool first = true;; first = false) {
         if (!(cached ? sums.add_cached(range, limit) : sums.add_distant(range, limit)))
@@ -109,17 +108,6 @@ KERNSTAMP_INLINE void start_prefetching(const Call& call, const Share& share) {
   }
 }
 
-template <class Row>
-std::int64_t bags_in_range(const Call& call, const Share& share, std::int64_t tile_columns) {
-  if (call.dim <= tile_columns) return share.to.bag;
-  const std::int64_t most = is_cached<Row>(call) ? Row::kCachedRangeBags : Row::kRangeBags;
-  const std::int64_t all = share.to.bag - share.from.bag;
-  if (call.dim <= Row::kFewTiles * tile_columns || all < 2) return most;
-  const std::int64_t length = (share.to.position - share.from.position) / all;
-  const std::int64_t bags = Row::kRangeBytes / call.row_stride / (length > 0 ? length : 1);
-  return bags < 1 ? 1 : bags < most ? bags : most;
-}
-
 // Sums for 16-bit output are pooled on the stack, and a whole range is rounded at once.
 template <class Row>
 __attribute__((noinline)) bool pool_rounded(const Call& call, const Share& share,
@@ -159,8 +147,9 @@ bool pool_ranges(const Call& call, const Share& share) {
       return pool_blocks<Row>(call, share, WholeRows<Row, Index, How, Pairs>::pool);
     }
   }
-  const std::int64_t count =
-      bags_in_range<Row>(call, share, Row::tile_columns(is_favoured<typename Row::Format>(How)));
+  const std::int64_t of_tiles = is_cached<Row>(call) ? Row::kCachedRangeBags : Row::kRangeBags;
+  const bool is_one_tile = call.dim <= Row::tile_columns(is_favoured<typename Row::Format>(How));
+  const std::int64_t count = is_one_tile ? share.to.bag : of_tiles;
   if (call.element != Element::f32 && !call.mean && call.dim >= kBlock &&
       call.dim * 8 <= Row::kUnfinishedBytes) {
     return pool_rounded<Row>(call, share, count, pool_range<Row, Index, How, Pairs>);
@@ -180,6 +169,9 @@ bool pool_with(const Call& call, const Share& share) {
     }
   }
   start_prefetching<Row, Index, Pairs>(call, share);
+  if constexpr (requires { Row::kLeastWideDim; }) {
+    if (WideRows<Row, Index>::serves(call, share)) return WideRows<Row, Index>::pool(call, share);
+  }
   if (call.pooling == Pooling::sum)
     return pool_ranges<Row, Index, Pooling::sum, Pairs>(call, share);
   if (call.pooling == Pooling::max)

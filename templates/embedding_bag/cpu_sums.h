@@ -53,7 +53,6 @@ struct Sums {
   const bool many_walks;
   const bool slow_walks;
   const bool deep;
-  const bool wide;  // Each row has many lines, so fewer rows keep the memory busy.
   Tile tile;
   const float* const weights;
   std::int64_t first_weight = 0;  // the position that weights[0] belongs to
@@ -69,8 +68,6 @@ struct Sums {
         many_walks(call.small_page_bytes > Row::kFewWalksBytes),
         slow_walks(call.small_page_bytes > Row::kQuickWalkBytes),
         deep(is_deep<Row>(call)),
-        wide(!Tile::kWholeRow &&
-             call.dim * Format::kUnitBytes > Row::kWideBytes * Format::kUnitColumns),
         tile{length},
         weights(call.weights) {}
 
@@ -140,7 +137,7 @@ struct Sums {
     const std::int64_t announcing = kPrefetch == 0 || !has_room || strip.stride > Row::kLongBytes
                                         ? 0
                                         : limit - 2 * kPrefetch - Row::kBurst;
-    const std::int64_t ahead = (deep ? 2 : 1) * (wide ? Row::kWidePrefetch : kPrefetch);
+    const std::int64_t ahead = deep ? 2 * kPrefetch : kPrefetch;
     for (std::int64_t p = range.begin; p < range.end; ++p) {
       if (p < announcing) announce(p);
       if (kPrefetch > 0 && p < limit - ahead) [[likely]] {

@@ -58,7 +58,7 @@ class TableSizes : public LookupTest {
 };
 
 TEST_P(TableSizes, MoreRowsChangeNoBitAndNothingPastTheIndicesIsRead) {
-  for (const std::int64_t dim : {std::int64_t{16}, std::int64_t{128}, std::int64_t{200}}) {
+  for (const std::int64_t dim : {16, 128, 200, 300, 1028}) {
     for (const Mode mode : kModes) {
       const Problem problem{.dim = dim, .mode = mode};
       const Bytes small = random_table(problem);

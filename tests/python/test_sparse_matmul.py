@@ -220,3 +220,19 @@ def test_no_gradient_is_dropped(kind, layout):
     ):
         with pytest.raises(ks.Error, match="no gradient"):
             ks.sparse_matmul(matrix, own).sum().backward()
+
+
+@pytest.mark.parametrize("length", [17, 45, 300])
+def test_long_rows_times_a_vector_have_the_bits_of_any_other_walk(length):
+    sparse = pytest.importorskip("scipy.sparse")
+    random = np.random.default_rng(length)
+    matrix = sparse.random_array(
+        (40, 9_000), density=length / 9_000, dtype=np.float32, rng=random
+    ).tocsr()
+    spaced = random.standard_normal((9_000, 2), np.float32)[:, :1]
+    found = ks.sparse_matmul(matrix, spaced.copy())
+    np.testing.assert_array_equal(found, ks.sparse_matmul(matrix, spaced))
+    np.testing.assert_allclose(found, matrix.astype(float) @ spaced, atol=1e-4)
+    matrix.indices[-3] = 9_000
+    with pytest.raises(ks.Error, match="index 9000 is outside"):
+        ks.sparse_matmul(matrix, spaced.copy())

@@ -88,7 +88,7 @@ class EmbeddingBag(ShippedFamily):
             tiling = cpu.Tiling(TARGETS[kernel.target], form, schedule)
             lanes, step = tiling.lanes, tiling.step
             units = {lanes - 1, lanes, step, step + 1, *range(2 * lanes - 3, step, lanes)}
-            units |= set(tiling.thin_dims(None))
+            units |= {*tiling.thin_dims(None), *tiling.wide_dims()[:1]}
         else:
             reach = cuda.staged_entries(form, dim, schedule)
             units = {4 // form.unit_bytes * 3, int(schedule["slice"]) // form.unit_bytes * 5}

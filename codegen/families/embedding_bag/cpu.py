@@ -14,7 +14,6 @@ OTHER_POOLINGS_TILE = 8
 # since a spill costs less than a second pass. With more, it leaves some for decoding.
 LEAST_TILE = 16
 DECODING_REGISTERS = 8
-WIDENING_REGISTERS = 4  # 16-bit floats need only these
 # Several rows of up to this many columns are in flight at once without a prefetch.
 SHORT_ROW_COLUMNS = 32
 
@@ -38,12 +37,6 @@ TUNING = {
     # One tile of a wide row pools this many bags before the next tile does.
     "kRangeBags": 8,
     "kCachedRangeBags": 32,
-    # A row of more tiles than this has a range of about so many bytes. Rows whose stride is
-    # a power of two fall into few sets of the cache, and would evict each other's prefetches.
-    "kFewTiles": 4,
-    "kRangeBytes": 16 << 10,
-    # An any-size kernel looks half as far ahead for a longer row than this.
-    "kWideBytes": 1024,
     # Sums for 16-bit output wait on the stack, this many bytes at a time.
     "kUnfinishedBytes": 8192,
 }
@@ -51,6 +44,8 @@ TUNING = {
 WHOLE_ROW_TUNING = {"kBlockBags": 256}
 # Sums over f32 rows of up to this many columns have a loop for each dim.
 THIN_COLUMNS = 4
+# Sums over rows of floats are kept in memory at these dims, if that is more than two tiles.
+WIDE_COLUMNS = range(257, 4097)
 
 _LOADS = {
     "f32": "Floats::load({})",
@@ -144,19 +139,15 @@ class Tiling:
 
     def constants(self, dim: int | None) -> dict[str, object]:
         """A row has full tiles up to the unit `full_end`, and then at most one `rest`."""
-        tuning = TUNING | self._thin(dim)
+        wide = self._wide(dim)
+        tuning = TUNING | self._thin(dim) | wide
         shared = {"lanes": self.lanes, "step": self.step, "tuning": tuning, "whole_tile": None}
+        shared["load"] = wide and _LOADS[self._form.element].format("at")
         if dim is None:
             rests = [self._open(blocks) for blocks in range(1, self.step // self.lanes + 1)]
             others = rests[: OTHER_POOLINGS_TILE // self._form.unit_columns]
             tiles = [self._narrow(None), *rests]
-            return {
-                **shared,
-                "tiles": tiles,
-                "rests": rests,
-                "other_rests": others,
-                "unspilled": self._unspilled(rests),
-            }
+            return {**shared, "tiles": tiles, "rests": rests, "other_rests": others}
 
         units = dim // self._form.unit_columns
         full_end = units - units % self.step
@@ -174,15 +165,21 @@ class Tiling:
             shared |= {"whole_tile": tiles[0].name, "tuning": tuning | WHOLE_ROW_TUNING}
         return {**shared, "tiles": tiles, "full_end": full_end, "rest": rest}
 
-    def _unspilled(self, rests: list[Tile]) -> Tile | None:
-        """A wide row of 16-bit floats is faster in more tiles than in ones that spill."""
-        room = self._target.registers - WIDENING_REGISTERS
-        return rests[room - 1] if self._form.unit_bytes == 2 and len(rests) > room else None
-
     def thin_dims(self, dim: int | None) -> list[int]:
         """A kernel for `dim` takes the walk of cpu_thin_rows.h at these."""
         dims = range(1, THIN_COLUMNS + 1) if self._form.element == "f32" else ()
         return [each for each in dims if dim in (None, each)]
+
+    def wide_dims(self) -> range:
+        """A kernel takes the walk of cpu_wide_rows.h at these."""
+        least = max(WIDE_COLUMNS.start, 2 * self.step + 1)
+        return range(least, WIDE_COLUMNS.stop if self._form.pair is None else least)
+
+    def _wide(self, dim: int | None) -> dict[str, int]:
+        dims = self.wide_dims()
+        if not dims or (dim is not None and dim not in dims):
+            return {}
+        return {"kLeastWideDim": dim or dims[0], "kMostWideDim": dim or dims[-1]}
 
     def _thin(self, dim: int | None) -> dict[str, int]:
         if not (dims := self.thin_dims(dim)):
