@@ -70,7 +70,7 @@ bool copy_by_size(const Call& call, const Share& share, std::size_t bytes) {
 }
 
 bool copy(const Call& call, const Share& share, std::int64_t& /*skipped*/) {
-  const auto bytes = static_cast<std::size_t>(call.dim) * (call.element == Element::f32 ? 4 : 2);
+  const auto bytes = static_cast<std::size_t>(row_bytes_of_copy(call));
   return call.wide_indices ? copy_by_size<std::int64_t>(call, share, bytes)
                            : copy_by_size<std::int32_t>(call, share, bytes);
 }

@@ -1,7 +1,9 @@
 // Serves unpooled look-ups that have nothing to decode, skip or round, by copying their rows.
 #pragma once
 
+#include "kernstamp/detail/descriptor.h"
 #include "kernstamp/detail/embedding_bag/cpu_call.h"
+#include "kernstamp/detail/embedding_bag/gpu_call.h"
 #include "kernstamp/embedding_bag.h"
 
 namespace kernstamp::embedding_bag::detail {
@@ -15,7 +17,16 @@ inline bool only_copies(const Problem& problem, const TableCall& call) {
          !call.skip_bad && call.mask.values == nullptr && !call.normalize;
 }
 
+inline std::int64_t row_bytes_of_copy(const Call& call) {
+  return call.dim * (call.element == Element::f32 ? 4 : 2);
+}
+
 // It stands in for the kernel of a call that only copies.
 extern const CpuEntry kCopyEntry;
+
+// This does so on a GPU, for rows at even addresses. It returns a cudaError_t.
+int launch_copy(const GpuCall& call, const Launch& launch);
+// Planning loads its kernels through this.
+extern const kernstamp::detail::KernelCode kCopyCode;
 
 }  // namespace kernstamp::embedding_bag::detail

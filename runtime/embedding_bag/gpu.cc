@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "embedding_bag/copy.h"
 #include "embedding_bag/lengths.h"
 #include "embedding_bag/validate.h"
 
@@ -72,6 +73,7 @@ int launch_all(const GpuWork& work, GpuCall& call, const Workspace& workspace,
 Status load_helpers(const Context& context) {
   const auto& device = core::ContextAccess::state(context).device;
   if (!device) return {};
+  KERNSTAMP_TRY(device->load({"embedding_bag", Target::cuda, nullptr, 0, &kCopyCode}));
   return device->load({"embedding_bag", Target::cuda, nullptr, 0, &kSumLengthsCode});
 }
 

@@ -1,5 +1,6 @@
 // A plan's calls on a GPU. They have a file of their own so that a program which makes none does
 // not link the CUDA runtime.
+#include "embedding_bag/copy.h"
 #include "embedding_bag/faults.h"
 #include "embedding_bag/gpu.h"
 #include "embedding_bag/steps.h"
@@ -14,7 +15,13 @@ struct GpuSteps : detail::CommonSteps {
 
   Status on_gpu(const core::Selection& plan, Call& call, core::Queue& queue) const {
     const auto& entry = plan.entry_as<detail::CudaEntry>();
-    return detail::run_on_gpu(queue, detail::work_of(entry, call, detail::describe), args, call);
+    detail::GpuWork work = detail::work_of(entry, call, detail::describe);
+    if (only_copies(problem, call) && allows_loads(call, 2, 1)) {
+      work.pool = [](const void*, const Call& whole, const core::Launch& launch) {
+        return launch_copy(whole, launch);
+      };
+    }
+    return detail::run_on_gpu(queue, work, args, call);
   }
 };
 

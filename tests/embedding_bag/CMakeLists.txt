@@ -1,10 +1,10 @@
 # These also run on the emulated GPU.
 add_test_library(embedding_bag_anywhere
-                 group_gpu_test.cc group_test.cc last_offset_test.cc long_bags_test.cc mask_test.cc
-                 nan_rows_test.cc normalize_test.cc serving_test.cc trace_test.cc)
+                 copy_test.cc group_gpu_test.cc group_test.cc last_offset_test.cc long_bags_test.cc
+                 mask_test.cc nan_rows_test.cc normalize_test.cc serving_test.cc trace_test.cc)
 
 add_family_tests(embedding_bag
-  arguments_test.cc copy_test.cc faults_test.cc gpu_test.cc group_cpu_test.cc quantize_test.cc
+  arguments_test.cc faults_test.cc gpu_test.cc group_cpu_test.cc quantize_test.cc
   results_test.cc skew_test.cc table_memory_test.cc table_sizes_test.cc targets.cc threads_test.cc
   trace_waits_test.cc)
 target_link_libraries(embedding_bag_test PRIVATE embedding_bag_anywhere kernstamp_model)
@@ -29,9 +29,9 @@ endif()
 
 add_emulated_test(embedding_bag emulated embedding_bag_anywhere open_model)
 if(TARGET emulated)
-  set(group_kernel "${runtime}/embedding_bag/group_any.cu")
-  set_source_files_properties("${group_kernel}" PROPERTIES LANGUAGE CXX)
-  target_sources(emulated PRIVATE "${group_kernel}")
+  set(helpers "${runtime}/embedding_bag/group_any.cu" "${runtime}/../templates/embedding_bag/copy.cu")
+  set_source_files_properties(${helpers} PROPERTIES LANGUAGE CXX)
+  target_sources(emulated PRIVATE ${helpers})
   target_include_directories(emulated PRIVATE "${runtime}")
   target_sources(embedding_bag_emulated_test PRIVATE
                  "${CMAKE_CURRENT_BINARY_DIR}/emulated_generated/embedding_bag/cases.cc")

@@ -95,13 +95,13 @@ def test_the_users_own_pass_stays(calls):
 
 @torch.no_grad()
 @pytest.mark.parametrize("count", [1, 2])
-def test_no_two_results_share_memory(count):
+def test_no_two_results_share_memory(device, count):
     def stage(bags, ids):
         found = [bag(ids) for bag in bags]
         return torch.cat(found, 1), torch.stack(found, 1), found[0], found[0].clone()
 
-    ours, theirs = both(nn.ModuleList(nn.EmbeddingBag(9, 4) for _ in range(count)))
-    ids = torch.randint(9, (1, 3))  # With one row, a slice of columns is contiguous.
+    ours, theirs = both(nn.ModuleList(nn.EmbeddingBag(9, 4) for _ in range(count)), device)
+    ids = torch.randint(9, (1, 3), device=device)  # With one row, a slice of columns is contiguous.
     results = torch.compile(stage)(ours, ids), stage(theirs, ids)
     close(*([each.add_(1) for each in own] for own in results))
 
@@ -110,7 +110,7 @@ def joined(tables, indices, offsets, weights, has_last, wait=True):
     import json
 
     settings = json.dumps([*([each] * len(tables) for each in ("f32", "sum", None)), has_last])
-    return torch.ops.kernstamp.joined_bags(
+    return torch.ops.kernstamp.joined_bags.default(
         tables, indices, offsets, weights, settings, torch.float32, wait
     )
 

@@ -13,18 +13,27 @@ namespace {
 
 namespace eb = embedding_bag::detail;
 
-const Array* integers(Call& call, nb::handle tensor) {
-  const Array* array = call.direct(tensor);
-  const bool fits = array != nullptr &&
-                    (array->element() == Element::i64 || array->element() == Element::i32) &&
-                    detail::is_aligned(array->data(), array->item_bytes());
-  return fits ? array : nullptr;
+// Like the compiled code around it, this takes a tensor's storage to hold it. Asking would take as
+// long as all the rest.
+const Array* integers(const Call& call, nb::handle tensor, std::optional<Array>& array) {
+  const Torch& torch = *Torch::get();
+  nb::dlpack::dltensor layout;
+  if (!torch.is_tensor(tensor) || is_negated(tensor) || !torch.describe(tensor, layout) ||
+      device_in(layout) != call.device() || !Array::can_copy(layout)) {
+    return nullptr;
+  }
+  const Array& shown = array.emplace(layout);
+  const bool fits = (shown.element() == Element::i64 || shown.element() == Element::i32) &&
+                    (shown.data() != nullptr || shown.size() == 0) &&
+                    detail::is_aligned(shown.data(), shown.item_bytes());
+  return fits ? &shown : nullptr;
 }
 
 // Returns the number of bags, or -1 if the arrays are not as the operator takes them.
 std::int64_t take_list(Call& call, nb::handle ids, nb::handle bounds, nb::handle weights,
                        bool include_last_offset, eb::BagList& list) {
-  const Array* indices = integers(call, ids);
+  std::optional<Array> rooms[2];
+  const Array* indices = integers(call, ids, rooms[0]);
   if (indices == nullptr || indices->ndim() != (bounds.is_none() ? 2 : 1)) return -1;
   const auto step = [&](std::size_t axis) {
     return indices->stride_bytes(axis) / static_cast<std::int64_t>(indices->item_bytes());
@@ -41,9 +50,8 @@ std::int64_t take_list(Call& call, nb::handle ids, nb::handle bounds, nb::handle
     list.weights = scales.data();
   }
   if (bounds.is_none()) return static_cast<std::int64_t>(indices->shape(0));
-  const Array* offsets = integers(call, bounds);
-  if (offsets != nullptr && !offsets->dense())
-    offsets = integers(call, bounds.attr("contiguous")());
+  const Array* offsets = integers(call, bounds, rooms[1]);
+  if (offsets != nullptr && !offsets->dense()) offsets = call.direct(bounds.attr("contiguous")());
   if (offsets == nullptr || offsets->ndim() != 1 || !offsets->dense()) return -1;
   list.offsets = offsets->data();
   list.wide_offsets = offsets->item_bytes() == 8;

@@ -105,7 +105,7 @@ def joined_bags(
         return one(0)
     if joined := _native.join_bags(tables[0], indices, offsets, weights, has_last, wait):
         try:
-            group = _group_for(tables, formats, modes, paddings)
+            group = _group_for(tables, formats, modes, paddings, settings)
             return _run(
                 functools.partial(group._native.pool, tables[0]), tables[0], *joined, dtype, wait
             )
@@ -172,8 +172,10 @@ def _group_for(
     formats: Sequence[str],
     modes: Sequence[str],
     paddings: Sequence[int | None],
+    summary: str | None = None,
 ) -> EmbeddingGroup:
-    key = (TORCH.layouts(tuple(tables)), *formats, *modes, *paddings)
+    """A `summary` of the three lists makes a key that is quicker to find."""
+    key = (TORCH.layouts(tuple(tables)), summary or (*formats, *modes, *paddings))
     capturing = bool(tables) and tables[0].is_cuda and torch.cuda.is_current_stream_capturing()
     if (found := _plans.find(key, capturing)) is not None:
         return found

@@ -32,6 +32,21 @@ _library.impl("joined_bags", torch.library.fallthrough_kernel, "Autograd")  # ty
 _PLAIN = frozenset(PLAIN)
 
 
+def _shorten_joined_bags() -> None:
+    """Passing three lists of tensors through the dispatcher takes as long as a small call."""
+    operator = torch.ops.kernstamp.joined_bags.default
+    dispatch = operator._op
+
+    def call(tables: list[Tensor], *rest: Any) -> Any:
+        is_ordinary = type(tables[0]) in _PLAIN and not torch._C._len_torch_dispatch_stack()
+        return (_kernels.joined_bags if is_ordinary else dispatch)(tables, *rest)
+
+    operator._op = call
+
+
+_shorten_joined_bags()
+
+
 def embedding_bag(
     table: Tensor, indices: Tensor, offsets: Tensor | None, weights: Tensor | None, *rest: Any
 ) -> Tensor:
