@@ -1,10 +1,10 @@
 # These also run on the emulated GPU.
 add_test_library(embedding_bag_anywhere
-                 copy_test.cc group_gpu_test.cc group_test.cc last_offset_test.cc long_bags_test.cc
-                 mask_test.cc nan_rows_test.cc normalize_test.cc serving_test.cc trace_test.cc)
+                 group_gpu_test.cc group_test.cc last_offset_test.cc long_bags_test.cc mask_test.cc
+                 nan_rows_test.cc normalize_test.cc serving_test.cc trace_test.cc)
 
 add_family_tests(embedding_bag
-  arguments_test.cc faults_test.cc gpu_test.cc group_cpu_test.cc quantize_test.cc
+  arguments_test.cc copy_test.cc faults_test.cc gpu_test.cc group_cpu_test.cc quantize_test.cc
   results_test.cc skew_test.cc table_memory_test.cc table_sizes_test.cc targets.cc threads_test.cc
   trace_waits_test.cc)
 target_link_libraries(embedding_bag_test PRIVATE embedding_bag_anywhere kernstamp_model)
