@@ -50,6 +50,25 @@ def test_a_bad_index_raises_from_its_call_and_names_the_module(device, grad, for
     ks.synchronize()
 
 
+@pytest.mark.parametrize("way", ["whole", "in place", "inside a function", "with a break"])
+def test_a_compiled_model_loses_no_fault(device, way):
+    ours, theirs = both(Dlrm(), device)
+    torch.compiler.reset()
+    if way == "with a break":
+        ours.tables[2].register_forward_pre_hook(lambda *_: torch._dynamo.graph_break())
+    if way == "in place":
+        ours.compile(backend="eager")
+    target = (lambda *inputs: ours(*inputs)) if way == "inside a function" else ours
+    run = ours if way == "in place" else torch.compile(target, backend="eager")
+    good = Dlrm.inputs(6, device)
+    bad = copy.deepcopy(good)
+    bad[1][1][2] = 3
+    for _ in range(2):
+        with pytest.raises(ks.Error, match=BAD):
+            run(*bad)
+        close(run(*good), theirs(*good))
+
+
 def test_a_group_names_its_bag(device):
     class Grouped(nn.Module):
         def __init__(self):

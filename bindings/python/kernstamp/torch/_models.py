@@ -3,6 +3,7 @@
 A module holds no reference to its model, so it can be saved, copied and freed as before.
 """
 
+import contextlib
 import sys
 import weakref
 from collections.abc import Iterator
@@ -126,5 +127,16 @@ def _end(model: Module, _: object, __: object) -> None:
         raise named(*fault)
 
 
+def _never_compile(*hooks: Any) -> None:
+    """Around a compiled model, each hook would be compiled by itself, and be slow to call."""
+    with contextlib.suppress(AttributeError):  # A torch that lacks this is only slower.
+        skip = eval_frame._FrameAction.SKIP
+        for hook in hooks:
+            eval_frame.set_code_exec_strategy(
+                hook.__code__, eval_frame._FrameExecStrategy(skip, skip)
+            )
+
+
+_never_compile(_begin, _end)
 # A pickled model names these.
 torch.serialization.add_safe_globals([_Mark, _begin, _end])
