@@ -45,6 +45,7 @@ class Shape(NamedTuple):
 
 SHAPES = {
     "dlrm": Shape([min(rows, MOST_ROWS) for rows in ROWS], DIM, BAG_SIZES),
+    "small_dlrm": Shape([min(rows, 1_000) for rows in ROWS], DIM, BAG_SIZES),
     "text_bag": Shape([30_522], 384, [25], "mean"),
     "bf16_weighted_bag": Shape([30_522], 1_024, [10], dtype=torch.bfloat16, weighted=True),
     "token_embedding": Shape([30_522], 384, [25], None),
@@ -54,7 +55,7 @@ SHAPES = {
 # These give the shapes and batches for each way to run a model.
 WAYS = {
     "eager": (list(SHAPES), (1, 32, 2_048)),
-    "compiled": (["dlrm"], (1, 32, 2_048)),
+    "compiled": (["dlrm", "small_dlrm"], (1, 32, 2_048)),
     "with_grad": (["text_bag", "token_embedding"], (1, 32)),
 }
 

@@ -25,10 +25,11 @@ class _Bags(Function):
         return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> Any:
         refuse_second_derivative()
         rows, mode, padding, has_last = ctx.bag
-        indices, offsets, weights = closed(*ctx.saved_tensors, has_last)
+        indices, offsets, weights = ctx.saved_tensors
+        indices, offsets, weights = closed(indices, offsets, weights, has_last)
         indices, offsets = (
             _in_bounds(indices.long(), rows).contiguous(),
             offsets.long().contiguous(),
@@ -58,10 +59,10 @@ class _Rows(Function):
         return result
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> Any:
         backward = torch.ops.aten.embedding_backward.default
         return backward(
-            gradient, _in_bounds(*ctx.saved_tensors, ctx.settings[0]), *ctx.settings
+            gradient, _in_bounds(ctx.saved_tensors[0], ctx.settings[0]), *ctx.settings
         ), None
 
 
@@ -86,5 +87,5 @@ def _gradient_settings(embedding: Any) -> tuple[int, bool, bool]:
 
 def install() -> None:
     """Function.apply is a wrapper for torch.func, under which the extension makes no call."""
-    records = (super(Function, kind).apply for kind in (_Bags, _Rows))  # type: ignore[misc]
-    _native.install_gradients(*records, _embed_by_torch)
+    of_bags, of_rows = (super(Function, kind).apply for kind in (_Bags, _Rows))  # type: ignore[misc]
+    _native.install_gradients(of_bags, of_rows, _embed_by_torch)

@@ -97,7 +97,7 @@ def _is_side_by_side(node: Node) -> bool:
 def _in_order_of_use(nodes: list[Node]) -> list[Node]:
     """If the results are concatenated, the group can write them that way at once."""
     joins: Iterable[Any] = (u.args[0] for node in nodes for u in node.users if _is_side_by_side(u))
-    longest = max(joins, key=len, default=[])
+    longest: list[Node] = max(joins, key=len, default=[])
     return list(dict.fromkeys([*(node for node in longest if node in nodes), *nodes]))
 
 

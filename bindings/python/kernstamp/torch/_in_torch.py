@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -54,13 +53,14 @@ def embedding_bags(
     formats: Sequence[str],
     modes: Sequence[str],
     padding_idx: Sequence[int],
-    *rest: Any,
+    dtype: torch.dtype,
+    wait: bool,
 ) -> Tensor:
     parts = []
     for number, (table, format, mode, padding) in enumerate(
         zip(tables, formats, modes, padding_idx, strict=True)
     ):
         rows, bounds, _ = bags_of_table(number, len(tables), indices, offsets)
-        own = (format, mode, None if padding == -1 else padding, False, *rest)
+        own = (format, mode, None if padding == -1 else padding, False, dtype, wait)
         parts.append(embedding_bag(table, rows, bounds, weights, *own)[1:-1])
     return torch.cat(parts, 1)

@@ -104,11 +104,11 @@ def joined_bags(
     if len(tables) == 1:
         return one(0)
     if joined := _native.join_bags(tables[0], indices, offsets, weights, has_last, wait):
+        all_indices, all_offsets, all_weights = joined
         try:
             group = _group_for(tables, formats, modes, paddings, settings)
-            return _run(
-                functools.partial(group._native.pool, tables[0]), tables[0], *joined, dtype, wait
-            )
+            pool = functools.partial(group._native.pool, tables[0])
+            return _run(pool, tables[0], all_indices, all_offsets, all_weights, dtype, wait)
         except Error:
             pass  # The look-up that is at fault says so in its own terms.
     return torch.cat([one(number) for number in range(len(tables))], 1)

@@ -65,9 +65,9 @@ def hook_callers(module: Module) -> None:
                 if isinstance(each, LOOK_UPS):
                     _callers.setdefault(each, []).append(weakref.ref(caller))
     for reference in _callers.pop(module, ()) if getattr(module, "wait", True) else ():
-        if (caller := reference()) is not None and not _is_hooked(caller):
-            caller.register_forward_pre_hook(_begin)
-            caller.register_forward_hook(_end, prepend=True, always_call=True)
+        if (model := reference()) is not None and not _is_hooked(model):
+            model.register_forward_pre_hook(_begin)
+            model.register_forward_hook(_end, prepend=True, always_call=True)
 
 
 def named(error: Error, owner: Module | Tensor | list[Tensor]) -> Error:

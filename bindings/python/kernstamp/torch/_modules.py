@@ -55,7 +55,8 @@ class Embedding(TableModule, torch.nn.Embedding):
     where that has no kernel here, and in a compiled graph, where torch fuses the look-up."""
 
     def forward(self, input: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():  # TorchScript compiles only what follows.
+        # TorchScript compiles only what follows this branch.
+        if not torch.jit.is_scripting():  # type: ignore[attr-defined]
             return self._look_up(input)
         assert self.weight.is_floating_point(), "TorchScript takes no packed Embedding"
         return torch.nn.functional.embedding(
@@ -72,7 +73,7 @@ class Embedding(TableModule, torch.nn.Embedding):
                 and input.ndim >= _MOST_AXES
                 and not (input.is_nested or is_watched())
             ):
-                rows = self._look_up(flat("input", input)).unflatten(0, input.shape)
+                rows = torch.unflatten(self._look_up(flat("input", input)), 0, input.shape)
             if rows is not None:
                 return rows
         if self.format is None:
