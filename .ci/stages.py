@@ -117,6 +117,7 @@ def sanitizers() -> None:
     # This build takes the main one's place. Captured descriptors would swallow ASan's report.
     path = f"--override-ini=pythonpath=. tools tests {shlex.quote(str(folder / 'python'))}"
     pytest = [sys.executable, "-m", "pytest", "-q", "-rf", "--capture=sys", path]
+    pytest += ["-n2", "--dist=loadfile"]
     left_out = [f"--deselect=tests/python/{test}" for test in NEED_THE_MAIN_BUILD]
     setup.run([*pytest, *left_out, "tests/python"], env=environment)
 

@@ -63,7 +63,7 @@ std::int64_t take_list(Call& call, nb::handle ids, nb::handle bounds, nb::handle
 // if there are none. A group's call that will `wait` finds bad offsets by itself.
 nb::any join_bags(nb::handle table, const nb::list& indices, const nb::list& offsets,
                   const nb::list& weights, const nb::tuple& include_last_offset, bool wait) {
-  const auto nothing = nb::borrow<nb::any>(nb::none());
+  auto nothing = nb::borrow<nb::any>(nb::none());
   const Lead lead("table", table, true);
   if (!lead.is_tensor) return nothing;
   Call call(lead, Py_False);
