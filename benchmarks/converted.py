@@ -12,12 +12,14 @@ import kernstamp.torch as kt
 import torch
 from lib.bench.results import OURS, emit, emit_version
 from lib.bench.table_sets import draw
-from lib.bench.turns import race
+from lib.bench.turns import finish, race
 from lib.dlrm import BAG_SIZES, DIM, MOST_ROWS, ROWS
 from torch import Tensor, nn
 
 ROUNDS = 31
-LOOK_UPS_IN_A_TURN = 4_000  # On the CPU, a turn repeats a smaller call on other indices.
+# A turn is several calls in a row on other indices, since drawing those cools the caches.
+LOOK_UPS_IN_A_TURN = 60_000
+LEAST_CALLS, MOST_CALLS = {"cpu": 1, "gpu": 8}, 200
 
 
 class Stage(nn.Module):
@@ -75,7 +77,9 @@ def measure(case: str, where: str, way: str, name: str, batch: int, skew: str) -
     if way == "compiled":
         torch.compiler.reset()
         models = {who: torch.compile(model, fullgraph=True) for who, model in models.items()}
-    calls = 1 if where == "gpu" else min(200, -(-LOOK_UPS_IN_A_TURN // (batch * sum(shape.sizes))))
+    calls = min(
+        MOST_CALLS, max(LEAST_CALLS[where], LOOK_UPS_IN_A_TURN // (batch * sum(shape.sizes)))
+    )
     pools = [
         torch.empty(calls, batch * size, dtype=torch.int64, device=device) for size in shape.sizes
     ]
@@ -95,13 +99,14 @@ def measure(case: str, where: str, way: str, name: str, batch: int, skew: str) -
     def turn(model: Callable[..., Tensor]) -> None:
         for each in inputs:
             model(each)
+            finish(where)
 
     redraw()
     tolerance = 1e-4 if shape.dtype is torch.float32 else 0.1
     results = (model(inputs[0]) for model in models.values())
     torch.testing.assert_close(*results, rtol=0, atol=tolerance)
     works = {who: functools.partial(turn, model) for who, model in models.items()}
-    times = race(works, redraw, ROUNDS * (5 if where == "gpu" else 1), where)
+    times = race(works, redraw, ROUNDS, where)
     emit(case, "call", {who: [total / calls for total in own] for who, own in times.items()})
 
 

@@ -219,11 +219,12 @@ def test_threads_on_one_stream_get_their_own_faults():
             assert BAD in str(faulty.exception())
 
 
-@pytest.mark.parametrize("offsets", [[0, 2], [1, 2], [0, 2**40], [0, -7]])
-def test_a_backward_pass_before_the_wait_stays_in_bounds(offsets):
+@pytest.mark.parametrize("offsets", [[0, 2], [1, 2], [0, 2**40], [0, -7], [2, 1]])
+@pytest.mark.parametrize("mode", ["mean", "max"])
+def test_a_backward_pass_before_the_wait_stays_in_bounds(offsets, mode):
     need_gpu()
     modules = kt.convert(
-        nn.ModuleList([nn.EmbeddingBag(5, 4), nn.Embedding(5, 4)]), wait=False
+        nn.ModuleList([nn.EmbeddingBag(5, 4, mode=mode), nn.Embedding(5, 4)]), wait=False
     ).cuda()
     ids, offsets = (torch.tensor(each, device="cuda") for each in ([1, 2**40, -(2**40)], offsets))
     (modules[0](ids, offsets).sum() + modules[1](ids).sum()).backward()

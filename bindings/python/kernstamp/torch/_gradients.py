@@ -74,7 +74,7 @@ def backward(ctx: Any, gradient: Tensor) -> tuple[list[Tensor | None], Tensor | 
             found = torch.where(saved >= 0, part, 0)
             of_tables.append(part.new_zeros(own.shape).scatter_add(0, saved.clamp(min=0), found))
         else:
-            rows, bounds, is_own = bags_of_table(number, len(kept), indices, offsets)
+            rows, bounds, is_own = _sound_bags(own, number, len(kept), indices, offsets)
             scales = None if weights is None else torch.where(is_own, weights, 0).to(own.dtype)
             # A table's own gradient does not depend on its values.
             table = part.new_empty(own.shape) if saved is None else saved
@@ -88,6 +88,20 @@ def backward(ctx: Any, gradient: Tensor) -> tuple[list[Tensor | None], Tensor | 
 def refuse_second_derivative() -> None:
     if torch.is_grad_enabled():
         raise Error("kernstamp's embedding bags have no second derivative")
+
+
+def in_bounds(indices: Tensor, rows: int) -> Tensor:
+    """On a GPU a fault may not have been raised yet. torch's kernels would abort or write on it."""
+    return indices.clamp(0, rows - 1) if indices.is_cuda else indices
+
+
+def _sound_bags(
+    own: _Table, number: int, tables: int, indices: Tensor, offsets: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    rows, bounds, is_own = bags_of_table(number, tables, indices, offsets)
+    if bounds.is_cuda:
+        bounds = bounds.clamp(0, rows.shape[0]).cummax(0).values
+    return in_bounds(rows, own.shape[0]), bounds, is_own
 
 
 def bags_of_table(
