@@ -45,7 +45,7 @@ def remember(
             kept.append(table)
         elif own.trains and own.mode == "max" and table.shape[0] != 0:
             kept.append(
-                _argmax(table, own, *bags_of_table(number, len(tables), indices, offsets)[:2])
+                _argmax(table, own, *_sound_bags(own, number, len(tables), indices, offsets)[:2])
             )
         else:
             kept.append(None)
