@@ -15,8 +15,8 @@ namespace kernstamp::embedding_bag::detail {
 namespace {
 
 using Quad = float __attribute__((vector_size(16)));
-using Octet = float __attribute__((vector_size(32), aligned(4), may_alias));
-using OctetBits = std::int32_t __attribute__((vector_size(32), aligned(4), may_alias));
+using Octet = float __attribute__((vector_size(32)));
+using OctetBits = std::int32_t __attribute__((vector_size(32)));
 
 constexpr std::int64_t kThinStep = 8;
 constexpr std::int64_t kGathered = 128;
@@ -58,8 +58,12 @@ KERNSTAMP_INLINE bool gather_dense(const Call& call, const Index* indices, std::
       return simd::read<float>(table + checked[i + j] * sizeof(float));
     };
     Octet eight = {at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)};
-    if constexpr (Weighted) eight *= *reinterpret_cast<const Octet*>(weights + i);
-    *reinterpret_cast<Octet*>(terms + i) = eight;
+    if constexpr (Weighted) {
+      Octet factors;
+      __builtin_memcpy(&factors, weights + i, sizeof factors);
+      eight *= factors;
+    }
+    __builtin_memcpy(terms + i, &eight, sizeof eight);
   }
   return true;
 }
@@ -145,10 +149,15 @@ std::int64_t add_terms(const Call& call, const ThinKernel& kernel, const BagBloc
   Range gathered{position, position};
   Octet own[kFloats] = {};
   const auto add_step = [&](std::int64_t p, std::int64_t count) __attribute__((always_inline)) {
-    const auto* step = reinterpret_cast<const OctetBits*>(terms + (p - gathered.begin) * kFloats);
-    const auto* kept = reinterpret_cast<const OctetBits*>(kKept + kThinStep * 4 - count * kFloats);
+    const float* const step = terms + (p - gathered.begin) * kFloats;
+    const std::int32_t* const window = kKept + kThinStep * 4 - count * kFloats;
 #pragma GCC unroll 4
-    for (int i = 0; i < kFloats; ++i) own[i] += Octet(step[i] & kept[i]);
+    for (int i = 0; i < kFloats; ++i) {
+      OctetBits bits, kept;  // Neither address is aligned.
+      __builtin_memcpy(&bits, step + i * kThinStep, sizeof bits);
+      __builtin_memcpy(&kept, window + i * kThinStep, sizeof kept);
+      own[i] += Octet(bits & kept);
+    }
   };
 
   for (const std::int64_t* end = block.ends; end != last; ++end, out += out_stride) {
