@@ -240,6 +240,7 @@ def test_a_signal_handlers_exception_is_raised():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no TorchScript")
 def test_torchscript_takes_an_embedding_of_floats():
     ours, theirs = both(nn.Sequential(nn.Embedding(5, 4), nn.Linear(4, 2)))
     ids = torch.tensor([[1, 2]])

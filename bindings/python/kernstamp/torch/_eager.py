@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from .. import _native
-from ._gradients import in_bounds, refuse_second_derivative
+from ._gradients import refuse_second_derivative
 from ._kernels import closed
 from ._table import padding_of
 
@@ -31,7 +31,7 @@ class _Bags(Function):
         indices, offsets, weights = ctx.saved_tensors
         indices, offsets, weights = closed(indices, offsets, weights, has_last)
         indices, offsets = (
-            in_bounds(indices.long(), rows).contiguous(),
+            _in_bounds(indices.long(), rows).contiguous(),
             offsets.long().contiguous(),
         )
         if offsets.is_cuda and len(offsets) > 1:
@@ -62,8 +62,13 @@ class _Rows(Function):
     def backward(ctx: Any, gradient: Tensor) -> Any:
         backward = torch.ops.aten.embedding_backward.default
         return backward(
-            gradient, in_bounds(ctx.saved_tensors[0], ctx.settings[0]), *ctx.settings
+            gradient, _in_bounds(ctx.saved_tensors[0], ctx.settings[0]), *ctx.settings
         ), None
+
+
+def _in_bounds(indices: Tensor, rows: int) -> Tensor:
+    """On a GPU a fault may not have been raised yet, and torch's backward pass checks nothing."""
+    return indices.clamp(0, rows - 1) if indices.is_cuda else indices
 
 
 def _embed_by_torch(embedding: Any, table: Tensor, indices: Tensor) -> Tensor:

@@ -90,18 +90,12 @@ def refuse_second_derivative() -> None:
         raise Error("kernstamp's embedding bags have no second derivative")
 
 
-def in_bounds(indices: Tensor, rows: int) -> Tensor:
-    """On a GPU a fault may not have been raised yet. torch's kernels would abort or write on it."""
-    return indices.clamp(0, rows - 1) if indices.is_cuda else indices
-
-
 def _sound_bags(
     own: _Table, number: int, tables: int, indices: Tensor, offsets: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
+    """torch's kernel may run before our fault is raised: on a GPU, or where a compiler moves it."""
     rows, bounds, is_own = bags_of_table(number, tables, indices, offsets)
-    if bounds.is_cuda:
-        bounds = bounds.clamp(0, rows.shape[0]).cummax(0).values
-    return in_bounds(rows, own.shape[0]), bounds, is_own
+    return rows.clamp(0, own.shape[0] - 1), bounds.clamp(0, rows.shape[0]).cummax(0).values, is_own
 
 
 def bags_of_table(
