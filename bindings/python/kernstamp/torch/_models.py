@@ -96,8 +96,10 @@ def _holders_in(model: Module, owner: Module | Tensor) -> Iterator[tuple[str, Mo
 
 
 def _table_in(module: Module) -> Tensor | None:
-    table = {**module._parameters, **module._buffers}.get("weight")
-    return table if isinstance(module, LOOK_UPS) and type(table) in PLAIN else None
+    if not isinstance(module, LOOK_UPS):
+        return None
+    table = module._buffers.get("weight", module._parameters.get("weight"))
+    return table if type(table) in PLAIN else None
 
 
 def _callers_in(model: Module) -> Iterator[Module]:
