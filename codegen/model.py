@@ -182,6 +182,7 @@ class ShippedFamily(Family):
 
     template = ""  # This stands in for the target in its template's name.
     other_keys: Sequence[str] = ()  # An entry may have these, though they are not axes.
+    needs: Sequence[str] = ()  # Its runtime calls these libraries of runtime/sources.txt.
 
     def read(self, table: Mapping[str, object]) -> "Reading":
         """Reads the keys of an entry that are not axes."""

@@ -13,6 +13,7 @@ Status add_fill(const Context& context);
 Status add_solve(const Context& context);
 Status add_lwe(const Context& context);
 Status add_msm(const Context& context);
+Status add_training(const Context& context);
 }  // namespace kernstamp::detail::pack_shipped
 
 namespace kernstamp::packs {
@@ -25,6 +26,7 @@ inline Status register_shipped([[maybe_unused]] const Context& context) {
   if (status.ok()) status = detail::pack_shipped::add_solve(context);
   if (status.ok()) status = detail::pack_shipped::add_lwe(context);
   if (status.ok()) status = detail::pack_shipped::add_msm(context);
+  if (status.ok()) status = detail::pack_shipped::add_training(context);
   return status;
 }
 

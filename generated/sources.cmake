@@ -14,7 +14,7 @@ set(target_avx512_architecture "x86_64")
 set(target_avx512_flags "-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl;-mfma;-mf16c")
 set(target_neon_architecture "aarch64")
 set(target_neon_flags "")
-set(pack_families embedding_bag fill solve lwe msm)
+set(pack_families embedding_bag fill solve lwe msm training)
 set(pack_declared)
 set(pack_embedding_bag_scalar
 )
@@ -252,4 +252,44 @@ set(pack_msm_cuda
 set(pack_msm_avx512
 )
 set(pack_msm_neon
+)
+set(pack_training_scalar
+    training/adagrad_scalar.cc
+    training/adamw_scalar.cc
+    training/none_scalar.cc
+    training/rowwise_adagrad_scalar.cc
+    training/sgd_scalar.cc
+    training/sparse_adam_scalar.cc
+)
+set(pack_training_avx2
+    training/adagrad_avx2.cc
+    training/adamw_avx2.cc
+    training/none_avx2.cc
+    training/rowwise_adagrad_avx2.cc
+    training/sgd_avx2.cc
+    training/sparse_adam_avx2.cc
+)
+set(pack_training_cuda
+    training/adagrad_cuda.cu
+    training/adamw_cuda.cu
+    training/none_cuda.cu
+    training/rowwise_adagrad_cuda.cu
+    training/sgd_cuda.cu
+    training/sparse_adam_cuda.cu
+)
+set(pack_training_avx512
+    training/adagrad_avx512.cc
+    training/adamw_avx512.cc
+    training/none_avx512.cc
+    training/rowwise_adagrad_avx512.cc
+    training/sgd_avx512.cc
+    training/sparse_adam_avx512.cc
+)
+set(pack_training_neon
+    training/adagrad_neon.cc
+    training/adamw_neon.cc
+    training/none_neon.cc
+    training/rowwise_adagrad_neon.cc
+    training/sgd_neon.cc
+    training/sparse_adam_neon.cc
 )

@@ -49,6 +49,17 @@ if(KERNSTAMP_HAS_CUDA)
   target_link_libraries(kernstamp_core PRIVATE CUDA::cudart_static)
 endif()
 
+# CUB's sort is slow to compile, so only the families that need it link it.
+add_library(kernstamp_sort STATIC)
+_kernstamp_add_sources(sort)
+_kernstamp_configure(kernstamp_sort)
+_kernstamp_publish(sort)
+target_link_libraries(kernstamp_sort PUBLIC kernstamp::core)
+list(APPEND kernstamp_libraries kernstamp_sort)
+if(NOT PROJECT_IS_TOP_LEVEL AND NOT KERNSTAMP_INSTALL)
+  set_target_properties(kernstamp_sort PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
+
 add_library(kernstamp INTERFACE)
 add_library(kernstamp::kernstamp ALIAS kernstamp)
 
@@ -65,9 +76,11 @@ function(_kernstamp_add_family name)
   set(kernstamp_libraries ${kernstamp_libraries} kernstamp_${name} PARENT_SCOPE)
 endfunction()
 
-foreach(family IN ITEMS embedding_bag fill solve lwe msm)
+foreach(family IN ITEMS embedding_bag fill solve lwe msm training)
   _kernstamp_add_family(${family})
 endforeach()
+target_link_libraries(kernstamp_msm PRIVATE kernstamp::sort)
+target_link_libraries(kernstamp_training PUBLIC kernstamp::embedding_bag PRIVATE kernstamp::sort)
 
 # The runtime is linked by name, since OpenMP::OpenMP_CXX does not exist in a project of C alone.
 if(KERNSTAMP_OPENMP)
@@ -79,7 +92,7 @@ if(KERNSTAMP_OPENMP AND OpenMP_CXX_FOUND)
   if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")  # whose runtime is on the linker's own path
     set(kernstamp_openmp ${OpenMP_CXX_LIBRARIES})
   endif()
-  foreach(library IN ITEMS kernstamp_embedding_bag kernstamp_msm)
+  foreach(library IN ITEMS kernstamp_embedding_bag kernstamp_msm kernstamp_training)
     target_compile_options(${library} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:SHELL:${OpenMP_CXX_FLAGS}>")
     target_link_libraries(${library} PRIVATE ${kernstamp_openmp})
   endforeach()

@@ -3,10 +3,10 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_hint OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_hint}")
 
-set(sources array.cc arrow.cc call.cc device.cc direct_call.cc dlpack.cc embedding_bag.cc entries.cc
+set(sources array.cc arrow.cc bags.cc call.cc device.cc direct_call.cc dlpack.cc embedding_bag.cc entries.cc
             family.cc fill.cc forward_pass.cc join.cc lists.cc look_up.cc lwe.cc module.cc module_call.cc modules.cc
             msm.cc packs.cc solve.cc sparse.cc streams.cc tables.cc tensor_snapshot.cc tensor_watch.cc
-            tensors.cc torch.cc weights.cc)
+            tensors.cc torch.cc training.cc weights.cc)
 list(TRANSFORM sources PREPEND native/)
 # The symbols stay, so that perf and gdb can name a kernel.
 nanobind_add_module(kernstamp_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN kernstamp

@@ -65,7 +65,8 @@ class Tree:
 
     def _runtime_sources(self) -> Iterator[Source]:
         yield Source(_DIGEST, _RUNTIME_PATH)
-        for library in ("core", *self._shipped):
+        needed = (each for name in self._shipped for each in families.shipped()[name].needs)
+        for library in dict.fromkeys(("core", *self._shipped, *needed)):
             for path, listed in lists.runtime_sources(library).items():
                 yield Source(f"src/{path}", _RUNTIME_PATH, listed.when, listed.level or LEVEL)
         for family in self._shipped:

@@ -235,6 +235,17 @@ KERNSTAMP_STEP bool set_bags(const Problem& problem, const Args& args, Call& cal
   return true;
 }
 
+KERNSTAMP_STEP bool set_group_bags(const Problem& whole, std::int64_t features, const Args& args,
+                                   Call& call, Status& why) {
+  if (!set_bags(whole, args, call, why)) return false;
+  if (call.bag_size != 0) call.bags *= features;
+  if (call.bags % features == 0) return true;
+  return fail(why, Status(Code::invalid_offsets,
+                          "the {bags} bags are not a multiple of the {features} features",
+                          call.bags, features)
+                       .blame(call.lengths ? "lengths" : "offsets"));
+}
+
 KERNSTAMP_STEP bool set_out(const Problem& problem, const Args& args, std::size_t rows, Call& call,
                             Status& why) {
   const char* name = name_of_out(problem.output);
@@ -345,17 +356,26 @@ Status make_call(const Problem& problem, const Args& args, core::Place place, Ca
 Status make_batch(const Problem& whole, std::int64_t features, const Args& args, core::Place place,
                   Call& call) noexcept {
   Status why;
-  if (!check_views(whole.output, args, place, why) || !set_bags(whole, args, call, why)) {
-    return why;
+  if (check_views(whole.output, args, place, why) &&
+      set_group_bags(whole, features, args, call, why) &&
+      set_out(whole, args, call.bags / features, call, why) && set_weights(args, call, why)) {
+    set_policy(args, call, why);
   }
-  if (call.bag_size != 0) call.bags *= features;
-  if (call.bags % features != 0) {
-    return Status(Code::invalid_offsets,
-                  "the {bags} bags are not a multiple of the {features} features", call.bags,
-                  features)
-        .blame(call.lengths ? "lengths" : "offsets");
-  }
-  if (set_out(whole, args, call.bags / features, call, why) && set_weights(args, call, why)) {
+  return why;
+}
+
+Status make_ids(std::optional<std::int64_t> padding_index, const Pruning& pruning,
+                Call& call) noexcept {
+  Status why;
+  set_ids({.padding_index = padding_index, .pruning = pruning}, call, why);
+  return why;
+}
+
+Status make_bags(const Problem& whole, std::int64_t features, const Args& args, core::Place place,
+                 const char* name, const Extent& written, Call& call) noexcept {
+  Status why;
+  if (check_inputs(args, place, name, written, why) &&
+      set_group_bags(whole, features, args, call, why) && set_weights(args, call, why)) {
     set_policy(args, call, why);
   }
   return why;

@@ -17,6 +17,15 @@ Status make_call(const Problem& problem, const Args& args, kernstamp::detail::Pl
 Status make_batch(const Problem& whole, std::int64_t features, const Args& args,
                   kernstamp::detail::Place place, Call& call) noexcept;
 
+// The same with no output. The call writes `written`, which has this name.
+Status make_bags(const Problem& whole, std::int64_t features, const Args& args,
+                 kernstamp::detail::Place place, const char* name,
+                 const kernstamp::detail::Extent& written, Call& call) noexcept;
+
+// Sets what the indices stand for, in a call whose `rows` are known.
+Status make_ids(std::optional<std::int64_t> padding_index, const Pruning& pruning,
+                Call& call) noexcept;
+
 inline kernstamp::detail::Extent out_of(Output output, const Args& args) {
   using kernstamp::detail::extent;
   return output == Output::f32 ? extent(args.out) : extent(args.out16);

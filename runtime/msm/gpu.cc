@@ -7,7 +7,6 @@
 #include "kernstamp/detail/queue.h"
 #include "msm/engine.h"
 #include "msm/schedule.h"
-#include "msm/sort.h"
 
 namespace kernstamp::msm::detail {
 namespace {
@@ -125,11 +124,9 @@ class StreamTask {
   int accumulate(const Terms& terms, bool fresh, const core::Launch& launch) {
     const auto count = static_cast<std::uint32_t>(schedule_.entries(terms.count));
     const int bits = schedule_.windows.bits;
-    if constexpr (core::kHasCuda) {
-      const int error = sort_entries(scratch_.entries, scratch_.spare, count, bits,
-                                     scratch_.sorting, schedule_.sort_bytes, launch.stream);
-      if (error != 0) return error;
-    }
+    const int error = sort_pairs(scratch_.entries, scratch_.spare, count, bits, scratch_.sorting,
+                                 schedule_.sort_bytes, launch.stream);
+    if (error != 0) return error;
     const auto segment = static_cast<std::uint32_t>(schedule_.segment);
     return engine_.entry.gpu->accumulate({terms.bases, scratch_.entries, count, segment, bits,
                                           fresh, scratch_.buckets, scratch_.heads},

@@ -6,7 +6,6 @@
 
 #include "cuda/gpu.h"
 #include "kernstamp/detail/queue.h"
-#include "msm/sort.h"
 
 namespace kernstamp::msm::detail {
 namespace {
@@ -146,10 +145,7 @@ Status fit_to_chunk(const Engine& engine, GpuSchedule& schedule) {
   schedule.segment = std::max(kShortestSegment, divide_up(entries, threads));
   const auto count = static_cast<std::uint32_t>(entries);
   return driver.call("measuring a sort", [&] {
-    if constexpr (core::kHasCuda) {
-      return measure_sort(count, schedule.windows.bits, schedule.sort_bytes);
-    }
-    return 0;
+    return core::measure_sort(count, schedule.windows.bits, schedule.sort_bytes);
   });
 }
 

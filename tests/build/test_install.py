@@ -61,7 +61,7 @@ def test_an_install_exports_what_the_checkout_does(prefix, tmp_path):
     )
     run(sys.executable, "-B", "-c", script, tmp_path / "a", cwd=prefix / "share/kernstamp")
     run(sys.executable, "-B", "-c", script, tmp_path / "b", cwd=ROOT)
-    assert "src/templates/msm/sort.cu" in snapshot(tmp_path / "a")
+    assert "src/templates/sort/pairs.cu" in snapshot(tmp_path / "a")
     assert snapshot(tmp_path / "a") == snapshot(tmp_path / "b")
 
 

@@ -9,7 +9,6 @@
 #include "kernstamp/detail/testing/cases.h"
 #include "msm/fixture.h"
 #include "msm/schedule.h"
-#include "msm/sort.h"
 
 namespace kernstamp::detail::testers {
 void test_msm(const Trial& trial);
@@ -40,23 +39,26 @@ void counting_sort(const Entries& from, const Entries& to, std::uint32_t count, 
 
 }  // namespace
 
+}  // namespace kernstamp::msm::detail
+
 // These two stand in for CUB's sort, so the linker leaves that in its archive.
-int measure_sort(std::uint32_t count, int /*bits*/, std::size_t& bytes) {
+int kernstamp::detail::measure_sort(std::uint32_t count, int /*bits*/, std::size_t& bytes) {
   bytes = 100 + count / 4;
   return 0;
 }
 
-int sort_entries(Entries& entries, Entries& spare, std::uint32_t count, int bits, void* scratch,
-                 std::size_t bytes, CUstream_st* stream) {
+int kernstamp::detail::sort_pairs(Pairs& entries, Pairs& spare, std::uint32_t count, int bits,
+                                  void* scratch, std::size_t bytes, CUstream_st* stream) {
   if (bytes < 100 + count / 4) return 1;
-  launch_on(stream, [=] {
+  msm::detail::launch_on(stream, [=] {
     std::memset(scratch, 0xee, bytes);
-    counting_sort(entries, spare, count, bits);
+    msm::detail::counting_sort(entries, spare, count, bits);
   });
   std::swap(entries, spare);
   return 0;
 }
 
+namespace kernstamp::msm::detail {
 namespace {
 
 using core::is;

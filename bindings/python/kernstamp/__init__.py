@@ -2,6 +2,7 @@
 
 from . import lwe
 from ._arrays.streams import synchronize
+from ._backward import EmbeddingBackward
 from ._embedding_bag import embedding_bag
 from ._errors import Error
 from ._family import family
@@ -17,6 +18,7 @@ from ._tables import allocate_table, dequantize, quantize
 
 __version__ = _VERSION
 __all__ = [
+    "EmbeddingBackward",
     "EmbeddingGroup",
     "Error",
     "Feature",

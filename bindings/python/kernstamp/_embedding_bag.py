@@ -31,6 +31,7 @@ def embedding_bag(
     threads: int = 1,
     kernel: str | None = None,
     wait: bool = True,
+    sparse: bool = False,
 ) -> Any:
     """Pools the rows that each bag of indices names, into float32 [bags, dim].
 
@@ -60,6 +61,7 @@ def embedding_bag(
     threads: the most CPU threads to use. The result is the same for any number.
     kernel: forces the one of this name; `kernstamp list` shows them.
     wait: on a GPU, False only queues the work, and `synchronize` raises for bad data.
+    sparse: a torch table that needs a gradient gets a sparse one.
     """
     if issubclass(type(table), Packed):  # isinstance takes longer to say no.
         table, format = unwrap(table, format, dim)
@@ -67,4 +69,4 @@ def embedding_bag(
     bags = (
         indices, offsets, lengths, weights, positional_weights, skipped, output, bad_index, threads
     )  # fmt: skip
-    return _pool(feature, kernel, bags, out, wait, False, mask, normalize)
+    return _pool(feature, kernel, bags, out, wait, False, mask, normalize, sparse)

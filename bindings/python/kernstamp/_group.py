@@ -9,6 +9,7 @@ from . import _native
 from ._arrays.libraries import library_of
 from ._arrays.place import Place, is_list
 from ._errors import Error, shown
+from ._layouts import shape_of
 from ._packed import Packed
 
 
@@ -31,13 +32,19 @@ class Feature:
     pruning_map: Any = None
 
 
-def _fields_of(feature: Feature) -> dict[str, Any]:
+def fields_of(feature: Feature) -> dict[str, Any]:
     """Copies lists, and keeps the order in which the extension reads the fields."""
     given = {field.name: getattr(feature, field.name) for field in fields(Feature)}
     own = {name: copy.deepcopy(each) if is_list(each) else each for name, each in given.items()}
     if isinstance(table := own["table"], Packed) and own["format"] is None and not table.is_cut():
         own["format"] = table.format  # A pickle may keep only the bytes.
     return own
+
+
+def take_feature(name: str, lead: Any, place: Place, own: dict[str, Any]) -> _native.Feature:
+    """A tensor can be given another shape or dtype in place, and its alias keeps these."""
+    values = (each.detach() if library_of(each).is_torch else each for each in own.values())
+    return _native.Feature(name, lead, place, tuple(values))
 
 
 class _Inputs(NamedTuple):
@@ -60,7 +67,9 @@ class EmbeddingGroup:
 
     __module__ = "kernstamp"
     # These are made again from the features, and a pickle holds only what a user has added.
-    __slots__ = ("__dict__", "__weakref__", "_features", "_inputs", "_like", "_native", "dims")
+    __slots__ = (
+        "__dict__", "__weakref__", "_features", "_inputs", "_like", "_native", "_shapes", "dims"
+    )  # fmt: skip
 
     def __init__(self, features: Iterable[Any], *, like: Any = None) -> None:
         try:
@@ -70,7 +79,7 @@ class EmbeddingGroup:
         if not listed:
             raise Error(f"features: it is {shown(features)}, but must list one or more")
         own = [each if isinstance(each, Feature) else Feature(each) for each in listed]
-        self._features, self._like = [_fields_of(feature) for feature in own], like
+        self._features, self._like = [fields_of(feature) for feature in own], like
         lead = ("the first table", own[0].table) if like is None else ("like", like)
         tensors = {
             f"feature {number}: {name}": value
@@ -96,16 +105,15 @@ class EmbeddingGroup:
         place = Place(name, lead)
         taken = []
         for number, feature in enumerate(self._features):
-            # A tensor can be given another shape or dtype in place, and its alias keeps these.
-            values = (v.detach() if library_of(v).is_torch else v for v in feature.values())
             try:
-                taken.append(_native.Feature(name, lead, place, tuple(values)))
+                taken.append(take_feature(name, lead, place, feature))
             except Error as error:
                 raise Error(
                     f"feature {number}: {error}", error.code, error.numbers.items()
                 ) from None
         place.wait()  # Calls may come on other streams than the producers and conversions.
         self._native = planned = _native.Group(taken, place.device, tensors, place.has_copied)
+        self._shapes = [*map(shape_of, taken)]
         self.dims: tuple[int, ...] = tuple(feature.dim for feature in taken)
         return planned
 

@@ -103,10 +103,11 @@ class Call {
     return empty(std::span(shape), element);
   }
   nb::object wrap(const Result& result);
+  // Says whether some input so far needs a gradient.
+  [[nodiscard]] bool joins_graph() const;
 
  private:
   [[nodiscard]] bool needs_gradient(nb::handle tensor) const;
-  [[nodiscard]] bool joins_graph() const;
 
   Lead lead_;
   nb::handle wait_;

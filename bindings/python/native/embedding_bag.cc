@@ -7,6 +7,7 @@
 #include <span>
 
 #include "bag_plans.h"
+#include "bags.h"
 #include "embedding_bag/sizes.h"
 #include "embedding_bag/threads.h"
 #include "entries.h"
@@ -14,119 +15,12 @@
 #include "settings.h"
 #include "tables.h"
 #include "tensor_watch.h"
-#include "weights.h"
 
 namespace kernstamp::python {
 namespace {
 
-using Tables = std::span<const Table>;
-// It holds Python's arguments, in the order in which take_bags names them.
-using Bags = std::array<nb::handle, 9>;
-
-// The plan and the result depend on this much of a batch.
-struct Batch {
-  eb::Index index;
-  eb::Output output;
-  std::size_t rows;
-  // These are 2-D indices that are not pooled, and so keep their shape.
-  const Array* grid = nullptr;
-};
-
-// A weighted mean keeps the range of float64 weights. Returns null if they need no scaling.
-const Array* rescaled_weights(Call& call, Tables tables, const Entries& entries,
-                              nb::handle positional) {
-  const auto divides = [](const Table& table) { return table.mode == eb::Mode::mean_by_weight; };
-  if (std::ranges::none_of(tables, divides)) return nullptr;
-  nb::list features;
-  for (const Table& table : tables) {
-    const std::size_t ids = table.pruning.map ? table.pruning.map->size() : table.rows;
-    const std::size_t bag_size = entries.bag_size != 0 ? entries.bag_size : table.bag_size;
-    features.append(nb::make_tuple(divides(table), table.padding_index, ids, bag_size));
-  }
-  const nb::object scaled = imported("kernstamp._weights", "rescale")(
-      call.place(), features, entries.indices.values, entries.offsets, entries.lengths,
-      entries.weights.values, positional, entries.mask.values);
-  return scaled.is_none() ? nullptr : call.keep(scaled);
-}
-
-// Returns the indices of one sample, or 0 if offsets or lengths give the bags. The result's shape
-// depends on this, and the runtime cannot tell an empty array from none.
-std::size_t bag_size_of(Tables tables, const Entries& entries) {
-  if (entries.bag_size != 0) return entries.bag_size;
-  const bool has_offsets = !entries.offsets.is_none(), has_lengths = !entries.lengths.is_none();
-  const bool unpooled = tables[0].mode == eb::Mode::unpooled;
-  if (!unpooled && tables[0].bag_size == 0) {
-    if (has_offsets == has_lengths) {
-      refuse("offsets: give either these or lengths, unless the bags have a bag_size");
-    }
-    return 0;
-  }
-  if (has_offsets || has_lengths) {
-    refuse("{}: there can be none with {}", has_offsets ? "offsets" : "lengths",
-           unpooled ? "mode 'unpooled'" : "a bag_size");
-  }
-  std::size_t sum = 0;
-  for (const Table& table : tables) sum += table.bag_size;
-  return unpooled ? 1 : sum;
-}
-
-template <class Args>
-Batch take_bags(Call& call, Tables tables, const Bags& bags, nb::handle mask, Args& args) {
-  constexpr bool kIsAlone = std::is_same_v<Args, eb::Args>;
-  const auto& [indices, offsets, lengths, weights, positional, skipped, output, bad_index,
-               threads] = bags;
-  const detail::Place memory = call.memory();
-  const bool unpooled = tables[0].mode == eb::Mode::unpooled;
-  const bool may_nest =
-      kIsAlone && offsets.is_none() && lengths.is_none() && tables[0].bag_size == 0;
-  const Entries entries = may_nest ? unnest(call, indices, weights, mask, unpooled)
-                                   : flat_entries(call, indices, offsets, lengths, weights, mask);
-  const std::size_t bag_size = bag_size_of(tables, entries);
-  if (!skipped.is_none()) {
-    const Array* count = call.direct_output(skipped);
-    if (count == nullptr || !count->is_dense(Element::i64, 1) || count->size() != 1) {
-      count = call.keep(call.place().attr("counter")("skipped", skipped));
-    }
-    args.skipped = count->view<std::int64_t>(memory);
-  }
-  const Array& ids = take_indices(call, entries);
-  args.indices = ids.index_view(memory);
-  if (!entries.offsets.is_none())
-    args.offsets = call.take("offsets", entries.offsets, kIndices).index_view(memory);
-  if (!entries.lengths.is_none())
-    args.lengths = call.take("lengths", entries.lengths, kIndices).index_view(memory);
-  if constexpr (kIsAlone) {
-    if (entries.bag_size != 0) args.bag_size = static_cast<std::int64_t>(entries.bag_size);
-    if (!mask.is_none()) args.mask = take_mask(call, entries.mask);
-  }
-
-  const std::size_t converted = call.kept_count();
-  std::optional<View<const float>> by_position;
-  if (!weights.is_none())
-    args.weights = take_weights(call, "weights", entries.weights.values, entries.weights.ndim);
-  if (!positional.is_none()) by_position = take_weights(call, "positional_weights", positional);
-  if (const Array* scaled = call.kept_count() != converted
-                                ? rescaled_weights(call, tables, entries, positional)
-                                : nullptr) {
-    args.weights = scaled->view<const float>(memory);
-  } else if constexpr (kIsAlone) {
-    args.positional_weights = by_position;
-  }
-
-  std::string_view policy;
-  if (!nb::try_cast(bad_index, policy) || (policy != "fail" && policy != "skip")) {
-    imported("kernstamp._errors", "one_of")("bad_index", bad_index, nb::make_tuple("fail", "skip"));
-  }
-  args.bad_index = policy == "skip" ? eb::BadIndex::skip : eb::BadIndex::fail;
-  args.threads.count = static_cast<int>(integer("threads", threads, 1, eb::kMaxThreads));
-
-  const std::size_t ends = detail::extent(args.offsets).size,
-                    sizes = detail::extent(args.lengths).size;
-  return {ids.item_bytes() == 4 ? eb::Index::i32 : eb::Index::i64,
-          enumerator<eb::Output>("output", output),
-          bag_size != 0 ? ids.size() / bag_size : (ends != 0 ? ends - 1 : sizes) / tables.size(),
-          unpooled && ids.ndim() == 2 ? &ids : nullptr};
-}
+// It gives a new result its backward pass.
+constexpr const char* kFunctions = "kernstamp.torch._functions";
 
 bool can_hold(const Array* out, Element element, std::size_t rows, std::size_t columns) {
   return out != nullptr &&
@@ -195,7 +89,8 @@ Lead lead_of(nb::handle table, nb::handle indices, bool in_operator) {
 }
 
 nb::any pool_one(const nb::tuple& feature, nb::handle kernel, const nb::tuple& bags, nb::object out,
-                 nb::handle wait, bool in_operator, nb::handle mask, nb::handle normalize) {
+                 nb::handle wait, bool in_operator, nb::handle mask, nb::handle normalize,
+                 nb::handle sparse) {
   Call call(lead_of(feature[0], bags[0], in_operator), wait);
   const Table table(call, feature);
   eb::Args args{.table = table.table,
@@ -211,7 +106,12 @@ nb::any pool_one(const nb::tuple& feature, nb::handle kernel, const nb::tuple& b
         call.context(), {table.format, table.dim, batch.index, table.mode, batch.output}, forced,
         eb::detail::sizes_of(batch.rows, table.rows, detail::extent(args.indices).size));
   };
-  return pool(call, {&table, 1}, table.dim, unpack<9>(bags), mask, std::move(out), args, plan);
+  const bool is_new = out.is_none(), is_sparse = flag("sparse", sparse);
+  nb::any result =
+      pool(call, {&table, 1}, table.dim, unpack<9>(bags), mask, std::move(out), args, plan);
+  if (!is_new || !call.joins_graph()) return result;
+  return nb::borrow<nb::any>(imported(kFunctions, "of_one_table")(result, feature, bags, mask,
+                                                                  args.normalize, is_sparse, wait));
 }
 
 // A group keeps each table with the call that owns its arrays.
@@ -316,9 +216,11 @@ nb::any call_group(nb::handle owner, nb::handle indices, nb::handle offsets, nb:
   const bool is_known = found >= Finding::same_and_plain && lead.is(tensors[0]);
   Call call(is_known ? Lead(name, lead, Lead::OnDevice{group->device()}) : Lead(name, lead), wait);
   call.follow(nb::cast<nb::dict>(by_name), is_constant);
-  return group->run(
-      call, {indices, offsets, lengths, weights, Py_None, skipped, output, bad_index, threads},
-      std::move(out));
+  const Bags bags{indices, offsets, lengths, weights, Py_None, skipped, output, bad_index, threads};
+  const bool is_new = out.is_none();
+  nb::any result = group->run(call, bags, std::move(out));
+  if (!is_new || !call.joins_graph()) return result;
+  return nb::borrow<nb::any>(imported(kFunctions, "of_group")(result, owner, bags, wait));
 }
 
 Explanation explain(int device, nb::handle table, nb::handle index, std::int64_t dim,
@@ -333,11 +235,15 @@ Explanation explain(int device, nb::handle table, nb::handle index, std::int64_t
 void bind_embedding_bag(nb::module_& module) {
   module.attr("MAX_THREADS") = eb::detail::kHasThreads ? eb::kMaxThreads : 1;
   module.def("embedding_bag", pool_one, "feature"_a, "kernel"_a.none(), "bags"_a, "out"_a.none(),
-             "wait"_a.none(), "in_operator"_a, "mask"_a = nb::none(), "normalize"_a.none() = false);
+             "wait"_a.none(), "in_operator"_a, "mask"_a = nb::none(), "normalize"_a.none() = false,
+             "sparse"_a.none() = false);
   nb::class_<Feature>(module, "Feature")
       .def(nb::init<const char*, nb::handle, nb::handle, const nb::tuple&>(), kArg, kOrNone, kArg,
            kArg)
-      .def_prop_ro("dim", [](const Feature& feature) { return feature.table.dim; });
+      .def_prop_ro("dim", [](const Feature& feature) { return feature.table.dim; })
+      .def_prop_ro("rows", [](const Feature& feature) { return feature.table.rows; })
+      .def_prop_ro("format",
+                   [](const Feature& feature) { return to_string(feature.table.format); });
   nb::class_<Group>(module, "Group")
       .def(nb::init<nb::list, int, const nb::tuple&, bool>())
       .def("pool", pool_in_operator, kArg, kArg, kOrNone, kOrNone, kArg);

@@ -23,6 +23,7 @@ void bind_look_up(nanobind::module_& module);
 void bind_modules(nanobind::module_& module);
 void bind_module_call(nanobind::module_& module);
 void bind_join(nanobind::module_& module);
+void bind_training(nanobind::module_& module);
 void bind_sparse(nanobind::module_& module);
 void bind_fill(nanobind::module_& module);
 void bind_solve(nanobind::module_& module);

@@ -10,6 +10,7 @@
 #include "kernstamp/lwe.h"
 #include "kernstamp/msm.h"
 #include "kernstamp/solve.h"
+#include "kernstamp/training.h"
 #include "settings.h"
 
 namespace kernstamp::python {
@@ -30,6 +31,7 @@ nb::list kernels() {
   solve::register_kernels(cpu).throw_if_error();
   lwe::register_kernels(cpu).throw_if_error();
   msm::register_kernels(cpu).throw_if_error();
+  training::register_kernels(cpu).throw_if_error();
   nb::list all;
   for (const KernelInfo& kernel : cpu.kernels()) {
     all.append(nb::make_tuple(kernel.name, kernel.family, to_string(kernel.target), kernel.axes));
@@ -70,6 +72,7 @@ NB_MODULE(_native, module) {
   bind_modules(module);
   bind_module_call(module);
   bind_join(module);
+  bind_training(module);
   bind_sparse(module);
   bind_fill(module);
   bind_solve(module);

@@ -31,7 +31,6 @@ class Module {
     kMode,
     kPadding,
     kHasLast,
-    kSparse,
     kByFrequency,
     kWait,
     kUnpooled
@@ -48,7 +47,6 @@ class Module {
                                      "mode",
                                      "padding_idx",
                                      "include_last_offset",
-                                     "sparse",
                                      "scale_grad_by_freq",
                                      "wait",
                                      "unpooled"};
@@ -117,12 +115,11 @@ class Module {
 };
 
 // These functions of the package make results that need a gradient. They are never released.
-nb::handle record_bags, record_rows, embed_by_torch;
+nb::handle record_bags, record_rows;
 
-void install_gradients(nb::object of_bags, nb::object of_rows, nb::object by_torch) {
+void install_gradients(nb::object of_bags, nb::object of_rows) {
   record_bags = of_bags.release();
   record_rows = of_rows.release();
-  embed_by_torch = by_torch.release();
 }
 
 }  // namespace
@@ -141,20 +138,16 @@ nb::object pool_bags(nb::handle bag, nb::handle input, nb::handle offsets, nb::h
       !(weights.is_none() || (word == "sum" && torch->is_plain(weights)))) {
     return nb::none();
   }
-  bool trains = torch->records_gradients();
-  if (trains && !weights.is_none() && requires_grad(weights)) return nb::none();
-  trains = trains && requires_grad(own.table);
-  if (trains && (word == "max" || own.says(Module::kSparse) || own.says(Module::kByFrequency))) {
-    return nb::none();
-  }
+  if (word == "max" && own.says(Module::kByFrequency)) return nb::none();  // torch refuses that.
+  const bool trains = torch->records_gradients() &&
+                      (requires_grad(own.table) || (!weights.is_none() && requires_grad(weights)));
   nb::object result = own.look_up(*torch, {own.table, own.format, mode, padding, input, offsets,
                                            weights, own.says(Module::kHasLast)});
   if (!trains || result.is_none()) return result;
-  return record_bags(own.table, nb::make_tuple(result, bag, input, offsets, weights));
+  return record_bags(result, bag, own.table, input, offsets, weights);
 }
 
-// An embedding's padding_idx only stops its gradient. On the CPU torch checks indices too, and
-// makes its own node in less time than we would.
+// An embedding's padding_idx only stops its gradient.
 nb::object embed(nb::handle embedding, nb::handle input) {
   take_call_slot(embedding);
   const Torch* torch = Torch::get();
@@ -166,11 +159,10 @@ nb::object embed(nb::handle embedding, nb::handle input) {
     return nb::none();
   }
   const bool trains = torch->records_gradients() && requires_grad(own.table);
-  if (trains && own.device == kCpu) return embed_by_torch(embedding, own.table, input);
   nb::object result =
       own.look_up(*torch, {own.table, own.format, Module::word(Module::kUnpooled), Py_None, input});
   if (!trains || result.is_none()) return result;
-  return record_rows(own.table, nb::make_tuple(result, embedding, input));
+  return record_rows(result, embedding, own.table, input);
 }
 
 void bind_modules(nb::module_& module) {

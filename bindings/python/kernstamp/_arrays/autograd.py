@@ -1,4 +1,4 @@
-"""Keeps calls on torch's tensors in its graph, though kernstamp has no gradient for them."""
+"""Keeps calls on torch's tensors in its graph, so that no gradient is dropped in silence."""
 
 import weakref
 from collections.abc import Mapping
@@ -106,7 +106,4 @@ class _NoGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *_: Tensor) -> Any:
-        raise Error(
-            f"{ctx.names[0]}: kernstamp has no gradient for this call; detach the tensor, "
-            "or for embedding bags use kernstamp.torch"
-        )
+        raise Error(f"{ctx.names[0]}: kernstamp has no gradient for this call; detach the tensor")

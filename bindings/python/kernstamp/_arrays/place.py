@@ -212,6 +212,13 @@ class Place:
             raise Error(f"{name}: it is read-only")
         return given
 
+    def in_place(self, name: str, value: object) -> Array:
+        """Takes an array that kernels will change where it lies."""
+        given = self.output(name, value)
+        if not given.is_native():
+            raise Error(f"{name}: it must have this machine's byte order")
+        return given.array
+
     def counter(self, name: str, value: object) -> Array:
         """Takes an output of one int64."""
         given = self.output(name, value)

@@ -7,6 +7,7 @@ except ModuleNotFoundError as _error:
         "kernstamp.torch needs torch; pip install 'kernstamp[torch]' brings it", name="torch"
     ) from _error
 
+from . import optim
 from ._convert import convert
 from ._modules import Embedding, EmbeddingBag, EmbeddingBagGroup
 from ._placement import Shard
@@ -20,4 +21,5 @@ __all__ = [
     "ShardedEmbeddingBags",
     "ShardedTable",
     "convert",
+    "optim",
 ]

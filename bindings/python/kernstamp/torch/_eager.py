@@ -1,91 +1,120 @@
-"""Joins the extension's results to torch's graph, at a fraction of the dispatcher's cost."""
+"""Gives the modules' results their backward pass, in eager mode."""
 
+import functools
+import operator
+from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
-from torch.autograd import Function
 
 from .. import _native
-from ._gradients import refuse_second_derivative
-from ._kernels import closed
-from ._table import padding_of
+from .._layouts import Bags, Layout, Pooling, Shape, cached_layout
+from . import _kernels
+from ._node import LookUp, join
 
-_SUM = 0  # torch's number for the mode
-
-
-class _Bags(Function):
-    """Serves a sum or a mean whose weights need no gradient."""
-
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, call: tuple[Any, ...]) -> Any:
-        result, bag, indices, offsets, weights = call
-        ctx.save_for_backward(indices, offsets, weights)
-        ctx.bag = (table.shape[0], bag.mode, padding_of(bag), bag.include_last_offset)
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        refuse_second_derivative()
-        rows, mode, padding, has_last = ctx.bag
-        indices, offsets, weights = ctx.saved_tensors
-        indices, offsets, weights = closed(indices, offsets, weights, has_last)
-        indices, offsets = (
-            _in_bounds(indices.long(), rows).contiguous(),
-            offsets.long().contiguous(),
-        )
-        if offsets.is_cuda and len(offsets) > 1:
-            offsets = offsets.clamp(0, len(indices))
-            offsets[:1].zero_()
-            offsets[-1:].fill_(len(indices))
-        if mode == "mean":
-            counted = offsets
-            if padding >= 0:
-                counted = torch.nn.functional.pad((indices != padding).cumsum(0), (1, 0))[offsets]
-            gradient = (gradient / counted.diff().clamp_(min=1)[:, None].float()).to(gradient.dtype)
-        weights = None if weights is None else weights.to(gradient.dtype)
-        unused = [indices.new_empty(0)] * 3  # torch finds each entry's bag again.
-        backward = torch.ops.aten._embedding_bag_backward.default
-        settings = (rows, False, _SUM, False, weights, padding)
-        return backward(gradient, indices, offsets, *unused, *settings), None
+_requires_grad = operator.attrgetter("requires_grad")
 
 
-class _Rows(Function):
-    @staticmethod
-    def forward(ctx: Any, table: Tensor, call: tuple[Any, ...]) -> Any:
-        result, embedding, indices = call
-        ctx.save_for_backward(indices)
-        ctx.settings = (table.shape[0], *_gradient_settings(embedding))
-        return result
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        backward = torch.ops.aten.embedding_backward.default
-        return backward(
-            gradient, _in_bounds(ctx.saved_tensors[0], ctx.settings[0]), *ctx.settings
-        ), None
-
-
-def _in_bounds(indices: Tensor, rows: int) -> Tensor:
-    """On a GPU a fault may not have been raised yet, and torch's backward pass checks nothing."""
-    return indices.clamp(0, rows - 1) if indices.is_cuda else indices
-
-
-def _embed_by_torch(embedding: Any, table: Tensor, indices: Tensor) -> Tensor:
-    """torch does not say which index is bad, so after its error our kernel looks."""
-    try:
-        return torch.embedding(table, indices, *_gradient_settings(embedding))
-    except IndexError:
-        with torch.no_grad():
-            _native.embed(embedding, indices.reshape(-1))
-        raise
+def embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    *rest: Any,
+    module: Any,
+) -> Tensor:
+    """It has the operator's arguments, and the module that has the gradient's settings."""
+    result = _kernels.embedding_bag(table, indices, offsets, weights, *rest)
+    _, mode, padding, has_last, *_ = rest
+    return _join(
+        result,
+        module,
+        table,
+        mode,
+        padding,
+        Bags(indices, offsets, weights, has_last_offset=has_last),
+    )
 
 
-def _gradient_settings(embedding: Any) -> tuple[int, bool, bool]:
-    return padding_of(embedding), embedding.scale_grad_by_freq, embedding.sparse
+def embedding_bags(
+    tables: list[Tensor],
+    indices: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    formats: Sequence[str],
+    modes: Sequence[str],
+    paddings: Sequence[int],
+    *rest: Any,
+    sparse: Sequence[bool],
+) -> Tensor:
+    """A table that several bags share is one input of the graph."""
+    group = _kernels.group_of(tables, formats, modes, paddings)
+    result = _kernels.pool_group(group, tables, indices, offsets, weights, *rest)
+    key = (*map(id, tables), *map(_requires_grad, tables), *sparse)
+    known = vars(group).get("backward")
+    if known is None or known[0] != key:
+        known = vars(group)["backward"] = (key, *_lay_out(tables, formats, modes, paddings, sparse))
+    _, layout, firsts, sparse = known
+    distinct = tables if len(firsts) == len(tables) else [tables[number] for number in firsts]
+    return join(result, LookUp(layout, Bags(indices, offsets, weights), sparse), distinct)
 
 
-def install() -> None:
-    """Function.apply is a wrapper for torch.func, under which the extension makes no call."""
-    of_bags, of_rows = (super(Function, kind).apply for kind in (_Bags, _Rows))  # type: ignore[misc]
-    _native.install_gradients(of_bags, of_rows, _embed_by_torch)
+def _lay_out(
+    tables: list[Tensor],
+    formats: Sequence[str],
+    modes: Sequence[str],
+    paddings: Sequence[int],
+    sparse: Sequence[bool],
+) -> tuple[Layout, list[int], list[bool]]:
+    """Also returns each table's first feature, and whether all its bags are sparse."""
+    users: dict[int, list[int]] = {}
+    for number, table in enumerate(tables):
+        users.setdefault(id(table), []).append(number)
+    numbers, firsts = {key: n for n, key in enumerate(users)}, [own[0] for own in users.values()]
+    shapes = tuple(shape_of(tables[first], formats[first]) for first in firsts)
+    features = tuple(
+        Pooling(numbers[id(table)], mode, None if padding == -1 else padding)
+        for table, mode, padding in zip(tables, modes, paddings, strict=True)
+    )
+    layout = cached_layout(tables[0].get_device(), shapes, features)
+    return layout, firsts, [all(sparse[number] for number in own) for own in users.values()]
+
+
+def shape_of(table: Tensor, format: str) -> Shape:
+    return Shape(table.shape[0], _kernels.dim_of(table, format), format, not table.requires_grad)
+
+
+def _of_bag(
+    result: Tensor, bag: Any, table: Tensor, indices: Tensor, offsets: Any, weights: Any
+) -> Tensor:
+    own = bag.__dict__
+    has_last = offsets is None or bool(own["include_last_offset"])
+    bags = Bags(indices, offsets, weights, None, None, None, has_last)
+    return _join(result, bag, table, own["mode"], own["padding_idx"], bags)
+
+
+def _of_embedding(result: Tensor, embedding: Any, table: Tensor, indices: Tensor) -> Tensor:
+    return _join(result, embedding, table, "unpooled", embedding.padding_idx, Bags(indices))
+
+
+def _join(
+    result: Tensor, module: Any, table: Tensor, mode: str, padding: int | None, bags: Bags
+) -> Tensor:
+    own = module.__dict__
+    format = own.get("format") or _kernels.FLOATS[table.dtype]
+    layout = _layout_of_one(
+        table.get_device(), table.shape, format, table.requires_grad, mode, padding
+    )
+    call = LookUp(layout, bags, (bool(own["sparse"]),), (), None, own["scale_grad_by_freq"])
+    return join(result, call, (table,))
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout_of_one(
+    device: int, size: Sequence[int], format: str, trains: bool, mode: str, padding: int | None
+) -> Layout:
+    dim = size[1] if format in _kernels.FLOATS.values() else _native.dim_of(format, size[1])
+    return Layout(device, [Shape(size[0], dim, format, not trains)], [Pooling(0, mode, padding)])
+
+
+_native.install_gradients(_of_bag, _of_embedding)

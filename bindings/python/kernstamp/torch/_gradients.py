@@ -1,29 +1,19 @@
-"""Takes the operators' gradients from torch's own embedding bag.
+"""Gives the operators a backward pass of operators, which torch can trace and compile.
 
-Shapes never depend on the data, so that this compiles. The price is that each table of a group
-walks all the indices: those of other tables fall into two bags that are thrown away.
+A compiled graph has only dense gradients, so each feature counts as a table of its own.
 """
 
+import json
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._errors import Error
+from .._layouts import Bags, Layout, Pooling, Shape, cached_layout
 from . import _kernels
-
-_MAX = 2  # torch's number for the mode
-
-
-class _Table(NamedTuple):
-    shape: torch.Size
-    dtype: torch.dtype
-    dim: int
-    format: str
-    mode: str
-    padding: int
-    trains: bool
+from ._batches import DTYPES, SortedBatch, how_for
 
 
 def remember(
@@ -32,117 +22,119 @@ def remember(
     indices: Tensor,
     offsets: Tensor,
     weights: Tensor | None,
-    *settings: Sequence[Any],
+    formats: Sequence[str],
+    modes: Sequence[str],
+    paddings: Sequence[int],
 ) -> None:
     """A table is kept only for the weights' gradient. Otherwise it may change, as in torch."""
-    ctx.tables = [
-        _Table(t.shape, t.dtype, _kernels.dim_of(t, format), format, mode, padding, t.requires_grad)
-        for t, format, mode, padding in zip(tables, *settings, strict=True)
-    ]
-    kept: list[Tensor | None] = []
-    for number, (table, own) in enumerate(zip(tables, ctx.tables, strict=True)):
-        if weights is not None and weights.requires_grad:
-            kept.append(table)
-        elif own.trains and own.mode == "max" and table.shape[0] != 0:
-            kept.append(
-                _argmax(table, own, *_sound_bags(own, number, len(tables), indices, offsets)[:2])
-            )
-        else:
-            kept.append(None)
-    ctx.save_for_backward(indices, offsets, weights, *kept)
+    ctx.trains = trains = [table.requires_grad for table in tables]
+    ctx.settings = json.dumps([formats, modes, [*map(int, paddings)], trains])
+    ctx.rows = [table.shape[0] for table in tables]
+    ctx.dims = [*map(_kernels.dim_of, tables, formats)]
+    winners = None
+    if any(own and mode == "max" for own, mode in zip(trains, modes, strict=True)):
+        plain = [table.detach() for table in tables]
+        winners = torch.ops.kernstamp.max_winners(plain, indices, offsets, ctx.settings)
+    kept = tables if weights is not None and weights.requires_grad else ()
+    ctx.save_for_backward(indices, offsets, weights, winners, *kept)
 
 
 def backward(ctx: Any, gradient: Tensor) -> tuple[list[Tensor | None], Tensor | None]:
     """Returns the gradients of the tables, and of the weights."""
-    refuse_second_derivative()
-    indices, offsets, weights, *kept = ctx.saved_tensors
-    weights_train = weights is not None and weights.requires_grad
-    of_tables: list[Tensor | None] = []
-    of_weights = torch.zeros_like(weights) if weights_train else None
-    parts = torch.split(gradient, [own.dim for own in ctx.tables], 1)
-    for number, (own, saved, part) in enumerate(zip(ctx.tables, kept, parts, strict=True)):
-        if weights_train and _kernels.FLOATS.get(own.dtype) != own.format:
-            raise Error(f"there is no gradient through a table that is packed as {own.format}")
-        if weights is not None and own.mode != "sum" and (own.trains or weights_train):
-            raise Error(
-                f"there is no gradient for weights with mode '{own.mode}', which torch lacks"
-            )
-        part = part.to(own.dtype)
-        if not (own.trains or weights_train) or own.shape[0] == 0:
-            of_tables.append(part.new_zeros(own.shape) if own.trains else None)
-        elif own.mode == "max":
-            found = torch.where(saved >= 0, part, 0)
-            of_tables.append(part.new_zeros(own.shape).scatter_add(0, saved.clamp(min=0), found))
-        else:
-            rows, bounds, is_own = _sound_bags(own, number, len(kept), indices, offsets)
-            scales = None if weights is None else torch.where(is_own, weights, 0).to(own.dtype)
-            # A table's own gradient does not depend on its values.
-            table = part.new_empty(own.shape) if saved is None else saved
-            of_table, of_scales = _by_torch(table, own, rows, bounds, scales, weights_train, part)
-            of_tables.append(of_table)
-            if of_weights is not None and of_scales is not None:
-                of_weights = torch.where(is_own, of_scales.to(of_weights.dtype), of_weights)
-    return of_tables, of_weights
-
-
-def refuse_second_derivative() -> None:
     if torch.is_grad_enabled():
         raise Error("kernstamp's embedding bags have no second derivative")
+    indices, offsets, weights, winners, *tables = ctx.saved_tensors
+    operators, bags = torch.ops.kernstamp, (gradient, indices, offsets, weights)
+    of_weights = operators.weights_gradient(tables, *bags, ctx.settings) if tables else None
+    sizes = (ctx.rows, ctx.dims, ctx.settings)
+    found = iter(operators.tables_gradient(*bags, winners, *sizes) if any(ctx.trains) else ())
+    return [next(found) if own else None for own in ctx.trains], of_weights
 
 
-def _sound_bags(
-    own: _Table, number: int, tables: int, indices: Tensor, offsets: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """torch's kernel may run before our fault is raised: on a GPU, or where a compiler moves it."""
-    rows, bounds, is_own = bags_of_table(number, tables, indices, offsets)
-    return rows.clamp(0, own.shape[0] - 1), bounds.clamp(0, rows.shape[0]).cummax(0).values, is_own
+def _layout(lead: Tensor, rows: Sequence[int], dims: Sequence[int], settings: str) -> Layout:
+    formats, modes, paddings, trains = _kernels.parsed(settings)
+    shapes = tuple(map(Shape, rows, dims, formats, [not own for own in trains]))
+    features = map(Pooling, range(len(modes)), modes, [None if p == -1 else p for p in paddings])
+    return cached_layout(lead.get_device(), shapes, tuple(features))
 
 
-def bags_of_table(
-    number: int, tables: int, indices: Tensor, offsets: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Returns one table's indices and offsets in torch's form, and a mask of its own entries."""
-    bags = _kernels.bags_of(offsets, tables)
-    own = offsets[number * bags : (number + 1) * bags + 1].to(torch.int64, copy=True)
-    positions = torch.arange(indices.shape[0], device=indices.device)
-    is_own = (positions >= own[0]) & (positions < own[-1])
-    return (
-        torch.where(is_own, indices.to(torch.int64, copy=True), 0),
-        torch.cat([own.new_zeros(1), own]),
-        is_own,
-    )
+def _layout_of(tables: Sequence[Tensor], settings: str) -> Layout:
+    dims = [*map(_kernels.dim_of, tables, _kernels.parsed(settings)[0])]
+    return _layout(tables[0], [len(table) for table in tables], dims, settings)
 
 
-def _argmax(table: Tensor, own: _Table, rows: Tensor, bounds: Tensor) -> Tensor:
-    """Finds the row that gave each element of a max, or -1 where the bag was empty."""
-    _, _, sizes, argmax = torch.ops.aten._embedding_bag(
-        table.detach(), rows, bounds, False, _MAX, False, None, False, own.padding
-    )
-    return torch.where(sizes[1:-1, None] > 0, argmax[1:-1], -1)
+def max_winners(tables: list[Tensor], indices: Tensor, offsets: Tensor, settings: str) -> Any:
+    layout, bags = _layout_of(tables, settings), Bags(indices, offsets).for_extension()
+    return layout.native.find_winners(how_for(tables[0]), bags, layout.stored(tables))
 
 
-def _by_torch(
-    table: Tensor,
-    own: _Table,
-    rows: Tensor,
-    bounds: Tensor,
-    weights: Tensor | None,
-    weights_train: bool,
+def weights_gradient(
+    tables: list[Tensor],
     gradient: Tensor,
-) -> tuple[Tensor | None, Tensor | None]:
-    """Pools again with torch's operator, and takes its gradients."""
-    with torch.enable_grad(), torch.autocast(gradient.device.type, enabled=False):
-        table = table.detach().requires_grad_(own.trains)
-        if weights is not None:
-            weights = weights.detach().requires_grad_(weights_train)
-        pooled = torch.nn.functional.embedding_bag(
-            rows,
-            table,
-            bounds,
-            mode=own.mode,
-            per_sample_weights=weights,
-            padding_idx=None if own.padding == -1 else own.padding,
-        )[1:-1]
-        wanted = [each for each in (table, weights) if each is not None and each.requires_grad]
-        found = torch.autograd.grad(pooled, wanted, gradient)
-    return found[0] if own.trains else None, found[-1] if weights_train else None
+    indices: Tensor,
+    offsets: Tensor,
+    weights: Tensor,
+    settings: str,
+) -> Any:
+    layout, bags = _layout_of(tables, settings), Bags(indices, offsets, weights).for_extension()
+    flat = layout.native.weights_gradient(how_for(gradient), bags, layout.stored(tables), gradient)
+    return flat.to(weights.dtype)
+
+
+def tables_gradient(
+    gradient: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    winners: Tensor | None,
+    rows: Sequence[int],
+    dims: Sequence[int],
+    settings: str,
+) -> list[Tensor]:
+    """Returns one for each table that trains."""
+    layout, bags = _layout(gradient, rows, dims, settings), Bags(indices, offsets, weights)
+    batch = SortedBatch(layout, bags, gradient.float(), winners, how_for(gradient))
+    found = batch.gradients([None if shape.frozen else False for shape in layout.shapes])
+    return [each for each in found if each is not None]
+
+
+def _fake_winners(tables: list[Tensor], _: Tensor, offsets: Tensor, settings: str) -> Tensor:
+    columns = sum(map(_kernels.dim_of, tables, _kernels.parsed(settings)[0]))
+    return tables[0].new_empty(_kernels.bags_of(offsets, len(tables)) * columns, dtype=torch.int32)
+
+
+def _fake_weights_gradient(*arguments: Any) -> Tensor:
+    weights: Tensor = arguments[4]
+    return weights.new_empty(weights.shape)
+
+
+def _fake_tables_gradient(gradient: Tensor, *rest: Any) -> list[Tensor]:
+    *_, rows, dims, settings = rest
+    formats, _, _, trains = _kernels.parsed(settings)
+    shapes = zip(rows, dims, formats, trains, strict=True)
+    return [gradient.new_empty((r, d), dtype=DTYPES[format]) for r, d, format, own in shapes if own]
+
+
+def register(library: Any) -> None:
+    bags = "Tensor gradient, Tensor indices, Tensor offsets, Tensor? weights"
+    for kernel, fake, schema in (
+        (
+            max_winners,
+            _fake_winners,
+            "(Tensor[] tables, Tensor indices, Tensor offsets, str settings) -> Tensor",
+        ),
+        (
+            weights_gradient,
+            _fake_weights_gradient,
+            f"(Tensor[] tables, {bags}, str settings) -> Tensor",
+        ),
+        (
+            tables_gradient,
+            _fake_tables_gradient,
+            f"({bags}, Tensor? winners, SymInt[] rows, SymInt[] dims, str settings) -> Tensor[]",
+        ),
+    ):
+        name = library.define(kernel.__name__ + schema, tags=torch.Tag.flexible_layout)
+        for device in ("CPU", "CUDA"):
+            library.impl(name, kernel, device)
+        torch.library.register_fake(f"kernstamp::{name}", fake, lib=library)

@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .._errors import Error
-from ._gradients import bags_of_table
-from ._kernels import FLOATS
+from ._kernels import FLOATS, bags_of
 
 
 def is_in_onnx_export() -> bool:
@@ -60,7 +59,22 @@ def embedding_bags(
     for number, (table, format, mode, padding) in enumerate(
         zip(tables, formats, modes, padding_idx, strict=True)
     ):
-        rows, bounds, _ = bags_of_table(number, len(tables), indices, offsets)
+        rows, bounds, _ = _bags_of_table(number, len(tables), indices, offsets)
         own = (format, mode, None if padding == -1 else padding, False, dtype, wait)
         parts.append(embedding_bag(table, rows, bounds, weights, *own)[1:-1])
     return torch.cat(parts, 1)
+
+
+def _bags_of_table(
+    number: int, tables: int, indices: Tensor, offsets: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Returns one table's indices and offsets in torch's form, and a mask of its own entries."""
+    bags = bags_of(offsets, tables)
+    own = offsets[number * bags : (number + 1) * bags + 1].to(torch.int64, copy=True)
+    positions = torch.arange(indices.shape[0], device=indices.device)
+    is_own = (positions >= own[0]) & (positions < own[-1])
+    return (
+        torch.where(is_own, indices.to(torch.int64, copy=True), 0),
+        torch.cat([own.new_zeros(1), own]),
+        is_own,
+    )

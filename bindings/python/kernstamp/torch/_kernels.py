@@ -71,8 +71,27 @@ def embedding_bags(
     wait: bool,
 ) -> Tensor:
     """Implements torch.ops.kernstamp.embedding_bags."""
+    group = group_of(tables, formats, modes, padding_idx)
+    return pool_group(group, tables, indices, offsets, weights, dtype, wait)
+
+
+def group_of(
+    tables: Sequence[Tensor], formats: Sequence[str], modes: Sequence[str], paddings: Sequence[int]
+) -> EmbeddingGroup:
+    """A padding of -1 is none."""
+    return _group_for(tables, formats, modes, [None if p == -1 else p for p in paddings])
+
+
+def pool_group(
+    group: EmbeddingGroup,
+    tables: Sequence[Tensor],
+    indices: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    dtype: torch.dtype,
+    wait: bool,
+) -> Tensor:
     _check_dtype(dtype)
-    group = _group_for(tables, formats, modes, [None if p == -1 else p for p in padding_idx])
     bags_of(offsets, len(tables))
     pool, owner = functools.partial(group._native.pool, tables[0]), list(tables)
     try:

@@ -1,6 +1,6 @@
 """Runs torch's EmbeddingBag and Embedding on kernstamp's kernels. Pickles name this module."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -12,7 +12,8 @@ from .. import _native
 from .._arrays.autograd import is_watched
 from .._errors import Error, shown
 from .._native import HAS_CUDA
-from . import _eager, _one_by_one, _operators
+from . import _one_by_one, _operators
+from ._claims import claims
 from ._kernels import FLOATS, flat
 from ._table import TableModule, padding_of, table_of, weight_of
 
@@ -22,7 +23,7 @@ _MOST_AXES = 4  # of a result that the extension makes
 
 class EmbeddingBag(TableModule, torch.nn.EmbeddingBag):
     """This has the arguments and state of torch.nn.EmbeddingBag. It leaves to torch what has no
-    kernel: `max_norm`, float64, nested tensors, and sparse or scaled gradients."""
+    kernel: `max_norm`, float64 and nested tensors."""
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
@@ -32,6 +33,8 @@ class EmbeddingBag(TableModule, torch.nn.EmbeddingBag):
             pooled: Tensor | None = _native.pool_bags(self, input, offsets, weights)
             if pooled is not None:
                 return pooled
+        elif _needs_eager_mode(self):
+            return _eagerly(EmbeddingBag.forward, self, input, offsets, weights)
         _check_tensors(input, offsets, weights)
         if self.format is None and (
             _is_transformed(input) or input.is_nested or _is_for_torch(self)
@@ -76,6 +79,8 @@ class Embedding(TableModule, torch.nn.Embedding):
                 rows = torch.unflatten(self._look_up(flat("input", input)), 0, input.shape)
             if rows is not None:
                 return rows
+        elif _needs_eager_mode(self):
+            return _eagerly(Embedding._look_up, self, input)
         if self.format is None:
             return super().forward(input)
         _check_tensors(input, None, None)
@@ -85,7 +90,6 @@ class Embedding(TableModule, torch.nn.Embedding):
         return rows.view(*input.shape, rows.shape[1])
 
 
-_eager.install()
 _native.call_modules_directly(EmbeddingBag, Embedding, vars(_every_module))
 
 _KINDS = {torch.nn.EmbeddingBag, EmbeddingBag}
@@ -121,12 +125,14 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
         bags: list[Any] = list(self._modules.values())
         if not bags:
             raise Error("the group has no bag")
+        if is_dynamo_compiling() and any(map(_needs_eager_mode, bags)):
+            return _eagerly(EmbeddingBagGroup.forward, self, input, offsets, per_sample_weights)
         if _has_global_hooks() or (lists := _operator_lists(bags)) is None:
             self._check()  # some may have been added later
             return _one_by_one.pool(bags, self._call, input, offsets, per_sample_weights)
-        tables, *settings = lists
+        sparse, tables, *settings = lists
         return _operators.embedding_bags(
-            tables, input, offsets, per_sample_weights, *settings, self.wait
+            sparse, tables, input, offsets, per_sample_weights, *settings, self.wait
         )
 
     def _call(self, bag: Any, input: Tensor, offsets: Tensor, weights: Tensor | None) -> Any:
@@ -155,17 +161,18 @@ def _pool(
     if format is None:
         raise Error(f"there is no kernel for a table of {dtype}")
     settings = (format, mode, padding, has_last, dtype, wait)
-    return _operators.embedding_bag(table, input, offsets, weights, *settings)
+    return _operators.embedding_bag(module, table, input, offsets, weights, *settings)
 
 
 def _operator_lists(bags: list[Any]) -> tuple[Any, ...] | None:
-    """Returns the tables, formats, modes and padding indices for the operator, and its dtype.
+    """Returns which bags are sparse, and the operator's tables, formats, modes, paddings and dtype.
 
     It returns None if some bag has no kernel, or does more than the kernel would. This runs on
     every call, so it reads each bag's dict, which is several times as quick as its attributes.
     """
     trains = torch.is_grad_enabled()
-    tables, formats, modes, paddings, dtypes = [], [], [], [], set()
+    sparse, tables, formats, modes, paddings, dtypes = [], [], [], [], [], set()
+    is_traced = trains and _is_traced()
     known = format = None  # a table of floats is usually like the one before it
     for bag in bags:
         if type(bag) not in _KINDS:
@@ -177,7 +184,8 @@ def _operator_lists(bags: list[Any]) -> tuple[Any, ...] | None:
             or "forward" in own
             or own["max_norm"] is not None
             or (trains and (own["_backward_hooks"] or own["_backward_pre_hooks"]))
-            or (trains and (own["sparse"] or own["scale_grad_by_freq"]) and _is_for_torch(bag))
+            or (trains and own["scale_grad_by_freq"] and weight_of(bag).requires_grad)
+            or (is_traced and own["sparse"] and _is_for_torch(bag))
         ):
             return None
         if (table := own["_parameters"].get("weight")) is None or table.dtype is not known:
@@ -186,13 +194,14 @@ def _operator_lists(bags: list[Any]) -> tuple[Any, ...] | None:
             if format is None:
                 return None
             dtypes.add(dtype)
+        sparse.append(own["sparse"])
         tables.append(table)
         formats.append(format)
         modes.append(own["mode"])
         paddings.append(-1 if own["padding_idx"] is None else padding_of(bag))
     if not (_has_kernels(tables[0]) or tables[0].is_meta):
         return None
-    return tables, formats, modes, paddings, dtype if len(dtypes) == 1 else torch.float32
+    return sparse, tables, formats, modes, paddings, dtype if len(dtypes) == 1 else torch.float32
 
 
 def _has_global_hooks() -> bool:
@@ -217,12 +226,33 @@ def _is_transformed(input: object) -> bool:
     return not isinstance(input, Tensor) or torch._C._are_functorch_transforms_active()
 
 
+def _is_traced() -> bool:
+    """Then a bag goes through its operator, whose gradient is dense."""
+    return torch.compiler.is_compiling() or is_watched()
+
+
+def _needs_eager_mode(module: Any) -> bool:
+    """A compiled graph cannot record for an optimiser, and torch's bags scale by frequency wrongly."""
+    table = module._parameters.get("weight")
+    if table is None or not (table.requires_grad and torch.is_grad_enabled()):
+        return False
+    scales = isinstance(module, torch.nn.EmbeddingBag) and module.scale_grad_by_freq
+    return bool(scales or (claims and id(table) in claims))
+
+
+@torch._disable_dynamo
+def _eagerly(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
+    return function(*arguments)
+
+
 def _is_for_torch(bag: Any) -> bool:
     table = weight_of(bag)
     if table.dtype is torch.uint8:
         return False
     trains = table.requires_grad and torch.is_grad_enabled()
-    special = bag.max_norm is not None or (trains and (bag.sparse or bag.scale_grad_by_freq))
+    is_beyond_operator = trains and (bag.sparse or bag.scale_grad_by_freq) and _is_traced()
+    is_refused = bag.scale_grad_by_freq and bag.mode == "max"  # torch says why.
+    special = bag.max_norm is not None or is_beyond_operator or is_refused
     is_transposed = table.ndim == 2 and table.shape[1] > 1 and table.stride(1) != 1
     return bool(special or is_transposed or table.dtype not in FLOATS or not _has_kernels(table))
 

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 from .._arrays.tensors import PLAIN
 from .._errors import Error
-from . import _gradients, _in_torch, _kernels
+from . import _eager, _gradients, _in_torch, _kernels
 
 _library = torch.library.Library("kernstamp", "DEF")  # type: ignore[no-untyped-call]
 for _schema in (
@@ -28,6 +28,8 @@ for _schema in (
     for _device in ("CPU", "CUDA"):
         _library.impl(_name, getattr(_kernels, _name), _device)  # type: ignore[no-untyped-call]
 _library.impl("joined_bags", torch.library.fallthrough_kernel, "Autograd")  # type: ignore[no-untyped-call]
+
+_gradients.register(_library)
 
 _PLAIN = frozenset(PLAIN)
 
@@ -48,16 +50,31 @@ _shorten_joined_bags()
 
 
 def embedding_bag(
-    table: Tensor, indices: Tensor, offsets: Tensor | None, weights: Tensor | None, *rest: Any
+    module: Any,
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    *rest: Any,
 ) -> Tensor:
+    """The module has the settings of the gradient."""
     run: Callable[..., Tensor] = _way_for("embedding_bag", [table], indices, offsets, weights)
+    if run is _eager.embedding_bag:
+        return run(table, indices, offsets, weights, *rest, module=module)
     return run(table, indices, offsets, weights, *rest)
 
 
 def embedding_bags(
-    tables: list[Tensor], indices: Tensor, offsets: Tensor, weights: Tensor | None, *rest: Any
+    sparse: list[bool],
+    tables: list[Tensor],
+    indices: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    *rest: Any,
 ) -> Tensor:
     run: Callable[..., Tensor] = _way_for("embedding_bags", tables, indices, offsets, weights)
+    if run is _eager.embedding_bags:
+        return run(tables, indices, offsets, weights, *rest, sparse=sparse)
     return run(tables, indices, offsets, weights, *rest)
 
 
@@ -80,13 +97,11 @@ def _way_for(name: str, tables: list[Tensor], *others: Tensor | None) -> Any:
         if torch._C._is_tracing():
             if _in_torch.is_in_onnx_export():
                 return getattr(_in_torch, name)
-        elif not (
-            (torch.is_grad_enabled() and any(each.requires_grad for each in tensors))
-            or not _PLAIN.issuperset(map(type, tensors))
-            or tensors[0].is_meta
-            or torch._C._len_torch_dispatch_stack()
+        elif _PLAIN.issuperset(map(type, tensors)) and not (
+            tensors[0].is_meta or torch._C._len_torch_dispatch_stack()
         ):
-            return getattr(_kernels, name)
+            trains = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+            return getattr(_eager if trains else _kernels, name)
     return getattr(torch.ops.kernstamp, name).default
 
 

@@ -7,13 +7,32 @@ import os
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor
 
 _HUGE_PAGE = 2 << 20
+_MADV_HUGEPAGE = 14
 _MADV_COLLAPSE = 25  # Linux 6.1
 # These are bits of an entry of /proc/self/pagemap.
 _EXCLUSIVE = np.uint64(1 << 56)
 _PRESENT = np.uint64(1 << 63)
+
+
+def zeros_in_huge_pages(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """Makes float32 zeros. Memory that is not yet touched gets huge pages at no cost."""
+    made = torch.empty(shape, dtype=torch.float32, device=device)
+    if pages := _whole_pages(made):
+        size = ctypes.c_size_t(pages.stop - pages.start)
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(pages.start), size, _MADV_HUGEPAGE)
+    return made.zero_()
+
+
+def _whole_pages(table: Tensor) -> range:
+    """Lists the addresses of the huge pages that lie within it."""
+    if not (table.is_cpu and table.is_contiguous()):
+        return range(0)
+    first = -(-table.data_ptr() // _HUGE_PAGE) * _HUGE_PAGE
+    return range(first, (table.data_ptr() + table.nbytes) // _HUGE_PAGE * _HUGE_PAGE, _HUGE_PAGE)
 
 
 def prefer_huge_pages(table: Tensor) -> None:
@@ -21,15 +40,11 @@ def prefer_huge_pages(table: Tensor) -> None:
 
     Pages that another process shares, as after a fork, are left alone, since each would get a copy.
     """
-    if not (table.is_cpu and table.is_contiguous()):
-        return
-    first = -(-table.data_ptr() // _HUGE_PAGE) * _HUGE_PAGE
-    end = (table.data_ptr() + table.nbytes) // _HUGE_PAGE * _HUGE_PAGE
-    if end <= first:
+    if not (starts := _whole_pages(table)):
         return
     madvise, size = ctypes.CDLL(None).madvise, 8 * _HUGE_PAGE // mmap.PAGESIZE
     with contextlib.suppress(OSError), Path("/proc/self/pagemap").open("rb", 0) as pages:
-        for start in range(first, end, _HUGE_PAGE):
+        for start in starts:
             entries = np.frombuffer(
                 os.pread(pages.fileno(), size, start // mmap.PAGESIZE * 8), "u8"
             )

@@ -10,6 +10,7 @@ from .._errors import Error, one_of
 from . import _models, _replicas
 from ._kernels import FLOATS, FORMATS
 from ._packed import PackedWeight, guarded, moved, pack
+from ._record import RecordedGradient
 
 _FORMAT_KEY = "packed_as"  # The state needs it, since formats may share a row length.
 _BYTES = ("weight", _FORMAT_KEY)  # These buffers of a packed module hold uint8.
@@ -55,6 +56,12 @@ class TableModule(torch.nn.Module):
         self.format = format
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        if isinstance(
+            gradient := getattr(self._parameters.get("weight"), "grad", None), RecordedGradient
+        ):
+            self.weight.grad = (
+                gradient.total.dense if gradient.total.dense is not None else gradient.to_sparse()
+            )
         own = {id(self._buffers.get(name)) for name in _BYTES if self.format}
         super()._apply(  # type: ignore[no-untyped-call]
             (lambda t: moved(_plain(t), fn) if id(t) in own else fn(t)) if own else fn, recurse

@@ -6,6 +6,7 @@
 
 #include "kernstamp/detail/fault.h"
 #include "kernstamp/detail/msm/forms.h"
+#include "kernstamp/detail/sort.h"
 
 namespace kernstamp::msm::detail {
 
@@ -121,10 +122,7 @@ struct CpuOps {
 
 // Each window of each piece of each term has one entry. A key is the window, above the digit's
 // magnitude in `bits` bits. A value is the base's position, above the digit's sign.
-struct Entries {
-  std::uint32_t* keys;
-  std::uint32_t* values;
-};
+using Entries = kernstamp::detail::Pairs;
 
 struct AccumulateCall {
   const void* bases;
