@@ -45,6 +45,7 @@ constexpr Declaration kDeclaration = {
 
 struct training_adagrad_cuda {
   static constexpr int kStates = 1;
+  static constexpr int kElementStates = 1;
   static constexpr unsigned kByRow = 0b00;  // a bit for each state
   static constexpr int kSums = 0;
 
@@ -65,7 +66,7 @@ struct training_adagrad_cuda {
     state[0] = sum_5;
   }
 
-  [[maybe_unused]] static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
+  static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
                                        [[maybe_unused]] float* state) {
   }
 };

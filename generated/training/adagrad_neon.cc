@@ -47,6 +47,7 @@ constexpr Declaration kDeclaration = {
 
 struct training_adagrad_neon {
   static constexpr int kStates = 1;
+  static constexpr int kElementStates = 1;
   static constexpr unsigned kByRow = 0b00;  // a bit for each state
   static constexpr int kSums = 0;
 
@@ -67,7 +68,7 @@ struct training_adagrad_neon {
     state[0] = sum_5;
   }
 
-  [[maybe_unused]] static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
+  static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
                                        [[maybe_unused]] float* state) {
   }
 };

@@ -55,6 +55,7 @@ constexpr Declaration kDeclaration = {
 
 struct training_adamw_cuda {
   static constexpr int kStates = 2;
+  static constexpr int kElementStates = 2;
   static constexpr unsigned kByRow = 0b000;  // a bit for each state
   static constexpr int kSums = 0;
 
@@ -79,7 +80,7 @@ struct training_adamw_cuda {
     state[1] = exp_avg_sq_9;
   }
 
-  [[maybe_unused]] static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
+  static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
                                        [[maybe_unused]] float* state) {
   }
 };

@@ -52,6 +52,7 @@ constexpr Declaration kDeclaration = {
 
 struct training_rowwise_adagrad_avx512 {
   static constexpr int kStates = 1;
+  static constexpr int kElementStates = 0;
   static constexpr unsigned kByRow = 0b01;  // a bit for each state
   static constexpr int kSums = 1;
 
@@ -82,7 +83,7 @@ struct training_rowwise_adagrad_avx512 {
     w = w_10;
   }
 
-  [[maybe_unused]] static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
+  static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
                                        [[maybe_unused]] float* state) {
     state[0] = row.sum_8;
   }

@@ -41,6 +41,7 @@ constexpr Declaration kDeclaration = {
 
 struct training_sgd_neon {
   static constexpr int kStates = 0;
+  static constexpr int kElementStates = 0;
   static constexpr unsigned kByRow = 0b0;  // a bit for each state
   static constexpr int kSums = 0;
 
@@ -58,7 +59,7 @@ struct training_sgd_neon {
     w = w_2;
   }
 
-  [[maybe_unused]] static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
+  static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
                                        [[maybe_unused]] float* state) {
   }
 };

@@ -54,6 +54,7 @@ constexpr Declaration kDeclaration = {
 
 struct training_sparse_adam_neon {
   static constexpr int kStates = 2;
+  static constexpr int kElementStates = 2;
   static constexpr unsigned kByRow = 0b000;  // a bit for each state
   static constexpr int kSums = 0;
 
@@ -77,7 +78,7 @@ struct training_sparse_adam_neon {
     state[1] = exp_avg_sq_8;
   }
 
-  [[maybe_unused]] static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
+  static KERNSTAMP_INLINE void end_row([[maybe_unused]] const float* c, [[maybe_unused]] const Row& row,
                                        [[maybe_unused]] float* state) {
   }
 };

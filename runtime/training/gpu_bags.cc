@@ -45,6 +45,8 @@ struct BagParts {
 
 int key_bits(const Layout& layout) { return static_cast<int>(std::bit_width(layout.no_row)); }
 
+constexpr std::size_t kFlagWords = 64;  // The counts stay aligned after it.
+
 struct SortParts {
   BagParts bags;
   float* divisors;
@@ -57,14 +59,17 @@ struct SortParts {
 // A batch never needs more than one with more entries does.
 SortParts lay_out(core::Arena& arena, const Layout& layout, std::size_t entries, std::size_t bags,
                   std::size_t scratch_bytes) {
-  const auto words = [&] { return arena.take<std::uint32_t>(entries); };
+  const auto pairs = [&, room = (entries + 63) / 64 * 64] {
+    auto* const keys = arena.take<std::uint32_t>(2 * room);
+    return Pairs{keys, keys != nullptr ? keys + room : nullptr};
+  };
   const std::size_t small = std::min<std::size_t>(entries, SmallSort::kMostEntries);
   const std::size_t zeros =
-      1 + SmallSort::passes(key_bits(layout)) * SmallSort::counts_in_a_pass(small);
+      kFlagWords + SmallSort::passes(key_bits(layout)) * SmallSort::words_in_a_pass(small);
   return {{arena, layout, bags},
           arena.take<float>(layout.has_mean ? bags : 0),
-          {words(), words()},
-          {words(), words()},
+          pairs(),
+          pairs(),
           arena.take<Scaled>(entries),
           {arena.take<std::uint32_t>(zeros), entries == small ? zeros : 1},
           arena.take<std::byte>(scratch_bytes)};
@@ -123,7 +128,7 @@ Result<Sorted> sort_on_gpu(const Layout& layout, const BagsCall& call, View<std:
                 layout.no_row,
                 layout.needs_scales(call) ? parts.scaled : nullptr,
                 counts ? parts.divisors : nullptr,
-                is_small && bits != 0 ? parts.zeros.first + 1 : nullptr,
+                is_small && bits != 0 ? parts.zeros.first + kFlagWords : nullptr,
                 parts.zeros.first};
   KERNSTAMP_TRY(queue.launch(describer_of(call), [&](const Launch& launch) {
     int error = parts.bags.prepare(keys, parts.zeros, launch);

@@ -23,20 +23,21 @@ struct Zeros {
 int deliver(const void* host, std::size_t bytes, void* to, Zeros zeros, const Launch& launch);
 
 // A small batch is sorted in fewer passes and launches than CUB takes. Each pass needs the count of
-// every digit in every tile, which the step before it adds up as it writes.
+// every digit in every tile, which the step before it adds up as it writes. A count has 16 bits.
 struct SmallSort {
   static constexpr std::uint32_t kMostEntries = 1 << 18;
   static constexpr int kDigitBits = 9;
   static constexpr std::uint32_t kDigits = 1 << kDigitBits;
-  static constexpr std::uint32_t kTile = 2048;
+  static constexpr std::uint32_t kTile = 1024;
 
   static constexpr int passes(int bits) { return (bits + kDigitBits - 1) / kDigitBits; }
-  static constexpr std::size_t counts_in_a_pass(std::size_t entries) {
-    return (entries + kTile - 1) / kTile * kDigits;
+  static constexpr std::size_t words_in_a_pass(std::size_t entries) {
+    return (entries + kTile - 1) / kTile * kDigits / 2;
   }
 };
 
-// `counts` has those of the first pass, and zeros for the others. It may swap `pairs` with `spare`.
+// `counts` has those of the first pass, and zeros for the others. Each pair of
+// arrays is one allocation. It may swap `pairs` with `spare`.
 int sort_small(Pairs& pairs, Pairs& spare, std::uint32_t entries, int bits, std::uint32_t* counts,
                const Launch& launch);
 

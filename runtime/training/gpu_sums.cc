@@ -12,7 +12,7 @@ namespace {
 // A warp takes few entries until there are enough warps to fill a large GPU. The order of the sums
 // follows from this, so it must not depend on the GPU that runs them.
 std::uint32_t chunk_for(const Layout& layout, std::uint32_t entries) {
-  constexpr std::uint32_t kWantedWarps = 8192;
+  constexpr std::uint32_t kWantedWarps = 16384;
   const std::uint32_t least = layout.widest_dim > 256 ? 8 : 32;
   return std::clamp<std::uint32_t>(std::bit_floor(entries / kWantedWarps), least,
                                    GpuSums::kLargestChunk);

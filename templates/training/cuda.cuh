@@ -16,13 +16,13 @@
 namespace kernstamp::training::detail {
 namespace {
 
-constexpr int kWarps = 4;  // in a block
-constexpr int kStepsAhead = 2;
+constexpr int kWarps = 4;        // in a block
+constexpr int kTermsAtOnce = 2;  // A lane loads so many beside a row, and twice as many with none.
 
-template <class Finish, int kWidth>
+template <class Finish, class Team>
 class ChunkSums {
  public:
-  __device__ ChunkSums(const GpuSums& call, Chunk<kWidth>& chunk, std::uint32_t number)
+  __device__ ChunkSums(const GpuSums& call, Chunk<Team>& chunk, std::uint32_t number)
       : call_(call), chunk_(chunk), number_(number), ends_(chunk.read(call, number)) {}
 
   __device__ __forceinline__ void run() {
@@ -52,7 +52,7 @@ class ChunkSums {
   }
 
   template <class Sum>
-  __device__ __forceinline__ void finish(const Destination& to, const Team<kWidth>& team, int table,
+  __device__ __forceinline__ void finish(const Destination& to, const Team& team, int table,
                                          int run, bool has_row, const Sum& sum) const {
     const auto rank = [&] {
       const int own = run - (ends_.first_began_before ? 1 : 0);
@@ -61,40 +61,57 @@ class ChunkSums {
     Finish::finish(call_, to, team, has_row, chunk_.runs[run].key - to.first_key, rank, sum);
   }
 
-  // Returns the first run of the next table. The teams take the runs in turn.
+  // Returns the first run of the next table.
   __device__ __forceinline__ int finish_runs_of_one_table(int first, int end) const {
     const FeatureLayout& feature = feature_of(first);
     const std::uint32_t end_key = feature.first_key + static_cast<std::uint32_t>(feature.rows);
     while (chunk_.runs[end - 1].key >= end_key) --end;
-    const int table = feature.table;
-    const Destination to = call_.to[table];
+    Destination to = call_.to[feature.table];
     if (to.data == nullptr) return end;
-    const Team<kWidth> team(feature.dim);
-    const int step = team.in_a_warp();
-    const auto prepare = [&](int run) {
-      if (run < end) Finish::prepare(to, team, chunk_.runs[run].key - to.first_key);
-    };
-    for (int ahead = 1; ahead < kStepsAhead; ++ahead) prepare(first + ahead * step + team.number());
-#pragma unroll 1
-    for (; first < end; first += step) {
-      prepare(first + kStepsAhead * step + team.number());
-      const int run = min(first + team.number(), end - 1);
-      const int from = chunk_.runs[run].first, until = chunk_.runs[run + 1].first;
-      finish(to, team, table, run, first + team.number() < end,
-             [&](int column) { return chunk_.sum(from, until, 1, column); });
+    // Each kind of element gets a loop of its own, with no branch on it.
+    if (to.element == Element::f32) {
+      to.element = Element::f32;
+      finish_runs(to, feature, first, end);
+    } else {
+      to.element = to.element == Element::f16 ? Element::f16 : Element::bf16;
+      finish_runs(to, feature, first, end);
     }
     return end;
   }
 
+  // The teams take the runs in turn.
+  __device__ __forceinline__ void finish_runs(const Destination& to, const FeatureLayout& feature,
+                                              int first, int end) const {
+    const Team team(feature.dim);
+    const int table = feature.table, step = team.in_a_warp();
+#pragma unroll 1
+    for (; first < end; first += step) {
+      if (const int next = first + step + team.number(); next < end) {
+        Finish::prepare(to, team, chunk_.runs[next].key - to.first_key);
+      }
+      const int run = min(first + team.number(), end - 1);
+      const int from = chunk_.runs[run].first, until = chunk_.runs[run + 1].first;
+      finish(to, team, table, run, first + team.number() < end, [&](int column) {
+        return chunk_.template sum<kTermsAtOnce>(team, from, until, 1, column);
+      });
+    }
+  }
+
   // All teams share the terms, and the first stores their sum.
   __device__ __forceinline__ void store_sum(int first, int end, int dim, float* to) const {
-    const Team<kWidth> team(dim);
+    const Team team(dim);
 #pragma unroll 1
-    for (int column = team.column; column - team.column < dim; column += team.kTile) {
-      auto sum =
-          chunk_.sum(first + team.number(), column < dim ? end : 0, team.in_a_warp(), column);
-      for (float& value : sum.at) value = add_lanes(value, team.lanes(), kLanes);
-      if (team.number() == 0 && column < dim) store_shared(to + column, sum);
+    for (int tile = 0; tile < dim; tile += Team::kTile) {
+      const int column = tile + team.first_column;
+      auto sum = chunk_.template sum<2 * kTermsAtOnce>(
+          team, first + team.number(), column < dim ? end : 0, team.in_a_warp(), column);
+#pragma unroll 1
+      for (int distance = team.lanes(); distance < kLanes; distance *= 2) {
+        for (auto& slice : sum.at) {
+          for (float& value : slice) value += __shfl_xor_sync(kAllLanes, value, distance);
+        }
+      }
+      if (team.number() == 0 && column < dim) team.store_shared(to, column, sum);
     }
   }
 
@@ -143,37 +160,41 @@ class ChunkSums {
       store_sum(0, members, feature.dim, slot_of(piece));
       __threadfence();
     }
-    const Team<kWidth> team(feature.dim);
-    finish(to, team, feature.table, run, team.number() == 0,
-           [&](int column) { return chunk_.sum(0, members, 1, column); });
+    const Team team(feature.dim);
+    finish(to, team, feature.table, run, team.number() == 0, [&](int column) {
+      return chunk_.template sum<kTermsAtOnce>(team, 0, members, 1, column);
+    });
   }
 
   const GpuSums& call_;
-  Chunk<kWidth>& chunk_;
+  Chunk<Team>& chunk_;
   std::uint32_t number_;
   Ends ends_;
 };
 
-template <class Finish, int kWidth>
+template <class Finish, class Team>
 __global__ void __launch_bounds__(kWarps* kLanes, Finish::kResidentBlocks)
     sum_rows(const __grid_constant__ GpuSums call) {
-  __shared__ Chunk<kWidth> chunks[kWarps];
+  __shared__ Chunk<Team> chunks[kWarps];
   const std::uint32_t warp = threadIdx.x / kLanes, number = blockIdx.x * kWarps + warp;
   if (number >= call.chunks) return;
   const std::uint32_t faulty = *call.batch.faulty;
-  ChunkSums<Finish, kWidth> sums(call, chunks[warp], number);
+  ChunkSums<Finish, Team> sums(call, chunks[warp], number);
   if (faulty == 0) sums.run();
 }
 
+using ByElement = Team<1>;
+using InFours = Team<4>;
+
 template <class Finish>
 int launch_sums(const GpuSums& call, const Launch& launch) {
-  return launch_kernel(call.by_element ? sum_rows<Finish, 1> : sum_rows<Finish, 4>,
+  return launch_kernel(call.by_element ? sum_rows<Finish, ByElement> : sum_rows<Finish, InFours>,
                        blocks_for(call.chunks, kWarps), kWarps * kLanes, launch, call);
 }
 
 template <class Finish>
 int load_sums() {
-  return kernstamp::detail::load_kernels(sum_rows<Finish, 1>, sum_rows<Finish, 4>);
+  return kernstamp::detail::load_kernels(sum_rows<Finish, ByElement>, sum_rows<Finish, InFours>);
 }
 
 }  // namespace

@@ -27,10 +27,10 @@ struct Ends {
   bool last_goes_on;
 };
 
-template <int kWidth>
+template <class Team>
 struct Chunk {
   static constexpr int kMost = GpuSums::kLargestChunk;
-  static constexpr bool kHasMax = kWidth == 1;
+  static constexpr bool kHasMax = Team::kWidth == 1;
 
   Term terms[kMost];
   Run runs[kMost + 1];
@@ -72,31 +72,37 @@ struct Chunk {
     return {count, began_before, count != 0 && runs[count - 1].key == after};
   }
 
-  // Adds up every `step`-th term, in one slice.
-  [[nodiscard]] __device__ __forceinline__ Slice<kWidth> sum(int first, int end, int step,
-                                                             int column) const {
-    constexpr int kUnroll = 4;
-    Slice<kWidth> total = {};
+  // Adds up every `step`-th term, in this lane's share of a tile.
+  template <int kUnroll>
+  [[nodiscard]] __device__ __forceinline__ auto sum(const Team& team, int first, int end, int step,
+                                                    int column) const {
+    typename Team::Floats total = {};
 #pragma unroll 1
     for (; first < end; first += kUnroll * step) {
-      Slice<kWidth> values[kUnroll];
-      float scales[kUnroll];
+      // Without a first value, they would hold their registers throughout the kernel.
+      typename Team::Floats values[kUnroll] = {};
+      float scales[kUnroll] = {};
 #pragma unroll
       for (int u = 0; u < kUnroll; ++u) {
         const int i = first + u * step;
-        if (i >= end) break;
+        if (i >= end) continue;
         const Term term = terms[i];
-        values[u] = load_shared<kWidth>(term.from + column);
+        team.load_shared(term.from, column, values[u]);
         scales[u] = term.scale;
         if constexpr (kHasMax) {
-          if (winners[i] != nullptr && winners[i][column] != term.position) values[u] = {};
+          team.for_each_slice(column, [&](int slice, int own) {
+            if (winners[i] != nullptr && winners[i][own] != term.position)
+              values[u].at[slice][0] = 0;
+          });
         }
       }
 #pragma unroll
       for (int u = 0; u < kUnroll; ++u) {
-        if (first + u * step >= end) break;
-        for (int i = 0; i < kWidth; ++i)
-          total.at[i] = fmaf(values[u].at[i], scales[u], total.at[i]);
+        for (int slice = 0; slice < Team::kSlices; ++slice) {
+          for (int i = 0; i < Team::kWidth; ++i) {
+            total.at[slice][i] = fmaf(values[u].at[slice][i], scales[u], total.at[slice][i]);
+          }
+        }
       }
     }
     return total;

@@ -21,8 +21,10 @@ __device__ inline int count_before(unsigned lanes) {
 // Adds up the lanes that differ in the bits from `first` up to `end`, which are powers of two.
 template <class T>
 __device__ __forceinline__ T add_lanes(T value, int first, int end) {
-  for (int distance = first; distance < end; distance *= 2) {
-    value += __shfl_xor_sync(kAllLanes, value, distance);
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    const T other = __shfl_xor_sync(kAllLanes, value, distance);
+    if (distance >= first && distance < end) value += other;
   }
   return value;
 }

@@ -28,11 +28,11 @@ class Noise {
       : row_(scrambled(row + static_cast<std::uint32_t>(seed)) ^
              static_cast<std::uint32_t>(seed >> 32)) {}
 
-  // Lane i gets the noise of `column + i`.
+  // Lane i gets the noise of `column + i`, in its upper 16 bits. Two columns share one hash.
   [[nodiscard]] KERNSTAMP_INLINE Bits at(std::uint32_t column) const {
-    constexpr std::uint32_t kGolden = 0x9E3779B9U;
-    const Bits lanes = Words::generate([](int i) { return i * kGolden; });
-    return scrambled(lanes + (row_ + column * kGolden));
+    const Bits columns =
+        Words::generate([](int i) { return static_cast<std::uint32_t>(i); }) + column;
+    return scrambled((columns >> 1) * 0x9E3779B9U + row_) << (columns & 1) * 16;
   }
 
  private:
