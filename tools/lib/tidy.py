@@ -19,6 +19,8 @@ _NATIVE_FLAGS = [flag for t in _VECTORS if not machines.is_foreign(t) for flag i
 # This family's headers have the names of those that are printed for the example.
 _BY_HAND = "tests/released/a92e77e/new_family"
 _OPENED = re.compile(r"^\.+ (.*)\n", re.MULTILINE)  # how -H shows a header
+# With huge pages for its heap, clang-tidy takes far fewer page faults.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864"}
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ def _cpu_flags(path: Path) -> list[str]:
 
 def _run(path: Path, flags: Sequence[str]) -> _Outcome:
     command = ["clang-tidy", "--quiet", str(path), "--", "-H", *flags]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    environment = {**_HUGE_PAGES, **os.environ}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     said = f"{path}:\n{done.stdout}{_OPENED.sub('', done.stderr)}" if done.returncode else ""
     return _Outcome(said, {Path(name).resolve() for name in set(_OPENED.findall(done.stderr))})
