@@ -103,9 +103,9 @@ class EmbeddingBackward:
         for number in self._layout.trained:
             if not isinstance(own := states[number] or {}, Mapping):
                 raise Error(f"state: it is {shown(own)}, but must map names to arrays")
-            tables[number] = (self.tables[number], table_seed(seed, number), dict(own))
+            tables[number] = (self.tables[number], number, dict(own))
         arrays = (self._how, _matrix(gradient), self._winners, tables)
-        self._batch.update(*arrays, optimizer, hyperparameters, step, 1.0)
+        self._batch.update(*arrays, optimizer, hyperparameters, step, 1.0, seed)
 
     def _gradients(self, gradient: Any, counts: list[int] | None) -> Any:
         name, lead, _, wait, _ = self._how
@@ -130,11 +130,6 @@ class EmbeddingBackward:
             values = place.joined(values)
             results[number] = values if counts is None else (distinct, values)
         return results if self._is_group else results[0]
-
-
-def table_seed(seed: int, number: int) -> int:
-    """Each table rounds by noise of its own."""
-    return (seed * 0x9E3779B97F4A7C15 + number) % 2**64
 
 
 def _matrix(gradient: Any) -> Any:

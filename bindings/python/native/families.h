@@ -21,6 +21,7 @@ void bind_embedding_bag(nanobind::module_& module);
 void bind_forward_pass(nanobind::module_& module);
 void bind_look_up(nanobind::module_& module);
 void bind_modules(nanobind::module_& module);
+void bind_group_module(nanobind::module_& module);
 void bind_module_call(nanobind::module_& module);
 void bind_join(nanobind::module_& module);
 void bind_training(nanobind::module_& module);

@@ -70,6 +70,7 @@ NB_MODULE(_native, module) {
   bind_forward_pass(module);
   bind_look_up(module);
   bind_modules(module);
+  bind_group_module(module);
   bind_module_call(module);
   bind_join(module);
   bind_training(module);

@@ -36,8 +36,9 @@ class Step : public Call {
     });
   }
 
+  // In an operator the package tells autograd of the change, in one call for all its tensors.
   const Array& in_place(const char* name, nb::handle value) {
-    const Array* array = direct_output(value);
+    const Array* array = in_operator_ ? direct(value) : direct_output(value);
     return array != nullptr ? *array : *keep(place().attr("in_place")(name, value));
   }
 
@@ -98,8 +99,10 @@ class Step : public Call {
  private:
   explicit Step(const std::array<nb::handle, 5>& how)
       : Call(Lead(nb::cast<const char*>(how[0]), how[1], how[2].ptr() == Py_True), how[3]),
+        in_operator_(how[2].ptr() == Py_True),
         threads_(static_cast<int>(integer("threads", how[4], 1, eb::kMaxThreads))) {}
 
+  bool in_operator_;
   int threads_;
 };
 
@@ -302,24 +305,28 @@ void gradients(const SortedBatch& own, const nb::tuple& how, nb::handle values, 
            own.batch.workspace_bytes());
 }
 
-// Each table has None, or its rows, its seed, and a dictionary with its state.
+// Each table has None, or its rows, its place among the optimiser's tables, and a dictionary with
+// its state.
 void update(const SortedBatch& own, const nb::tuple& how, nb::handle values, nb::handle winners,
             const nb::list& tables, const std::string& name, const nb::dict& hyperparameters,
-            nb::handle number, float gradient_scale) {
+            nb::handle number, float gradient_scale, std::uint64_t seed) {
+  const std::uint64_t first_seed = seed * 0x9E3779B97F4A7C15U;  // Near seeds share no noise.
   Step step(how, own.plan.device);
   const tr::Optimizer optimizer = optimizer_on(own.plan.device, name);
   const tr::Gradient gradient = own.gradient(step, values, winners);
   tr::Update update = update_with(hyperparameters, number);
   update.gradient_scale = gradient_scale;
   update.tables.resize(tables.size());
+  std::vector<nb::str> keys;
+  for (const tr::State& part : optimizer.state()) keys.emplace_back(part.name);
   for (std::size_t i = 0; i < update.tables.size(); ++i) {
     if (tables[i].is_none()) continue;
-    const auto [rows, seed, state] = unpack<3>(nb::cast<nb::tuple>(tables[i]));
+    const auto [rows, place, state] = unpack<3>(nb::cast<nb::tuple>(tables[i]));
     tr::TrainedTable& table = update.tables[i];
     table.rows = step.rows("table", rows, own.shapes().at(i).dim);
-    table.seed = nb::cast<std::uint64_t>(seed);
+    table.seed = first_seed + nb::cast<std::uint64_t>(place);
     for (std::size_t k = 0; const tr::State& part : optimizer.state()) {
-      const nb::handle given = PyDict_GetItemString(state.ptr(), part.name);
+      const nb::handle given = PyDict_GetItem(state.ptr(), keys[k].ptr());
       if (!given.is_valid()) {
         refuse("state: it lacks {!r}, which is float32 with a value for each {}", part.name,
                part.by_row ? "row" : "element");
@@ -355,7 +362,7 @@ void bind_training(nb::module_& module) {
 
       .def("count_rows", count_rows)
       .def("gradients", gradients, kArg, kOrNone, kOrNone, kArg)
-      .def("update", update, kArg, kOrNone, kOrNone, kArg, kArg, kArg, kOrNone, kArg);
+      .def("update", update, kArg, kOrNone, kOrNone, kArg, kArg, kArg, kOrNone, kArg, kArg);
   nb::class_<BackwardPlan>(module, "BackwardPlan")
       .def(nb::init<int, const nb::sequence&, nb::tuple>())
       .def("sort", sort)

@@ -1,7 +1,12 @@
-"""Knows which tables kernstamp's optimisers train, and puts a backward pass's record in `.grad`."""
+"""Knows which tables kernstamp's optimisers train, and puts a backward pass's record in `.grad`.
 
-import sys
+These loops run for every table in every step, so they call no function that they can do without.
+"""
+
 import weakref
+from collections.abc import Sequence
+from sys import getrefcount
+from typing import Any
 
 from torch import Tensor
 
@@ -13,54 +18,64 @@ from ._sums import GradientSum
 class Claim:
     """It lasts as long as some optimiser has the table.
 
-    Making a record takes longer than the rest of a table's step, so an idle one is used again.
+    Making a record takes longer than the rest of a table's step. So the last one is used again, if
+    its references are as few as when it was new.
     """
 
-    __slots__ = ("_idle_references", "_record", "optimizers", "table")
+    __slots__ = ("fewest_references", "optimizers", "record", "table")
 
     def __init__(self, table: Tensor) -> None:
-        self.table, self.optimizers = table, 0
-        self._record: RecordedGradient | None = None
-        self._idle_references = 0
+        self.table, self.optimizers, self.fewest_references = table, 0, 0
+        self.record: Any = None
 
-    def record(self, batch: SortedBatch, number: int) -> bool:
-        """Says whether it could. A hook or an ordinary `.grad` needs an ordinary gradient."""
-        table = self.table
-        if table._backward_hooks or table._post_accumulate_grad_hooks or not table.requires_grad:
-            return False
-        gradient = table.grad
-        if type(gradient) is RecordedGradient:
-            gradient.total.add((batch, number), gradient)
-            return True
-        if gradient is not None:
-            return False
-        total = GradientSum([(batch, number)])
-        if sys.getrefcount(self._record) == self._idle_references and self._reuse(total):
-            return True
-        self._record = RecordedGradient(table, total)
-        self._idle_references = sys.getrefcount(self._record)
-        table.grad = self._record
-        return True
-
-    def release(self) -> None:
-        """Frees the batches of a record that no one else holds."""
-        is_idle = sys.getrefcount(self._record) == self._idle_references
-        if is_idle and self._record is not None and self._record._use_count() == 1:
-            self._record.total = _EMPTY
-
-    def _reuse(self, total: GradientSum) -> bool:
-        if (record := self._record) is None or record._use_count() != 1:
-            return False
-        record.total = total
-        try:
-            self.table.grad = record
-        except RuntimeError:  # The table has another shape, dtype or device by now.
-            return False
-        return True
+    def renew(self, total: GradientSum) -> None:
+        self.record = RecordedGradient(self.table, total)
+        self.fewest_references = getrefcount(self.record)
+        self.table.grad = self.record
 
 
-_EMPTY = GradientSum([])
 claims: dict[int, Claim] = {}  # by the table's id
+
+
+def record(batch: SortedBatch, claimed: Sequence[Claim | None]) -> list[int]:
+    """Returns the tables that need an ordinary gradient: for a hook, say, or to add to one."""
+    others = []
+    for number in batch.layout.trained:
+        if (own := claimed[number]) is None:
+            others.append(number)
+            continue
+        table = own.table
+        gradient = table.grad
+        if table._backward_hooks or table._post_accumulate_grad_hooks or not table.requires_grad:
+            others.append(number)
+        elif gradient is None:
+            total = GradientSum([(batch, number)])
+            if getrefcount(own.record) != own.fewest_references or own.record._use_count() != 1:
+                own.renew(total)
+                continue
+            own.record.total = total
+            try:
+                table.grad = own.record
+            except RuntimeError:  # The table has another shape, dtype or device by now.
+                own.renew(total)
+        elif type(gradient) is RecordedGradient:
+            gradient.total.add((batch, number), gradient)
+        else:
+            others.append(number)
+    return others
+
+
+def clear(tables: Sequence[Tensor]) -> None:
+    """Sets each `.grad` to None, and frees the batches of the records that no one else holds."""
+    for table in tables:
+        table.grad = None
+        own = claims.get(id(table))
+        if (
+            own
+            and getrefcount(own.record) == own.fewest_references
+            and own.record._use_count() == 1
+        ):
+            own.record.total = None
 
 
 def claim(table: Tensor, optimizer: object) -> None:

@@ -1,18 +1,29 @@
 """Gives the modules' results their backward pass, in eager mode."""
 
 import functools
-import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from .. import _native
 from .._layouts import Bags, Layout, Pooling, Shape, cached_layout
-from . import _kernels
+from . import _kernels, _plans
 from ._node import LookUp, join
 
-_requires_grad = operator.attrgetter("requires_grad")
+
+class _GroupGradients(NamedTuple):
+    """A table that several bags share is one input of the graph."""
+
+    layout: Layout
+    firsts: list[int]  # It has each table's first bag.
+    sparse: list[bool]
+
+    def join(self, result: Tensor, tables: list[Tensor], bags: Bags) -> Tensor:
+        if len(self.firsts) != len(tables):
+            tables = [tables[number] for number in self.firsts]
+        return join(result, LookUp(self.layout, bags, self.sparse), tables)
 
 
 def embedding_bag(
@@ -26,14 +37,8 @@ def embedding_bag(
     """It has the operator's arguments, and the module that has the gradient's settings."""
     result = _kernels.embedding_bag(table, indices, offsets, weights, *rest)
     _, mode, padding, has_last, *_ = rest
-    return _join(
-        result,
-        module,
-        table,
-        mode,
-        padding,
-        Bags(indices, offsets, weights, has_last_offset=has_last),
-    )
+    bags = Bags(indices, offsets, weights, has_last_offset=has_last)
+    return _join(result, module, table, mode, padding, bags)
 
 
 def embedding_bags(
@@ -41,47 +46,68 @@ def embedding_bags(
     indices: Tensor,
     offsets: Tensor,
     weights: Tensor | None,
-    formats: Sequence[str],
-    modes: Sequence[str],
-    paddings: Sequence[int],
     *rest: Any,
     sparse: Sequence[bool],
 ) -> Tensor:
-    """A table that several bags share is one input of the graph."""
-    group = _kernels.group_of(tables, formats, modes, paddings)
-    result = _kernels.pool_group(group, tables, indices, offsets, weights, *rest)
-    key = (*map(id, tables), *map(_requires_grad, tables), *sparse)
-    known = vars(group).get("backward")
-    if known is None or known[0] != key:
-        known = vars(group)["backward"] = (key, *_lay_out(tables, formats, modes, paddings, sparse))
-    _, layout, firsts, sparse = known
-    distinct = tables if len(firsts) == len(tables) else [tables[number] for number in firsts]
-    return join(result, LookUp(layout, Bags(indices, offsets, weights), sparse), distinct)
+    result = _kernels.embedding_bags(tables, indices, offsets, weights, *rest)
+    return _gradients_of(sparse, tables, *rest[:3]).join(
+        result, tables, Bags(indices, offsets, weights)
+    )
 
 
-def _lay_out(
+def pool_known_group(
+    tables: list[Tensor], key: object, bags: Bags, wait: bool, read_lists: Callable[[], Any]
+) -> Tensor | None:
+    """The `key` is that of _native.read_group. Only a group that is new to it has its lists read."""
+    group = _plans.find(key, _kernels.is_capturing(tables[0]))
+    if group is None:
+        if (lists := read_lists()) is None or tables[0].is_meta:
+            return None
+        group = _kernels.plan_group(key, *lists[1:-1])
+        vars(group).update(dtype=lists[-1], settings=(lists[0], *lists[2:-1]), gradients=None)
+        vars(group)["trains"] = any(table.requires_grad for table in tables)
+    own, weights = vars(group), bags.weights
+    result = _kernels.pool_group(
+        group, tables, bags.indices, bags.offsets, weights, own["dtype"], wait
+    )
+    if not (
+        torch.is_grad_enabled()
+        and (own["trains"] or (weights is not None and weights.requires_grad))
+    ):
+        return result
+    if own["gradients"] is None:
+        own["gradients"] = _gradients_of(own["settings"][0], tables, *own["settings"][1:])
+    gradients: _GroupGradients = own["gradients"]
+    return gradients.join(result, tables, bags)
+
+
+def _gradients_of(
+    sparse: Sequence[bool],
     tables: list[Tensor],
     formats: Sequence[str],
     modes: Sequence[str],
     paddings: Sequence[int],
-    sparse: Sequence[bool],
-) -> tuple[Layout, list[int], list[bool]]:
-    """Also returns each table's first feature, and whether all its bags are sparse."""
+) -> _GroupGradients:
+    """A table's gradient is sparse if all its bags are."""
     users: dict[int, list[int]] = {}
     for number, table in enumerate(tables):
         users.setdefault(id(table), []).append(number)
     numbers, firsts = {key: n for n, key in enumerate(users)}, [own[0] for own in users.values()]
-    shapes = tuple(shape_of(tables[first], formats[first]) for first in firsts)
+    shapes = tuple(
+        Shape(
+            len(tables[n]),
+            _kernels.dim_of(tables[n], formats[n]),
+            formats[n],
+            not tables[n].requires_grad,
+        )
+        for n in firsts
+    )
     features = tuple(
         Pooling(numbers[id(table)], mode, None if padding == -1 else padding)
         for table, mode, padding in zip(tables, modes, paddings, strict=True)
     )
     layout = cached_layout(tables[0].get_device(), shapes, features)
-    return layout, firsts, [all(sparse[number] for number in own) for own in users.values()]
-
-
-def shape_of(table: Tensor, format: str) -> Shape:
-    return Shape(table.shape[0], _kernels.dim_of(table, format), format, not table.requires_grad)
+    return _GroupGradients(layout, firsts, [all(sparse[n] for n in own) for own in users.values()])
 
 
 def _of_bag(

@@ -71,15 +71,8 @@ def embedding_bags(
     wait: bool,
 ) -> Tensor:
     """Implements torch.ops.kernstamp.embedding_bags."""
-    group = group_of(tables, formats, modes, padding_idx)
+    group = _group_for(tables, formats, modes, [None if p == -1 else p for p in padding_idx])
     return pool_group(group, tables, indices, offsets, weights, dtype, wait)
-
-
-def group_of(
-    tables: Sequence[Tensor], formats: Sequence[str], modes: Sequence[str], paddings: Sequence[int]
-) -> EmbeddingGroup:
-    """A padding of -1 is none."""
-    return _group_for(tables, formats, modes, [None if p == -1 else p for p in paddings])
 
 
 def pool_group(
@@ -195,9 +188,32 @@ def _group_for(
 ) -> EmbeddingGroup:
     """A `summary` of the three lists makes a key that is quicker to find."""
     key = (TORCH.layouts(tuple(tables)), summary or (*formats, *modes, *paddings))
-    capturing = bool(tables) and tables[0].is_cuda and torch.cuda.is_current_stream_capturing()
-    if (found := _plans.find(key, capturing)) is not None:
-        return found
+    found = _plans.find(key, bool(tables) and is_capturing(tables[0]))
+    return found or _plan(key, tables, formats, modes, paddings)
+
+
+def is_capturing(table: Tensor) -> bool:
+    return table.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def plan_group(
+    key: object,
+    tables: Sequence[Tensor],
+    formats: Sequence[str],
+    modes: Sequence[str],
+    paddings: Sequence[int],
+) -> EmbeddingGroup:
+    """As in the operator, a padding of -1 is none."""
+    return _plan(key, tables, formats, modes, [None if p == -1 else p for p in paddings])
+
+
+def _plan(
+    key: object,
+    tables: Sequence[Tensor],
+    formats: Sequence[str],
+    modes: Sequence[str],
+    paddings: Sequence[int | None],
+) -> EmbeddingGroup:
     check_lists(tables, formats, modes, paddings)
     # Any other table is copied, and the copy would miss later changes.
     in_place = all(TORCH.has_rows(each, tables[0].get_device()) for each in tables)

@@ -11,13 +11,15 @@ from torch.nn.modules import module as _every_module
 from .. import _native
 from .._arrays.autograd import is_watched
 from .._errors import Error, shown
+from .._layouts import Bags
 from .._native import HAS_CUDA
-from . import _one_by_one, _operators
+from . import _eager, _one_by_one, _operators
 from ._claims import claims
 from ._kernels import FLOATS, flat
 from ._table import TableModule, padding_of, table_of, weight_of
 
 _TENSORS = (Tensor, torch.fx.Proxy)
+_PLAIN_OR_NONE = frozenset((Tensor, torch.nn.Parameter, type(None)))
 _MOST_AXES = 4  # of a result that the extension makes
 
 
@@ -122,6 +124,10 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
         _check_tensors(input, offsets, per_sample_weights)
         if offsets is None:
             raise Error("offsets: a group needs them")
+        if not is_dynamo_compiling():
+            pooled = self._pool_if_ordinary(Bags(input, offsets, per_sample_weights))
+            if pooled is not None:
+                return pooled
         bags: list[Any] = list(self._modules.values())
         if not bags:
             raise Error("the group has no bag")
@@ -134,6 +140,14 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
         return _operators.embedding_bags(
             sparse, tables, input, offsets, per_sample_weights, *settings, self.wait
         )
+
+    def _pool_if_ordinary(self, bags: Bags) -> Tensor | None:
+        """Bags of floats that only pool, given plain tensors, need no operator."""
+        if not _PLAIN_OR_NONE.issuperset(map(type, bags[:3])) or _has_global_hooks():
+            return None
+        if (found := _native.read_group(self._modules, _KINDS)) is None:
+            return None
+        return _eager.pool_known_group(*found, bags, self.wait, lambda: _operator_lists(list(self)))
 
     def _call(self, bag: Any, input: Tensor, offsets: Tensor, weights: Tensor | None) -> Any:
         """`offsets` has the last one."""
@@ -167,7 +181,7 @@ def _pool(
 def _operator_lists(bags: list[Any]) -> tuple[Any, ...] | None:
     """Returns which bags are sparse, and the operator's tables, formats, modes, paddings and dtype.
 
-    It returns None if some bag has no kernel, or does more than the kernel would. This runs on
+    It returns None if some bag has no kernel, or does more than the kernel would. This may run on
     every call, so it reads each bag's dict, which is several times as quick as its attributes.
     """
     trains = torch.is_grad_enabled()

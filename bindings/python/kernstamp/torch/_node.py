@@ -11,7 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 from .._errors import Error
 from .._layouts import Bags, Layout
 from ._batches import SortedBatch, borrowers, copy_borrowed_gradients, how_for
-from ._claims import Claim, claims
+from ._claims import Claim, claims, record
 
 
 class LookUp(NamedTuple):
@@ -91,7 +91,7 @@ def _deliver(
     """Only a plain backward() records. torch.autograd.grad and `inputs` get ordinary gradients."""
     waiting = batch.layout.trained
     if claimed and torch.autograd._is_checkpoint_valid():
-        left = [n for n in waiting if (own := claimed[n]) is None or not own.record(batch, n)]
+        left = record(batch, claimed)
         if len(left) != len(waiting):
             batch.keep(is_own)
         waiting = left

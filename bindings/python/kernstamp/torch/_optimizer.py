@@ -9,10 +9,9 @@ from torch.optim.optimizer import ParamsT
 
 from .. import _native
 from .._arrays.tensors import PLAIN
-from .._backward import table_seed
 from .._errors import Error, flag, integer, shown
 from ._batches import SortedBatch
-from ._claims import claim, claims
+from ._claims import claim, clear
 from ._kernels import FLOATS
 from ._pages import zeros_in_huge_pages
 from ._record import RecordedGradient
@@ -35,6 +34,7 @@ class _Call(NamedTuple):
     step: int
     settings: dict[str, Any]
     sign: float
+    seed: int
     tables: list[Any]  # as the extension takes them
 
 
@@ -114,10 +114,7 @@ class RowOptimizer(torch.optim.Optimizer):
         if not set_to_none:
             return super().zero_grad(set_to_none=False)
         for group in self.param_groups:
-            for parameter in group["params"]:
-                parameter.grad = None
-                if (own := claims.get(id(parameter))) is not None:
-                    own.release()
+            clear(group["params"])
         return None
 
     @overload
@@ -137,17 +134,23 @@ class RowOptimizer(torch.optim.Optimizer):
         """Also returns the parameters that are updated as copies. It changes no parameter."""
         calls: dict[object, _Call] = {}
         copies = []
-        place, states = -1, self.state
+        states, first = self.state, 0
         for group in self.param_groups:
-            settings, sign = _numbers(self._settings(group)), -1.0 if group["maximize"] else 1.0
-            first_seed = table_seed(group["seed"], 0)
-            for parameter in group["params"]:
-                place += 1
+            shared = (
+                _numbers(self._settings(group)),
+                -1 if group["maximize"] else 1,
+                group["seed"],
+            )
+            last_batch = last_step = None
+            for place, parameter in enumerate(group["params"], first):
                 if (gradient := parameter.grad) is None:
                     continue
                 rows = parameter
                 if type(gradient) is RecordedGradient:
-                    batch, number = gradient.total.single_part(gradient)
+                    parts = gradient.total.parts
+                    batch, number = (
+                        parts[0] if len(parts) == 1 else gradient.total.single_part(gradient)
+                    )
                 elif parameter.numel():
                     _check_parameter(parameter)
                     batch, number = part_of(gradient)
@@ -156,11 +159,12 @@ class RowOptimizer(torch.optim.Optimizer):
                 else:
                     continue
                 state = states[parameter] or self._begin_state(parameter, group)
-                key = (batch, state["step"], id(group))
-                if (call := calls.get(key)) is None:
-                    tables = [None] * len(batch.layout.shapes)
-                    call = calls[key] = _Call(batch, state["step"] + 1, settings, sign, tables)
-                call.tables[number] = (rows, (first_seed + place) % 2**64, state)
+                if batch is not last_batch or state["step"] != last_step:
+                    last_batch, last_step = batch, state["step"]
+                    new = _Call(batch, last_step + 1, *shared, [None] * len(batch.layout.shapes))
+                    tables = calls.setdefault((batch, last_step, first), new).tables
+                tables[number] = (rows, place, state)
+            first += len(group["params"])
         return list(calls.values()), copies
 
     def _begin_state(self, parameter: Tensor, group: Mapping[str, Any]) -> dict[str, Any]:
@@ -178,10 +182,13 @@ class RowOptimizer(torch.optim.Optimizer):
         return (parameter.shape[0] if parameter.ndim > 1 else 1,)
 
     def _run(self, call: _Call) -> None:
-        call.batch.update(call.tables, self._name, call.settings, call.step, call.sign)
+        call.batch.update(call.tables, self._name, call.settings, call.step, call.sign, call.seed)
+        step, changed = call.step, []
         for table in call.tables:
             if table is not None:
-                table[2]["step"] = call.step
+                table[2]["step"] = step
+                changed.append(table[0])
+        torch._C._increment_version(changed)
 
     def __getstate__(self) -> dict[str, Any]:
         own = ("_name", "_declared", "_by_row", "_is_built", "_device")
