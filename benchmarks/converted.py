@@ -59,6 +59,7 @@ WAYS = {
     "eager": (list(SHAPES), (1, 32, 2_048)),
     "compiled": (["dlrm", "small_dlrm"], (1, 32, 2_048)),
     "with_grad": (["text_bag", "token_embedding"], (1, 32)),
+    "backward": (["small_dlrm", "text_bag", "token_embedding"], (32, 2_048)),
 }
 
 
@@ -71,9 +72,24 @@ def models_of(name: str, device: str) -> dict[str, nn.Module]:
     return {OURS: kt.convert(copy.deepcopy(theirs)), "torch": theirs}
 
 
+def with_backward(model: nn.Module) -> Callable[..., Tensor]:
+    """Returns the first table's dense gradient, which stands in for the result."""
+    ones = functools.cache(lambda shape, device: torch.ones(shape, device=device))
+
+    def both_passes(batches: object) -> Any:
+        model.zero_grad()
+        result = model(batches)
+        result.backward(ones(result.shape, result.device))
+        return next(model.parameters()).grad
+
+    return both_passes
+
+
 def measure(case: str, where: str, way: str, name: str, batch: int, skew: str) -> None:
     shape, device = SHAPES[name], "cuda" if where == "gpu" else "cpu"
     models: dict[str, Callable[..., Tensor]] = dict(models_of(name, device))
+    if way == "backward":
+        models = {who: with_backward(model) for who, model in models_of(name, device).items()}
     if way == "compiled":
         torch.compiler.reset()
         models = {who: torch.compile(model, fullgraph=True) for who, model in models.items()}
@@ -104,7 +120,7 @@ def measure(case: str, where: str, way: str, name: str, batch: int, skew: str) -
     redraw()
     tolerance = 1e-4 if shape.dtype is torch.float32 else 0.1
     results = (model(inputs[0]) for model in models.values())
-    torch.testing.assert_close(*results, rtol=0, atol=tolerance)
+    torch.testing.assert_close(*results, rtol=1e-3 if way == "backward" else 0, atol=tolerance)
     works = {who: functools.partial(turn, model) for who, model in models.items()}
     times = race(works, redraw, ROUNDS, where)
     emit(case, "call", {who: [total / calls for total in own] for who, own in times.items()})
@@ -118,7 +134,7 @@ def main(wanted: str, where: str) -> None:
         for batch, skew in itertools.product(batches, ("uniform", "zipf")):
             case = f"embedding_bag/{where}/converted/{way}/{name}/batch{batch}/{skew}"
             if name in names and re.search(wanted, f"{case}/"):
-                with torch.set_grad_enabled(way == "with_grad"):
+                with torch.set_grad_enabled(way in ("with_grad", "backward")):
                     measure(case, where, way, name, batch, skew)
 
 

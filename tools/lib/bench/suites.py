@@ -17,7 +17,8 @@ from lib.bench import results
 from lib.bench.results import Case, Time
 
 BENCHMARKS = setup.ROOT / "benchmarks"
-FAMILIES = ("embedding_bag", "fill", "solve", "lwe", "msm", "ntt")
+FAMILIES = ("embedding_bag", "training", "fill", "solve", "lwe", "msm", "ntt")
+SCRIPTS_ALONE = ("training",)  # These have no program.
 # Their contenders take turns. The others would make their tables again at each turn.
 _INTERLEAVED = ("fill", "solve", "lwe", "ntt")
 
@@ -44,6 +45,8 @@ SCRIPTS = (
     Script("embedding_bag", "gpu", "many_tables.py", ("torch",)),
     Script("embedding_bag", "cpu", "sparse_matmul.py", ("scipy",)),
     Script("embedding_bag", "gpu", "sparse_matmul.py", ("scipy", "torch")),
+    Script("training", "cpu", "cpu_training.py", ("torch", "fbgemm_gpu")),
+    Script("training", "gpu", "gpu_training.py", ("torch",)),
     Script("solve", "cpu", "solve_beside_peers.py", ("torch",), "eigen_peer"),
     Script("msm", "cpu", "msm_peers.py", ("ckzg", "py_arkworks_bls12381")),
 )
