@@ -1,5 +1,6 @@
 # The C interface: kernstamp::c is static, and kernstamp::c_shared is libkernstamp.so.
-add_library(kernstamp_c_objects OBJECT core.cc cuda.cc embedding_bag.cc fill.cc lwe.cc msm.cc solve.cc)
+add_library(kernstamp_c_objects OBJECT
+            core.cc cuda.cc embedding_bag.cc fill.cc lwe.cc msm.cc solve.cc training.cc)
 _kernstamp_configure(kernstamp_c_objects)
 target_include_directories(kernstamp_c_objects PRIVATE include ../../runtime)
 target_compile_definitions(kernstamp_c_objects PRIVATE "KERNSTAMP_VERSION=\"${PROJECT_VERSION}\"")

@@ -260,5 +260,6 @@ const Context& context_of(const ks_context& context);
 #include "kernstamp/c/lwe.h"
 #include "kernstamp/c/msm.h"
 #include "kernstamp/c/solve.h"
+#include "kernstamp/c/training.h"
 
 #endif
