@@ -2,6 +2,7 @@
 #include "heap.h"
 
 #include "embedding_bag/fixture.h"
+#include "kernstamp/training.h"
 
 namespace kernstamp::embedding_bag {
 namespace {
@@ -37,6 +38,33 @@ TEST_P(CpuHeap, SoDoGroupsAndStaging) {
   indices.back() = 2;
   EXPECT_EQ(group.run({.indices = indices, .lengths = lengths, .out = out}).code(),
             Code::index_out_of_range);
+  EXPECT_EQ(kernstamp::detail::heap_allocations(), before);
+}
+
+TEST_P(CpuHeap, SoDoesTheBackwardPass) {
+  const Context& cpu = rig().context();
+  training::register_kernels(cpu).throw_if_error();
+  const training::Plan own = training::plan(cpu, {{{2, kDim}}, {{0}, {0, Mode::mean}}}).value();
+  const training::Optimizer optimizer = training::plan_optimizer(cpu, "rowwise_adagrad").value();
+  const Integers indices(5000, 1), lengths = {1, 4999};
+  const training::Bags bags{.indices = indices, .lengths = lengths};
+  const Floats gradient(2 * kDim, 1);
+  Floats table(2 * kDim), dense(2 * kDim), state(2), of_weights(5000);
+  Integers counts(1);
+  std::vector<std::int32_t> winners(2 * kDim);
+  std::vector<std::byte> memory(*own.batch_bytes(5000, 2));
+  const std::vector<training::StoredTable> stored = {{.table = table}};
+  const std::vector<training::TableGradient> to = {{View(dense)}};
+  const training::Update update{{{View(table), {state}}}, {{"lr", 1}}};
+
+  const std::size_t before = kernstamp::detail::heap_allocations();
+  const training::Batch batch = *own.sort(bags, memory);
+  for (const Status& status :
+       {own.find_winners(bags, stored, winners),
+        own.weights_gradient(bags, stored, {gradient}, of_weights), batch.count_rows(counts),
+        batch.gradients({gradient}, to), optimizer.run(batch, {gradient}, update)}) {
+    EXPECT_EQ(status.code(), Code::ok);
+  }
   EXPECT_EQ(kernstamp::detail::heap_allocations(), before);
 }
 

@@ -7,6 +7,7 @@
 #include "kernstamp/embedding_bag.h"
 #include "kernstamp/lwe.h"
 #include "kernstamp/msm.h"
+#include "kernstamp/training.h"
 
 namespace kernstamp::calls {
 namespace {
@@ -85,6 +86,33 @@ Call sum(std::size_t terms, int threads) {
     std::vector<std::uint8_t> out(64);
     plan.run(bases, {.scalars = scalars, .out = out}).throw_if_error();
     return out;
+  };
+}
+
+Call training_step(std::size_t samples, int threads, std::int64_t dim) {
+  const Context cpu;
+  training::register_kernels(cpu).throw_if_error();
+  const training::Problem problem{{{50, dim}, {50, dim}}, {{0, training::Mode::max}, {1}}};
+  std::vector<std::int64_t> indices(samples * 2 * 20);
+  for (std::size_t i = 0; i < indices.size(); ++i) indices[i] = static_cast<std::int64_t>(i % 47);
+  return [=, plan = *training::plan(cpu, problem),
+          optimizer = *training::plan_optimizer(cpu, "rowwise_adagrad"),
+          lengths = std::vector<std::int64_t>(samples * 2, 20),
+          values = std::vector(samples * 2 * dim, 0.1F)] {
+    const embedding_bag::Threads on{threads};
+    const training::Bags bags{.indices = indices, .lengths = lengths};
+    std::vector<float> first(50 * dim), second(50 * dim), state(100);
+    std::vector<std::int32_t> winners(values.size());
+    std::vector<std::byte> memory(*plan.batch_bytes(indices.size(), lengths.size()));
+    plan.find_winners(bags, {{.table = first}, {.table = second}}, winners, on).throw_if_error();
+    const training::Batch batch = *plan.sort(bags, memory, on);
+    const training::Gradient gradient{values, 0, winners};
+    batch.gradients(gradient, {{View(first)}, {View(second)}}, on).throw_if_error();
+    const training::Update update{
+        {{View(first), {View(state).slice(0, 50)}}, {View(second), {View(state).slice(50)}}}};
+    optimizer.run(batch, gradient, update, on).throw_if_error();
+    first.insert(first.end(), second.begin(), second.end());
+    return bytes_of(first);
   };
 }
 

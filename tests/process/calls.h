@@ -18,5 +18,7 @@ Call systems(const solve::Problem& problem, std::size_t batch, std::size_t rhs =
 // With `in_place` it re-randomises.
 Call keyswitch(std::size_t count, std::size_t dimension, bool in_place = false);
 Call sum(std::size_t terms, int threads);
+// It finds winners, sorts, stores two tables' gradients, and updates those.
+Call training_step(std::size_t samples, int threads, std::int64_t dim = 16);
 
 }  // namespace kernstamp::calls

@@ -36,7 +36,8 @@ class InAProcess : public testing::Test {
 };
 
 TEST_F(InAProcess, AForkedChildGetsTheSameBits) {
-  for (const calls::Call& call : {calls::bags(300, 2), calls::sum(600, 2)}) {
+  for (const calls::Call& call :
+       {calls::bags(300, 2), calls::sum(600, 2), calls::training_step(300, 2)}) {
     const std::vector<std::uint8_t> expected = call();
     const pid_t child = fork();
     if (child == 0) {
