@@ -4,9 +4,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "kernstamp/detail/registry.h"
-#include "kernstamp/detail/training/call.h"
-
 namespace kernstamp::training::tester {
 namespace {
 
@@ -22,19 +19,6 @@ Plan plan_on(Rig& rig, Problem problem, const Options& options) {
     if (map) map = rig.place(std::vector(map->data(), map->data() + map->size()));
   }
   return training::plan(rig.context(), problem, options).value();
-}
-
-const char* assignments_of(const Context& context, const Optimizer& optimizer) {
-  for (const core::Pack* pack : core::ContextAccess::state(context).snapshot()) {
-    for (const core::Kernel& kernel : std::span(pack->kernels, pack->kernel_count)) {
-      if (kernel.name != optimizer.kernel()) continue;
-      const void* entry = kernel.code->entry;
-      return kernel.target == Target::cuda
-                 ? static_cast<const detail::GpuEntry*>(entry)->declaration->assignments
-                 : static_cast<const detail::CpuEntry*>(entry)->declaration->assignments;
-    }
-  }
-  throw std::out_of_range("no pack has " + optimizer.kernel());
 }
 
 // Returns the distance between the format's numbers at this size.
@@ -57,15 +41,6 @@ bool expect_row(const char* what, std::int64_t row, const Floats& all, std::size
     return false;
   }
   return true;
-}
-
-Value row_of(const Floats& all, std::int64_t row, std::size_t dim) {
-  Value value{Row(dim)};
-  for (std::size_t column = 0; column < dim; ++column) {
-    const float own = all[row * dim + column];
-    value.items[column] = std::isfinite(own) ? Bounded{own} : Bounded{0, HUGE_VAL};
-  }
-  return value;
 }
 
 }  // namespace

@@ -81,6 +81,9 @@ struct Value {
 };
 using Variables = std::map<std::string, Value, std::less<>>;
 
+const char* assignments_of(const Context& context, const Optimizer& optimizer);
+Value row_of(const Floats& all, std::int64_t row, std::size_t dim);
+
 // Runs an optimiser's assignments on one row. The bounds follow the rule's own operations, so they
 // are wide only where the rule itself is ill-conditioned.
 void evaluate(std::string_view assignments, std::size_t dim, Variables& variables);

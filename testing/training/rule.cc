@@ -6,6 +6,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "kernstamp/detail/registry.h"
+#include "kernstamp/detail/training/call.h"
 #include "testing/training/oracle.h"
 
 namespace kernstamp::training::tester {
@@ -199,6 +201,29 @@ class Evaluator {
 };
 
 }  // namespace
+
+const char* assignments_of(const Context& context, const Optimizer& optimizer) {
+  namespace core = kernstamp::detail;
+  for (const core::Pack* pack : core::ContextAccess::state(context).snapshot()) {
+    for (const core::Kernel& kernel : std::span(pack->kernels, pack->kernel_count)) {
+      if (kernel.name != optimizer.kernel()) continue;
+      const void* entry = kernel.code->entry;
+      return kernel.target == Target::cuda
+                 ? static_cast<const detail::GpuEntry*>(entry)->declaration->assignments
+                 : static_cast<const detail::CpuEntry*>(entry)->declaration->assignments;
+    }
+  }
+  throw std::out_of_range("no pack has " + optimizer.kernel());
+}
+
+Value row_of(const Floats& all, std::int64_t row, std::size_t dim) {
+  Value value{Row(dim)};
+  for (std::size_t column = 0; column < dim; ++column) {
+    const float own = all[row * dim + column];
+    value.items[column] = std::isfinite(own) ? Bounded{own} : kAnything;
+  }
+  return value;
+}
 
 void evaluate(std::string_view assignments, std::size_t dim, Variables& variables) {
   Evaluator(assignments, dim, variables).run();
