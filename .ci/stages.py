@@ -26,17 +26,20 @@ AARCH64_TESTS = (
     "*.embedding_bag.*.neon*-*dim=4100*",  # That one would take as long as all the others.
     "*.solve.*.neon*",
     "*.fill.*.neon*",
+    "*.training.*.neon*-*dim=1030",
     "*.scalar*",
     "Choice.*",
 )
 # Bochs is hundreds of times slower, so two machines each run a share: every format at a size with
-# a tail, one wide row, two specialised sizes, and the fills and solvers but for the slowest.
+# a tail, one wide row, two specialised sizes, two kernels of training, and the fills and solvers
+# but for the slowest.
 EMULATED_TESTS = (
     (
         ("embedding_bag_test", "shipped.*.i64.dany.avx512*/dim=29,*"),
         ("embedding_bag_test", "shipped.*.u4_rowwise.i32.dany.avx512*/dim=58,*"),
         ("embedding_bag_test", "shipped.*.u2_rowwise.i32.dany.avx512*/dim=116,*"),
         ("embedding_bag_test", "shipped.*.f32.i32.dany.avx512*/dim=257,*"),
+        ("training_test", "shipped.*.none.avx512/dim=3:shipped.*.rowwise_adagrad.avx512/dim=132"),
     ),
     (
         ("core_test", "Cpu.*"),

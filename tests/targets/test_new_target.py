@@ -47,6 +47,10 @@ family = "solve"
 target = ["narrow", "wide"]
 type = ["f32", "f64"]
 n = [3, "any"]
+[[kernels]]
+family = "training"
+target = ["narrow", "wide"]
+optimizer = ["none", "rowwise_adagrad"]
 """
 SHIPPED = """version = 1
 [[kernels]]
@@ -98,7 +102,7 @@ def built(tmp_path_factory):
 
 
 @pytest.mark.parametrize("target", TOYS)
-@pytest.mark.parametrize("family", ["embedding_bag", "fill", "solve"])
+@pytest.mark.parametrize("family", ["embedding_bag", "fill", "solve", "training"])
 def test_each_familys_one_template_serves_it(built, family, target):
     shown = run(built / "toys_test", "--gtest_brief=1", f"--gtest_filter=*.{family}.*.{target}*")
     assert re.search(r"PASSED  \] [1-9]", shown)

@@ -62,6 +62,13 @@ PARTS = {
     ),
     "lwe": Part(["lwe_test"], ["python/test_lwe.py"], "*.lwe.u64.b*4.*.cuda.*", "/default_2_2/"),
     "msm": Part(["msm_test"], ["python/test_msm.py"], bench="/log(16|20)/uniform/", shards=2),
+    "training": Part(
+        ["training_test"],
+        ["python/test_backward.py"],
+        "*.training.none.cuda/dim=32:*.training.everything.cuda/dim=132:"
+        "Runs.*/cuda:Forms.GroupsMix*/cuda",
+        "/update/dlrm/sgd/f32/512_",
+    ),
     "families": Part(
         ["examples_test", "family_test"],
         [
