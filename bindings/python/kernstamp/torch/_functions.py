@@ -53,9 +53,9 @@ def _join(
 ) -> Tensor:
     indices, offsets, lengths, weights, positional, _, _, bad_index, threads = bags
     unserved = [positional, *(own["scale_bias"] for own in features)]
-    unserved += [weights] * (isinstance(weights, Tensor) and weights.is_nested)
+    unserved += [weights] * (not isinstance(weights, Tensor) or weights.is_nested)
     unserved += [t for own in features if _trains(t := own["table"]) and t.device != result.device]
-    if any(map(_trains, unserved)):
+    if any(map(_holds_gradient, unserved)):
         return result
     pairs = zip(shapes, features, strict=True)
     shapes = [shape._replace(frozen=not _trains(own["table"])) for shape, own in pairs]
@@ -72,6 +72,10 @@ def _join(
 
 def _trains(value: object) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
+
+
+def _holds_gradient(value: Any) -> bool:
+    return any(map(_holds_gradient, value)) if is_list(value) else _trains(value)
 
 
 def _lasting(value: Any) -> Any:
