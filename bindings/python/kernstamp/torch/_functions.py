@@ -5,7 +5,7 @@ would otherwise drop a gradient.
 """
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -16,6 +16,7 @@ from .. import _native
 from .._arrays.place import Place, is_list
 from .._group import EmbeddingGroup, Feature, take_feature
 from .._layouts import Bags, Shape, describe, shape_of
+from ._batches import as_sparse
 from ._node import LookUp, join
 
 
@@ -61,13 +62,34 @@ def _join(
     shapes = [shape._replace(frozen=not _trains(own["table"])) for shape, own in pairs]
     layout, tables, scales = describe(Place("table", result.detach(), wait), features, shapes)
     tables = [
-        table[:, : shape.dim] if _trains(table) and table.shape[1] != shape.dim else table
+        _first_columns(table, shape.dim)
+        if _trains(table) and table.shape[1] != shape.dim
+        else table
         for table, shape in zip(tables, layout.shapes, strict=True)
     ]
     arrays = map(_lasting, (indices, offsets, weights, lengths, positional, mask))
     own_bags = Bags(*arrays, True, bad_index)  # type: ignore[call-arg]
     call = LookUp(layout, own_bags, [sparse] * len(tables), scales, (wait, threads))
     return join(result.detach(), call, tables)
+
+
+class _FirstColumns(torch.autograd.Function):
+    """torch's own slice takes no sparse gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, dim: int) -> Tensor:
+        ctx.padding = (0, table.shape[1] - dim)
+        return table[:, :dim]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        if not gradient.is_sparse:
+            return torch.nn.functional.pad(gradient, ctx.padding), None
+        values = torch.nn.functional.pad(gradient.values(), ctx.padding)
+        return as_sparse(gradient.indices()[0], values, len(gradient)), None
+
+
+_first_columns: Callable[[Tensor, int], Tensor] = _FirstColumns.apply
 
 
 def _trains(value: object) -> bool:
