@@ -101,7 +101,8 @@ class EmbeddingBackward:
             raise Error(f"state: it must be a list with an item for each of the {count} tables")
         tables: list[Any] = [None] * count
         for number in self._layout.trained:
-            if not isinstance(own := states[number] or {}, Mapping):
+            own = {} if states[number] is None else states[number]
+            if not isinstance(own, Mapping):
                 raise Error(f"state: it is {shown(own)}, but must map names to arrays")
             tables[number] = (self.tables[number], number, dict(own))
         arrays = (self._how, _matrix(gradient), self._winners, tables)
