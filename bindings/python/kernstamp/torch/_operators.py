@@ -9,6 +9,7 @@ from torch import Tensor
 from torch._library.autograd import Info, make_autograd_impl
 from torch.autograd import forward_ad
 
+from .._arrays.autograd import is_watched
 from .._arrays.tensors import PLAIN
 from .._errors import Error
 from . import _eager, _gradients, _in_torch, _kernels
@@ -97,9 +98,7 @@ def _way_for(name: str, tables: list[Tensor], *others: Tensor | None) -> Any:
         if torch._C._is_tracing():
             if _in_torch.is_in_onnx_export():
                 return getattr(_in_torch, name)
-        elif _PLAIN.issuperset(map(type, tensors)) and not (
-            tensors[0].is_meta or torch._C._len_torch_dispatch_stack()
-        ):
+        elif _PLAIN.issuperset(map(type, tensors)) and not (tensors[0].is_meta or is_watched()):
             trains = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
             return getattr(_eager if trains else _kernels, name)
     return getattr(torch.ops.kernstamp, name).default
