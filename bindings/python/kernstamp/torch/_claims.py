@@ -37,6 +37,23 @@ class Claim:
 claims: dict[int, Claim] = {}  # by the table's id
 
 
+class _Marks:
+    """torch.compile reads these attributes. For `claims` it would guard every entry.
+
+    It would then compile again for each new optimiser, and fail if one were collected meanwhile.
+    """
+
+    has_any = False
+
+
+_marks = _Marks()
+
+
+def is_claimed(table: Tensor) -> bool:
+    """`id` ties a graph to one table, so it is left out while no optimiser exists."""
+    return _marks.has_any and hasattr(_marks, f"table{id(table)}")
+
+
 def record(batch: SortedBatch, claimed: Sequence[Claim | None]) -> list[int]:
     """Returns the tables that need an ordinary gradient: for a hook, say, or to add to one."""
     others = []
@@ -81,10 +98,12 @@ def clear(tables: Sequence[Tensor]) -> None:
 def claim(table: Tensor, optimizer: object) -> None:
     own = claims.setdefault(id(table), Claim(table))
     own.optimizers += 1
+    vars(_marks).update({"has_any": True, f"table{id(table)}": True})
     weakref.finalize(optimizer, _give_up, own).atexit = False
 
 
 def _give_up(own: Claim) -> None:
     own.optimizers -= 1
     if own.optimizers == 0:
-        del claims[id(own.table)]
+        del claims[id(own.table)], vars(_marks)[f"table{id(own.table)}"]
+        _marks.has_any = bool(claims)

@@ -14,7 +14,7 @@ from .._errors import Error, shown
 from .._layouts import Bags
 from .._native import HAS_CUDA
 from . import _eager, _one_by_one, _operators
-from ._claims import claims
+from ._claims import is_claimed
 from ._kernels import FLOATS, flat
 from ._table import TableModule, padding_of, table_of, weight_of
 
@@ -251,7 +251,7 @@ def _needs_eager_mode(module: Any) -> bool:
     if table is None or not (table.requires_grad and torch.is_grad_enabled()):
         return False
     scales = isinstance(module, torch.nn.EmbeddingBag) and module.scale_grad_by_freq
-    return bool(scales or (claims and id(table) in claims))
+    return bool(scales or is_claimed(table))
 
 
 @torch._disable_dynamo
