@@ -163,6 +163,9 @@ class RowOptimizer(torch.optim.Optimizer):
                     last_batch, last_step = batch, state["step"]
                     new = _Call(batch, last_step + 1, *shared, [None] * len(batch.layout.shapes))
                     tables = calls.setdefault((batch, last_step, first), new).tables
+                if tables[number] is not None:  # Another parameter was given the same `.grad`.
+                    last_batch, tables = None, [None] * len(tables)
+                    calls[place] = _Call(batch, state["step"] + 1, *shared, tables)
                 tables[number] = (rows, place, state)
             first += len(group["params"])
         return list(calls.values()), copies
