@@ -22,7 +22,12 @@ class GradientSum:
         self.dense: Tensor | None = None
 
     def clear(self) -> None:
-        self.parts, self.dense = [], None
+        """A dense tensor stays while something views it, so that the view sees later gradients."""
+        self.parts = []
+        if self.dense is not None and _is_viewed(self.dense):
+            self.dense.zero_()
+        else:
+            self.dense = None
 
     def add(self, part: Part, like: Tensor) -> None:
         """`like` has the table's shape, dtype and device, here and below."""
@@ -93,6 +98,11 @@ def part_of(gradient: Tensor) -> Part:
     return SortedBatch.of_rows(
         rows, torch.arange(rows, device=values.device), values, values.any(1)
     ), 0
+
+
+def _is_viewed(tensor: Tensor) -> bool:
+    """The tensor and the storage's Python object hold one reference each."""
+    return torch._C._storage_Use_Count(tensor.untyped_storage()._cdata) > 2
 
 
 def _no_rows(like: Tensor) -> tuple[Tensor, Tensor]:
