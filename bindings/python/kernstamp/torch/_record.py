@@ -42,6 +42,13 @@ class RecordedGradient(Tensor):
 
     coalesce = to_sparse  # type: ignore[assignment]
 
+    def beside(self, table: Tensor) -> Tensor:
+        """Returns the `.grad` for a table that may have moved since."""
+        if (table.dtype, table.device) == (self.dtype, self.device):
+            return self
+        held = self.to_sparse() if self.total.dense is None else self.total.dense
+        return held.to(table.device, table.dtype)
+
     @property
     def data(self) -> Tensor:
         return self.detach()

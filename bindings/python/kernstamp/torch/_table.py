@@ -56,12 +56,13 @@ class TableModule(torch.nn.Module):
         self.format = format
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        if isinstance(
-            gradient := getattr(self._parameters.get("weight"), "grad", None), RecordedGradient
-        ):
-            self.weight.grad = (
-                gradient.total.dense if gradient.total.dense is not None else gradient.to_sparse()
-            )
+        record = getattr(self._parameters.get("weight"), "grad", None)
+        if isinstance(record, RecordedGradient):
+            self.weight.grad = None
+            try:
+                return TableModule._apply(self, fn, recurse)
+            finally:
+                self.weight.grad = record.beside(self.weight)
         own = {id(self._buffers.get(name)) for name in _BYTES if self.format}
         super()._apply(  # type: ignore[no-untyped-call]
             (lambda t: moved(_plain(t), fn) if id(t) in own else fn(t)) if own else fn, recurse
