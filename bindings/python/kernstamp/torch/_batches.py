@@ -24,12 +24,22 @@ def how_for(lead: Tensor, wait: bool = False) -> tuple[Any, ...]:
 class SortedBatch:
     """The gradient is a matrix. Until `keep` is called, it must not change."""
 
-    __slots__ = ("__weakref__", "_rows", "_version", "gradient", "layout", "native", "winners")
+    __slots__ = (
+        "__weakref__",
+        "_rows",
+        "_version",
+        "gradient",
+        "has_weights",
+        "layout",
+        "native",
+        "winners",
+    )
 
     def __init__(
         self, layout: Layout, bags: Bags, gradient: Tensor, winners: Any, how: tuple[Any, ...]
     ) -> None:
         self.layout, self.gradient, self.winners = layout, gradient, winners
+        self.has_weights = bags.weights is not None or bags.positional_weights is not None
         self.native = layout.native.sort(how, bags.for_extension())
         self._version: int | None = None  # It is set while others may hold the gradient.
         self._rows: list[Any] | None = None

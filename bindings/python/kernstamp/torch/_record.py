@@ -136,9 +136,18 @@ def _scale(operator: Any, record: Any, factor: Any, **named: Any) -> Any:
 
 
 def _unscale(operator: Any, tensors: list[Tensor], found: Tensor, factor: Tensor) -> Any:
-    """GradScaler calls this. A row's gradient is finite if those of its bags are."""
+    """GradScaler calls this, and then waits for `found`.
+
+    With no weights, finite gradients of bags give finite rows. Otherwise the rows decide, since a
+    weight may be infinite, and the gradient of an empty bag reaches no row.
+    """
     records = [each for each in tensors if isinstance(each, RecordedGradient)]
-    apply_linear([each.total for each in records], lambda own: operator(own, found, factor))
+    in_bags = torch.zeros_like(found)
+    apply_linear([each.total for each in records], lambda own: operator(own, in_bags, factor))
+    is_suspect = bool(in_bags)
+    for record in records:
+        if is_suspect or any(batch.has_weights for batch, _ in record.total.parts):
+            found.masked_fill_(~record.total.rows(record)[1].isfinite().all(), 1)
     if plain := [each for each in tensors if not isinstance(each, RecordedGradient)]:
         operator(plain, found, factor)
 
