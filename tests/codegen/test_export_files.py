@@ -47,7 +47,8 @@ def test_a_tree_has_its_family_alone_and_names_no_path_of_this_machine(export, o
     export(f'{HEAD}[[kernels]]\nfamily = "{name}"\n{sizes.get(name, "")}')
     files = snapshot(out)
     named = {part.partition(".")[0] for path in files for part in path.split("/")}
-    assert named & {*families.shipped(), "cusolver"} == {name}
+    needed = ["embedding_bag"] * (name == "training")
+    assert named & {*families.shipped(), "cusolver"} == {name, *needed}
     assert files["LICENSE"] == (ROOT / "LICENSE").read_bytes()
     assert {source["path"] for source in json.loads(files["sources.json"])["sources"]} == {
         path for path in files if path.endswith((".cc", ".cu"))

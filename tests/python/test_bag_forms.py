@@ -330,7 +330,9 @@ def test_no_form_of_weights_drops_its_gradient(kind):
 
     table, leaf = kind.make(TABLE), kind.make(np.ones(2, np.float32)).requires_grad_()
     nested = torch.nested.nested_tensor_from_jagged(leaf, kind.make(np.array([0, 2])))
-    for weights in (leaf[None], [leaf], [list(leaf)], nested):
+    for weights in ([leaf], [list(leaf)], nested):
         got = ks.embedding_bag(table, [[1, 2]], weights=weights)
         with pytest.raises(ks.Error, match=r"^weights: .*no gradient"):
             (got.sum() + leaf.sum()).backward()
+    got = ks.embedding_bag(table, [[1, 2]], weights=leaf[None])
+    torch.testing.assert_close(torch.autograd.grad(got.sum(), leaf)[0], table[1:3].sum(1))

@@ -32,11 +32,13 @@ CALLS = {
     "scale_bias": lambda a: ks.quantize(a[0], "u8")[1],
     "fill": lambda a: ks.fill(a.new_zeros(3), a[0, 0, 0]),
 }
+GRADIENTS = {"table": [[0, 0], [2, 2]], "weights": [[4, 4], [0, 0]], "group": [[0, 0], [2, 2]]}
 each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
 
-@each_call
-def test_asking_for_the_gradient_raises(kind, call):
+@pytest.mark.parametrize("name", [name for name in CALLS if name not in GRADIENTS])
+def test_asking_for_the_gradient_raises(kind, name):
+    call = CALLS[name]
     a = kind.make(MATRICES).requires_grad_()
     with torch.no_grad():
         expected = call(a)
@@ -44,6 +46,13 @@ def test_asking_for_the_gradient_raises(kind, call):
     assert (expected.requires_grad, torch.equal(result, expected)) == (False, True)
     with pytest.raises(ks.Error, match="kernstamp has no gradient for this call"):
         (result.mul_(2).sum() + a.sum()).backward()
+
+
+@pytest.mark.parametrize("name", GRADIENTS)
+def test_a_look_up_has_a_gradient(kind, name):
+    a = kind.make(MATRICES).requires_grad_()
+    CALLS[name](a).mul_(2).sum().backward()
+    assert a.grad[0].tolist() == GRADIENTS[name]
 
 
 @each_call
@@ -110,7 +119,8 @@ def test_autograd_learns_that_a_saved_tensor_was_written(kind, write):
 def test_an_out_keeps_no_earlier_input_alive(kind):
     table = kind.make(MATRICES[0])
     weights = [table.new_ones(1, requires_grad=True) for _ in range(2)]
-    out, first = ks.embedding_bag(table, [0], [0, 1], weights=weights[0]), weakref.ref(weights[0])
+    out, first = table.new_zeros(1, 2), weakref.ref(weights[0])
+    ks.embedding_bag(table, [0], [0, 1], weights=weights[0], out=out)
     ks.embedding_bag(table, [0], [0, 1], weights=weights.pop(), out=out)
     wide = table.new_zeros(2, 2)
     ks.embedding_bag(out, [0], [0, 1], out=wide[:1])

@@ -91,8 +91,8 @@ def test_a_table_that_comes_to_need_a_gradient_is_followed(kind, torch):
             with mode():
                 joins = needed and mode is torch.enable_grad
                 assert [call().requires_grad for _ in range(4)] == [joins] * 4
-    with pytest.raises(ks.Error, match=r"^feature 1: table: kernstamp has no gradient"):
-        call().sum().backward()
+    call().sum().backward()
+    assert [table.grad is not None and bool(table.grad.any()) for table in tables] == [0, 1, 0]
 
 
 @for_kinds("torch")

@@ -141,8 +141,10 @@ def test_16_bit_weights_keep_their_guards(kind):
     call = partial(ks.embedding_bag, *map(kind.make, (TABLE, INDICES, OFFSETS)))
     weights = kind.make(WEIGHTS).bfloat16()
     assert call(weights=weights._neg_view()).equal(-call(weights=weights))
-    with pytest.raises(ks.Error, match=r"^weights: kernstamp has no gradient"):
-        call(weights=weights.clone().requires_grad_()).sum().backward()
+    leaves = [weights.clone().requires_grad_(), weights.float().requires_grad_()]
+    for leaf in leaves:
+        call(weights=leaf).sum().backward()
+    assert leaves[0].grad.equal(leaves[1].grad.bfloat16())
     with pytest.raises(ks.Error, match=r"^weights: its shape is \(2, 3\)"):
         call(weights=weights.view(2, 3))
     with pytest.raises(ks.Error, match=r"^weights: "):

@@ -61,7 +61,8 @@ def test_a_bag_that_does_more_than_pool(device, change, when):
             ),
         ):
             pooled = run()
-            found.append([pooled, torch.autograd.grad(pooled.sum(), [*group.parameters()])])
+            gradients = torch.autograd.grad(pooled.sum(), [*group.parameters()])
+            found.append([pooled, [g.coalesce() if g.is_sparse else g for g in gradients]])
         assert_close(*found)
         for bad in (offsets[:-1], offsets.flip(0), offsets[[0, 2, 1, 3, 4]]):
             with pytest.raises(ks.Error, match=r"^offsets: "):

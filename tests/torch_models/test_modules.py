@@ -4,6 +4,7 @@ import copy
 import gc
 import io
 import itertools
+import json
 import re
 import weakref
 
@@ -155,7 +156,6 @@ def test_tracing_records_the_operator():
         {"max_norm": 0.5},
         {"dtype": torch.float64},
         {"sparse": True},
-        {"scale_grad_by_freq": True},
         {"mode": "max"},
         {"padding_idx": 1},
         {"mode": "sum"},
@@ -169,7 +169,8 @@ def test_gradients_are_torchs(device, options):
         module(
             indices, offsets[:-1], weights if module.mode == "sum" else None
         ).square().sum().backward()
-        found.append([module.weight.grad, weights.grad, module.weight])
+        gradient = module.weight.grad
+        found.append([gradient.to_dense(), gradient.is_sparse, weights.grad, module.weight])
     assert found[0][0].abs().sum() > 0
     close(*found)
 
@@ -197,8 +198,8 @@ def test_a_gradient_that_is_not_offered_is_an_error():
     with pytest.raises(ks.Error, match="no second derivative"):
         torch.autograd.grad(ours(ids).sum(), ours.weight, create_graph=True)
     ours.quantize("u8_rowwise")
-    with pytest.raises(ks.Error, match="packed as u8_rowwise"):
-        ours(ids, None, weights).sum().backward()
+    ours(ids, None, weights).sum().backward()
+    close(weights.grad[0], ks.dequantize(ours.weight)[1:3].sum(1))
     with pytest.raises(ks.Error, match="no forward-mode"):
         torch.func.jvp(lambda own: ours(ids, None, own), (weights.detach(),), (weights.detach(),))
     exported = torch.export.export(ours, (ids, None, weights.detach())).module()
@@ -286,6 +287,23 @@ def test_the_operators_pass_opcheck(device, grad):
     settings = (["f32", "u4_rowwise"], ["max", "mean"], [-1, 2], torch.float16, True)
     many = ([table, packed], indices, offsets, None, *settings)
     torch.library.opcheck(torch.ops.kernstamp.embedding_bags.default, many)
+
+
+def test_the_operators_of_the_backward_pass_pass_opcheck(device):
+    operators, check = torch.ops.kernstamp, torch.library.opcheck
+    table = torch.randn(9, 8, device=device)
+    tables = [table.half(), ks.quantize(table, "u4_rowwise")]
+    indices, offsets = bags(9, 6, device)
+    gradient, weights = torch.randn(3, 16, device=device), torch.randn(len(indices), device=device)
+    maxes, sums = (
+        json.dumps([["f16", "u4_rowwise"], [mode, "mean"], [-1, 2], [True, False]])
+        for mode in ("max", "sum")
+    )
+    check(operators.max_winners.default, (tables, indices, offsets, maxes))
+    check(operators.weights_gradient.default, (tables, gradient, indices, offsets, weights, sums))
+    winners = operators.max_winners(tables, indices, offsets, maxes)
+    given = (gradient, indices, offsets, None, winners, [9, 9], [8, 8], maxes)
+    check(operators.tables_gradient.default, given)
 
 
 def test_a_model_compiles_whole_and_trains_alike(device):
