@@ -9,7 +9,7 @@ import sys
 
 import pytest
 from lib.setup import MAIN_BUILD, ROOT
-from manifests import HEAD, entry, snapshot
+from manifests import HEAD, edit, entry, snapshot
 from projects import NO_PYTHON, PYTHON, QUICK, build, build_and_test, configure, example, run
 
 UNOPTIMISED = ("-DCMAKE_BUILD_TYPE=Release", QUICK)
@@ -104,6 +104,14 @@ def test_specialising(found, tmp_path):
 def test_the_ntt_builds_and_passes_outside_the_checkout(found, tmp_path):
     output = build_and_test(example("ntt", tmp_path), found, PYTHON, *UNOPTIMISED)
     assert "OK ] transforms.ntt.pany.nany.scalar.u2/prime=2147389441,n=4096" in output
+
+
+def test_a_declared_optimiser_is_tested_and_trains(found, tmp_path):
+    project = example("ftrl", tmp_path)
+    edit(project / "kernels.toml", 'family = "training"', 'family = "training"\ntarget = "avx2"')
+    output = build_and_test(project, found, PYTHON, *UNOPTIMISED)
+    assert "OK ] ftrl.training.ftrl.avx2" in output
+    assert "the loss fell from 7 to 0.0000" in output
 
 
 def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
