@@ -82,17 +82,20 @@ class Step : public Call {
     return {view, stride / sizeof(float)};
   }
 
-  // `write(const Array&)` fills a new vector, which is then of the leading argument's kind.
+  // `write(const Array&)` fills a new vector, which is then of the leading argument's kind. JAX may
+  // copy it for that, so with `only_hold` the result is some owner of the memory that was written.
   template <class Write>
-  nb::any new_vector(std::size_t count, Element element, const Write& write) {
+  nb::any new_vector(std::size_t count, Element element, const Write& write,
+                     bool only_hold = false) {
     if (can_make_results()) {
       const Result made = empty({count}, element);
       write(*made.array);
-      return nb::borrow<nb::any>(wrap(made));
+      return nb::borrow<nb::any>(only_hold ? nb::object(made.object) : wrap(made));
     }
     const nb::object pair =
         place().attr("destination")(nb::none(), nb::make_tuple(count), name_of(element));
     write(*keep(pair[0]));
+    if (only_hold) return nb::borrow<nb::any>(pair);
     return nb::borrow<nb::any>(pair[1]());
   }
 
@@ -218,11 +221,12 @@ SortedBatch sort(nb::handle_t<BackwardPlan> held, const nb::tuple& how, const nb
   const std::size_t bytes =
       *own.plan.batch_bytes(detail::extent(bags.indices).size, own.count_bags(taken));
   std::optional<Result<tr::Batch>> sorted;
-  nb::object memory = step.new_vector(bytes, Element::u8, [&](const Array& array) {
+  const auto write = [&](const Array& array) {
     const View<std::byte> view = array.view<std::byte>(step.memory());
     step.run(
         [&](const tr::On& on) { return sorted.emplace(own.plan.sort(bags, view, on)).status(); });
-  });
+  };
+  nb::object memory = step.new_vector(bytes, Element::u8, write, /*only_hold=*/true);
   return {nb::borrow(held), std::move(memory), own, *sorted.value()};
 }
 
