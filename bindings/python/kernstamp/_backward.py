@@ -112,24 +112,19 @@ class EmbeddingBackward:
         name, lead, _, wait, _ = self._how
         place = Place(name, lead, wait)
         place.follow("gradient", gradient)
+        unjoined = Place(name, lead, wait)
         outputs: list[Any] = [None] * len(self.tables)
         results: list[Any] = [None] * len(self.tables)
-
-        def empty(shape: tuple[int, ...], dtype: str) -> Any:
-            return Place(name, lead, wait).destination(None, shape, dtype)[1]()
-
+        made = {}  # JAX's arrays cannot be changed, so these are wrapped once they are written.
         for number in self._layout.trained:
             rows, dim, *_ = self._layout.shapes[number]
-            values = empty((rows if counts is None else counts[number], dim), "float32")
-            outputs[number] = (
-                values,
-                None if counts is None else empty((counts[number],), "int64"),
-            )
+            values = unjoined.empty((rows if counts is None else counts[number], dim), "float32")
+            ids = None if counts is None else unjoined.empty((counts[number],), "int64")
+            made[number], outputs[number] = (values, ids), (values.source, ids and ids.source)
         self._batch.gradients(self._how, _matrix(gradient), self._winners, outputs)
-        for number in self._layout.trained:
-            values, distinct = outputs[number]
-            values = place.joined(values)
-            results[number] = values if counts is None else (distinct, values)
+        for number, (values, ids) in made.items():
+            wrapped = place.wrap(values)
+            results[number] = wrapped if ids is None else (unjoined.wrap(ids), wrapped)
         return results if self._is_group else results[0]
 
 
