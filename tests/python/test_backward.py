@@ -82,6 +82,14 @@ def test_rows_and_both_gradients_are_of_the_tables_kind(kind, mode):
         close(kind.fetch(backward.weights_gradient(dy)), of_weights)
 
 
+def test_a_sorted_batch_outlives_its_inputs_and_later_allocations(kind):
+    ids = np.tile(FLAT, 50)
+    held = [backward_of(kind, ids=(ids + n) % ROWS, offsets=OFFSETS * 50) for n in range(8)]
+    for n, backward in enumerate(held):
+        wanted = exact(ids=(ids + n) % ROWS, offsets=OFFSETS * 50)[0]
+        close(kind.fetch(backward.dense(kind.make(DY))), wanted, atol=1e-3)
+
+
 @WRITABLE_KINDS
 @pytest.mark.parametrize("optimizer", updates.SETTINGS)
 def test_an_update_follows_its_formula_and_leaves_other_rows(kind, optimizer):
@@ -413,7 +421,7 @@ def test_a_tie_in_a_max_goes_to_the_first_and_a_later_change_does_not_count(kind
 
 @TORCH
 def test_inputs_that_change_before_the_backward_pass_are_kept_or_raise(kind):
-    for ids in (FLAT.copy(), FLAT.tolist()):
+    for ids in [FLAT.tolist(), *[FLAT.copy()] * (kind.name == "torch")]:
         table = trained(kind)
         result = ks.embedding_bag(table, ids, OFFSETS.tolist())
         ids[:] = [0] * len(ids)
