@@ -214,12 +214,19 @@ def test_a_matrix_does_not_change_device(kind):
 @pytest.mark.parametrize("layout", TORCH_LAYOUTS)
 def test_no_gradient_is_dropped(kind, layout):
     dense, table = map(kind.make, problem((12, 12)))
-    for matrix, own in (
-        (in_layout(dense, layout).requires_grad_(), table),
-        (in_layout(dense, layout), table.clone().requires_grad_()),
-    ):
-        with pytest.raises(ks.Error, match="no gradient"):
-            ks.sparse_matmul(matrix, own).sum().backward()
+    gradient, matrix = table.flip(0), in_layout(dense, layout)
+    for columns in (slice(None), 0):
+        own = table[:, columns].clone().requires_grad_()
+        ks.sparse_matmul(matrix, own).backward(gradient[:, columns])
+        assert_allclose(kind.fetch(own.grad), kind.fetch(dense.T @ gradient)[:, columns], atol=1e-4)
+    result = ks.sparse_matmul(matrix.requires_grad_(), table)
+    if layout in ("coo", "csr"):
+        result.backward(gradient)
+        wanted = gradient @ table.T * (dense != 0)
+        assert_allclose(kind.fetch(matrix.grad.to_dense()), kind.fetch(wanted), atol=1e-4)
+    else:  # torch cannot store these layouts in `.grad`.
+        with pytest.raises(RuntimeError, match=layout.upper()):
+            result.backward(gradient)
 
 
 @pytest.mark.parametrize("length", [17, 45, 300])
