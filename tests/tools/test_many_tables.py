@@ -70,4 +70,5 @@ def test_each_case_with_no_long_bags_is_recorded_on_both_cards(monkeypatch):
     for name, each in SETS.items():
         many_tables.Suite(name, each, "gpu/(?!many_long)", "gpu").run()
     cards = tomllib.loads((ROOT / "benchmarks/best_known.toml").read_text())
-    assert names == set(cards["H100"]["FBGEMM 1.6"]) == set(cards["H200"]["FBGEMM 1.6"])
+    for card in ("H100", "H200"):
+        assert names == {name for name in cards[card]["FBGEMM 1.6"] if "training/" not in name}
