@@ -230,7 +230,7 @@ def test_a_backward_pass_before_the_wait_stays_in_bounds(offsets, mode):
     (modules[0](ids, offsets).sum() + modules[1](ids).sum()).backward()
     with pytest.raises(ks.Error):
         ks.synchronize()
-    assert modules[1].weight.grad[1].tolist() == [1] * 4
+    assert not any(module.weight.grad.any() for module in modules)
 
 
 def test_a_pickle_loads_with_only_its_public_classes_allowed(device):
