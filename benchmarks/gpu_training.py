@@ -106,7 +106,17 @@ def time_step(
     times = {OURS: in_a_row(step, device)}
     group.wait = False
     times["with wait=False"] = in_a_row(step, device)
-    emit(name, "step", times, variants=["with wait=False"])
+
+    plain, states = ks.EmbeddingGroup(tables), [own.state[each] for each in group.parameters()]
+    wide = gradient.float()
+
+    def without_autograd(turn: int) -> None:
+        plain(*turns[turn % TURNS], wait=False)
+        backward = ks.EmbeddingBackward(plain, *turns[turn % TURNS], wait=False)
+        backward.update(wide, optimizer, states, step=turn + 1, lr=updates.RATE)
+
+    times["with no autograd"] = in_a_row(without_autograd, device)
+    emit(name, "step", times, variants=list(times)[1:])
 
 
 def main(

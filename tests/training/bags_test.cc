@@ -241,7 +241,7 @@ TEST_P(Runs, ManyEntriesTakeTheOtherSortAndLargerChunks) {
   Integers lengths(2000, 3);
   lengths[1] = 128 - 3;
   lengths[900] = 5000;
-  lengths[901] = GetParam() == Target::cuda ? 1 << 20 : 1 << 18;  // Padding is quick to emulate.
+  lengths[901] = GetParam() == Target::cuda ? 1 << 21 : 1 << 18;  // Padding is quick to emulate.
   check_runs(1, lengths, 1, 901);
 }
 

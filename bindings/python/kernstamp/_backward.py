@@ -40,22 +40,24 @@ class EmbeddingBackward:
         self._is_group = isinstance(tables, EmbeddingGroup)
         if self._is_group:
             name, lead = tables._inputs[:2]
-            place = Place(name, lead, wait)
-            features, shapes = tables._features, tables._shapes
+            described = tables._described or describe(
+                Place(name, lead, wait), tables._features, tables._shapes
+            )
+            if described.layout.is_lasting:
+                tables._described = described
         else:
-            features = [fields_of(tables if isinstance(tables, Feature) else Feature(tables))]
-            name, lead = "table", features[0]["table"]
+            own = fields_of(tables if isinstance(tables, Feature) else Feature(tables))
+            name, lead = "table", own["table"]
             place = Place(name, lead, wait)
-            shapes = [shape_of(take_feature(name, lead, place, features[0]))]
-        self._layout, self.tables, scales = describe(place, features, shapes)
-        self._stored = self._layout.stored(self.tables, scales)
+            described = describe(place, [own], [shape_of(take_feature(name, lead, place, own))])
+        self._layout, self.tables, self._scales = described
         self._how = how = (name, lead, False, wait, threads)
         bags = Bags(indices, offsets, weights, lengths, positional_weights, mask, True, bad_index)
         self._bags = bags.for_extension()
         native = self._layout.native
         self._batch = native.sort(how, self._bags)
         has_max = self._layout.has_max
-        self._winners = native.find_winners(how, self._bags, self._stored) if has_max else None
+        self._winners = native.find_winners(how, self._bags, self._stored()) if has_max else None
 
     def rows(self, gradient: Any) -> Any:
         """Returns the distinct rows as int64 in rising order, and their gradients as float32.
@@ -71,7 +73,7 @@ class EmbeddingBackward:
     def weights_gradient(self, gradient: Any) -> Any:
         """Returns float32 with an element for each index. Call it before `update`."""
         native = self._layout.native
-        return native.weights_gradient(self._how, self._bags, self._stored, _matrix(gradient))
+        return native.weights_gradient(self._how, self._bags, self._stored(), _matrix(gradient))
 
     def update(
         self,
@@ -102,11 +104,14 @@ class EmbeddingBackward:
         tables: list[Any] = [None] * count
         for number in self._layout.trained:
             own = {} if states[number] is None else states[number]
-            if not isinstance(own, Mapping):
+            if type(own) is not dict and not isinstance(own, Mapping):
                 raise Error(f"state: it is {shown(own)}, but must map names to arrays")
             tables[number] = (self.tables[number], number, dict(own))
         arrays = (self._how, _matrix(gradient), self._winners, tables)
         self._batch.update(*arrays, optimizer, hyperparameters, step, 1.0, seed)
+
+    def _stored(self) -> list[tuple[Any, ...]]:
+        return self._layout.stored(self.tables, self._scales)
 
     def _gradients(self, gradient: Any, counts: list[int] | None) -> Any:
         name, lead, _, wait, _ = self._how

@@ -9,7 +9,7 @@ from . import _native
 from ._arrays.libraries import library_of
 from ._arrays.place import Place, is_list
 from ._errors import Error, shown
-from ._layouts import shape_of
+from ._layouts import Described, shape_of
 from ._packed import Packed
 
 
@@ -68,7 +68,7 @@ class EmbeddingGroup:
     __module__ = "kernstamp"
     # These are made again from the features, and a pickle holds only what a user has added.
     __slots__ = (
-        "__dict__", "__weakref__", "_features", "_inputs", "_like", "_native", "_shapes", "dims"
+        "__dict__", "__weakref__", "_described", "_features", "_inputs", "_like", "_native", "_shapes", "dims"
     )  # fmt: skip
 
     def __init__(self, features: Iterable[Any], *, like: Any = None) -> None:
@@ -114,6 +114,7 @@ class EmbeddingGroup:
         place.wait()  # Calls may come on other streams than the producers and conversions.
         self._native = planned = _native.Group(taken, place.device, tensors, place.has_copied)
         self._shapes = [*map(shape_of, taken)]
+        self._described: Described | None = None  # A backward pass keeps this here.
         self.dims: tuple[int, ...] = tuple(feature.dim for feature in taken)
         return planned
 

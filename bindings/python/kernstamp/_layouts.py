@@ -59,6 +59,8 @@ class Layout:
         self.native = _native.BackwardPlan(device, sizes, tuple(features))
         self.trained = [number for number, shape in enumerate(shapes) if not shape.frozen]
         self.has_max = any(own.mode == "max" and not shapes[own.table].frozen for own in features)
+        # A pruning map may be a copy, which would miss later changes.
+        self.is_lasting = all(own.pruning_map is None for own in features)
         self.columns: list[list[slice]] = [[] for _ in shapes]  # of the gradient, for each table
         self.width = 0
         for feature in features:
@@ -80,8 +82,8 @@ class Described(NamedTuple):
     """It has the distinct tables of some features, and their arrays of scales."""
 
     layout: Layout
-    tables: list[Any]
-    scales: list[Any]
+    tables: tuple[Any, ...]
+    scales: tuple[Any, ...]
 
 
 def describe(
@@ -109,7 +111,7 @@ def describe(
     distinct, tables, scales = zip(*firsts, strict=True)
     has_maps = any(each.pruning_map is not None for each in poolings)
     layout = (Layout if has_maps else cached_layout)(place.device, distinct, tuple(poolings))
-    return Described(layout, list(tables), list(scales))
+    return Described(layout, tables, scales)
 
 
 def shape_of(taken: _native.Feature) -> Shape:

@@ -58,7 +58,7 @@ def embedding_bags(
 def pool_known_group(
     tables: list[Tensor], key: object, bags: Bags, wait: bool, read_lists: Callable[[], Any]
 ) -> Tensor | None:
-    """The `key` is that of _native.read_group. Only a group that is new to it has its lists read."""
+    """The `key` is that of _native.read_group. The lists are read only if it is new."""
     group = _plans.find(key, _kernels.is_capturing(tables[0]))
     if group is None:
         if (lists := read_lists()) is None or tables[0].is_meta:

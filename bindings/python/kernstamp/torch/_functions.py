@@ -60,12 +60,12 @@ def _join(
         return result
     pairs = zip(shapes, features, strict=True)
     shapes = [shape._replace(frozen=not _trains(own["table"])) for shape, own in pairs]
-    layout, tables, scales = describe(Place("table", result.detach(), wait), features, shapes)
+    layout, distinct, scales = describe(Place("table", result.detach(), wait), features, shapes)
     tables = [
         _first_columns(table, shape.dim)
         if _trains(table) and table.shape[1] != shape.dim
         else table
-        for table, shape in zip(tables, layout.shapes, strict=True)
+        for table, shape in zip(distinct, layout.shapes, strict=True)
     ]
     arrays = map(_lasting, (indices, offsets, weights, lengths, positional, mask))
     own_bags = Bags(*arrays, True, bad_index)  # type: ignore[call-arg]

@@ -246,7 +246,7 @@ def _is_traced() -> bool:
 
 
 def _needs_eager_mode(module: Any) -> bool:
-    """A compiled graph cannot record for an optimiser, and torch's bags scale by frequency wrongly."""
+    """A graph cannot record for an optimiser, and torch's bags scale by frequency wrongly."""
     table = module._parameters.get("weight")
     if table is None or not (table.requires_grad and torch.is_grad_enabled()):
         return False

@@ -1,10 +1,11 @@
-"""Joins a look-up's result to torch's graph in eager mode, at a fraction of the dispatcher's cost."""
+"""Joins a look-up's result to torch's graph in eager mode, for far less than the dispatcher."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor as _is_batched
 from torch.autograd import Function
 from torch.nn.parallel import DistributedDataParallel
 
@@ -63,8 +64,8 @@ class KernstampLookUp(Function):
         pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
         winners, *arrays = [other if saved is None else saved for saved, other in pairs]
         bags = Bags(*arrays[:6], *call.bags)
-        if torch.is_grad_enabled():
-            return None, None, _differentiable_gradient(call, bags, given)
+        if torch.is_grad_enabled() or _is_batched(given):
+            return None, None, _gradient_by_torch(call, bags, given)
         gradient = given if given.ndim == 2 else given.reshape(-1, layout.width)
         if is_own := gradient.dtype is not torch.float32 or gradient.stride(1) != 1:
             gradient = gradient.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
@@ -110,11 +111,11 @@ def _by_frequency(call: LookUp, bags: Bags) -> Bags:
     return bags._replace(weights=weights / counts[places].float())
 
 
-def _differentiable_gradient(call: LookUp, bags: Bags, gradient: Tensor) -> Tensor:
-    """An Embedding has torch's own second derivative. Its indices may not have been checked yet."""
+def _gradient_by_torch(call: LookUp, bags: Bags, gradient: Tensor) -> Tensor:
+    """An Embedding has torch's second and batched derivatives. Its indices may be unchecked."""
     shape, feature = call.layout.shapes[0], call.layout.features[0]
     if call.function_settings is not None or feature.mode != "unpooled":
-        raise Error("kernstamp's embedding bags have no second derivative")
+        raise Error("kernstamp's embedding bags have no second derivative, and no batched one")
     padding = -1 if feature.padding_idx is None else feature.padding_idx % shape.rows
     settings = (shape.rows, padding, call.by_frequency, call.sparse[0])
     found: Tensor = torch.ops.aten.embedding_backward.default(
