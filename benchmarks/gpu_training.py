@@ -93,7 +93,7 @@ def time_step(
 ) -> None:
     """This is the usual loop of torch: zero_grad, forward, backward and step."""
     bag = torch.nn.EmbeddingBag.from_pretrained
-    group = kt.EmbeddingBagGroup(bag(table, freeze=False, mode="sum") for table in tables)  # type: ignore[no-untyped-call]
+    group = kt.EmbeddingBagGroup(bag(table, freeze=False, mode="sum") for table in tables)
     own = OPTIMIZERS[optimizer](group.parameters(), lr=updates.RATE)
     gradient = torch.randn_like(group(*turns[0]))
 

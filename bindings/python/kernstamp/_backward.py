@@ -1,12 +1,12 @@
 """Runs the backward pass of a look-up on any library's arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ._arrays.place import Place
 from ._errors import Error, integer, shown
 from ._group import EmbeddingGroup, Feature, fields_of, take_feature
-from ._layouts import Bags, describe, shape_of
+from ._layouts import Bags, Described, describe, shape_of
 
 
 class EmbeddingBackward:
@@ -37,6 +37,7 @@ class EmbeddingBackward:
         threads: int = 1,
         wait: bool = True,
     ) -> None:
+        described: Described
         self._is_group = isinstance(tables, EmbeddingGroup)
         if self._is_group:
             name, lead = tables._inputs[:2]
@@ -135,5 +136,5 @@ class EmbeddingBackward:
 
 def _matrix(gradient: Any) -> Any:
     """The rows of 2-D indices that are not pooled have three axes."""
-    shape = getattr(gradient, "shape", ())
+    shape: Sequence[int] = getattr(gradient, "shape", ())
     return gradient.reshape(shape[0] * shape[1], shape[2]) if len(shape) == 3 else gradient

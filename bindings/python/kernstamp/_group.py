@@ -68,7 +68,8 @@ class EmbeddingGroup:
     __module__ = "kernstamp"
     # These are made again from the features, and a pickle holds only what a user has added.
     __slots__ = (
-        "__dict__", "__weakref__", "_described", "_features", "_inputs", "_like", "_native", "_shapes", "dims"
+        "__dict__", "__weakref__", "_described", "_features", "_inputs", "_like", "_native",
+        "_shapes", "dims",
     )  # fmt: skip
 
     def __init__(self, features: Iterable[Any], *, like: Any = None) -> None:

@@ -91,7 +91,8 @@ def describe(
 ) -> Described:
     """Features have the fields of a kernstamp.Feature. They share a table if it is one object."""
     numbers: dict[object, int] = {}
-    firsts, poolings = [], []
+    firsts: list[tuple[Shape, Any, Any]] = []
+    poolings = []
     for own, shape in zip(features, shapes, strict=True):
         key = (id(own["table"]), id(own["scale_bias"]), shape)
         if key not in numbers:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.compiler import is_dynamo_compiling
 from torch.nn.modules import module as _every_module
 
@@ -147,7 +148,10 @@ class EmbeddingBagGroup(torch.nn.ModuleList):
             return None
         if (found := _native.read_group(self._modules, _KINDS)) is None:
             return None
-        return _eager.pool_known_group(*found, bags, self.wait, lambda: _operator_lists(list(self)))
+        tables, key = found
+        return _eager.pool_known_group(
+            tables, key, bags, self.wait, lambda: _operator_lists(list(self))
+        )
 
     def _call(self, bag: Any, input: Tensor, offsets: Tensor, weights: Tensor | None) -> Any:
         """`offsets` has the last one."""
@@ -254,7 +258,7 @@ def _needs_eager_mode(module: Any) -> bool:
     return bool(scales or is_claimed(table))
 
 
-@torch._disable_dynamo
+@_disable_dynamo
 def _eagerly(function: Callable[..., Tensor], *arguments: Any) -> Tensor:
     return function(*arguments)
 

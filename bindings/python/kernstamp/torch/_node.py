@@ -1,6 +1,6 @@
 """Joins a look-up's result to torch's graph in eager mode, for far less than the dispatcher."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -34,8 +34,7 @@ def join(result: Tensor, call: LookUp, tables: Sequence[Any]) -> Tensor:
     """Gives a new result its backward pass. The tables are distinct."""
     if borrowers:
         copy_borrowed_gradients()
-    joined: Tensor = _apply((result, call), call.bags.weights, *tables)
-    return joined
+    return _apply((result, call), call.bags.weights, *tables)
 
 
 class KernstampLookUp(Function):
@@ -51,7 +50,7 @@ class KernstampLookUp(Function):
         arrays = (winners, *bags[:6], *(tables if ctx.needs_input_grad[1] else ()))
         ctx.save_for_backward(*[each if isinstance(each, Tensor) else None for each in arrays])
         ctx.others = [None if isinstance(each, Tensor) else each for each in arrays]
-        ctx.call = LookUp(layout, bags[6:], *call[2:])  # type: ignore[arg-type]
+        ctx.call = LookUp(layout, Bags._make((None,) * 6 + bags[6:]), *call[2:])
         # DistributedDataParallel must add up the replicas' gradients, so it gets ordinary ones.
         records = claims and getattr(DistributedDataParallel, "_active_ddp_module", None) is None
         ctx.claims = list(map(claims.get, map(id, tables))) if records else None
@@ -63,7 +62,7 @@ class KernstampLookUp(Function):
         layout = call.layout
         pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
         winners, *arrays = [other if saved is None else saved for saved, other in pairs]
-        bags = Bags(*arrays[:6], *call.bags)
+        bags = Bags._make((*arrays[:6], *call.bags[6:]))
         if torch.is_grad_enabled() or _is_batched(given):
             return None, None, _gradient_by_torch(call, bags, given)
         gradient = given if given.ndim == 2 else given.reshape(-1, layout.width)
@@ -83,7 +82,7 @@ class KernstampLookUp(Function):
 
 
 # Function.apply is a wrapper for torch.func, under which no call comes here.
-_apply = super(Function, KernstampLookUp).apply  # type: ignore[misc]
+_apply: Callable[..., Tensor] = super(Function, KernstampLookUp).apply
 
 
 def _deliver(
@@ -91,7 +90,7 @@ def _deliver(
 ) -> Sequence[Tensor | None]:
     """Only a plain backward() records. torch.autograd.grad and `inputs` get ordinary gradients."""
     waiting = batch.layout.trained
-    if claimed and torch.autograd._is_checkpoint_valid():
+    if claimed and torch.autograd._is_checkpoint_valid():  # type: ignore[no-untyped-call]
         left = record(batch, claimed)
         if len(left) != len(waiting):
             batch.keep(is_own)

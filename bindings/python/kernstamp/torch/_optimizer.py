@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, overload
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch.optim.optimizer import ParamsT
 
 from .. import _native
@@ -59,15 +60,14 @@ class RowOptimizer(torch.optim.Optimizer):
     ) -> None:
         if not isinstance(name, str):
             raise Error(f"name: it is {shown(name)}, but must be an optimiser's name")
-        self._name, self._declared, self._by_row = name, {}, {}
-        self._is_built = False
+        self._name, self._is_built = name, False
         super().__init__(params, {**hyperparameters, "maximize": maximize, "seed": seed})
         first = next(self._parameters(), None)
         self._device = first.get_device() if first is not None and first.is_cuda else -1
-        self._declared, self._by_row = map(dict, _native.describe_optimizer(self._device, name))
-        if taken := [key for key in self._declared if key in _RESERVED] + ["step"] * (
-            "step" in self._by_row
-        ):
+        numbers, state = _native.describe_optimizer(self._device, name)
+        self._declared, self._by_row = dict(numbers), dict(state)
+        taken = [key for key in _RESERVED if key in self._declared]
+        if taken := taken or [key for key in self._by_row if key == "step"]:
             raise Error(f"optimizer {name}: torch's optimisers need the name {taken[0]!r}")
         if type(self)._settings is RowOptimizer._settings:
             _native.check_update(self._device, name, _numbers(hyperparameters), 1)
@@ -256,7 +256,7 @@ def _step(optimizer: RowOptimizer) -> None:
         torch._C._set_grad_enabled(was_enabled)
 
 
-_uncompiled_step = torch._disable_dynamo(_step)
+_uncompiled_step = _disable_dynamo(_step)
 
 
 def _run_apart_if_needed(optimizer: RowOptimizer, call: _Call) -> None:

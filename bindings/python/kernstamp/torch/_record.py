@@ -33,14 +33,14 @@ class RecordedGradient(Tensor):
     def to_dense(self, *_: object, **__: object) -> Tensor:
         return self.total.to_dense(self)
 
-    def to_sparse(self, *given: Any, **named: Any) -> Tensor:  # type: ignore[override]
+    def to_sparse(self, *given: Any, **named: Any) -> Tensor:
         """With no arguments, it is what a sparse bag of torch's would give, coalesced."""
         if named or given not in ((), (1,)):
             return self.to_dense().to_sparse(*given, **named)
         ids, values = self.total.rows(self)
         return as_sparse(ids.clone(), values.to(self.dtype, copy=True), self.shape[0])
 
-    coalesce = to_sparse  # type: ignore[assignment]
+    coalesce = to_sparse
 
     def beside(self, table: Tensor) -> Tensor:
         """Returns the `.grad` for a table that may have moved since."""
@@ -82,14 +82,14 @@ class RecordedGradient(Tensor):
     def __deepcopy__(self, memo: Any) -> Tensor:
         return copy.deepcopy(self.to_dense())
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         held = self.total.dense
         return f"RecordedGradient({self.to_sparse() if held is None else held})"
 
     @classmethod
     def __torch_dispatch__(
         cls, operator: Any, _: object, given: Any = (), named: Any = None
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         named = named or {}
         handler = _HANDLERS.get(operator._schema.name.removeprefix("aten::"))
         if handler and (result := handler(operator, *given, **named)) is not _UNHANDLED:
