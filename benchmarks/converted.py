@@ -96,6 +96,7 @@ def measure(case: str, where: str, way: str, name: str, batch: int, skew: str) -
     calls = min(
         MOST_CALLS, max(LEAST_CALLS[where], LOOK_UPS_IN_A_TURN // (batch * sum(shape.sizes)))
     )
+    calls = LEAST_CALLS[where] if way == "backward" else calls  # Each fills a whole table.
     pools = [
         torch.empty(calls, batch * size, dtype=torch.int64, device=device) for size in shape.sizes
     ]

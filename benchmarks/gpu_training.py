@@ -1,10 +1,13 @@
 """The backward pass with its sort and update on a GPU, in the cells that FBGEMM's times are for."""
 
+import functools
 import itertools
 import re
+import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import kernstamp as ks
 import kernstamp.torch as kt
@@ -88,6 +91,42 @@ def in_a_row(step: Callable[[int], object], device: str) -> list[float]:
     return times[WARM_UPS:]
 
 
+def step_of_torch(
+    tables: Sequence[Tensor], turns: Sequence[Bags], gradient: Tensor
+) -> Callable[[int], None]:
+    """It has sparse bags and SGD."""
+    weights = [table.detach().requires_grad_() for table in tables]
+    optimizer, samples = torch.optim.SGD(weights, lr=updates.RATE), len(gradient)
+    ids = [torch.split(bags.indices, bags.offsets[::samples].diff().tolist()) for bags in turns]
+    pool = functools.partial(torch.nn.functional.embedding_bag, mode="sum", sparse=True)
+
+    def step(turn: int) -> None:
+        optimizer.zero_grad()
+        pairs = zip(ids[turn % TURNS], weights, strict=True)
+        torch.autograd.backward(
+            torch.cat([pool(own.view(samples, -1), table) for own, table in pairs], 1), gradient
+        )
+        optimizer.step()
+
+    return step
+
+
+class Nothing(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, result: list[Tensor], *_: Tensor) -> Tensor:
+        return result[0]
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> Any:
+        return (None,) * len(ctx.needs_input_grad)
+
+
+def empty_step(parameters: Sequence[Tensor], gradient: Tensor) -> Callable[[int], None]:
+    """Autograd takes this long to visit the parameters, if a node does no work at all."""
+    apply: Any = super(torch.autograd.Function, Nothing).apply  # type: ignore[misc]
+    return lambda _: apply([gradient.detach()], *parameters).backward(gradient)
+
+
 def time_step(
     name: str, optimizer: str, tables: Sequence[Tensor], turns: Sequence[Bags], device: str
 ) -> None:
@@ -106,6 +145,8 @@ def time_step(
     times = {OURS: in_a_row(step, device)}
     group.wait = False
     times["with wait=False"] = in_a_row(step, device)
+    with torch.autograd.set_multithreading_enabled(False):
+        times["and autograd on one thread"] = in_a_row(step, device)
 
     plain, states = ks.EmbeddingGroup(tables), [own.state[each] for each in group.parameters()]
     wide = gradient.float()
@@ -116,7 +157,11 @@ def time_step(
         backward.update(wide, optimizer, states, step=turn + 1, lr=updates.RATE)
 
     times["with no autograd"] = in_a_row(without_autograd, device)
-    emit(name, "step", times, variants=list(times)[1:])
+    variants = list(times)[1:]
+    if optimizer == "sgd":
+        times["torch"] = in_a_row(step_of_torch(tables, turns, gradient), device)
+    floor = statistics.median(in_a_row(empty_step(list(group.parameters()), gradient), device))
+    emit(name, "step", times, floor=floor, variants=variants)
 
 
 def main(

@@ -51,7 +51,8 @@ class EmbeddingBackward:
             name, lead = "table", own["table"]
             place = Place(name, lead, wait)
             described = describe(place, [own], [shape_of(take_feature(name, lead, place, own))])
-        self._layout, self.tables, self._scales = described
+        self._layout, self.tables = described.layout, described.tables
+        self._scales = described.scales
         self._how = how = (name, lead, False, wait, threads)
         bags = Bags(indices, offsets, weights, lengths, positional_weights, mask, True, bad_index)
         self._bags = bags.for_extension()

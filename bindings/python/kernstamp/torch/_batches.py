@@ -10,6 +10,7 @@ from torch import Tensor
 from .. import _native
 from .._errors import Error
 from .._layouts import Bags, Layout, Pooling, Shape, cached_layout
+from ._pages import advise_huge_pages
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 _LEAST_BORROWED = 1 << 18  # A GPU copies fewer floats in about the time of a launch.
@@ -113,7 +114,8 @@ class SortedBatch:
             if sparse[number] is not None:
                 rows = counts[number] if sparse[number] else shape.rows
                 ids = gradient.new_empty(rows, dtype=torch.int64) if sparse[number] else None
-                outputs[number] = (gradient.new_empty(rows, shape.dim, dtype=dtypes[number]), ids)
+                values = gradient.new_empty(rows, shape.dim, dtype=dtypes[number])
+                outputs[number] = (advise_huge_pages(values), ids)
         self.native.gradients(how, gradient, self.winners, outputs)
         return outputs
 

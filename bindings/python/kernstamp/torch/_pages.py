@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import mmap
 import os
 from pathlib import Path
@@ -18,13 +19,21 @@ _EXCLUSIVE = np.uint64(1 << 56)
 _PRESENT = np.uint64(1 << 63)
 
 
-def zeros_in_huge_pages(shape: tuple[int, ...], device: torch.device) -> Tensor:
-    """Makes float32 zeros. Memory that is not yet touched gets huge pages at no cost."""
-    made = torch.empty(shape, dtype=torch.float32, device=device)
-    if pages := _whole_pages(made):
+def advise_huge_pages(new: Tensor) -> Tensor:
+    """Memory that is not yet touched gets them at no cost, and then has far fewer page faults."""
+    if new.nbytes >= _HUGE_PAGE and (pages := _whole_pages(new)):
         size = ctypes.c_size_t(pages.stop - pages.start)
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(pages.start), size, _MADV_HUGEPAGE)
-    return made.zero_()
+        _libc().madvise(ctypes.c_void_p(pages.start), size, _MADV_HUGEPAGE)
+    return new
+
+
+def zeros_in_huge_pages(shape: tuple[int, ...], device: torch.device) -> Tensor:
+    return advise_huge_pages(torch.empty(shape, dtype=torch.float32, device=device)).zero_()
+
+
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
 
 
 def _whole_pages(table: Tensor) -> range:
@@ -42,7 +51,7 @@ def prefer_huge_pages(table: Tensor) -> None:
     """
     if not (starts := _whole_pages(table)):
         return
-    madvise, size = ctypes.CDLL(None).madvise, 8 * _HUGE_PAGE // mmap.PAGESIZE
+    madvise, size = _libc().madvise, 8 * _HUGE_PAGE // mmap.PAGESIZE
     with contextlib.suppress(OSError), Path("/proc/self/pagemap").open("rb", 0) as pages:
         for start in starts:
             entries = np.frombuffer(
