@@ -123,7 +123,7 @@ class Nothing(torch.autograd.Function):
 
 def empty_step(parameters: Sequence[Tensor], gradient: Tensor) -> Callable[[int], None]:
     """Autograd takes this long to visit the parameters, if a node does no work at all."""
-    apply: Any = super(torch.autograd.Function, Nothing).apply  # type: ignore[misc]
+    apply: Any = super(torch.autograd.Function, Nothing).apply
     return lambda _: apply([gradient.detach()], *parameters).backward(gradient)
 
 

@@ -49,13 +49,14 @@ def printed_cases(capsys):
     return [results.case_from(own) for own in map(json.loads, marked) if "times" in own]
 
 
-def test_each_case_of_the_gpu_has_a_floor_or_a_step_that_never_waits(gpu_training, capsys):
+def test_each_case_of_the_gpu_has_a_floor_and_its_variants(gpu_training, capsys):
     gpu_training.main("zipf", "cpu", SMALL, BATCHES)
     cases = printed_cases(capsys)
     assert len({case.name for case in cases}) == len(cases) == 12
-    assert {(case.name.split("/")[2], *sorted(t.role for t in case.times)) for case in cases} == {
+    assert {(case.name.split("/")[2], *sorted({t.role for t in case.times})) for case in cases} == {
         ("update", "floor", "ours", "variant"),
-        ("step", "ours", "variant"),
+        ("step", "floor", "ours", "variant"),
+        ("step", "floor", "ours", "peer", "variant"),
     }
 
 
