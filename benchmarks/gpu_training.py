@@ -69,13 +69,14 @@ def time_update(
     def sort(turn: int) -> ks.EmbeddingBackward:
         return ks.EmbeddingBackward(group, *turns[turn % TURNS], wait=False)
 
-    def update(turn: int) -> None:
-        sort(turn).update(gradient, optimizer, state, step=turn + 1, lr=updates.RATE)
+    def update(turn: int, given: Tensor = gradient) -> None:
+        sort(turn).update(given, optimizer, state, step=turn + 1, lr=updates.RATE)
 
     updates.verify(optimizer, tables, turns[0], gradient, lambda: update(0))
     times = {OURS: on_device(update, device), "its sort": on_device(sort, device)}
+    times["with torch's copy"] = on_device(lambda turn: update(turn, gradient.clone()), device)
     floor = floor_of(optimizer, tables, turns[0], gradient, device)
-    emit(name, "call", times, floor=floor, variants=["its sort"])
+    emit(name, "call", times, floor=floor, variants=list(times)[1:])
 
 
 def in_a_row(step: Callable[[int], object], device: str) -> list[float]:

@@ -6,6 +6,7 @@ import pickle
 from pathlib import Path
 
 import kernstamp as ks
+import numpy as np
 import pytest
 import updates
 
@@ -177,6 +178,19 @@ def test_dense_parameters_of_any_shape_and_layout(device):
     agree(model, device, loop)
 
 
+def test_a_transposed_table_in_a_group(device):
+    transposed = nn.EmbeddingBag.from_pretrained(torch.randn(DIM, ROWS).T, freeze=False, mode="sum")
+    agree(Tables(bag(), transposed), device, lambda *both: train(*both, batches(device)))
+
+
+def test_adagrad_shares_its_sums_before_the_first_step():
+    table = nn.Parameter(torch.ones(3, 2))
+    optimizer = kt.optim.Adagrad([table], initial_accumulator_value=np.float32(2))
+    optimizer.share_memory()
+    assert optimizer.state[table]["sum"].is_shared()
+    same(optimizer.state[table]["sum"], torch.full((3, 2), 2.0))
+
+
 def test_a_dense_gradient_updates_only_the_rows_that_are_not_all_zero(device):
     table = nn.Parameter(torch.ones(3, 2, device=device))
     table.grad = table.new_tensor([[0, 0], [0, 1], [0, 0]])
@@ -313,22 +327,16 @@ def test_a_step_makes_one_update_from_all_that_came_before(device, passes):
     agree(three_tables(), device, loop, "SparseAdam", betas=(0.7, 0.9))
 
 
-def test_a_large_gradient_that_is_written_again_is_kept_or_raises(device):
-    """A GPU puts off its copy until the next forward pass."""
+def test_a_large_gradient_may_be_written_again_before_the_step(device):
     model = kt.EmbeddingBag(ROWS, 256, mode="sum", device=device)
     optimizer, before = kt.optim.SGD(model.parameters(), lr=1), model.weight.detach().clone()
     ids = torch.zeros(1024, 1, dtype=torch.int64, device=device)
     gradient = torch.empty(1024, 256, device=device)
     for value in (1, 2):
-        result = model(ids)
-        result.backward(gradient.fill_(value / 1024))
+        model(ids).backward(gradient.fill_(value / 1024))
     gradient.zero_()
-    if device == "cuda":
-        with pytest.raises(ks.Error, match="changed in place"):
-            optimizer.step()
-    else:
-        optimizer.step()
-        before[0] -= 3
+    optimizer.step()
+    before[0] -= 3
     close(model.weight, before)
 
 
@@ -574,6 +582,36 @@ def test_a_compiled_model_records_outside_its_graph(device):
 
     ours, _ = agree(nn.Sequential(three_tables(), nn.Tanh()), device, loop)
     assert {type(each.grad).__name__ for each in ours.parameters()} == {"RecordedGradient"}
+
+
+@pytest.mark.parametrize("part", ["all", "backward", "update"])
+def test_any_part_of_a_step_may_be_compiled(device, part):
+    def loop(model, optimizer):
+        torch._dynamo.reset()
+
+        def compiled(name):
+            is_chosen = name == part and isinstance(optimizer, kt.optim.RowOptimizer)
+            return torch.compile(backend="aot_eager", disable=not is_chosen)
+
+        @compiled("backward")
+        def backward(loss):
+            loss.backward()
+
+        @compiled("update")
+        def update():
+            nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            optimizer.step()
+
+        @compiled("all")
+        def step(ids):
+            optimizer.zero_grad()
+            backward(loss_of(model(ids)))
+            update()
+
+        for ids in batches(device):
+            step(ids)
+
+    agree(three_tables(sparse=False), device, loop)
 
 
 def test_a_model_that_was_compiled_before_its_optimiser_was_made(device):

@@ -1,11 +1,15 @@
 """A table's `.grad` is a record, and every tool sees the dense gradient that it stands for."""
 
 import copy
+import gc
 import io
 import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from kinds import need_gpu
 
 torch = pytest.importorskip("torch")
 import kernstamp.torch as kt  # noqa: E402
@@ -328,3 +332,112 @@ def test_a_table_may_get_another_dtype_or_size_between_steps(device):
         optimizer.step()
         assert (table.grad.shape, table.grad.dtype) == (table.shape, dtype)
         assert table[:3, 0].tolist() == [-2, -1, 0]
+
+
+@pytest.mark.parametrize("side", ["neither", "forward", "backward"])
+@pytest.mark.parametrize("reentrant", [None, True, False])
+def test_a_group_records_on_any_stream_beside_another_call_of_its_table(side, reentrant):
+    need_gpu()
+    bags = [torch.nn.EmbeddingBag(9, 4, mode="sum", device="cuda") for _ in range(3)]
+    group = kt.convert(kt.EmbeddingBagGroup(bags))
+    before = [bag.weight.detach().clone() for bag in bags]
+    optimizer = kt.optim.SGD(group.parameters(), lr=1)
+    ids, offsets = torch.tensor([1, 2, 3], device="cuda"), torch.arange(4, device="cuda")
+    weights = torch.full((3,), 2.0, device="cuda", requires_grad=True)
+    streams = {name: torch.cuda.default_stream() for name in ("forward", "backward")}
+    streams[side] = torch.cuda.Stream()
+    torch.cuda.synchronize()
+
+    def loss_of(given):
+        pooled = group(ids, offsets, given) * 3
+        if pooled.requires_grad:  # A stream that did not wait for this would read too soon.
+            pooled.register_hook(lambda _: torch.cuda._sleep(5_000_000))
+        return pooled.sum() + bags[0](ids[:1, None]).sum()
+
+    with torch.cuda.stream(streams["forward"]):
+        if reentrant is None:
+            loss = loss_of(weights)
+        else:
+            loss = torch.utils.checkpoint.checkpoint(loss_of, weights, use_reentrant=reentrant)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(streams["backward"]):
+        loss.backward()
+        optimizer.step()
+    torch.cuda.synchronize()
+    rows = [table[number + 1] for number, table in enumerate(before)]
+    torch.testing.assert_close(weights.grad, 3 * torch.stack(rows).sum(1))
+    for row, step in zip(rows, (7, 6, 6), strict=True):
+        row -= step
+    torch.testing.assert_close([bag.weight.detach() for bag in bags], before)
+
+
+def test_an_embedding_has_batched_gradients(device):
+    embedding = kt.Embedding(5, 2, device=device)
+    rows = embedding(torch.tensor([3], device=device))
+    each = torch.eye(2, device=device)[:, None]
+    (found,) = torch.autograd.grad(rows, embedding.weight, each, is_grads_batched=True)
+    assert (found[:, 3].tolist(), found.sum().item()) == ([[1, 0], [0, 1]], 2)
+
+
+def test_a_sparse_bag_has_a_second_derivative(device):
+    found = []
+    for model in twins(bag(), device):
+        torch.manual_seed(1)
+        weights = torch.rand(6, 3, device=device, requires_grad=True)
+        loss = loss_of(model(draw(device), per_sample_weights=weights))
+        (gradient,) = torch.autograd.grad(loss, model.weight, create_graph=True)
+        assert gradient.requires_grad
+        found.append(gradient.to_dense())
+    close(*found)
+
+
+def test_threads_may_run_backward_passes_of_one_table(device):
+    model = kt.EmbeddingBag(ROWS, DIM, mode="sum", device=device)
+    optimizer, ids = kt.optim.SGD(model.parameters()), draw(device, 64, 8)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: model(ids).sum().backward(), range(400)))
+    (table,) = optimizer.param_groups[0]["params"]
+    close(table.grad[:, 0], 400.0 * torch.bincount(ids.flatten(), minlength=ROWS))
+
+
+def test_it_shares_no_memory_with_the_gradient_of_a_parameter_that_is_added(device):
+    """Autograd hands one tensor to both sides of a sum, and a clip scales each in place."""
+    model = kt.EmbeddingBag(ROWS, 256, mode="sum", device=device)
+    added = nn.Parameter(torch.zeros(1024, 256, device=device))
+    optimizer = kt.optim.SGD(model.parameters())
+    ids = torch.zeros(1024, 1, dtype=torch.int64, device=device)
+    ((model(ids) + added) * 2).sum().backward()
+    added.grad.mul_(3)
+    (table,) = optimizer.param_groups[0]["params"]
+    assert table.grad[0].tolist() == [2048] * 256
+
+
+def test_a_hook_that_holds_the_optimiser_leaks_nothing():
+    model = kt.EmbeddingBag(ROWS, DIM)
+    optimizer = kt.optim.SGD(model.parameters())
+    model.weight.register_hook(lambda _, held=optimizer: None)
+    model(draw("cpu")).sum().backward()
+    table = weakref.ref(model.weight)
+    del model, optimizer
+    gc.collect()
+    assert table() is None
+
+
+def test_a_captured_backward_pass_feeds_each_step():
+    need_gpu()
+    ours, theirs = twins(bag(sparse=False), "cuda")
+    optimizer, ids = kt.optim.SGD(ours.parameters(), lr=0.1), draw("cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        loss_of(ours(ids)).backward()
+    torch.cuda.synchronize()
+    optimizer.zero_grad()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        loss_of(ours(ids)).backward()
+    batches = [draw("cuda") for _ in range(3)]
+    for batch in batches:
+        ids.copy_(batch)
+        graph.replay()
+        optimizer.step()
+    train(theirs, torch.optim.SGD(theirs.parameters(), lr=0.1), batches)
+    close(ours.weight, theirs.weight)

@@ -1,6 +1,5 @@
 """Holds a sorted batch with the gradient of its bags, from which its tables' gradients follow."""
 
-import weakref
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,12 +7,10 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._errors import Error
 from .._layouts import Bags, Layout, Pooling, Shape, cached_layout
 from ._pages import advise_huge_pages
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
-_LEAST_BORROWED = 1 << 18  # A GPU copies fewer floats in about the time of a launch.
 
 
 def how_for(lead: Tensor, wait: bool = False) -> tuple[Any, ...]:
@@ -23,18 +20,9 @@ def how_for(lead: Tensor, wait: bool = False) -> tuple[Any, ...]:
 
 
 class SortedBatch:
-    """The gradient is a matrix. Until `keep` is called, it must not change."""
+    """The gradient is a matrix of float32, which no one else may change while this lives."""
 
-    __slots__ = (
-        "__weakref__",
-        "_rows",
-        "_version",
-        "gradient",
-        "has_weights",
-        "layout",
-        "native",
-        "winners",
-    )
+    __slots__ = ("_rows", "gradient", "has_weights", "layout", "native", "winners")
 
     def __init__(
         self, layout: Layout, bags: Bags, gradient: Tensor, winners: Any, how: tuple[Any, ...]
@@ -42,7 +30,6 @@ class SortedBatch:
         self.layout, self.gradient, self.winners = layout, gradient, winners
         self.has_weights = bags.weights is not None or bags.positional_weights is not None
         self.native = layout.native.sort(how, bags.for_extension())
-        self._version: int | None = None  # It is set while others may hold the gradient.
         self._rows: list[Any] | None = None
 
     @classmethod
@@ -53,33 +40,8 @@ class SortedBatch:
         how = how_for(values, wait=mask is None)
         return cls(layout, Bags(ids, mask=mask), values.float(), None, how)
 
-    def keep(self, is_own: bool) -> None:
-        """The batch is to outlive the backward pass, whose caller may write the gradient again.
-
-        Copying a large one would cost a GPU a tenth of its step. So that is put off until another
-        forward pass comes before the update.
-        """
-        if is_own:
-            return
-        if self.gradient.is_cpu or self.gradient.numel() < _LEAST_BORROWED:
-            self.gradient = self.gradient.clone(memory_format=torch.contiguous_format)
-        else:
-            self._version = self.gradient._version
-            borrowers[id(self)] = weakref.ref(self)
-
-    def checked_gradient(self) -> Tensor:
-        if self._version is not None and self._version != self.gradient._version:
-            raise Error(
-                "the gradient that backward() was given has since been changed in place, and "
-                "kernstamp's optimiser still needs it; give backward() a copy"
-            )
-        return self.gradient
-
-    def own_gradient(self) -> Tensor:
-        """Returns the gradient, which may then be changed."""
-        if self._version is not None:
-            self.gradient = self.checked_gradient().clone(memory_format=torch.contiguous_format)
-        self._version = self._rows = None
+    def gradient_to_change(self) -> Tensor:
+        self._rows = None
         return self.gradient
 
     def gradients(self, sparse: Sequence[bool | None]) -> list[Tensor | None]:
@@ -100,13 +62,12 @@ class SortedBatch:
         return ids, values
 
     def update(self, tables: list[Any], *settings: Any) -> None:
-        gradient = self.checked_gradient()
+        gradient = self.gradient
         self.native.update(how_for(gradient), gradient, self.winners, tables, *settings)
-        borrowers.pop(id(self), None)
         self._rows = None
 
     def _store(self, sparse: Sequence[bool | None], dtypes: Sequence[Any]) -> list[Any]:
-        gradient = self.checked_gradient()
+        gradient = self.gradient
         how = how_for(gradient)
         counts = self.native.count_rows(how) if any(sparse) else []
         outputs: list[Any] = [None] * len(sparse)
@@ -118,17 +79,6 @@ class SortedBatch:
                 outputs[number] = (advise_huge_pages(values), ids)
         self.native.gradients(how, gradient, self.winners, outputs)
         return outputs
-
-
-borrowers: dict[int, weakref.ref[SortedBatch]] = {}  # No update has used these yet.
-
-
-def copy_borrowed_gradients() -> None:
-    """A forward pass calls this. One that has changed already raises when it is used."""
-    while borrowers:
-        batch = borrowers.popitem()[1]()
-        if batch is not None and batch._version == batch.gradient._version:
-            batch.own_gradient()
 
 
 def as_sparse(ids: Tensor, values: Tensor, rows: int) -> Tensor:

@@ -25,13 +25,14 @@ class Claim:
     __slots__ = ("fewest_references", "optimizers", "record", "table")
 
     def __init__(self, table: Tensor) -> None:
-        self.table, self.optimizers, self.fewest_references = table, 0, 0
+        self.table = weakref.ref(table)  # A hook of the table may hold its optimiser.
+        self.optimizers = self.fewest_references = 0
         self.record: Any = None
 
-    def renew(self, total: GradientSum) -> None:
-        self.record = RecordedGradient(self.table, total)
+    def renew(self, table: Tensor, total: GradientSum) -> None:
+        self.record = RecordedGradient(table, total)
         self.fewest_references = getrefcount(self.record)
-        self.table.grad = self.record
+        table.grad = self.record
 
 
 claims: dict[int, Claim] = {}  # by the table's id
@@ -58,23 +59,22 @@ def record(batch: SortedBatch, claimed: Sequence[Claim | None]) -> list[int]:
     """Returns the tables that need an ordinary gradient: for a hook, say, or to add to one."""
     others = []
     for number in batch.layout.trained:
-        if (own := claimed[number]) is None:
+        if (own := claimed[number]) is None or (table := own.table()) is None:
             others.append(number)
             continue
-        table = own.table
         gradient = table.grad
         if table._backward_hooks or table._post_accumulate_grad_hooks or not table.requires_grad:
             others.append(number)
         elif gradient is None:
             total = GradientSum([(batch, number)])
             if getrefcount(own.record) != own.fewest_references or own.record._use_count() != 1:
-                own.renew(total)
+                own.renew(table, total)
                 continue
             own.record.total = total
             try:
                 table.grad = own.record
             except RuntimeError:  # The table has another shape, dtype or device by now.
-                own.renew(total)
+                own.renew(table, total)
         elif type(gradient) is RecordedGradient:
             gradient.total.add((batch, number), gradient)
         else:
@@ -97,13 +97,15 @@ def clear(tables: Sequence[Tensor]) -> None:
 
 def claim(table: Tensor, optimizer: object) -> None:
     own = claims.setdefault(id(table), Claim(table))
+    own.table = weakref.ref(table)  # A table that was dropped may have had this id.
     own.optimizers += 1
     vars(_marks).update({"has_any": True, f"table{id(table)}": True})
-    weakref.finalize(optimizer, _give_up, own).atexit = False
+    weakref.finalize(optimizer, _give_up, id(table)).atexit = False
 
 
-def _give_up(own: Claim) -> None:
+def _give_up(key: int) -> None:
+    own = claims[key]
     own.optimizers -= 1
     if own.optimizers == 0:
-        del claims[id(own.table)], vars(_marks)[f"table{id(own.table)}"]
+        del claims[key], vars(_marks)[f"table{key}"]
         _marks.has_any = bool(claims)

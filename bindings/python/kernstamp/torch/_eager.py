@@ -10,6 +10,7 @@ from torch import Tensor
 from .. import _native
 from .._layouts import Bags, Layout, Pooling, Shape, cached_layout
 from . import _kernels, _plans
+from ._models import never_compile
 from ._node import LookUp, join
 
 
@@ -144,3 +145,4 @@ def _layout_of_one(
 
 
 _native.install_gradients(_of_bag, _of_embedding)
+never_compile(_of_bag, _of_embedding, embedding_bag, embedding_bags, pool_known_group)

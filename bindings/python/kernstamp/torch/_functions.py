@@ -17,6 +17,7 @@ from .._arrays.place import Place, is_list
 from .._group import EmbeddingGroup, Feature, take_feature
 from .._layouts import Bags, Shape, describe, shape_of
 from ._batches import as_sparse
+from ._models import never_compile
 from ._node import LookUp, join
 
 
@@ -110,3 +111,6 @@ def _lasting(value: Any) -> Any:
 def _normalized(rows: Tensor) -> Tensor:
     lengths = torch.linalg.vector_norm(rows, dim=-1, keepdim=True)
     return torch.where(lengths == 0, 0, rows / torch.where(lengths == 0, 1, lengths))
+
+
+never_compile(of_one_table, of_group)

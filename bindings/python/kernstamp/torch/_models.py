@@ -129,16 +129,16 @@ def _end(model: Module, _: object, __: object) -> None:
         raise named(*fault)
 
 
-def _never_compile(*hooks: Any) -> None:
-    """Around a compiled model, each hook would be compiled by itself, and be slow to call."""
-    with contextlib.suppress(AttributeError):  # A torch that lacks this is only slower.
+def never_compile(*functions: Any) -> None:
+    """Within a compiled call, torch would compile each of these, and all that they call."""
+    with contextlib.suppress(AttributeError):  # A torch that lacks this compiles them.
         skip = eval_frame._FrameAction.SKIP
-        for hook in hooks:
+        for function in functions:
             eval_frame.set_code_exec_strategy(
-                hook.__code__, eval_frame._FrameExecStrategy(skip, skip)
+                function.__code__, eval_frame._FrameExecStrategy(skip, skip)
             )
 
 
-_never_compile(_begin, _end)
+never_compile(_begin, _end)
 # A pickled model names these.
 torch.serialization.add_safe_globals([_Mark, _begin, _end])

@@ -1,5 +1,6 @@
 """Joins a look-up's result to torch's graph in eager mode, for far less than the dispatcher."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,8 +12,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from .._errors import Error
 from .._layouts import Bags, Layout
-from ._batches import SortedBatch, borrowers, copy_borrowed_gradients, how_for
-from ._claims import Claim, claims, record
+from ._batches import SortedBatch, how_for
+from ._claims import claims, record
+from ._handover import hand_over, is_on_default_stream, new_token, take_over
+from ._models import never_compile
+
+_recording = threading.RLock()  # Several threads may run nodes of one table.
 
 
 class LookUp(NamedTuple):
@@ -32,16 +37,29 @@ class LookUp(NamedTuple):
 
 def join(result: Tensor, call: LookUp, tables: Sequence[Any]) -> Tensor:
     """Gives a new result its backward pass. The tables are distinct."""
-    if borrowers:
-        copy_borrowed_gradients()
-    return _apply((result, call), call.bags.weights, *tables)
+    claimed = list(map(claims.get, map(id, tables))) if claims and _may_record(result) else []
+    if len(tables) == 1 or not any(claimed) or not is_on_default_stream(result):
+        return _apply((result, call, claimed, None), call.bags.weights, *tables)
+    box: list[Tensor] = []
+    return hand_over(
+        (result, box), _apply((result, call, claimed, box), call.bags.weights, *tables)
+    )
+
+
+def _may_record(result: Tensor) -> bool:
+    """DistributedDataParallel adds up ordinary gradients, and a graph's replay runs no Python."""
+    return getattr(DistributedDataParallel, "_active_ddp_module", None) is None and not (
+        result.is_cuda and torch.cuda.is_current_stream_capturing()
+    )
 
 
 class KernstampLookUp(Function):
     @staticmethod
-    def forward(ctx: Any, given: tuple[Tensor, LookUp], _: object, *tables: Any) -> Tensor:
+    def forward(
+        ctx: Any, given: tuple[Tensor, LookUp, Any, Any], _: object, *tables: Any
+    ) -> Tensor:
         """As in torch, a table may change before the backward pass, unless the weights train."""
-        result, call = given
+        result, call, ctx.claims, ctx.box = given
         layout, bags = call.layout, call.bags
         winners = None
         if layout.has_max:
@@ -51,54 +69,50 @@ class KernstampLookUp(Function):
         ctx.save_for_backward(*[each if isinstance(each, Tensor) else None for each in arrays])
         ctx.others = [None if isinstance(each, Tensor) else each for each in arrays]
         ctx.call = LookUp(layout, Bags._make((None,) * 6 + bags[6:]), *call[2:])
-        # DistributedDataParallel must add up the replicas' gradients, so it gets ordinary ones.
-        records = claims and getattr(DistributedDataParallel, "_active_ddp_module", None) is None
-        ctx.claims = list(map(claims.get, map(id, tables))) if records else None
-        return result
+        return result if ctx.box is None else new_token()
 
     @staticmethod
     def backward(ctx: Any, given: Tensor) -> Any:
-        call: LookUp = ctx.call
-        layout = call.layout
-        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-        winners, *arrays = [other if saved is None else saved for saved, other in pairs]
-        bags = Bags._make((*arrays[:6], *call.bags[6:]))
-        if torch.is_grad_enabled() or _is_batched(given):
-            return None, None, _gradient_by_torch(call, bags, given)
-        gradient = given if given.ndim == 2 else given.reshape(-1, layout.width)
-        if is_own := gradient.dtype is not torch.float32 or gradient.stride(1) != 1:
-            gradient = gradient.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-        how, of_weights = call.how(gradient), None
-        if ctx.needs_input_grad[1]:
-            stored = layout.stored(arrays[6:], call.scales)
-            flat = layout.native.weights_gradient(how, bags.for_extension(), stored, gradient)
-            of_weights = flat.view(bags.weights.shape)
-        if not layout.trained:
-            return None, of_weights, *[None] * len(layout.shapes)
-        if call.function_settings is None and layout.features[0].mode == "unpooled":
-            bags = bags._replace(indices=bags.indices.reshape(-1))
-        batch = SortedBatch(layout, _by_frequency(call, bags), gradient, winners, how)
-        return None, of_weights, *_deliver(batch, is_own, call.sparse, ctx.claims)
+        if ctx.box is None:
+            return _backward(ctx, given)
+        return take_over(ctx.box, lambda gradient: _backward(ctx, gradient))
 
 
+never_compile(join, KernstampLookUp.backward)
 # Function.apply is a wrapper for torch.func, under which no call comes here.
 _apply: Callable[..., Tensor] = super(Function, KernstampLookUp).apply
 
 
-def _deliver(
-    batch: SortedBatch, is_own: bool, sparse: Sequence[bool], claimed: list[Claim | None] | None
-) -> Sequence[Tensor | None]:
-    """Only a plain backward() records. torch.autograd.grad and `inputs` get ordinary gradients."""
-    waiting = batch.layout.trained
-    if claimed and torch.autograd._is_checkpoint_valid():  # type: ignore[no-untyped-call]
-        left = record(batch, claimed)
-        if len(left) != len(waiting):
-            batch.keep(is_own)
-        waiting = left
-    wanted: list[Any] = [None] * len(sparse)
-    for number in waiting:
-        wanted[number] = sparse[number]
-    return batch.gradients(wanted) if waiting else wanted
+def _backward(ctx: Any, given: Tensor) -> Any:
+    call: LookUp = ctx.call
+    layout = call.layout
+    pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+    winners, *arrays = [other if saved is None else saved for saved, other in pairs]
+    bags = Bags._make((*arrays[:6], *call.bags[6:]))
+    if torch.is_grad_enabled() or _is_batched(given):
+        return None, *_gradients_by_torch(call, bags, arrays[6:], given)
+    gradient = given if given.ndim == 2 else given.reshape(-1, layout.width)
+    # Only a plain backward() records. torch.autograd.grad and `inputs` get ordinary gradients.
+    records = any(ctx.claims) and torch.autograd._is_checkpoint_valid()  # type: ignore[no-untyped-call]
+    # A record needs a copy, since the gradient may be a caller's buffer or some other `.grad`.
+    if records or gradient.dtype is not torch.float32 or gradient.stride(1) != 1:
+        gradient = gradient.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    how, of_weights = call.how(gradient), None
+    if ctx.needs_input_grad[1]:
+        stored = layout.stored(arrays[6:], call.scales)
+        flat = layout.native.weights_gradient(how, bags.for_extension(), stored, gradient)
+        of_weights = flat.view(bags.weights.shape)
+    if not layout.trained:
+        return None, of_weights, *[None] * len(layout.shapes)
+    if call.function_settings is None and layout.features[0].mode == "unpooled":
+        bags = bags._replace(indices=bags.indices.reshape(-1))
+    batch = SortedBatch(layout, _by_frequency(call, bags), gradient, winners, how)
+    with _recording:
+        others = record(batch, ctx.claims) if records else layout.trained
+    wanted: list[Any] = [None] * len(layout.shapes)
+    for number in others:
+        wanted[number] = call.sparse[number]
+    return None, of_weights, *(batch.gradients(wanted) if others else wanted)
 
 
 def _by_frequency(call: LookUp, bags: Bags) -> Bags:
@@ -110,14 +124,40 @@ def _by_frequency(call: LookUp, bags: Bags) -> Bags:
     return bags._replace(weights=weights / counts[places].float())
 
 
-def _gradient_by_torch(call: LookUp, bags: Bags, gradient: Tensor) -> Tensor:
-    """An Embedding has torch's second and batched derivatives. Its indices may be unchecked."""
-    shape, feature = call.layout.shapes[0], call.layout.features[0]
-    if call.function_settings is not None or feature.mode != "unpooled":
+def _gradients_by_torch(call: LookUp, bags: Bags, saved: list[Tensor], gradient: Tensor) -> Any:
+    """An Embedding and a sparse bag have torch's second and batched derivatives.
+
+    Returns those of the weights and of the table. On a GPU, the indices may still be unchecked.
+    """
+    (shape, *_), (feature, *others) = call.layout.shapes, call.layout.features
+    is_sparse_bag = call.sparse[0] and feature.mode != "max" and not call.by_frequency
+    if (
+        call.function_settings
+        or others
+        or shape.frozen
+        or not (feature.mode == "unpooled" or is_sparse_bag)
+    ):
         raise Error("kernstamp's embedding bags have no second derivative, and no batched one")
-    padding = -1 if feature.padding_idx is None else feature.padding_idx % shape.rows
-    settings = (shape.rows, padding, call.by_frequency, call.sparse[0])
-    found: Tensor = torch.ops.aten.embedding_backward.default(
-        gradient, bags.indices.clamp(0, shape.rows - 1), *settings
-    )
-    return found
+    indices, padding = bags.indices.clamp(0, shape.rows - 1), feature.padding_idx
+    if feature.mode == "unpooled":
+        settings = (
+            -1 if padding is None else padding % shape.rows,
+            call.by_frequency,
+            call.sparse[0],
+        )
+        return None, torch.ops.aten.embedding_backward.default(
+            gradient, indices, shape.rows, *settings
+        )
+    is_kept = torch.is_grad_enabled()
+    with torch.enable_grad():  # A table's own gradient does not depend on its values.
+        zeros = torch.zeros(
+            shape.dim, dtype=gradient.dtype, device=gradient.device, requires_grad=True
+        )
+        table = saved[0] if saved else zeros.expand(shape.rows, -1)
+        pooled = torch.nn.functional.embedding_bag(
+            indices, table, bags.offsets, mode=feature.mode, sparse=True, padding_idx=padding,
+            per_sample_weights=bags.weights, include_last_offset=bags.has_last_offset,
+        )  # fmt: skip
+    wanted = (bags.weights, table) if saved else (table,)
+    found = torch.autograd.grad(pooled, wanted, gradient, create_graph=is_kept)
+    return found if saved else (None, *found)

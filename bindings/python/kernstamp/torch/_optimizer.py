@@ -9,11 +9,12 @@ from torch._compile import _disable_dynamo
 from torch.optim.optimizer import ParamsT
 
 from .. import _native
-from .._arrays.tensors import PLAIN
+from .._arrays.tensors import PLAIN, TORCH
 from .._errors import Error, flag, integer, shown
 from ._batches import SortedBatch
 from ._claims import claim, clear
 from ._kernels import FLOATS
+from ._models import never_compile
 from ._pages import zeros_in_huge_pages
 from ._record import RecordedGradient
 from ._sums import part_of
@@ -154,10 +155,14 @@ class RowOptimizer(torch.optim.Optimizer):
                 elif parameter.numel():
                     _check_parameter(parameter)
                     batch, number = part_of(gradient)
-                    rows = parameter.reshape(batch.layout.shapes[0][:2]).contiguous()
-                    copies += [(parameter, rows)] * (rows.data_ptr() != parameter.data_ptr())
+                    rows = parameter.reshape(batch.layout.shapes[0][:2])
+                    if rows.data_ptr() != parameter.data_ptr():
+                        copies.append((parameter, rows))
                 else:
                     continue
+                if not rows.is_contiguous() and not TORCH.has_rows(rows, rows.get_device()):
+                    rows = rows.contiguous()
+                    copies.append((parameter, rows))
                 state = states[parameter] or self._begin_state(parameter, group)
                 if batch is not last_batch or state["step"] != last_step:
                     last_batch, last_step = batch, state["step"]
@@ -244,7 +249,6 @@ def _step(optimizer: RowOptimizer) -> None:
     try:
         calls, copies = optimizer._plan_calls()
         for call in calls[1:]:
-            call.batch.checked_gradient()
             _native.check_update(
                 call.batch.layout.device, optimizer._name, call.settings, call.step
             )
@@ -256,6 +260,7 @@ def _step(optimizer: RowOptimizer) -> None:
         torch._C._set_grad_enabled(was_enabled)
 
 
+never_compile(_step)
 _uncompiled_step = _disable_dynamo(_step)
 
 

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from ._batches import as_sparse
+from ._models import never_compile
 from ._sums import GradientSum, apply_linear, part_of
 
 _Handler = Callable[..., Any]
@@ -210,3 +211,6 @@ _HANDLERS: dict[str, _Handler] = {
     "_foreach_norm": _each_norm,
     "_amp_foreach_non_finite_check_and_unscale_": _unscale,
 }
+never_compile(
+    RecordedGradient.to_dense, RecordedGradient.to_sparse, RecordedGradient.__torch_dispatch__
+)

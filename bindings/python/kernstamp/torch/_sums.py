@@ -76,7 +76,7 @@ def apply_linear(sums: list[GradientSum], change: Callable[[list[Tensor]], objec
     for batch, number in (part for own in sums for part in own.parts):
         tables.setdefault(batch, []).append(number)
     for batch, numbers in tables.items():
-        gradient, layout = batch.own_gradient(), batch.layout
+        gradient, layout = batch.gradient_to_change(), batch.layout
         if len(layout.shapes) == len(numbers) == len(set(numbers)):
             tensors.append(gradient)
         else:

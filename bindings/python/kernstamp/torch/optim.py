@@ -4,6 +4,7 @@ They are torch.optim.Optimizers. docs/training.md is the manual.
 """
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 from torch import Tensor
@@ -41,10 +42,10 @@ class _Shipped(RowOptimizer):
         return {name: group[name] for name in self._declared}
 
     def _initial_value(self, group: Mapping[str, Any]) -> float:
-        value: float = group.get("initial_accumulator_value", 0)
-        if not (isinstance(value, int | float) and 0 <= value < 3e38):
+        value: Any = group.get("initial_accumulator_value", 0)
+        if not (isinstance(value, Real) and 0 <= float(value) < 3e38):
             raise Error(f"initial_accumulator_value: it is {shown(value)}, but must be 0 or more")
-        return value
+        return float(value)
 
 
 class SGD(_Shipped):
@@ -94,6 +95,13 @@ class Adagrad(_Shipped):
             initial_accumulator_value=initial_accumulator_value, maximize=maximize,
             differentiable=differentiable, seed=seed,
         )  # fmt: skip
+
+    def share_memory(self) -> None:
+        """Moves the sums to shared memory. Each process counts its own steps."""
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                state = self.state[parameter] or self._begin_state(parameter, group)
+                state["sum"].share_memory_()
 
 
 class RowwiseAdagrad(_Shipped):
