@@ -427,12 +427,14 @@ def test_a_captured_backward_pass_feeds_each_step():
     need_gpu()
     ours, theirs = twins(bag(sparse=False), "cuda")
     optimizer, ids = kt.optim.SGD(ours.parameters(), lr=0.1), draw("cuda")
-    with torch.cuda.stream(torch.cuda.Stream()):
+    stream = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
         loss_of(ours(ids)).backward()
     torch.cuda.synchronize()
     optimizer.zero_grad()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.graph(graph, stream=stream):
         loss_of(ours(ids)).backward()
     batches = [draw("cuda") for _ in range(3)]
     for batch in batches:

@@ -32,6 +32,7 @@ class Part:
     races: str = ""  # the first program's tests of kernels that use shared memory
     bench: str = ""  # a few cases, enough to show a large change of speed
     shards: int = 1  # the processes that share each program's tests
+    is_timed_from_python: bool = False  # so its cases would go with the peers
 
 
 CORE = "core"  # it also gets every program, and file of Python tests, that no other part names
@@ -68,6 +69,7 @@ PARTS = {
         "*.training.none.cuda/dim=32:*.training.everything.cuda/dim=132:"
         "Runs.*/cuda:Forms.GroupsMix*/cuda",
         "/update/dlrm/sgd/f32/512_",
+        is_timed_from_python=True,
     ),
     "families": Part(
         ["examples_test", "family_test"],
@@ -98,7 +100,9 @@ def stages(
     alone = [*_alone(build)] if CORE in parts else []
     for name, part in parts.items():
         if bench is not None and part.bench:
-            wanted = [f"--filter={bench}"] if bench else [f"--filter={part.bench}", "--no-peers"]
+            wanted = [f"--filter={bench or part.bench}"]
+            if not bench and not part.is_timed_from_python:
+                wanted.append("--no-peers")
             flags = ["--no-build", "--device=gpu", f"--out={results / name}.json", *wanted]
             alone.append(Job(f"{name}.bench", [sys.executable, ROOT / "tools/bench", name, *flags]))
     return [(together, max(2, cores * 3 // 4)), (alone, 1)]

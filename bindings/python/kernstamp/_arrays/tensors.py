@@ -17,7 +17,7 @@ from .libraries import CPU, Library
 from .streams import LEGACY, StreamHandle
 
 PLAIN = (Tensor, torch.nn.Parameter)
-raw_stream = getattr(
+_raw_stream = getattr(
     torch._C,
     "_cuda_getCurrentRawStream",  # It gives the same number, and makes no object.
     lambda device: torch.cuda.current_stream(device).cuda_stream,
@@ -43,7 +43,7 @@ class Torch(Library):
         return (autograd.join_in_place if in_place else autograd.join)(result, inputs)
 
     def current_stream(self, device: int) -> StreamHandle:
-        return StreamHandle(raw_stream(device) or LEGACY)  # torch never destroys its streams.
+        return StreamHandle(_raw_stream(device) or LEGACY)  # torch never destroys its streams.
 
     def export(self, value: Any, stream: int | None) -> Array:
         array = Array(to_dlpack(value))  # This is much quicker than __dlpack__.

@@ -11,6 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from ._batches import SortedBatch
+from ._models import never_compile
 from ._record import RecordedGradient
 from ._sums import GradientSum
 
@@ -93,6 +94,9 @@ def clear(tables: Sequence[Tensor]) -> None:
             and own.record._use_count() == 1
         ):
             own.record.total = None
+
+
+never_compile(clear)
 
 
 def claim(table: Tensor, optimizer: object) -> None:

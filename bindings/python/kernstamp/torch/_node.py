@@ -14,7 +14,6 @@ from .._errors import Error
 from .._layouts import Bags, Layout
 from ._batches import SortedBatch, how_for
 from ._claims import claims, record
-from ._handover import hand_over, is_on_default_stream, new_token, take_over
 from ._models import never_compile
 
 _recording = threading.RLock()  # Several threads may run nodes of one table.
@@ -38,12 +37,7 @@ class LookUp(NamedTuple):
 def join(result: Tensor, call: LookUp, tables: Sequence[Any]) -> Tensor:
     """Gives a new result its backward pass. The tables are distinct."""
     claimed = list(map(claims.get, map(id, tables))) if claims and _may_record(result) else []
-    if len(tables) == 1 or not any(claimed) or not is_on_default_stream(result):
-        return _apply((result, call, claimed, None), call.bags.weights, *tables)
-    box: list[Tensor] = []
-    return hand_over(
-        (result, box), _apply((result, call, claimed, box), call.bags.weights, *tables)
-    )
+    return _apply((result, call, claimed), call.bags.weights, *tables)
 
 
 def _may_record(result: Tensor) -> bool:
@@ -55,11 +49,9 @@ def _may_record(result: Tensor) -> bool:
 
 class KernstampLookUp(Function):
     @staticmethod
-    def forward(
-        ctx: Any, given: tuple[Tensor, LookUp, Any, Any], _: object, *tables: Any
-    ) -> Tensor:
+    def forward(ctx: Any, given: tuple[Tensor, LookUp, Any], _: object, *tables: Any) -> Tensor:
         """As in torch, a table may change before the backward pass, unless the weights train."""
-        result, call, ctx.claims, ctx.box = given
+        result, call, ctx.claims = given
         layout, bags = call.layout, call.bags
         winners = None
         if layout.has_max:
@@ -69,50 +61,44 @@ class KernstampLookUp(Function):
         ctx.save_for_backward(*[each if isinstance(each, Tensor) else None for each in arrays])
         ctx.others = [None if isinstance(each, Tensor) else each for each in arrays]
         ctx.call = LookUp(layout, Bags._make((None,) * 6 + bags[6:]), *call[2:])
-        return result if ctx.box is None else new_token()
+        return result
 
     @staticmethod
     def backward(ctx: Any, given: Tensor) -> Any:
-        if ctx.box is None:
-            return _backward(ctx, given)
-        return take_over(ctx.box, lambda gradient: _backward(ctx, gradient))
+        call: LookUp = ctx.call
+        layout = call.layout
+        pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+        winners, *arrays = [other if saved is None else saved for saved, other in pairs]
+        bags = Bags._make((*arrays[:6], *call.bags[6:]))
+        if torch.is_grad_enabled() or _is_batched(given):
+            return None, *_gradients_by_torch(call, bags, arrays[6:], given)
+        gradient = given if given.ndim == 2 else given.reshape(-1, layout.width)
+        # Only a plain backward() records. torch.autograd.grad and `inputs` get ordinary gradients.
+        records = any(ctx.claims) and torch.autograd._is_checkpoint_valid()  # type: ignore[no-untyped-call]
+        # A record needs a copy, since the gradient may be a caller's buffer or some other `.grad`.
+        if records or gradient.dtype is not torch.float32 or gradient.stride(1) != 1:
+            gradient = gradient.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+        how, of_weights = call.how(gradient), None
+        if ctx.needs_input_grad[1]:
+            stored = layout.stored(arrays[6:], call.scales)
+            flat = layout.native.weights_gradient(how, bags.for_extension(), stored, gradient)
+            of_weights = flat.view(bags.weights.shape)
+        if not layout.trained:
+            return None, of_weights, *[None] * len(layout.shapes)
+        if call.function_settings is None and layout.features[0].mode == "unpooled":
+            bags = bags._replace(indices=bags.indices.reshape(-1))
+        batch = SortedBatch(layout, _by_frequency(call, bags), gradient, winners, how)
+        with _recording:
+            others = record(batch, ctx.claims) if records else layout.trained
+        wanted: list[Any] = [None] * len(layout.shapes)
+        for number in others:
+            wanted[number] = call.sparse[number]
+        return None, of_weights, *(batch.gradients(wanted) if others else wanted)
 
 
 never_compile(join, KernstampLookUp.backward)
 # Function.apply is a wrapper for torch.func, under which no call comes here.
 _apply: Callable[..., Tensor] = super(Function, KernstampLookUp).apply
-
-
-def _backward(ctx: Any, given: Tensor) -> Any:
-    call: LookUp = ctx.call
-    layout = call.layout
-    pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
-    winners, *arrays = [other if saved is None else saved for saved, other in pairs]
-    bags = Bags._make((*arrays[:6], *call.bags[6:]))
-    if torch.is_grad_enabled() or _is_batched(given):
-        return None, *_gradients_by_torch(call, bags, arrays[6:], given)
-    gradient = given if given.ndim == 2 else given.reshape(-1, layout.width)
-    # Only a plain backward() records. torch.autograd.grad and `inputs` get ordinary gradients.
-    records = any(ctx.claims) and torch.autograd._is_checkpoint_valid()  # type: ignore[no-untyped-call]
-    # A record needs a copy, since the gradient may be a caller's buffer or some other `.grad`.
-    if records or gradient.dtype is not torch.float32 or gradient.stride(1) != 1:
-        gradient = gradient.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-    how, of_weights = call.how(gradient), None
-    if ctx.needs_input_grad[1]:
-        stored = layout.stored(arrays[6:], call.scales)
-        flat = layout.native.weights_gradient(how, bags.for_extension(), stored, gradient)
-        of_weights = flat.view(bags.weights.shape)
-    if not layout.trained:
-        return None, of_weights, *[None] * len(layout.shapes)
-    if call.function_settings is None and layout.features[0].mode == "unpooled":
-        bags = bags._replace(indices=bags.indices.reshape(-1))
-    batch = SortedBatch(layout, _by_frequency(call, bags), gradient, winners, how)
-    with _recording:
-        others = record(batch, ctx.claims) if records else layout.trained
-    wanted: list[Any] = [None] * len(layout.shapes)
-    for number in others:
-        wanted[number] = call.sparse[number]
-    return None, of_weights, *(batch.gradients(wanted) if others else wanted)
 
 
 def _by_frequency(call: LookUp, bags: Bags) -> Bags:
