@@ -22,7 +22,12 @@
 namespace kernstamp::training::detail {
 namespace {
 
-constexpr CpuEntry kEntry = {nullptr, store_runs, multiply_rows, challenge};
+// A profile shows the kernel by this name.
+void training_none_avx2(const Sums& call, const Destination& to, const Runs& runs) {
+  store_runs(call, to, runs);
+}
+
+constexpr CpuEntry kEntry = {nullptr, training_none_avx2, multiply_rows, challenge};
 
 }  // namespace
 }  // namespace kernstamp::training::detail

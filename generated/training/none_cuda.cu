@@ -20,7 +20,9 @@
 namespace kernstamp::training::detail {
 namespace {
 
-using Finish = StoreRow;
+struct training_none_cuda : StoreRow {};  // A profile shows the kernel by this name.
+
+using Finish = training_none_cuda;
 constexpr GpuEntry kEntry = {nullptr, launch_sums<Finish>};
 
 }  // namespace
