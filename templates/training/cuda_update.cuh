@@ -48,7 +48,8 @@ class UpdateRow {
     add_up<0>(call, team, end, values, part, part_at);
     for (int column = team.first_column; column < end;) {
       update_part(call, to, team, row, column, values, part);
-      if ((column += Team::kTile) < end) part = part_at(column);
+      column += Team::kTile;
+      if (column < end) part = part_at(column);
     }
 
     Rule::end_row(call.constants, values, scalars);

@@ -45,7 +45,8 @@ __global__ void __launch_bounds__(kScanThreads) scan_chunks(const RanksCall call
     if (lane_number() == kLanes - 1) warp_totals[threadIdx.x / kLanes] = in_warp;
     __syncthreads();
     const std::uint32_t total = warp_totals[lane_number()], totals = running_sum(total);
-    const std::uint32_t earlier = __shfl_sync(kAllLanes, totals - total, threadIdx.x / kLanes);
+    const auto warp = static_cast<int>(threadIdx.x / kLanes);
+    const std::uint32_t earlier = __shfl_sync(kAllLanes, totals - total, warp);
     if (chunk <= call.chunks) call.chunk_ranks[chunk] = before + earlier + in_warp - own;
     before += __shfl_sync(kAllLanes, totals, kLanes - 1);
   }

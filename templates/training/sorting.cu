@@ -316,8 +316,8 @@ __global__ void __launch_bounds__(kSortThreads, 1) sort_by_digit(const Pass pass
 #pragma unroll
   for (int round = 0; round < kSortRounds; ++round) {
     const std::uint32_t rest = pairs[round].x >> pass.shift, digit = rest % kDigits;
-    const std::uint32_t at = __shfl_sync(kAllLanes, before, digit / kLanes) + places[digit] +
-                             in_tile[warp][digit] + ranks[round];
+    const std::uint32_t at = __shfl_sync(kAllLanes, before, static_cast<int>(digit / kLanes)) +
+                             places[digit] + in_tile[warp][digit] + ranks[round];
     if (first + round * kLanes >= pass.entries) continue;
     if (pass.next_counts == nullptr) {
       pass.to.keys[at] = pairs[round].x;

@@ -227,6 +227,7 @@ SortedBatch sort(nb::handle_t<BackwardPlan> held, const nb::tuple& how, const nb
         [&](const tr::On& on) { return sorted.emplace(own.plan.sort(bags, view, on)).status(); });
   };
   nb::object memory = step.new_vector(bytes, Element::u8, write, /*only_hold=*/true);
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): new_vector has called `write`.
   return {nb::borrow(held), std::move(memory), own, *sorted.value()};
 }
 
