@@ -62,8 +62,7 @@ class SortedBatch:
         return ids, values
 
     def update(self, tables: list[Any], *settings: Any) -> None:
-        gradient = self.gradient
-        self.native.update(how_for(gradient), gradient, self.winners, tables, *settings)
+        self.native.update(how_for(self.gradient), self.gradient, self.winners, tables, *settings)
         self._rows = None
 
     def _store(self, sparse: Sequence[bool | None], dtypes: Sequence[Any]) -> list[Any]:

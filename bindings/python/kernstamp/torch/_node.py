@@ -14,6 +14,7 @@ from .._errors import Error
 from .._layouts import Bags, Layout
 from ._batches import SortedBatch, how_for
 from ._claims import claims, record
+from ._kernels import is_capturing
 from ._models import never_compile
 
 _recording = threading.RLock()  # Several threads may run nodes of one table.
@@ -42,9 +43,8 @@ def join(result: Tensor, call: LookUp, tables: Sequence[Any]) -> Tensor:
 
 def _may_record(result: Tensor) -> bool:
     """DistributedDataParallel adds up ordinary gradients, and a graph's replay runs no Python."""
-    return getattr(DistributedDataParallel, "_active_ddp_module", None) is None and not (
-        result.is_cuda and torch.cuda.is_current_stream_capturing()
-    )
+    is_replicated = getattr(DistributedDataParallel, "_active_ddp_module", None) is not None
+    return not (is_replicated or is_capturing(result))
 
 
 class KernstampLookUp(Function):
