@@ -131,7 +131,6 @@ Result<BagsCall> check_bags(const Layout& layout, const Bags& bags,
                                  .lengths = bags.lengths,
                                  .weights = bags.weights,
                                  .positional_weights = bags.positional_weights,
-
                                  .bag_size = layout.bag_size + bags.bag_size,
                                  .bad_index = bags.bad_index,
                                  .include_last_offset = bags.include_last_offset,

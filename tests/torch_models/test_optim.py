@@ -584,6 +584,7 @@ def test_a_compiled_model_records_outside_its_graph(device):
     assert {type(each.grad).__name__ for each in ours.parameters()} == {"RecordedGradient"}
 
 
+@pytest.mark.filterwarnings("error:Dynamo does not know how to trace")
 @pytest.mark.parametrize("part", ["all", "backward", "update"])
 def test_any_part_of_a_step_may_be_compiled(device, part):
     def loop(model, optimizer):
@@ -634,6 +635,47 @@ def test_a_model_that_was_compiled_before_its_optimiser_was_made(device):
         train(model, optimizer, ids)
     close(ours.weight, theirs.weight)
     assert type(ours.weight.grad).__name__ == "RecordedGradient"
+
+
+class Interrupted(nn.Module):
+    """After a break, torch compiles the rest of the loop, and reaches tables by its iterator."""
+
+    def __init__(self):
+        super().__init__()
+        self.tables = nn.ModuleList(bag(sparse=False) for _ in range(3))
+
+    def forward(self, ids):
+        torch._dynamo.graph_break()
+        return self.pool(iter(tuple(self.tables)), ids)
+
+    def pool(self, tables, ids):
+        torch._dynamo.graph_break()
+        return torch.cat([table(ids) for table in tables], 1)
+
+
+@pytest.mark.parametrize("recorded", [(), (1,), (0, 1, 2)])
+def test_a_compiled_loop_records_for_just_the_optimisers_tables(device, recorded):
+    (ours, theirs), ids = twins(Interrupted(), device), batches(device)[0]
+    twin = copy.deepcopy(ours)
+    tables = [ours.tables[number].weight for number in recorded]
+    optimizer = kt.optim.SGD([nn.Parameter(torch.ones(1, device=device)), *tables])
+    torch._dynamo.reset()
+    loss_of(theirs(ids)).backward()
+    for model, expected in ((twin, ()), (ours, recorded)):  # The second could use the first's code.
+        loss_of(torch.compile(model, backend="aot_eager")(ids)).backward()
+        for number, (own, other) in enumerate(zip(model.tables, theirs.tables, strict=True)):
+            assert (type(own.weight.grad).__name__ == "RecordedGradient") == (number in expected)
+            close(own.weight.grad.to_dense(), other.weight.grad)
+    del optimizer
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_model_is_exported_while_it_trains(device, strict):
+    def loop(model, optimizer):
+        train(model, optimizer, ids := batches(device))
+        return [torch.export.export(model, (ids[0],), strict=strict).module()(ids[1])]
+
+    agree(bag(sparse=False), device, loop)
 
 
 def test_replicas_stay_equal_and_match_one_process(python):

@@ -52,8 +52,32 @@ _marks = _Marks()
 
 
 def is_claimed(table: Tensor) -> bool:
-    """`id` ties a graph to one table, so it is left out while no optimiser exists."""
-    return _marks.has_any and hasattr(_marks, f"table{id(table)}")
+    """Only torch.compile calls this. It cannot trace `id` of a table that an iterator gave."""
+    if not _marks.has_any:
+        return False
+    from torch._dynamo.comptime import comptime
+
+    comptime(_tie_graph_to_table)
+    return hasattr(_marks, _mark_of(table))
+
+
+def _tie_graph_to_table(frame: Any) -> None:
+    from torch._dynamo.guards import GuardBuilder, install_guard
+
+    if (
+        source := frame.get_local("table")
+        ._i_will_not_complain_if_bc_breaks_VariableTracker()
+        .source
+    ):
+        install_guard(source.make_guard(GuardBuilder.ID_MATCH))
+
+
+def _mark_of(table: Tensor) -> str:
+    return f"table{id(table)}"
+
+
+# torch.compiler.assume_constant_result sets this, but its imports take a second.
+vars(_mark_of)["_dynamo_marked_constant"] = True
 
 
 def record(batch: SortedBatch, claimed: Sequence[Claim | None]) -> list[int]:
@@ -103,7 +127,7 @@ def claim(table: Tensor, optimizer: object) -> None:
     own = claims.setdefault(id(table), Claim(table))
     own.table = weakref.ref(table)  # A table that was dropped may have had this id.
     own.optimizers += 1
-    vars(_marks).update({"has_any": True, f"table{id(table)}": True})
+    vars(_marks).update({"has_any": True, _mark_of(table): True})
     weakref.finalize(optimizer, _give_up, id(table)).atexit = False
 
 

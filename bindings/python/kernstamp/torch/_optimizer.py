@@ -115,7 +115,7 @@ class RowOptimizer(torch.optim.Optimizer):
         if not set_to_none:
             return super().zero_grad(set_to_none=False)
         for group in self.param_groups:
-            clear(group["params"])
+            (_uncompiled_clear if torch.compiler.is_compiling() else clear)(group["params"])
         return None
 
     @overload
@@ -262,6 +262,7 @@ def _step(optimizer: RowOptimizer) -> None:
 
 never_compile(_step)
 _uncompiled_step = _disable_dynamo(_step)
+_uncompiled_clear = _disable_dynamo(clear)
 
 
 def _run_apart_if_needed(optimizer: RowOptimizer, call: _Call) -> None:
