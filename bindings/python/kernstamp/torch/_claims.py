@@ -64,12 +64,9 @@ def is_claimed(table: Tensor) -> bool:
 def _tie_graph_to_table(frame: Any) -> None:
     from torch._dynamo.guards import GuardBuilder, install_guard
 
-    if (
-        source := frame.get_local("table")
-        ._i_will_not_complain_if_bc_breaks_VariableTracker()
-        .source
-    ):
-        install_guard(source.make_guard(GuardBuilder.ID_MATCH))
+    table = frame.get_local("table")._i_will_not_complain_if_bc_breaks_VariableTracker()
+    if table.source:  # A table that the graph itself computes has none, and no optimiser.
+        install_guard(table.source.make_guard(GuardBuilder.ID_MATCH))
 
 
 def _mark_of(table: Tensor) -> str:
@@ -128,12 +125,12 @@ def claim(table: Tensor, optimizer: object) -> None:
     own.table = weakref.ref(table)  # A table that was dropped may have had this id.
     own.optimizers += 1
     vars(_marks).update({"has_any": True, _mark_of(table): True})
-    weakref.finalize(optimizer, _give_up, id(table)).atexit = False
+    weakref.finalize(optimizer, _give_up, id(table), _mark_of(table)).atexit = False
 
 
-def _give_up(key: int) -> None:
+def _give_up(key: int, mark: str) -> None:
     own = claims[key]
     own.optimizers -= 1
     if own.optimizers == 0:
-        del claims[key], vars(_marks)[f"table{key}"]
+        del claims[key], vars(_marks)[mark]
         _marks.has_any = bool(claims)
