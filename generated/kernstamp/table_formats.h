@@ -31,6 +31,7 @@ struct Format {
   bool fused;              // whether they are in the row
   bool scale_first;        // whether they come before the codes
   Table served_by;         // the format that its kernels are named for
+  const char* declaration = nullptr;  // A manifest's format has its record here, as TOML.
 
   [[nodiscard]] bool has_pairs_apart() const { return pair_bytes != 0 && !fused; }
   [[nodiscard]] std::size_t code_bytes(std::size_t dim) const { return dim * bits / 8; }

@@ -17,6 +17,19 @@ const char* to_string(Table table) {
   return is_listed(table) ? detail::format_of(table).name : "unknown";
 }
 
+Result<Table> table_named(std::string_view name) {
+  std::string known;
+  for (std::uint8_t number = 0; is_listed(static_cast<Table>(number)); ++number) {
+    const auto table = static_cast<Table>(number);
+    if (name == to_string(table)) return table;
+    known += (number == 0 ? "" : ", ") + std::string(to_string(table));
+  }
+  constexpr std::size_t kMostShown = 64;
+  return Status::with_text(Code::not_found,
+                           "no format is named '" + std::string(name.substr(0, kMostShown)) +
+                               "'; register the pack that declares it, or use " + known);
+}
+
 Result<std::size_t> row_bytes(Table table, std::int64_t dim) {
   if (!is_listed(table)) {
     return Status(Code::invalid_argument, "{value} is not a Table", static_cast<int>(table))

@@ -7,7 +7,6 @@
 
 #include "kernstamp/family/tester.h"
 #include "testing/embedding_bag/harness.h"
-#include "testing/embedding_bag/table_named.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
@@ -219,7 +218,7 @@ class Tester {
       return {static_cast<Table>(trial.size("format")), dim,
               trial.size("index") == 32 ? Index::i32 : Index::i64};
     }
-    return {table_named(trial.axis("table")), dim,
+    return {table_named(trial.axis("table")).value(), dim,
             trial.axis("index") == "i32" ? Index::i32 : Index::i64};
   }
 

@@ -1,9 +1,11 @@
 #include "tables.h"
 
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
 #include <memory>
 
+#include "embedding_bag/format.h"
 #include "families.h"
 #include "settings.h"
 
@@ -137,6 +139,10 @@ void bind_tables(nb::module_& module) {
   }
   module.attr("FUSED_FORMATS") = fused;
   module.attr("TWO_ARRAY_FORMATS") = apart;  // The stub of a tuple of one would lack its comma.
+  module.def("declaration_of", [](nb::handle format) -> std::optional<std::string> {
+    const char* text = eb::detail::format_of(enumerator<Format>("format", format)).declaration;
+    return text != nullptr ? std::optional<std::string>(text) : std::nullopt;
+  });
   module.def("allocate_table", allocate, kOrNone, kArg, kArg);
   module.def("quantize", quantize);
   module.def("dequantize", dequantize, kArg, kOrNone, kOrNone);

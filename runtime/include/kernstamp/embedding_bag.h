@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kernstamp/context.h"
@@ -28,6 +29,9 @@ enum class Mode : std::uint8_t {
 // The 16-bit ones are the f32 result, rounded once to nearest and ties to even.
 enum class Output : std::uint8_t { f32, f16, bf16 };
 enum class BadIndex : std::uint8_t { fail, skip };
+
+// Finds a shipped format, or one that a registered pack declares.
+Result<Table> table_named(std::string_view name);
 
 const char* to_string(Table table);
 const char* to_string(Index index);

@@ -3,7 +3,6 @@
 
 #include <sstream>
 
-#include "testing/embedding_bag/table_named.h"
 #include "testing/embedding_bag/workload/inputs.h"
 
 namespace kernstamp::embedding_bag::workload {
@@ -31,9 +30,9 @@ inline TableShape read_table(const Job& job, const std::string& word) {
   for (std::string* field : {&format, &dim, &rows, &length, &skew}) std::getline(text, *field, ',');
   const Sizes usual = job.sizes(kUsualSizes);
   const std::uint64_t most_rows = job.sizes({.rows = UINT64_MAX}).rows;
-  return {.format = table_named(format),
+  return {.format = table_named(format).value(),
           .dim = std::stoull(dim),
-          .row_bytes = row_bytes(table_named(format), std::stoll(dim)).value(),
+          .row_bytes = row_bytes(table_named(format).value(), std::stoll(dim)).value(),
           .rows = std::clamp<std::uint64_t>(rows.empty() ? usual.rows : std::stoull(rows), 1,
                                             most_rows),
           .length = length.empty() ? static_cast<double>(usual.length) : std::stod(length),

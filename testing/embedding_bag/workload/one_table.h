@@ -1,7 +1,6 @@
 // One table's workload has bags whose lengths vary about the mean, and new indices in each turn.
 #pragma once
 
-#include "testing/embedding_bag/table_named.h"
 #include "testing/embedding_bag/workload/inputs.h"
 
 namespace kernstamp::embedding_bag::workload {
@@ -50,7 +49,8 @@ template <class Id>
 void measure_table(Job& job, Index index) {
   constexpr std::size_t kDistinctValues = std::size_t{1} << 20;
   const std::size_t dim = job.number("dim");
-  const Problem problem = {table_named(job.word("table")), static_cast<std::int64_t>(dim), index};
+  const Problem problem = {table_named(job.word("table")).value(), static_cast<std::int64_t>(dim),
+                           index};
   const Sizes sizes = job.sizes(kUsualSizes);
   const std::size_t rows =
       std::min(sizes.rows, kMaxTableBytes / row_bytes(problem.table, problem.dim).value());
