@@ -19,6 +19,11 @@ def literal(text: str) -> str:
     return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in os.fsencode(text)) + '"'
 
 
+def float_literal(value: float) -> str:
+    """Nine digits tell any two floats apart."""
+    return f"{float(f'{value:.9g}')!r}F"
+
+
 def camel_case(name: str) -> str:
     """This makes RowNorm of row_norm."""
     return name.title().replace("_", "")

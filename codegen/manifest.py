@@ -13,6 +13,7 @@ from .targets import VECTOR_TARGETS, narrower
 VERSION = 1
 MAX_KERNELS = 8192
 MAX_MENTIONS = 131072  # of kernels, counting each entry that repeats one
+MAX_FORMATS = 128  # The runtime keeps so many.
 DEFAULT_NAME = "custom"
 
 
@@ -85,6 +86,7 @@ class _Kernels:
         self._beats_wider_on: dict[str, dict[str, None]] = {}
         self._fallbacks: set[str] = set()
         self._expanded: dict[str, list[Kernel]] = {}
+        self._formats: dict[str, str] = {}
         self._counted = 0
         self._mentions = 0
 
@@ -146,6 +148,11 @@ class _Kernels:
         return Pack(name, kernels, placements, measured, frozenset(self._fallbacks))
 
     def _add(self, kernel: Kernel, placement: Placement) -> None:
+        for name, spelling in kernel.formats.items():
+            if self._formats.setdefault(str(name), spelling) != spelling:
+                raise GeneratorError(f"two different formats are named {name}")
+        if len(self._formats) > MAX_FORMATS:
+            raise GeneratorError(f"a manifest may declare at most {MAX_FORMATS} formats")
         if (first := self._by_symbol.setdefault(kernel.symbol, kernel)) != kernel:
             raise GeneratorError(
                 f"two different kernels would be named {first.name} and {kernel.name}; "

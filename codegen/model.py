@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Self, TypeVar
 
 from .declaration import Fault, Operation, Scalar, Table
 from .errors import GeneratorError, quote, unknown
@@ -18,6 +18,26 @@ AUTO = "auto"  # on a schedule axis: the family decides
 ROOT = Path(__file__).resolve().parent.parent  # an install has the checkout's layout
 TEMPLATES = ROOT / "templates"
 _LISTED = 16
+_Record = TypeVar("_Record")
+
+
+class Named(str, Generic[_Record]):  # noqa: SLOT000
+    """A value of an axis that prints as its name, and carries the record that declares it."""
+
+    record: _Record
+
+    def __new__(cls, name: str, record: _Record) -> Self:
+        made = super().__new__(cls, name)
+        made.record = record
+        return made
+
+    def __eq__(self, other: object) -> bool:
+        return self.record == other.record if isinstance(other, Named) else str(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
 
 
 @dataclass(frozen=True)
@@ -88,6 +108,11 @@ class Kernel:
     def features(self) -> Sequence[str]:
         """The CPU needs these beyond the target's own."""
         return self.family.features(self) if isinstance(self.family, ShippedFamily) else ()
+
+    @property
+    def formats(self) -> Mapping[Value, str]:
+        """Its pack declares these to the runtime."""
+        return self.family.formats(self) if isinstance(self.family, ShippedFamily) else {}
 
     @property
     def slot(self) -> tuple[Value, ...]:
@@ -191,6 +216,10 @@ class ShippedFamily(Family):
     def implied(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
         """Lists what a pack that has these of the family's kernels gets beside them."""
         return ()
+
+    def formats(self, kernel: Kernel) -> Mapping[Value, str]:
+        """Gives the spelling of each table format that the manifest declares for the kernel."""
+        return {}
 
     def features(self, kernel: Kernel) -> Sequence[str]:
         """Lists those of its target's extra features that the kernel needs."""

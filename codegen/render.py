@@ -91,6 +91,7 @@ def render(
             target: sorted({kernel.path for kernel in its}) for target, its in targets.items()
         }
         choice = {key: getattr(pack, key) for key in ("placements", "beats_wider_on", "fallbacks")}
+        choice["formats"] = {name: text for k in kernels for name, text in k.formats.items()}
         emit(f"{family}/table.cc", "pack/table.cc.j2", family=family, targets=targets, **choice)
         cases = _cases(kernels, with_reference=family in own)
         emit(f"{family}/cases.cc", "pack/cases.cc.j2", family=family, cases=cases)
@@ -141,6 +142,7 @@ def environment(
     )
     made.folders, made.marked_depth = folders, marked_depth
     made.filters |= {"literal": cpp_text.literal, "camel": cpp_text.camel_case}
+    made.filters["float_literal"] = cpp_text.float_literal
     made.globals |= {"pack": pack.name, "TARGETS": TARGETS, "ELEMENTS": ELEMENTS}
     made.globals |= {"product": itertools.product, "exported_functions": _exported_functions}
     made.globals["note_launches"] = note_launches or (lambda kernel, names: None)

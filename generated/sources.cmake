@@ -37,6 +37,10 @@ set(pack_embedding_bag_avx2
     embedding_bag/f32_d32_avx2_p16t16.cc
     embedding_bag/f32_d64_avx2_p16t16.cc
     embedding_bag/f32_dany_avx2_p16t16.cc
+    embedding_bag/fp8_rowwise_dany_avx2_p16t16.cc
+    embedding_bag/mxfp4_dany_avx2_p16t16.cc
+    embedding_bag/q4_0_dany_avx2_p16t16.cc
+    embedding_bag/q8_0_dany_avx2_p16t16.cc
     embedding_bag/u2_rowwise_d128_avx2_p16t16.cc
     embedding_bag/u2_rowwise_d16_avx2_p16t16.cc
     embedding_bag/u2_rowwise_d256_avx2_p16t16.cc
@@ -82,7 +86,11 @@ set(pack_embedding_bag_cuda
     embedding_bag/f32_d32_cuda_b16s4u4t64r40.cu
     embedding_bag/f32_d64_cuda_b16s2u4t64r40.cu
     embedding_bag/f32_dany_cuda_b16s2u4t64r40.cu
+    embedding_bag/fp8_rowwise_dany_cuda_b8s2u4t64r48.cu
     embedding_bag/group_xf60528c7_cuda_c8u8w24s32.cu
+    embedding_bag/mxfp4_dany_cuda_b4s2u4t64r48.cu
+    embedding_bag/q4_0_dany_cuda_b4s2u4t64r48.cu
+    embedding_bag/q8_0_dany_cuda_b8s2u4t64r56.cu
     embedding_bag/u2_rowwise_d128_cuda_b4s4u4t64r56.cu
     embedding_bag/u2_rowwise_d16_cuda_b4s4u4t64r56.cu
     embedding_bag/u2_rowwise_d256_cuda_b4s2u4t64r56.cu
@@ -124,6 +132,10 @@ set(pack_embedding_bag_avx512
     embedding_bag/f32_d32_avx512_p16t24.cc
     embedding_bag/f32_d64_avx512_p16t24.cc
     embedding_bag/f32_dany_avx512_p16t16.cc
+    embedding_bag/fp8_rowwise_dany_avx512_p16t16.cc
+    embedding_bag/mxfp4_dany_avx512_p16t16.cc
+    embedding_bag/q4_0_dany_avx512_p16t16.cc
+    embedding_bag/q8_0_dany_avx512_p16t16.cc
     embedding_bag/u2_rowwise_dany_avx512_p16t16.cc
     embedding_bag/u4_rowwise_d128_avx512_p16t24.cc
     embedding_bag/u4_rowwise_d256_avx512_p16t24.cc
@@ -141,6 +153,10 @@ set(pack_embedding_bag_neon
     embedding_bag/bf16_dany_neon_p16t16.cc
     embedding_bag/f16_dany_neon_p16t16.cc
     embedding_bag/f32_dany_neon_p16t16.cc
+    embedding_bag/fp8_rowwise_dany_neon_p16t16.cc
+    embedding_bag/mxfp4_dany_neon_p16t16.cc
+    embedding_bag/q4_0_dany_neon_p16t16.cc
+    embedding_bag/q8_0_dany_neon_p16t16.cc
     embedding_bag/u2_rowwise_dany_neon_p16t16.cc
     embedding_bag/u4_rowwise_dany_neon_p16t16.cc
     embedding_bag/u8_dany_neon_p16t16.cc

@@ -10,7 +10,7 @@ namespace {
 
 namespace eb = embedding_bag;
 
-static_assert(KS_TABLE_U2_SCALE_FIRST == static_cast<int>(eb::Table::u2_scale_first) &&
+static_assert(KS_TABLE_MXFP4 == static_cast<int>(eb::Table::mxfp4) &&
               KS_MODE_UNPOOLED == static_cast<int>(eb::Mode::unpooled) &&
               KS_OUTPUT_BF16 == static_cast<int>(eb::Output::bf16));
 
@@ -163,10 +163,18 @@ ks_status ks_embedding_bag_row_bytes(int64_t table, int64_t dim, size_t* bytes, 
 ks_status ks_embedding_bag_quantize(int64_t table, int64_t dim, const float* rows, size_t count,
                                     void* packed, size_t packed_bytes, float* scale_bias,
                                     size_t scale_bias_count, ks_error** error) {
+  return ks_embedding_bag_quantize_with(table, dim, rows, count, packed, packed_bytes, scale_bias,
+                                        scale_bias_count, 0, 1, error);
+}
+
+ks_status ks_embedding_bag_quantize_with(int64_t table, int64_t dim, const float* rows,
+                                         size_t count, void* packed, size_t packed_bytes,
+                                         float* scale_bias, size_t scale_bias_count, int search,
+                                         int threads, ks_error** error) {
   return c::guarded(error, [&] {
     return eb::quantize(c::enumerator<eb::Table>("table", table), dim, {rows, count},
                         {static_cast<std::uint8_t*>(packed), packed_bytes},
-                        {scale_bias, scale_bias_count});
+                        {scale_bias, scale_bias_count}, {search != 0, threads});
   });
 }
 

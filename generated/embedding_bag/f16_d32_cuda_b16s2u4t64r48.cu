@@ -52,6 +52,7 @@ struct Slice : Schedule {
   static constexpr int kColumns = 8;
   static constexpr int kPiece = 16;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {

@@ -13,6 +13,7 @@
 // templates/embedding_bag/cpu_whole_rows.h
 // templates/embedding_bag/cpu_wide_rows.h
 // templates/simd/avx2.h
+// templates/simd/codes.h
 // templates/simd/scalar.h
 // templates/simd/vector.h
 //
@@ -127,6 +128,9 @@ struct Row {
   struct Format {
     using Pairs = NoPairs;
     static constexpr bool kFused = false;
+    static constexpr bool kIsFloat = true;
+    static constexpr bool kServesScaleFirst = false;
+    static constexpr int kLoadUnits = 8;
     static constexpr int kUnitBytes = 4;
     static constexpr int kUnitColumns = 1;
   };

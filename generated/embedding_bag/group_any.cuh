@@ -32,6 +32,7 @@ struct F32Bytes16 {
   static constexpr int kColumns = 4;
   static constexpr int kPiece = 16;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -49,6 +50,7 @@ struct F32Anywhere {
   static constexpr int kColumns = 1;
   static constexpr int kPiece = 1;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -63,6 +65,7 @@ struct F16Bytes16 {
   static constexpr int kColumns = 8;
   static constexpr int kPiece = 16;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -84,6 +87,7 @@ struct F16Bytes8 {
   static constexpr int kColumns = 4;
   static constexpr int kPiece = 8;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -101,6 +105,7 @@ struct F16Anywhere {
   static constexpr int kColumns = 1;
   static constexpr int kPiece = 1;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -115,6 +120,7 @@ struct BF16Bytes16 {
   static constexpr int kColumns = 8;
   static constexpr int kPiece = 16;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -136,6 +142,7 @@ struct BF16Bytes8 {
   static constexpr int kColumns = 4;
   static constexpr int kPiece = 8;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -153,6 +160,7 @@ struct BF16Anywhere {
   static constexpr int kColumns = 1;
   static constexpr int kPiece = 1;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -167,6 +175,7 @@ struct U8Pair8Bytes8In8And8 {
   static constexpr int kColumns = 8;
   static constexpr int kPiece = 8;  // bytes in one load
   static constexpr int kPairPiece = 8;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -188,6 +197,7 @@ struct U8Pair8Bytes4In4And8 {
   static constexpr int kColumns = 4;
   static constexpr int kPiece = 4;  // bytes in one load
   static constexpr int kPairPiece = 8;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -205,6 +215,7 @@ struct U8Pair8Anywhere {
   static constexpr int kColumns = 1;
   static constexpr int kPiece = 1;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -219,6 +230,7 @@ struct U8Pair8Bytes4In4And4 {
   static constexpr int kColumns = 4;
   static constexpr int kPiece = 4;  // bytes in one load
   static constexpr int kPairPiece = 4;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -236,6 +248,7 @@ struct U4Pair4Bytes4In4And4 {
   static constexpr int kColumns = 8;
   static constexpr int kPiece = 4;  // bytes in one load
   static constexpr int kPairPiece = 4;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -257,6 +270,7 @@ struct U4Pair4Anywhere {
   static constexpr int kColumns = 2;
   static constexpr int kPiece = 1;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -272,6 +286,7 @@ struct U2Pair4Bytes2In2And4 {
   static constexpr int kColumns = 8;
   static constexpr int kPiece = 2;  // bytes in one load
   static constexpr int kPairPiece = 4;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -293,6 +308,7 @@ struct U2Pair4Anywhere {
   static constexpr int kColumns = 4;
   static constexpr int kPiece = 1;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -310,6 +326,7 @@ struct U8Pair4Bytes8In4And4 {
   static constexpr int kColumns = 8;
   static constexpr int kPiece = 4;  // bytes in one load
   static constexpr int kPairPiece = 4;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -331,6 +348,7 @@ struct U8Pair4Bytes4In4And4 {
   static constexpr int kColumns = 4;
   static constexpr int kPiece = 4;  // bytes in one load
   static constexpr int kPairPiece = 4;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
@@ -348,10 +366,117 @@ struct U8Pair4Anywhere {
   static constexpr int kColumns = 1;
   static constexpr int kPiece = 1;  // bytes in one load
   static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = false;
 
   template <class Join>
   static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
     acc[0] = join(acc[0], Format::field<0>(words[0]));
+  }
+};
+
+struct fp8_rowwise_Bytes8In4And4 {
+  using Format = Scaled<E4M3, Real::f32, Real::none, 1>;
+  static constexpr bool kAligned = true;
+  static constexpr int kBytes = 8;
+  static constexpr int kColumns = 8;
+  static constexpr int kPiece = 4;  // bytes in one load
+  static constexpr int kPairPiece = 4;
+  static constexpr bool kShifted = false;
+
+  template <class Join>
+  static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
+    acc[0] = join(acc[0], Format::field<0>(words[0]));
+    acc[1] = join(acc[1], Format::field<1>(words[0]));
+    acc[2] = join(acc[2], Format::field<2>(words[0]));
+    acc[3] = join(acc[3], Format::field<3>(words[0]));
+    acc[4] = join(acc[4], Format::field<0>(words[1]));
+    acc[5] = join(acc[5], Format::field<1>(words[1]));
+    acc[6] = join(acc[6], Format::field<2>(words[1]));
+    acc[7] = join(acc[7], Format::field<3>(words[1]));
+  }
+};
+
+struct fp8_rowwise_Bytes4In4And4 {
+  using Format = Scaled<E4M3, Real::f32, Real::none, 1>;
+  static constexpr bool kAligned = true;
+  static constexpr int kBytes = 4;
+  static constexpr int kColumns = 4;
+  static constexpr int kPiece = 4;  // bytes in one load
+  static constexpr int kPairPiece = 4;
+  static constexpr bool kShifted = false;
+
+  template <class Join>
+  static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
+    acc[0] = join(acc[0], Format::field<0>(words[0]));
+    acc[1] = join(acc[1], Format::field<1>(words[0]));
+    acc[2] = join(acc[2], Format::field<2>(words[0]));
+    acc[3] = join(acc[3], Format::field<3>(words[0]));
+  }
+};
+
+struct q8_0_Bytes8In1And2 {
+  using Format = Scaled<Integers<8, 128, 128>, Real::f16, Real::none, 1, 32, true, false>;
+  static constexpr bool kAligned = true;
+  static constexpr int kBytes = 8;
+  static constexpr int kColumns = 8;
+  static constexpr int kPiece = 1;  // bytes in one load
+  static constexpr int kPairPiece = 2;
+  static constexpr bool kShifted = true;
+
+  template <class Join>
+  static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
+    acc[0] = join(acc[0], Format::field<0>(words[0]));
+    acc[1] = join(acc[1], Format::field<1>(words[0]));
+    acc[2] = join(acc[2], Format::field<2>(words[0]));
+    acc[3] = join(acc[3], Format::field<3>(words[0]));
+    acc[4] = join(acc[4], Format::field<0>(words[1]));
+    acc[5] = join(acc[5], Format::field<1>(words[1]));
+    acc[6] = join(acc[6], Format::field<2>(words[1]));
+    acc[7] = join(acc[7], Format::field<3>(words[1]));
+  }
+};
+
+struct q4_0_Bytes4In1And2 {
+  using Format = Scaled<Integers<4, 0, 8>, Real::f16, Real::none, 1, 32, true, true>;
+  static constexpr bool kAligned = true;
+  static constexpr int kBytes = 4;
+  static constexpr int kColumns = 8;
+  static constexpr int kPiece = 1;  // bytes in one load
+  static constexpr int kPairPiece = 2;
+  static constexpr bool kShifted = true;
+
+  template <class Join>
+  static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
+    acc[0] = join(acc[0], Format::field<0>(words[0]));
+    acc[1] = join(acc[1], Format::field<2>(words[0]));
+    acc[2] = join(acc[2], Format::field<4>(words[0]));
+    acc[3] = join(acc[3], Format::field<6>(words[0]));
+    acc[4] = join(acc[4], Format::field<1>(words[0]));
+    acc[5] = join(acc[5], Format::field<3>(words[0]));
+    acc[6] = join(acc[6], Format::field<5>(words[0]));
+    acc[7] = join(acc[7], Format::field<7>(words[0]));
+  }
+};
+
+struct mxfp4_Bytes4In1And1 {
+  using Format = Scaled<Mirrored<0x42403c00, 0x4a484644>, Real::e8m0, Real::none, 1, 32, true, true>;
+  static constexpr bool kAligned = true;
+  static constexpr int kBytes = 4;
+  static constexpr int kColumns = 8;
+  static constexpr int kPiece = 1;  // bytes in one load
+  static constexpr int kPairPiece = 1;
+  static constexpr bool kShifted = true;
+
+  template <class Join>
+  static __device__ __forceinline__ void add(float* acc, const std::uint32_t* words, Join join) {
+    acc[0] = join(acc[0], Format::field<0>(words[0]));
+    acc[1] = join(acc[1], Format::field<2>(words[0]));
+    acc[2] = join(acc[2], Format::field<4>(words[0]));
+    acc[3] = join(acc[3], Format::field<6>(words[0]));
+    acc[4] = join(acc[4], Format::field<1>(words[0]));
+    acc[5] = join(acc[5], Format::field<3>(words[0]));
+    acc[6] = join(acc[6], Format::field<5>(words[0]));
+    acc[7] = join(acc[7], Format::field<7>(words[0]));
   }
 };
 
@@ -370,33 +495,43 @@ struct embedding_bag_group_any {
   static constexpr float kOutlier = 2.5F;  // A bag that takes this many tasks' steps is set aside.
   static constexpr float kLeastOutlier = 16.0F;  // One of fewer chunks than this is not.
 
-  // Each has its format, dim, slice, columns in a lane, and bytes in a load of codes and of pairs.
+  // Each has its format, dim or 0 for any, slice, columns in a lane, and bytes in a load of codes and of pairs.
   static constexpr GroupBody kBodies[] = {
-      {0, 0, 0, 4, 16, 1},  // f32, any dim: F32Bytes16
-      {0, 0, 1, 1, 1, 1},  // f32, any dim: F32Anywhere
-      {1, 0, 2, 8, 16, 1},  // f16, any dim: F16Bytes16
-      {1, 0, 3, 4, 8, 1},  // f16, any dim: F16Bytes8
-      {1, 0, 4, 1, 1, 1},  // f16, any dim: F16Anywhere
-      {2, 0, 5, 8, 16, 1},  // bf16, any dim: BF16Bytes16
-      {2, 0, 6, 4, 8, 1},  // bf16, any dim: BF16Bytes8
-      {2, 0, 7, 1, 1, 1},  // bf16, any dim: BF16Anywhere
-      {3, 0, 8, 8, 8, 8},  // u8, any dim: U8Pair8Bytes8In8And8
-      {3, 0, 9, 4, 4, 8},  // u8, any dim: U8Pair8Bytes4In4And8
-      {3, 0, 10, 1, 1, 1},  // u8, any dim: U8Pair8Anywhere
-      {4, 0, 8, 8, 8, 8},  // u8_rowwise, any dim: U8Pair8Bytes8In8And8
-      {4, 0, 11, 4, 4, 4},  // u8_rowwise, any dim: U8Pair8Bytes4In4And4
-      {4, 0, 10, 1, 1, 1},  // u8_rowwise, any dim: U8Pair8Anywhere
-      {5, 0, 12, 8, 4, 4},  // u4_rowwise, any dim: U4Pair4Bytes4In4And4
-      {5, 0, 13, 2, 1, 1},  // u4_rowwise, any dim: U4Pair4Anywhere
-      {6, 0, 14, 8, 2, 4},  // u2_rowwise, any dim: U2Pair4Bytes2In2And4
-      {6, 0, 15, 4, 1, 1},  // u2_rowwise, any dim: U2Pair4Anywhere
-      {7, 0, 16, 8, 4, 4},  // u8_scale_first, any dim: U8Pair4Bytes8In4And4
-      {7, 0, 17, 4, 4, 4},  // u8_scale_first, any dim: U8Pair4Bytes4In4And4
-      {7, 0, 18, 1, 1, 1},  // u8_scale_first, any dim: U8Pair4Anywhere
-      {8, 0, 12, 8, 4, 4},  // u4_scale_first, any dim: U4Pair4Bytes4In4And4
-      {8, 0, 13, 2, 1, 1},  // u4_scale_first, any dim: U4Pair4Anywhere
-      {9, 0, 14, 8, 2, 4},  // u2_scale_first, any dim: U2Pair4Bytes2In2And4
-      {9, 0, 15, 4, 1, 1},  // u2_scale_first, any dim: U2Pair4Anywhere
+      {"f32", 0, 0, 4, 16, 1},  // F32Bytes16
+      {"f32", 0, 1, 1, 1, 1},  // F32Anywhere
+      {"f16", 0, 2, 8, 16, 1},  // F16Bytes16
+      {"f16", 0, 3, 4, 8, 1},  // F16Bytes8
+      {"f16", 0, 4, 1, 1, 1},  // F16Anywhere
+      {"bf16", 0, 5, 8, 16, 1},  // BF16Bytes16
+      {"bf16", 0, 6, 4, 8, 1},  // BF16Bytes8
+      {"bf16", 0, 7, 1, 1, 1},  // BF16Anywhere
+      {"u8", 0, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
+      {"u8", 0, 9, 4, 4, 8},  // U8Pair8Bytes4In4And8
+      {"u8", 0, 10, 1, 1, 1},  // U8Pair8Anywhere
+      {"u8_rowwise", 0, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
+      {"u8_rowwise", 0, 11, 4, 4, 4},  // U8Pair8Bytes4In4And4
+      {"u8_rowwise", 0, 10, 1, 1, 1},  // U8Pair8Anywhere
+      {"u4_rowwise", 0, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
+      {"u4_rowwise", 0, 13, 2, 1, 1},  // U4Pair4Anywhere
+      {"u2_rowwise", 0, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
+      {"u2_rowwise", 0, 15, 4, 1, 1},  // U2Pair4Anywhere
+      {"u8_scale_first", 0, 16, 8, 4, 4},  // U8Pair4Bytes8In4And4
+      {"u8_scale_first", 0, 17, 4, 4, 4},  // U8Pair4Bytes4In4And4
+      {"u8_scale_first", 0, 18, 1, 1, 1},  // U8Pair4Anywhere
+      {"u4_scale_first", 0, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
+      {"u4_scale_first", 0, 13, 2, 1, 1},  // U4Pair4Anywhere
+      {"u2_scale_first", 0, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
+      {"u2_scale_first", 0, 15, 4, 1, 1},  // U2Pair4Anywhere
+      {"fp8_rowwise", 0, 19, 8, 4, 4},  // fp8_rowwise_Bytes8In4And4
+      {"fp8_rowwise", 0, 20, 4, 4, 4},  // fp8_rowwise_Bytes4In4And4
+      {"fp8_rowwise", 0, 21, 1, 1, 1},  // Interpreted
+      {"q8_0", 0, 22, 8, 1, 2, true},  // q8_0_Bytes8In1And2
+      {"q8_0", 0, 21, 1, 1, 1},  // Interpreted
+      {"q4_0", 0, 23, 8, 1, 2, true},  // q4_0_Bytes4In1And2
+      {"q4_0", 0, 21, 1, 1, 1},  // Interpreted
+      {"mxfp4", 0, 24, 8, 1, 1, true},  // mxfp4_Bytes4In1And1
+      {"mxfp4", 0, 21, 1, 1, 1},  // Interpreted
+      {nullptr, 0, 21, 1, 1, 1},  // Interpreted
   };
 
   template <class Stage>
@@ -420,7 +555,13 @@ struct embedding_bag_group_any {
       case 15: return gpu::pool_round<U2Pair4Anywhere>(stage, batch, acc);
       case 16: return gpu::pool_round<U8Pair4Bytes8In4And4>(stage, batch, acc);
       case 17: return gpu::pool_round<U8Pair4Bytes4In4And4>(stage, batch, acc);
-      default: return gpu::pool_round<U8Pair4Anywhere>(stage, batch, acc);
+      case 18: return gpu::pool_round<U8Pair4Anywhere>(stage, batch, acc);
+      case 19: return gpu::pool_round<fp8_rowwise_Bytes8In4And4>(stage, batch, acc);
+      case 20: return gpu::pool_round<fp8_rowwise_Bytes4In4And4>(stage, batch, acc);
+      case 21: return gpu::pool_round<Interpreted>(stage, batch, acc);
+      case 22: return gpu::pool_round<q8_0_Bytes8In1And2>(stage, batch, acc);
+      case 23: return gpu::pool_round<q4_0_Bytes4In1And2>(stage, batch, acc);
+      default: return gpu::pool_round<mxfp4_Bytes4In1And1>(stage, batch, acc);
     }
   }
 };

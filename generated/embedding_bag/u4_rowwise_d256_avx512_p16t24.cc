@@ -13,6 +13,7 @@
 // templates/embedding_bag/cpu_whole_rows.h
 // templates/embedding_bag/cpu_wide_rows.h
 // templates/simd/avx512.h
+// templates/simd/codes.h
 // templates/simd/scalar.h
 // templates/simd/vector.h
 //
@@ -127,6 +128,9 @@ struct Row {
   struct Format {
     using Pairs = F16Pairs;
     static constexpr bool kFused = true;
+    static constexpr bool kIsFloat = false;
+    static constexpr bool kServesScaleFirst = false;
+    static constexpr int kLoadUnits = 16;
     static constexpr int kUnitBytes = 1;
     static constexpr int kUnitColumns = 2;
   };

@@ -4,57 +4,26 @@
 // templates/embedding_bag/table_formats.h.j2
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 
 namespace kernstamp::embedding_bag {
 
+// A format that a manifest declares has a later value, which table_named() gives.
 enum class Table : std::uint8_t {
   f32,
   f16,
   bf16,
   u8,  // codes alone; Args::scale_bias holds each row's scale and bias
-  u8_rowwise,  // codes from the low bits up, then an f32 scale and bias
+  u8_rowwise,  // codes, then an f32 scale and bias
   u4_rowwise,  // codes from the low bits up, then an f16 scale and bias
   u2_rowwise,  // codes from the low bits up, then an f16 scale and bias
   u8_scale_first,  // an f16 scale and bias, then the codes; u8_rowwise's kernels serve it
   u4_scale_first,  // an f16 scale and bias, then the codes; u4_rowwise's kernels serve it
   u2_scale_first,  // an f16 scale and bias, then the codes; u2_rowwise's kernels serve it
+  fp8_rowwise,  // codes, then an f32 scale
+  q8_0,  // GGUF's blocks of 32 columns, each an f16 scale and then the codes
+  q4_0,  // GGUF's blocks of 32 columns, each an f16 scale and then the codes
+  mxfp4,  // GGUF's blocks of 32 columns, each an e8m0 scale and then the codes
 };
 
-namespace detail {
-
-struct Format {
-  const char* name;
-  std::size_t bits;        // of one column
-  std::size_t pair_bytes;  // of a row's scale and bias; 0 where there are none
-  bool fused;              // whether they are in the row
-  bool scale_first;        // whether they come before the codes
-  Table served_by;         // the format that its kernels are named for
-  const char* declaration = nullptr;  // A manifest's format has its record here, as TOML.
-
-  [[nodiscard]] bool has_pairs_apart() const { return pair_bytes != 0 && !fused; }
-  [[nodiscard]] std::size_t code_bytes(std::size_t dim) const { return dim * bits / 8; }
-  [[nodiscard]] std::size_t row_bytes(std::size_t dim) const {
-    return code_bytes(dim) + (fused ? pair_bytes : 0);
-  }
-  // These say where the codes and the pair begin in a row.
-  [[nodiscard]] std::size_t codes_at() const { return scale_first ? pair_bytes : 0; }
-  [[nodiscard]] std::size_t pair_at(std::size_t dim) const { return scale_first ? 0 : code_bytes(dim); }
-};
-
-inline constexpr Format kFormats[] = {
-    {"f32", 32, 0, false, false, Table::f32},
-    {"f16", 16, 0, false, false, Table::f16},
-    {"bf16", 16, 0, false, false, Table::bf16},
-    {"u8", 8, 8, false, false, Table::u8},
-    {"u8_rowwise", 8, 8, true, false, Table::u8_rowwise},
-    {"u4_rowwise", 4, 4, true, false, Table::u4_rowwise},
-    {"u2_rowwise", 2, 4, true, false, Table::u2_rowwise},
-    {"u8_scale_first", 8, 4, true, true, Table::u8_rowwise},
-    {"u4_scale_first", 4, 4, true, true, Table::u4_rowwise},
-    {"u2_scale_first", 2, 4, true, true, Table::u2_rowwise},
-};
-
-}  // namespace detail
 }  // namespace kernstamp::embedding_bag

@@ -2,6 +2,7 @@
 // Do not edit. Change the manifest or the files below, and run again:
 //   kernstamp generate [--manifest FILE] [--out DIR], or tools/generate
 // templates/pack/table.cc.j2
+// templates/embedding_bag/record.j2
 // Compiled for the baseline CPU: it only points at the kernels.
 #include <iterator>
 

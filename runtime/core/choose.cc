@@ -48,7 +48,7 @@ const AxisValue* mismatch(const Kernel& kernel, std::span<const ProblemAxis> pro
 
 std::string describe(std::span<const ProblemAxis> problem) {
   std::string text;
-  for (const auto& [axis, value] : problem) {
+  for (const auto& [axis, value, spelling] : problem) {
     text += (text.empty() ? "" : ", ") + std::string(axis) + " = " + value;
   }
   return text.empty() ? "its one problem" : text;

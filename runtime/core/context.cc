@@ -7,7 +7,9 @@
 
 #include "core/cpu.h"
 #include "core/digest.h"
+#include "core/formats.h"
 #include "core/trace_file.h"
+#include "kernstamp/detail/checks.h"
 #include "kernstamp/detail/registry.h"
 
 namespace kernstamp {
@@ -102,6 +104,7 @@ Status add_pack(const Context& context, const Pack& pack) {
             "the pack was built with another version of kernstamp; run `kernstamp generate` again "
             "if you keep its sources, and then `cmake BUILD_DIR && cmake --build BUILD_DIR`"};
   }
+  KERNSTAMP_TRY(declare_formats(pack));
   ContextState& state = ContextAccess::state(context);
   const std::scoped_lock lock(state.mutex);
   if (std::find(state.packs.begin(), state.packs.end(), &pack) == state.packs.end()) {

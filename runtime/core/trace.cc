@@ -60,11 +60,12 @@ std::span<const AxisValue> axes_of(const Selection& selection) {
 std::string problem_lines(const Selection& selection, std::span<const ProblemAxis> problem) {
   const std::span<const AxisValue> axes = axes_of(selection);
   std::string text;
-  for (const auto& [axis, value] : problem) {
+  for (const auto& [axis, value, given] : problem) {
     const auto own = std::ranges::find_if(axes, [name = axis](const AxisValue& each) {
       return each.spelling != nullptr && std::string_view(each.axis) == name;
     });
-    text += std::string(axis) + " = " + (own != axes.end() ? own->spelling : toml(value)) + "\n";
+    const char* spelling = own != axes.end() ? own->spelling : given;
+    text += std::string(axis) + " = " + (spelling != nullptr ? spelling : toml(value)) + "\n";
   }
   return text;
 }

@@ -3,14 +3,18 @@
 #include <bit>
 #include <cmath>
 
+#include "core/formats.h"
 #include "kernstamp/detail/checks.h"
 
 namespace kernstamp::embedding_bag {
 
 static_assert(std::endian::native == std::endian::little, "packed tables are little-endian");
 
+static_assert(std::size(detail::kFormats) + kernstamp::detail::kMaxDeclaredFormats < UINT8_MAX);
+
 static bool is_listed(Table table) {
-  return static_cast<std::size_t>(table) < std::size(detail::kFormats);
+  return static_cast<std::size_t>(table) <
+         std::size(detail::kFormats) + kernstamp::detail::declared_formats().size();
 }
 
 const char* to_string(Table table) {
@@ -41,9 +45,9 @@ Result<std::size_t> row_bytes(Table table, std::int64_t dim) {
         .blame("dim");
   }
   const detail::Format& format = detail::format_of(table);
-  if (static_cast<std::size_t>(dim) * format.bits % 8 != 0) {
+  if (static_cast<std::size_t>(dim) % format.unit_columns() != 0) {
     return Status(Code::invalid_argument, "dim is {dim}, but must be a multiple of {multiple}", dim,
-                  8 / format.bits)
+                  format.unit_columns())
         .about(format.name)
         .blame("dim");
   }
@@ -59,6 +63,10 @@ std::uint32_t round_off(std::uint32_t bits, unsigned count) {
 }
 
 }  // namespace
+
+const Format& declared_format(std::size_t number) noexcept {
+  return *static_cast<const Format*>(kernstamp::detail::declared_formats()[number]->record);
+}
 
 Status check_scale_bias(Table table, std::size_t rows, std::size_t floats) noexcept {
   const bool apart = format_of(table).has_pairs_apart();

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <set>
 
 #include "embedding_bag/faults.h"
+#include "embedding_bag/format.h"
 #include "embedding_bag/group.h"
 #include "embedding_bag/group_choice.h"
 #include "embedding_bag/trace.h"
@@ -49,13 +51,15 @@ int pool(const void* own, const GpuCall& batch, const Launch& launch) {
 int divide_up(std::int64_t a, std::int64_t b) { return static_cast<int>((a + b - 1) / b); }
 
 // A row takes the fewest tiles that fit a warp, and they are as even as can be.
-GpuFeature feature_of(const Member& member, int number, const GroupEntry& entry) {
+GpuFeature feature_of(const Member& member, int number, const GroupEntry& entry,
+                      const Encoding* encoding) {
   Call table = member.call;
   set_pooling(member.feature.mode, true, table);  // a call with no weights gets ones
   const GroupBody& body = *body_for(entry, table);
   const int slices = divide_up(table.dim, body.columns);
-  const auto bits = static_cast<int>(kFormats[table.format].bits) * body.columns;
+  const auto bits = format_of(member.feature.format).bits * body.columns;
   return {.table = table,
+          .encoding = encoding,
           .size_before = member.size_before,
           .column = static_cast<int>(member.column),
           .number = number,
@@ -77,8 +81,15 @@ class ManyOnGpu final : public GpuGroup {
 
   Status lay_out(std::span<const Member> members) {
     std::vector<GpuFeature> features;
+    std::map<Table, const Encoding*> encodings;
     for (const Member& member : members) {
-      const GpuFeature& own = features.emplace_back(feature_of(member, layout_.count++, entry()));
+      const Format& format = format_of(member.feature.format);
+      const Encoding*& encoding = encodings[member.feature.format];
+      if (encoding == nullptr && format.scale != Real::none && format.rounding != Rounding::torch) {
+        KERNSTAMP_ASSIGN(encoding, uploads_.add(std::vector<Encoding>{format}));
+      }
+      const GpuFeature& own =
+          features.emplace_back(feature_of(member, layout_.count++, entry(), encoding));
       const int teams = kWarp / own.lanes;
       layout_.general |= needs_general_kernel(own.table);
       layout_.warp_share += static_cast<float>(divide_up(own.slices, own.lanes)) /

@@ -93,8 +93,8 @@ const char* to_string(Output output) {
 
 Result<Plan> plan(const Context& context, const Problem& problem, const Options& options) {
   KERNSTAMP_TRY(detail::check_problem(problem));
-  const Table served_by = detail::format_of(problem.table).served_by;
-  const std::array<core::ProblemAxis, 3> axes = {{{"table", to_string(served_by)},
+  const detail::Format& format = detail::format_of(problem.table);
+  const std::array<core::ProblemAxis, 3> axes = {{{"table", format.served_by, format.declaration},
                                                   {"index", to_string(problem.index)},
                                                   {"dim", std::to_string(problem.dim)}}};
   KERNSTAMP_ASSIGN(core::Selection selection,

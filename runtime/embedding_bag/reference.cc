@@ -2,7 +2,9 @@
 #include "embedding_bag/reference.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstring>
 #include <span>
 #include <utility>
 
@@ -21,16 +23,12 @@ struct Window {
   std::span<float> sums;
 };
 
-void add_row(const Call& call, const RowReader& row, float weight, Window window) {
-  const bool scaled = format_of(static_cast<Table>(call.format)).pair_bytes != 0;
+void add_row(const Format& format, const RowReader& row, float weight, Window window) {
   std::size_t column = window.first;
   for (float& sum : window.sums) {
-    const float x = row.stored(column++);
-    if (scaled) {
-      sum = ::fmaf(weight * row.scale(), x, sum + weight * row.bias());
-    } else {
-      sum = weight == 1 ? sum + x : ::fmaf(weight, x, sum);
-    }
+    const auto [x, scale, bias] = row[column++];
+    if (format.bias != Real::none) sum += weight * bias;
+    sum = weight * scale == 1 ? sum + x : ::fmaf(weight * scale, x, sum);
   }
 }
 
@@ -45,6 +43,7 @@ void max_row(const RowReader& row, bool first, Window window) {
 bool pool_window(const Call& call, const Mask& mask, Range range, Window window,
                  std::int64_t& skipped) {
   using enum Entry::Kind;
+  const Format& format = format_of(static_cast<Table>(call.format));
   std::fill(window.sums.begin(), window.sums.end(), 0.0F);
   double divisor = 0;
   bool first = true;
@@ -60,12 +59,12 @@ bool pool_window(const Call& call, const Mask& mask, Range range, Window window,
         call.pooling == Pooling::weighted ? call.weights[call.positional ? p - range.begin : p] : 1;
     divisor += call.by_weight ? weight : 1;
     if (kind == pruned) continue;
-    const RowReader reader(static_cast<Table>(call.format), call.table + index * call.row_stride,
+    const RowReader reader(format, call.table + index * call.row_stride,
                            call.pairs + index * call.pair_stride);
     if (call.pooling == Pooling::max) {
       max_row(reader, std::exchange(first, false), window);
     } else {
-      add_row(call, reader, weight, window);
+      add_row(format, reader, weight, window);
     }
   }
   if (call.mean) {

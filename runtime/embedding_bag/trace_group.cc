@@ -1,6 +1,7 @@
 #include "embedding_bag/trace_group.h"
 
 #include "core/trace.h"
+#include "embedding_bag/format.h"
 #include "embedding_bag/readback.h"
 #include "embedding_bag/skew.h"
 #include "embedding_bag/trace.h"
@@ -15,8 +16,11 @@ std::string group_lines(std::span<const Member> members, std::span<const std::st
   std::string text = "group = [\n";
   for (std::size_t i = 0; i < members.size(); ++i) {
     const Member& member = members[i];
-    text += std::string("  { table = \"") + to_string(member.feature.format) +
-            "\", dim = " + std::to_string(member.call.dim);
+    const Format& format = format_of(member.feature.format);
+    text += "  { table = " +
+            (format.declaration != nullptr ? format.declaration
+                                           : '"' + std::string(format.name) + '"') +
+            ", dim = " + std::to_string(member.call.dim);
     if (member.call.rows != 0) text += ", rows = " + std::to_string(member.call.rows);
     if (!measures.empty()) text += measures[i];
     text += " },\n";

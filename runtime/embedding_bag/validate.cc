@@ -146,7 +146,8 @@ KERNSTAMP_STEP bool set_table(const Problem& problem, const Args& args, Call& ca
       core::is_aligned(table.data, kHugePage) ? 0 : static_cast<std::int64_t>(table.bytes());
   call.deep_second_level = core::has_deep_second_level();
   call.scale_first = format.scale_first;
-  if (format.fused && rows != 0) {
+  call.whole_words = core::is_aligned(table.data, 4) && table.bytes() % 4 == 0;
+  if ((format.fused || format.block != 0) && rows != 0) {
     call.pairs = call.table + format.pair_at(problem.dim);
     call.pair_stride = call.row_stride;
     call.table += format.codes_at();

@@ -212,8 +212,8 @@ Status check_sources(const Layout& layout, std::span<const StoredTable> tables,
                        call.pairs,
                        call.pair_stride,
                        element_of(table.format),
-                       static_cast<std::uint8_t>(format.bits),
-                       static_cast<std::uint8_t>(format.pair_bytes)};
+                       format.rounding == forward::Rounding::torch,
+                       format};
     return {};
   });
 }

@@ -6,7 +6,7 @@
 //     for each tile of the row      Row::pool
 //       for each bag                BagRange::pool
 //         for each entry            Sums::add_cached or add_distant
-//           for each block          Tile::add, which is unrolled
+//           for each load           Tile::add, which is unrolled
 //
 // A row of one tile, in a table that fits in the cache, takes the shorter walk of cpu_whole_rows.h.
 // Sums over a few f32 columns take that of cpu_thin_rows.h, and over many that of cpu_wide_rows.h.
@@ -27,7 +27,7 @@ namespace {
 // of floats is a product with a sparse matrix.
 template <class Format>
 constexpr bool is_favoured(Pooling how) {
-  return how == Pooling::sum || (how == Pooling::weighted && Format::kUnitBytes > 1);
+  return how == Pooling::sum || (how == Pooling::weighted && Format::kIsFloat);
 }
 
 // Each tile of the row pools these bags before any tile goes on to later ones.
@@ -183,7 +183,7 @@ template <class Row, class Index>
 bool pool(const Call& call, const Share& share, std::int64_t& /*skipped*/) {
   using Pairs = typename Row::Format::Pairs;
   // Only at 8 bits does a scale-first row have a pair of another width.
-  if constexpr (Row::Format::kFused && Pairs::kBytes != F16Pairs::kBytes) {
+  if constexpr (Row::Format::kServesScaleFirst) {
     if (call.scale_first) return pool_with<Row, Index, F16Pairs>(call, share);
   }
   return pool_with<Row, Index, Pairs>(call, share);

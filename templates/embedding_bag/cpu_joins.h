@@ -35,6 +35,29 @@ struct MaxDecoded {
   }
 };
 
+template <class Join>
+struct JoinDecoded {
+  Join join;
+  Vector scale;
+  Vector bias;
+  KERNSTAMP_INLINE Vector operator()(Vector acc, Vector code) const {
+    return join(acc, Floats::add_product(bias, code, scale));
+  }
+};
+
+// This makes a join for the codes of a block, from one for their values and the block's pair.
+template <class Pairs, class Join>
+KERNSTAMP_INLINE auto scaled(Join join, Bytes pair_at) {
+  const Pair pair = Pairs::read(pair_at);
+  if constexpr (Pairs::kHasBias || __is_same(Join, Max)) {
+    return JoinDecoded<Join>{join, pair.scale, Pairs::spread(pair.odd_bias)};
+  } else if constexpr (__is_same(Join, AddTimes)) {
+    return AddTimes{join.factor * pair.scale};
+  } else {
+    return AddTimes{pair.scale};
+  }
+}
+
 // Biases are summed apart, which takes one addition for a row and not one for each vector.
 template <class Pairs, Pooling How, class Tile>
 KERNSTAMP_INLINE void join_codes(Tile& tile, Bytes row, Bytes pair_at, Vector weight,
@@ -42,10 +65,10 @@ KERNSTAMP_INLINE void join_codes(Tile& tile, Bytes row, Bytes pair_at, Vector we
   const Pair pair = Pairs::read(pair_at);
   if constexpr (How == Pooling::sum) {
     tile.add(row, AddTimes{pair.scale});
-    odd_bias += pair.odd_bias;
+    if constexpr (Pairs::kHasBias) odd_bias += pair.odd_bias;
   } else if constexpr (How == Pooling::weighted) {
     tile.add(row, AddTimes{weight * pair.scale});
-    odd_bias = Floats::add_product(odd_bias, weight, pair.odd_bias);
+    if constexpr (Pairs::kHasBias) odd_bias = Floats::add_product(odd_bias, weight, pair.odd_bias);
   } else if (Pairs::is_finite(pair_at)) [[likely]] {
     tile.add(row, MaxDecoded<true>{pair.scale, Pairs::spread(pair.odd_bias)});
   } else {
@@ -53,7 +76,7 @@ KERNSTAMP_INLINE void join_codes(Tile& tile, Bytes row, Bytes pair_at, Vector we
   }
 }
 
-// In a plain sum the weight is 1.
+// In a plain sum the weight is 1. A tile of blocks scales its codes itself.
 template <Pooling How, class Tile>
 KERNSTAMP_INLINE void join_floats(Tile& tile, Bytes row, Vector weight) {
   if constexpr (How == Pooling::max) {

@@ -7,8 +7,8 @@
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
-// A block's accumulators hold one field of each byte. They are put in column order here, once a
-// bag. A `Partial` block may reach past `count`.
+// A load's accumulators hold one field of each byte. They are put in column order here, once a
+// bag. A `Partial` load may reach past `count`.
 struct Columns {
   float* out;
   std::int64_t count;

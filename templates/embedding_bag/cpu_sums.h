@@ -60,9 +60,9 @@ struct Sums {
   Vector odd_bias = Vector{};
 
   // The tile starts at `unit` of every row. `length` is its units, if they are not fixed. A masked
-  // load waits for every line that it spans, so a narrow tile prefetches a whole block.
+  // load waits for every line that it spans, so a narrow tile prefetches a whole one.
   KERNSTAMP_INLINE Sums(const Call& call, std::int64_t length, std::int64_t unit)
-      : strip(call, unit, Tile::kNarrow ? kBlock : Tile{length}.units()),
+      : strip(call, unit, Tile::kNarrow ? Format::kLoadUnits : Tile{length}.units()),
         indices(static_cast<const Index*>(call.indices)),
         rows(static_cast<std::uint64_t>(call.rows)),
         many_walks(call.small_page_bytes > Row::kFewWalksBytes),
@@ -83,7 +83,7 @@ struct Sums {
   KERNSTAMP_INLINE void store(float* out, bool empty, bool divides = false, float divisor = 1) {
     if (How == Pooling::max && empty) tile.reset(Vector{});
     // Adding -0 changes no value, and the compiler drops it.
-    const bool has_bias = Pairs::kBytes > 0 && How != Pooling::max;
+    const bool has_bias = Pairs::kHasBias && How != Pooling::max;
     tile.store(Columns{out, tile.units() * Format::kUnitColumns,
                        has_bias ? Pairs::spread(odd_bias) : Floats::splat(-0.0F), divides,
                        divisor});

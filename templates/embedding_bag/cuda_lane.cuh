@@ -26,9 +26,9 @@ template <class NamedSlice>
 using Unnamed = decltype(without_name(NamedSlice{}));
 
 // Lanes read this in place of padding, of a bad index, and of places past the bag's end.
-__device__ uint4 zero_tile[kWarp];
+__device__ uint4 zero_tile[2 * kWarp];
 
-// An address says where an entry's tile is, and its scale and bias.
+// An address says where an entry's tile is, and its scale and bias unless those are in the tile.
 template <bool Scaled>
 struct alignas(8) Address {
   const std::uint8_t* tile;
@@ -44,7 +44,7 @@ struct alignas(16) Address<true> {
 template <class Slice, class Index, Pooling How>
 struct Lane {
   using Format = typename Slice::Format;
-  static constexpr bool kScaled = Format::kPairBytes > 0;
+  static constexpr bool kScaled = Format::kPairBytes > 0 && Format::kBlock == 0;
   static constexpr bool kAligned = !std::is_same_v<Index, Unaligned>;
   static constexpr int kTeam = Slice::kLanes * Slice::kSplit;
   static constexpr int kStaged = kTeam * Slice::kRounds;  // entries checked at a time
@@ -60,6 +60,7 @@ struct Lane {
   Stage& stage;
   int member;  // this lane's place in its team
   unsigned byte_in_tile;
+  unsigned pair_in_tile;  // for blocks alone
   bool first_tile;
   // This covers the entries that this lane checked. A mean divides by it, and a max counts rows.
   std::conditional_t<How == Pooling::weighted, double, std::int64_t> divisor = 0;
@@ -124,13 +125,14 @@ struct Lane {
   }
 
   __device__ __forceinline__ bool has_f32_pair() const {
-    return Format::kPairBytes == 8 && (kAligned || !call.scale_first);
+    return Format::kF32Pair && (kAligned || !call.scale_first);
   }
 
   __device__ __forceinline__ Row<Slice> fetch(int entry) const {
     const Address<kScaled> address = stage.addresses[entry];
     const std::uint8_t* pair = nullptr;
     if constexpr (kScaled) pair = address.pair;
+    if constexpr (Format::kBlock != 0) pair = address.tile + pair_in_tile;
     Row<Slice> row{};
     row.template fetch<kAligned>(address.tile + byte_in_tile, pair, has_f32_pair());
     row.extra = How == Pooling::sum ? 1.0F : stage.extras[entry];

@@ -92,5 +92,16 @@ __device__ __forceinline__ void store(Element element, std::uint8_t* row, std::i
   }
 }
 
+// This stores `Count` of a lane's sums, from the one that column_of numbers `first`.
+template <class Slice, int Count>
+__device__ __forceinline__ void store_sums(Element element, std::uint8_t* row, std::int64_t column,
+                                           int first, const float* sums) {
+  constexpr int kTogether = Count < kRun<Slice> ? Count : kRun<Slice>;
+#pragma unroll
+  for (int i = 0; i < Count; i += kTogether) {
+    store<kTogether>(element, row, column + column_of<Slice>(first + i), sums + i);
+  }
+}
+
 }  // namespace
 }  // namespace kernstamp::embedding_bag::detail::gpu

@@ -43,6 +43,65 @@ __device__ __forceinline__ void load_anywhere(const std::uint8_t* at, std::uint3
   }
 }
 
+// This loads the aligned words that hold the bytes, and no others.
+template <int Bytes>
+__device__ __forceinline__ void load_shifted(const std::uint8_t* at, std::uint32_t* words) {
+  const unsigned late = reinterpret_cast<std::uintptr_t>(at) % 4;
+  const auto* first = reinterpret_cast<const std::uint32_t*>(at - late);
+  std::uint32_t around[Bytes / 4 + 1] = {};
+#pragma unroll
+  for (int i = 0; i < Bytes / 4; ++i) around[i] = __ldg(first + i);
+  if (late != 0) around[Bytes / 4] = __ldg(first + Bytes / 4);
+#pragma unroll
+  for (int i = 0; i < Bytes / 4; ++i)
+    words[i] = __funnelshift_r(around[i], around[i + 1], 8 * late);
+}
+
+// This says where a slice's block begins in a row. Without blocks it is the slice itself.
+template <class Slice>
+__device__ __forceinline__ unsigned block_at(unsigned slice) {
+  if constexpr (Slice::Format::kBlock == 0) {
+    return slice * Slice::kBytes;
+  } else {
+    return slice * Slice::kBytes / Slice::Format::kCodeBytes * Slice::Format::kBlockBytes;
+  }
+}
+
+template <class Slice>
+__device__ __forceinline__ unsigned codes_at(unsigned slice) {
+  using Format = typename Slice::Format;
+  if constexpr (Format::kBlock == 0) {
+    return slice * Slice::kBytes;
+  } else {
+    return block_at<Slice>(slice) + Format::kCodesAt + slice * Slice::kBytes % Format::kCodeBytes;
+  }
+}
+
+// A row's only pair is where the Call says.
+template <class Slice>
+__device__ __forceinline__ unsigned pair_at(unsigned slice) {
+  if constexpr (Slice::Format::kBlock == 0) {
+    return 0;
+  } else {
+    return block_at<Slice>(slice) + Slice::Format::kPairAt;
+  }
+}
+
+// A lane's sums are in runs of so many neighbouring columns.
+template <class Slice>
+constexpr int kRun = Slice::Format::kHalves ? Slice::kColumns / 2 : Slice::kColumns;
+
+// Sums are numbered slice by slice. This gives the column of one, as counted from a block's start.
+template <class Slice>
+__device__ __forceinline__ int column_of(unsigned sum) {
+  if constexpr (Slice::Format::kHalves) {
+    constexpr unsigned kBlock = Slice::Format::kBlock;
+    const unsigned run = sum % kBlock / kRun<Slice>;
+    sum += run / 2 * kRun<Slice> + run % 2 * (kBlock / 2) - run * kRun<Slice>;
+  }
+  return static_cast<int>(sum);
+}
+
 __device__ __forceinline__ float max_keeping_nan(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -67,11 +126,17 @@ struct Row {
                                         bool f32_pair) {
     static_assert(Slice::kPiece <= 16 && Slice::kPairPiece <= 8, "No load is wider.");
     if constexpr (Aligned) {
-      load<Slice::kBytes, Slice::kPiece>(slice, words);
+      if constexpr (Slice::kShifted) {
+        load_shifted<Slice::kBytes>(slice, words);
+      } else {
+        load<Slice::kBytes, Slice::kPiece>(slice, words);
+      }
       if constexpr (kScaled) load<Format::kPairBytes, Slice::kPairPiece>(its_pair, pair);
     } else {
       load_anywhere<Slice::kBytes>(slice, words);
-      if constexpr (kScaled) {
+      if constexpr (Format::kOwnPair) {
+        load<Format::kPairBytes, 1>(its_pair, pair);
+      } else if constexpr (kScaled) {
         load_anywhere<4>(its_pair, pair);
         if (f32_pair) load_anywhere<4>(its_pair + 4, pair + 1);
       }
@@ -83,9 +148,12 @@ struct Row {
   __device__ __forceinline__ void add_to(float* acc, float& biases, bool f32_pair) const {
     float scale = 1;
     float bias = -0.0F;  // adding it changes no value, so the compiler drops it
-    if constexpr (kScaled) {
-      scale = f32_pair ? as_float(pair[0]) : F16::field<0>(pair[0]);
-      bias = f32_pair ? as_float(pair[1]) : F16::field<1>(pair[0]);
+    if constexpr (Format::kOwnPair) {
+      scale = Format::scale(pair);
+      bias = Format::bias(pair);
+    } else if constexpr (kScaled) {
+      scale = f32_pair ? float_with(pair[0]) : F16::field<0>(pair[0]);
+      bias = f32_pair ? float_with(pair[1]) : F16::field<1>(pair[0]);
     }
     if constexpr (How == Pooling::max) {
       bias += extra;
@@ -93,7 +161,7 @@ struct Row {
                  [&](float most, float x) { return max_keeping_nan(most, fmaf(x, scale, bias)); });
     } else {
       const float factor = extra * scale;
-      if constexpr (kScaled) biases = fmaf(extra, bias, biases);
+      if constexpr (Format::kHasBias) biases = fmaf(extra, bias, biases);
       Slice::add(acc, words, [&](float sum, float x) { return fmaf(factor, x, sum); });
     }
   }

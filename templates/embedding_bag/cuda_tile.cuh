@@ -106,7 +106,7 @@ __device__ __forceinline__ void finish(const GpuCall& call, Lane<Slice, Index, H
       lane.member % Slice::kLanes * Slice::kColumns +
       combine<Slice::kColumns, kTeam / 2, Slice::kLanes>(
           lane.acc, lane.member, [](float a, float b) { return join(kIsMax, a, b); });
-  if constexpr (!kIsMax && Slice::Format::kPairBytes > 0) {
+  if constexpr (!kIsMax && Slice::Format::kHasBias) {
     const float bias = sum_across<kTeam / 2, Slice::kLanes>(lane.bias);
 #pragma unroll
     for (int i = 0; i < kKept; ++i) lane.acc[i] += bias;
@@ -122,12 +122,13 @@ __device__ __forceinline__ void finish(const GpuCall& call, Lane<Slice, Index, H
     if constexpr (Destination::kBuffered) {
 #pragma unroll
       for (int i = 0; i < kKept; ++i) {
-        if (writes) to.tile[column + i] = lane.acc[i];
+        if (writes) to.tile[column_of<Slice>(column + i)] = lane.acc[i];
       }
     } else {
       if (kOneTile<Slice> && call.normalize) normalize_in_team<kKept, kTeam>(lane.acc, writes);
       if (writes)
-        store<kKept>(call.element, out_of(call, task.bag), first_column + column, lane.acc);
+        store_sums<Slice, kKept>(call.element, out_of(call, task.bag), first_column, column,
+                                 lane.acc);
     }
     return;
   }
@@ -142,7 +143,7 @@ __device__ __forceinline__ void finish(const GpuCall& call, Lane<Slice, Index, H
       lane.acc[i] = join(kIsMax, lane.acc[i], __shfl_xor_sync(kAllLanes, lane.acc[i], distance));
     }
     if (writes && threadIdx.x % kWarp < kTeam) {
-      sharing.sums[slot * sharing.slot_floats + column + i] = lane.acc[i];
+      sharing.sums[slot * sharing.slot_floats + column_of<Slice>(column + i)] = lane.acc[i];
     }
   }
   constexpr bool kMayNormalize = Destination::kBuffered || kOneTile<Slice>;
@@ -176,10 +177,16 @@ __device__ __forceinline__ void pool_tile(const GpuCall& call, const FaultSink& 
   if (task.window >= 0) range = piece_of(call.sharing, range, task.window, team, kWarp / kTeam);
   if (absent) range = {};
 
-  const unsigned byte_in_tile = past_row ? 0 : member % Slice::kLanes * Slice::kBytes;
-  Lane<Slice, Index, How> lane{call, stages[team], member, byte_in_tile,
+  // Only blocks make a slice's place in its tile depend on the tile.
+  const unsigned base = Slice::Format::kBlock != 0 ? first_slice : 0;
+  const unsigned slice = base + (past_row ? 0 : member % Slice::kLanes);
+  Lane<Slice, Index, How> lane{call,
+                               stages[team],
+                               member,
+                               codes_at<Slice>(slice) - block_at<Slice>(base),
+                               pair_at<Slice>(slice) - block_at<Slice>(base),
                                task.tile == 0 && !to.repeated};
-  add_rows(lane, call.table + first_slice * Slice::kBytes, range, origin);
+  add_rows(lane, call.table + block_at<Slice>(first_slice), range, origin);
   const bool faulty = unsound || lane.faulty;
   if (const unsigned votes = __ballot_sync(kAllLanes, faulty); votes != 0) [[unlikely]] {
     if ((votes >> team * kTeam & kAllLanes >> (kWarp - kTeam)) != 0) lane.fill_faulty_row();
@@ -198,8 +205,8 @@ inline bool is_plain_sum(const TableCall& call) {
 
 template <class Slice>
 bool takes_wide_loads(const Call& table) {
-  return allows_loads(table, Slice::kPiece, Slice::kPairPiece) &&
-         !(Slice::Format::kPairBytes == 8 && table.scale_first);
+  return allows_loads(table, Slice::kPiece, Slice::kPairPiece, Slice::kShifted) &&
+         !(Slice::Format::kF32Pair && table.scale_first);
 }
 
 }  // namespace

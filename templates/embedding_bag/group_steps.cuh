@@ -10,11 +10,20 @@
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {  // NOLINT(misc-anonymous-namespace-in-header)
 
+// This slice is one column, which is read as the feature's Encoding says. It may have a bias.
+struct Interpreted {
+  struct Format : Unscaled<8> {
+    static constexpr bool kHasBias = true;
+  };
+  static constexpr int kBytes = 0;
+  static constexpr int kColumns = 1;
+};
+
 template <class Slice, Pooling How, class Stage>
 class Team {
  public:
   static constexpr bool kIsMax = How == Pooling::max;
-  static constexpr bool kHasBias = Row<Slice>::kScaled && !kIsMax;
+  static constexpr bool kHasBias = Slice::Format::kHasBias && !kIsMax;
   static constexpr int kSums = Slice::kColumns + (kHasBias ? 1 : 0);  // The biases come last.
   static constexpr float kNothing = kIsMax ? -INFINITY : 0.0F;
 
@@ -27,8 +36,8 @@ class Team {
         slice_(stage.first_slice + lane_ - team_ * stage.lanes),
         // A lane with no slice stays for the votes and shuffles, and reads another's.
         writes_(team_ < stage.teams && slice_ < stage.end_slice),
-        codes_(stage.feature.table.table + min(slice_, stage.end_slice - 1) * Slice::kBytes),
-        pairs_(stage.feature.table.pairs),
+        codes_(stage.feature.table.table + codes_at<Slice>(min(slice_, stage.end_slice - 1))),
+        pairs_(stage.feature.table.pairs + pair_at<Slice>(min(slice_, stage.end_slice - 1))),
         row_stride_(stage.feature.table.row_stride),
         pair_stride_(stage.feature.table.pair_stride) {}
 
@@ -44,7 +53,11 @@ class Team {
       float sums[Slice::kColumns + 1];
 #pragma unroll
       for (float& sum : sums) sum = kNothing;
-      add_rows<0, 2>(place, static_cast<int>(chunk & kEntries), sums);
+      if constexpr (std::is_same_v<Slice, Interpreted>) {
+        interpret_rows(place, static_cast<int>(chunk & kEntries), sums);
+      } else {
+        add_rows<0, 2>(place, static_cast<int>(chunk & kEntries), sums);
+      }
 #pragma unroll
       for (int i = 0; i < kSums; ++i) acc_[i] = join(kIsMax, acc_[i], sums[i]);
 
@@ -73,7 +86,7 @@ class Team {
   // Every load is issued before the first is used, and short chunks skip the later rows.
   template <int First, int End>
   __device__ __forceinline__ void add_rows(int place, int entries, float* sums) const {
-    constexpr bool kF32Pair = Slice::Format::kPairBytes == 8;
+    constexpr bool kF32Pair = Slice::Format::kF32Pair;
     const auto numbers = stage_.rows[First / 4][place];
     Row<Slice> rows[End - First] = {};
 #pragma unroll
@@ -95,6 +108,26 @@ class Team {
       if constexpr (How == Pooling::sum) row.extra = 1;
       if constexpr (How == Pooling::weighted) row.extra = stage_.weights[i / 4][place].of[i % 4];
       row.template add_to<How>(sums, sums[Slice::kColumns], kF32Pair);
+    }
+  }
+
+  // This takes the steps of Row::add_to, and so gives its bits.
+  __device__ __forceinline__ void interpret_rows(int place, int entries, float* sums) const {
+#pragma unroll 1
+    for (int i = 0; i < entries; ++i) {
+      const RowNumber number = stage_.rows[i / 4][place].of[i % 4];
+      if (number == Stage::kNoRow) continue;
+      const RowReader row(*stage_.feature.encoding, row_at(codes_, number, row_stride_),
+                          row_at(pairs_, number, pair_stride_));
+      const auto [stored, scale, bias] = row[min(slice_, stage_.end_slice - 1)];
+      float weight = 1;
+      if constexpr (How == Pooling::weighted) weight = stage_.weights[i / 4][place].of[i % 4];
+      if constexpr (kIsMax) {
+        sums[0] = max_keeping_nan(sums[0], fmaf(stored, scale, bias));
+      } else {
+        sums[0] = fmaf(weight * scale, stored, sums[0]);
+        if (stage_.feature.encoding->bias != Real::none) sums[1] = fmaf(weight, bias, sums[1]);
+      }
     }
   }
 
@@ -136,8 +169,9 @@ class Team {
       }
     }
     if (writes_) {
-      store<Slice::kColumns>(is_piece ? Element::f32 : batch.element,
-                             stage_.out + bag * batch.out_stride, slice_ * Slice::kColumns, acc_);
+      store_sums<Slice, Slice::kColumns>(is_piece ? Element::f32 : batch.element,
+                                         stage_.out + bag * batch.out_stride, 0,
+                                         slice_ * Slice::kColumns, acc_);
     }
 #pragma unroll
     for (int i = 0; i < kSums; ++i) acc_[i] = kNothing;

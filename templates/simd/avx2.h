@@ -26,9 +26,17 @@ struct Avx2Lanes : VectorLanes<T, 32> {
 
 // This reads 1 to 16 bytes.
 KERNSTAMP_INLINE __m128i read_first_128(const std::uint8_t* at, std::int64_t count) {
+  if (__builtin_constant_p(count) && count == 16) return read<__m128i>(at);
   const bool two = count > 8;
   return _mm_set_epi64x(two ? static_cast<long long>(read_first(at + 8, count - 8)) : 0,
                         static_cast<long long>(read_first(at, two ? 8 : count)));
+}
+
+// This reads 1 to 32 bytes.
+KERNSTAMP_INLINE __m256i read_first_256(const std::uint8_t* at, std::int64_t count) {
+  if (__builtin_constant_p(count) && count == 32) return read<__m256i>(at);
+  if (count <= 16) return _mm256_zextsi128_si256(read_first_128(at, count));
+  return _mm256_set_m128i(read_first_128(at + 16, count - 16), read<__m128i>(at));
 }
 
 template <>
@@ -114,9 +122,7 @@ struct Lanes<float> : Avx2Lanes<float> {
   // The rest is for floats on a vector target alone.
   using Avx2Lanes::load;
   static KERNSTAMP_INLINE V load(const std::uint8_t* at, std::int64_t count) {
-    const bool two = count > 4;
-    return V(_mm256_set_m128i(two ? read_first_128(at + 16, 4 * count - 16) : _mm_setzero_si128(),
-                              read_first_128(at, two ? 16 : 4 * count)));
+    return V(read_first_256(at, 4 * count));
   }
   static KERNSTAMP_INLINE void store(float* at, V value, std::int64_t count) {
     const __m256i first = _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
@@ -144,6 +150,51 @@ struct Lanes<float> : Avx2Lanes<float> {
     return _mm256_cvtepi32_ps(__m256i(value));
   }
 
+  // codes.h says what these five mean.
+  static KERNSTAMP_INLINE V load_i8(const std::uint8_t* at) {
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadu_si64(at)));
+  }
+  static KERNSTAMP_INLINE V splat_f16(const std::uint8_t* at) {
+    return _mm256_cvtph_ps(_mm_set1_epi16(read<std::int16_t>(at)));
+  }
+  // 128 times a signed byte has a copy of the sign in bit 14. The top bit of the byte plus 1 takes
+  // that away again, but for NaN it leaves the bit set.
+  static KERNSTAMP_INLINE Run load_e4m3(const std::uint8_t* at, std::int64_t count) {
+    const __m256i bytes = read_first_256(at, count);
+    const __m256i top = _mm256_set1_epi8(-128);
+    const __m256i carry = _mm256_and_si256(_mm256_add_epi8(bytes, _mm256_set1_epi8(1)), top);
+    return widen_halves(_mm256_maddubs_epi16(top, _mm256_unpacklo_epi8(bytes, carry)),
+                        _mm256_maddubs_epi16(top, _mm256_unpackhi_epi8(bytes, carry)));
+  }
+  static KERNSTAMP_INLINE Run load_e5m2(const std::uint8_t* at, std::int64_t count) {
+    const __m256i bytes = read_first_256(at, count);
+    return widen_halves(_mm256_unpacklo_epi8(__m256i{}, bytes),
+                        _mm256_unpackhi_epi8(__m256i{}, bytes));
+  }
+  // Each byte of the floats is looked up apart. The first shuffle puts the codes in the order that
+  // interleaving those bytes then undoes. Most tables have values that bf16 holds, and need two.
+  template <class Table>
+  static KERNSTAMP_INLINE Run look_up_nibbles(const std::uint8_t* at, std::int64_t count) {
+    constexpr bool kShort = kBytePlane<Table, 0>.is_zero && kBytePlane<Table, 1>.is_zero;
+    constexpr long long kOrder = kShort ? 0x0B03'0A02'0901'0800 : 0x0B0A'0908'0302'0100;
+    constexpr long long kUpper = kOrder + 0x0404'0404'0404'0404;
+    const __m256i ordered =
+        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(read_first_128(at, count)),
+                            _mm256_setr_epi64x(kOrder, kOrder, kUpper, kUpper));
+    const __m256i codes = _mm256_and_si256(
+        _mm256_srlv_epi64(ordered, _mm256_setr_epi64x(0, 4, 0, 4)), _mm256_set1_epi8(15));
+    const auto [low, high] = halves_of(codes, kBytePlane<Table, 2>, kBytePlane<Table, 3>);
+    if constexpr (kShort) {
+      const __m256i upper = _mm256_set1_epi32(-65536);
+      return {{V(_mm256_slli_epi32(low, 16)), V(_mm256_and_si256(low, upper)),
+               V(_mm256_slli_epi32(high, 16)), V(_mm256_and_si256(high, upper))}};
+    } else {
+      const auto [under, over] = halves_of(codes, kBytePlane<Table, 0>, kBytePlane<Table, 1>);
+      return {{V(_mm256_unpacklo_epi16(under, low)), V(_mm256_unpackhi_epi16(under, low)),
+               V(_mm256_unpacklo_epi16(over, high)), V(_mm256_unpackhi_epi16(over, high))}};
+    }
+  }
+
   // Each pair of lanes gets two copies of its first, or of its second.
   static KERNSTAMP_INLINE V even_lanes(V value) { return _mm256_moveldup_ps(value); }
   static KERNSTAMP_INLINE V odd_lanes(V value) { return _mm256_movehdup_ps(value); }
@@ -166,6 +217,22 @@ struct Lanes<float> : Avx2Lanes<float> {
   }
 
  private:
+  // These are 16-bit words, as unpacking leaves them: the first and third eight, and the others.
+  struct Unpacked {
+    __m256i low, high;
+  };
+  static KERNSTAMP_INLINE Unpacked halves_of(__m256i codes, const auto& lower, const auto& upper) {
+    const __m256i first = _mm256_shuffle_epi8(read<__m256i>(lower.bytes), codes);
+    const __m256i second = _mm256_shuffle_epi8(read<__m256i>(upper.bytes), codes);
+    return {_mm256_unpacklo_epi8(first, second), _mm256_unpackhi_epi8(first, second)};
+  }
+  static KERNSTAMP_INLINE Run widen_halves(__m256i low, __m256i high) {
+    return {{_mm256_cvtph_ps(_mm256_castsi256_si128(low)),
+             _mm256_cvtph_ps(_mm256_castsi256_si128(high)),
+             _mm256_cvtph_ps(_mm256_extracti128_si256(low, 1)),
+             _mm256_cvtph_ps(_mm256_extracti128_si256(high, 1))}};
+  }
+
   static KERNSTAMP_INLINE void transpose_halves(V a, V b, V c, V d, V* to, std::int64_t step) {
     const V ab_low = _mm256_unpacklo_ps(a, b);
     const V ab_high = _mm256_unpackhi_ps(a, b);

@@ -144,6 +144,32 @@ struct Lanes<float> : Avx512Lanes<float> {
     return _mm512_permutexvar_ps(__m512i(value), codes);
   }
 
+  // codes.h says what these five mean.
+  static KERNSTAMP_INLINE V load_i8(const std::uint8_t* at) {
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(read<__m128i>(at)));
+  }
+  static KERNSTAMP_INLINE V splat_f16(const std::uint8_t* at) {
+    return _mm512_cvtph_ps(_mm256_set1_epi16(read<std::int16_t>(at)));
+  }
+  static KERNSTAMP_INLINE Run load_e4m3(const std::uint8_t* at, std::int64_t count) {
+    constexpr int kFlipByMasked = 0x78;  // a ^ (b & c)
+    const __m512i shifted = _mm512_slli_epi16(_mm512_cvtepi8_epi16(read_first_256(at, count)), 7);
+    const __m512i carried = _mm512_add_epi16(shifted, _mm512_set1_epi16(0x80));
+    return widen_halves(
+        _mm512_ternarylogic_epi32(shifted, carried, _mm512_set1_epi16(0x4000), kFlipByMasked));
+  }
+  static KERNSTAMP_INLINE Run load_e5m2(const std::uint8_t* at, std::int64_t count) {
+    return widen_halves(_mm512_slli_epi16(_mm512_cvtepu8_epi16(read_first_256(at, count)), 8));
+  }
+  template <class Table>
+  static KERNSTAMP_INLINE Run look_up_nibbles(const std::uint8_t* at, std::int64_t count) {
+    using Words = Lanes<std::uint32_t>;
+    const Words::V bytes = count == kWidth ? Words::load_u8(at) : Words::load_u8(at, count);
+    const V values = load(Table::kValues);
+    return {{_mm512_permutexvar_ps(__m512i(bytes), values),
+             _mm512_permutexvar_ps(__m512i(bytes >> 4), values)}};
+  }
+
   static KERNSTAMP_INLINE V even_lanes(V value) { return _mm512_moveldup_ps(value); }
   static KERNSTAMP_INLINE V odd_lanes(V value) { return _mm512_movehdup_ps(value); }
   static KERNSTAMP_INLINE void zip(V& a, V& b) {
@@ -164,6 +190,14 @@ struct Lanes<float> : Avx512Lanes<float> {
   }
 
  private:
+  static KERNSTAMP_INLINE __m256i read_first_256(const std::uint8_t* at, std::int64_t count) {
+    return count == 32 ? read<__m256i>(at) : _mm256_maskz_loadu_epi8((1U << count) - 1, at);
+  }
+  static KERNSTAMP_INLINE Run widen_halves(__m512i halves) {
+    return {{_mm512_cvtph_ps(_mm512_castsi512_si256(halves)),
+             _mm512_cvtph_ps(_mm512_extracti64x4_epi64(halves, 1))}};
+  }
+
   static KERNSTAMP_INLINE void transpose_quarters(V a, V b, V c, V d, V* to, std::int64_t step) {
     const V ab_low = _mm512_unpacklo_ps(a, b);
     const V ab_high = _mm512_unpackhi_ps(a, b);

@@ -118,6 +118,26 @@ struct Lanes<float> : NeonReals<float, uint32x4_t> {
   }
   static KERNSTAMP_INLINE V convert(Lanes<std::uint32_t>::V value) { return vcvtq_f32_u32(value); }
 
+  // Each byte of the floats is looked up apart, and then they are interleaved.
+  template <class Table>
+  static KERNSTAMP_INLINE Run look_up_nibbles(const std::uint8_t* at, std::int64_t count) {
+    uint8x16_t bytes{};
+    __builtin_memcpy(&bytes, at, count);
+    Run run;
+    for (int half = 0; half < 2; ++half) {
+      const uint8x16_t codes = half == 0 ? bytes & 15 : bytes >> 4;
+      const auto plane = [&](const auto& of) { return vqtbl1q_u8(vld1q_u8(of.bytes), codes); };
+      const uint8x16x2_t lower = vzipq_u8(plane(kBytePlane<Table, 0>), plane(kBytePlane<Table, 1>));
+      const uint8x16x2_t upper = vzipq_u8(plane(kBytePlane<Table, 2>), plane(kBytePlane<Table, 3>));
+      for (int i = 0; i < 2; ++i) {
+        const uint16x8x2_t floats = vzipq_u16(uint16x8_t(lower.val[i]), uint16x8_t(upper.val[i]));
+        run.of[4 * half + 2 * i] = V(floats.val[0]);
+        run.of[4 * half + 2 * i + 1] = V(floats.val[1]);
+      }
+    }
+    return run;
+  }
+
   static KERNSTAMP_INLINE V even_lanes(V value) { return vtrn1q_f32(value, value); }
   static KERNSTAMP_INLINE V odd_lanes(V value) { return vtrn2q_f32(value, value); }
   static KERNSTAMP_INLINE void zip(V& a, V& b) {

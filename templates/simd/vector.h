@@ -16,6 +16,11 @@ struct VectorLanes {
       __attribute__((vector_size(kBytes), may_alias));  // GCC would drop these from a `using`.
   static constexpr int kWidth = kBytes / sizeof(T);
 
+  // This holds 32 elements.
+  struct Run {
+    V of[32 / kWidth];
+  };
+
   static KERNSTAMP_INLINE V splat(T value) { return value - V{}; }  // adding would lose a -0
   static KERNSTAMP_INLINE V load(const void* at) { return read<V>(at); }
   static KERNSTAMP_INLINE T lane(const V& value, int index) { return value[index]; }
@@ -71,6 +76,21 @@ struct VectorLanes {
     return V{value(kLanes)...};
   }
 };
+
+// Byte `Plane` of each of a table's 16 floats is here, so that a shuffle of bytes looks it up.
+template <class Table, int Plane>
+struct BytePlane {
+  constexpr BytePlane() {
+    for (int i = 0; i < 16; ++i) {
+      bytes[i] = bytes[i + 16] = __builtin_bit_cast(std::uint32_t, Table::kValues[i]) >> 8 * Plane;
+      is_zero = is_zero && bytes[i] == 0;
+    }
+  }
+  alignas(32) std::uint8_t bytes[32] = {};
+  bool is_zero = true;
+};
+template <class Table, int Plane>
+constexpr BytePlane<Table, Plane> kBytePlane;
 
 // This reads 1 to 8 bytes by two loads that may overlap, so that it touches nothing past them.
 KERNSTAMP_INLINE std::uint64_t read_first(const std::uint8_t* at, std::int64_t count) {

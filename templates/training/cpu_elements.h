@@ -14,15 +14,7 @@ constexpr std::int64_t kWidth = Floats::kWidth;
 template <Element kElement>
 constexpr std::int64_t kBytes = kElement == Element::f32 ? 4 : 2;
 
-// The scalar target has no instruction for these two.
-KERNSTAMP_INLINE float from_f16(std::uint32_t half) {
-  const std::uint32_t rest = half & 0x7FFFU;
-  std::uint32_t bits = (rest << 13) + (rest >= 0x7C00 ? 0x70000000U : 0x38000000U);
-  if (rest < 0x0400) simd::write(&bits, static_cast<float>(rest) * 0x1p-24F);
-  bits |= (half & 0x8000U) << 16;
-  return simd::read<float>(&bits);
-}
-
+// The scalar target has no instruction for this.
 KERNSTAMP_INLINE std::uint16_t to_f16(float value) {
   const auto bits = simd::read<std::uint32_t>(&value);
   const std::uint32_t size = bits & 0x7FFFFFFFU;
@@ -42,7 +34,7 @@ KERNSTAMP_INLINE Vector load(const void* row, std::int64_t column, auto... count
     return Reals::load(at, count...);
   } else if constexpr (Reals::kWidth == 1) {
     const std::uint32_t half = simd::read<std::uint16_t>(at);
-    return kElement == Element::f16 ? Reals::splat(from_f16(half))
+    return kElement == Element::f16 ? Reals::splat(embedding_bag::detail::from_f16(half))
                                     : floats_of(Halves::splat(half << 16));
   } else if constexpr (kElement == Element::f16) {
     return Reals::load_f16(at, count...);

@@ -62,22 +62,25 @@ void decode(const std::uint8_t* codes, std::int64_t count, float scale, float bi
 inline void read_row(const Source& table, std::int64_t row, std::int64_t first, std::int64_t count,
                      float* out) {
   const std::uint8_t* codes = table.codes + row * table.stride;
-  if (table.pair_bytes == 0) {
+  const auto& encoding = table.encoding;
+  if (encoding.scale == embedding_bag::detail::Real::none) {
     if (table.element == Element::f32) return widen<Element::f32>(codes, first, count, out);
     if (table.element == Element::f16) return widen<Element::f16>(codes, first, count, out);
     return widen<Element::bf16>(codes, first, count, out);
   }
-  const auto of_pair = [&, pair = table.pairs + row * table.pair_stride](std::int64_t i) {
-    return table.pair_bytes == 8 ? simd::read<float>(pair + 4 * i)
-                                 : from_f16(simd::read<std::uint16_t>(pair + 2 * i));
-  };
-  const auto read = table.bits == 8 ? decode<8> : table.bits == 4 ? decode<4> : decode<2>;
-  read(codes + first * table.bits / 8, count, of_pair(0), of_pair(1), out);
+  const embedding_bag::detail::RowReader reader(encoding, codes,
+                                                table.pairs + row * table.pair_stride);
+  if (!table.is_torch) {
+    for (std::int64_t i = 0; i < count; ++i) out[i] = reader.decoded(first + i);
+    return;
+  }
+  const auto read = encoding.bits == 8 ? decode<8> : encoding.bits == 4 ? decode<4> : decode<2>;
+  read(codes + first * encoding.bits / 8, count, reader[0].scale, reader[0].bias, out);
 }
 
 inline void prefetch_rows(const Source& table, const Staged& entries, std::int64_t columns) {
   for (int i = 0; i < entries.count; ++i) {
-    prefetch(table.codes + entries.rows[i] * table.stride, columns * table.bits / 8);
+    prefetch(table.codes + entries.rows[i] * table.stride, columns * table.encoding.bits / 8);
   }
 }
 

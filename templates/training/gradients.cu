@@ -75,28 +75,19 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Reads a row of any format, at any address.
-class RowReader {
+// Reads a row of any format, at any address. Floats are what trains, so they have a quick way.
+class RowValues {
  public:
-  __device__ RowReader(const Source& table, std::int64_t row)
-      : table_(table), codes_(table.codes + row * table.stride) {
-    const std::uint8_t* pair = table.pairs + row * table.pair_stride;
-    if (table.pair_bytes == 8) {
-      scale_ = floats_of(word<unsigned>(pair));
-      bias_ = floats_of(word<unsigned>(pair + 4));
-    } else if (table.pair_bytes == 4) {
-      scale_ = from_half(Element::f16, word<unsigned short>(pair));
-      bias_ = from_half(Element::f16, word<unsigned short>(pair + 2));
-    }
-  }
+  __device__ RowValues(const Source& table, const forward::Encoding& encoding, std::int64_t row)
+      : table_(table),
+        codes_(table.codes + row * table.stride),
+        packed_(encoding, codes_, table.pairs + row * table.pair_stride) {}
 
   [[nodiscard]] __device__ float operator[](int column) const {
-    if (table_.bits == 32) return floats_of(word<unsigned>(codes_ + 4 * column));
-    if (table_.bits == 16)
-      return from_half(table_.element, word<unsigned short>(codes_ + 2 * column));
-    const int bit = column * table_.bits;
-    return fmaf(static_cast<float>(codes_[bit / 8] >> bit % 8 & ((1 << table_.bits) - 1)), scale_,
-                bias_);
+    const int bits = table_.encoding.bits;
+    if (bits == 32) return floats_of(word<unsigned>(codes_ + 4 * column));
+    if (bits == 16) return from_half(table_.element, word<unsigned short>(codes_ + 2 * column));
+    return packed_.decoded(column);
   }
 
  private:
@@ -112,8 +103,7 @@ class RowReader {
 
   const Source& table_;
   const std::uint8_t* codes_;
-  float scale_ = 1;
-  float bias_ = 0;
+  forward::RowReader packed_;
 };
 
 // A warp takes one of these.
@@ -121,6 +111,7 @@ struct Bag {
   const RowsCall& call;
   const FeatureLayout feature;
   const Source table;
+  const forward::Encoding& encoding;  // A copy that is indexed would leave the registers.
   std::uint32_t number;
   Range range;
   std::int64_t place;  // of its first column in the gradient, or in the winners
@@ -138,7 +129,7 @@ struct Bag {
       for (std::int64_t at = range.begin; feature.max && !feature.frozen && at < range.end; ++at) {
         const std::int64_t row = row_at(at);
         if (row < 0) continue;
-        const float value = RowReader(table, row)[column];
+        const float value = RowValues(table, encoding, row)[column];
         if (!wins(value, best, winner)) continue;
         best = value;
         winner = static_cast<std::int32_t>(at);
@@ -157,7 +148,7 @@ struct Bag {
       const std::int64_t at = first + own, row = at < range.end ? row_at(at) : -1;
       float product = 0;
       if (row >= 0) {
-        const RowReader values(table, row);
+        const RowValues values(table, encoding, row);
 #pragma unroll 4
         for (int column = lane_number() % kTeam; column < feature.dim; column += kTeam) {
           product = fmaf(values[column], gradient[column], product);
@@ -191,7 +182,8 @@ __global__ void __launch_bounds__(kThreads)
     check_entry(call, number, at, verdict_on(call, feature, at), faults);
   }
   const std::int64_t place = number % call.samples * call.stride + feature.column;
-  const Bag bag{call, feature, call.tables[feature.table], number, range, place};
+  const Source& table = call.tables[feature.table];
+  const Bag bag{call, feature, table, table.encoding, number, range, place};
   if (call.winners != nullptr) return bag.find_winners();
   bag.differentiate_weights();
 }

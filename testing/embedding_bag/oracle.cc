@@ -5,6 +5,8 @@
 #include <cmath>
 #include <span>
 
+#include "kernstamp/shipped_formats.h"
+
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
@@ -33,10 +35,28 @@ void append(std::vector<std::uint8_t>& row, std::size_t& used, std::uint32_t val
   }
 }
 
-int code_bits(Table table) {
-  if (table == Table::u8 || table == Table::u8_rowwise || table == Table::u8_scale_first) return 8;
-  if (table == Table::u4_rowwise || table == Table::u4_scale_first) return 4;
-  return table == Table::u2_rowwise || table == Table::u2_scale_first ? 2 : 0;
+// A scale, a bias or a float of a table.
+Drawn draw_real(Real type, std::mt19937& random) {
+  if (type == Real::none) return {0, 0};
+  if (type == Real::f16) return draw_float(5, 10, random);
+  if (type != Real::e8m0) return draw_float(8, type == Real::f32 ? 23 : 7, random);
+  const int exponent = static_cast<int>(random() % 8) - 4;
+  return {static_cast<std::uint32_t>(127 + exponent), std::ldexp(1, exponent)};
+}
+
+Drawn draw_code(const Encoding& encoding, std::mt19937& random) {
+  if (encoding.meaning == Meaning::e5m2) return draw_float(5, 2, random);
+  const std::uint32_t code = random() % (1U << encoding.bits);
+  if (encoding.meaning == Meaning::listed) return {code, encoding.values[code]};
+  if (encoding.meaning == Meaning::integer) {
+    const bool is_signed = encoding.flip != 0;
+    const double below = is_signed ? 2 * (code & encoding.flip) : encoding.offset;
+    return {code, code - below};
+  }
+  if (code % 128 == 127) return draw_code(encoding, random);  // E4M3's NaN
+  const int exponent = static_cast<int>(code >> 3 & 15);
+  const double size = std::ldexp(code % 8 + (exponent == 0 ? 0 : 8), std::max(exponent, 1) - 10);
+  return {code, code >= 128 ? -size : size};
 }
 
 struct Term {
@@ -91,38 +111,44 @@ int excess_of(Output output) { return output == Output::f16 ? 15 : 127; }
 
 KnownTable::KnownTable(Table table, std::int64_t rows, std::int64_t columns, std::mt19937& random)
     : dim(columns), packed(rows) {
-  const int bits = code_bits(table);
-  const bool scale_first = table >= Table::u8_scale_first;
-  const int float_bits = table == Table::f32 || (bits == 8 && !scale_first) ? 32 : 16;
-  const int exponent_bits = float_bits == 32 || table == Table::bf16 ? 8 : 5;
-  const auto draw = [&] {
-    return draw_float(exponent_bits, float_bits - 1 - exponent_bits, random);
-  };
+  const Format& format = format_of(table);
+  const std::int64_t block = format.block != 0 ? format.block : dim;
   for (std::vector<std::uint8_t>& row : packed) {
-    std::size_t used = 0;
-    const Drawn scale = draw();
-    const Drawn bias = draw();
-    for (std::int64_t column = 0; column < dim; ++column) {
-      if (bits == 0) {
-        const Drawn x = draw();
-        append(row, used, x.bits, float_bits);
-        values.push_back(x.value);
-        magnitudes.push_back(std::fabs(x.value));
-      } else {
-        const std::uint32_t code = random() % (1U << bits);
-        append(row, used, code, bits);
-        values.push_back(code * scale.value + bias.value);
-        magnitudes.push_back(code * std::fabs(scale.value) + std::fabs(bias.value));
-      }
-    }
-    for (const Drawn& half_of_pair : {scale, bias}) {
-      if (table == Table::u8) {
-        scale_bias.push_back(std::bit_cast<float>(half_of_pair.bits));
-      } else if (bits != 0) {
-        append(row, used, half_of_pair.bits, float_bits);
-      }
-    }
-    if (scale_first) std::rotate(row.begin(), row.end() - 4, row.end());
+    for (std::int64_t first = 0; first < dim; first += block)
+      draw_block(format, block, row, random);
+  }
+}
+
+void KnownTable::draw_block(const Format& format, std::int64_t columns,
+                            std::vector<std::uint8_t>& row, std::mt19937& random) {
+  const bool has_codes = format.scale != Real::none;
+  const Real own = format.bits == 32                ? Real::f32
+                   : format.meaning == Meaning::f16 ? Real::f16
+                                                    : Real::bf16;
+  const Drawn scale = has_codes ? draw_real(format.scale, random) : Drawn{0, 1};
+  const Drawn bias = draw_real(format.bias, random);
+  std::vector<std::uint32_t> codes;
+  for (std::int64_t column = 0; column < columns; ++column) {
+    const Drawn x = has_codes ? draw_code(format, random) : draw_real(own, random);
+    codes.push_back(x.bits);
+    values.push_back(x.value * scale.value + bias.value);
+    magnitudes.push_back(std::fabs(x.value * scale.value) + std::fabs(bias.value));
+  }
+
+  std::size_t used = 0;
+  const auto append_pair = [&] {
+    append(row, used, scale.bits, 8 * size_of(format.scale));
+    append(row, used, bias.bits, 8 * size_of(format.bias));
+  };
+  const bool pair_first = format.scale_first || format.codes_in_block != 0;
+  if (pair_first) append_pair();
+  for (std::int64_t i = 0; i < columns; ++i) {
+    append(row, used, codes[format.halves ? i / 2 + i % 2 * columns / 2 : i], format.bits);
+  }
+  if (format.has_pairs_apart()) {
+    for (const Drawn& each : {scale, bias}) scale_bias.push_back(std::bit_cast<float>(each.bits));
+  } else if (!pair_first) {
+    append_pair();
   }
 }
 

@@ -10,6 +10,8 @@
 
 namespace kernstamp::embedding_bag::detail {
 
+struct Format;
+
 struct KnownTable {
   KnownTable(Table table, std::int64_t rows, std::int64_t dim, std::mt19937& random);
 
@@ -21,6 +23,11 @@ struct KnownTable {
   std::vector<float> scale_bias;  // for Table::u8
   std::vector<double> values;
   std::vector<double> magnitudes;  // |code * scale| + |bias|, which the error bound is stated in
+
+ private:
+  // Without blocks, a row is one.
+  void draw_block(const Format& format, std::int64_t columns, std::vector<std::uint8_t>& row,
+                  std::mt19937& random);
 };
 
 struct Batch {

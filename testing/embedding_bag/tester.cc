@@ -130,7 +130,8 @@ class Tester {
   void check_mix(Mode mode, const std::vector<std::int64_t>& lengths) {
     Problem problem = problem_;
     problem.mode = mode;
-    if (!is_group(trial_) && problem.table >= Table::u8_rowwise && coin()) {
+    if (!is_group(trial_) && problem.table >= Table::u8_rowwise &&
+        problem.table <= Table::u2_rowwise && coin()) {
       problem.table = static_cast<Table>(static_cast<int>(problem.table) + 3);  // scale first
     }
     const bool weighs = mode != Mode::max && mode != Mode::unpooled;
@@ -171,6 +172,7 @@ class Tester {
     check(host_, "");
   }
 
+  [[nodiscard]] std::int64_t dim() const { return problem_.dim; }
   [[nodiscard]] bool wide_indices() const { return problem_.index == Index::i64; }
 
  private:
@@ -213,12 +215,12 @@ class Tester {
   }
 
   static Problem problem_of(const Trial& trial) {
-    const std::int64_t dim = trial.size("dim");
-    if (is_group(trial)) {
-      return {static_cast<Table>(trial.size("format")), dim,
+    if (is_group(trial)) {  // Its first size is named for the format, and is the dim.
+      const std::string_view format = trial.sizes.substr(0, trial.sizes.find('='));
+      return {table_named(format).value(), trial.size(format),
               trial.size("index") == 32 ? Index::i32 : Index::i64};
     }
-    return {table_named(trial.axis("table")).value(), dim,
+    return {table_named(trial.axis("table")).value(), trial.size("dim"),
             trial.axis("index") == "i32" ? Index::i32 : Index::i64};
   }
 
@@ -257,8 +259,7 @@ void test_kernel(const Trial& trial) {
   tester.check_bad_index(Mode::sum, Weights::none, 3 * reach,
                          wide ? std::int64_t{1} << 32 : INT32_MAX);
 
-  if (trial.rig.stream() == nullptr &&
-      trial.size("dim") < (trial.axis("dim") == "any" ? 5 : 1024)) {
+  if (trial.rig.stream() == nullptr && tester.dim() < (trial.axis("dim") == "any" ? 5 : 1024)) {
     tester.check_short_bags(Mode::sum, kPlain);
     tester.check_short_bags(Mode::sum, kLayouts[0]);
     tester.check_short_bags(Mode::mean, kLayouts[1]);
@@ -270,7 +271,7 @@ void test_kernel(const Trial& trial) {
     for (int i = 0; i < 3; ++i) tester.check_mix(mode, lengths_around(reach));
     tester.check_mix(mode, std::vector<std::int64_t>(11, 3));
     // These lie around the 1,024 entries that are staged at a time, and shared between warps.
-    if (trial.size("dim") < 1024) tester.check_mix(mode, {1024, 0, 1025, 2, 2100});
+    if (tester.dim() < 1024) tester.check_mix(mode, {1024, 0, 1025, 2, 2100});
   }
   if (is_group(trial)) {
     tester.check_company(Mode::sum, Weights::none);

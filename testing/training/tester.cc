@@ -30,7 +30,7 @@ void test_gradients(Rig& rig, std::int64_t dim, const Options& options) {
 }
 
 void test_reading(Rig& rig, std::int64_t dim, const Options& options) {
-  for (int number = 0; number <= static_cast<int>(Table::u2_scale_first); ++number) {
+  for (int number = 0; embedding_bag::row_bytes(static_cast<Table>(number), 128).ok(); ++number) {
     const auto format = static_cast<Table>(number);
     if (!embedding_bag::row_bytes(format, dim).ok()) continue;
     SCOPED_TRACE(to_string(format));

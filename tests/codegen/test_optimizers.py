@@ -182,7 +182,7 @@ def test_its_spelling_is_one_line_that_reads_back_the_same(entry):
     (axis,), value = kernel.family.axes, kernel.problem["optimizer"]
     spelling = axis.spelling(value)
     again = pack_of(f"{ENTRY}optimizer = {spelling}").kernels[0].problem["optimizer"]
-    assert (again.optimizer, axis.spelling(again)) == (value.optimizer, spelling)
+    assert (again.record, axis.spelling(again)) == (value.record, spelling)
     assert "\n" not in spelling
 
 

@@ -87,6 +87,17 @@ void __stcs(T* address, T value) {
   std::memcpy(address, &value, sizeof value);
 }
 
+inline unsigned __byte_perm(unsigned first, unsigned last, unsigned selector) {
+  const std::uint64_t bytes = std::uint64_t{last} << 32 | first;
+  unsigned result = 0;
+  for (unsigned i = 0; i < 4; ++i) result |= (bytes >> (selector >> 4 * i & 7) * 8 & 0xFF) << 8 * i;
+  return result;
+}
+
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return static_cast<unsigned>((std::uint64_t{high} << 32 | low) >> shift % 32);
+}
+
 template <class T>
 T __shfl_sync(unsigned /*all_lanes*/, T value, unsigned lane, unsigned width = 32) {
   std::uint64_t bits = 0;

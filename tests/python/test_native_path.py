@@ -71,7 +71,7 @@ def test_each_option(kind, options):
 
 
 @TENSORS
-@pytest.mark.parametrize("format", _native.FORMATS)
+@pytest.mark.parametrize("format", _native.formats())
 def test_each_format(kind, format):
     packed = ks.quantize(kind.make(TABLE), format)
     table, pairs = packed if isinstance(packed, tuple) else (packed, None)

@@ -16,7 +16,7 @@ close, checkpoint = (
     torch.testing.assert_close,
     pytest.importorskip("torch.utils.checkpoint").checkpoint,
 )
-FORMATS = [name for name in _native.FORMATS if name != "u8"]
+FORMATS = [name for name in _native.formats() if name != "u8"]
 
 
 def inputs(rows, device):

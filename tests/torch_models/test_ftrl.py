@@ -21,7 +21,7 @@ def declarations(path):
         kernel.problem.get("optimizer")
         for kernel in manifest.load(path, families.shipped()).kernels
     )
-    return [each.optimizer for each in given if each == "ftrl"]
+    return [each.record for each in given if each == "ftrl"]
 
 
 def test_it_is_packed_checked_traced_and_trained_with(

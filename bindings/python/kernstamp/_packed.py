@@ -8,6 +8,7 @@ from . import _native
 from ._errors import Error, integer, shown
 
 _BYTE = np.dtype(np.uint8)
+_UNFUSED = ("f32", "f16", "bf16", *_native.TWO_ARRAY_FORMATS)  # Their rows have no scale in them.
 
 
 class Packed:
@@ -76,7 +77,7 @@ def unwrap(table: Packed, format: object, dim: object) -> tuple[Any, Any]:
         return plain, format
     if table.is_cut():
         # A part may be put to another use, but a row with no scale in it is no row of its format.
-        if table.format in _native.FUSED_FORMATS and format in (None, table.format):
+        if table.format not in _UNFUSED and format in (None, table.format):
             raise Error(f"table: it has only some of the columns of rows packed as {table.format}")
         return plain, format
     if format is not None and not (isinstance(format, str) and format == table.format):

@@ -1,16 +1,19 @@
 """Takes, packs, unpacks and allocates embedding tables."""
 
 import os
+from collections.abc import Iterator
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from . import _native
-from ._arrays.place import MATRIX, ArraySpec, Place, is_list
-from ._errors import Error, integer, one_of, shown
+from ._arrays.place import MATRIX, ArraySpec, Operand, Place, attempt, is_list
+from ._errors import Error, flag, integer, one_of, shown
 from ._native import Array
 from ._packed import Packed, label, unwrap
 
+_CHUNK_BYTES = 8 << 20  # Rows of float64 take so many.
 _FLOATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 # A library that lacks a 16-bit float holds its bits in integers.
 _DTYPES = {each: each for each in (*_FLOATS.values(), "uint8", "uint16", "int16")}
@@ -28,7 +31,7 @@ def take_table(
         table, format = unwrap(table, format, dim)
     given = place.inspect("table", table, may_be_pinned=gaps)
     if format is not None:
-        format = one_of("format", format, _native.FORMATS)
+        format = one_of("format", format, _native.formats())
     if is_list(table):
         if format not in (None, "f32"):
             raise Error(f"table: it is a list, but format {format} needs an array")
@@ -41,26 +44,58 @@ def take_table(
     return place.convert(given, spec), format
 
 
-def quantize(table: Any, format: str) -> Any:
+def quantize(table: Any, format: str, search: bool = False, *, threads: int = 1) -> Any:
     """Packs real numbers [rows, dim] into uint8 [rows, row bytes].
 
     `format` is "u8_rowwise", "u4_rowwise" or "u2_rowwise", which give the bytes that torch does;
-    FBGEMM's "u8_scale_first", "u4_scale_first" or "u2_scale_first"; or "f32", "f16" or "bf16".
+    FBGEMM's "u8_scale_first", "u4_scale_first" or "u2_scale_first"; GGUF's "q8_0", "q4_0" or
+    "mxfp4"; "fp8_rowwise"; "f32", "f16" or "bf16"; or one that a loaded pack declares.
     "u8" gives a pair: the codes, and `scale_bias` [rows, 2]. NumPy's bytes come as a PackedTable.
 
-    The CPU does the work, so a table on a GPU is copied to the host and the result back.
+    `search` picks each scale and bias by least squares, which is slower and never less accurate.
+    The CPU does the work, so a table on a GPU is copied to the host in chunks, and the result back.
     """
     if isinstance(table, Packed) and table.format and not table.is_cut():
         raise Error(f"table: it is packed as {table.format} already; dequantize it first")
+    how = flag("search", search), integer("threads", threads, 1, _native.MAX_THREADS)
     place = Place("table", table)
-    rows = place.take("table", table, MATRIX)
-    count, dim = rows.shape
+    given = place.inspect("table", table)
+    if len(given.array.shape) != MATRIX.ndim or not given.array.size:
+        place.convert(given, MATRIX)  # This says what is wrong with it, if anything is.
+    count, dim = given.array.shape
     packed = np.empty((count, _native.row_bytes(format, dim)), np.uint8)
     has_pairs = format in _native.TWO_ARRAY_FORMATS
     pairs = np.empty((count if has_pairs else 0, 2), np.float32)
-    _native.quantize(format, place.to_host(rows), Array(packed, ""), Array(pairs, ""))
+    for part, rows in _chunks(place, given):
+        into = Array(packed[part], ""), Array(pairs[part], "")
+        _native.quantize(format, rows, *into, part.start, *how)
     result = label(place.from_host(packed), format)
     return (result, place.from_host(pairs)) if has_pairs else result
+
+
+def _chunks(place: Place, table: Operand) -> Iterator[tuple[slice, Array]]:
+    """Yields rows of floats on the host. What must be converted or fetched comes a chunk at a time."""
+    array = table.array
+    count, dim = array.shape
+    is_readable = array.dtype in _FLOATS.values() and array.has_aligned_rows and table.is_native()
+    if count and is_readable and not place.on_gpu:
+        yield slice(0, count), array
+        return
+    step = max(1, _CHUNK_BYTES // (8 * dim))
+    for first in range(0, count, step):
+        part = slice(first, first + step)
+        try:
+            if step >= count:
+                chunk = table
+            elif place.on_gpu:
+                chunk = place.inspect("table", attempt("table", getitem, table.source, part))
+            else:
+                source = table.source[part]
+                chunk = table._replace(array=Array(source, array.dtype), source=source)
+            rows = place.to_host(place.convert(chunk, MATRIX))
+        except Error as error:
+            raise Error(f"counting from row {first}, {error}") if first else error from None
+        yield part, rows
 
 
 def dequantize(table: Any, format: str | None = None, *, scale_bias: Any = None) -> Any:

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "embedding_bag/format.h"
+#include "embedding_bag/quantizer/table.h"
 #include "families.h"
 #include "settings.h"
 
@@ -43,12 +44,14 @@ std::size_t row_bytes(nb::handle format, std::int64_t dim) {
 
 // Inverts row_bytes.
 std::int64_t dim_of(Format format, std::size_t row_bytes) {
-  const eb::detail::Format& layout = eb::detail::kFormats[static_cast<std::size_t>(format)];
+  const eb::detail::Format& layout = eb::detail::format_of(format);
   const std::size_t pair = layout.row_bytes(0);
-  if (row_bytes <= pair || row_bytes > SIZE_MAX / 8 || (row_bytes - pair) * 8 % layout.bits != 0) {
+  if (row_bytes <= pair || row_bytes > SIZE_MAX / 8 ||
+      (row_bytes - pair) % layout.unit_bytes() != 0) {
     refuse("table: no row of {} has {} bytes", layout.name, row_bytes);
   }
-  return static_cast<std::int64_t>((row_bytes - pair) * 8 / layout.bits);
+  return static_cast<std::int64_t>((row_bytes - pair) / layout.unit_bytes() *
+                                   layout.unit_columns());
 }
 
 std::pair<Format, std::int64_t> layout_of(const Array& table, nb::handle format_given,
@@ -71,13 +74,24 @@ std::pair<Format, std::int64_t> layout_of(const Array& table, nb::handle format_
   return {format, dim};
 }
 
-// The arrays of these two are dense, and on the host.
+// The arrays of these two are on the host, and all but `rows` are dense.
 
-void quantize(nb::handle format, const Array& rows, const Array& packed, const Array& scale_bias) {
+// The output is new, so no pass need look for a bad row first.
+void quantize(nb::handle format, const Array& rows, const Array& packed, const Array& scale_bias,
+              std::size_t first_row, bool search, int threads) {
   const auto own = enumerator<Format>("format", format);
+  const std::optional<Format> floats = format_of_floats(rows.element());
+  const std::size_t count = rows.shape(0), dim = rows.shape(1);
+  const std::size_t bytes = *eb::row_bytes(own, static_cast<std::int64_t>(dim));
+  if (!floats || !(rows.dense() || rows.has_aligned_rows()) || packed.size() != count * bytes) {
+    throw nb::value_error("the arrays do not fit the format");
+  }
+  eb::detail::check_scale_bias(own, count, scale_bias.size()).throw_if_error();
+  const std::size_t stride = rows.rows_view<const std::byte>(detail::kHost).second;
   run_on(nullptr, [&](const cuda::Stream*) {
-    return eb::quantize(own, static_cast<std::int64_t>(rows.shape(1)), rows.view<const float>(),
-                        packed.view<std::uint8_t>(), scale_bias.view<float>());
+    return eb::detail::pack_table(own, {*floats, rows.data(), stride, count, dim, first_row},
+                                  packed.view<std::uint8_t>().data(),
+                                  scale_bias.view<float>().data(), {search, threads});
   });
 }
 
@@ -132,12 +146,13 @@ Table::Table(Call& call, const nb::tuple& given) {
 }
 
 void bind_tables(nb::module_& module) {
-  module.attr("FORMATS") = names<Format>();
-  nb::list fused, apart;  // These have a scale and bias in each row, or in a second array.
+  // The package's own manifest may declare formats, which are known from their first registration.
+  eb::register_kernels(Context()).throw_if_error();
+  module.def("formats", names<Format>);
+  nb::list apart;  // These have each row's scale and bias in a second array.
   for (const eb::detail::Format& format : eb::detail::kFormats) {
-    if (format.pair_bytes != 0) (format.fused ? fused : apart).append(format.name);
+    if (format.has_pairs_apart()) apart.append(format.name);
   }
-  module.attr("FUSED_FORMATS") = fused;
   module.attr("TWO_ARRAY_FORMATS") = apart;  // The stub of a tuple of one would lack its comma.
   module.def("declaration_of", [](nb::handle format) -> std::optional<std::string> {
     const char* text = eb::detail::format_of(enumerator<Format>("format", format)).declaration;

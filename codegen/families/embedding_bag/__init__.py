@@ -3,13 +3,15 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
-from ...model import ANY, Axis, Kernel, Reading, ShippedFamily, Value
+from ...model import ANY, Axis, Kernel, Named, Reading, ShippedFamily, Value
 from ...targets import TARGETS, VECTOR_TARGETS
 from . import cpu, cuda, group, group_entry
-from .formats import FORMATS, Format
+from .declared import TableAxis, declaration_of
+from .formats import FORMATS, Format, format_of
 
 MAX_DIM = 65536
 _AWKWARD_DIMS = (1, 3, 1028, 4100)
+_AWKWARD_BLOCKS = (1, 3, 1152, 4224)
 _WITH_KERNELS = tuple(name for name, form in FORMATS.items() if not form.served_by)
 _SERVED = tuple(
     (name, f"that of '{form.served_by}' serves it")
@@ -24,7 +26,7 @@ class EmbeddingBag(ShippedFamily):
     name = "embedding_bag"
     other_keys = ("skew", "group")
     axes = (
-        Axis("table", ("f32",), _WITH_KERNELS, plan_only=_SERVED),
+        TableAxis("table", ("f32",), _WITH_KERNELS, plan_only=_SERVED),
         Axis("index", ("i32", "i64"), ("i32", "i64"), shares_file=True),
         Axis("dim", (ANY,), (ANY,), range(1, MAX_DIM + 1), prefix="d"),
     )
@@ -35,6 +37,7 @@ class EmbeddingBag(ShippedFamily):
     def runtime_files(self) -> Mapping[str, Mapping[str, object]]:
         return {
             "kernstamp/table_formats.h": {"formats": list(FORMATS.values())},
+            "kernstamp/shipped_formats.h": {"formats": list(FORMATS.values())},
             "embedding_bag/group_any.cuh": group.for_any_tables(),
         }
 
@@ -46,15 +49,21 @@ class EmbeddingBag(ShippedFamily):
         return Reading(self, table, inputs)
 
     def implied(self, kernels: Sequence[Kernel]) -> Sequence[Kernel]:
-        """One group kernel has a body for each table that the pack pools on a GPU."""
-        shapes = [_shape(kernel) for kernel in kernels if kernel.target == "cuda"]
-        tables = [
-            (name, dim)
-            for form, dim in shapes
-            for name, other in FORMATS.items()
-            if form.name in (name, other.served_by)
-        ]
+        """One group kernel has a body for each table that the pack pools on a GPU.
+
+        The runtime's own serves every shipped format at any size, so the rarer ones are left to it.
+        """
+        tables = []
+        for kernel in (each for each in kernels if each.target == "cuda"):
+            table, (form, dim) = kernel.problem["table"], _shape(kernel)
+            if dim or form.is_classic or isinstance(table, Named):
+                served = (name for name, other in FORMATS.items() if other.served_by == form.name)
+                tables += [(name, dim) for name in (table, *served) if isinstance(name, str)]
         return [group.kernel_for(group_entry.Tables(tables))] if tables else []
+
+    def formats(self, kernel: Kernel) -> Mapping[Value, str]:
+        table = kernel.problem["table"]
+        return {table: declaration_of(table.record)} if isinstance(table, Named) else {}
 
     def settle(self, kernel: Kernel) -> Mapping[str, Value]:
         form, dim = _shape(kernel)
@@ -86,22 +95,30 @@ class EmbeddingBag(ShippedFamily):
         if kernel.target != "cuda":
             reach = max(1, int(schedule["prefetch"]))
             tiling = cpu.Tiling(TARGETS[kernel.target], form, schedule)
-            lanes, step = tiling.lanes, tiling.step
-            units = {lanes - 1, lanes, step, step + 1, *range(2 * lanes - 3, step, lanes)}
+            load, step = tiling.load, tiling.step
+            units = {
+                load - 1,
+                load,
+                step,
+                step + 1,
+                *range(2 * load - min(3, load - 1), step, load),
+            }
             units |= {*tiling.thin_dims(None), *tiling.wide_dims()[:1]}
         else:
             reach = cuda.staged_entries(form, dim, schedule)
             units = {4 // form.unit_bytes * 3, int(schedule["slice"]) // form.unit_bytes * 5}
+            units |= {2, 5} if form.block else set()
         if dim is not None:
             return [{"dim": dim, "reach": reach}]
-        dims = {count * form.unit_columns for count in units}
-        dims |= {d * form.unit_columns if d % form.unit_columns else d for d in _AWKWARD_DIMS}
+        dims = {count * form.unit_columns for count in units if count}
+        awkward = _AWKWARD_BLOCKS if form.block else _AWKWARD_DIMS
+        dims |= {d * form.unit_columns if d % form.unit_columns else d for d in awkward}
         return [{"dim": d, "reach": reach} for d in sorted(dims)]
 
 
 def _shape(kernel: Kernel) -> tuple[Format, int | None]:
     dim = kernel.problem["dim"]
-    return FORMATS[str(kernel.problem["table"])], None if dim == ANY else int(dim)
+    return format_of(kernel.problem["table"]), None if dim == ANY else int(dim)
 
 
 FAMILY = EmbeddingBag()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ...model import AUTO, Axis, Value
 from ...targets import Target
+from .cpu_loads import Load, Loads
 from .formats import Format
 
 CACHE_LINE = 64
@@ -47,22 +48,6 @@ THIN_COLUMNS = 4
 # Sums over rows of floats are kept in memory at these dims, if that is more than two tiles.
 WIDE_COLUMNS = range(257, 4097)
 
-_LOADS = {
-    "f32": "Floats::load({})",
-    "f16": "Floats::load_f16({})",
-    "bf16": "load_bf16({})",
-}
-
-
-@dataclass(frozen=True)
-class Block:
-    """A block is one load, and these are its expressions in C++."""
-
-    column: str
-    values: Mapping[int, str]  # by the accumulator that each joins
-    codes: str = ""  # This statement loads the bytes that the values are taken from.
-    partial: bool = False  # It may have fewer units than lanes.
-
 
 @dataclass(frozen=True)
 class Tile:
@@ -70,7 +55,7 @@ class Tile:
 
     name: str
     summary: str
-    blocks: tuple[Block, ...]
+    loads: tuple[Load, ...]
     units: int  # An open-ended tile has at most this many.
     fma_room: int  # A plain sum adds by FMA if it has no more accumulators than this.
     lanes: int
@@ -80,12 +65,12 @@ class Tile:
     @property
     def accumulators(self) -> list[int]:
         """Each is one vector."""
-        return [number for block in self.blocks for number in block.values]
+        return [number for load in self.loads for number in load.values]
 
     @property
     def narrow(self) -> bool:
-        """Such a tile may be shorter than a block."""
-        return self.blocks[0].partial
+        """Such a tile may be shorter than a load."""
+        return self.loads[0].partial
 
     @property
     def adds_by_fma(self) -> bool:
@@ -122,43 +107,45 @@ def settle(
 
 
 class Tiling:
-    """Makes the tiles of one kernel. A block has one unit for each of `lanes`.
+    """Makes the tiles of one kernel. One load takes `load` units, and a full tile `step`.
 
-    A row's last block overlaps the one before, even where the target has masks. A masked load
+    A row's last load overlaps the one before, even where the target has masks. A masked load
     waits for the cache line that its idle lanes reach into, and no prefetch has fetched that one.
     """
 
     def __init__(self, target: Target, form: Format, schedule: Mapping[str, Value]) -> None:
-        self.lanes = target.lanes(4)
-        self.step = int(schedule["tile"]) // form.unit_columns * self.lanes  # units in a full tile
+        self._loads = Loads(target, form)
+        self.load = self._loads.units
+        self.step = self._loads_in(int(schedule["tile"])) * self.load
         self._form = form
-        self._target = target
+        self._lanes = target.lanes(4)
         # On AMD's cores the conversion of f16 shares its pipes with addition, but not with FMA.
         # The factor takes a register, which a full tile cannot spare.
-        self._fma_room = target.registers - 2 if form.element == "f16" else 0
+        self._fma_room = target.registers - 2 if form.code == "f16" else 0
 
     def constants(self, dim: int | None) -> dict[str, object]:
         """A row has full tiles up to the unit `full_end`, and then at most one `rest`."""
         wide = self._wide(dim)
         tuning = TUNING | self._thin(dim) | wide
-        shared = {"lanes": self.lanes, "step": self.step, "tuning": tuning, "whole_tile": None}
-        shared["load"] = wide and _LOADS[self._form.element].format("at")
+        shared = {"load": self.load, "step": self.step, "tuning": tuning, "whole_tile": None}
+        shared |= {"pairs": self._loads.pairs(), "tables": self._loads.tables()}
+        shared["wide_load"] = wide and self._loads.of_floats("at")
         if dim is None:
-            rests = [self._open(blocks) for blocks in range(1, self.step // self.lanes + 1)]
-            others = rests[: OTHER_POOLINGS_TILE // self._form.unit_columns]
-            tiles = [self._narrow(None), *rests]
+            rests = [self._open(loads) for loads in range(1, self.step // self.load + 1)]
+            others = rests[: self._loads_in(OTHER_POOLINGS_TILE)]
+            tiles = [self._narrow(None), *rests] if self.load > 1 else rests
             return {**shared, "tiles": tiles, "rests": rests, "other_rests": others}
 
         units = dim // self._form.unit_columns
         full_end = units - units % self.step
         tiles = [self._fixed("FullTile", self.step, units)] if full_end else []
         rest = None
-        if units < self.lanes:
+        if units < self.load:
             tiles.append(self._narrow(units))
             rest = (tiles[-1].name, 0)
         elif units > full_end:
-            # A rest under one block starts early. It pools a few columns again.
-            start = min(full_end, units - self.lanes)
+            # A rest under one load starts early. It pools a few columns again.
+            start = min(full_end, units - self.load)
             tiles.append(self._fixed("LastTile", units - start, units))
             rest = (tiles[-1].name, start)
         if tiles[0].whole_row:
@@ -167,13 +154,13 @@ class Tiling:
 
     def thin_dims(self, dim: int | None) -> list[int]:
         """A kernel for `dim` takes the walk of cpu_thin_rows.h at these."""
-        dims = range(1, THIN_COLUMNS + 1) if self._form.element == "f32" else ()
+        dims = range(1, THIN_COLUMNS + 1) if self._form.code == "f32" else ()
         return [each for each in dims if dim in (None, each)]
 
     def wide_dims(self) -> range:
         """A kernel takes the walk of cpu_wide_rows.h at these."""
         least = max(WIDE_COLUMNS.start, 2 * self.step + 1)
-        return range(least, WIDE_COLUMNS.stop if self._form.pair is None else least)
+        return range(least, WIDE_COLUMNS.stop if self._form.is_float else least)
 
     def _wide(self, dim: int | None) -> dict[str, int]:
         dims = self.wide_dims()
@@ -190,60 +177,35 @@ class Tiling:
             "kBlockBags": WHOLE_ROW_TUNING["kBlockBags"],
         }
 
+    def _loads_in(self, accumulators: int) -> int:
+        return max(1, accumulators // self._loads.accumulators)
+
     def _fixed(self, name: str, units: int, row_units: int) -> Tile:
-        whole, tail = divmod(units, self.lanes)
-        blocks = [self._block(number, number * self.lanes) for number in range(whole)]
+        whole, tail = divmod(units, self.load)
+        loads = [self._loads.make(number, number * self.load) for number in range(whole)]
         summary = f"This tile has {units * self._form.unit_columns} columns"
         if tail:
-            blocks.append(self._block(whole, units - self.lanes))
+            loads.append(self._loads.make(whole, units - self.load))
             summary += ", and its last load overlaps the one before"
-        return self._tile(name, summary, blocks, units, whole_row=units == row_units)
+        return self._tile(name, summary, loads, units, whole_row=units == row_units)
 
     def _open(self, count: int) -> Tile:
-        blocks = [self._block(number, number * self.lanes) for number in range(count - 1)]
-        blocks.append(self._block(count - 1, f"(length - {self.lanes})"))
+        if self.load == 1:  # No load overlaps another, so the length is known.
+            return self._fixed(f"Tile{count}", count, 0)
+        loads = [self._loads.make(number, number * self.load) for number in range(count - 1)]
+        loads.append(self._loads.make(count - 1, f"(length - {self.load})"))
         summary = f"This tile takes part of a row in {count} load{'s' if count > 1 else ''}"
-        return self._tile(f"Tile{count}", summary, blocks, count * self.lanes, open_ended=True)
+        return self._tile(f"Tile{count}", summary, loads, count * self.load, open_ended=True)
 
     def _narrow(self, units: int | None) -> Tile:
         return self._tile(
             "NarrowTile",
             "This tile takes a row that is shorter than one load",
-            [self._block(0, 0, units or "length")],
-            units or self.lanes - 1,
+            [self._loads.make(0, 0, units or "length")],
+            units or self.load - 1,
             whole_row=True,
             open_ended=units is None,
         )
 
-    def _tile(self, name: str, summary: str, blocks: list[Block], units: int, **kind: bool) -> Tile:
-        return Tile(name, summary, tuple(blocks), units, self._fma_room, self.lanes, **kind)
-
-    def _block(self, number: int, unit: object, count: object = None) -> Block:
-        """`unit`, and a partial block's `count` of units, are numbers or expressions."""
-        form, partial = self._form, count is not None
-        column = _times(unit, form.unit_columns)
-        arguments = f"row + {_times(unit, form.unit_bytes)}" + (f", {count}" if partial else "")
-        if form.pair is None:
-            return Block(column, {number: _LOADS[form.element].format(arguments)}, partial=partial)
-        values = {
-            number * form.unit_columns + field: self._decode(f"bytes{number}", field)
-            for field in range(form.unit_columns)
-        }
-        codes = f"const Words::V bytes{number} = Words::load_u8({arguments})"
-        return Block(column, values, codes, partial)
-
-    def _decode(self, codes: str, field: int) -> str:
-        """A permute ignores the fields above its own, and so needs no mask."""
-        bits = self._form.bits
-        shifted = f"{codes} >> {field * bits}" if field else codes
-        if field == self._form.unit_columns - 1:
-            return f"Floats::convert({shifted})"
-        if bits <= self._target.permute_bits:
-            return f"Floats::convert_low<{bits}>({shifted})"
-        return f"Floats::convert({shifted} & {2**bits - 1})"
-
-
-def _times(unit: object, factor: int) -> str:
-    if isinstance(unit, int):
-        return str(unit * factor)
-    return str(unit) if factor == 1 else f"{unit} * {factor}"
+    def _tile(self, name: str, summary: str, loads: list[Load], units: int, **kind: bool) -> Tile:
+        return Tile(name, summary, tuple(loads), units, self._fma_room, self._lanes, **kind)

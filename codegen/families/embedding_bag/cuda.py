@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from ...model import AUTO, Axis, Value
+from .cuda_slices import decoder_of, slice_of
 from .formats import Format
 
 WARP = 32
-WIDEST_LOAD = 16
 OTHER_REGISTERS = 20  # addresses, counters and temporaries
 MAX_COLUMNS = 32  # in one lane; more would spill
 
@@ -21,19 +20,6 @@ AXES = (
 )
 
 
-@dataclass(frozen=True)
-class Slice:
-    """One lane reads these bytes of a row."""
-
-    name: str
-    decoder: str
-    size: int
-    piece: int  # bytes in one load of the codes
-    pair_piece: int  # and of the scale and bias
-    fields: tuple[tuple[int, int], ...]  # each column's word, and its place in that word
-    aligned: bool = True  # Otherwise it is loaded from any address.
-
-
 def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict[str, Value]:
     """Fills in the defaults, and narrows the slice until it divides the row."""
 
@@ -41,7 +27,7 @@ def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict
         return default if schedule[key] == AUTO else int(schedule[key])
 
     size = min(chosen("slice", {4: 4, 2: 4, 8: 8}.get(form.bits, 16)), form.code_bytes(MAX_COLUMNS))
-    size = max(size, form.unit_bytes)
+    size = max(size, 4 if form.order == "halves" else form.element_bytes)
     if dim is not None:
         size = math.gcd(size, form.code_bytes(dim))
     slices = 16 if dim is None else form.code_bytes(dim) // size
@@ -49,6 +35,8 @@ def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict
     floats = form.pair_bytes == 0
     most = 2 if floats and slices <= 4 else 4
     split = chosen("split", most if slices <= 8 else 2 if slices <= 16 else 1)
+    if form.order == "halves":  # A lane's columns lie apart, so a tile must be whole blocks.
+        split = min(split, WARP * size // form.code_bytes(form.block))
     unroll = chosen("unroll", 8 if floats and split == 1 else 4)
     return {
         "slice": size,
@@ -83,11 +71,12 @@ def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> d
     size = int(schedule["slice"])
     lanes = _lanes(form, dim, schedule)
     shape = {
+        "decoder": decoder_of(form),
         "lanes": lanes,
         "rounds": staged_entries(form, dim, schedule) // (lanes * int(schedule["split"])),
     }
-    if dim is not None:
-        return {"slices": [slice_of(form, "Slice", size, form.row_bytes(dim))], **shape}
+    if dim is not None or form.block:
+        return {"slices": [slice_of(form, "Slice", size, form.row_bytes(dim or 0))], **shape}
     sizes = sorted({size, min(size, 4), form.unit_bytes}, reverse=True)
     # The narrowest dim that a slice divides also has the least aligned rows.
     strides = [size + (form.pair_bytes if form.fused else 0) for size in sizes]
@@ -102,14 +91,7 @@ def constants(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> d
 
 def _registers(form: Format, size: int, unroll: int) -> int:
     """Leaves room for a whole step's loads. With fewer, the compiler makes them in turn."""
-    loaded = unroll * (-(-size // 4) + form.pair_bytes // 4)
+    shifted = slice_of(form, "", size, size + form.pair_bytes).shifted
+    loaded = unroll * (-(-size // 4) + shifted + -(-form.pair_bytes // 4))
     scaled = 8 if form.pair_bytes else 0
     return max(40, -(-(OTHER_REGISTERS + scaled + size * 8 // form.bits + loaded) // 8) * 8)
-
-
-def slice_of(form: Format, name: str, size: int, stride: int) -> Slice:
-    """Loads are as wide as rows with no gaps allow."""
-    pair_piece = math.gcd(form.pair_bytes, stride) if form.fused else max(form.pair_bytes, 1)
-    fields = tuple(divmod(column, 32 // form.bits) for column in range(size * 8 // form.bits))
-    piece = math.gcd(size, stride, WIDEST_LOAD)
-    return Slice(name, form.cuda_decoder, size, piece, pair_piece, fields)

@@ -7,12 +7,13 @@ from typing import Self
 from ...entries import check_keys
 from ...errors import GeneratorError, quote
 from ...model import Axis, Value
-from .formats import FORMATS
+from .declared import TableAxis
+from .formats import FORMATS, format_of
 
 MAX_COLUMNS = 1 << 24
 MAX_SKEW = 4
 _LARGEST = (1 << 63) - 1
-_TABLE = Axis("table", (), tuple(FORMATS))
+_TABLE = TableAxis("table", (), tuple(FORMATS))
 _DIM = Axis("dim", (), (), range(1, MAX_COLUMNS + 1))
 _ROWS = Axis("rows", (), (), range(_LARGEST + 1))
 _KEYS = ("table", "dim", "rows", "length", "skew")
@@ -28,12 +29,16 @@ class Tables(str):
 
     def __new__(cls, shapes: Iterable[Shape]) -> Self:
         """Order and repeats make no difference. The x keeps the name from reading as a number."""
-        names = list(FORMATS)
-        ordered = tuple(sorted(set(shapes), key=lambda s: (names.index(s[0]), s[1] or _LARGEST)))
+        ordered = tuple(sorted(set(shapes), key=_rank))
         digest = hashlib.sha256(repr(ordered).encode()).digest()
         made = super().__new__(cls, "x" + digest.hex()[:8])
         made.shapes = ordered
         return made
+
+
+def _rank(shape: Shape) -> tuple[int, str, int]:
+    name, dim = shape
+    return [*FORMATS, str(name)].index(str(name)), name, dim or _LARGEST
 
 
 class GroupAxis(Axis):
@@ -45,7 +50,8 @@ class GroupAxis(Axis):
 
     def spelling(self, value: Value) -> str | None:
         assert isinstance(value, Tables)
-        listed = (f'{{ table = "{t}", dim = {d} }}' for t, d in value.shapes if d)
+        spelt = ((_TABLE.spelling(name) or f'"{name}"', dim) for name, dim in value.shapes if dim)
+        listed = (f"{{ table = {table}, dim = {dim} }}" for table, dim in spelt)
         return f"[{', '.join(listed)}]"
 
 
@@ -78,8 +84,9 @@ def _shape(table: Mapping[str, object]) -> Shape:
     check_keys(table, _KEYS, "key")
     if "dim" not in table:
         raise GeneratorError("it needs a dim")
-    name, dim = str(_TABLE.parse(table.get("table", "f32"))), _DIM.parse(table["dim"])
-    FORMATS[name].check_dim(int(dim))
+    name, dim = _TABLE.parse(table.get("table", "f32")), _DIM.parse(table["dim"])
+    assert isinstance(name, str)
+    format_of(name).check_dim(int(dim))
     return name, int(dim)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
-from ...model import Axis, Kernel, ShippedFamily, Value
+from ...model import Axis, Kernel, Named, ShippedFamily, Value
 from . import adx, maths, ptx
 from .curve import NAMED, Curve, check, from_table
 from .field import Field, words
@@ -14,37 +14,17 @@ _TESTED_WINDOWS = {"narrowest": 2, "widest": 16}
 _RESIDENT_BLOCKS = {4: 4, 6: 3}
 
 
-class CurveName(str):
-    """A value of the curve axis: it prints as the name, and carries the constants."""
-
-    curve: Curve
-
-    def __new__(cls, curve: Curve) -> "CurveName":
-        made = super().__new__(cls, curve.name)
-        made.curve = curve
-        return made
-
-    def __eq__(self, other: object) -> bool:
-        return self.curve == other.curve if isinstance(other, CurveName) else str(self) == other
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
-
-
 class CurveAxis(Axis):
     """The name of a shipped curve, or a table of constants."""
 
     def parse(self, given: object) -> Value:
-        if isinstance(given, dict):
-            return CurveName(from_table(given))
-        return CurveName(NAMED[str(super().parse(given))])
+        curve = from_table(given) if isinstance(given, dict) else NAMED[str(super().parse(given))]
+        return Named(curve.name, curve)
 
     def spelling(self, value: Value) -> str | None:
-        if not isinstance(value, CurveName) or value in NAMED:
+        if not isinstance(value, Named) or value in NAMED:
             return None
-        curve = value.curve
+        curve = value.record
         p, r, b, x, y = (f'"{n:#x}"' for n in (curve.p, curve.r, curve.b, *curve.generator))
         return f'{{ name = "{value}", p = {p}, r = {r}, b = {b}, generator = [{x}, {y}] }}'
 
@@ -79,7 +59,7 @@ class Msm(ShippedFamily):
     """Sums multiples of points on a curve y^2 = x^3 + b."""
 
     name = "msm"
-    axes = (CurveAxis("curve", tuple(map(CurveName, NAMED.values())), tuple(NAMED)),)
+    axes = (CurveAxis("curve", tuple(map(Named, NAMED, NAMED.values())), tuple(NAMED)),)
     schedules = MappingProxyType({"scalar": (), "avx2": (), "cuda": ()})
     has_reference = False
     needs = ("sort",)
@@ -90,7 +70,7 @@ class Msm(ShippedFamily):
 
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         name = kernel.problem["curve"]
-        return curve_constants(name.curve if isinstance(name, CurveName) else NAMED[str(name)])
+        return curve_constants(name.record if isinstance(name, Named) else NAMED[str(name)])
 
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
         """These are the widths of the windows to try."""

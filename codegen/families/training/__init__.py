@@ -8,34 +8,13 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from ...errors import GeneratorError
-from ...model import Axis, Kernel, ShippedFamily, Value
+from ...model import Axis, Kernel, Named, ShippedFamily, Value
 from ...targets import TARGETS
-from .optimizers import NONE, SHIPPED, Optimizer, from_table
+from .optimizers import NONE, SHIPPED, from_table
 from .rule import rule_of
 
 # They have a tail, whole vectors, two tiles of a warp, and more than a CPU sums at once.
 _TESTED_DIMS = (3, 32, 132, 1030)
-
-
-class OptimizerName(str):
-    """A value of the optimizer axis: it prints as the name, and carries the declaration."""
-
-    optimizer: Optimizer
-
-    def __new__(cls, optimizer: Optimizer) -> "OptimizerName":
-        made = super().__new__(cls, optimizer.name)
-        made.optimizer = optimizer
-        return made
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, OptimizerName):
-            return self.optimizer == other.optimizer
-        return str(self) == other
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
 
 
 class OptimizerAxis(Axis):
@@ -48,12 +27,12 @@ class OptimizerAxis(Axis):
         if optimizer.name in SHIPPED:
             raise GeneratorError(f"optimizer {optimizer.name}: that is the name of a shipped one")
         rule_of(optimizer)
-        return OptimizerName(optimizer)
+        return Named(optimizer.name, optimizer)
 
     def spelling(self, value: Value) -> str | None:
-        if not isinstance(value, OptimizerName):
+        if not isinstance(value, Named):
             return None
-        own = value.optimizer
+        own = value.record
         numbers, state = (
             ", ".join(f"{key} = {json.dumps(each)}" for key, each in table.items())
             for table in (own.hyperparameters, own.state)
@@ -77,7 +56,7 @@ class Training(ShippedFamily):
 
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         name = kernel.problem["optimizer"]
-        own = name.optimizer if isinstance(name, OptimizerName) else SHIPPED.get(str(name))
+        own = name.record if isinstance(name, Named) else SHIPPED.get(str(name))
         return {"optimizer": own, "rule": rule_of(own) if own else None}
 
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:

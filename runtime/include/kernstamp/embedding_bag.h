@@ -253,10 +253,16 @@ class TableMemory {
 // The size of a row with no gap after it.
 Result<std::size_t> row_bytes(Table table, std::int64_t dim);
 
-// Packs rows of `dim` host floats, with no gaps. Quantised rows get the bytes that torch gives
-// them. A row that the format cannot hold is an error that names it, and nothing is written.
+struct Packing {
+  // Picks each scale and bias by least squares. No row gets a greater squared error than without.
+  bool search = false;
+  int threads = 1;  // The same bytes come out at any count.
+};
+
+// Packs rows of `dim` host floats, with no gaps. By default, rows get the bytes that torch or GGUF
+// gives them. A row that the format cannot hold is an error that names it, and nothing is written.
 Status quantize(Table table, std::int64_t dim, View<const float> rows, View<std::uint8_t> packed,
-                View<float> scale_bias = {});
+                View<float> scale_bias = {}, const Packing& how = {});
 
 // The inverse, up to rounding.
 Status dequantize(Table table, std::int64_t dim, View<const std::uint8_t> packed, View<float> rows,

@@ -103,7 +103,11 @@ enum {
   KS_TABLE_U2_ROWWISE = 6,
   KS_TABLE_U8_SCALE_FIRST = 7,
   KS_TABLE_U4_SCALE_FIRST = 8,
-  KS_TABLE_U2_SCALE_FIRST = 9
+  KS_TABLE_U2_SCALE_FIRST = 9,
+  KS_TABLE_FP8_ROWWISE = 10,
+  KS_TABLE_Q8_0 = 11,
+  KS_TABLE_Q4_0 = 12,
+  KS_TABLE_MXFP4 = 13
 };
 enum { KS_INDEX_I64 = 0, KS_INDEX_I32 = 1 };
 enum {
@@ -216,6 +220,11 @@ ks_status ks_embedding_bag_row_bytes(int64_t table, int64_t dim, size_t* bytes, 
 ks_status ks_embedding_bag_quantize(int64_t table, int64_t dim, const float* rows, size_t count,
                                     void* packed, size_t packed_bytes, float* scale_bias,
                                     size_t scale_bias_count, ks_error** error);
+/* If `search` is not 0, each scale and bias is picked by least squares. */
+ks_status ks_embedding_bag_quantize_with(int64_t table, int64_t dim, const float* rows,
+                                         size_t count, void* packed, size_t packed_bytes,
+                                         float* scale_bias, size_t scale_bias_count, int search,
+                                         int threads, ks_error** error);
 ks_status ks_embedding_bag_dequantize(int64_t table, int64_t dim, const void* packed,
                                       size_t packed_bytes, float* rows, size_t count,
                                       const float* scale_bias, size_t scale_bias_count,

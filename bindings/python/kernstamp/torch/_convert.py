@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from .. import _native
-from .._errors import Error, flag, one_of, shown
+from .._errors import Error, flag, shown
 from . import _models
-from ._kernels import FLOATS, FORMATS
+from ._kernels import FLOATS, checked_format
 from ._modules import Embedding, EmbeddingBag, EmbeddingBagGroup
 from ._packed import pack
 from ._pages import prefer_huge_pages
@@ -22,7 +22,11 @@ _Formats = dict[torch.nn.Module, str | None]
 
 
 def convert(
-    model: _Model, format: str | Mapping[str, str | None] | None = None, *, wait: bool = True
+    model: _Model,
+    format: str | Mapping[str, str | None] | None = None,
+    *,
+    wait: bool = True,
+    search: bool = False,
 ) -> _Model:
     """Makes each EmbeddingBag and Embedding in the model one of kernstamp's, and returns the model.
 
@@ -30,12 +34,13 @@ def convert(
         it names, and only a dict packs an Embedding.
     wait: on a GPU, the model waits for its look-ups as its forward ends, to raise for a bad index.
         With False it never waits, and `kernstamp.synchronize` raises.
+    search: as in `kernstamp.quantize`.
 
     A module that cannot be made to behave alike stays as it is, with a warning that names it.
     """
     if not isinstance(model, torch.nn.Module):
         raise Error(f"model: it is {shown(model)}, but must be a torch.nn.Module")
-    wait = flag("wait", wait)
+    wait, search = flag("wait", wait), flag("search", search)
     modules: dict[Any, str] = {
         each: repr(name) if name else "the model"
         for name, each in model.named_modules()
@@ -61,7 +66,7 @@ def convert(
             continue
         if wanted and not own and not why and (table is None or table not in packed):
             try:
-                packed[table] = pack(module.weight, wanted)
+                packed[table] = pack(module.weight, wanted, search)
             except Error as error:
                 why = str(error)
         if why:
@@ -88,7 +93,7 @@ def convert(
 def _formats_of(model: torch.nn.Module, format: object) -> _Formats:
     """Checks all of `format` before anything is changed."""
     if not isinstance(format, Mapping):
-        own = None if format is None else one_of("format", format, FORMATS)
+        own = None if format is None else checked_format(format)
         return {each: own for each in model.modules() if isinstance(each, torch.nn.EmbeddingBag)}
     by_name = dict(model.named_modules(remove_duplicate=False))
     formats: _Formats = {}
@@ -99,7 +104,7 @@ def _formats_of(model: torch.nn.Module, format: object) -> _Formats:
             raise Error(
                 f"format: {shown(name)} is none of the model's bags and embeddings, {shown(known)}"
             )
-        own = None if given is None else one_of(f"format[{name!r}]", given, FORMATS)
+        own = None if given is None else checked_format(given, f"format[{name!r}]")
         if formats.setdefault(module, own) != own:
             raise Error(f"format: it gives {name!r} another format under another of its names")
     return formats
@@ -126,12 +131,14 @@ def _memory_of(tensor: Tensor | None) -> _Memory | None:
     """Returns None for a tensor with no memory of its own that could be shared."""
     if tensor is None or type(tensor) not in (Tensor, torch.nn.Parameter):
         return None
-    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_meta or not tensor.numel():
+    if tensor.layout != torch.strided or tensor.is_nested or not tensor.numel():
         return None
     last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     layout = repr((tensor.shape, tensor.stride(), tensor.dtype, tensor.is_neg()))
-    start = tensor.data_ptr()
-    return _Memory(str(tensor.device), start, start + (last + 1) * tensor.element_size(), layout)
+    device, start = str(tensor.device), tensor.data_ptr()
+    if tensor.is_meta:  # Each storage there begins at address 0.
+        device += str(tensor.untyped_storage()._cdata)
+    return _Memory(device, start, start + (last + 1) * tensor.element_size(), layout)
 
 
 def _shared_with_others(model: torch.nn.Module, formats: _Formats) -> set[_Memory]:

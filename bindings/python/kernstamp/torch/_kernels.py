@@ -16,14 +16,27 @@ from . import _plans
 from ._models import named
 
 FLOATS = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-FORMATS = tuple(name for name in _native.FORMATS if name not in _native.TWO_ARRAY_FORMATS)
 MODES = ("sum", "mean", "max")
 
 _NARROW = (torch.int8, torch.uint8, torch.int16, torch.uint16, torch.int32, torch.uint32)
 
 
+def one_tensor_formats() -> list[str]:
+    """Loading a pack may add some."""
+    return [name for name in _native.formats() if name not in _native.TWO_ARRAY_FORMATS]
+
+
+_KNOWN_FORMATS = tuple(one_tensor_formats())
+
+
+def checked_format(given: object, name: str = "format") -> str:
+    """Only a format that came with a later pack takes a look at the present list."""
+    is_known = isinstance(given, str) and given in _KNOWN_FORMATS
+    return one_of(name, given, _KNOWN_FORMATS if is_known else one_tensor_formats())
+
+
 def dim_of(table: Tensor, format: str) -> int:
-    one_of("format", format, FORMATS)
+    checked_format(format)
     if table.dim() != 2:
         raise Error(f"table: its shape is {tuple(table.shape)}, but it must be 2-D")
     return _native.dim_of(format, int(table.shape[1]) * table.element_size())
@@ -220,7 +233,7 @@ def _plan(
     group = EmbeddingGroup(
         Feature(
             _plans.borrowed(table) if in_place else table.detach(),
-            format=one_of("format", format, FORMATS),
+            format=checked_format(format),
             mode=one_of("mode", mode, MODES),
             padding_idx=padding,
         )

@@ -1,6 +1,5 @@
 """Makes, guards and moves the table of a packed bag."""
 
-import ctypes
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -9,11 +8,10 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from .. import _native
 from .._errors import Error
 from .._packed import Packed
 from .._tables import quantize
-
-_ROWS_AT_ONCE = 1 << 16
 
 # These may be done with the bytes. All else is taken to compute on them.
 _DESCRIBING = {
@@ -95,28 +93,14 @@ def guarded(table: Tensor, format: str | None) -> PackedWeight:
     return weight
 
 
-def pack(weight: Tensor, format: str) -> Tensor:
-    """Packs a few rows at a time, so that a large table needs no float32 copy."""
+def pack(weight: Tensor, format: str, search: bool = False) -> Tensor:
+    """A table on the meta device gets the shape of its bytes, for a checkpoint to fill."""
     if weight.is_meta:
-        raise Error("its weight has no values yet")
-    rows = weight.detach()
-    packed = quantize(rows[:0], format)
-    packed = torch.empty((len(rows), packed.shape[1]), dtype=torch.uint8, device=rows.device)
-    for first in range(0, len(rows), _ROWS_AT_ONCE):
-        part = slice(first, first + _ROWS_AT_ONCE)
-        try:
-            _copy(packed[part], quantize(rows[part], format))
-        except Error as error:
-            raise Error(f"counting from row {first}, {error}" if first else str(error)) from None
+        row = _native.row_bytes(format, weight.shape[1])
+        return torch.empty((len(weight), row), dtype=torch.uint8, device="meta")
+    threads = min(torch.get_num_threads(), _native.MAX_THREADS)
+    packed: Tensor = quantize(weight.detach(), format, search, threads=threads)
     return packed
-
-
-def _copy(to: Tensor, source: Tensor) -> None:
-    """Both are dense. torch's own copy uses its threads, and so hangs in a forked worker."""
-    if to.is_cpu:
-        ctypes.memmove(to.data_ptr(), source.data_ptr(), to.nbytes)
-    else:
-        to.copy_(source)
 
 
 def moved(table: Tensor, conversion: Callable[[Tensor], Tensor]) -> Tensor:

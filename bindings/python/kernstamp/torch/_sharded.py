@@ -240,7 +240,9 @@ def _differing_rank(heard: Sequence[object]) -> int | None:
 def _described(spec: ShardedTable, stored: Stored) -> tuple[str, Table]:
     try:
         own: Sequence[str] = (
-            [_kernels.FLOATS[stored.dtype]] if stored.dtype in _kernels.FLOATS else _kernels.FORMATS
+            [_kernels.FLOATS[stored.dtype]]
+            if stored.dtype in _kernels.FLOATS
+            else _kernels.one_tensor_formats()
         )
         format = one_of("format", spec.format or (own[0] if len(own) == 1 else None), own)
         dim = _kernels.dim_of(torch.empty((0, stored.columns), dtype=stored.dtype), format)

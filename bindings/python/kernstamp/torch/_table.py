@@ -6,9 +6,9 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from .._errors import Error, one_of
+from .._errors import Error
 from . import _models, _replicas
-from ._kernels import FLOATS, FORMATS
+from ._kernels import FLOATS, checked_format
 from ._packed import PackedWeight, guarded, moved, pack
 from ._record import RecordedGradient
 
@@ -23,12 +23,12 @@ class TableModule(torch.nn.Module):
     format: str | None = None  # It is set once `weight` is packed.
     wait = True  # on a GPU, False leaves a bad index for kernstamp.synchronize() to raise
 
-    def quantize(self, format: str) -> Self:
+    def quantize(self, format: str, search: bool = False) -> Self:
         """Replaces `weight` with a uint8 buffer of packed rows. Results keep their dtype."""
-        one_of("format", format, FORMATS)
+        checked_format(format)
         if why := obstacle(self) or (self.format and f"it is packed already, as {self.format}"):
             raise Error(why)
-        self._adopt(pack(self.weight, format), format)
+        self._adopt(pack(self.weight, format, search), format)
         return self
 
     def extra_repr(self) -> str:
@@ -52,7 +52,7 @@ class TableModule(torch.nn.Module):
         self.register_buffer("_like", self.weight.new_empty(0), persistent=False)
         del self.weight
         self.register_buffer("weight", packed)
-        self.register_buffer(_FORMAT_KEY, _encoded(format).to(packed.device))
+        self.register_buffer(_FORMAT_KEY, _encoded(format, packed.device))
         self.format = format
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
@@ -63,10 +63,13 @@ class TableModule(torch.nn.Module):
                 return TableModule._apply(self, fn, recurse)
             finally:
                 self.weight.grad = record.beside(self.weight)
+        was_meta = self.format and self.get_buffer(_FORMAT_KEY).is_meta
         own = {id(self._buffers.get(name)) for name in _BYTES if self.format}
         super()._apply(  # type: ignore[no-untyped-call]
             (lambda t: moved(_plain(t), fn) if id(t) in own else fn(t)) if own else fn, recurse
         )
+        if was_meta and self.format:  # to_empty leaves the name as junk.
+            self._buffers[_FORMAT_KEY] = _encoded(self.format, self.get_buffer(_FORMAT_KEY).device)
         _models.hook_callers(self)
         return self
 
@@ -86,10 +89,21 @@ class TableModule(torch.nn.Module):
         elif self.format:
             own["weight"] = pack(given, self.format)
         if self.format and named is None and (given is None or given.dtype is not torch.uint8):
-            own[_FORMAT_KEY] = _encoded(self.format).to(self.get_buffer(_FORMAT_KEY).device)
+            own[_FORMAT_KEY] = _encoded(self.format, torch.device("cpu"))
         changed = {prefix + name: tensor for name, tensor in own.items()}
         super()._load_from_state_dict({**state, **changed} if own else state, prefix, *rest)
+        self._follow_weight()
         _models.hook_callers(self)
+
+    def _follow_weight(self) -> None:
+        """A table that is assigned may come from another device than the other buffers are on."""
+        if self.format and (table := self._buffers.get("weight")) is not None:
+            for name, buffer in (
+                ("_like", torch.empty_like(self.get_buffer("_like"), device=table.device)),
+                (_FORMAT_KEY, _encoded(self.format, table.device)),
+            ):
+                if self.get_buffer(name).device != table.device:
+                    self._buffers[name] = buffer
 
 
 def obstacle(module: Any) -> str | None:
@@ -110,8 +124,8 @@ def obstacle(module: Any) -> str | None:
     return None
 
 
-def _encoded(format: str) -> Tensor:
-    return torch.tensor(list(format.encode()), dtype=torch.uint8)
+def _encoded(format: str, device: torch.device) -> Tensor:
+    return torch.tensor(list(format.encode()), dtype=torch.uint8, device=device)
 
 
 def padding_of(module: Any) -> int:

@@ -42,8 +42,15 @@ struct Kernel {
   bool is_fallback = false;  // No entry names it, so it is not the user's own choice.
 };
 
+// A manifest has declared this table format.
+struct DeclaredFormat {
+  const char* name;
+  const char* declaration;  // as TOML, with one spelling for each record
+  const void* record;       // Only embedding bags read it.
+};
+
 // Raised when the layout of Pack changes. Its source_digest shows every other change.
-inline constexpr std::uint32_t kPackVersion = 2;
+inline constexpr std::uint32_t kPackVersion = 3;
 
 // The kernels of one family from one manifest.
 struct Pack {
@@ -55,6 +62,8 @@ struct Pack {
   // Identifies the sources of the kernstamp that generated the pack. It is null in kernstamp's own
   // packs, which are built with the runtime.
   const char* source_digest = nullptr;
+  const DeclaredFormat* formats = nullptr;
+  std::size_t format_count = 0;
 };
 
 }  // namespace kernstamp::detail

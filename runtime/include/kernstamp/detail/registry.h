@@ -69,13 +69,15 @@ struct ContextAccess {
   static ContextState& state(const Context& context) { return *context.state_; }
 };
 
-// The pack must outlive the context. Adding one twice changes nothing. One that another version of
-// kernstamp made is `unavailable`, since it would outrank kernels that have been mended since.
+// The pack must outlive the context, or the process if it declares formats. Adding one twice
+// changes nothing. One that another version of kernstamp made is `unavailable`, since it would
+// outrank kernels that have been mended since.
 Status add_pack(const Context& context, const Pack& pack);
 
 struct ProblemAxis {
   const char* axis;
   std::string value;
+  const char* spelling = nullptr;  // as TOML, where a manifest needs more than the value
 };
 
 // This is a pack of a family's one scalar reference, which serves on the CPU when nothing else

@@ -19,7 +19,7 @@ enum class Element : std::uint8_t { f32, f16, bf16 };
 // Sizes and pointers are validated. The indices and bounds in memory are not. What every sum needs
 // comes first, since a GPU pays for each line of its parameters that it reads.
 struct Call {
-  const std::uint8_t* table;  // where the first row's values or codes begin
+  const std::uint8_t* table;  // where the first row's values, codes or blocks begin
   std::int64_t rows;
   std::int64_t row_stride;
   std::int64_t padding;  // -1 for none
@@ -57,6 +57,7 @@ struct Call {
   std::int64_t ids;               // indices lie below this: the map's size, or else `rows`
   const std::int32_t* map;        // null for none, and for an empty one
   std::int64_t small_page_bytes;  // of all the tables that the call reads; a hint for prefetching
+  bool whole_words;               // The table begins and ends at multiples of 4 bytes.
 };
 
 // A mask has an element for each index. Its values are not validated.

@@ -46,12 +46,14 @@ KERNSTAMP_HOST_DEVICE static inline float faulty_element(const GpuCall& call) {
 }
 
 // Returns whether every row allows loads of so many bytes, of its codes and of its scale and bias.
-static inline bool allows_loads(const Call& table, int piece, int pair_piece) {
+// Shifted loads take the aligned words around the codes, which must not reach outside the table.
+static inline bool allows_loads(const Call& table, int piece, int pair_piece,
+                                bool shifted = false) {
   const auto aligned = [](const std::uint8_t* first, std::int64_t stride, int bytes) {
     return (reinterpret_cast<std::uintptr_t>(first) | stride) % bytes == 0;
   };
   return aligned(table.table, table.row_stride, piece) &&
-         aligned(table.pairs, table.pair_stride, pair_piece);
+         aligned(table.pairs, table.pair_stride, pair_piece) && (!shifted || table.whole_words);
 }
 
 struct CudaEntry {

@@ -4,22 +4,25 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernstamp/detail/embedding_bag/encoding.h"
 #include "kernstamp/detail/embedding_bag/gpu_call.h"
 
 namespace kernstamp::embedding_bag::detail {
 
 // A body pools the tables of one format and dim.
 struct GroupBody {
-  std::uint8_t format;  // a Table
-  int dim;              // 0 for any that `columns` divides
-  int slice;            // the number of its loop over rows, which other bodies may share
-  int columns;          // of one lane
-  int piece;            // the bytes in one load of the codes
-  int pair_piece;       // and of the scale and bias
+  const char* format;    // null for any
+  int dim;               // 0 for any that `columns` divides
+  int slice;             // the number of its loop over rows, which other bodies may share
+  int columns;           // of one lane
+  int piece;             // the bytes in one load of the codes
+  int pair_piece;        // and of the scale and bias
+  bool shifted = false;  // as allows_loads takes it
 };
 
 struct GpuFeature {
   Call table;                // with no bags
+  const Encoding* encoding;  // on the device; null for floats and for torch's rows
   std::int64_t size_before;  // the sum of the bag sizes of earlier features
   int column;                // its first in the output
   int number;

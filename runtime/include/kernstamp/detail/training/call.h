@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kernstamp/detail/embedding_bag/call.h"
+#include "kernstamp/detail/embedding_bag/encoding.h"
 #include "kernstamp/detail/training/declaration.h"
 
 namespace kernstamp::training::detail {
@@ -53,8 +54,8 @@ struct Source {
   const std::uint8_t* pairs;
   std::int64_t pair_stride;
   Element element;  // of a table of floats
-  std::uint8_t bits;
-  std::uint8_t pair_bytes;
+  bool is_torch;    // Its codes are plain and unsigned, with a scale and a bias for each row.
+  embedding_bag::detail::Encoding encoding;
 };
 
 // A kernel that sums the gradient of each row is given this.
