@@ -232,6 +232,13 @@ class ShippedFamily(Family):
         """
         return {}
 
+    def target_files(self) -> Mapping[str, str]:
+        """Gives the target of each source that the runtime compiles for one, by its path.
+
+        Of a file named <stem>_<target>.cc, the template is <stem>.cc.j2 in the family's folder.
+        """
+        return {}
+
 
 class Reading(NamedTuple):
     """It has the family whose axes an entry names, the entry, and what that says of the data."""

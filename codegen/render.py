@@ -107,7 +107,14 @@ def render(
             emit(f"{name}/workload.cc", "pack/workload.cc.j2", own=interface)
     listed = {"families": list(by_family), "declared": declared}
     emit(f"{pack.name}_kernels.h", "pack/header.h.j2", **listed)
-    emit("sources.cmake", "pack/sources.cmake.j2", sources=sources, declared=declared)
+    runtime = families.shipped() if pack.name == "shipped" else {}
+    emit(
+        "sources.cmake",
+        "pack/sources.cmake.j2",
+        sources=sources,
+        declared=declared,
+        runtime=runtime,
+    )
     if pack.name == "shipped":  # The runtime is built with this pack, and needs these.
         emit("kernstamp/targets.h", "pack/targets.h.j2", features=FEATURES)
         for name, shipped in families.shipped().items():
@@ -120,6 +127,9 @@ def render(
             )
             for path, variables in shipped.runtime_files().items():
                 emit(path, f"{name}/{Path(path).name}.j2", **variables)
+            for path, target in shipped.target_files().items():
+                stem = path.removesuffix(f"_{target}.cc")
+                emit(path, f"{stem}.cc.j2", target=TARGETS[target])
     return files
 
 

@@ -309,3 +309,6 @@ set(pack_training_neon
     training/sgd_neon.cc
     training/sparse_adam_neon.cc
 )
+list(APPEND runtime_embedding_bag_scalar embedding_bag/quantizer_scalar.cc)
+list(APPEND runtime_embedding_bag_avx2 embedding_bag/quantizer_avx2.cc)
+list(APPEND runtime_embedding_bag_neon embedding_bag/quantizer_neon.cc)

@@ -69,6 +69,15 @@ function(_kernstamp_add_family name)
   _kernstamp_publish(${name})
   _kernstamp_add_sources(${name})
   target_sources(kernstamp_${name} PRIVATE "${KERNSTAMP_SHIPPED}/${name}/register.cc")
+  foreach(target IN LISTS pack_targets)  # The runtime has some loops for each target.
+    string(TOUPPER KERNSTAMP_HAS_${target} is_built)
+    if(${is_built} AND runtime_${name}_${target})
+      list(TRANSFORM runtime_${name}_${target} PREPEND "${KERNSTAMP_SHIPPED}/" OUTPUT_VARIABLE files)
+      target_sources(kernstamp_${name} PRIVATE ${files})
+      set_source_files_properties(${files} TARGET_DIRECTORY kernstamp_${name} PROPERTIES
+                                  COMPILE_OPTIONS "${target_${target}_flags}")
+    endif()
+  endforeach()
   target_link_libraries(kernstamp INTERFACE kernstamp::${name})
   if(NOT PROJECT_IS_TOP_LEVEL AND NOT KERNSTAMP_INSTALL)  # then built only if something links it
     set_target_properties(kernstamp_${name} PROPERTIES EXCLUDE_FROM_ALL ON)

@@ -69,8 +69,12 @@ class Tree:
         for library in dict.fromkeys(("core", *self._shipped, *needed)):
             for path, listed in lists.runtime_sources(library).items():
                 yield Source(f"src/{path}", _RUNTIME_PATH, listed.when, listed.level or LEVEL)
-        for family in self._shipped:
-            yield Source(f"{_GENERATED}/{family}/register.cc", _RUNTIME_PATH)
+            family = families.shipped().get(library)
+            for path, target in (family.target_files() if family else {}).items():
+                when, flags = condition_of(target), TARGETS[target].flags
+                yield Source(f"{_GENERATED}/{path}", _RUNTIME_PATH, when, flags=flags)
+        for name in self._shipped:
+            yield Source(f"{_GENERATED}/{name}/register.cc", _RUNTIME_PATH)
 
     def _pack_sources(self, pack: Pack, used: Iterable[str]) -> Iterator[Source]:
         for family in used:

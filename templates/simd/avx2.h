@@ -195,6 +195,14 @@ struct Lanes<float> : Avx2Lanes<float> {
     }
   }
 
+  // Only this target has it. It rounds values under 2^31 in size, and clamps them to 0 and 255.
+  static KERNSTAMP_INLINE __m256i round_to_bytes(V a, V b, V c, V d) {
+    const __m256i first = _mm256_packs_epi32(_mm256_cvtps_epi32(a), _mm256_cvtps_epi32(b));
+    const __m256i last = _mm256_packs_epi32(_mm256_cvtps_epi32(c), _mm256_cvtps_epi32(d));
+    return _mm256_permutevar8x32_epi32(_mm256_packus_epi16(first, last),
+                                       _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  }
+
   // Each pair of lanes gets two copies of its first, or of its second.
   static KERNSTAMP_INLINE V even_lanes(V value) { return _mm256_moveldup_ps(value); }
   static KERNSTAMP_INLINE V odd_lanes(V value) { return _mm256_movehdup_ps(value); }

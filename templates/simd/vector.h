@@ -45,9 +45,15 @@ struct VectorLanes {
 #endif
   }
 
+  // Each lane changes places with the one that is kGap away.
+  template <int kGap>
+  static KERNSTAMP_INLINE V swap(V value) {
+    return swap<kGap>(value, std::make_integer_sequence<int, kWidth>());
+  }
+
   template <int kGap = kWidth / 2>
   static KERNSTAMP_INLINE T sum(V value) {
-    value += swap<kGap>(value, std::make_integer_sequence<int, kWidth>());
+    value += swap<kGap>(value);
     if constexpr (kGap == 1) {
       return value[0];
     } else {

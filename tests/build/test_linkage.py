@@ -23,16 +23,18 @@ SOURCES = [
     for name in VECTOR_TARGETS
     for family in sorted((ROOT / "generated").iterdir())
     for number, path in enumerate(sorted(family.glob(f"*{name}*.cc")))
-    if number == 0 or "any_" in path.name
+    if number == 0 or "any_" in path.name or path.name.startswith("quantizer_")
     if name == VECTOR_TARGETS[0] or not SLOW.match(path.name)
 ]
 
 needs_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="it reads x86-64 code")
 COMPUTING = [
+    *(f"runtime/embedding_bag/{name}.cc" for name in ("format", "reference", "staging")),
     *(
-        f"runtime/embedding_bag/{name}.cc"
-        for name in ("format", "quantize", "reference", "staging")
+        f"runtime/embedding_bag/quantizer/{name}.cc"
+        for name in ("batches", "grid", "search", "table")
     ),
+    "generated/embedding_bag/quantizer_scalar.cc",
     "runtime/solve/reference.cc",
     "runtime/cusolver/sparse.cc",
     "generated/solve/nany_scalar.cc",

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from ...model import ANY, Axis, Kernel, Named, Reading, ShippedFamily, Value
-from ...targets import TARGETS, VECTOR_TARGETS
+from ...targets import CPU_TARGETS, TARGETS, VECTOR_TARGETS, narrower
 from . import cpu, cuda, group, group_entry
 from .declared import TableAxis, declaration_of
 from .formats import FORMATS, Format, format_of
@@ -12,6 +12,8 @@ from .formats import FORMATS, Format, format_of
 MAX_DIM = 65536
 _AWKWARD_DIMS = (1, 3, 1028, 4100)
 _AWKWARD_BLOCKS = (1, 3, 1152, 4224)
+# The quantiser waits for memory, so a wider target uses the loops of a narrower one.
+_QUANTIZING = tuple(target for target in CPU_TARGETS if not narrower(target))
 _WITH_KERNELS = tuple(name for name, form in FORMATS.items() if not form.served_by)
 _SERVED = tuple(
     (name, f"that of '{form.served_by}' serves it")
@@ -39,7 +41,11 @@ class EmbeddingBag(ShippedFamily):
             "kernstamp/table_formats.h": {"formats": list(FORMATS.values())},
             "kernstamp/shipped_formats.h": {"formats": list(FORMATS.values())},
             "embedding_bag/group_any.cuh": group.for_any_tables(),
+            "embedding_bag/quantizers.h": {"targets": _QUANTIZING},
         }
+
+    def target_files(self) -> Mapping[str, str]:
+        return {f"embedding_bag/quantizer_{target}.cc": target for target in _QUANTIZING}
 
     def read(self, table: Mapping[str, object]) -> Reading:
         if "group" in table:

@@ -2,17 +2,32 @@
 // such as dividing by the scale, changes some bytes.
 #include "embedding_bag/quantizer/grid.h"
 
-#include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstring>
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
 constexpr float kLeastF16 = 0x1p-24F;
 
-std::uint32_t bits_of(Real type, float value) {
+// The library's own may come from a parent project that has other floating-point flags.
+float lesser(float a, float b) { return a < b ? a : b; }
+float greater(float a, float b) { return a > b ? a : b; }
+
+// Most scales are normal f16s, and a short row would wait longer for a call than for its codes.
+bool is_normal_f16(float value) { return ::fabsf(value) >= 0x1p-14F && ::fabsf(value) < 0x1p15F; }
+std::uint32_t with_ten_bits(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
-  if (type == Real::f16) return to_f16(value);
+  return (bits + 0xFFF + (bits >> 13 & 1)) & ~0x1FFFU;
+}
+
+[[gnu::always_inline]] inline std::uint32_t bits_of(Real type, float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  if (type == Real::f16) {
+    if (!is_normal_f16(value)) return to_f16(value);
+    return ((with_ten_bits(value) - 0x38000000U) >> 13 & 0x7FFF) | (bits >> 16 & 0x8000);
+  }
   if (type == Real::bf16) return to_bf16(value);
   if (type == Real::e8m0) return bits >> 23 != 0 ? (bits >> 23) + 1 : bits >> 22;
   return bits;
@@ -22,10 +37,13 @@ float real_with(Real type, std::uint32_t bits) {
   return real_at(type, reinterpret_cast<const std::uint8_t*>(&bits));
 }
 
-float round_to(Real type, float value) { return real_with(type, bits_of(type, value)); }
+[[gnu::always_inline]] inline float round_to(Real type, float value) {
+  if (type == Real::f16 && is_normal_f16(value)) return float_with(with_ten_bits(value));
+  return real_with(type, bits_of(type, value));
+}
 
-Grid torch_grid(const Format& format, float low, float high) {
-  const auto top = static_cast<float>((1U << format.bits) - 1);
+Grid torch_grid(const Format& format, float top, Extremes extremes) {
+  const auto [low, high] = extremes;
   // So small a scale has too few bits in f16, or none. It is rounded up, and the codes follow it.
   if (format.scale_first && high > low && (high - low) / top < top * kLeastF16) {
     const float bias = round_to(Real::f16, low);
@@ -45,80 +63,51 @@ Grid torch_grid(const Format& format, float low, float high) {
 // its logarithm in f32, which rounds up just under a power of two.
 float power_scale(const Codebook& book, float size) {
   if (size == 0) return float_with(half_of_e8m0(0));
-  int exponent = std::ilogb(size);
-  if (book.format.rounding == Rounding::ggml) {
-    constexpr std::uint32_t kNearlyTwo = 0x7FFF00;
-    const bool may_round = (std::bit_cast<std::uint32_t>(size) & kNearlyTwo) == kNearlyTwo;
-    if (may_round) exponent = static_cast<int>(::floorf(static_cast<float>(::log2(size))));
-  }
-  const int byte = exponent - std::ilogb(std::max(book.highest, -book.lowest)) + 128;
-  return byte > 255 ? INFINITY : float_with(half_of_e8m0(std::max(byte, 0)));
+  constexpr std::uint32_t kNearlyTwo = 0x7FFF00;
+  const bool may_round = book.format.rounding == Rounding::ggml &&
+                         (std::bit_cast<std::uint32_t>(size) & kNearlyTwo) == kNearlyTwo;
+  const int exponent = may_round
+                           ? static_cast<int>(::floorf(static_cast<float>(::log2(double{size}))))
+                           : ::ilogbf(size);
+  const int byte = exponent - ::ilogbf(greater(book.highest, -book.lowest)) + 128;
+  return byte > 255 ? INFINITY : float_with(half_of_e8m0(byte > 0 ? byte : 0));
 }
 
 // The first value of the greatest size, with its sign, goes to the code of the greatest size.
-float lopsided_scale(const Codebook& book, Floats block, Extremes extremes) {
+float lopsided_scale(const Codebook& book, const float* values, std::int64_t count,
+                     Extremes extremes) {
   float extreme = -extremes.low > extremes.high ? extremes.low : extremes.high;
   if (-extremes.low == extremes.high) {
-    extreme = *std::ranges::find(block, ::fabsf(extreme), ::fabsf);
+    std::int64_t first = 0;
+    while (first + 1 < count && ::fabsf(values[first]) != ::fabsf(extreme)) ++first;
+    extreme = values[first];
   }
   return extreme / (-book.lowest > book.highest ? book.lowest : book.highest);
 }
 
-}  // namespace
-
-Extremes extremes_of(Floats values) {
-  // Two of each keep the pipes full. Only NaN and infinity do not give 0 when multiplied by it.
-  const Quad tail = tail_of(values, values.size() - values.size() % 4);
-  Quad low[] = {tail, tail}, high[] = {tail, tail};
-  auto odd = QuadBits(tail * 0);
-  const auto take = [&](int which, std::size_t at) {
-    const Quad x = quad_at(values.data() + at);
-    low[which] = least(low[which], x);
-    high[which] = most(high[which], x);
-    odd |= x != x;
-  };
-  std::size_t at = 0;
-  for (; at + 8 <= values.size(); at += 8) take(0, at), take(1, at + 4);
-  if (at + 4 <= values.size()) take(0, at);
-  const Quad lows = least(low[0], low[1]), highs = most(high[0], high[1]);
-  odd |= QuadBits(lows * 0) | QuadBits(highs * 0);
-  return {std::min(std::min(lows[0], lows[1]), std::min(lows[2], lows[3])),
-          std::max(std::max(highs[0], highs[1]), std::max(highs[2], highs[3])),
-          ((odd[0] | odd[1] | odd[2] | odd[3]) & INT32_MAX) == 0};
-}
-
-Codebook::Codebook(const Format& of)
-    : format(of), unit(of.scale == Real::e8m0 ? 2 : 1), lowest(INFINITY), highest(-INFINITY) {
-  for (std::uint32_t code = 0; code < 1U << format.bits; ++code) {
-    const float value = value_of_code(format, code) * unit;
-    if (!__builtin_isfinite(value)) continue;
-    lowest = std::min(lowest, value);
-    highest = std::max(highest, value);
-  }
-}
-
-Grid Codebook::grid_for(Floats block, Extremes extremes) const {
-  const auto [low, high, finite] = extremes;
-  if (format.rounding == Rounding::torch) return torch_grid(format, low, high);
+Grid own_grid(const Codebook& book, const float* values, std::int64_t count, Extremes extremes) {
+  const Format& format = book.format;
+  const auto [low, high] = extremes;
   const bool is_ggml = format.rounding == Rounding::ggml;
-  const float size = std::max(::fabsf(low), ::fabsf(high));
+  const float size = greater(::fabsf(low), ::fabsf(high));
   Grid grid{0, 0};
   if (format.scale == Real::e8m0) {
-    grid.scale = power_scale(*this, size);
+    grid.scale = power_scale(book, size);
   } else if (format.bias != Real::none) {
-    grid.scale = (high - low) / (highest - lowest);
-    grid.bias = lowest == 0 ? low : low - lowest * grid.scale;
-  } else if (is_ggml && format.flip == 0 && highest != -lowest) {
-    grid.scale = lopsided_scale(*this, block, extremes);
+    grid.scale = (high - low) / (book.highest - book.lowest);
+    grid.bias = book.lowest == 0 ? low : low - book.lowest * grid.scale;
+  } else if (is_ggml && format.flip == 0 && book.highest != -book.lowest) {
+    grid.scale = lopsided_scale(book, values, count, extremes);
   } else {
-    grid.scale = size / std::min(highest, -lowest);
+    grid.scale = size / lesser(book.highest, -book.lowest);
   }
   if (is_ggml) {
-    grid.factor = __builtin_isfinite(1 / grid.scale) ? 1 / grid.scale : 0;
-    return grid;
+    const float factor = 1 / (grid.scale * book.unit);
+    return {grid.scale, grid.bias, __builtin_isfinite(factor) ? factor : 0};
   }
+  if (!can_store(format, grid)) return grid;
   // A subnormal scale has too few bits to be rounded down, or the greatest values would be cut off.
-  Grid kept = stored(grid.scale, grid.bias);
+  Grid kept = stored(format, grid.scale, grid.bias);
   const float least_normal = format.scale == Real::f16 ? 0x1p-14F : 0x1p-126F;
   const bool has_range = format.bias != Real::none ? high > low : size > 0;
   if (kept.scale < least_normal && has_range && format.scale != Real::e8m0) {
@@ -127,25 +116,74 @@ Grid Codebook::grid_for(Floats block, Extremes extremes) const {
   return kept;
 }
 
-Grid Codebook::stored(double scale, double bias) const {
+void write_reals(Real type, const Grid* grids, float Grid::* which, std::int64_t count,
+                 std::uint8_t* out, std::int64_t stride) {
+  const auto each = [&](Real known) __attribute__((always_inline)) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      const std::uint32_t bits = bits_of(known, grids[i].*which);
+      std::memcpy(out + i * stride, &bits, size_of(known));
+    }
+  };
+  if (type == Real::f32) each(Real::f32);
+  if (type == Real::f16) each(Real::f16);
+  if (type == Real::bf16) each(Real::bf16);
+  if (type == Real::e8m0) each(Real::e8m0);
+}
+
+}  // namespace
+
+Codebook codebook_of(const Format& format) {
+  Codebook book{format, format.scale == Real::e8m0 ? 2.0F : 1.0F, INFINITY, -INFINITY};
+  for (std::uint32_t code = 0; format.bits <= 8 && code < 1U << format.bits; ++code) {
+    const float value = value_of_code(format, code) * book.unit;
+    if (!__builtin_isfinite(value)) continue;
+    book.lowest = lesser(book.lowest, value);
+    book.highest = greater(book.highest, value);
+  }
+  return book;
+}
+
+std::int64_t choose_grids(const Codebook& book, Spans spans, const Extremes* extremes,
+                          Grid* grids) {
+  const Format& format = book.format;
+  for (std::int64_t span = 0; span < spans.count; ++span) {
+    const Extremes own = extremes[span];
+    if (__builtin_isnan(own.high)) return span;
+    if (format.scale == Real::none) {
+      if (greater(own.high, -own.low) >= overflow_of(format)) return span;
+      continue;
+    }
+    const Grid grid = format.rounding == Rounding::torch
+                          ? torch_grid(format, book.highest, own)
+                          : own_grid(book, spans.first + span * spans.stride, spans.columns, own);
+    const bool is_small = ::fabsf(grid.scale) < 0x1p15F && ::fabsf(grid.bias) < 0x1p15F;
+    if (!is_small && !can_store(format, grid)) return span;
+    grids[span] = grid;
+  }
+  return spans.count;
+}
+
+Grid stored(const Format& format, double scale, double bias) {
   return {round_to(format.scale, static_cast<float>(scale)),
           format.bias == Real::none ? 0 : round_to(format.bias, static_cast<float>(bias))};
 }
 
-bool Codebook::holds(Grid grid) const {
-  // Every type holds these, and rounding would take a short row as long as its codes do.
-  if (::fabsf(grid.scale) < 0x1p15F && ::fabsf(grid.bias) < 0x1p15F) return true;
-  const Grid kept = stored(grid.scale, grid.bias);
+bool can_store(const Format& format, Grid grid) {
+  const Grid kept = stored(format, grid.scale, grid.bias);
   return __builtin_isfinite(grid.scale) && __builtin_isfinite(kept.scale) &&
          __builtin_isfinite(kept.bias);
 }
 
-void Codebook::write(Grid grid, std::uint8_t* pair) const {
-  for (const auto& [type, value] :
-       {std::pair(format.scale, grid.scale), {format.bias, grid.bias}}) {
-    const std::uint32_t bits = bits_of(type, value);
-    for (int byte = 0; byte < size_of(type); ++byte) *pair++ = bits >> 8 * byte;
-  }
+void write_pairs(const Format& format, const Grid* grids, std::int64_t count, std::uint8_t* pairs,
+                 std::int64_t stride) {
+  write_reals(format.scale, grids, &Grid::scale, count, pairs, stride);
+  write_reals(format.bias, grids, &Grid::bias, count, pairs + size_of(format.scale), stride);
+}
+
+float overflow_of(const Format& format) {
+  return format.meaning == Meaning::f16    ? 65520.0F
+         : format.meaning == Meaning::bf16 ? 0x1.ffp127F
+                                           : INFINITY;
 }
 
 }  // namespace kernstamp::embedding_bag::detail

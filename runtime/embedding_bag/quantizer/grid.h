@@ -1,42 +1,24 @@
-// Chooses the scale and bias of a block of floats.
+// Chooses the scale and bias of a span of floats by its format's own rule, and stores them.
 #pragma once
 
 #include "embedding_bag/format.h"
-#include "embedding_bag/quantizer/quads.h"
+#include "kernstamp/detail/embedding_bag/quantizer.h"
 
 namespace kernstamp::embedding_bag::detail {
 
-// A code stands for its value * scale + bias. An e8m0 scale is halved here, as readers take it.
-struct Grid {
-  float scale;
-  float bias;
-  float factor = 0;  // With another library's rounding, this stands in for 1 / scale.
-};
+Codebook codebook_of(const Format& format);
 
-struct Extremes {
-  float low;
-  float high;
-  bool finite;  // Otherwise the two mean nothing.
-};
+// Sets each span's grid. Returns the number of the first that the format cannot hold, or the count.
+std::int64_t choose_grids(const Codebook& book, Spans spans, const Extremes* extremes, Grid* grids);
 
-Extremes extremes_of(Floats values);
+// This rounds a scale and a bias to what the format stores.
+Grid stored(const Format& format, double scale, double bias);
+bool can_store(const Format& format, Grid grid);
 
-// The quantiser's view of a format that has codes.
-struct Codebook {
-  explicit Codebook(const Format& of);
+void write_pairs(const Format& format, const Grid* grids, std::int64_t count, std::uint8_t* pairs,
+                 std::int64_t stride);
 
-  // This is the format's own rule. The grid is not finite if the format cannot hold it.
-  [[nodiscard]] Grid grid_for(Floats block, Extremes extremes) const;
-  // This rounds a scale and a bias to what the format stores.
-  [[nodiscard]] Grid stored(double scale, double bias) const;
-  [[nodiscard]] bool holds(Grid grid) const;
-  void write(Grid grid, std::uint8_t* pair) const;
-
-  const Format& format;
-  float unit;  // With an e8m0 scale the values count double, and this is 2.
-  // These are the least and the greatest finite value of a code, times `unit`.
-  float lowest;
-  float highest;
-};
+// Every size from this on rounds to infinity in a table of floats.
+float overflow_of(const Format& format);
 
 }  // namespace kernstamp::embedding_bag::detail

@@ -3,12 +3,9 @@
 // Lloyd's algorithm.
 #include "embedding_bag/quantizer/search.h"
 
-#include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "core/interrupt.h"
-#include "embedding_bag/quantizer/coders.h"
 
 namespace kernstamp::embedding_bag::detail {
 namespace {
@@ -17,7 +14,7 @@ constexpr int kCuts = 10;    // of each end of the range, where there is a bias
 constexpr int kScales = 32;  // where there is none
 constexpr std::size_t kKept = 4;
 constexpr int kRefits = 6;
-constexpr std::size_t kSummed = 512;  // Floats add up so many terms before a double takes over.
+constexpr std::int64_t kBriefColumns = 1 << 16;  // A longer span listens for an interrupt.
 
 struct Fit {
   double scale = 0;  // of the codes' own values, whatever the Codebook's unit
@@ -25,30 +22,14 @@ struct Fit {
   double error = INFINITY;
 };
 
-// The sums are of residuals in steps of the grid. Those of the values themselves would cancel.
-template <class Coder>
-Fit refit(const Codebook& book, const Coder& coder, Floats block, Fit from) {
+Fit refit(const Quantizer& loops, const Codebook& book, Spans span, Fit from) {
+  if (span.columns > kBriefColumns && kernstamp::detail::interrupted()) return {};
+  const auto [sum_q, sum_r, sum_qq, sum_qr, sum_rr] =
+      loops.measure(book, span.first, span.columns, static_cast<float>(from.bias),
+                    static_cast<float>(1 / from.scale));
   const bool has_bias = book.format.bias != Real::none;
   const float middle = has_bias ? (book.lowest + book.highest) / 2 : 0;
-  const Quad bias = splat(static_cast<float>(from.bias));
-  const Quad factor = splat(static_cast<float>(1 / from.scale));
-  double sum_q = 0, sum_r = 0, sum_qq = 0, sum_qr = 0, sum_rr = 0;
-  for (std::size_t at = 0; at < block.size();) {
-    Quad qs{}, rs{}, qq{}, qr{}, rr{};
-    const auto add = [&](Quad x, QuadBits present) {
-      const Quad exact = (x - bias) * factor, value = coder.nearest(exact);
-      const auto q = Quad(QuadBits(value - middle) & present);
-      const auto r = Quad(QuadBits(exact - value) & present);
-      qs += q, rs += r, qq += q * q, qr += q * r, rr += r * r;
-    };
-    const std::size_t end = std::min(block.size(), at + kSummed);
-    for (; at + 4 <= end; at += 4) add(quad_at(block.data() + at), ~QuadBits{});
-    if (at < end) add(tail_of(block, at), QuadBits{0, 1, 2, 3} < static_cast<int>(end - at));
-    at = end;
-    sum_q += sum_of(qs), sum_r += sum_of(rs);
-    sum_qq += sum_of(qq), sum_qr += sum_of(qr), sum_rr += sum_of(rr);
-  }
-  const double share = has_bias ? 1.0 / static_cast<double>(block.size()) : 0;
+  const double share = has_bias ? 1.0 / static_cast<double>(span.columns) : 0;
   const double spread = sum_qq - share * sum_q * sum_q, joint = sum_qr - share * sum_q * sum_r;
   const double slope = spread > 0 && book.format.scale != Real::e8m0 ? joint / spread : 0;
   const double shift = share * (sum_r - slope * sum_q) - slope * middle;
@@ -65,10 +46,12 @@ void for_each_start(const Codebook& book, Extremes extremes, Grid usual, const S
   if (format.scale == Real::e8m0) {
     for (const double times : {0.5, 1.0, 2.0}) start(usual.scale * book.unit * times, 0);
   } else if (format.bias == Real::none) {
+    // Uneven codes may fit better on a much wider range too.
     const bool is_even = format.meaning == Meaning::integer;
-    const double first = is_even ? 1 - 2 * most_cut - 0.02 : 0.7, last = is_even ? 1.1 : 1.9;
-    const double step = (format.bits == 8 && is_even ? 1.05 - first : last - first) / kScales;
-    for (int i = 0; i <= kScales; ++i) start(usual.scale * (first + step * i), 0);
+    const double first = is_even ? 0.98 - 2 * most_cut : 0.7;
+    const double last = !is_even ? 1.9 : format.bits == 8 ? 1.05 : 1.1;
+    for (int i = 0; i <= kScales; ++i)
+      start(usual.scale * (first + (last - first) * i / kScales), 0);
   } else {
     const double step = (double{extremes.high} - extremes.low) * most_cut / (kCuts - 1);
     for (int i = 0; i < kCuts * kCuts; ++i) {
@@ -82,25 +65,27 @@ void for_each_start(const Codebook& book, Extremes extremes, Grid usual, const S
 
 }  // namespace
 
-Grid search_grid(const Codebook& book, Floats block, Extremes extremes, Grid usual) {
-  const Fit found = with_coder(book, Rounding::nearest, usual, [&](const auto& coder) {
-    std::array<Fit, kKept> best;
-    for_each_start(book, extremes, usual, [&](double scale, double bias) {
-      if (block.size() > kSummed * kSummed && kernstamp::detail::interrupted()) return;
-      const Fit fit = refit(book, coder, block, {scale, bias});
-      Fit& worst = *std::ranges::max_element(best, {}, &Fit::error);
-      if (fit.error < worst.error) worst = fit;
-    });
-    for (Fit& fit : best) {
-      for (int turn = 0; turn < kRefits; ++turn) {
-        const Fit next = refit(book, coder, block, fit);
-        if (!(next.error < fit.error)) break;
-        fit = next;
-      }
-    }
-    return *std::ranges::min_element(best, {}, &Fit::error);
+std::optional<Grid> search_grid(const Quantizer& loops, const Codebook& book, Spans span,
+                                Extremes extremes, Grid usual) {
+  Fit kept[kKept];
+  for_each_start(book, extremes, usual, [&](double scale, double bias) {
+    const Fit fit = refit(loops, book, span, {scale, bias});
+    Fit* worst = kept;
+    for (Fit& each : kept) worst = each.error > worst->error ? &each : worst;
+    if (fit.error < worst->error) *worst = fit;
   });
-  return book.stored(found.scale / book.unit, found.bias);
+  Fit best;
+  for (Fit& fit : kept) {
+    for (int turn = 0; turn < kRefits; ++turn) {
+      const Fit next = refit(loops, book, span, fit);
+      if (!(next.error < fit.error)) break;
+      fit = next;
+    }
+    if (fit.error < best.error) best = fit;
+  }
+  const Grid found{static_cast<float>(best.scale / book.unit), static_cast<float>(best.bias)};
+  if (best.scale == 0 || !can_store(book.format, found)) return std::nullopt;
+  return stored(book.format, found.scale, found.bias);
 }
 
 }  // namespace kernstamp::embedding_bag::detail

@@ -1,12 +1,15 @@
-// Looks for the scale and bias that leave a block the least squared error.
+// Looks for the scale and bias that leave a span the least squared error.
 #pragma once
+
+#include <optional>
 
 #include "embedding_bag/quantizer/grid.h"
 
 namespace kernstamp::embedding_bag::detail {
 
-// `usual` is the format's own choice. The result is as the format stores it, for rounding to the
-// nearest code. It may be no better, or not finite.
-Grid search_grid(const Codebook& book, Floats block, Extremes extremes, Grid usual);
+// There is one span, and `usual` is the format's own choice for it. The result is as the format
+// stores it, for rounding to the nearest code. It may be no better.
+std::optional<Grid> search_grid(const Quantizer& loops, const Codebook& book, Spans span,
+                                Extremes extremes, Grid usual);
 
 }  // namespace kernstamp::embedding_bag::detail
