@@ -114,6 +114,14 @@ def test_a_declared_optimiser_is_tested_and_trains(found, tmp_path):
     assert "the loss fell from 7 to 0.0000" in output
 
 
+def test_a_declared_format_is_tested_and_pooled(found, tmp_path):
+    project = example("own_format", tmp_path)
+    edit(project / "kernels.toml", 'dim = [64, "any"]', 'dim = 64\ntarget = "avx2"')
+    output = build_and_test(project, found, PYTHON, *UNOPTIMISED)
+    assert "OK ] mine.embedding_bag.i8_rowwise.i64.d64.avx2" in output
+    assert ": 127 -3 8 11" in output
+
+
 def test_a_family_is_tested_and_follows_its_edits(found, tmp_path):
     project = example("new_family", tmp_path / "odd[1]")
     lists, included = project / "CMakeLists.txt", project / "row_norm/notes.inc"

@@ -9,12 +9,14 @@ add_family_tests(embedding_bag
   trace_waits_test.cc)
 target_link_libraries(embedding_bag_test PRIVATE embedding_bag_anywhere kernstamp_model)
 
-# A pack of its own, left out of the builds that replace the shipped manifest to be quick.
+# Packs of its own, left out of the builds that replace the shipped manifest to be quick.
 if(NOT KERNSTAMP_MANIFEST)
-  kernstamp_add_kernels(schedules MANIFEST schedules.toml)
-  target_sources(embedding_bag_test PRIVATE
-                 "${CMAKE_CURRENT_BINARY_DIR}/schedules_generated/embedding_bag/cases.cc")
-  target_link_libraries(embedding_bag_test PRIVATE schedules)
+  foreach(pack IN ITEMS schedules formats)
+    kernstamp_add_kernels(${pack} MANIFEST ${pack}.toml)
+    target_sources(embedding_bag_test PRIVATE
+                   "${CMAKE_CURRENT_BINARY_DIR}/${pack}_generated/embedding_bag/cases.cc")
+    target_link_libraries(embedding_bag_test PRIVATE ${pack})
+  endforeach()
 endif()
 
 # Alone in its program, since it replaces operator new.

@@ -3,6 +3,7 @@
 
 #include "embedding_bag/fixture.h"
 #include "embedding_bag/format.h"
+#include "embedding_bag/threads.h"
 
 namespace kernstamp::embedding_bag {
 namespace {
@@ -85,6 +86,46 @@ TEST(Quantize, RefusesARowThatItCannotHoldAndWritesNothing) {
     EXPECT_EQ(quantize(table, 4, rows, bytes).message(), message);
     EXPECT_EQ(bytes, Bytes(64, 0xAB));
   }
+}
+
+TEST(Quantize, WritesNothingOnAnyThreadIfALateRowIsBad) {
+  Floats rows(32 * 20'000, 1);
+  rows.back() = NAN;
+  Bytes bytes(18 * 20'000, 0xAB);
+  const int threads = detail::kHasThreads ? 3 : 1;
+  EXPECT_EQ(quantize(Table::q4_0, 32, rows, bytes, {}, {.threads = threads}).number("row"), 19'999);
+  EXPECT_EQ(bytes, Bytes(bytes.size(), 0xAB));
+  EXPECT_EQ(quantize(Table::q4_0, 32, rows, bytes, {}, {.threads = 0}).argument(),
+            std::string_view("threads"));
+}
+
+// Guard pages would show a vector that reaches past either array.
+TEST(Quantize, StaysInsideItsArraysAtEveryDim) {
+  kernstamp::detail::Rig rig{Context()};
+  for (int number = 0; number <= static_cast<int>(Table::mxfp4); ++number) {
+    const auto table = static_cast<Table>(number);
+    for (std::int64_t dim = 1; dim <= 68; ++dim) {
+      if (!row_bytes(table, dim).ok()) continue;
+      Floats values(2 * dim);
+      for (std::size_t i = 0; i < values.size(); ++i) values[i] = i % 3 == 0 ? -3 : 0;
+      const View<float> rows = rig.place(values), back = rig.place(Floats(values.size()));
+      const View<float> pairs = rig.place(Floats(table == Table::u8 ? 4 : 0));
+      const View<std::uint8_t> bytes = rig.place(Bytes(2 * *row_bytes(table, dim)));
+      KERNSTAMP_ASSERT_OK(quantize(table, dim, rows, bytes, pairs, {.search = dim % 8 < 4}));
+      KERNSTAMP_ASSERT_OK(dequantize(table, dim, bytes, back, pairs));
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        ASSERT_NEAR(back.data()[i], values[i], 0.01) << to_string(table) << " at dim " << dim;
+      }
+      rig.clear();
+    }
+  }
+}
+
+TEST(Formats, AreFoundByName) {
+  EXPECT_EQ(table_named("mxfp4").value(), Table::mxfp4);
+  const Status missing = table_named("q5_0").status();
+  EXPECT_EQ(missing.code(), Code::not_found);
+  EXPECT_TRUE(missing.message().starts_with("no format is named 'q5_0'; register the pack"));
 }
 
 TEST(Quantize, ChecksItsArrays) {

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "lanes_check.h"
-#include "templates/simd/scalar.h"
+#include "templates/simd/codes.h"
 
 namespace kernstamp::simd {
 namespace {
@@ -141,6 +141,61 @@ void check_conversions() {
   if constexpr (kBits > 1) check_conversions<F, U, kBits - 1>();
 }
 
+// `load` takes an address and a count of at most `most`. `meaning` gives float i of the run.
+template <class F, class Load, class Meaning>
+void check_run(int most, Load load, Meaning meaning) {
+  GuardedPage page;
+  for (int turn = 0; turn < 16 + most; ++turn) {
+    const int count = turn < 16 ? most : turn - 15;
+    std::uint8_t bytes[32] = {};
+    for (int i = 0; i < count; ++i) bytes[i] = (16 * turn + i) * 37;
+    page.at_each_end(bytes, count, [&](const std::uint8_t* at) {
+      const typename F::Run run = load(at, count);
+      for (int i = 0; i < 32; ++i) {
+        const float got = F::lane(run.of[i / F::kWidth], i % F::kWidth), wanted = meaning(bytes, i);
+        CHECK(same(got, wanted) || (std::isnan(got) && std::isnan(wanted)));
+      }
+    });
+  }
+}
+
+struct ShortValues {
+  static constexpr float kValues[] = {-8, -7, -6, -5, -4, -3, -2, -1, 0, 1, 2, 3, 4, 5, 6, 0.5F};
+};
+struct LongValues {
+  static constexpr float kValues[] = {0.1F, 1.1F, 2.1F, 3.1F, 4.1F, 5.1F, 6.1F, 7.1F,
+                                      0.3F, 1.3F, 2.3F, 3.3F, 4.3F, 5.3F, 6.3F, -7.3F};
+};
+
+template <class F, class Table>
+void check_look_up() {
+  check_run<F>(
+      16, [](auto... at) { return look_up_nibbles<Table, F>(at...); },
+      [](auto* bytes, int i) {
+        return Table::kValues[i < 16 ? bytes[i] % 16 : bytes[i - 16] / 16];
+      });
+}
+
+template <class F, class U>
+void check_codes() {
+  check_load<F, std::int8_t>([](auto... at) { return load_i8<F, U>(at...); },
+                             [](auto element) { return element; });
+  check_run<F>(
+      32, [](auto... at) { return load_e5m2<F>(at...); },
+      [](auto* bytes, int i) { return half_value(bytes[i] << 8); });
+  check_run<F>(
+      32, [](auto... at) { return load_e4m3<F>(at...); },
+      [](auto* bytes, int i) {
+        return bytes[i] % 128 == 127 ? NAN : half_value(bytes[i] / 128 << 15 | bytes[i] % 128 << 7);
+      });
+  check_look_up<F, ShortValues>();
+  check_look_up<F, LongValues>();
+  const std::uint16_t half = 0xC248;
+  GuardedPage().at_each_end(&half, sizeof half, [&](const std::uint8_t* at) {
+    for (int i = 0; i < F::kWidth; ++i) CHECK(F::lane(splat_f16<F>(at), i) == half_value(half));
+  });
+}
+
 template <class F, class U, int kPermuteBits>
 void check_vectors() {
   if constexpr (F::kWidth > 1) {
@@ -148,6 +203,7 @@ void check_vectors() {
     check_halves<F>();
     check_shuffles<F>();
     check_max_or_nan<F>();
+    check_codes<F, U>();
     check_conversions<F, U, kPermuteBits>();
   }
 }

@@ -183,3 +183,60 @@ def test_data_parallel_ranks_agree_on_a_table_and_never_send_it_again(python, tm
     assert child.returncode == 0, errors
     first, second = ((tmp_path / f"rank{rank}").read_text() for rank in range(2))
     assert (first, first.split()[0]) == (second, "32")  # the bytes of the running mean
+
+
+class Ranker(nn.Module):
+    """Two of its bags share a table."""
+
+    def __init__(self, rows=50):
+        super().__init__()
+        self.bags = nn.ModuleList(nn.EmbeddingBag(rows, 32) for _ in range(3))
+        self.tokens, self.head = nn.Embedding(7, 32), nn.Linear(32, 7)
+        self.bags[1].weight = self.bags[0].weight
+
+    def forward(self, ids):
+        return self.head(sum(bag(ids) for bag in self.bags) + self.tokens(ids).sum(1))
+
+
+@pytest.mark.parametrize("way", ["assign", "to_empty", "floats"])
+@pytest.mark.parametrize("format", ["u4_rowwise", "q8_0"])
+def test_a_checkpoint_loads_into_a_model_built_on_meta(way, format, device):
+    model = Ranker()
+    floats = copy.deepcopy(model.state_dict())
+    state = floats if way == "floats" else kt.convert(copy.deepcopy(model), format).state_dict()
+    with torch.device("meta"):
+        empty = kt.convert(Ranker(), format)
+    assert are_tied(empty.bags[:2])
+    assert not are_tied(empty.bags[1:])
+    if way == "to_empty":
+        empty.to_empty(device="cpu")
+        assert bytes(empty.state_dict()["bags.0.packed_as"]).decode() == format
+    empty.load_state_dict(state, assign=way != "to_empty")
+    if way == "assign":
+        assert empty.bags[2].weight.data_ptr() == state["bags.2.weight"].data_ptr()
+    assert_close(empty.to(device)(IDS.to(device)).cpu(), kt.convert(model, format)(IDS))
+    assert_close(empty.cpu().state_dict(), model.state_dict())
+
+
+def test_packing_on_meta_makes_no_table():
+    with torch.device("meta"):
+        model = kt.convert(Ranker(rows=1 << 40), "q4_0")
+    assert model.bags[0].weight.shape == (1 << 40, 18)
+
+
+def test_a_tie_to_a_layer_stays_on_meta():
+    with torch.device("meta"):
+        model = Ranker()
+    model.head.weight = model.tokens.weight
+    with pytest.warns(UserWarning, match="did not pack 'tokens'"):
+        kt.convert(model, {"tokens": "q8_0"})
+    assert model.head.weight is model.tokens.weight
+
+
+def test_convert_and_quantize_can_search():
+    bag = kt.EmbeddingBag(9, 64)
+    expected = ks.quantize(bag.weight.detach(), "u2_rowwise", search=True)
+    assert not torch.equal(expected, ks.quantize(bag.weight.detach(), "u2_rowwise"))
+    converted = kt.convert(copy.deepcopy(bag), "u2_rowwise", search=True)
+    for packed in (converted, bag.quantize("u2_rowwise", search=True)):
+        assert torch.equal(packed.state_dict()["weight"], expected)

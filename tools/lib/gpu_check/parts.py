@@ -41,10 +41,13 @@ PARTS = {
         ["embedding_bag_test"],
         [
             "python/test_embedding_bag.py",
+            "python/test_formats.py",
+            "python/test_own_formats.py",
+            "python/test_quantizer.py",
             "python/test_serving.py",
             "python/test_tables.py",
         ],
-        "*.i64.d32.cuda.*:*.group_*/format=5,dim=16,*:"
+        "*.i64.d32.cuda.*:*.group_*/u4_rowwise=16,*:*.q4_0.i64.dany.cuda.*/dim=160,*:"
         "*Results*cuda:*Groups*cuda:*LongBags*cuda:*Faults.Indices/cuda:*NanRows*cuda:"
         "Masks.*/cuda:Normalize.*/cuda:NoLastOffset.*/cuda",
         "/(2048_uniform|65536_zipf)/(f16|u8_rowwise)/128/",

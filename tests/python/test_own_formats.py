@@ -1,0 +1,132 @@
+"""A pack carries a manifest's own formats to Python."""
+
+import runpy
+import subprocess
+import sys
+import tomllib
+
+import kernstamp as ks
+import numpy as np
+import pytest
+from kernstamp import _machine, _native
+from lib.setup import MAIN_BUILD, ROOT
+from manifests import edit
+from numpy.testing import assert_allclose, assert_array_equal
+from projects import example
+
+from codegen import families, manifest
+
+pytest.importorskip("ml_dtypes")
+import format_models
+
+EXAMPLE = (ROOT / "examples/own_format/kernels.toml").read_text()
+MORE = (ROOT / "tests/embedding_bag/formats.toml").read_text()
+RECORDS = [entry["table"] for text in (EXAMPLE, MORE) for entry in tomllib.loads(text)["kernels"]]
+RECORDS += [
+    {"name": "mxfp8", "bits": 8, "code": "e4m3", "scale": "e8m0", "block": 32},
+    {"name": "i2", "bits": 2, "code": "signed", "scale": "f16", "bias": "bf16", "block": 128},
+    {"name": "centred", "bits": 8, "code": "unsigned", "zero": 128, "scale": "f16"},
+    {"name": "fp4", "bits": 4, "code": "e2m1", "scale": "bf16", "place": "before"},
+]
+each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["name"])
+
+
+def unbuilt_entry(record):
+    """A target of another architecture needs no compiler, and the reference then serves."""
+    target = "avx2" if _machine.info()["cpu"]["target"] == "neon" else "neon"
+    keys = ", ".join(f"{key} = {value!r}" for key, value in record.items())
+    return f'[[kernels]]\nfamily = "embedding_bag"\ntarget = "{target}"\ntable = {{ {keys} }}\n'
+
+
+def pack(path):
+    command = [sys.executable, "-m", "kernstamp", "pack", path]
+    subprocess.run(command, cwd=MAIN_BUILD / "python", check=True)
+    return path.with_suffix(".so")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    made = example("own_format", tmp_path_factory.mktemp("formats"))
+    targets = ["avx2", "cuda"] if _machine.info()["cuda"]["gpus"] else ["avx2"]
+    edit(made / "kernels.toml", 'dim = [64, "any"]', f'dim = 64\nindex = "i64"\ntarget = {targets}')
+    with (made / "kernels.toml").open("a") as file:
+        file.writelines(map(unbuilt_entry, RECORDS[1:]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(made))
+        ks.load_pack(pack(made / "kernels.toml"))
+        yield made
+
+
+def test_the_example_runs_on_its_own_kernel_and_is_traced(folder, capsys, python, tmp_path):
+    runpy.run_path(str(folder / "lookup.py"))
+    assert capsys.readouterr().out == "68 bytes a row, and an error of at most 0.022\n"
+    assert python(folder / "lookup.py", KERNSTAMP_TRACE="trace.toml").wait() == 0
+    traced = manifest.load(tmp_path / "trace.toml", families.shipped()).kernels[0]
+    assert dict(traced.formats) == {"i8_rowwise": _native.declaration_of("i8_rowwise")}
+
+
+def test_signed_bytes_are_what_numpy_makes(folder, kind):
+    rows = format_models.hard_rows(np.random.default_rng(0), 20, 64)
+    scales = abs(rows).max(1, keepdims=True) / np.float32(127)
+    codes = np.rint(rows / np.where(scales == 0, 1, scales)).astype(np.int8)
+    packed = ks.quantize(kind.make(rows), "i8_rowwise")
+    assert_array_equal(kind.fetch(packed), np.hstack([codes.view(np.uint8), scales.view(np.uint8)]))
+    each = ks.embedding_bag(packed, [[row] for row in range(len(rows))], format="i8_rowwise")
+    assert_array_equal(kind.fetch(each), codes * scales)
+
+
+@each_record
+@pytest.mark.parametrize("search", [False, True])
+def test_each_value_gets_the_nearest_code_of_a_grid_that_fits(folder, record, search):
+    rows = format_models.hard_rows(np.random.default_rng(1), 8, 256)
+    packed = ks.quantize(rows, record["name"], search)
+    values = format_models.decode(record, packed, 256)
+    assert_array_equal(ks.dequantize(packed), values.astype(np.float32))
+    sizes = abs(rows).max(1, keepdims=True)
+    # ggml picks its codes before it rounds the scale and the bias.
+    slack = sizes * 2e-3 + 1e-6 if record.get("rounding") else sizes * 1e-6
+    assert (abs(values - rows) <= format_models.least_errors(record, packed, rows) + slack).all()
+    most = {2: 0.7, 4: 0.25, 8: 0.13 if record["code"] in ("e4m3", "e5m2") else 0.005}
+    errors = np.sqrt(((values - rows) ** 2).mean(1, keepdims=True))
+    assert (errors <= most[record["bits"]] * sizes + 1e-7).all()
+
+
+def test_ggufs_q4_1_can_be_declared(folder):
+    gguf = pytest.importorskip("gguf")
+    rows = format_models.hard_rows(np.random.default_rng(2), 50, 64) + np.float32(0)
+    expected = gguf.quants.quantize(rows, gguf.GGMLQuantizationType.Q4_1)
+    assert_array_equal(ks.quantize(rows, "q4_1"), expected)
+
+
+def test_one_group_has_them_all_beside_floats(folder, kind):
+    random = np.random.default_rng(3)
+    rows = random.standard_normal((9, 128), np.float32)
+    packed = [ks.quantize(rows, name) for name in ("f32", *(each["name"] for each in RECORDS))]
+    group = ks.EmbeddingGroup(ks.Feature(kind.make(np.asarray(p)), format=p.format) for p in packed)
+    bags, weights = random.integers(9, size=(len(packed), 3)), random.random((len(packed), 3))
+    offsets = np.arange(0, bags.size + 1, 3)
+    got = group(*map(kind.make, (bags.ravel(), offsets)), weights=kind.make(weights.ravel()))
+    expected = [w @ ks.dequantize(p)[ids] for p, ids, w in zip(packed, bags, weights, strict=True)]
+    assert_allclose(kind.fetch(got)[0], np.concatenate(expected), atol=1e-5)
+
+
+def test_a_model_is_packed_in_one_and_its_weights_get_a_gradient(folder):
+    torch = pytest.importorskip("torch")
+    import kernstamp.torch as kt
+
+    bag = kt.convert(torch.nn.EmbeddingBag(5, 64, mode="sum"), "i8_rowwise")
+    weights = torch.ones(1, 2, requires_grad=True)
+    bag(torch.tensor([[4, 1]]), per_sample_weights=weights).sum().backward()
+    torch.testing.assert_close(weights.grad[0], ks.dequantize(bag.weight)[[4, 1]].sum(1))
+
+
+def test_a_name_cannot_get_another_meaning(folder, tmp_path):
+    path = tmp_path / "other.toml"
+    fresh = {**RECORDS[0], "name": "never_declared"}
+    path.write_text(
+        "version = 1\n" + unbuilt_entry(fresh) + unbuilt_entry({**RECORDS[0], "bits": 4})
+    )
+    with pytest.raises(ks.Error, match="an earlier pack declared the format i8_rowwise otherwise"):
+        ks.load_pack(pack(path))
+    assert "never_declared" not in _native.formats()
+    assert ks.quantize(np.ones((1, 8)), "i8_rowwise").shape == (1, 12)
