@@ -107,7 +107,15 @@ if(KERNSTAMP_OPENMP AND OpenMP_CXX_FOUND)
   endforeach()
 endif()
 
+# The Python package judges table files by these rules too, with or without kernstamp::table_file.
+add_library(kernstamp_table_rules OBJECT EXCLUDE_FROM_ALL table_file/rules.cc)
+_kernstamp_configure(kernstamp_table_rules)
+target_compile_options(kernstamp_table_rules PRIVATE "$<$<OR:$<CONFIG:>,$<CONFIG:Release>>:-Os>")
+target_include_directories(kernstamp_table_rules PRIVATE .)
+target_link_libraries(kernstamp_table_rules PRIVATE kernstamp::core)
+
 include(cusolver/Library.cmake)
+include(table_file/Library.cmake)
 
 set(kernstamp_libraries ${kernstamp_libraries} PARENT_SCOPE)
 set(kernstamp_system_libraries ${kernstamp_openmp} PARENT_SCOPE)

@@ -15,6 +15,7 @@ _kernstamp_configure(kernstamp_native)
 target_include_directories(kernstamp_native PRIVATE ../../runtime)
 target_compile_definitions(kernstamp_native PRIVATE "KERNSTAMP_VERSION=\"${PROJECT_VERSION}\"")
 target_link_libraries(kernstamp_native PRIVATE kernstamp::kernstamp ${CMAKE_DL_LIBS})
+target_sources(kernstamp_native PRIVATE native/table_file.cc $<TARGET_OBJECTS:kernstamp_table_rules>)
 # Keeps our CUDA runtime apart from those of torch and others in the process.
 target_link_options(kernstamp_native PRIVATE LINKER:--exclude-libs,ALL)
 

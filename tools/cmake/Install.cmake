@@ -11,7 +11,11 @@ if(NOT SKBUILD)  # a wheel would hold a copy for each of its links
 endif()
 install(EXPORT kernstampTargets NAMESPACE kernstamp:: DESTINATION "${package_dir}")
 install(DIRECTORY runtime/include/kernstamp bindings/c/include/kernstamp testing/include/kernstamp
-        "${KERNSTAMP_SHIPPED}/kernstamp" TYPE INCLUDE)
+        "${KERNSTAMP_SHIPPED}/kernstamp" TYPE INCLUDE PATTERN table_file.h EXCLUDE)
+if(TARGET kernstamp_table_file)
+  install(DIRECTORY runtime/table_file/include/kernstamp bindings/c/include/kernstamp TYPE INCLUDE
+          FILES_MATCHING PATTERN table_file.h)
+endif()
 
 # What kernstamp_add_kernels and the `kernstamp` command read, laid out as in the checkout.
 set(data "${KERNSTAMP_INSTALL_DATADIR}")
@@ -21,7 +25,8 @@ foreach(folder codegen templates testing examples/new_family tools/cmake)
           PATTERN __pycache__ EXCLUDE PATTERN include EXCLUDE PATTERN build EXCLUDE)
 endforeach()
 install(DIRECTORY runtime/ DESTINATION "${data}/runtime" FILES_MATCHING
-        REGEX "/([^./][^/]*\\.(cc|cu|cuh|h|in)|sources\\.txt)$" PATTERN cusolver EXCLUDE)
+        REGEX "/([^./][^/]*\\.(cc|cu|cuh|h|in)|sources\\.txt)$" PATTERN cusolver EXCLUDE
+        PATTERN table_file EXCLUDE)
 install(FILES kernels.toml LICENSE DESTINATION "${data}")
 install(FILES tools/lib/__init__.py tools/lib/setup.py DESTINATION "${data}/tools/lib")
 install(PROGRAMS tools/generate DESTINATION "${data}/tools")

@@ -14,6 +14,8 @@ from ._packed import PackedTable
 from ._packs import load_pack
 from ._solve import factor, invert, log_determinant, solve, solve_factored, solve_sparse
 from ._sparse import sparse_matmul
+from ._table_file.load import load_tables
+from ._table_file.save import save_tables
 from ._tables import allocate_table, dequantize, quantize
 
 __version__ = _VERSION
@@ -34,10 +36,12 @@ __all__ = [
     "fill_sequence",
     "invert",
     "load_pack",
+    "load_tables",
     "log_determinant",
     "lwe",
     "msm",
     "quantize",
+    "save_tables",
     "solve",
     "solve_factored",
     "solve_sparse",

@@ -16,6 +16,7 @@ void bind_direct_call(nanobind::module_& module);
 void bind_devices(nanobind::module_& module);
 void bind_streams(nanobind::module_& module);
 void bind_tables(nanobind::module_& module);
+void bind_table_file(nanobind::module_& module);
 void bind_families(nanobind::module_& module);
 void bind_embedding_bag(nanobind::module_& module);
 void bind_forward_pass(nanobind::module_& module);

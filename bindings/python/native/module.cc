@@ -65,6 +65,7 @@ NB_MODULE(_native, module) {
   bind_devices(module);
   bind_streams(module);
   bind_tables(module);
+  bind_table_file(module);
   bind_families(module);
   bind_embedding_bag(module);
   bind_forward_pass(module);

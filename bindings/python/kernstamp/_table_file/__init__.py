@@ -1,0 +1,1 @@
+"""Saves and loads tables, in safetensors files whose metadata describes them."""

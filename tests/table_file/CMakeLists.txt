@@ -1,0 +1,5 @@
+if(NOT TARGET kernstamp::table_file)
+  return()
+endif()
+add_test_program(table_file_test table_file_test.cc)
+target_link_libraries(table_file_test PRIVATE kernstamp::table_file kernstamp::c_table_file kernstamp_model)
