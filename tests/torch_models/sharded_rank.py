@@ -162,6 +162,32 @@ def check_versions():
             ShardedEmbeddingBags(own_copy({"t": other if odd else table}, time), ["t"])
 
 
+def check_table_files():
+    """The same tables, in a file that says how each is packed and pooled."""
+    packed, large = STORED["packed"], STORED["large"]
+    padded = torch.nn.functional.pad(packed, (0, 5))
+    saved = {
+        "large": ks.Feature(large, mode="max", padding_idx=-1),
+        "twin": ks.Feature(padded, format="u8_rowwise", dim=8),
+        "packed": ks.Feature(padded, format="u8_rowwise", dim=8, mode="mean"),
+        "half": ks.Feature(STORED["half"], mode="mean"),
+        "pruned": ks.Feature(large, pruned=True),
+        "apart": ks.Feature(packed, scale_bias=torch.ones(20, 2)),
+    }
+    ks.save_tables(path := f"described{RANK}.safetensors", saved)
+    module = ShardedEmbeddingBags(path, ["large", "packed", ShardedTable("half", mode="sum")])
+    specs = [tables("max")[number] for number in (0, 3, 4)]
+    indices, offsets = batch(specs, 30)
+    torch.testing.assert_close(call(module, indices, offsets), alone(specs, indices, offsets, None))
+    for spec, message in (
+        (ShardedTable("packed", format="u4_rowwise"), "'packed': format: .* has it as u8_rowwise"),
+        ("pruned", "'pruned': it was saved with pruning"),
+        ("apart", "'apart': .* u8 keeps them apart"),
+    ):
+        with pytest.raises(ks.Error, match=message):
+            ShardedEmbeddingBags(path, [spec])
+
+
 def check_state_dicts():
     def model(path, names, **options):
         return torch.nn.ModuleDict(
@@ -210,6 +236,7 @@ def check_a_death(module, good):
 
 check_results()
 check_traffic()
+check_table_files()
 check_pickles(*check_state_dicts())
 if RANKS > 1:
     check_versions()

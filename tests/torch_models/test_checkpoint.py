@@ -50,6 +50,17 @@ def test_a_tied_table_is_found_under_each_of_its_names(tmp_path):
         assert torch.equal(table(path, name), weight)
 
 
+def test_a_table_file_is_judged_whole_and_its_metadata_makes_no_ties(tmp_path):
+    ks.save_tables(path := tmp_path / "t.safetensors", {"a": A, "b": B, "__metadata__": A})
+    assert torch.equal(table(path, "__metadata__"), A)
+    assert torch.equal(table(path, "b"), B)
+    with pytest.raises(ks.Error, match="unknown tensor"):
+        table(path, "kernstamp.0.table")
+    os.truncate(path, path.stat().st_size - 1)
+    with pytest.raises(ks.Error, match=r"t\.safetensors: it is cut short: table 'b'"):
+        table(path, "a")
+
+
 @pytest.fixture
 def index(tmp_path):
     safetensors.save_file({"a": A}, tmp_path / "1.safetensors")

@@ -1,7 +1,8 @@
 """Reads rows of a safetensors checkpoint straight into their place.
 
 The safetensors library maps the whole file and copies from the mapping. That doubles a rank's
-memory while it loads, and Linux may refuse a writable mapping of more than the machine has.
+memory while it loads, and Linux may refuse a writable mapping of more than the machine has. Its
+other backend reads the whole tensor for any slice of it.
 """
 
 import contextlib
@@ -15,7 +16,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import torch
 
+from .. import _native
 from .._errors import Error, shown
+from .._table_file.header import VERSION_KEY, StoredTable, is_too_deep, read_header, within
 from ..codegen.errors import unknown
 
 PIECE_BYTES = 64 << 20
@@ -32,6 +35,7 @@ class Stored(NamedTuple):
     rows: int
     columns: int
     start: int
+    table: StoredTable | None  # A table file says this of it.
 
     @property
     def row_bytes(self) -> int:
@@ -48,18 +52,26 @@ class TensorFile:
         length = int.from_bytes(self.bytes_at(0, min(size, 8)), "little")
         fits = length <= min(_MAX_HEADER, size - 8)
         self._head = self.bytes_at(0, 8 + length) if fits else b""
+        text = bytes(self._head[8:])
         try:
-            self.tensors = json.loads(self._head[8:])
+            tensors = None if is_too_deep(text) else json.loads(text)
         except (ValueError, RecursionError):
-            self.tensors = None
-        if not isinstance(self.tensors, dict):
+            tensors = None
+        if not isinstance(tensors, dict):
             raise Error(f"{path} is not a safetensors file")
-        self.ties = _ties(self.tensors.pop("__metadata__", None), self.tensors)
+        metadata = tensors.pop("__metadata__", None)
+        self.tensors, self.ties = tensors, _ties(metadata, tensors)
+        self._tables: dict[str, StoredTable] = {}
+        if isinstance(metadata, dict) and VERSION_KEY in metadata:
+            with within(path):
+                _native.data_start(length, size)
+                self._tables = {table.name: table for table in read_header(text, size)[0]}
+            self.ties = {name: table.table for name, table in self._tables.items()}
 
     def find(self, name: str) -> Stored:
         """Finds a tensor by its own name, or by one that was dropped for being tied to it."""
         if name not in self.tensors and name not in self.ties:
-            raise _unknown_tensor(self.path, name, [*self.tensors, *self.ties])
+            raise _unknown_tensor(self.path, name, self.tensors | self.ties)
         match self.tensors[self.ties.get(name, name)]:
             case {
                 "dtype": str(dtype),
@@ -67,7 +79,8 @@ class TensorFile:
                 "data_offsets": [int(a), int(b)],
             } if dtype in _DTYPES and rows >= 0 and columns > 0:
                 data, (size, _) = len(self._head), self.stamp
-                found = Stored(self, _DTYPES[dtype], rows, columns, data + a)
+                table = self._tables.get(name)
+                found = Stored(self, _DTYPES[dtype], rows, columns, data + a, table)
                 if a >= 0 and b - a == rows * found.row_bytes and data + b <= size:
                     return found
                 raise Error(f"{self.path} is cut short or damaged, at {name!r}")

@@ -6,7 +6,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .. import _native
 from .._errors import Error, integer, one_of, shown
+from .._table_file.header import StoredTable
 from . import _kernels, _versions
 from ._checkpoint import Checkpoint, Stored
 from ._exchange import Exchange
@@ -26,15 +28,25 @@ _FAILED = -1  # in place of a module's identity, which is never negative
 _STATE_KEY = "_extra_state"  # torch's name for it
 
 
+class _Default(str):
+    """It marks a mode that the caller left out, so that a table file's own can take its place."""
+
+
+_SUM = _Default("sum")
+
+
 @dataclass(frozen=True)
 class ShardedTable:
-    """Names a matrix in a safetensors checkpoint, and says how it is pooled."""
+    """Names a matrix in a safetensors checkpoint, and says how it is pooled.
+
+    A file from `kernstamp.save_tables` has the format, and the mode and padding that are left out.
+    """
 
     name: str
     _: KW_ONLY
-    mode: str = "sum"
+    mode: str = _SUM
     padding_idx: int | None = None
-    format: str | None = None  # needed for uint8, as `kernstamp.quantize` packs it
+    format: str | None = None  # needed for uint8 that the file does not describe
     lookups: float = 1  # in a typical sample, to balance the ranks' work
 
 
@@ -83,6 +95,10 @@ class ShardedEmbeddingBags(torch.nn.Module):
                 ]
             held = zip(own, self._rows, strict=True)
             checksums = _versions.agreed_checksums(exchange, checkpoint, names, stored, held)
+        for number, shard in enumerate(own):
+            if table := stored[shard.table].table:  # Its rows may end in padding.
+                rows, used = self._rows[number], _native.row_bytes(table.format, table.dim)
+                self._rows[number] = rows[:, : used // rows.element_size()]
         self._fingerprints = tuple(
             _digest(format, table.rows, table.columns, checksum)
             for format, table, checksum in zip(formats, stored, checksums, strict=True)
@@ -237,15 +253,33 @@ def _differing_rank(heard: Sequence[object]) -> int | None:
     return next((rank for rank, theirs in enumerate(heard) if theirs != heard[0]), None)
 
 
+def _completed(spec: ShardedTable, saved: StoredTable) -> ShardedTable:
+    """Takes from a table file what the caller left out."""
+    if spec.format not in (None, saved.format):
+        raise Error(f"format: it is {shown(spec.format)}, but the file has it as {saved.format}")
+    if saved.pruned or saved.pruning_map is not None:
+        raise Error("it was saved with pruning, which sharded bags lack")
+    if saved.scale_bias is not None:
+        raise Error(f"sharded bags need each scale in its row, and {saved.format} keeps them apart")
+    return replace(
+        spec,
+        format=saved.format,
+        mode=saved.mode if isinstance(spec.mode, _Default) else spec.mode,
+        padding_idx=saved.padding_idx if spec.padding_idx is None else spec.padding_idx,
+    )
+
+
 def _described(spec: ShardedTable, stored: Stored) -> tuple[str, Table]:
     try:
+        spec = _completed(spec, stored.table) if stored.table else spec
         own: Sequence[str] = (
             [_kernels.FLOATS[stored.dtype]]
             if stored.dtype in _kernels.FLOATS
             else _kernels.one_tensor_formats()
         )
         format = one_of("format", spec.format or (own[0] if len(own) == 1 else None), own)
-        dim = _kernels.dim_of(torch.empty((0, stored.columns), dtype=stored.dtype), format)
+        no_rows = torch.empty((0, stored.columns), dtype=stored.dtype)
+        dim = stored.table.dim if stored.table else _kernels.dim_of(no_rows, format)
         padding = -1
         if spec.padding_idx is not None:
             padding = (
@@ -254,6 +288,7 @@ def _described(spec: ShardedTable, stored: Stored) -> tuple[str, Table]:
             )
         if not (isinstance(spec.lookups, int | float) and 0 <= spec.lookups < math.inf):
             raise Error(f"lookups: it is {shown(spec.lookups)}, but must be a number from 0 up")
-        return format, Table(stored.rows, dim, one_of("mode", spec.mode, _kernels.MODES), padding)
+        mode = str(one_of("mode", spec.mode, _kernels.MODES))
+        return format, Table(stored.rows, dim, mode, padding)
     except Error as error:
         raise Error(f"table {spec.name!r}: {error}") from None
