@@ -1,6 +1,7 @@
 // Pools token embeddings into sentence vectors, and ranks lines of text against a query.
-// tools/demo prepares the folder that it reads.
+// tools/demo saves the table file that it serves, and prepares the folder of tokens and lines.
 #include <kernstamp/embedding_bag.h>
+#include <kernstamp/table_file.h>
 
 #include <algorithm>
 #include <chrono>
@@ -73,29 +74,32 @@ double median_nanoseconds(const Work& work) {
   return times[times.size() / 2];
 }
 
-Pooled pool_on_cpu(const eb::Plan& plan, const std::vector<std::uint8_t>& table,
-                   const Sentences& once) {
+Pooled pool_on_cpu(const eb::Plan& plan, const eb::Feature& table, const Sentences& once) {
   const Sentences batch = repeated(once, 512);
   Floats out(batch.lengths.size() * plan.problem().dim);
   const double time = median_nanoseconds([&] {
-    plan.run({.table = table, .indices = batch.tokens, .lengths = batch.lengths, .out = out})
+    plan.run({.table = table.table,
+              .row_stride_bytes = table.row_stride_bytes,
+              .indices = batch.tokens,
+              .lengths = batch.lengths,
+              .out = out})
         .throw_if_error();
   });
   out.resize(once.lengths.size() * plan.problem().dim);
   return {out, time / static_cast<double>(batch.tokens.size())};
 }
 
-Pooled pool_on_gpu(const ks::Context& gpu, const eb::Plan& plan,
-                   const std::vector<std::uint8_t>& table, const Sentences& once) {
+Pooled pool_on_gpu(const ks::Context& gpu, const eb::Plan& plan, const eb::Feature& table,
+                   const Sentences& once) {
   using ks::cuda::Buffer;
   const Sentences batch = repeated(once, 65'536);
   const auto stream = ks::cuda::Stream::create(gpu).value();
-  const auto rows = Buffer<std::uint8_t>::copy_of(stream, table).value();
   const auto tokens = Buffer<std::int32_t>::copy_of(stream, batch.tokens).value();
   const auto lengths = Buffer<std::int32_t>::copy_of(stream, batch.lengths).value();
   auto out = Buffer<float>::allocate(stream, batch.lengths.size() * plan.problem().dim).value();
   const double time = median_nanoseconds([&] {
-    plan.run({.table = rows.view(),
+    plan.run({.table = table.table,
+              .row_stride_bytes = table.row_stride_bytes,
               .indices = tokens.view(),
               .lengths = lengths.view(),
               .out = out.view()},
@@ -137,8 +141,24 @@ std::vector<eb::Plan> plans_on(const ks::Context& context, const eb::Problem& pr
   return plans;
 }
 
-void search(const fs::path& folder, std::int64_t dim, std::size_t top) {
-  const Floats weights = read_array<float>(folder / "table");
+// A GPU gets a copy of the tables, and the CPU reads the mapped file.
+struct Device {
+  ks::Context context;
+  eb::TableFile tables;
+};
+
+std::vector<Device> devices_for(const eb::TableFile& file) {
+  std::vector<Device> devices = {{ks::Context(), file}};
+  if (const ks::Result<ks::Context> gpu = ks::cuda::open(); gpu.ok()) {
+    devices.push_back({*gpu, file.copy_to(ks::cuda::Stream::create(*gpu).value()).value()});
+  } else {
+    std::printf("%s\n", gpu.status().message().c_str());
+  }
+  return devices;
+}
+
+void search(const std::string& path, const fs::path& folder, std::size_t top) {
+  const eb::TableFile file = eb::TableFile::open(path).value();
   const Sentences sentences = {read_array<std::int32_t>(folder / "tokens"),
                                read_array<std::int32_t>(folder / "lengths")};
   std::vector<std::string> lines;
@@ -147,30 +167,25 @@ void search(const fs::path& folder, std::int64_t dim, std::size_t top) {
   if (sentences.lengths.size() != lines.size() + 1)
     throw std::runtime_error("lines and lengths disagree");
 
-  for (const eb::Table format : {eb::Table::f32, eb::Table::u8_rowwise, eb::Table::u4_rowwise}) {
-    const ks::Result<std::size_t> row = eb::row_bytes(format, dim);
-    if (!row.ok() && format == eb::Table::u4_rowwise) continue;  // it has no odd dims
-    std::vector<std::uint8_t> table(weights.size() / dim * row.value());
-    eb::quantize(format, dim, weights, table).throw_if_error();
-    std::printf("\n%s table, %.1f MB\n", to_string(format),
-                static_cast<double>(table.size()) / 1e6);
+  const std::vector<Device> devices = devices_for(file);
+  for (std::size_t number = 0; number < file.names().size(); ++number) {
+    const eb::Feature& saved = file.view()[number];
+    std::printf("\n%s table, %zu bytes a row\n", to_string(saved.format), saved.row_stride_bytes);
 
-    for (const ks::Result<ks::Context>& context : {ks::Result(ks::Context()), ks::cuda::open()}) {
-      if (!context.ok()) {
-        if (format == eb::Table::f32) std::printf("  %s\n", context.status().message().c_str());
-        continue;
-      }
+    for (const auto& [context, tables] : devices) {
+      const eb::Feature& table = tables.view()[number];
       double best_time = 0;
       for (const eb::Plan& plan :
-           plans_on(*context, {format, dim, eb::Index::i32, eb::Mode::mean})) {
+           plans_on(context, {table.format, table.dim, eb::Index::i32, table.mode})) {
         const bool gpu = plan.target() == ks::Target::cuda;
-        const Pooled pooled = gpu ? pool_on_gpu(*context, plan, table, sentences)
+        const Pooled pooled = gpu ? pool_on_gpu(context, plan, table, sentences)
                                   : pool_on_cpu(plan, table, sentences);
-        write_array(folder / "vectors" / (plan.kernel() + "." + to_string(format)), pooled.vectors);
+        write_array(folder / "vectors" / (plan.kernel() + "." + to_string(table.format)),
+                    pooled.vectors);
         if (best_time == 0) {
           best_time = pooled.nanoseconds_per_token;
-          if (!gpu) print_best_lines(pooled.vectors, dim, lines, top);
-          std::printf("  %s; chosen: %s\n", context->name().c_str(), plan.reason().c_str());
+          if (!gpu) print_best_lines(pooled.vectors, table.dim, lines, top);
+          std::printf("  %s; chosen: %s\n", context.name().c_str(), plan.reason().c_str());
         }
         std::printf("    %-56s %9.3f ns a token  %6.2fx\n", plan.kernel().c_str(),
                     pooled.nanoseconds_per_token, pooled.nanoseconds_per_token / best_time);
@@ -183,8 +198,8 @@ void search(const fs::path& folder, std::int64_t dim, std::size_t top) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 4) throw std::runtime_error("usage: search FOLDER DIM TOP");
-    search(argv[1], std::stoll(argv[2]), std::stoul(argv[3]));
+    if (argc != 4) throw std::runtime_error("usage: search TABLE_FILE FOLDER TOP");
+    search(argv[1], argv[2], std::stoul(argv[3]));
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "error: %s\n", error.what());

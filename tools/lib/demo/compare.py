@@ -5,15 +5,17 @@ from pathlib import Path
 import torch
 
 from .. import torch_peer
+from .models import Model
 
 
-def with_torch(folder: Path, dim: int) -> bool:
+def with_torch(folder: Path, model: Model) -> bool:
     """Prints each kernel's largest error as a share of what the numeric contract allows."""
 
     def read(path: Path, dtype: torch.dtype) -> torch.Tensor:
         return torch.frombuffer(bytearray(path.read_bytes()), dtype=dtype)
 
-    weights = read(folder / "table", torch.float32).view(-1, dim)
+    dim = model.dim
+    weights = torch.frombuffer(bytearray(model.table), dtype=torch.float32).view(-1, dim)
     tokens = read(folder / "tokens", torch.int32).long()
     lengths = read(folder / "lengths", torch.int32).long()
     offsets = torch.cat([lengths.new_zeros(1), lengths.cumsum(0)])
