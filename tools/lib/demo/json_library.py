@@ -20,7 +20,8 @@ def cmake_options(folder: Path) -> list[str]:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, contextlib.chdir(scratch):
             # The system's lists may be stale, and only root can update those.
-            apt = ["apt-get", "-qq", f"-oDir::State::Lists={scratch}", f"-oDir::Cache={scratch}"]
+            (lists := Path(scratch, "lists")).mkdir()
+            apt = ["apt-get", "-qq", f"-oDir::State::Lists={lists}", f"-oDir::Cache={lists}"]
             subprocess.run([*apt, "update"], check=False)  # Any one of its sources may be down.
             setup.run([*apt, "download", _PACKAGE])
             setup.run(["dpkg-deb", "--extract", *Path().glob("*.deb"), "unpacked"])

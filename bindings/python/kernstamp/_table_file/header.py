@@ -84,8 +84,8 @@ def is_too_deep(text: bytes) -> bool:
     """Python's parser recurses in C, and would overflow a small stack before it raised."""
     unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     codes = np.frombuffer(unescaped, np.uint8)
-    codes = codes[~np.logical_xor.accumulate(codes == ord('"'))] | 0x20  # This turns [ into {.
-    steps = (codes == ord("{")).view(np.int8) - (codes == ord("}")).view(np.int8)
+    marks = codes[~np.logical_xor.accumulate(codes == ord('"'))] | 0x20  # This turns [ into {.
+    steps = (marks == ord("{")).view(np.int8) - (marks == ord("}")).view(np.int8)
     # A sum that wraps has passed the limit, or gone below 0 and ended the parse, before that.
     return bool(np.cumsum(steps, dtype=np.int8).max(initial=0) > _MAX_DEPTH)
 

@@ -29,7 +29,7 @@ class Source:
 
     def require(self, spec: ArraySpec) -> None:
         name = self._given.name
-        if self.held not in spec.dtypes and math.prod(self.shape):  # An empty list has floats.
+        if self.held not in spec.dtypes and 0 not in self.shape:  # An empty list has floats.
             raise Error(f"{name}: it holds {self.held}, but must hold {spec.described}")
         if len(self.shape) != spec.ndim:
             raise Error(f"{name}: its shape is {self.shape}, but it must be {spec.ndim}-D")
