@@ -14,6 +14,7 @@ TUTORIALS = {
     "c": "c",
     "python": "python",
     "solve": "least_squares",
+    "table-files": "table_file",
     "tuning": "trim",
 }
 

@@ -95,6 +95,17 @@ def test_cusolver_is_linked_on_request(prefix, found, tmp_path):
     assert "0 tests failed out of 1" in build_and_test(tmp_path, found, NO_PYTHON)
 
 
+def test_cpp_and_c_serve_a_table_file_with_no_json_library(prefix, found, python, tmp_path):
+    if not list(prefix.rglob("libkernstamp_table_file.a")):
+        pytest.skip("the main build has no kernstamp::table_file")
+    project = example("table_file", tmp_path)
+    configure(project, found, NO_PYTHON, "-DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON")
+    assert "warning" not in build(project)
+    assert python(project / "save.py").communicate() == ("[[255.  127.5 101.  202. ]]\n", "")
+    for program in ("from_cpp", "from_c"):
+        assert run(project / "build" / program, cwd=tmp_path).strip() == "255 127.5 101 202"
+
+
 def test_specialising(found, tmp_path):
     output = build_and_test(example("specialize", tmp_path), found, PYTHON, *UNOPTIMISED)
     assert "dim = 48 in pack mine" in output
