@@ -11,6 +11,7 @@ TUTORIALS = {
     "specialising": "specialize",
     "new-family": "new_family",
     "families": "ntt",
+    "formats": "own_format",
     "c": "c",
     "python": "python",
     "solve": "least_squares",

@@ -153,6 +153,14 @@ ks_status ks_embedding_bag_allocate_table(int64_t table, int64_t dim, size_t row
   });
 }
 
+ks_status ks_embedding_bag_table_named(const char* name, int64_t* table, ks_error** error) {
+  return c::guarded(error, [&] {
+    c::required("table", table) =
+        static_cast<int64_t>(*eb::table_named(&c::required("name", name)));
+    return Status();
+  });
+}
+
 ks_status ks_embedding_bag_row_bytes(int64_t table, int64_t dim, size_t* bytes, ks_error** error) {
   return c::guarded(error, [&] {
     c::required("bytes", bytes) = *eb::row_bytes(c::enumerator<eb::Table>("table", table), dim);

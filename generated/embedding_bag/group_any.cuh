@@ -497,41 +497,41 @@ struct embedding_bag_group_any {
 
   // Each has its format, dim or 0 for any, slice, columns in a lane, and bytes in a load of codes and of pairs.
   static constexpr GroupBody kBodies[] = {
-      {"f32", 0, 0, 4, 16, 1},  // F32Bytes16
-      {"f32", 0, 1, 1, 1, 1},  // F32Anywhere
-      {"f16", 0, 2, 8, 16, 1},  // F16Bytes16
-      {"f16", 0, 3, 4, 8, 1},  // F16Bytes8
-      {"f16", 0, 4, 1, 1, 1},  // F16Anywhere
-      {"bf16", 0, 5, 8, 16, 1},  // BF16Bytes16
-      {"bf16", 0, 6, 4, 8, 1},  // BF16Bytes8
-      {"bf16", 0, 7, 1, 1, 1},  // BF16Anywhere
-      {"u8", 0, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8", 0, 9, 4, 4, 8},  // U8Pair8Bytes4In4And8
-      {"u8", 0, 10, 1, 1, 1},  // U8Pair8Anywhere
-      {"u8_rowwise", 0, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8_rowwise", 0, 11, 4, 4, 4},  // U8Pair8Bytes4In4And4
-      {"u8_rowwise", 0, 10, 1, 1, 1},  // U8Pair8Anywhere
-      {"u4_rowwise", 0, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_rowwise", 0, 13, 2, 1, 1},  // U4Pair4Anywhere
-      {"u2_rowwise", 0, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_rowwise", 0, 15, 4, 1, 1},  // U2Pair4Anywhere
-      {"u8_scale_first", 0, 16, 8, 4, 4},  // U8Pair4Bytes8In4And4
-      {"u8_scale_first", 0, 17, 4, 4, 4},  // U8Pair4Bytes4In4And4
-      {"u8_scale_first", 0, 18, 1, 1, 1},  // U8Pair4Anywhere
-      {"u4_scale_first", 0, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_scale_first", 0, 13, 2, 1, 1},  // U4Pair4Anywhere
-      {"u2_scale_first", 0, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_scale_first", 0, 15, 4, 1, 1},  // U2Pair4Anywhere
-      {"fp8_rowwise", 0, 19, 8, 4, 4},  // fp8_rowwise_Bytes8In4And4
-      {"fp8_rowwise", 0, 20, 4, 4, 4},  // fp8_rowwise_Bytes4In4And4
-      {"fp8_rowwise", 0, 21, 1, 1, 1},  // Interpreted
-      {"q8_0", 0, 22, 8, 1, 2, true},  // q8_0_Bytes8In1And2
-      {"q8_0", 0, 21, 1, 1, 1},  // Interpreted
-      {"q4_0", 0, 23, 8, 1, 2, true},  // q4_0_Bytes4In1And2
-      {"q4_0", 0, 21, 1, 1, 1},  // Interpreted
-      {"mxfp4", 0, 24, 8, 1, 1, true},  // mxfp4_Bytes4In1And1
-      {"mxfp4", 0, 21, 1, 1, 1},  // Interpreted
-      {nullptr, 0, 21, 1, 1, 1},  // Interpreted
+      {"f32", 0, 0, 4, 16, 1},  // f32, any dim: F32Bytes16
+      {"f32", 0, 1, 1, 1, 1},  // f32, any dim: F32Anywhere
+      {"f16", 0, 2, 8, 16, 1},  // f16, any dim: F16Bytes16
+      {"f16", 0, 3, 4, 8, 1},  // f16, any dim: F16Bytes8
+      {"f16", 0, 4, 1, 1, 1},  // f16, any dim: F16Anywhere
+      {"bf16", 0, 5, 8, 16, 1},  // bf16, any dim: BF16Bytes16
+      {"bf16", 0, 6, 4, 8, 1},  // bf16, any dim: BF16Bytes8
+      {"bf16", 0, 7, 1, 1, 1},  // bf16, any dim: BF16Anywhere
+      {"u8", 0, 8, 8, 8, 8},  // u8, any dim: U8Pair8Bytes8In8And8
+      {"u8", 0, 9, 4, 4, 8},  // u8, any dim: U8Pair8Bytes4In4And8
+      {"u8", 0, 10, 1, 1, 1},  // u8, any dim: U8Pair8Anywhere
+      {"u8_rowwise", 0, 8, 8, 8, 8},  // u8_rowwise, any dim: U8Pair8Bytes8In8And8
+      {"u8_rowwise", 0, 11, 4, 4, 4},  // u8_rowwise, any dim: U8Pair8Bytes4In4And4
+      {"u8_rowwise", 0, 10, 1, 1, 1},  // u8_rowwise, any dim: U8Pair8Anywhere
+      {"u4_rowwise", 0, 12, 8, 4, 4},  // u4_rowwise, any dim: U4Pair4Bytes4In4And4
+      {"u4_rowwise", 0, 13, 2, 1, 1},  // u4_rowwise, any dim: U4Pair4Anywhere
+      {"u2_rowwise", 0, 14, 8, 2, 4},  // u2_rowwise, any dim: U2Pair4Bytes2In2And4
+      {"u2_rowwise", 0, 15, 4, 1, 1},  // u2_rowwise, any dim: U2Pair4Anywhere
+      {"u8_scale_first", 0, 16, 8, 4, 4},  // u8_scale_first, any dim: U8Pair4Bytes8In4And4
+      {"u8_scale_first", 0, 17, 4, 4, 4},  // u8_scale_first, any dim: U8Pair4Bytes4In4And4
+      {"u8_scale_first", 0, 18, 1, 1, 1},  // u8_scale_first, any dim: U8Pair4Anywhere
+      {"u4_scale_first", 0, 12, 8, 4, 4},  // u4_scale_first, any dim: U4Pair4Bytes4In4And4
+      {"u4_scale_first", 0, 13, 2, 1, 1},  // u4_scale_first, any dim: U4Pair4Anywhere
+      {"u2_scale_first", 0, 14, 8, 2, 4},  // u2_scale_first, any dim: U2Pair4Bytes2In2And4
+      {"u2_scale_first", 0, 15, 4, 1, 1},  // u2_scale_first, any dim: U2Pair4Anywhere
+      {"fp8_rowwise", 0, 19, 8, 4, 4},  // fp8_rowwise, any dim: fp8_rowwise_Bytes8In4And4
+      {"fp8_rowwise", 0, 20, 4, 4, 4},  // fp8_rowwise, any dim: fp8_rowwise_Bytes4In4And4
+      {"fp8_rowwise", 0, 21, 1, 1, 1},  // fp8_rowwise, any dim: Interpreted
+      {"q8_0", 0, 22, 8, 1, 2, true},  // q8_0, any dim: q8_0_Bytes8In1And2
+      {"q8_0", 0, 21, 1, 1, 1},  // q8_0, any dim: Interpreted
+      {"q4_0", 0, 23, 8, 1, 2, true},  // q4_0, any dim: q4_0_Bytes4In1And2
+      {"q4_0", 0, 21, 1, 1, 1},  // q4_0, any dim: Interpreted
+      {"mxfp4", 0, 24, 8, 1, 1, true},  // mxfp4, any dim: mxfp4_Bytes4In1And1
+      {"mxfp4", 0, 21, 1, 1, 1},  // mxfp4, any dim: Interpreted
+      {nullptr, 0, 21, 1, 1, 1},  // any format, any dim: Interpreted
   };
 
   template <class Stage>

@@ -390,81 +390,81 @@ struct embedding_bag_group_xf60528c7_cuda_c8u8w24s32 {
 
   // Each has its format, dim or 0 for any, slice, columns in a lane, and bytes in a load of codes and of pairs.
   static constexpr GroupBody kBodies[] = {
-      {"f32", 16, 0, 4, 16, 1},  // F32Bytes16
-      {"f32", 32, 0, 4, 16, 1},  // F32Bytes16
-      {"f32", 64, 0, 4, 16, 1},  // F32Bytes16
-      {"f32", 128, 0, 4, 16, 1},  // F32Bytes16
-      {"f32", 256, 0, 4, 16, 1},  // F32Bytes16
-      {"f32", 0, 0, 4, 16, 1},  // F32Bytes16
-      {"f32", 0, 1, 1, 1, 1},  // F32Anywhere
-      {"f16", 16, 2, 8, 16, 1},  // F16Bytes16
-      {"f16", 32, 2, 8, 16, 1},  // F16Bytes16
-      {"f16", 64, 2, 8, 16, 1},  // F16Bytes16
-      {"f16", 128, 2, 8, 16, 1},  // F16Bytes16
-      {"f16", 256, 2, 8, 16, 1},  // F16Bytes16
-      {"f16", 0, 2, 8, 16, 1},  // F16Bytes16
-      {"f16", 0, 3, 4, 8, 1},  // F16Bytes8
-      {"f16", 0, 4, 1, 1, 1},  // F16Anywhere
-      {"bf16", 16, 5, 8, 16, 1},  // BF16Bytes16
-      {"bf16", 32, 5, 8, 16, 1},  // BF16Bytes16
-      {"bf16", 64, 5, 8, 16, 1},  // BF16Bytes16
-      {"bf16", 128, 5, 8, 16, 1},  // BF16Bytes16
-      {"bf16", 256, 5, 8, 16, 1},  // BF16Bytes16
-      {"bf16", 0, 5, 8, 16, 1},  // BF16Bytes16
-      {"bf16", 0, 6, 4, 8, 1},  // BF16Bytes8
-      {"bf16", 0, 7, 1, 1, 1},  // BF16Anywhere
-      {"u8", 16, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8", 32, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8", 64, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8", 128, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8", 256, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8", 0, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8", 0, 9, 4, 4, 8},  // U8Pair8Bytes4In4And8
-      {"u8", 0, 10, 1, 1, 1},  // U8Pair8Anywhere
-      {"u8_rowwise", 16, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8_rowwise", 32, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8_rowwise", 64, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8_rowwise", 128, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8_rowwise", 256, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8_rowwise", 0, 8, 8, 8, 8},  // U8Pair8Bytes8In8And8
-      {"u8_rowwise", 0, 11, 4, 4, 4},  // U8Pair8Bytes4In4And4
-      {"u8_rowwise", 0, 10, 1, 1, 1},  // U8Pair8Anywhere
-      {"u4_rowwise", 16, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_rowwise", 32, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_rowwise", 64, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_rowwise", 128, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_rowwise", 256, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_rowwise", 0, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_rowwise", 0, 13, 2, 1, 1},  // U4Pair4Anywhere
-      {"u2_rowwise", 16, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_rowwise", 32, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_rowwise", 64, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_rowwise", 128, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_rowwise", 256, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_rowwise", 0, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_rowwise", 0, 15, 4, 1, 1},  // U2Pair4Anywhere
-      {"u8_scale_first", 16, 16, 8, 4, 4},  // U8Pair4Bytes8In4And4
-      {"u8_scale_first", 32, 16, 8, 4, 4},  // U8Pair4Bytes8In4And4
-      {"u8_scale_first", 64, 16, 8, 4, 4},  // U8Pair4Bytes8In4And4
-      {"u8_scale_first", 128, 16, 8, 4, 4},  // U8Pair4Bytes8In4And4
-      {"u8_scale_first", 256, 16, 8, 4, 4},  // U8Pair4Bytes8In4And4
-      {"u8_scale_first", 0, 16, 8, 4, 4},  // U8Pair4Bytes8In4And4
-      {"u8_scale_first", 0, 17, 4, 4, 4},  // U8Pair4Bytes4In4And4
-      {"u8_scale_first", 0, 18, 1, 1, 1},  // U8Pair4Anywhere
-      {"u4_scale_first", 16, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_scale_first", 32, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_scale_first", 64, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_scale_first", 128, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_scale_first", 256, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_scale_first", 0, 12, 8, 4, 4},  // U4Pair4Bytes4In4And4
-      {"u4_scale_first", 0, 13, 2, 1, 1},  // U4Pair4Anywhere
-      {"u2_scale_first", 16, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_scale_first", 32, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_scale_first", 64, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_scale_first", 128, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_scale_first", 256, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_scale_first", 0, 14, 8, 2, 4},  // U2Pair4Bytes2In2And4
-      {"u2_scale_first", 0, 15, 4, 1, 1},  // U2Pair4Anywhere
+      {"f32", 16, 0, 4, 16, 1},  // f32, dim 16: F32Bytes16
+      {"f32", 32, 0, 4, 16, 1},  // f32, dim 32: F32Bytes16
+      {"f32", 64, 0, 4, 16, 1},  // f32, dim 64: F32Bytes16
+      {"f32", 128, 0, 4, 16, 1},  // f32, dim 128: F32Bytes16
+      {"f32", 256, 0, 4, 16, 1},  // f32, dim 256: F32Bytes16
+      {"f32", 0, 0, 4, 16, 1},  // f32, any dim: F32Bytes16
+      {"f32", 0, 1, 1, 1, 1},  // f32, any dim: F32Anywhere
+      {"f16", 16, 2, 8, 16, 1},  // f16, dim 16: F16Bytes16
+      {"f16", 32, 2, 8, 16, 1},  // f16, dim 32: F16Bytes16
+      {"f16", 64, 2, 8, 16, 1},  // f16, dim 64: F16Bytes16
+      {"f16", 128, 2, 8, 16, 1},  // f16, dim 128: F16Bytes16
+      {"f16", 256, 2, 8, 16, 1},  // f16, dim 256: F16Bytes16
+      {"f16", 0, 2, 8, 16, 1},  // f16, any dim: F16Bytes16
+      {"f16", 0, 3, 4, 8, 1},  // f16, any dim: F16Bytes8
+      {"f16", 0, 4, 1, 1, 1},  // f16, any dim: F16Anywhere
+      {"bf16", 16, 5, 8, 16, 1},  // bf16, dim 16: BF16Bytes16
+      {"bf16", 32, 5, 8, 16, 1},  // bf16, dim 32: BF16Bytes16
+      {"bf16", 64, 5, 8, 16, 1},  // bf16, dim 64: BF16Bytes16
+      {"bf16", 128, 5, 8, 16, 1},  // bf16, dim 128: BF16Bytes16
+      {"bf16", 256, 5, 8, 16, 1},  // bf16, dim 256: BF16Bytes16
+      {"bf16", 0, 5, 8, 16, 1},  // bf16, any dim: BF16Bytes16
+      {"bf16", 0, 6, 4, 8, 1},  // bf16, any dim: BF16Bytes8
+      {"bf16", 0, 7, 1, 1, 1},  // bf16, any dim: BF16Anywhere
+      {"u8", 16, 8, 8, 8, 8},  // u8, dim 16: U8Pair8Bytes8In8And8
+      {"u8", 32, 8, 8, 8, 8},  // u8, dim 32: U8Pair8Bytes8In8And8
+      {"u8", 64, 8, 8, 8, 8},  // u8, dim 64: U8Pair8Bytes8In8And8
+      {"u8", 128, 8, 8, 8, 8},  // u8, dim 128: U8Pair8Bytes8In8And8
+      {"u8", 256, 8, 8, 8, 8},  // u8, dim 256: U8Pair8Bytes8In8And8
+      {"u8", 0, 8, 8, 8, 8},  // u8, any dim: U8Pair8Bytes8In8And8
+      {"u8", 0, 9, 4, 4, 8},  // u8, any dim: U8Pair8Bytes4In4And8
+      {"u8", 0, 10, 1, 1, 1},  // u8, any dim: U8Pair8Anywhere
+      {"u8_rowwise", 16, 8, 8, 8, 8},  // u8_rowwise, dim 16: U8Pair8Bytes8In8And8
+      {"u8_rowwise", 32, 8, 8, 8, 8},  // u8_rowwise, dim 32: U8Pair8Bytes8In8And8
+      {"u8_rowwise", 64, 8, 8, 8, 8},  // u8_rowwise, dim 64: U8Pair8Bytes8In8And8
+      {"u8_rowwise", 128, 8, 8, 8, 8},  // u8_rowwise, dim 128: U8Pair8Bytes8In8And8
+      {"u8_rowwise", 256, 8, 8, 8, 8},  // u8_rowwise, dim 256: U8Pair8Bytes8In8And8
+      {"u8_rowwise", 0, 8, 8, 8, 8},  // u8_rowwise, any dim: U8Pair8Bytes8In8And8
+      {"u8_rowwise", 0, 11, 4, 4, 4},  // u8_rowwise, any dim: U8Pair8Bytes4In4And4
+      {"u8_rowwise", 0, 10, 1, 1, 1},  // u8_rowwise, any dim: U8Pair8Anywhere
+      {"u4_rowwise", 16, 12, 8, 4, 4},  // u4_rowwise, dim 16: U4Pair4Bytes4In4And4
+      {"u4_rowwise", 32, 12, 8, 4, 4},  // u4_rowwise, dim 32: U4Pair4Bytes4In4And4
+      {"u4_rowwise", 64, 12, 8, 4, 4},  // u4_rowwise, dim 64: U4Pair4Bytes4In4And4
+      {"u4_rowwise", 128, 12, 8, 4, 4},  // u4_rowwise, dim 128: U4Pair4Bytes4In4And4
+      {"u4_rowwise", 256, 12, 8, 4, 4},  // u4_rowwise, dim 256: U4Pair4Bytes4In4And4
+      {"u4_rowwise", 0, 12, 8, 4, 4},  // u4_rowwise, any dim: U4Pair4Bytes4In4And4
+      {"u4_rowwise", 0, 13, 2, 1, 1},  // u4_rowwise, any dim: U4Pair4Anywhere
+      {"u2_rowwise", 16, 14, 8, 2, 4},  // u2_rowwise, dim 16: U2Pair4Bytes2In2And4
+      {"u2_rowwise", 32, 14, 8, 2, 4},  // u2_rowwise, dim 32: U2Pair4Bytes2In2And4
+      {"u2_rowwise", 64, 14, 8, 2, 4},  // u2_rowwise, dim 64: U2Pair4Bytes2In2And4
+      {"u2_rowwise", 128, 14, 8, 2, 4},  // u2_rowwise, dim 128: U2Pair4Bytes2In2And4
+      {"u2_rowwise", 256, 14, 8, 2, 4},  // u2_rowwise, dim 256: U2Pair4Bytes2In2And4
+      {"u2_rowwise", 0, 14, 8, 2, 4},  // u2_rowwise, any dim: U2Pair4Bytes2In2And4
+      {"u2_rowwise", 0, 15, 4, 1, 1},  // u2_rowwise, any dim: U2Pair4Anywhere
+      {"u8_scale_first", 16, 16, 8, 4, 4},  // u8_scale_first, dim 16: U8Pair4Bytes8In4And4
+      {"u8_scale_first", 32, 16, 8, 4, 4},  // u8_scale_first, dim 32: U8Pair4Bytes8In4And4
+      {"u8_scale_first", 64, 16, 8, 4, 4},  // u8_scale_first, dim 64: U8Pair4Bytes8In4And4
+      {"u8_scale_first", 128, 16, 8, 4, 4},  // u8_scale_first, dim 128: U8Pair4Bytes8In4And4
+      {"u8_scale_first", 256, 16, 8, 4, 4},  // u8_scale_first, dim 256: U8Pair4Bytes8In4And4
+      {"u8_scale_first", 0, 16, 8, 4, 4},  // u8_scale_first, any dim: U8Pair4Bytes8In4And4
+      {"u8_scale_first", 0, 17, 4, 4, 4},  // u8_scale_first, any dim: U8Pair4Bytes4In4And4
+      {"u8_scale_first", 0, 18, 1, 1, 1},  // u8_scale_first, any dim: U8Pair4Anywhere
+      {"u4_scale_first", 16, 12, 8, 4, 4},  // u4_scale_first, dim 16: U4Pair4Bytes4In4And4
+      {"u4_scale_first", 32, 12, 8, 4, 4},  // u4_scale_first, dim 32: U4Pair4Bytes4In4And4
+      {"u4_scale_first", 64, 12, 8, 4, 4},  // u4_scale_first, dim 64: U4Pair4Bytes4In4And4
+      {"u4_scale_first", 128, 12, 8, 4, 4},  // u4_scale_first, dim 128: U4Pair4Bytes4In4And4
+      {"u4_scale_first", 256, 12, 8, 4, 4},  // u4_scale_first, dim 256: U4Pair4Bytes4In4And4
+      {"u4_scale_first", 0, 12, 8, 4, 4},  // u4_scale_first, any dim: U4Pair4Bytes4In4And4
+      {"u4_scale_first", 0, 13, 2, 1, 1},  // u4_scale_first, any dim: U4Pair4Anywhere
+      {"u2_scale_first", 16, 14, 8, 2, 4},  // u2_scale_first, dim 16: U2Pair4Bytes2In2And4
+      {"u2_scale_first", 32, 14, 8, 2, 4},  // u2_scale_first, dim 32: U2Pair4Bytes2In2And4
+      {"u2_scale_first", 64, 14, 8, 2, 4},  // u2_scale_first, dim 64: U2Pair4Bytes2In2And4
+      {"u2_scale_first", 128, 14, 8, 2, 4},  // u2_scale_first, dim 128: U2Pair4Bytes2In2And4
+      {"u2_scale_first", 256, 14, 8, 2, 4},  // u2_scale_first, dim 256: U2Pair4Bytes2In2And4
+      {"u2_scale_first", 0, 14, 8, 2, 4},  // u2_scale_first, any dim: U2Pair4Bytes2In2And4
+      {"u2_scale_first", 0, 15, 4, 1, 1},  // u2_scale_first, any dim: U2Pair4Anywhere
   };
 
   template <class Stage>

@@ -111,10 +111,15 @@ class Team {
     }
   }
 
-  // This takes the steps of Row::add_to, and so gives its bits.
+  // This takes the rows in the order of add_rows and the steps of Row::add_to, and so gives the
+  // same bits. Each digit of kOrder is a row, from the last digit on.
   __device__ __forceinline__ void interpret_rows(int place, int entries, float* sums) const {
+    constexpr unsigned kOrder = Stage::kChunk == 8 ? 0x10327654U : 0x1032U;
+    static_assert(Stage::kChunk == 8 || Stage::kChunk == 4);
 #pragma unroll 1
-    for (int i = 0; i < entries; ++i) {
+    for (int turn = 0; turn < Stage::kChunk; ++turn) {
+      const int i = static_cast<int>(kOrder >> 4 * turn & 15);
+      if (i >= entries) continue;
       const RowNumber number = stage_.rows[i / 4][place].of[i % 4];
       if (number == Stage::kNoRow) continue;
       const RowReader row(*stage_.feature.encoding, row_at(codes_, number, row_stride_),

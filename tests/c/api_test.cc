@@ -179,6 +179,25 @@ TEST(C, TablesArePackedAsInCxx) {
   }
 }
 
+TEST(C, AFormatIsFoundByItsNameAndSearched) {
+  std::int64_t table = 0;
+  EXPECT_NE(said(ks_embedding_bag_table_named, "q4_1", &table), kOk);
+  EXPECT_NE(said(ks_embedding_bag_table_named, nullptr, &table), kOk);
+  ASSERT_EQ(said(ks_embedding_bag_table_named, "q4_0", &table), kOk);
+  EXPECT_EQ(table, KS_TABLE_Q4_0);
+
+  Floats rows(32);
+  std::iota(rows.begin(), rows.end(), -15.5F);
+  std::vector<std::uint8_t> packed(18), searched(18), usual(18);
+  KERNSTAMP_ASSERT_OK(quantize(embedding_bag::Table::q4_0, 32, rows, usual));
+  KERNSTAMP_ASSERT_OK(quantize(embedding_bag::Table::q4_0, 32, rows, searched, {}, {true}));
+  ASSERT_EQ(said(ks_embedding_bag_quantize_with, table, 32, rows.data(), rows.size(), packed.data(),
+                 packed.size(), nullptr, 0, 1, 1),
+            kOk);
+  EXPECT_EQ(packed, searched);
+  EXPECT_NE(packed, usual);
+}
+
 TEST_P(OnDevice, EachSolverOperationRuns) {
   const ks_solve_problem problem{sizeof problem, KS_SOLVE_F32, KS_SOLVE_LU, 3, 0};
   ASSERT_EQ(said(ks_solve_plan, context, &problem, nullptr, &plan), kOk);

@@ -101,7 +101,7 @@ TEST(Planning, RefusesImpossibleProblems) {
   EXPECT_EQ(message({}), "dim is 0, but must be from 1 to 16777216");
   EXPECT_EQ(message({.dim = kMaxDim + 1}), "dim is 16777217, but must be from 1 to 16777216");
   EXPECT_EQ(message({Table::u2_rowwise, 6}), "u2_rowwise: dim is 6, but must be a multiple of 4");
-  EXPECT_EQ(message({static_cast<Table>(10), 8}), "10 is not a Table");
+  EXPECT_EQ(message({static_cast<Table>(255), 8}), "255 is not a Table");
   EXPECT_EQ(message({.dim = 8, .index = static_cast<Index>(2)}), "index: 2 is not an Index");
   EXPECT_EQ(message({.dim = 8, .mode = static_cast<Mode>(5)}), "mode: 5 is not a Mode");
   EXPECT_EQ(message({.dim = 8, .output = static_cast<Output>(3)}), "output: 3 is not an Output");

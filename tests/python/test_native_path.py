@@ -73,7 +73,7 @@ def test_each_option(kind, options):
 @TENSORS
 @pytest.mark.parametrize("format", _native.formats())
 def test_each_format(kind, format):
-    packed = ks.quantize(kind.make(TABLE), format)
+    packed = ks.quantize(kind.make(np.hstack([TABLE, TABLE])), format)
     table, pairs = packed if isinstance(packed, tuple) else (packed, None)
     check_bag(table, kind.make(INDICES), kind.make(OFFSETS), format=format, scale_bias=pairs)
 

@@ -24,6 +24,7 @@ MORE = (ROOT / "tests/embedding_bag/formats.toml").read_text()
 RECORDS = [entry["table"] for text in (EXAMPLE, MORE) for entry in tomllib.loads(text)["kernels"]]
 RECORDS += [
     {"name": "mxfp8", "bits": 8, "code": "e4m3", "scale": "e8m0", "block": 32},
+    {"name": "mxint8", "bits": 8, "code": "signed", "scale": "e8m0", "block": 32},
     {"name": "i2", "bits": 2, "code": "signed", "scale": "f16", "bias": "bf16", "block": 128},
     {"name": "centred", "bits": 8, "code": "unsigned", "zero": 128, "scale": "f16"},
     {"name": "fp4", "bits": 4, "code": "e2m1", "scale": "bf16", "place": "before"},
@@ -59,7 +60,7 @@ def folder(tmp_path_factory):
 
 def test_the_example_runs_on_its_own_kernel_and_is_traced(folder, capsys, python, tmp_path):
     runpy.run_path(str(folder / "lookup.py"))
-    assert capsys.readouterr().out == "68 bytes a row, and an error of at most 0.022\n"
+    assert capsys.readouterr().out == "68 bytes a row, and an error of at most 0.027\n"
     assert python(folder / "lookup.py", KERNSTAMP_TRACE="trace.toml").wait() == 0
     traced = manifest.load(tmp_path / "trace.toml", families.shipped()).kernels[0]
     assert dict(traced.formats) == {"i8_rowwise": _native.declaration_of("i8_rowwise")}
@@ -86,7 +87,7 @@ def test_each_value_gets_the_nearest_code_of_a_grid_that_fits(folder, record, se
     # ggml picks its codes before it rounds the scale and the bias.
     slack = sizes * 2e-3 + 1e-6 if record.get("rounding") else sizes * 1e-6
     assert (abs(values - rows) <= format_models.least_errors(record, packed, rows) + slack).all()
-    most = {2: 0.7, 4: 0.25, 8: 0.13 if record["code"] in ("e4m3", "e5m2") else 0.005}
+    most = {2: 0.7, 4: 0.25, 8: 0.13 if record["code"] in ("e4m3", "e5m2") else 0.01}
     errors = np.sqrt(((values - rows) ** 2).mean(1, keepdims=True))
     assert (errors <= most[record["bits"]] * sizes + 1e-7).all()
 

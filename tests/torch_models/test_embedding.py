@@ -43,7 +43,7 @@ def test_rows_are_torchs_even_for_padding(device, dtype, dim):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_format(device, format):
-    ours, theirs = both(nn.Sequential(nn.Embedding(9, 12)), device, {"0": format})
+    ours, theirs = both(nn.Sequential(nn.Embedding(9, 32)), device, {"0": format})
     state = copy.deepcopy(theirs.state_dict())
     round_like(theirs[0], format)
     ours[0].weight.zero_()

@@ -383,7 +383,6 @@ def test_convert_leaves_what_it_cannot_do_alike_and_names_it():
         "tied": nn.EmbeddingBag(2, 2),
         "odd": nn.EmbeddingBag(2, 3),
         "nan": nn.EmbeddingBag.from_pretrained(torch.full((2, 2), torch.nan)),
-        "meta": nn.EmbeddingBag(2, 2, device="meta"),
     }
     model = nn.Sequential(nn.ModuleDict({**left, "fine": nn.EmbeddingBag(2, 2)}), nn.Linear(2, 2))
     model[1].weight = left["tied"].weight

@@ -69,7 +69,7 @@ float power_scale(const Codebook& book, float size) {
   const int exponent = may_round
                            ? static_cast<int>(::floorf(static_cast<float>(::log2(double{size}))))
                            : ::ilogbf(size);
-  const int byte = exponent - ::ilogbf(greater(book.highest, -book.lowest)) + 128;
+  const int byte = exponent - ::ilogbf(lesser(book.highest, -book.lowest)) + 128;
   return byte > 255 ? INFINITY : float_with(half_of_e8m0(byte > 0 ? byte : 0));
 }
 

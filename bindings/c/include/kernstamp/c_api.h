@@ -215,6 +215,8 @@ ks_status ks_embedding_bag_allocate_table(int64_t table, int64_t dim, size_t row
                                           size_t* row_stride_bytes, ks_buffer** buffer,
                                           ks_error** error);
 
+/* Finds a shipped format, or one that a registered pack declares. */
+ks_status ks_embedding_bag_table_named(const char* name, int64_t* table, ks_error** error);
 ks_status ks_embedding_bag_row_bytes(int64_t table, int64_t dim, size_t* bytes, ks_error** error);
 /* On the host. `scale_bias` is for KS_TABLE_U8 only. */
 ks_status ks_embedding_bag_quantize(int64_t table, int64_t dim, const float* rows, size_t count,
