@@ -311,4 +311,5 @@ set(pack_training_neon
 )
 list(APPEND runtime_embedding_bag_scalar embedding_bag/quantizer_scalar.cc)
 list(APPEND runtime_embedding_bag_avx2 embedding_bag/quantizer_avx2.cc)
+list(APPEND runtime_embedding_bag_avx512 embedding_bag/quantizer_avx512.cc)
 list(APPEND runtime_embedding_bag_neon embedding_bag/quantizer_neon.cc)

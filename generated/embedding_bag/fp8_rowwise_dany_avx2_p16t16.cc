@@ -60,7 +60,7 @@ struct NarrowTile {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0, length);
+    const auto run0 = simd::load_e4m3(row + 0, length);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
     acc2 = join(acc2, run0.of[2]);
@@ -109,7 +109,7 @@ struct Tile1 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + (length - 32));
+    const auto run0 = simd::load_e4m3(row + (length - 32));
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
     acc2 = join(acc2, run0.of[2]);
@@ -166,12 +166,12 @@ struct Tile2 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0);
+    const auto run0 = simd::load_e4m3(row + 0);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
     acc2 = join(acc2, run0.of[2]);
     acc3 = join(acc3, run0.of[3]);
-    const Run run1 = simd::load_e4m3(row + (length - 32));
+    const auto run1 = simd::load_e4m3(row + (length - 32));
     acc4 = join(acc4, run1.of[0]);
     acc5 = join(acc5, run1.of[1]);
     acc6 = join(acc6, run1.of[2]);
@@ -242,17 +242,17 @@ struct Tile3 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0);
+    const auto run0 = simd::load_e4m3(row + 0);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
     acc2 = join(acc2, run0.of[2]);
     acc3 = join(acc3, run0.of[3]);
-    const Run run1 = simd::load_e4m3(row + 32);
+    const auto run1 = simd::load_e4m3(row + 32);
     acc4 = join(acc4, run1.of[0]);
     acc5 = join(acc5, run1.of[1]);
     acc6 = join(acc6, run1.of[2]);
     acc7 = join(acc7, run1.of[3]);
-    const Run run2 = simd::load_e4m3(row + (length - 32));
+    const auto run2 = simd::load_e4m3(row + (length - 32));
     acc8 = join(acc8, run2.of[0]);
     acc9 = join(acc9, run2.of[1]);
     acc10 = join(acc10, run2.of[2]);
@@ -335,22 +335,22 @@ struct Tile4 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0);
+    const auto run0 = simd::load_e4m3(row + 0);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
     acc2 = join(acc2, run0.of[2]);
     acc3 = join(acc3, run0.of[3]);
-    const Run run1 = simd::load_e4m3(row + 32);
+    const auto run1 = simd::load_e4m3(row + 32);
     acc4 = join(acc4, run1.of[0]);
     acc5 = join(acc5, run1.of[1]);
     acc6 = join(acc6, run1.of[2]);
     acc7 = join(acc7, run1.of[3]);
-    const Run run2 = simd::load_e4m3(row + 64);
+    const auto run2 = simd::load_e4m3(row + 64);
     acc8 = join(acc8, run2.of[0]);
     acc9 = join(acc9, run2.of[1]);
     acc10 = join(acc10, run2.of[2]);
     acc11 = join(acc11, run2.of[3]);
-    const Run run3 = simd::load_e4m3(row + (length - 32));
+    const auto run3 = simd::load_e4m3(row + (length - 32));
     acc12 = join(acc12, run3.of[0]);
     acc13 = join(acc13, run3.of[1]);
     acc14 = join(acc14, run3.of[2]);

@@ -56,7 +56,7 @@ struct NarrowTile {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0, length);
+    const auto run0 = simd::load_e4m3(row + 0, length);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
   }
@@ -97,7 +97,7 @@ struct Tile1 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + (length - 32));
+    const auto run0 = simd::load_e4m3(row + (length - 32));
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
   }
@@ -142,10 +142,10 @@ struct Tile2 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0);
+    const auto run0 = simd::load_e4m3(row + 0);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
-    const Run run1 = simd::load_e4m3(row + (length - 32));
+    const auto run1 = simd::load_e4m3(row + (length - 32));
     acc2 = join(acc2, run1.of[0]);
     acc3 = join(acc3, run1.of[1]);
   }
@@ -196,13 +196,13 @@ struct Tile3 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0);
+    const auto run0 = simd::load_e4m3(row + 0);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
-    const Run run1 = simd::load_e4m3(row + 32);
+    const auto run1 = simd::load_e4m3(row + 32);
     acc2 = join(acc2, run1.of[0]);
     acc3 = join(acc3, run1.of[1]);
-    const Run run2 = simd::load_e4m3(row + (length - 32));
+    const auto run2 = simd::load_e4m3(row + (length - 32));
     acc4 = join(acc4, run2.of[0]);
     acc5 = join(acc5, run2.of[1]);
   }
@@ -259,16 +259,16 @@ struct Tile4 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0);
+    const auto run0 = simd::load_e4m3(row + 0);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
-    const Run run1 = simd::load_e4m3(row + 32);
+    const auto run1 = simd::load_e4m3(row + 32);
     acc2 = join(acc2, run1.of[0]);
     acc3 = join(acc3, run1.of[1]);
-    const Run run2 = simd::load_e4m3(row + 64);
+    const auto run2 = simd::load_e4m3(row + 64);
     acc4 = join(acc4, run2.of[0]);
     acc5 = join(acc5, run2.of[1]);
-    const Run run3 = simd::load_e4m3(row + (length - 32));
+    const auto run3 = simd::load_e4m3(row + (length - 32));
     acc6 = join(acc6, run3.of[0]);
     acc7 = join(acc7, run3.of[1]);
   }
@@ -333,19 +333,19 @@ struct Tile5 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0);
+    const auto run0 = simd::load_e4m3(row + 0);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
-    const Run run1 = simd::load_e4m3(row + 32);
+    const auto run1 = simd::load_e4m3(row + 32);
     acc2 = join(acc2, run1.of[0]);
     acc3 = join(acc3, run1.of[1]);
-    const Run run2 = simd::load_e4m3(row + 64);
+    const auto run2 = simd::load_e4m3(row + 64);
     acc4 = join(acc4, run2.of[0]);
     acc5 = join(acc5, run2.of[1]);
-    const Run run3 = simd::load_e4m3(row + 96);
+    const auto run3 = simd::load_e4m3(row + 96);
     acc6 = join(acc6, run3.of[0]);
     acc7 = join(acc7, run3.of[1]);
-    const Run run4 = simd::load_e4m3(row + (length - 32));
+    const auto run4 = simd::load_e4m3(row + (length - 32));
     acc8 = join(acc8, run4.of[0]);
     acc9 = join(acc9, run4.of[1]);
   }
@@ -416,22 +416,22 @@ struct Tile6 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0);
+    const auto run0 = simd::load_e4m3(row + 0);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
-    const Run run1 = simd::load_e4m3(row + 32);
+    const auto run1 = simd::load_e4m3(row + 32);
     acc2 = join(acc2, run1.of[0]);
     acc3 = join(acc3, run1.of[1]);
-    const Run run2 = simd::load_e4m3(row + 64);
+    const auto run2 = simd::load_e4m3(row + 64);
     acc4 = join(acc4, run2.of[0]);
     acc5 = join(acc5, run2.of[1]);
-    const Run run3 = simd::load_e4m3(row + 96);
+    const auto run3 = simd::load_e4m3(row + 96);
     acc6 = join(acc6, run3.of[0]);
     acc7 = join(acc7, run3.of[1]);
-    const Run run4 = simd::load_e4m3(row + 128);
+    const auto run4 = simd::load_e4m3(row + 128);
     acc8 = join(acc8, run4.of[0]);
     acc9 = join(acc9, run4.of[1]);
-    const Run run5 = simd::load_e4m3(row + (length - 32));
+    const auto run5 = simd::load_e4m3(row + (length - 32));
     acc10 = join(acc10, run5.of[0]);
     acc11 = join(acc11, run5.of[1]);
   }
@@ -508,25 +508,25 @@ struct Tile7 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0);
+    const auto run0 = simd::load_e4m3(row + 0);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
-    const Run run1 = simd::load_e4m3(row + 32);
+    const auto run1 = simd::load_e4m3(row + 32);
     acc2 = join(acc2, run1.of[0]);
     acc3 = join(acc3, run1.of[1]);
-    const Run run2 = simd::load_e4m3(row + 64);
+    const auto run2 = simd::load_e4m3(row + 64);
     acc4 = join(acc4, run2.of[0]);
     acc5 = join(acc5, run2.of[1]);
-    const Run run3 = simd::load_e4m3(row + 96);
+    const auto run3 = simd::load_e4m3(row + 96);
     acc6 = join(acc6, run3.of[0]);
     acc7 = join(acc7, run3.of[1]);
-    const Run run4 = simd::load_e4m3(row + 128);
+    const auto run4 = simd::load_e4m3(row + 128);
     acc8 = join(acc8, run4.of[0]);
     acc9 = join(acc9, run4.of[1]);
-    const Run run5 = simd::load_e4m3(row + 160);
+    const auto run5 = simd::load_e4m3(row + 160);
     acc10 = join(acc10, run5.of[0]);
     acc11 = join(acc11, run5.of[1]);
-    const Run run6 = simd::load_e4m3(row + (length - 32));
+    const auto run6 = simd::load_e4m3(row + (length - 32));
     acc12 = join(acc12, run6.of[0]);
     acc13 = join(acc13, run6.of[1]);
   }
@@ -609,28 +609,28 @@ struct Tile8 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0);
+    const auto run0 = simd::load_e4m3(row + 0);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
-    const Run run1 = simd::load_e4m3(row + 32);
+    const auto run1 = simd::load_e4m3(row + 32);
     acc2 = join(acc2, run1.of[0]);
     acc3 = join(acc3, run1.of[1]);
-    const Run run2 = simd::load_e4m3(row + 64);
+    const auto run2 = simd::load_e4m3(row + 64);
     acc4 = join(acc4, run2.of[0]);
     acc5 = join(acc5, run2.of[1]);
-    const Run run3 = simd::load_e4m3(row + 96);
+    const auto run3 = simd::load_e4m3(row + 96);
     acc6 = join(acc6, run3.of[0]);
     acc7 = join(acc7, run3.of[1]);
-    const Run run4 = simd::load_e4m3(row + 128);
+    const auto run4 = simd::load_e4m3(row + 128);
     acc8 = join(acc8, run4.of[0]);
     acc9 = join(acc9, run4.of[1]);
-    const Run run5 = simd::load_e4m3(row + 160);
+    const auto run5 = simd::load_e4m3(row + 160);
     acc10 = join(acc10, run5.of[0]);
     acc11 = join(acc11, run5.of[1]);
-    const Run run6 = simd::load_e4m3(row + 192);
+    const auto run6 = simd::load_e4m3(row + 192);
     acc12 = join(acc12, run6.of[0]);
     acc13 = join(acc13, run6.of[1]);
-    const Run run7 = simd::load_e4m3(row + (length - 32));
+    const auto run7 = simd::load_e4m3(row + (length - 32));
     acc14 = join(acc14, run7.of[0]);
     acc15 = join(acc15, run7.of[1]);
   }

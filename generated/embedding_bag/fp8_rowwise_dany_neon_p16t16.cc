@@ -68,7 +68,7 @@ struct NarrowTile {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0, length);
+    const auto run0 = simd::load_e4m3(row + 0, length);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
     acc2 = join(acc2, run0.of[2]);
@@ -133,7 +133,7 @@ struct Tile1 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + (length - 32));
+    const auto run0 = simd::load_e4m3(row + (length - 32));
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
     acc2 = join(acc2, run0.of[2]);
@@ -216,7 +216,7 @@ struct Tile2 {
 
   template <class Join>
   KERNSTAMP_INLINE void add(Bytes row, Join join) {
-    const Run run0 = simd::load_e4m3(row + 0);
+    const auto run0 = simd::load_e4m3(row + 0);
     acc0 = join(acc0, run0.of[0]);
     acc1 = join(acc1, run0.of[1]);
     acc2 = join(acc2, run0.of[2]);
@@ -225,7 +225,7 @@ struct Tile2 {
     acc5 = join(acc5, run0.of[5]);
     acc6 = join(acc6, run0.of[6]);
     acc7 = join(acc7, run0.of[7]);
-    const Run run1 = simd::load_e4m3(row + (length - 32));
+    const auto run1 = simd::load_e4m3(row + (length - 32));
     acc8 = join(acc8, run1.of[0]);
     acc9 = join(acc9, run1.of[1]);
     acc10 = join(acc10, run1.of[2]);

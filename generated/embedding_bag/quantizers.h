@@ -11,6 +11,7 @@ namespace kernstamp::embedding_bag::detail {
 
 extern const Quantizer quantizer_scalar;
 extern const Quantizer quantizer_avx2;
+extern const Quantizer quantizer_avx512;
 extern const Quantizer quantizer_neon;
 
 struct TargetsQuantizer {
@@ -22,6 +23,9 @@ inline constexpr TargetsQuantizer kQuantizers[] = {
     {Target::scalar, &quantizer_scalar},
 #if KERNSTAMP_HAS_AVX2
     {Target::avx2, &quantizer_avx2},
+#endif
+#if KERNSTAMP_HAS_AVX512
+    {Target::avx512, &quantizer_avx512},
 #endif
 #if KERNSTAMP_HAS_NEON
     {Target::neon, &quantizer_neon},

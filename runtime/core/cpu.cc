@@ -36,6 +36,7 @@ const char* detect_avx512(const CpuRegisters& registers, Features& found) {
   if (bit(registers.leaf7_ebx, 17)) found |= kAvx512dq;
   if (bit(registers.leaf7_ebx, 30)) found |= kAvx512bw;
   if (bit(registers.leaf7_ebx, 31)) found |= kAvx512vl;
+  if (bit(registers.leaf7_ecx, 1)) found |= kAvx512vbmi;
   constexpr std::uint32_t kStates = 0xE6;  // XMM, YMM, the masks and both parts of ZMM
   const bool saved = (registers.xcr0 & kStates) == kStates;
   return saved ? nullptr : "the operating system does not save AVX-512 registers";
@@ -58,7 +59,10 @@ CpuRegisters read_cpu_registers() {
   unsigned ecx = 0;
   unsigned edx = 0;
   if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0) registers.leaf1_ecx = ecx;
-  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0) registers.leaf7_ebx = ebx;
+  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) != 0) {
+    registers.leaf7_ebx = ebx;
+    registers.leaf7_ecx = ecx;
+  }
   if (bit(registers.leaf1_ecx, 27)) {  // Without OSXSAVE, xgetbv is an illegal instruction.
     __asm__ volatile("xgetbv" : "=a"(registers.xcr0), "=d"(edx) : "c"(0));
   }

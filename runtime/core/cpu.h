@@ -11,6 +11,7 @@ struct CpuRegisters {
   std::uint32_t leaf1_ecx = 0;
   std::uint32_t leaf7_ebx = 0;
   std::uint32_t xcr0 = 0;
+  std::uint32_t leaf7_ecx = 0;
   bool is_aarch64 = false;
 };
 

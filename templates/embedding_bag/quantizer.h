@@ -6,7 +6,8 @@
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
-constexpr std::int64_t kStep = 4 * kWidth;  // Their codes make one vector of bytes.
+constexpr std::int64_t kStep = 4 * kWidth;    // Their codes make one vector of bytes.
+constexpr std::uintptr_t kCodesAhead = 2048;  // Codes are prefetched so many bytes ahead.
 
 // The last value stands in for those past the end.
 KERNSTAMP_INLINE Vector padded(const float* values, std::int64_t at, std::int64_t count) {
@@ -25,7 +26,7 @@ KERNSTAMP_INLINE float joined(Vector value, Join join) {
 }
 
 // A sum shows NaN and infinity, at one operation a vector. If it has overflowed, it shows nothing.
-void find_extremes(Spans spans, Extremes* out) {
+void find_extremes(const Spans& spans, Extremes* out) {
   const std::int64_t columns = spans.columns;
   Vector total{};
   for (std::int64_t span = 0; span < spans.count; ++span) {
@@ -126,6 +127,8 @@ KERNSTAMP_INLINE void write_span(const Coder& coder, const float* values, std::i
     for (std::uint64_t line = 0; line < kStep * sizeof(float); line += 64) {
       __builtin_prefetch(reinterpret_cast<const void*>(later + line));  // NOLINT(*-int-to-ptr)
     }
+    const auto later_codes = reinterpret_cast<std::uintptr_t>(to) + kCodesAhead;
+    __builtin_prefetch(reinterpret_cast<const void*>(later_codes), 1);  // NOLINT(*-int-to-ptr)
     write_step<CodeBits>(coder, [=](std::int64_t i) { return Floats::load(from + i); }, to);
   };
   const float* const last = values + columns - kStep;
@@ -135,31 +138,33 @@ KERNSTAMP_INLINE void write_span(const Coder& coder, const float* values, std::i
 }
 
 template <class Coder>
-void encode_by(const Codebook& book, Spans spans, const Grid* grids, std::uint8_t* out,
+void encode_by(const Codebook& book, const Spans& spans, const Grid* grids, std::uint8_t* out,
                std::int64_t stride, std::int64_t ahead) {
   const int bits = book.format.bits;
   const bool halves = book.format.halves;
+  // A store of bytes may alias anything, so these would be read again after each.
+  const std::int64_t count = spans.count, columns = spans.columns, apart = spans.stride;
+  const float* values = spans.first;
   Coder coder(book);
-  for (std::int64_t span = 0; span < spans.count; ++span, out += stride) {
-    const float* values = spans.first + span * spans.stride;
+  for (std::int64_t span = 0; span < count; ++span, out += stride, values += apart) {
     coder.set(book, grids[span]);
     if (bits == 4 && !halves) {
-      write_span<4>(coder, values, spans.columns, out, ahead);
+      write_span<4>(coder, values, columns, out, ahead);
     } else if (bits == 2) {
-      write_span<2>(coder, values, spans.columns, out, ahead);
+      write_span<2>(coder, values, columns, out, ahead);
     } else {
       alignas(Vector) std::uint8_t codes[128];  // No block is longer.
-      write_span<8>(coder, values, spans.columns, halves ? codes : out, ahead);
-      for (std::int64_t i = 0; halves && i < spans.columns / 2; i += 16) {
+      write_span<8>(coder, values, columns, halves ? codes : out, ahead);
+      for (std::int64_t i = 0; halves && i < columns / 2; i += 16) {
         using Nibbles = simd::VectorLanes<std::uint8_t, 16>::V;
-        const auto high = simd::read<Nibbles>(codes + spans.columns / 2 + i);
+        const auto high = simd::read<Nibbles>(codes + columns / 2 + i);
         simd::write(out + i, (simd::read<Nibbles>(codes + i) & 15) | high << 4);
       }
     }
   }
 }
 
-void encode(const Codebook& book, Rounding rounding, Spans spans, const Grid* grids,
+void encode(const Codebook& book, Rounding rounding, const Spans& spans, const Grid* grids,
             std::uint8_t* out, std::int64_t stride, std::int64_t ahead) {
   const Meaning meaning = book.format.meaning;
   const auto write_halves = [&](const auto& coder) {
@@ -182,11 +187,11 @@ void encode(const Codebook& book, Rounding rounding, Spans spans, const Grid* gr
   by(book, spans, grids, out, stride, ahead);
 }
 
-// Every target sums the same eight columns side by side, so that all of them find the same grid.
+// Every target sums the same 16 columns side by side, so that all of them find the same grid.
 template <class Coder>
 Moments measure_by(const Codebook& book, const float* values, std::int64_t count, float bias,
                    float factor) {
-  constexpr std::int64_t kSide = 8, kParts = kSide / kWidth;
+  constexpr std::int64_t kSide = 16, kParts = kSide / kWidth;
   constexpr std::int64_t kSummed = 1024;  // Floats add up so many terms before doubles take over.
   static_assert(kParts * kWidth == kSide);
   const Coder coder(book);
@@ -211,7 +216,10 @@ Moments measure_by(const Codebook& book, const float* values, std::int64_t count
       own[0] = qs, own[1] = rs, own[2] = qq, own[3] = qr, own[4] = rr;
     }
     for (int i = 0; i < 5; ++i) {
-      totals[i] += Floats::sum(kParts == 1 ? sums[0][i] : sums[0][i] + sums[kParts - 1][i]);
+      for (std::int64_t gap = kParts / 2; gap > 0; gap /= 2) {
+        for (std::int64_t part = 0; part < gap; ++part) sums[part][i] += sums[part + gap][i];
+      }
+      totals[i] += Floats::sum(sums[0][i]);
     }
   }
   return {totals[0], totals[1], totals[2], totals[3], totals[4]};

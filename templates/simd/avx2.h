@@ -195,7 +195,7 @@ struct Lanes<float> : Avx2Lanes<float> {
     }
   }
 
-  // Only this target has it. It rounds values under 2^31 in size, and clamps them to 0 and 255.
+  // A target may lack this. It rounds values under 2^31 in size, and clamps them to 0 and 255.
   static KERNSTAMP_INLINE __m256i round_to_bytes(V a, V b, V c, V d) {
     const __m256i first = _mm256_packs_epi32(_mm256_cvtps_epi32(a), _mm256_cvtps_epi32(b));
     const __m256i last = _mm256_packs_epi32(_mm256_cvtps_epi32(c), _mm256_cvtps_epi32(d));

@@ -78,6 +78,23 @@ struct Lanes<std::uint32_t> : Avx512Lanes<std::uint32_t> {
   }
 };
 
+// These are the tables of look_up_e4m3. The first two have the bytes of each size as a bf16.
+struct alignas(64) E4m3Tables {
+  constexpr E4m3Tables() {
+    for (int code = 0; code < 128; ++code) {
+      const int steps = code < 8 ? code : (8 + code % 8) << (code / 8 - 1);
+      const auto bits = __builtin_bit_cast(std::uint32_t, static_cast<float>(steps) * 0x1p-17F);
+      low[code] = bits >> 16, high[code] = bits >> 24;
+    }
+    low[127] = 0xC0, high[127] = 0x7F;  // NaN
+    for (int i = 0; i < 64; ++i) order[i] = i % 2 * 16 + i / 8 % 2 * 32 + i / 16 * 4 + i % 8 / 2;
+  }
+  std::uint8_t low[128] = {};
+  std::uint8_t high[128] = {};
+  std::uint8_t order[64] = {};  // Interleaving the bytes, and splitting the words, undoes this.
+};
+constexpr E4m3Tables kE4m3Tables;
+
 template <>
 struct Lanes<float> : Avx512Lanes<float> {
   using Mask = __mmask16;
@@ -170,6 +187,33 @@ struct Lanes<float> : Avx512Lanes<float> {
              _mm512_permutexvar_ps(__m512i(bytes >> 4), values)}};
   }
 
+  static KERNSTAMP_INLINE __m512i round_to_bytes(V a, V b, V c, V d) {
+    const __m512i first = _mm512_packs_epi32(_mm512_cvtps_epi32(a), _mm512_cvtps_epi32(b));
+    const __m512i last = _mm512_packs_epi32(_mm512_cvtps_epi32(c), _mm512_cvtps_epi32(d));
+    const auto order = Lanes<std::uint32_t>::generate(
+        [](int i) { return static_cast<std::uint32_t>(i % 4 * 4 + i / 4); });
+    return _mm512_permutexvar_epi32(__m512i(order), _mm512_packus_epi16(first, last));
+  }
+
+  // This is load_e4m3 for 64 bytes. It needs VBMI, which the target's flags leave out.
+  struct LongRun {
+    V of[4];
+  };
+  static KERNSTAMP_INLINE LongRun look_up_e4m3(const std::uint8_t* at) {
+    constexpr int kSetByMasked = 0xF8;  // a | (b & c)
+    __m512i codes;
+    __asm__("vpermb %2, %1, %0"
+            : "=v"(codes)
+            : "v"(read<__m512i>(kE4m3Tables.order)), "v"(read<__m512i>(at)));
+    const __m512i low = look_up_bytes(kE4m3Tables.low, codes);
+    const __m512i high = _mm512_ternarylogic_epi32(look_up_bytes(kE4m3Tables.high, codes), codes,
+                                                   _mm512_set1_epi8(-128), kSetByMasked);
+    using Words = Lanes<std::uint32_t>::V;
+    const auto first = Words(_mm512_unpacklo_epi8(low, high));
+    const auto last = Words(_mm512_unpackhi_epi8(low, high));
+    return {{V(first << 16), V(first & 0xFFFF0000), V(last << 16), V(last & 0xFFFF0000)}};
+  }
+
   static KERNSTAMP_INLINE V even_lanes(V value) { return _mm512_moveldup_ps(value); }
   static KERNSTAMP_INLINE V odd_lanes(V value) { return _mm512_movehdup_ps(value); }
   static KERNSTAMP_INLINE void zip(V& a, V& b) {
@@ -190,6 +234,13 @@ struct Lanes<float> : Avx512Lanes<float> {
   }
 
  private:
+  // The low seven bits of each code pick a byte.
+  static KERNSTAMP_INLINE __m512i look_up_bytes(const std::uint8_t* table, __m512i codes) {
+    __asm__("vpermi2b %2, %1, %0"
+            : "+v"(codes)
+            : "v"(read<__m512i>(table)), "v"(read<__m512i>(table + 64)));
+    return codes;
+  }
   static KERNSTAMP_INLINE __m256i read_first_256(const std::uint8_t* at, std::int64_t count) {
     return count == 32 ? read<__m256i>(at) : _mm256_maskz_loadu_epi8((1U << count) - 1, at);
   }

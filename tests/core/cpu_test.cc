@@ -26,6 +26,11 @@ TEST(Cpu, NeedsEveryFeatureAndTheOperatingSystem) {
   }
 }
 
+TEST(Cpu, VbmiIsNoPartOfAvx512) {
+  EXPECT_EQ(detect_cpu(kModern, nullptr).features & kAvx512vbmi, 0U);
+  EXPECT_EQ(detect_cpu({~0U, ~0U, ~0U, 2}, nullptr).features & kAvx512vbmi, kAvx512vbmi);
+}
+
 TEST(Cpu, HasAvx2WhereAnyPartOfAvx512IsLacking) {
   const std::pair<CpuRegisters, const char*> lacking[] = {
       {{0, 1U << 16, 0}, "AVX512F"},     {{0, 1U << 17, 0}, "AVX512DQ"},

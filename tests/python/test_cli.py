@@ -65,7 +65,7 @@ def test_info_agrees_with_the_machine(cli):
     found = cli("info", "--json")
     flags = Path("/proc/cpuinfo").read_text().split()
     used = {"avx", "avx2", "fma", "f16c", "bmi2", "adx"}
-    used |= {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+    used |= {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi"}
     assert set(found["cpu"]["features"]) == used & set(flags)
     assert f"version       {ks.__version__}\n" in cli("info")
     if found["cuda"]["gpus"]:

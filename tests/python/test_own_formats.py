@@ -22,6 +22,7 @@ import format_models
 EXAMPLE = (ROOT / "examples/own_format/kernels.toml").read_text()
 MORE = (ROOT / "tests/embedding_bag/formats.toml").read_text()
 RECORDS = [entry["table"] for text in (EXAMPLE, MORE) for entry in tomllib.loads(text)["kernels"]]
+RECORDS.remove("fp8_rowwise")
 RECORDS += [
     {"name": "mxfp8", "bits": 8, "code": "e4m3", "scale": "e8m0", "block": 32},
     {"name": "mxint8", "bits": 8, "code": "signed", "scale": "e8m0", "block": 32},

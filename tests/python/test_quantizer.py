@@ -34,9 +34,10 @@ def test_the_search_makes_no_row_worse_and_is_the_same_on_every_target(format, d
     assert (searched <= usual).all()
     assert searched.sum() < usual.sum()
     expected = [ks.quantize(rows, format, search) for search in (False, True)]
-    monkeypatch.setenv("KERNSTAMP_TARGET", "scalar")
-    assert_array_equal(ks.quantize(rows, format, True), expected[1])
-    assert_array_equal(ks.dequantize(ks.quantize(rows, format)), ks.dequantize(expected[0]))
+    for target in ("scalar", "avx2"):
+        monkeypatch.setenv("KERNSTAMP_TARGET", target)
+        assert_array_equal(ks.quantize(rows, format, True), expected[1])
+        assert_array_equal(ks.dequantize(ks.quantize(rows, format)), ks.dequantize(expected[0]))
 
 
 @pytest.mark.parametrize("dim", [1, 7, 16, 33, 100])

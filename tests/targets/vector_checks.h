@@ -176,8 +176,23 @@ void check_look_up() {
       });
 }
 
+template <class F>
+void check_vbmi() {
+#ifdef __AVX512F__
+  if (!__builtin_cpu_supports("avx512vbmi")) return;
+  std::uint8_t bytes[256];
+  for (int i = 0; i < 256; ++i) bytes[i] = i * 37;
+  for (int i = 0; i < 256; ++i) {
+    const float got = F::lane(F::look_up_e4m3(bytes + i / 64 * 64).of[i % 64 / 16], i % 16);
+    const float wanted = F::lane(F::load_e4m3(bytes + i, 1).of[0], 0);
+    CHECK(same(got, wanted) || (std::isnan(got) && std::isnan(wanted)));
+  }
+#endif
+}
+
 template <class F, class U>
 void check_codes() {
+  check_vbmi<F>();
   check_load<F, std::int8_t>([](auto... at) { return load_i8<F, U>(at...); },
                              [](auto element) { return element; });
   check_run<F>(

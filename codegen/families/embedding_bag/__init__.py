@@ -4,16 +4,14 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from ...model import ANY, Axis, Kernel, Named, Reading, ShippedFamily, Value
-from ...targets import CPU_TARGETS, TARGETS, VECTOR_TARGETS, narrower
-from . import cpu, cuda, group, group_entry
+from ...targets import CPU_TARGETS, TARGETS, VECTOR_TARGETS
+from . import cpu, cpu_loads, cuda, group, group_entry
 from .declared import TableAxis, declaration_of
 from .formats import FORMATS, Format, format_of
 
 MAX_DIM = 65536
 _AWKWARD_DIMS = (1, 3, 1028, 4100)
 _AWKWARD_BLOCKS = (1, 3, 1152, 4224)
-# The quantiser waits for memory, so a wider target uses the loops of a narrower one.
-_QUANTIZING = tuple(target for target in CPU_TARGETS if not narrower(target))
 _WITH_KERNELS = tuple(name for name, form in FORMATS.items() if not form.served_by)
 _SERVED = tuple(
     (name, f"that of '{form.served_by}' serves it")
@@ -41,11 +39,11 @@ class EmbeddingBag(ShippedFamily):
             "kernstamp/table_formats.h": {"formats": list(FORMATS.values())},
             "kernstamp/shipped_formats.h": {"formats": list(FORMATS.values())},
             "embedding_bag/group_any.cuh": group.for_any_tables(),
-            "embedding_bag/quantizers.h": {"targets": _QUANTIZING},
+            "embedding_bag/quantizers.h": {"targets": CPU_TARGETS},
         }
 
     def target_files(self) -> Mapping[str, str]:
-        return {f"embedding_bag/quantizer_{target}.cc": target for target in _QUANTIZING}
+        return {f"embedding_bag/quantizer_{target}.cc": target for target in CPU_TARGETS}
 
     def read(self, table: Mapping[str, object]) -> Reading:
         if "group" in table:
@@ -79,6 +77,9 @@ class EmbeddingBag(ShippedFamily):
             return cuda.settle(form, dim, kernel.schedule)
         return cpu.settle(TARGETS[kernel.target], form, dim, kernel.schedule)
 
+    def features(self, kernel: Kernel) -> Sequence[str]:
+        return cpu_loads.features(TARGETS[kernel.target], *_shape(kernel))
+
     def fallback_schedule(self, target: str) -> Mapping[str, Value]:
         """This halves the code, and changes none for rows of up to 8 vectors."""
         return {} if target == "cuda" else {"tile": 8}
@@ -88,7 +89,7 @@ class EmbeddingBag(ShippedFamily):
         if kernel.target == "cuda":
             own = cuda.constants(form, dim, kernel.schedule)
         else:
-            own = cpu.Tiling(TARGETS[kernel.target], form, kernel.schedule).constants(dim)
+            own = cpu.Tiling(TARGETS[kernel.target], form, dim, kernel.schedule).constants()
         return {"format": form, "dim": dim, "schedule": kernel.schedule, **own}
 
     def stand_ins(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
@@ -100,7 +101,7 @@ class EmbeddingBag(ShippedFamily):
         schedule = kernel.schedule
         if kernel.target != "cuda":
             reach = max(1, int(schedule["prefetch"]))
-            tiling = cpu.Tiling(TARGETS[kernel.target], form, schedule)
+            tiling = cpu.Tiling(TARGETS[kernel.target], form, dim, schedule)
             load, step = tiling.load, tiling.step
             units = {
                 load - 1,

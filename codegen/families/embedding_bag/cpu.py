@@ -113,8 +113,11 @@ class Tiling:
     waits for the cache line that its idle lanes reach into, and no prefetch has fetched that one.
     """
 
-    def __init__(self, target: Target, form: Format, schedule: Mapping[str, Value]) -> None:
-        self._loads = Loads(target, form)
+    def __init__(
+        self, target: Target, form: Format, dim: int | None, schedule: Mapping[str, Value]
+    ) -> None:
+        self._loads = Loads(target, form, dim)
+        self._dim = dim
         self.load = self._loads.units
         self.step = self._loads_in(int(schedule["tile"])) * self.load
         self._form = form
@@ -123,8 +126,9 @@ class Tiling:
         # The factor takes a register, which a full tile cannot spare.
         self._fma_room = target.registers - 2 if form.code == "f16" else 0
 
-    def constants(self, dim: int | None) -> dict[str, object]:
+    def constants(self) -> dict[str, object]:
         """A row has full tiles up to the unit `full_end`, and then at most one `rest`."""
+        dim = self._dim
         wide = self._wide(dim)
         tuning = TUNING | self._thin(dim) | wide
         shared = {"load": self.load, "step": self.step, "tuning": tuning, "whole_tile": None}

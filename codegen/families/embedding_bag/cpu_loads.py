@@ -9,6 +9,7 @@ from .formats import Format
 # These are the bytes that codes.h decodes at a time.
 _F8_RUN = 32
 _NIBBLE_RUN = 16
+_VBMI = "avx512vbmi"
 _FLOATS = {"f32": "Floats::load({})", "f16": "Floats::load_f16({})", "bf16": "load_bf16({})"}
 
 
@@ -23,15 +24,27 @@ class Load:
     partial: bool = False  # It may have fewer units than a whole load.
 
 
+def features(target: Target, form: Format, dim: int | None) -> tuple[str, ...]:
+    """VBMI looks up a whole vector of E4M3s at once, which is quicker than converting them.
+
+    An any-size kernel does without it, so that it serves every CPU of its target.
+    """
+    fills_vector = dim is not None and (form.block or dim) >= target.vector_bytes
+    return (_VBMI,) * (form.code == "e4m3" and fills_vector and _VBMI in target.extra_features)
+
+
 class Loads:
     """Makes the loads of one format on one target. Each takes `units` units of a row."""
 
-    def __init__(self, target: Target, form: Format) -> None:
+    def __init__(self, target: Target, form: Format, dim: int | None) -> None:
         self._form, self._target, self._lanes = form, target, target.lanes(4)
         self._is_f8 = form.meaning in ("e4m3", "e5m2")
         plain = form.code == "unsigned" and not form.zero
         self._is_listed = form.bits < 8 and not plain
         self._run = _F8_RUN if self._is_f8 else _NIBBLE_RUN if self._is_listed else self._lanes
+        self._has_vbmi = _VBMI in features(target, form, dim)
+        if self._has_vbmi:
+            self._run = target.vector_bytes
         self.units = 1 if form.block else self._run
         self.accumulators = self.units * form.unit_columns // self._lanes
 
@@ -88,7 +101,8 @@ class Loads:
         if form.is_float:
             return [], [[self.of_floats(arguments)]]
         if self._is_f8:
-            statement = f"const Run run{turn} = simd::load_{form.code}({arguments})"
+            load = "Floats::look_up_e4m3" if self._has_vbmi else f"simd::load_{form.code}"
+            statement = f"const auto run{turn} = {load}({arguments})"
             return [statement], [[f"run{turn}.of[{i}]"] for i in vectors]
         if self._is_listed:
             runs = [f"run{turn}{letter}" for letter in ("a", "b")[: 4 // form.bits]]

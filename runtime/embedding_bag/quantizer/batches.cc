@@ -13,7 +13,7 @@ namespace {
 constexpr std::int64_t kMostInBatch = 32;
 constexpr std::int64_t kBatchColumns = 2048;
 
-Spans part_of(Spans spans, std::int64_t first, std::int64_t count) {
+Spans part_of(const Spans& spans, std::int64_t first, std::int64_t count) {
   return {spans.first + first * spans.stride, spans.stride, count, spans.columns};
 }
 
@@ -52,7 +52,7 @@ SpanPacker::SpanPacker(const Format& format, std::int64_t columns, bool search)
       batch_(std::clamp<std::int64_t>(kBatchColumns / columns, 1, kMostInBatch)),
       search_(search && format.scale != Real::none) {}
 
-std::int64_t SpanPacker::pack(Spans spans, const Destination& to) const {
+std::int64_t SpanPacker::pack(const Spans& spans, const Destination& to) const {
   Extremes extremes[kMostInBatch];
   Grid grids[kMostInBatch];
   for (std::int64_t first = 0; first < spans.count; first += batch_) {
@@ -69,7 +69,7 @@ std::int64_t SpanPacker::pack(Spans spans, const Destination& to) const {
   return spans.count;
 }
 
-void SpanPacker::write(Rounding rounding, Spans spans, const Grid* grids,
+void SpanPacker::write(Rounding rounding, const Spans& spans, const Grid* grids,
                        const Destination& to) const {
   const Format& format = book_.format;
   if (format.meaning == Meaning::f32) {

@@ -25,10 +25,10 @@ class SpanPacker {
   // So many spans make a batch.
   [[nodiscard]] std::int64_t batch() const { return batch_; }
   // Returns the number of the first span that the format cannot hold, or else their count.
-  [[nodiscard]] std::int64_t pack(Spans spans, const Destination& to) const;
+  [[nodiscard]] std::int64_t pack(const Spans& spans, const Destination& to) const;
 
  private:
-  void write(Rounding rounding, Spans spans, const Grid* grids, const Destination& to) const;
+  void write(Rounding rounding, const Spans& spans, const Grid* grids, const Destination& to) const;
   void improve(Spans span, Extremes extremes, Grid usual, const Destination& to) const;
 
   const Quantizer& loops_;

@@ -143,7 +143,7 @@ Codebook codebook_of(const Format& format) {
   return book;
 }
 
-std::int64_t choose_grids(const Codebook& book, Spans spans, const Extremes* extremes,
+std::int64_t choose_grids(const Codebook& book, const Spans& spans, const Extremes* extremes,
                           Grid* grids) {
   const Format& format = book.format;
   for (std::int64_t span = 0; span < spans.count; ++span) {

@@ -9,7 +9,8 @@ namespace kernstamp::embedding_bag::detail {
 Codebook codebook_of(const Format& format);
 
 // Sets each span's grid. Returns the number of the first that the format cannot hold, or the count.
-std::int64_t choose_grids(const Codebook& book, Spans spans, const Extremes* extremes, Grid* grids);
+std::int64_t choose_grids(const Codebook& book, const Spans& spans, const Extremes* extremes,
+                          Grid* grids);
 
 // This rounds a scale and a bias to what the format stores.
 Grid stored(const Format& format, double scale, double bias);

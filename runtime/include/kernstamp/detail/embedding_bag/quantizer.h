@@ -1,4 +1,4 @@
-// What the quantiser's loops are given. Each CPU target that has no narrower one has its own.
+// What the quantiser's loops are given. Each CPU target has its own loops.
 #pragma once
 
 #include <cstdint>
@@ -45,10 +45,10 @@ struct Moments {
 struct Quantizer {
   // Shorter spans take less time with narrower vectors.
   std::int64_t least_columns;
-  void (*find_extremes)(Spans spans, Extremes* out);
+  void (*find_extremes)(const Spans& spans, Extremes* out);
   // This writes each span's codes, or its f16s or bf16s, `stride` bytes after those of the last.
   // Meanwhile it prefetches the floats that lie `ahead` of those that it reads.
-  void (*encode)(const Codebook& book, Rounding rounding, Spans spans, const Grid* grids,
+  void (*encode)(const Codebook& book, Rounding rounding, const Spans& spans, const Grid* grids,
                  std::uint8_t* out, std::int64_t stride, std::int64_t ahead);
   // `factor` is 1 over the scale of the codes' own values, whatever their unit.
   Moments (*measure)(const Codebook& book, const float* values, std::int64_t count, float bias,
