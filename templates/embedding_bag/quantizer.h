@@ -6,8 +6,15 @@
 namespace kernstamp::embedding_bag::detail {
 namespace {
 
-constexpr std::int64_t kStep = 4 * kWidth;    // Their codes make one vector of bytes.
-constexpr std::uintptr_t kCodesAhead = 2048;  // Codes are prefetched so many bytes ahead.
+constexpr std::int64_t kStep = 4 * kWidth;  // Their codes make one vector of bytes.
+// Codes, and floats of 16 bits, are prefetched so many bytes ahead.
+constexpr std::int64_t kCodesAhead = 2048, kHalvesAhead = 4096;
+
+// That may lie past the array's end, where a pointer must not point.
+KERNSTAMP_INLINE void prefetch(const void* at, std::int64_t ahead) {
+  const std::uintptr_t later = reinterpret_cast<std::uintptr_t>(at) + ahead;
+  __builtin_prefetch(reinterpret_cast<const void*>(later));  // NOLINT(*-int-to-ptr)
+}
 
 // The last value stands in for those past the end.
 KERNSTAMP_INLINE Vector padded(const float* values, std::int64_t at, std::int64_t count) {
@@ -123,12 +130,8 @@ KERNSTAMP_INLINE void write_span(const Coder& coder, const float* values, std::i
     return;
   }
   const auto step = [&](const float* from, std::uint8_t* to) __attribute__((always_inline)) {
-    const auto later = reinterpret_cast<std::uintptr_t>(from) + ahead * sizeof(float);
-    for (std::uint64_t line = 0; line < kStep * sizeof(float); line += 64) {
-      __builtin_prefetch(reinterpret_cast<const void*>(later + line));  // NOLINT(*-int-to-ptr)
-    }
-    const auto later_codes = reinterpret_cast<std::uintptr_t>(to) + kCodesAhead;
-    __builtin_prefetch(reinterpret_cast<const void*>(later_codes), 1);  // NOLINT(*-int-to-ptr)
+    for (std::int64_t line = 0; line < 4 * kStep; line += 64) prefetch(from, 4 * ahead + line);
+    prefetch(to, kCodesAhead);
     write_step<CodeBits>(coder, [=](std::int64_t i) { return Floats::load(from + i); }, to);
   };
   const float* const last = values + columns - kStep;
@@ -139,7 +142,8 @@ KERNSTAMP_INLINE void write_span(const Coder& coder, const float* values, std::i
 
 template <class Coder>
 void encode_by(const Codebook& book, const Spans& spans, const Grid* grids, std::uint8_t* out,
-               std::int64_t stride, std::int64_t ahead) {
+               std::int64_t stride) {
+  const std::int64_t ahead = spans.ahead;
   const int bits = book.format.bits;
   const bool halves = book.format.halves;
   // A store of bytes may alias anything, so these would be read again after each.
@@ -165,7 +169,8 @@ void encode_by(const Codebook& book, const Spans& spans, const Grid* grids, std:
 }
 
 void encode(const Codebook& book, Rounding rounding, const Spans& spans, const Grid* grids,
-            std::uint8_t* out, std::int64_t stride, std::int64_t ahead) {
+            std::uint8_t* out, std::int64_t stride) {
+  const std::int64_t ahead = spans.ahead;
   const Meaning meaning = book.format.meaning;
   const auto write_halves = [&](const auto& coder) {
     for (std::int64_t span = 0; span < spans.count; ++span) {
@@ -184,7 +189,7 @@ void encode(const Codebook& book, Rounding rounding, const Spans& spans, const G
                   : rounding == Rounding::nearest ? encode_by<IntegerCoder<Rounding::nearest>>
                   : book.format.flip != 0         ? encode_by<IntegerCoder<Rounding::ggml, true>>
                                                   : encode_by<IntegerCoder<Rounding::ggml>>;
-  by(book, spans, grids, out, stride, ahead);
+  by(book, spans, grids, out, stride);
 }
 
 // Every target sums the same 16 columns side by side, so that all of them find the same grid.
@@ -243,9 +248,16 @@ void widen(Meaning from, const std::uint8_t* __restrict halves, std::int64_t cou
   if (from == Meaning::bf16) {
     for (; at < count; ++at) out[at] = float_with(std::uint32_t{half_at(at)} << 16);
   } else if constexpr (Lanes::kWidth > 1) {
-    for (; at + Lanes::kWidth <= count; at += Lanes::kWidth) {
-      Lanes::store(out + at, Lanes::load_f16(halves + 2 * at));
+    constexpr std::int64_t kLine = 32;
+    const auto convert = [&](std::int64_t i) __attribute__((always_inline)) {
+      Lanes::store(out + i, Lanes::load_f16(halves + 2 * i));
+    };
+    for (; at + kLine <= count; at += kLine) {
+      prefetch(halves + 2 * at, kHalvesAhead);
+#pragma GCC unroll 8
+      for (std::int64_t i = 0; i < kLine; i += Lanes::kWidth) convert(at + i);
     }
+    for (; at + Lanes::kWidth <= count; at += Lanes::kWidth) convert(at);
   }
   for (; at < count; ++at) out[at] = from_f16(half_at(at));
 }

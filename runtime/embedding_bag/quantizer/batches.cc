@@ -11,10 +11,10 @@ namespace kernstamp::embedding_bag::detail {
 namespace {
 
 constexpr std::int64_t kMostInBatch = 32;
-constexpr std::int64_t kBatchColumns = 2048;
+constexpr std::int64_t kBatchColumns = 1024;
 
 Spans part_of(const Spans& spans, std::int64_t first, std::int64_t count) {
-  return {spans.first + first * spans.stride, spans.stride, count, spans.columns};
+  return {spans.first + first * spans.stride, spans.stride, count, spans.columns, spans.ahead};
 }
 
 Destination from_span(const Destination& to, std::int64_t span) {
@@ -80,8 +80,7 @@ void SpanPacker::write(Rounding rounding, const Spans& spans, const Grid* grids,
     return;
   }
   write_pairs(format, grids, spans.count, to.pairs + format.pair_in_block, to.pair_stride);
-  loops_.encode(book_, rounding, spans, grids, to.codes + format.codes_in_block, to.stride,
-                batch_ * spans.stride);
+  loops_.encode(book_, rounding, spans, grids, to.codes + format.codes_in_block, to.stride);
 }
 
 void SpanPacker::improve(Spans span, Extremes extremes, Grid usual, const Destination& to) const {

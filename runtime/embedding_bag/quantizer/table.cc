@@ -18,6 +18,12 @@ namespace core = kernstamp::detail;
 // A thread claims about this many columns at a time, and listens for an interrupt in between.
 constexpr std::size_t kClaimed = std::size_t{1} << 17;
 constexpr std::size_t kClaimedToSearch = std::size_t{1} << 13;
+constexpr std::int64_t kColumnsAhead = 4096;  // Rows are prefetched about so far ahead.
+
+// No store to these is split between two lines, and no two threads share one.
+struct alignas(64) CacheLine {
+  float values[16];
+};
 
 class TablePacker {
  public:
@@ -41,7 +47,7 @@ class TablePacker {
       const std::size_t count = std::min(rows_at_once(), end - first);
       Spans spans = floats(first, count, room);
       if (format_.block != 0)
-        spans = {spans.first, format_.block, dim_ / format_.block, format_.block};
+        spans = {spans.first, format_.block, dim_ / format_.block, format_.block, spans.ahead};
       const std::int64_t sound = spans_.pack(spans, destination(first));
       if (sound < spans.count) return format_.block != 0 ? first : first + sound;
     }
@@ -69,14 +75,15 @@ class TablePacker {
     const auto spans = static_cast<std::int64_t>(count);
     if (rows_.format == Table::f32) {
       const auto stride = static_cast<std::int64_t>(rows_.stride_bytes / sizeof(float));
-      return {reinterpret_cast<const float*>(row), stride, spans, dim_};
+      return {reinterpret_cast<const float*>(row), stride, spans, dim_,
+              (kColumnsAhead + dim_ - 1) / dim_ * stride};
     }
     const Meaning from = format_of(rows_.format).meaning;
     const std::int64_t together = rows_.stride_bytes == 2 * rows_.dim ? spans : 1;
     for (std::int64_t i = 0; i < spans; i += together) {
       widest_.widen(from, row + i * rows_.stride_bytes, together * dim_, room + i * dim_);
     }
-    return {room, dim_, spans, dim_};
+    return {room, dim_, spans, dim_, 0};
   }
 
   [[nodiscard]] Destination destination(std::size_t row) const {
@@ -120,9 +127,11 @@ Status pack_table(Table table, const Unpacked& rows, std::uint8_t* packed, float
   const TablePacker packer(format, rows, packed, scale_bias, how.search);
   const std::size_t claim = (how.search ? kClaimedToSearch : kClaimed) / rows.dim + 1;
   const std::size_t workers = std::min<std::size_t>(how.threads, (rows.count + claim - 1) / claim);
-  const std::size_t spacing =
-      packer.room() == 0 ? 0 : packer.room() + 32;  // No cache line is shared.
-  std::vector<float> rooms(workers * spacing);
+  const std::size_t lines = (packer.room() + 15) / 16;
+  std::vector<CacheLine> rooms(workers * lines);
+  const auto room_of = [&](std::size_t worker) {
+    return reinterpret_cast<float*>(rooms.data() + worker * lines);
+  };
   std::atomic<std::size_t> next_worker = 0, next_row = 0, first_bad = rows.count;
   core::run_team(workers > 1 ? how.threads : 1, [&] {
     const std::size_t worker = next_worker++;
@@ -130,13 +139,13 @@ Status pack_table(Table table, const Unpacked& rows, std::uint8_t* packed, float
     for (std::size_t first = next_row.fetch_add(claim); first < first_bad && !core::interrupted();
          first = next_row.fetch_add(claim)) {
       const std::size_t end = std::min(first + claim, rows.count);
-      const std::size_t number = packer.pack(first, end, rooms.data() + worker * spacing);
+      const std::size_t number = packer.pack(first, end, room_of(worker));
       if (number < end) lower(first_bad, number);
     }
   });
   KERNSTAMP_TRY(core::unless_interrupted());
   if (first_bad == rows.count) return {};
-  return packer.refusal(first_bad, rooms.data()).about(format.name).blame("rows");
+  return packer.refusal(first_bad, room_of(0)).about(format.name).blame("rows");
 }
 
 }  // namespace kernstamp::embedding_bag::detail

@@ -13,6 +13,7 @@ struct Spans {
   std::int64_t stride;  // in floats
   std::int64_t count;
   std::int64_t columns;
+  std::int64_t ahead;  // While floats are encoded, those so many further on are prefetched.
 };
 
 struct Extremes {
@@ -47,9 +48,8 @@ struct Quantizer {
   std::int64_t least_columns;
   void (*find_extremes)(const Spans& spans, Extremes* out);
   // This writes each span's codes, or its f16s or bf16s, `stride` bytes after those of the last.
-  // Meanwhile it prefetches the floats that lie `ahead` of those that it reads.
   void (*encode)(const Codebook& book, Rounding rounding, const Spans& spans, const Grid* grids,
-                 std::uint8_t* out, std::int64_t stride, std::int64_t ahead);
+                 std::uint8_t* out, std::int64_t stride);
   // `factor` is 1 over the scale of the codes' own values, whatever their unit.
   Moments (*measure)(const Codebook& book, const float* values, std::int64_t count, float bias,
                      float factor);
