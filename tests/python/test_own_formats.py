@@ -132,3 +132,14 @@ def test_a_name_cannot_get_another_meaning(folder, tmp_path):
         ks.load_pack(pack(path))
     assert "never_declared" not in _native.formats()
     assert ks.quantize(np.ones((1, 8)), "i8_rowwise").shape == (1, 12)
+
+
+def test_a_table_file_keeps_each_record(folder, tmp_path):
+    rows = np.random.default_rng(4).standard_normal((3, 128), np.float32)
+    saved = {record["name"]: ks.quantize(rows, record["name"]) for record in RECORDS}
+    ks.save_tables(tmp_path / "tables", saved)
+    for name, feature in ks.load_tables(tmp_path / "tables").items():
+        assert (feature.format, feature.dim) == (name, 128)
+        assert_array_equal(ks.dequantize(feature.table), ks.dequantize(saved[name]))
+    released = ks.load_tables(ROOT / "tests/released/table_file_1/declared.safetensors")
+    assert ks.EmbeddingGroup(released.values())([0, 1], [0, 2]).tolist() == [[127, -3, 8, 11]]

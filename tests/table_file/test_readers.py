@@ -109,7 +109,7 @@ def refusal(read, tmp_path):
     return refuse
 
 
-@pytest.mark.parametrize("name", ["tables", "fixed_bags"])
+@pytest.mark.parametrize("name", ["tables", "fixed_bags", "blocks_and_fp8"])
 def test_c_reads_the_released_files_as_python_does(by_c, name):
     assert by_c(RELEASED / f"{name}.safetensors") == by_python(RELEASED / f"{name}.safetensors")
 
