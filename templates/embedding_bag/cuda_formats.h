@@ -64,12 +64,22 @@ struct Integers : Unscaled<Bits> {
   }
 };
 
+// Each nibble of `picks` must be under 8. __byte_perm spends an instruction to make sure of that.
+__device__ __forceinline__ std::uint32_t pick_bytes(std::uint32_t first, std::uint32_t last,
+                                                    std::uint32_t picks) {
+#ifdef __CUDA_ARCH__
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(first) : "r"(last), "r"(picks));
+  return first;
+#else
+  return __byte_perm(first, last, picks);
+#endif
+}
+
 // Each byte is the upper half of an f16.
 struct E5M2 : Unscaled<8> {
   template <int Field>
   static __device__ float field(std::uint32_t word) {
-    return F16::field<Field / 2>(Field % 2 == 1 ? word & 0xFF00FF00U
-                                                : __byte_perm(word, 0, 0x2404));
+    return F16::field<Field % 2>(pick_bytes(word, 0, Field < 2 ? 0x1404 : 0x3424));
   }
 };
 
@@ -96,8 +106,8 @@ template <std::uint32_t First, std::uint32_t Last>
 struct Mirrored : Unscaled<4> {
   template <int Field>
   static __device__ float field(std::uint32_t word) {
-    const std::uint32_t sizes = __byte_perm(First, Last, Field < 4 ? word : word >> 16);
-    const std::uint32_t signs = __byte_perm(word << 4, word, Field < 4 ? 0x5140 : 0x7362);
+    const std::uint32_t sizes = pick_bytes(First, Last, (word & 0x77777777U) >> Field / 4 * 16);
+    const std::uint32_t signs = pick_bytes(word << 4, word, Field < 4 ? 0x5140 : 0x7362);
     return E5M2::field<Field % 4>(sizes | (signs & 0x80808080U));
   }
 };

@@ -1,5 +1,6 @@
 """A pack carries a manifest's own formats to Python."""
 
+import contextlib
 import runpy
 import subprocess
 import sys
@@ -29,7 +30,10 @@ RECORDS += [
     {"name": "i2", "bits": 2, "code": "signed", "scale": "f16", "bias": "bf16", "block": 128},
     {"name": "centred", "bits": 8, "code": "unsigned", "zero": 128, "scale": "f16"},
     {"name": "fp4", "bits": 4, "code": "e2m1", "scale": "bf16", "place": "before"},
+    {"name": "u8_bf16", "bits": 8, "code": "unsigned", "scale": "bf16", "bias": "bf16"},
+    {"name": "sunk", "bits": 8, "code": "unsigned", "zero": 255, "scale": "f16", "bias": "bf16"},
 ]
+BIASED = [each for each in RECORDS if each.get("bias") and each["bits"] == 8]
 each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record["name"])
 
 
@@ -93,6 +97,36 @@ def test_each_value_gets_the_nearest_code_of_a_grid_that_fits(folder, record, se
     assert (errors <= most[record["bits"]] * sizes + 1e-7).all()
 
 
+@pytest.mark.parametrize("record", BIASED, ids=lambda record: record["name"])
+@pytest.mark.parametrize("start", [100.2, -100.2, 1000.3])
+def test_a_narrow_row_far_from_zero_keeps_both_of_its_ends(folder, record, start):
+    rows = np.linspace(start, start + 1, 128, dtype=np.float32)[None]
+    values = ks.dequantize(ks.quantize(rows, record["name"]))
+    step = np.diff(np.unique(values)).max(initial=0)
+    assert abs(values - rows).max() <= step
+
+
+@each_record
+def test_a_finite_row_never_unpacks_to_infinity(folder, record):
+    most = np.finfo(np.float32).max
+    for low, high in ((-most, 0), (0, most), (-most / 2, most / 2), (most, most), (-3e38, 3e38)):
+        rows = np.tile(np.float32([low, high]), (1, 64))
+        with contextlib.suppress(ks.Error):
+            assert np.isfinite(ks.dequantize(ks.quantize(rows, record["name"]))).all()
+
+
+def test_the_command_line_knows_a_declared_format(folder):
+    def printed(*arguments):
+        command = [sys.executable, "-m", "kernstamp", *arguments]
+        return subprocess.check_output(command, cwd=MAIN_BUILD / "python", text=True)
+
+    built, written = folder / "kernels.so", folder / "kernels.toml"
+    assert "mxfp8" in printed("explain", "embedding_bag", "table=mxfp8", "dim=64", "--pack", built)
+    listed = printed("list", "table=i8_rowwise", "--manifest", written)
+    assert "i8_rowwise" in listed
+    assert "mxfp8" not in listed
+
+
 def test_ggufs_q4_1_can_be_declared(folder):
     gguf = pytest.importorskip("gguf")
     rows = format_models.hard_rows(np.random.default_rng(2), 50, 64) + np.float32(0)
@@ -105,7 +139,8 @@ def test_one_group_has_them_all_beside_floats(folder, kind):
     rows = random.standard_normal((9, 128), np.float32)
     packed = [ks.quantize(rows, name) for name in ("f32", *(each["name"] for each in RECORDS))]
     group = ks.EmbeddingGroup(ks.Feature(kind.make(np.asarray(p)), format=p.format) for p in packed)
-    bags, weights = random.integers(9, size=(len(packed), 3)), random.random((len(packed), 3))
+    bags = random.integers(9, size=(len(packed), 3))
+    weights = random.random(bags.shape, np.float32)
     offsets = np.arange(0, bags.size + 1, 3)
     got = group(*map(kind.make, (bags.ravel(), offsets)), weights=kind.make(weights.ravel()))
     expected = [w @ ks.dequantize(p)[ids] for p, ids, w in zip(packed, bags, weights, strict=True)]

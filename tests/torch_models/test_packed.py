@@ -218,6 +218,15 @@ def test_a_checkpoint_loads_into_a_model_built_on_meta(way, format, device):
     assert_close(empty.cpu().state_dict(), model.state_dict())
 
 
+def test_assigned_floats_give_their_dtype_as_they_do_in_torch():
+    state = Ranker().bfloat16().state_dict()
+    with torch.device("meta"):
+        empty = kt.convert(Ranker(), "q8_0")
+    empty.load_state_dict(empty.state_dict())
+    empty.load_state_dict(state, assign=True)
+    assert empty(IDS).dtype is torch.bfloat16
+
+
 def test_packing_on_meta_makes_no_table():
     with torch.device("meta"):
         model = kt.convert(Ranker(rows=1 << 40), "q4_0")

@@ -81,7 +81,8 @@ def _chunks(place: Place, table: Operand) -> Iterator[tuple[slice, Array]]:
     if count and is_readable and not place.on_gpu:
         yield slice(0, count), array
         return
-    step = max(1, _CHUNK_BYTES // (8 * dim))
+    # DLPack alone gives no way to take some of the rows.
+    step = max(1, _CHUNK_BYTES // (8 * dim) if hasattr(table.source, "__getitem__") else count)
     for first in range(0, count, step):
         part = slice(first, first + step)
         try:

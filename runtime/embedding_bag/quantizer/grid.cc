@@ -42,6 +42,14 @@ float real_with(Real type, std::uint32_t bits) {
   return real_with(type, bits_of(type, value));
 }
 
+// `side` is 1 to round up, and -1 to round down.
+float round_towards(Real type, float value, float side) {
+  const std::uint32_t bits = bits_of(type, value);
+  const float nearest = real_with(type, bits);
+  if ((value - nearest) * side <= 0) return nearest;
+  return real_with(type, value * side > 0 ? bits + 1 : bits - 1);
+}
+
 Grid torch_grid(const Format& format, float top, Extremes extremes) {
   const auto [low, high] = extremes;
   // So small a scale has too few bits in f16, or none. It is rounded up, and the codes follow it.
@@ -85,6 +93,16 @@ float lopsided_scale(const Codebook& book, const float* values, std::int64_t cou
   return extreme / (-book.lowest > book.highest ? book.lowest : book.highest);
 }
 
+// A bias of 16 bits may move by more than the whole range. So it is rounded away from the end with
+// the greater code, and the scale grows until that code reaches its end again.
+Grid with_stored_bias(const Codebook& book, Grid grid, Extremes extremes) {
+  const bool is_top = book.highest >= -book.lowest;
+  const float bias = round_towards(book.format.bias, grid.bias, is_top ? -1 : 1);
+  if (bias == grid.bias) return grid;
+  return {is_top ? (extremes.high - bias) / book.highest : (extremes.low - bias) / book.lowest,
+          bias};
+}
+
 Grid own_grid(const Codebook& book, const float* values, std::int64_t count, Extremes extremes) {
   const Format& format = book.format;
   const auto [low, high] = extremes;
@@ -106,6 +124,7 @@ Grid own_grid(const Codebook& book, const float* values, std::int64_t count, Ext
     return {grid.scale, grid.bias, __builtin_isfinite(factor) ? factor : 0};
   }
   if (!can_store(format, grid)) return grid;
+  if (format.bias != Real::none) grid = with_stored_bias(book, grid, extremes);
   // A subnormal scale has too few bits to be rounded down, or the greatest values would be cut off.
   Grid kept = stored(format, grid.scale, grid.bias);
   const float least_normal = format.scale == Real::f16 ? 0x1p-14F : 0x1p-126F;
@@ -114,6 +133,13 @@ Grid own_grid(const Codebook& book, const float* values, std::int64_t count, Ext
     kept.scale = real_with(format.scale, bits_of(format.scale, kept.scale) + 1);
   }
   return kept;
+}
+
+// Near the greatest float, a finite scale may still take a code to infinity.
+bool decodes_finitely(const Codebook& book, Grid grid) {
+  const Grid kept = stored(book.format, grid.scale, grid.bias);
+  return __builtin_isfinite(::fmaf(book.lowest, kept.scale, kept.bias)) &&
+         __builtin_isfinite(::fmaf(book.highest, kept.scale, kept.bias));
 }
 
 void write_reals(Real type, const Grid* grids, float Grid::* which, std::int64_t count,
@@ -157,7 +183,7 @@ std::int64_t choose_grids(const Codebook& book, const Spans& spans, const Extrem
                           ? torch_grid(format, book.highest, own)
                           : own_grid(book, spans.first + span * spans.stride, spans.columns, own);
     const bool is_small = ::fabsf(grid.scale) < 0x1p15F && ::fabsf(grid.bias) < 0x1p15F;
-    if (!is_small && !can_store(format, grid)) return span;
+    if (!is_small && !(can_store(format, grid) && decodes_finitely(book, grid))) return span;
     grids[span] = grid;
   }
   return spans.count;

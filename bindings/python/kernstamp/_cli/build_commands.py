@@ -72,7 +72,7 @@ def pack(arguments: argparse.Namespace) -> int:
     if for_cuda and (why := projects.cuda_obstacle()):
         count -= for_cuda
         print(f"{for_cuda} CUDA kernels are left out: {why}", file=sys.stderr)
-    if not count:
+    if not count and not any(kernel.formats for kernel in wanted.kernels):
         print("warning: the pack will be empty", file=sys.stderr)
     print(f"Building {count} kernels", file=sys.stderr, flush=True)
     with projects.cache_for("pack", path) as cache:

@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from .. import _machine, _native, _solve
@@ -33,7 +34,7 @@ def select(
     kernels: Sequence[Record], filters: Sequence[str], families: Mapping[str, Family]
 ) -> list[Record]:
     """Keeps those that pass every filter: key=value[,value...], or a glob for part of a name."""
-    axes = [axis for family in families.values() for axis in family.axes]
+    axes = [axis for family in families.values() for axis in _axes_of(family, kernels)]
     axes += [Axis("family", (), tuple(families)), Axis("target", (), tuple(TARGETS))]
     kept = list(kernels)
     for text in filters:
@@ -53,7 +54,7 @@ def explain(name: str, settings: Sequence[str], device: int) -> Record:
     """Plans the problem for real."""
     shipped = shipped_families()
     if name in shipped:
-        axes = {axis.name: axis for axis in shipped[name].axes}
+        axes = {axis.name: axis for axis in _axes_of(shipped[name])}
         problem = dict(_PLAN_DEFAULTS.get(name, {}))
         native = _solve.NATIVE if name == "solve" else None
     elif name in _native.loaded_families():
@@ -98,6 +99,18 @@ def describe(family: Family) -> Record:
         "axes": [_axis(axis) for axis in family.axes],
         "schedules": {t: [_axis(axis) for axis in axes] for t, axes in family.schedules.items()},
     }
+
+
+def _axes_of(family: Family, kernels: Iterable[Record] = ()) -> list[Axis]:
+    """A table may also have a format that a loaded pack or one of the kernels declares."""
+    if family.name != "embedding_bag":
+        return list(family.axes)
+    named = [k["axes"]["table"] for k in kernels if k["family"] == family.name]
+    axes = {axis.name: axis for axis in family.axes}
+    table = axes["table"]
+    words = dict.fromkeys([*table.words, *_native.formats(), *named])
+    own = tuple(word for word in words if word not in dict(table.plan_only))
+    return list({**axes, "table": replace(table, words=own)}.values())
 
 
 def _axis(axis: Axis) -> Record:

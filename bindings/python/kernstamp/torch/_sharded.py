@@ -28,13 +28,6 @@ _FAILED = -1  # in place of a module's identity, which is never negative
 _STATE_KEY = "_extra_state"  # torch's name for it
 
 
-class _Default(str):
-    """It marks a mode that the caller left out, so that a table file's own can take its place."""
-
-
-_SUM = _Default("sum")
-
-
 @dataclass(frozen=True)
 class ShardedTable:
     """Names a matrix in a safetensors checkpoint, and says how it is pooled.
@@ -44,7 +37,7 @@ class ShardedTable:
 
     name: str
     _: KW_ONLY
-    mode: str = _SUM
+    mode: str | None = None  # "sum", unless the file says otherwise
     padding_idx: int | None = None
     format: str | None = None  # needed for uint8 that the file does not describe
     lookups: float = 1  # in a typical sample, to balance the ranks' work
@@ -264,7 +257,7 @@ def _completed(spec: ShardedTable, saved: StoredTable) -> ShardedTable:
     return replace(
         spec,
         format=saved.format,
-        mode=saved.mode if isinstance(spec.mode, _Default) else spec.mode,
+        mode=saved.mode if spec.mode is None else spec.mode,
         padding_idx=saved.padding_idx if spec.padding_idx is None else spec.padding_idx,
     )
 
@@ -288,7 +281,7 @@ def _described(spec: ShardedTable, stored: Stored) -> tuple[str, Table]:
             )
         if not (isinstance(spec.lookups, int | float) and 0 <= spec.lookups < math.inf):
             raise Error(f"lookups: it is {shown(spec.lookups)}, but must be a number from 0 up")
-        mode = str(one_of("mode", spec.mode, _kernels.MODES))
+        mode = one_of("mode", "sum" if spec.mode is None else spec.mode, _kernels.MODES)
         return format, Table(stored.rows, dim, mode, padding)
     except Error as error:
         raise Error(f"table {spec.name!r}: {error}") from None

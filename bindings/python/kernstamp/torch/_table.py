@@ -88,6 +88,8 @@ class TableModule(torch.nn.Module):
             )
         elif self.format:
             own["weight"] = pack(given, self.format)
+            if rest[0].get("assign_to_params_buffers"):  # A float module would take its dtype.
+                self._buffers["_like"] = given.new_empty(0)
         if self.format and named is None and (given is None or given.dtype is not torch.uint8):
             own[_FORMAT_KEY] = _encoded(self.format, torch.device("cpu"))
         changed = {prefix + name: tensor for name, tensor in own.items()}
@@ -155,7 +157,7 @@ def weight_of(module: Any) -> Tensor:
 def _check_format(key: str, packed: Tensor, named: Tensor | None, wanted: str | None) -> None:
     """Plain bytes that come with no name are taken at their word."""
     theirs = packed.format if isinstance(packed, PackedWeight) else wanted
-    if named is not None:
+    if named is not None and not named.is_meta:
         theirs = bytes(named.to(torch.uint8).tolist()).decode(errors="replace")
     if theirs is None or theirs != wanted:
         raise Error(f"{key}: it is packed as {theirs}, but this module has {wanted or 'floats'}")
