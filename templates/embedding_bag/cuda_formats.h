@@ -20,7 +20,16 @@ struct Unscaled {
   static constexpr bool kOwnPair = false;  // It has `scale` and `bias`, which read its pair.
   static constexpr int kBlock = 0;         // So many columns share a pair; 0 for a row.
   static constexpr bool kHalves = false;
+  static constexpr unsigned kCodesAt = 0;  // in a block
 };
+
+// The compiler learns nothing of these bits, so it cannot spread one mask over each of their uses.
+__device__ __forceinline__ std::uint32_t opaque(std::uint32_t word) {
+#ifdef __CUDA_ARCH__
+  asm("" : "+r"(word));
+#endif
+  return word;
+}
 
 struct F32 : Unscaled<32> {
   template <int Field>
@@ -106,7 +115,11 @@ template <std::uint32_t First, std::uint32_t Last>
 struct Mirrored : Unscaled<4> {
   template <int Field>
   static __device__ float field(std::uint32_t word) {
-    const std::uint32_t sizes = pick_bytes(First, Last, (word & 0x77777777U) >> Field / 4 * 16);
+    // Blocks are flat, so z is 0. It keeps First in a register, which is otherwise set for each
+    // use.
+    const std::uint32_t first = First | threadIdx.z;
+    const std::uint32_t picks = opaque(word & 0x77777777U);
+    const std::uint32_t sizes = pick_bytes(first, Last, Field < 4 ? picks : picks >> 16);
     const std::uint32_t signs = pick_bytes(word << 4, word, Field < 4 ? 0x5140 : 0x7362);
     return E5M2::field<Field % 4>(sizes | (signs & 0x80808080U));
   }
@@ -160,7 +173,7 @@ struct Scaled : Code {
     if constexpr (Type == Real::f32) return float_with(word);
     // This is half_of_e8m0 without a test: the second product is the greater only for subnormal
     // results.
-    const auto byte = static_cast<int>(word);
+    const auto byte = static_cast<int>(opaque(word));
     return float_with(max((byte - 1) * 0x800000, (byte + 1) * 0x200000));
   }
 };

@@ -43,10 +43,11 @@ __device__ __forceinline__ void load_anywhere(const std::uint8_t* at, std::uint3
   }
 }
 
-// This loads the aligned words that hold the bytes, and no others.
-template <int Bytes>
+// This loads the aligned words that hold the bytes, and the `Lead` bytes before them. With a lead
+// of 1 those are always equally many, which saves a test.
+template <int Bytes, unsigned Lead>
 __device__ __forceinline__ void load_shifted(const std::uint8_t* at, std::uint32_t* words) {
-  const unsigned late = reinterpret_cast<std::uintptr_t>(at) % 4;
+  const unsigned late = (reinterpret_cast<std::uintptr_t>(at) - Lead) % 4 + Lead;
   const auto* first = reinterpret_cast<const std::uint32_t*>(at - late);
   std::uint32_t around[Bytes / 4 + 1] = {};
 #pragma unroll
@@ -54,7 +55,7 @@ __device__ __forceinline__ void load_shifted(const std::uint8_t* at, std::uint32
   if (late != 0) around[Bytes / 4] = __ldg(first + Bytes / 4);
 #pragma unroll
   for (int i = 0; i < Bytes / 4; ++i)
-    words[i] = __funnelshift_r(around[i], around[i + 1], 8 * late);
+    words[i] = __funnelshift_rc(around[i], around[i + 1], 8 * late);
 }
 
 // This says where a slice's block begins in a row. Without blocks it is the slice itself.
@@ -127,7 +128,7 @@ struct Row {
     static_assert(Slice::kPiece <= 16 && Slice::kPairPiece <= 8, "No load is wider.");
     if constexpr (Aligned) {
       if constexpr (Slice::kShifted) {
-        load_shifted<Slice::kBytes>(slice, words);
+        load_shifted<Slice::kBytes, Format::kCodesAt != 0>(slice, words);
       } else {
         load<Slice::kBytes, Slice::kPiece>(slice, words);
       }

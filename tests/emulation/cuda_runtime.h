@@ -98,6 +98,10 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return static_cast<unsigned>((std::uint64_t{high} << 32 | low) >> shift % 32);
 }
 
+inline unsigned __funnelshift_rc(unsigned low, unsigned high, unsigned shift) {
+  return shift < 32 ? __funnelshift_r(low, high, shift) : high;
+}
+
 template <class T>
 T __shfl_sync(unsigned /*all_lanes*/, T value, unsigned lane, unsigned width = 32) {
   std::uint64_t bits = 0;
