@@ -1,4 +1,4 @@
-"""Specialised kernels of fp8_rowwise and GGUF's formats, beside torch's format of the same width."""
+"""Specialised kernels of fp8_rowwise and GGUF's formats, beside torch's of the same width."""
 
 import itertools
 import re

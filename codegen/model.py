@@ -21,7 +21,7 @@ _LISTED = 16
 _Record = TypeVar("_Record")
 
 
-class Named(str, Generic[_Record]):  # noqa: SLOT000
+class Named(str, Generic[_Record]):
     """A value of an axis that prints as its name, and carries the record that declares it."""
 
     record: _Record

@@ -70,7 +70,8 @@ def test_a_dim_is_whole_blocks():
         [entry(f"table = {spelt()}", "dim = 8"), entry(f"table = {spelt(bits=4)}", "dim = 16")],
         [
             entry(
-                f"group = [{{ table = {spelt()}, dim = 8 }}, {{ table = {spelt(bits=4)}, dim = 8 }}]"
+                f"group = [{{ table = {spelt()}, dim = 8 }}, "
+                f"{{ table = {spelt(bits=4)}, dim = 8 }}]"
             )
         ],
     ],

@@ -64,9 +64,9 @@ def folder(tmp_path_factory):
 
 
 def test_the_example_runs_on_its_own_kernel_and_is_traced(folder, capsys, python, tmp_path):
-    runpy.run_path(str(folder / "lookup.py"))
+    runpy.run_path(str(folder / "pool.py"))
     assert capsys.readouterr().out == "68 bytes a row, and an error of at most 0.027\n"
-    assert python(folder / "lookup.py", KERNSTAMP_TRACE="trace.toml").wait() == 0
+    assert python(folder / "pool.py", KERNSTAMP_TRACE="trace.toml").wait() == 0
     traced = manifest.load(tmp_path / "trace.toml", families.shipped()).kernels[0]
     assert dict(traced.formats) == {"i8_rowwise": _native.declaration_of("i8_rowwise")}
 

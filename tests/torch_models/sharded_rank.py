@@ -56,9 +56,8 @@ def alone(specs, indices, offsets, weights):
                 kept = kept[indices[kept] != spec.padding_idx % len(table)]
             rows = table[indices[kept]] * (1 if weights is None else weights[kept, None])
             if len(kept):
-                results[-1][bag] = {"sum": rows.sum, "mean": rows.mean, "max": rows.amax}[
-                    spec.mode
-                ](0)
+                pool = {"sum": rows.sum, "mean": rows.mean, "max": rows.amax}[spec.mode or "sum"]
+                results[-1][bag] = pool(0)
     return torch.cat(results, 1).float()
 
 

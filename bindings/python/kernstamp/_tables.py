@@ -74,7 +74,7 @@ def quantize(table: Any, format: str, search: bool = False, *, threads: int = 1)
 
 
 def _chunks(place: Place, table: Operand) -> Iterator[tuple[slice, Array]]:
-    """Yields rows of floats on the host. What must be converted or fetched comes a chunk at a time."""
+    """Yields rows of floats on the host. What must be converted or fetched comes in chunks."""
     array = table.array
     count, dim = array.shape
     is_readable = array.dtype in _FLOATS.values() and array.has_aligned_rows and table.is_native()

@@ -47,7 +47,7 @@ class TableAxis(Axis):
 
 @functools.cache
 def declaration_of(form: Format) -> str:
-    """Spells a record as TOML, without its defaults. Table files store this, so it cannot change."""
+    """Spells a record as TOML, without defaults. Table files store this, so it cannot change."""
     given = ((each.name, getattr(form, each.name), each.default) for each in fields(form))
     listed = (f"{key} = {json.dumps(value)}" for key, value, default in given if value != default)
     return f"{{ {', '.join(listed)} }}"

@@ -105,7 +105,8 @@ def _axes_of(family: Family, kernels: Iterable[Record] = ()) -> list[Axis]:
     """A table may also have a format that a loaded pack or one of the kernels declares."""
     if family.name != "embedding_bag":
         return list(family.axes)
-    named = [k["axes"]["table"] for k in kernels if k["family"] == family.name]
+    bags = (k["axes"] for k in kernels if k["family"] == family.name)
+    named = [axes["table"] for axes in bags if "table" in axes]  # A group's kernel has none.
     axes = {axis.name: axis for axis in family.axes}
     table = axes["table"]
     words = dict.fromkeys([*table.words, *_native.formats(), *named])
