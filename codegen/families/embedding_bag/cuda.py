@@ -26,8 +26,10 @@ def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict
     def chosen(key: str, default: int) -> int:
         return default if schedule[key] == AUTO else int(schedule[key])
 
+    usual = {2: 4, 4: 4, 8: 8}.get(form.bits, 16)
     # Each lane reads its block's scale, and a wider slice has more columns to pay for that.
-    usual = {2: 4, 4: 8 if form.block and dim else 4, 8: 8}.get(form.bits, 16)
+    if form.block and dim and (form.bits == 4 or dim >= 256):
+        usual *= 2
     size = min(chosen("slice", usual), form.code_bytes(MAX_COLUMNS))
     size = max(size, 4 if form.order == "halves" else form.element_bytes)
     if dim is not None:
@@ -36,9 +38,7 @@ def settle(form: Format, dim: int | None, schedule: Mapping[str, Value]) -> dict
     # Tuned on an H100. More splitting helps small batches, and costs large ones.
     floats = form.pair_bytes == 0
     most = 2 if floats and slices <= 4 else 4
-    split = chosen(
-        "split", most if slices <= 8 else 2 if slices <= (32 if form.block else 16) else 1
-    )
+    split = chosen("split", most if slices <= 8 else 2 if slices <= 16 else 1)
     if form.order == "halves":  # A lane's columns lie apart, so a tile must be whole blocks.
         split = min(split, WARP * size // form.code_bytes(form.block))
     unroll = chosen("unroll", 8 if floats and split == 1 else 4)
