@@ -11,9 +11,10 @@ from lib.bench.results import OURS, emit, emit_version
 from lib.bench.turns import race
 
 PREPACKS = {"u8_rowwise": "byte", "u4_rowwise": "4bit", "u2_rowwise": "2bit"}
-SHAPES = ((1_000, 128), (30_522, 384), (250_000, 128), (1_000_000, 32))
+# The last result is too large for the allocator to keep, so both sides pay for fresh pages.
+SHAPES = ((1_000, 128), (100_000, 32), (25_000, 128), (30_522, 384), (500_000, 128))
 DTYPES = {"f32": torch.float32, "f16": torch.float16}
-CALLS = 9
+CALLS = 31
 
 
 def main(wanted: str) -> None:

@@ -22,43 +22,74 @@ KERNSTAMP_INLINE Vector padded(const float* values, std::int64_t at, std::int64_
   return Floats::generate([=](int i) { return values[at + i < count ? at + i : count - 1]; });
 }
 
-template <int Gap = kWidth / 2, class Join>
-KERNSTAMP_INLINE float joined(Vector value, Join join) {
-  value = join(value, Floats::swap<Gap>(value));
+template <int Gap = kWidth / 2>
+KERNSTAMP_INLINE Vector least_of_alternate_lanes(Vector value) {
   if constexpr (Gap == 1) {
-    return value[0];
+    return value;
   } else {
-    return joined<Gap / 2>(value, join);
+    return least_of_alternate_lanes<Gap / 2>(Floats::min(value, Floats::swap<Gap>(value)));
   }
 }
 
-// A sum shows NaN and infinity, at one operation a vector. If it has overflowed, it shows nothing.
+// The highs are negated and put between the lows, so that one chain of minima finds both ends.
+template <int... kLanes>
+KERNSTAMP_INLINE Extremes extremes_of(Vector low, Vector high,
+                                      std::integer_sequence<int, kLanes...> /*lanes*/) {
+  const Vector first =
+      Floats::shuffle<kLanes / 4 * 4 + kLanes % 4 / 2 + kLanes % 2 * kWidth...>(low, -high);
+  const Vector last =
+      Floats::shuffle<kLanes / 4 * 4 + kLanes % 4 / 2 + kLanes % 2 * kWidth + 2 ...>(low, -high);
+  const Vector both = least_of_alternate_lanes(Floats::min(first, last));
+  return {both[0], -both[1]};
+}
+
+struct Range {
+  Vector low, high;
+};
+
+// A sum shows NaN and infinity, at one operation a vector.
+KERNSTAMP_INLINE Range range_of_step(const float* values, Vector& total) {
+  const Vector a = Floats::load(values), b = Floats::load(values + kWidth);
+  const Vector c = Floats::load(values + 2 * kWidth), d = Floats::load(values + 3 * kWidth);
+  total += (a + b) + (c + d);
+  return {Floats::min(Floats::min(a, b), Floats::min(c, d)),
+          Floats::max(Floats::max(a, b), Floats::max(c, d))};
+}
+
+// Which of two zeros a minimum keeps depends on the vector's width, so the first one is taken.
+KERNSTAMP_INLINE Extremes with_first_zero(Extremes found, const float* values, std::int64_t count) {
+  if (found.low != 0) return found;
+  std::int64_t at = 0;
+  while (at + 1 < count && values[at] != 0) ++at;
+  return {values[at], found.high == 0 ? values[at] : found.high};
+}
+
 void find_extremes(const Spans& spans, Extremes* out) {
-  const std::int64_t columns = spans.columns;
+  const std::int64_t count = spans.count, columns = spans.columns, apart = spans.stride;
+  const float* values = spans.first;
   Vector total{};
-  for (std::int64_t span = 0; span < spans.count; ++span) {
-    const float* values = spans.first + span * spans.stride;
-    const Vector last =
-        columns < kWidth ? Floats::splat(values[0]) : Floats::load(values + columns - kWidth);
-    Vector low = last, high = last, sum = last;
-    std::int64_t at = 0;
-    for (; at + kStep <= columns; at += kStep) {
-      const Vector a = Floats::load(values + at), b = Floats::load(values + at + kWidth);
-      const Vector c = Floats::load(values + at + 2 * kWidth);
-      const Vector d = Floats::load(values + at + 3 * kWidth);
-      low = Floats::min(low, Floats::min(Floats::min(a, b), Floats::min(c, d)));
-      high = Floats::max(high, Floats::max(Floats::max(a, b), Floats::max(c, d)));
-      sum += (a + b) + (c + d);
+  if (columns < kStep) {
+    for (std::int64_t span = 0; span < count; ++span, values += apart) {
+      float low = values[0], high = values[0], sum = 0;
+      for (std::int64_t at = 0; at < columns; ++at) {
+        const float x = values[at];
+        low = low < x ? low : x, high = high > x ? high : x, sum += x;
+      }
+      out[span] = with_first_zero({low, high}, values, columns);
+      total += sum;
     }
-    const auto take = [&](Vector x) {
-      low = Floats::min(low, x), high = Floats::max(high, x), sum += x;
-    };
-    for (; at + kWidth < columns; at += kWidth) take(Floats::load(values + at));
-    for (at = 1; columns < kWidth && at < columns; ++at) take(Floats::splat(values[at]));
-    out[span] = {joined(low, [](Vector a, Vector b) { return Floats::min(a, b); }),
-                 joined(high, [](Vector a, Vector b) { return Floats::max(a, b); })};
-    total += sum;
+  } else {
+    for (std::int64_t span = 0; span < count; ++span, values += apart) {
+      auto [low, high] = range_of_step(values + columns - kStep, total);
+      for (std::int64_t at = 0; at < columns - kStep; at += kStep) {
+        const Range more = range_of_step(values + at, total);
+        low = Floats::min(low, more.low), high = Floats::max(high, more.high);
+      }
+      const Extremes found = extremes_of(low, high, std::make_integer_sequence<int, kWidth>());
+      out[span] = with_first_zero(found, values, columns);
+    }
   }
+  // The sum may also have overflowed, so each value is looked at.
   if (__builtin_isfinite(Floats::sum(total))) return;
   for (std::int64_t span = 0; span < spans.count; ++span) {
     for (std::int64_t at = 0; at < columns; ++at) {
@@ -150,22 +181,24 @@ void encode_by(const Codebook& book, const Spans& spans, const Grid* grids, std:
   const std::int64_t count = spans.count, columns = spans.columns, apart = spans.stride;
   const float* values = spans.first;
   Coder coder(book);
-  for (std::int64_t span = 0; span < count; ++span, out += stride, values += apart) {
-    coder.set(book, grids[span]);
-    if (bits == 4 && !halves) {
-      write_span<4>(coder, values, columns, out, ahead);
-    } else if (bits == 2) {
-      write_span<2>(coder, values, columns, out, ahead);
-    } else {
-      alignas(Vector) std::uint8_t codes[128];  // No block is longer.
-      write_span<8>(coder, values, columns, halves ? codes : out, ahead);
-      for (std::int64_t i = 0; halves && i < columns / 2; i += 16) {
-        using Nibbles = simd::VectorLanes<std::uint8_t, 16>::V;
-        const auto high = simd::read<Nibbles>(codes + columns / 2 + i);
-        simd::write(out + i, (simd::read<Nibbles>(codes + i) & 15) | high << 4);
-      }
+  const auto each = [&](auto write) __attribute__((always_inline)) {
+    for (std::int64_t span = 0; span < count; ++span, out += stride, values += apart) {
+      coder.set(book, grids[span]);
+      write();
     }
-  }
+  };
+  if (bits == 8) return each([&] { write_span<8>(coder, values, columns, out, ahead); });
+  if (bits == 2) return each([&] { write_span<2>(coder, values, columns, out, ahead); });
+  if (!halves) return each([&] { write_span<4>(coder, values, columns, out, ahead); });
+  each([&] {
+    alignas(Vector) std::uint8_t codes[128];  // No block is longer.
+    write_span<8>(coder, values, columns, codes, ahead);
+    for (std::int64_t i = 0; i < columns / 2; i += 16) {
+      using Nibbles = simd::VectorLanes<std::uint8_t, 16>::V;
+      const auto high = simd::read<Nibbles>(codes + columns / 2 + i);
+      simd::write(out + i, (simd::read<Nibbles>(codes + i) & 15) | high << 4);
+    }
+  });
 }
 
 void encode(const Codebook& book, Rounding rounding, const Spans& spans, const Grid* grids,

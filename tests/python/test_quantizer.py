@@ -37,7 +37,20 @@ def test_the_search_makes_no_row_worse_and_is_the_same_on_every_target(format, d
     for target in ("scalar", "avx2"):
         monkeypatch.setenv("KERNSTAMP_TARGET", target)
         assert_array_equal(ks.quantize(rows, format, True), expected[1])
-        assert_array_equal(ks.dequantize(ks.quantize(rows, format)), ks.dequantize(expected[0]))
+        assert_array_equal(ks.quantize(rows, format), expected[0])
+
+
+@pytest.mark.parametrize("format", WITH_CODES[:6])
+def test_a_row_gets_the_same_bytes_among_others_as_alone(format):
+    """Rows come in fours, with ranges and biases on both sides of f16's limits."""
+    random = np.random.default_rng(5)
+    spreads, middles = (2 ** random.uniform(-26, 13, (300, 1)).repeat(4, 0) for _ in range(2))
+    rows = random.uniform(-1, 1, (1200, 20)) * spreads + 2 * middles
+    rows = np.concatenate([rows, -rows, (rows - 2 * middles).clip(0)]).astype(
+        np.float32
+    ) + np.float32(0)
+    alone = [np.asarray(ks.quantize(row[None], format)) for row in rows]
+    assert_array_equal(ks.quantize(rows, format), np.concatenate(alone))
 
 
 @pytest.mark.parametrize("dim", [1, 7, 16, 33, 100])

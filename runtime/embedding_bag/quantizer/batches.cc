@@ -11,7 +11,7 @@ namespace kernstamp::embedding_bag::detail {
 namespace {
 
 constexpr std::int64_t kMostInBatch = 32;
-constexpr std::int64_t kBatchColumns = 1024;
+constexpr std::int64_t kBatchColumns = 2048;
 
 Spans part_of(const Spans& spans, std::int64_t first, std::int64_t count) {
   return {spans.first + first * spans.stride, spans.stride, count, spans.columns, spans.ahead};

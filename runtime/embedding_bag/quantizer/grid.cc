@@ -2,6 +2,7 @@
 // such as dividing by the scale, changes some bytes.
 #include "embedding_bag/quantizer/grid.h"
 
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -17,8 +18,8 @@ float greater(float a, float b) { return a > b ? a : b; }
 
 // Most scales are normal f16s, and a short row would wait longer for a call than for its codes.
 bool is_normal_f16(float value) { return ::fabsf(value) >= 0x1p-14F && ::fabsf(value) < 0x1p15F; }
-std::uint32_t with_ten_bits(float value) {
-  const auto bits = std::bit_cast<std::uint32_t>(value);
+template <class Bits>
+Bits with_ten_bits(Bits bits) {
   return (bits + 0xFFF + (bits >> 13 & 1)) & ~0x1FFFU;
 }
 
@@ -26,7 +27,7 @@ std::uint32_t with_ten_bits(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   if (type == Real::f16) {
     if (!is_normal_f16(value)) return to_f16(value);
-    return ((with_ten_bits(value) - 0x38000000U) >> 13 & 0x7FFF) | (bits >> 16 & 0x8000);
+    return ((with_ten_bits(bits) - 0x38000000U) >> 13 & 0x7FFF) | (bits >> 16 & 0x8000);
   }
   if (type == Real::bf16) return to_bf16(value);
   if (type == Real::e8m0) return bits >> 23 != 0 ? (bits >> 23) + 1 : bits >> 22;
@@ -38,7 +39,8 @@ float real_with(Real type, std::uint32_t bits) {
 }
 
 [[gnu::always_inline]] inline float round_to(Real type, float value) {
-  if (type == Real::f16 && is_normal_f16(value)) return float_with(with_ten_bits(value));
+  if (type == Real::f16 && is_normal_f16(value))
+    return float_with(with_ten_bits(std::bit_cast<std::uint32_t>(value)));
   return real_with(type, bits_of(type, value));
 }
 
@@ -65,6 +67,32 @@ Grid torch_grid(const Format& format, float top, Extremes extremes) {
   float scale = round_to(Real::f16, (high - bias) / top);
   if (scale == 0) scale = 1;
   return {scale, bias, 1.0F / scale};
+}
+
+// This is torch_grid for four spans at once, since short rows spend a third of their time there.
+// It returns false unless all four are ordinary: finite, with a scale and a bias well inside f16.
+bool four_torch_grids(const Format& format, float top, const Extremes* own, Grid* grids) {
+  using Floats = float __attribute__((vector_size(16)));
+  using Bits = std::uint32_t __attribute__((vector_size(16)));
+  const auto size = [](Floats x) { return Floats(Bits(x) & 0x7FFFFFFFU); };
+  const Floats low = {own[0].low, own[1].low, own[2].low, own[3].low};
+  const Floats high = {own[0].high, own[1].high, own[2].high, own[3].high};
+  auto is_ordinary = (size(low) < 0x1p14F) & (size(high) < 0x1p14F);
+  if (format.scale_first) is_ordinary &= high - low > 2 * top * top * kLeastF16;
+  Floats scale, bias = low, factor;
+  if (format.bits == 8) {
+    scale = (high - low) / 255.0F;
+    factor = 255.0F / (high - low + 1e-8F);
+  } else {
+    bias = Floats(with_ten_bits(Bits(low)));
+    scale = (high - bias) / top;
+    is_ordinary &= ((size(low) >= 0x1p-14F) | (low == 0)) & (scale >= 0x1p-14F);
+    scale = Floats(with_ten_bits(Bits(scale)));
+    factor = 1.0F / scale;
+  }
+  for (int i = 0; i < 4; ++i) grids[i] = {scale[i], bias[i], factor[i]};
+  const auto [first, last] = std::bit_cast<std::array<std::int64_t, 2>>(is_ordinary);
+  return (first & last) == -1;
 }
 
 // The greatest size goes to the codes' top power of two, as in the Microscaling formats. ggml takes
@@ -172,14 +200,20 @@ Codebook codebook_of(const Format& format) {
 std::int64_t choose_grids(const Codebook& book, const Spans& spans, const Extremes* extremes,
                           Grid* grids) {
   const Format& format = book.format;
+  const bool is_torch = format.rounding == Rounding::torch && format.scale != Real::none;
   for (std::int64_t span = 0; span < spans.count; ++span) {
+    while (is_torch && span + 4 <= spans.count &&
+           four_torch_grids(format, book.highest, extremes + span, grids + span)) {
+      span += 4;
+    }
+    if (span == spans.count) break;
     const Extremes own = extremes[span];
     if (__builtin_isnan(own.high)) return span;
     if (format.scale == Real::none) {
       if (greater(own.high, -own.low) >= overflow_of(format)) return span;
       continue;
     }
-    const Grid grid = format.rounding == Rounding::torch
+    const Grid grid = is_torch
                           ? torch_grid(format, book.highest, own)
                           : own_grid(book, spans.first + span * spans.stride, spans.columns, own);
     const bool is_small = ::fabsf(grid.scale) < 0x1p15F && ::fabsf(grid.bias) < 0x1p15F;
@@ -202,6 +236,10 @@ bool can_store(const Format& format, Grid grid) {
 
 void write_pairs(const Format& format, const Grid* grids, std::int64_t count, std::uint8_t* pairs,
                  std::int64_t stride) {
+  if (format.scale == Real::f32 && format.bias == Real::f32) {
+    for (std::int64_t i = 0; i < count; ++i) std::memcpy(pairs + i * stride, grids + i, 8);
+    return;
+  }
   write_reals(format.scale, grids, &Grid::scale, count, pairs, stride);
   write_reals(format.bias, grids, &Grid::bias, count, pairs + size_of(format.scale), stride);
 }
