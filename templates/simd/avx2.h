@@ -234,11 +234,12 @@ struct Lanes<float> : Avx2Lanes<float> {
     const __m256i second = _mm256_shuffle_epi8(read<__m256i>(upper.bytes), codes);
     return {_mm256_unpacklo_epi8(first, second), _mm256_unpackhi_epi8(first, second)};
   }
+  // The vector pipes are the limit, so the words go through memory to be cut in two.
   static KERNSTAMP_INLINE Run widen_halves(__m256i low, __m256i high) {
-    return {{_mm256_cvtph_ps(_mm256_castsi256_si128(low)),
-             _mm256_cvtph_ps(_mm256_castsi256_si128(high)),
-             _mm256_cvtph_ps(_mm256_extracti128_si256(low, 1)),
-             _mm256_cvtph_ps(_mm256_extracti128_si256(high, 1))}};
+    Unpacked stored = {low, high};
+    __asm__("" : "+m"(stored));
+    const auto* words = reinterpret_cast<const std::uint8_t*>(&stored);
+    return {{load_f16(words), load_f16(words + 32), load_f16(words + 16), load_f16(words + 48)}};
   }
 
   static KERNSTAMP_INLINE void transpose_halves(V a, V b, V c, V d, V* to, std::int64_t step) {

@@ -101,7 +101,9 @@ def settle(
 ) -> dict[str, Value]:
     """Fills in the defaults."""
     long = dim is not None and form.row_bytes(dim) > 8 * CACHE_LINE
-    tile = LEAST_TILE if dim is None else max(LEAST_TILE, target.registers - DECODING_REGISTERS)
+    # Codes that are decoded in runs keep their constants in registers, which would spill too.
+    least = 0 if Loads(target, form, dim).decodes_runs else LEAST_TILE
+    tile = LEAST_TILE if dim is None else max(least, target.registers - DECODING_REGISTERS)
     defaults: dict[str, Value] = {"prefetch": 8 if long else 16, "tile": tile}
     return {key: defaults[key] if value == AUTO else value for key, value in schedule.items()}
 

@@ -42,6 +42,7 @@ class Loads:
         plain = form.code == "unsigned" and not form.zero
         self._is_listed = form.bits < 8 and not plain
         self._run = _F8_RUN if self._is_f8 else _NIBBLE_RUN if self._is_listed else self._lanes
+        self.decodes_runs = self._is_f8 or self._is_listed
         self._has_vbmi = _VBMI in features(target, form, dim)
         if self._has_vbmi:
             self._run = target.vector_bytes
