@@ -21,6 +21,11 @@
 
 #include "templates/embedding_bag/group.cuh"
 
+// Slices that load from anywhere leave some of their constants unused.
+#ifdef __NVCC__
+#pragma nv_diag_suppress declared_but_not_referenced
+#endif
+
 namespace kernstamp::embedding_bag::detail::gpu {
 namespace {
 
