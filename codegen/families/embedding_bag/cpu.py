@@ -12,7 +12,8 @@ CACHE_LINE = 64
 # An any-size kernel has a tile for every width. Only those that cpu.h favours get the wide ones.
 OTHER_POOLINGS_TILE = 8
 # Every any-size kernel has this many accumulators. So has a specialised one with few registers,
-# since a spill costs less than a second pass. With more, it leaves some for decoding.
+# since a spill costs less than a second pass. With more, it leaves some for decoding. It always
+# does where codes are decoded in runs, whose constants would spill too.
 LEAST_TILE = 16
 DECODING_REGISTERS = 8
 # Several rows of up to this many columns are in flight at once without a prefetch.
@@ -101,7 +102,6 @@ def settle(
 ) -> dict[str, Value]:
     """Fills in the defaults."""
     long = dim is not None and form.row_bytes(dim) > 8 * CACHE_LINE
-    # Codes that are decoded in runs keep their constants in registers, which would spill too.
     least = 0 if Loads(target, form, dim).decodes_runs else LEAST_TILE
     tile = LEAST_TILE if dim is None else max(least, target.registers - DECODING_REGISTERS)
     defaults: dict[str, Value] = {"prefetch": 8 if long else 16, "tile": tile}
