@@ -61,9 +61,10 @@ Sentences repeated(const Sentences& once, std::size_t bags) {
   return many;
 }
 
+// A process that has just started is slow for several runs, so the median needs many.
 template <class Work>
 double median_nanoseconds(const Work& work) {
-  std::vector<double> times(5);
+  std::vector<double> times(21);
   for (double& time : times) {
     const auto start = std::chrono::steady_clock::now();
     work();
