@@ -40,13 +40,14 @@ EMULATED_TESTS = (
         ("embedding_bag_test", "shipped.*.u2_rowwise.i32.dany.avx512*/dim=116,*"),
         ("embedding_bag_test", "shipped.*.f32.i32.dany.avx512*/dim=257,*"),
         ("training_test", "shipped.*.none.avx512/dim=3:shipped.*.rowwise_adagrad.avx512/dim=132"),
+        ("solve_test", "shipped.*.n3.avx512*-*rows=131*"),
     ),
     (
         ("core_test", "Cpu.*"),
         ("embedding_bag_test", "shipped.*.i32.d32.avx512*"),
         ("embedding_bag_test", "shipped.*.u4_rowwise.i64.d256.avx512*"),
         ("fill_test", "*avx512*-*Huge*:*Threads*:*.b16.*:*.b32.*:*.b64.*"),
-        ("solve_test", "shipped.*.avx512*-*/n=64,*"),
+        ("solve_test", "shipped.*.lu.*.avx512*:shipped.*.cholesky.*.avx512*-*/n=64,*"),
     ),
 )
 

@@ -180,6 +180,7 @@ set(pack_fill_neon
 set(pack_solve_scalar
     solve/n12_scalar.cc
     solve/n16_scalar.cc
+    solve/n1_scalar.cc
     solve/n24_scalar.cc
     solve/n2_scalar.cc
     solve/n32_scalar.cc
@@ -195,6 +196,7 @@ set(pack_solve_scalar
 set(pack_solve_avx2
     solve/n12_avx2.cc
     solve/n16_avx2.cc
+    solve/n1_avx2.cc
     solve/n24_avx2.cc
     solve/n2_avx2.cc
     solve/n32_avx2.cc
@@ -210,6 +212,7 @@ set(pack_solve_avx2
 set(pack_solve_cuda
     solve/n12_cuda_l8.cu
     solve/n16_cuda_l8.cu
+    solve/n1_cuda_l1.cu
     solve/n24_cuda_l16.cu
     solve/n2_cuda_l1.cu
     solve/n32_cuda_l16.cu
@@ -225,13 +228,21 @@ set(pack_solve_cuda
 set(pack_solve_avx512
     solve/n12_avx512.cc
     solve/n16_avx512.cc
+    solve/n1_avx512.cc
     solve/n24_avx512.cc
+    solve/n2_avx512.cc
     solve/n32_avx512.cc
+    solve/n3_avx512.cc
+    solve/n4_avx512.cc
+    solve/n5_avx512.cc
     solve/n64_avx512.cc
+    solve/n6_avx512.cc
+    solve/n7_avx512.cc
     solve/n8_avx512.cc
     solve/nany_avx512.cc
 )
 set(pack_solve_neon
+    solve/n1_neon.cc
     solve/n2_neon.cc
     solve/n3_neon.cc
     solve/n4_neon.cc

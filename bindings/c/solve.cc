@@ -8,13 +8,13 @@ using namespace kernstamp;
 namespace {
 
 static_assert(KS_SOLVE_C128 == static_cast<int>(solve::Type::c128) &&
-              KS_SOLVE_QR == static_cast<int>(solve::Method::qr));
+              KS_SOLVE_SVD == static_cast<int>(solve::Method::svd));
 
 // Holds one call's arguments, as views.
 struct Given {
   Given(const ks_plan* handle, const ks_solve_args* given, const ks_stream* stream)
       : plan(c::unwrap<solve::Plan>(handle)),
-        args(c::read("args", given, sizeof(ks_solve_args))),
+        args(c::read("args", given, offsetof(ks_solve_args, determinant))),
         memory(handle, stream),
         type(plan.problem().type) {}
 
@@ -52,7 +52,9 @@ ks_status run(const ks_plan* plan, const ks_solve_args* args, ks_stream* stream,
               solve::Operation (*operation)(const Given&)) {
   return c::guarded(error, [&] {
     const Given given(plan, args, stream);
-    return given.memory.run(given.plan, operation(given));
+    if (const cuda::Stream* on = given.memory.stream()) return given.plan.run(operation(given), *on);
+    const std::int64_t threads = given.args.threads;
+    return given.plan.run(operation(given), threads == 0 ? 1 : c::small("threads", threads));
   });
 }
 
@@ -114,5 +116,29 @@ ks_status ks_solve_log_determinant(const ks_plan* plan, const ks_solve_args* arg
         g.args.batch, g.in("a", g.args.a),
         g.one_each("log_abs", g.args.log_abs, solve::detail::real_type(g.type)),
         g.one_each("sign", g.args.sign, g.type), g.info()};
+  });
+}
+
+ks_status ks_solve_determinant(const ks_plan* plan, const ks_solve_args* args, ks_stream* stream,
+                               ks_error** error) {
+  return run(plan, args, stream, error, [](const Given& g) -> solve::Operation {
+    return solve::Determinant{g.args.batch, g.in("a", g.args.a),
+                              g.one_each("determinant", g.args.determinant, g.type), g.info()};
+  });
+}
+
+ks_status ks_solve_eigh(const ks_plan* plan, const ks_solve_args* args, ks_stream* stream,
+                        ks_error** error) {
+  return run(plan, args, stream, error, [](const Given& g) -> solve::Operation {
+    return solve::Eigh{g.args.batch, g.in("a", g.args.a), g.out("values", g.args.values),
+                       g.out("vectors", g.args.vectors), g.info()};
+  });
+}
+
+ks_status ks_solve_svd(const ks_plan* plan, const ks_solve_args* args, ks_stream* stream,
+                       ks_error** error) {
+  return run(plan, args, stream, error, [](const Given& g) -> solve::Operation {
+    return solve::Svd{g.args.batch, g.in("a", g.args.a), g.out("u", g.args.u),
+                      g.out("values", g.args.values), g.out("vt", g.args.vt), g.info()};
   });
 }

@@ -5,7 +5,7 @@ find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_hint}")
 
 set(sources array.cc arrow.cc bags.cc call.cc device.cc direct_call.cc dlpack.cc embedding_bag.cc entries.cc
             family.cc fill.cc forward_pass.cc group_module.cc join.cc lists.cc look_up.cc lwe.cc module.cc module_call.cc modules.cc
-            msm.cc packs.cc solve.cc sparse.cc streams.cc tables.cc tensor_snapshot.cc tensor_watch.cc
+            msm.cc packs.cc single_matrix.cc solve.cc sparse.cc streams.cc tables.cc tensor_snapshot.cc tensor_watch.cc
             tensors.cc torch.cc training.cc weights.cc)
 list(TRANSFORM sources PREPEND native/)
 # The symbols stay, so that perf and gdb can name a kernel.

@@ -6,6 +6,8 @@
 // templates/simd/scalar.h
 // templates/solve/cuda.cuh
 // templates/solve/cuda_team.cuh
+// templates/solve/cuda_team_lu.cuh
+// templates/solve/cuda_tiles.cuh
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.n16.cuda.l8
@@ -13,8 +15,7 @@
 // solve.lu.f32.n16.cuda.l8
 // solve.lu.f64.n16.cuda.l8
 
-#include "templates/solve/cuda.cuh"
-#include "templates/solve/cuda_team.cuh"
+#include "templates/solve/cuda_team_lu.cuh"
 
 namespace kernstamp::detail::pack_shipped {
 
@@ -31,12 +32,16 @@ struct solve_lu_f64_n16_cuda_l8 {};
 }  // namespace
 
 extern constexpr KernelCode solve_cholesky_f32_n16_cuda_l8 =
-    own::kCudaCode<named::solve_cholesky_f32_n16_cuda_l8, own::TeamCholesky<float, 16, 8>>;
+    own::kCudaCode<named::solve_cholesky_f32_n16_cuda_l8,
+                   own::TeamCholesky<float, 16, true, 8>>;
 extern constexpr KernelCode solve_cholesky_f64_n16_cuda_l8 =
-    own::kCudaCode<named::solve_cholesky_f64_n16_cuda_l8, own::TeamCholesky<double, 16, 8>>;
+    own::kCudaCode<named::solve_cholesky_f64_n16_cuda_l8,
+                   own::TeamCholesky<double, 16, true, 8>>;
 extern constexpr KernelCode solve_lu_f32_n16_cuda_l8 =
-    own::kCudaCode<named::solve_lu_f32_n16_cuda_l8, own::TeamLu<float, 16, 8>>;
+    own::kCudaCode<named::solve_lu_f32_n16_cuda_l8,
+                   own::TeamLu<float, 16, true, 8>>;
 extern constexpr KernelCode solve_lu_f64_n16_cuda_l8 =
-    own::kCudaCode<named::solve_lu_f64_n16_cuda_l8, own::TeamLu<double, 16, 8>>;
+    own::kCudaCode<named::solve_lu_f64_n16_cuda_l8,
+                   own::TeamLu<double, 16, true, 8>>;
 
 }  // namespace kernstamp::detail::pack_shipped

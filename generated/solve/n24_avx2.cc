@@ -28,6 +28,9 @@ struct Tuning {
   [[maybe_unused]] static constexpr int kLargestPlain = 3;
   [[maybe_unused]] static constexpr int kLargestOnStack = 32;
   [[maybe_unused]] static constexpr int kTileRows = 2;
+  [[maybe_unused]] static constexpr int kJacobiGroups = 4;
+  [[maybe_unused]] static constexpr int kLargestUnrolledSweep = 3;
+  [[maybe_unused]] static constexpr int kSharingGroups = 128;
 };
 
 // A profiler shows these names in the kernels' symbols.

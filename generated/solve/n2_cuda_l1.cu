@@ -5,15 +5,27 @@
 // templates/solve/unrolled.j2
 // templates/simd/scalar.h
 // templates/solve/cuda.cuh
+// templates/solve/cuda_householder.cuh
+// templates/solve/cuda_jacobi.cuh
 // templates/solve/cuda_thread.cuh
+// templates/solve/cuda_tiles.cuh
+// templates/solve/householder.h
+// templates/solve/jacobi.h
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.n2.cuda.l1
 // solve.cholesky.f64.n2.cuda.l1
 // solve.lu.f32.n2.cuda.l1
 // solve.lu.f64.n2.cuda.l1
+// solve.qr.f32.n2.cuda.l1
+// solve.qr.f64.n2.cuda.l1
+// solve.eigh.f32.n2.cuda.l1
+// solve.eigh.f64.n2.cuda.l1
+// solve.svd.f32.n2.cuda.l1
+// solve.svd.f64.n2.cuda.l1
 
-#include "templates/solve/cuda.cuh"
+#include "templates/solve/cuda_householder.cuh"
+#include "templates/solve/cuda_jacobi.cuh"
 #include "templates/solve/cuda_thread.cuh"
 
 namespace kernstamp::solve::detail {
@@ -85,6 +97,14 @@ struct Lu {
   }
 };
 
+// The rotations on one line touch different rows and columns, so they may overlap.
+struct Sweep {
+  template <class Rotate>
+  static KERNSTAMP_SOLVE_INLINE void run([[maybe_unused]] const Rotate& rotate) {
+    rotate(0, 1);
+  }
+};
+
 }  // namespace
 }  // namespace kernstamp::solve::detail
 
@@ -99,6 +119,12 @@ struct solve_cholesky_f32_n2_cuda_l1 {};
 struct solve_cholesky_f64_n2_cuda_l1 {};
 struct solve_lu_f32_n2_cuda_l1 {};
 struct solve_lu_f64_n2_cuda_l1 {};
+struct solve_qr_f32_n2_cuda_l1 {};
+struct solve_qr_f64_n2_cuda_l1 {};
+struct solve_eigh_f32_n2_cuda_l1 {};
+struct solve_eigh_f64_n2_cuda_l1 {};
+struct solve_svd_f32_n2_cuda_l1 {};
+struct solve_svd_f64_n2_cuda_l1 {};
 }  // namespace named
 }  // namespace
 
@@ -110,5 +136,17 @@ extern constexpr KernelCode solve_lu_f32_n2_cuda_l1 =
     own::kCudaCode<named::solve_lu_f32_n2_cuda_l1, own::InThread<own::Lu<own::OneLane<float>>>>;
 extern constexpr KernelCode solve_lu_f64_n2_cuda_l1 =
     own::kCudaCode<named::solve_lu_f64_n2_cuda_l1, own::InThread<own::Lu<own::OneLane<double>>>>;
+extern constexpr KernelCode solve_qr_f32_n2_cuda_l1 =
+    own::kCudaQr<named::solve_qr_f32_n2_cuda_l1, own::Householder<own::OneLane<float>, 2>>;
+extern constexpr KernelCode solve_qr_f64_n2_cuda_l1 =
+    own::kCudaQr<named::solve_qr_f64_n2_cuda_l1, own::Householder<own::OneLane<double>, 2>>;
+extern constexpr KernelCode solve_eigh_f32_n2_cuda_l1 =
+    own::kCudaJacobi<named::solve_eigh_f32_n2_cuda_l1, own::JacobiEigh<own::OneLane<float>, 2>, own::Sweep>;
+extern constexpr KernelCode solve_eigh_f64_n2_cuda_l1 =
+    own::kCudaJacobi<named::solve_eigh_f64_n2_cuda_l1, own::JacobiEigh<own::OneLane<double>, 2>, own::Sweep>;
+extern constexpr KernelCode solve_svd_f32_n2_cuda_l1 =
+    own::kCudaJacobi<named::solve_svd_f32_n2_cuda_l1, own::JacobiSvd<own::OneLane<float>, 2>, own::Sweep>;
+extern constexpr KernelCode solve_svd_f64_n2_cuda_l1 =
+    own::kCudaJacobi<named::solve_svd_f64_n2_cuda_l1, own::JacobiSvd<own::OneLane<double>, 2>, own::Sweep>;
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -6,6 +6,8 @@
 // templates/simd/scalar.h
 // templates/solve/cuda.cuh
 // templates/solve/cuda_team.cuh
+// templates/solve/cuda_team_lu.cuh
+// templates/solve/cuda_tiles.cuh
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.n32.cuda.l16
@@ -13,8 +15,7 @@
 // solve.lu.f32.n32.cuda.l16
 // solve.lu.f64.n32.cuda.l16
 
-#include "templates/solve/cuda.cuh"
-#include "templates/solve/cuda_team.cuh"
+#include "templates/solve/cuda_team_lu.cuh"
 
 namespace kernstamp::detail::pack_shipped {
 
@@ -31,12 +32,16 @@ struct solve_lu_f64_n32_cuda_l16 {};
 }  // namespace
 
 extern constexpr KernelCode solve_cholesky_f32_n32_cuda_l16 =
-    own::kCudaCode<named::solve_cholesky_f32_n32_cuda_l16, own::TeamCholesky<float, 32, 16>>;
+    own::kCudaCode<named::solve_cholesky_f32_n32_cuda_l16,
+                   own::TeamCholesky<float, 32, true, 16>>;
 extern constexpr KernelCode solve_cholesky_f64_n32_cuda_l16 =
-    own::kCudaCode<named::solve_cholesky_f64_n32_cuda_l16, own::TeamCholesky<double, 32, 16>>;
+    own::kCudaCode<named::solve_cholesky_f64_n32_cuda_l16,
+                   own::TeamCholesky<double, 32, true, 16>>;
 extern constexpr KernelCode solve_lu_f32_n32_cuda_l16 =
-    own::kCudaCode<named::solve_lu_f32_n32_cuda_l16, own::TeamLu<float, 32, 16>>;
+    own::kCudaCode<named::solve_lu_f32_n32_cuda_l16,
+                   own::TeamLu<float, 32, true, 16>>;
 extern constexpr KernelCode solve_lu_f64_n32_cuda_l16 =
-    own::kCudaCode<named::solve_lu_f64_n32_cuda_l16, own::TeamLu<double, 32, 16>>;
+    own::kCudaCode<named::solve_lu_f64_n32_cuda_l16,
+                   own::TeamLu<double, 32, true, 16>>;
 
 }  // namespace kernstamp::detail::pack_shipped

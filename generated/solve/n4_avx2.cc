@@ -7,16 +7,28 @@
 // templates/simd/scalar.h
 // templates/simd/vector.h
 // templates/solve/cpu.h
+// templates/solve/cpu_householder.h
+// templates/solve/cpu_jacobi.h
 // templates/solve/cpu_transfer.h
+// templates/solve/householder.h
+// templates/solve/jacobi.h
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.n4.avx2
 // solve.cholesky.f64.n4.avx2
 // solve.lu.f32.n4.avx2
 // solve.lu.f64.n4.avx2
+// solve.qr.f32.n4.avx2
+// solve.qr.f64.n4.avx2
+// solve.eigh.f32.n4.avx2
+// solve.eigh.f64.n4.avx2
+// solve.svd.f32.n4.avx2
+// solve.svd.f64.n4.avx2
 
 #include "templates/simd/avx2.h"
 #include "templates/solve/cpu.h"
+#include "templates/solve/cpu_householder.h"
+#include "templates/solve/cpu_jacobi.h"
 
 namespace kernstamp::solve::detail {
 namespace {
@@ -181,6 +193,16 @@ struct Lu {
   }
 };
 
+// The rotations on one line touch different rows and columns, so they may overlap.
+struct Sweep {
+  template <class Rotate>
+  static KERNSTAMP_SOLVE_INLINE void run([[maybe_unused]] const Rotate& rotate) {
+    rotate(0, 3); rotate(1, 2);
+    rotate(0, 2); rotate(1, 3);
+    rotate(0, 1); rotate(2, 3);
+  }
+};
+
 }  // namespace
 }  // namespace kernstamp::solve::detail
 
@@ -192,6 +214,9 @@ struct Tuning {
   [[maybe_unused]] static constexpr int kLargestPlain = 3;
   [[maybe_unused]] static constexpr int kLargestOnStack = 32;
   [[maybe_unused]] static constexpr int kTileRows = 2;
+  [[maybe_unused]] static constexpr int kJacobiGroups = 8;
+  [[maybe_unused]] static constexpr int kLargestUnrolledSweep = 3;
+  [[maybe_unused]] static constexpr int kSharingGroups = 128;
 };
 
 // A profiler shows these names in the kernels' symbols.
@@ -200,6 +225,12 @@ struct solve_cholesky_f32_n4_avx2 : Tuning {};
 struct solve_cholesky_f64_n4_avx2 : Tuning {};
 struct solve_lu_f32_n4_avx2 : Tuning {};
 struct solve_lu_f64_n4_avx2 : Tuning {};
+struct solve_qr_f32_n4_avx2 : Tuning {};
+struct solve_qr_f64_n4_avx2 : Tuning {};
+struct solve_eigh_f32_n4_avx2 : Tuning {};
+struct solve_eigh_f64_n4_avx2 : Tuning {};
+struct solve_svd_f32_n4_avx2 : Tuning {};
+struct solve_svd_f64_n4_avx2 : Tuning {};
 }  // namespace named
 
 }  // namespace
@@ -214,5 +245,17 @@ extern constexpr KernelCode solve_lu_f32_n4_avx2 = {
     &own::kCpuEntry<own::Lu<simd::Lanes<float>>, named::solve_lu_f32_n4_avx2>};
 extern constexpr KernelCode solve_lu_f64_n4_avx2 = {
     &own::kCpuEntry<own::Lu<simd::Lanes<double>>, named::solve_lu_f64_n4_avx2>};
+extern constexpr KernelCode solve_qr_f32_n4_avx2 = {
+    &own::kCpuQr<own::Householder<simd::Lanes<float>, 4>, named::solve_qr_f32_n4_avx2>};
+extern constexpr KernelCode solve_qr_f64_n4_avx2 = {
+    &own::kCpuQr<own::Householder<simd::Lanes<double>, 4>, named::solve_qr_f64_n4_avx2>};
+extern constexpr KernelCode solve_eigh_f32_n4_avx2 = {
+    &own::kCpuJacobi<own::JacobiEigh<simd::Lanes<float>, 4>, own::Sweep, named::solve_eigh_f32_n4_avx2>};
+extern constexpr KernelCode solve_eigh_f64_n4_avx2 = {
+    &own::kCpuJacobi<own::JacobiEigh<simd::Lanes<double>, 4>, own::Sweep, named::solve_eigh_f64_n4_avx2>};
+extern constexpr KernelCode solve_svd_f32_n4_avx2 = {
+    &own::kCpuJacobi<own::JacobiSvd<simd::Lanes<float>, 4>, own::Sweep, named::solve_svd_f32_n4_avx2>};
+extern constexpr KernelCode solve_svd_f64_n4_avx2 = {
+    &own::kCpuJacobi<own::JacobiSvd<simd::Lanes<double>, 4>, own::Sweep, named::solve_svd_f64_n4_avx2>};
 
 }  // namespace kernstamp::detail::pack_shipped

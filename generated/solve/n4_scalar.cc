@@ -5,16 +5,28 @@
 // templates/solve/unrolled.j2
 // templates/simd/scalar.h
 // templates/solve/cpu.h
+// templates/solve/cpu_householder.h
+// templates/solve/cpu_jacobi.h
 // templates/solve/cpu_transfer.h
+// templates/solve/householder.h
+// templates/solve/jacobi.h
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.n4.scalar
 // solve.cholesky.f64.n4.scalar
 // solve.lu.f32.n4.scalar
 // solve.lu.f64.n4.scalar
+// solve.qr.f32.n4.scalar
+// solve.qr.f64.n4.scalar
+// solve.eigh.f32.n4.scalar
+// solve.eigh.f64.n4.scalar
+// solve.svd.f32.n4.scalar
+// solve.svd.f64.n4.scalar
 
 #include "templates/simd/scalar.h"
 #include "templates/solve/cpu.h"
+#include "templates/solve/cpu_householder.h"
+#include "templates/solve/cpu_jacobi.h"
 
 namespace kernstamp::solve::detail {
 namespace {
@@ -179,6 +191,16 @@ struct Lu {
   }
 };
 
+// The rotations on one line touch different rows and columns, so they may overlap.
+struct Sweep {
+  template <class Rotate>
+  static KERNSTAMP_SOLVE_INLINE void run([[maybe_unused]] const Rotate& rotate) {
+    rotate(0, 3); rotate(1, 2);
+    rotate(0, 2); rotate(1, 3);
+    rotate(0, 1); rotate(2, 3);
+  }
+};
+
 }  // namespace
 }  // namespace kernstamp::solve::detail
 
@@ -190,6 +212,9 @@ struct Tuning {
   [[maybe_unused]] static constexpr int kLargestPlain = 3;
   [[maybe_unused]] static constexpr int kLargestOnStack = 32;
   [[maybe_unused]] static constexpr int kTileRows = 2;
+  [[maybe_unused]] static constexpr int kJacobiGroups = 8;
+  [[maybe_unused]] static constexpr int kLargestUnrolledSweep = 3;
+  [[maybe_unused]] static constexpr int kSharingGroups = 128;
 };
 
 // A profiler shows these names in the kernels' symbols.
@@ -198,6 +223,12 @@ struct solve_cholesky_f32_n4_scalar : Tuning {};
 struct solve_cholesky_f64_n4_scalar : Tuning {};
 struct solve_lu_f32_n4_scalar : Tuning {};
 struct solve_lu_f64_n4_scalar : Tuning {};
+struct solve_qr_f32_n4_scalar : Tuning {};
+struct solve_qr_f64_n4_scalar : Tuning {};
+struct solve_eigh_f32_n4_scalar : Tuning {};
+struct solve_eigh_f64_n4_scalar : Tuning {};
+struct solve_svd_f32_n4_scalar : Tuning {};
+struct solve_svd_f64_n4_scalar : Tuning {};
 }  // namespace named
 
 }  // namespace
@@ -212,5 +243,17 @@ extern constexpr KernelCode solve_lu_f32_n4_scalar = {
     &own::kCpuEntry<own::Lu<simd::Lanes<float>>, named::solve_lu_f32_n4_scalar>};
 extern constexpr KernelCode solve_lu_f64_n4_scalar = {
     &own::kCpuEntry<own::Lu<simd::Lanes<double>>, named::solve_lu_f64_n4_scalar>};
+extern constexpr KernelCode solve_qr_f32_n4_scalar = {
+    &own::kCpuQr<own::Householder<simd::Lanes<float>, 4>, named::solve_qr_f32_n4_scalar>};
+extern constexpr KernelCode solve_qr_f64_n4_scalar = {
+    &own::kCpuQr<own::Householder<simd::Lanes<double>, 4>, named::solve_qr_f64_n4_scalar>};
+extern constexpr KernelCode solve_eigh_f32_n4_scalar = {
+    &own::kCpuJacobi<own::JacobiEigh<simd::Lanes<float>, 4>, own::Sweep, named::solve_eigh_f32_n4_scalar>};
+extern constexpr KernelCode solve_eigh_f64_n4_scalar = {
+    &own::kCpuJacobi<own::JacobiEigh<simd::Lanes<double>, 4>, own::Sweep, named::solve_eigh_f64_n4_scalar>};
+extern constexpr KernelCode solve_svd_f32_n4_scalar = {
+    &own::kCpuJacobi<own::JacobiSvd<simd::Lanes<float>, 4>, own::Sweep, named::solve_svd_f32_n4_scalar>};
+extern constexpr KernelCode solve_svd_f64_n4_scalar = {
+    &own::kCpuJacobi<own::JacobiSvd<simd::Lanes<double>, 4>, own::Sweep, named::solve_svd_f64_n4_scalar>};
 
 }  // namespace kernstamp::detail::pack_shipped

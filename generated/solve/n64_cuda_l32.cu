@@ -6,6 +6,8 @@
 // templates/simd/scalar.h
 // templates/solve/cuda.cuh
 // templates/solve/cuda_team.cuh
+// templates/solve/cuda_team_lu.cuh
+// templates/solve/cuda_tiles.cuh
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.n64.cuda.l32
@@ -13,8 +15,7 @@
 // solve.lu.f32.n64.cuda.l32
 // solve.lu.f64.n64.cuda.l32
 
-#include "templates/solve/cuda.cuh"
-#include "templates/solve/cuda_team.cuh"
+#include "templates/solve/cuda_team_lu.cuh"
 
 namespace kernstamp::detail::pack_shipped {
 
@@ -31,12 +32,16 @@ struct solve_lu_f64_n64_cuda_l32 {};
 }  // namespace
 
 extern constexpr KernelCode solve_cholesky_f32_n64_cuda_l32 =
-    own::kCudaCode<named::solve_cholesky_f32_n64_cuda_l32, own::TeamCholesky<float, 64, 32>>;
+    own::kCudaCode<named::solve_cholesky_f32_n64_cuda_l32,
+                   own::TeamCholesky<float, 64, true, 32>>;
 extern constexpr KernelCode solve_cholesky_f64_n64_cuda_l32 =
-    own::kCudaCode<named::solve_cholesky_f64_n64_cuda_l32, own::TeamCholesky<double, 64, 32>>;
+    own::kCudaCode<named::solve_cholesky_f64_n64_cuda_l32,
+                   own::TeamCholesky<double, 64, true, 32>>;
 extern constexpr KernelCode solve_lu_f32_n64_cuda_l32 =
-    own::kCudaCode<named::solve_lu_f32_n64_cuda_l32, own::TeamLu<float, 64, 32>>;
+    own::kCudaCode<named::solve_lu_f32_n64_cuda_l32,
+                   own::TeamLu<float, 64, true, 32>>;
 extern constexpr KernelCode solve_lu_f64_n64_cuda_l32 =
-    own::kCudaCode<named::solve_lu_f64_n64_cuda_l32, own::TeamLu<double, 64, 32>>;
+    own::kCudaCode<named::solve_lu_f64_n64_cuda_l32,
+                   own::TeamLu<double, 64, true, 32>>;
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -7,16 +7,28 @@
 // templates/simd/scalar.h
 // templates/simd/vector.h
 // templates/solve/cpu.h
+// templates/solve/cpu_householder.h
+// templates/solve/cpu_jacobi.h
 // templates/solve/cpu_transfer.h
+// templates/solve/householder.h
+// templates/solve/jacobi.h
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.n7.avx2
 // solve.cholesky.f64.n7.avx2
 // solve.lu.f32.n7.avx2
 // solve.lu.f64.n7.avx2
+// solve.qr.f32.n7.avx2
+// solve.qr.f64.n7.avx2
+// solve.eigh.f32.n7.avx2
+// solve.eigh.f64.n7.avx2
+// solve.svd.f32.n7.avx2
+// solve.svd.f64.n7.avx2
 
 #include "templates/simd/avx2.h"
 #include "templates/solve/cpu.h"
+#include "templates/solve/cpu_householder.h"
+#include "templates/solve/cpu_jacobi.h"
 
 namespace kernstamp::solve::detail {
 namespace {
@@ -487,6 +499,20 @@ struct Lu {
   }
 };
 
+// The rotations on one line touch different rows and columns, so they may overlap.
+struct Sweep {
+  template <class Rotate>
+  static KERNSTAMP_SOLVE_INLINE void run([[maybe_unused]] const Rotate& rotate) {
+    rotate(1, 6); rotate(2, 5); rotate(3, 4);
+    rotate(0, 6); rotate(1, 4); rotate(2, 3);
+    rotate(0, 5); rotate(1, 2); rotate(4, 6);
+    rotate(0, 4); rotate(2, 6); rotate(3, 5);
+    rotate(0, 3); rotate(1, 5); rotate(2, 4);
+    rotate(0, 2); rotate(1, 3); rotate(5, 6);
+    rotate(0, 1); rotate(3, 6); rotate(4, 5);
+  }
+};
+
 }  // namespace
 }  // namespace kernstamp::solve::detail
 
@@ -498,6 +524,9 @@ struct Tuning {
   [[maybe_unused]] static constexpr int kLargestPlain = 3;
   [[maybe_unused]] static constexpr int kLargestOnStack = 32;
   [[maybe_unused]] static constexpr int kTileRows = 2;
+  [[maybe_unused]] static constexpr int kJacobiGroups = 4;
+  [[maybe_unused]] static constexpr int kLargestUnrolledSweep = 3;
+  [[maybe_unused]] static constexpr int kSharingGroups = 128;
 };
 
 // A profiler shows these names in the kernels' symbols.
@@ -506,6 +535,12 @@ struct solve_cholesky_f32_n7_avx2 : Tuning {};
 struct solve_cholesky_f64_n7_avx2 : Tuning {};
 struct solve_lu_f32_n7_avx2 : Tuning {};
 struct solve_lu_f64_n7_avx2 : Tuning {};
+struct solve_qr_f32_n7_avx2 : Tuning {};
+struct solve_qr_f64_n7_avx2 : Tuning {};
+struct solve_eigh_f32_n7_avx2 : Tuning {};
+struct solve_eigh_f64_n7_avx2 : Tuning {};
+struct solve_svd_f32_n7_avx2 : Tuning {};
+struct solve_svd_f64_n7_avx2 : Tuning {};
 }  // namespace named
 
 }  // namespace
@@ -520,5 +555,17 @@ extern constexpr KernelCode solve_lu_f32_n7_avx2 = {
     &own::kCpuEntry<own::Lu<simd::Lanes<float>>, named::solve_lu_f32_n7_avx2>};
 extern constexpr KernelCode solve_lu_f64_n7_avx2 = {
     &own::kCpuEntry<own::Lu<simd::Lanes<double>>, named::solve_lu_f64_n7_avx2>};
+extern constexpr KernelCode solve_qr_f32_n7_avx2 = {
+    &own::kCpuQr<own::Householder<simd::Lanes<float>, 7>, named::solve_qr_f32_n7_avx2>};
+extern constexpr KernelCode solve_qr_f64_n7_avx2 = {
+    &own::kCpuQr<own::Householder<simd::Lanes<double>, 7>, named::solve_qr_f64_n7_avx2>};
+extern constexpr KernelCode solve_eigh_f32_n7_avx2 = {
+    &own::kCpuJacobi<own::JacobiEigh<simd::Lanes<float>, 7>, own::Sweep, named::solve_eigh_f32_n7_avx2>};
+extern constexpr KernelCode solve_eigh_f64_n7_avx2 = {
+    &own::kCpuJacobi<own::JacobiEigh<simd::Lanes<double>, 7>, own::Sweep, named::solve_eigh_f64_n7_avx2>};
+extern constexpr KernelCode solve_svd_f32_n7_avx2 = {
+    &own::kCpuJacobi<own::JacobiSvd<simd::Lanes<float>, 7>, own::Sweep, named::solve_svd_f32_n7_avx2>};
+extern constexpr KernelCode solve_svd_f64_n7_avx2 = {
+    &own::kCpuJacobi<own::JacobiSvd<simd::Lanes<double>, 7>, own::Sweep, named::solve_svd_f64_n7_avx2>};
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -5,15 +5,27 @@
 // templates/solve/unrolled.j2
 // templates/simd/scalar.h
 // templates/solve/cuda.cuh
+// templates/solve/cuda_householder.cuh
+// templates/solve/cuda_jacobi.cuh
 // templates/solve/cuda_thread.cuh
+// templates/solve/cuda_tiles.cuh
+// templates/solve/householder.h
+// templates/solve/jacobi.h
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.n7.cuda.l1
 // solve.cholesky.f64.n7.cuda.l1
 // solve.lu.f32.n7.cuda.l1
 // solve.lu.f64.n7.cuda.l1
+// solve.qr.f32.n7.cuda.l1
+// solve.qr.f64.n7.cuda.l1
+// solve.eigh.f32.n7.cuda.l1
+// solve.eigh.f64.n7.cuda.l1
+// solve.svd.f32.n7.cuda.l1
+// solve.svd.f64.n7.cuda.l1
 
-#include "templates/solve/cuda.cuh"
+#include "templates/solve/cuda_householder.cuh"
+#include "templates/solve/cuda_jacobi.cuh"
 #include "templates/solve/cuda_thread.cuh"
 
 namespace kernstamp::solve::detail {
@@ -485,6 +497,20 @@ struct Lu {
   }
 };
 
+// The rotations on one line touch different rows and columns, so they may overlap.
+struct Sweep {
+  template <class Rotate>
+  static KERNSTAMP_SOLVE_INLINE void run([[maybe_unused]] const Rotate& rotate) {
+    rotate(1, 6); rotate(2, 5); rotate(3, 4);
+    rotate(0, 6); rotate(1, 4); rotate(2, 3);
+    rotate(0, 5); rotate(1, 2); rotate(4, 6);
+    rotate(0, 4); rotate(2, 6); rotate(3, 5);
+    rotate(0, 3); rotate(1, 5); rotate(2, 4);
+    rotate(0, 2); rotate(1, 3); rotate(5, 6);
+    rotate(0, 1); rotate(3, 6); rotate(4, 5);
+  }
+};
+
 }  // namespace
 }  // namespace kernstamp::solve::detail
 
@@ -499,6 +525,12 @@ struct solve_cholesky_f32_n7_cuda_l1 {};
 struct solve_cholesky_f64_n7_cuda_l1 {};
 struct solve_lu_f32_n7_cuda_l1 {};
 struct solve_lu_f64_n7_cuda_l1 {};
+struct solve_qr_f32_n7_cuda_l1 {};
+struct solve_qr_f64_n7_cuda_l1 {};
+struct solve_eigh_f32_n7_cuda_l1 {};
+struct solve_eigh_f64_n7_cuda_l1 {};
+struct solve_svd_f32_n7_cuda_l1 {};
+struct solve_svd_f64_n7_cuda_l1 {};
 }  // namespace named
 }  // namespace
 
@@ -510,5 +542,17 @@ extern constexpr KernelCode solve_lu_f32_n7_cuda_l1 =
     own::kCudaCode<named::solve_lu_f32_n7_cuda_l1, own::InThread<own::Lu<own::OneLane<float>>>>;
 extern constexpr KernelCode solve_lu_f64_n7_cuda_l1 =
     own::kCudaCode<named::solve_lu_f64_n7_cuda_l1, own::InThread<own::Lu<own::OneLane<double>>>>;
+extern constexpr KernelCode solve_qr_f32_n7_cuda_l1 =
+    own::kCudaQr<named::solve_qr_f32_n7_cuda_l1, own::Householder<own::OneLane<float>, 7>>;
+extern constexpr KernelCode solve_qr_f64_n7_cuda_l1 =
+    own::kCudaQr<named::solve_qr_f64_n7_cuda_l1, own::Householder<own::OneLane<double>, 7>>;
+extern constexpr KernelCode solve_eigh_f32_n7_cuda_l1 =
+    own::kCudaJacobi<named::solve_eigh_f32_n7_cuda_l1, own::JacobiEigh<own::OneLane<float>, 7>, own::Sweep>;
+extern constexpr KernelCode solve_eigh_f64_n7_cuda_l1 =
+    own::kCudaJacobi<named::solve_eigh_f64_n7_cuda_l1, own::JacobiEigh<own::OneLane<double>, 7>, own::Sweep>;
+extern constexpr KernelCode solve_svd_f32_n7_cuda_l1 =
+    own::kCudaJacobi<named::solve_svd_f32_n7_cuda_l1, own::JacobiSvd<own::OneLane<float>, 7>, own::Sweep>;
+extern constexpr KernelCode solve_svd_f64_n7_cuda_l1 =
+    own::kCudaJacobi<named::solve_svd_f64_n7_cuda_l1, own::JacobiSvd<own::OneLane<double>, 7>, own::Sweep>;
 
 }  // namespace kernstamp::detail::pack_shipped

@@ -5,16 +5,28 @@
 // templates/solve/unrolled.j2
 // templates/simd/scalar.h
 // templates/solve/cpu.h
+// templates/solve/cpu_householder.h
+// templates/solve/cpu_jacobi.h
 // templates/solve/cpu_transfer.h
+// templates/solve/householder.h
+// templates/solve/jacobi.h
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.n8.scalar
 // solve.cholesky.f64.n8.scalar
 // solve.lu.f32.n8.scalar
 // solve.lu.f64.n8.scalar
+// solve.qr.f32.n8.scalar
+// solve.qr.f64.n8.scalar
+// solve.eigh.f32.n8.scalar
+// solve.eigh.f64.n8.scalar
+// solve.svd.f32.n8.scalar
+// solve.svd.f64.n8.scalar
 
 #include "templates/simd/scalar.h"
 #include "templates/solve/cpu.h"
+#include "templates/solve/cpu_householder.h"
+#include "templates/solve/cpu_jacobi.h"
 
 namespace kernstamp::solve::detail {
 namespace {
@@ -643,6 +655,20 @@ struct Lu {
   }
 };
 
+// The rotations on one line touch different rows and columns, so they may overlap.
+struct Sweep {
+  template <class Rotate>
+  static KERNSTAMP_SOLVE_INLINE void run([[maybe_unused]] const Rotate& rotate) {
+    rotate(0, 7); rotate(1, 6); rotate(2, 5); rotate(3, 4);
+    rotate(0, 6); rotate(1, 4); rotate(2, 3); rotate(5, 7);
+    rotate(0, 5); rotate(1, 2); rotate(3, 7); rotate(4, 6);
+    rotate(0, 4); rotate(1, 7); rotate(2, 6); rotate(3, 5);
+    rotate(0, 3); rotate(1, 5); rotate(2, 4); rotate(6, 7);
+    rotate(0, 2); rotate(1, 3); rotate(4, 7); rotate(5, 6);
+    rotate(0, 1); rotate(2, 7); rotate(3, 6); rotate(4, 5);
+  }
+};
+
 }  // namespace
 }  // namespace kernstamp::solve::detail
 
@@ -654,6 +680,9 @@ struct Tuning {
   [[maybe_unused]] static constexpr int kLargestPlain = 3;
   [[maybe_unused]] static constexpr int kLargestOnStack = 32;
   [[maybe_unused]] static constexpr int kTileRows = 2;
+  [[maybe_unused]] static constexpr int kJacobiGroups = 4;
+  [[maybe_unused]] static constexpr int kLargestUnrolledSweep = 3;
+  [[maybe_unused]] static constexpr int kSharingGroups = 128;
 };
 
 // A profiler shows these names in the kernels' symbols.
@@ -662,6 +691,12 @@ struct solve_cholesky_f32_n8_scalar : Tuning {};
 struct solve_cholesky_f64_n8_scalar : Tuning {};
 struct solve_lu_f32_n8_scalar : Tuning {};
 struct solve_lu_f64_n8_scalar : Tuning {};
+struct solve_qr_f32_n8_scalar : Tuning {};
+struct solve_qr_f64_n8_scalar : Tuning {};
+struct solve_eigh_f32_n8_scalar : Tuning {};
+struct solve_eigh_f64_n8_scalar : Tuning {};
+struct solve_svd_f32_n8_scalar : Tuning {};
+struct solve_svd_f64_n8_scalar : Tuning {};
 }  // namespace named
 
 }  // namespace
@@ -676,5 +711,17 @@ extern constexpr KernelCode solve_lu_f32_n8_scalar = {
     &own::kCpuEntry<own::Lu<simd::Lanes<float>>, named::solve_lu_f32_n8_scalar>};
 extern constexpr KernelCode solve_lu_f64_n8_scalar = {
     &own::kCpuEntry<own::Lu<simd::Lanes<double>>, named::solve_lu_f64_n8_scalar>};
+extern constexpr KernelCode solve_qr_f32_n8_scalar = {
+    &own::kCpuQr<own::Householder<simd::Lanes<float>, 8>, named::solve_qr_f32_n8_scalar>};
+extern constexpr KernelCode solve_qr_f64_n8_scalar = {
+    &own::kCpuQr<own::Householder<simd::Lanes<double>, 8>, named::solve_qr_f64_n8_scalar>};
+extern constexpr KernelCode solve_eigh_f32_n8_scalar = {
+    &own::kCpuJacobi<own::JacobiEigh<simd::Lanes<float>, 8>, own::Sweep, named::solve_eigh_f32_n8_scalar>};
+extern constexpr KernelCode solve_eigh_f64_n8_scalar = {
+    &own::kCpuJacobi<own::JacobiEigh<simd::Lanes<double>, 8>, own::Sweep, named::solve_eigh_f64_n8_scalar>};
+extern constexpr KernelCode solve_svd_f32_n8_scalar = {
+    &own::kCpuJacobi<own::JacobiSvd<simd::Lanes<float>, 8>, own::Sweep, named::solve_svd_f32_n8_scalar>};
+extern constexpr KernelCode solve_svd_f64_n8_scalar = {
+    &own::kCpuJacobi<own::JacobiSvd<simd::Lanes<double>, 8>, own::Sweep, named::solve_svd_f64_n8_scalar>};
 
 }  // namespace kernstamp::detail::pack_shipped

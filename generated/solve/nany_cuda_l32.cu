@@ -6,6 +6,8 @@
 // templates/simd/scalar.h
 // templates/solve/cuda.cuh
 // templates/solve/cuda_team.cuh
+// templates/solve/cuda_team_lu.cuh
+// templates/solve/cuda_tiles.cuh
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.nany.cuda.l32
@@ -13,8 +15,7 @@
 // solve.lu.f32.nany.cuda.l32
 // solve.lu.f64.nany.cuda.l32
 
-#include "templates/solve/cuda.cuh"
-#include "templates/solve/cuda_team.cuh"
+#include "templates/solve/cuda_team_lu.cuh"
 
 namespace kernstamp::detail::pack_shipped {
 
@@ -31,12 +32,36 @@ struct solve_lu_f64_nany_cuda_l32 {};
 }  // namespace
 
 extern constexpr KernelCode solve_cholesky_f32_nany_cuda_l32 =
-    own::kCudaCode<named::solve_cholesky_f32_nany_cuda_l32, own::TeamCholesky<float, 0, 8>, own::TeamCholesky<float, 0, 32>>;
+    own::kCudaCode<named::solve_cholesky_f32_nany_cuda_l32,
+                   own::TeamCholesky<float, 12, false, 8>,
+                   own::TeamCholesky<float, 16, false, 8>,
+                   own::TeamCholesky<float, 24, false, 16>,
+                   own::TeamCholesky<float, 32, false, 16>,
+                   own::TeamCholesky<float, 48, false, 32>,
+                   own::TeamCholesky<float, 64, false, 32>>;
 extern constexpr KernelCode solve_cholesky_f64_nany_cuda_l32 =
-    own::kCudaCode<named::solve_cholesky_f64_nany_cuda_l32, own::TeamCholesky<double, 0, 8>, own::TeamCholesky<double, 0, 32>>;
+    own::kCudaCode<named::solve_cholesky_f64_nany_cuda_l32,
+                   own::TeamCholesky<double, 12, false, 8>,
+                   own::TeamCholesky<double, 16, false, 8>,
+                   own::TeamCholesky<double, 24, false, 16>,
+                   own::TeamCholesky<double, 32, false, 16>,
+                   own::TeamCholesky<double, 48, false, 32>,
+                   own::TeamCholesky<double, 64, false, 32>>;
 extern constexpr KernelCode solve_lu_f32_nany_cuda_l32 =
-    own::kCudaCode<named::solve_lu_f32_nany_cuda_l32, own::TeamLu<float, 0, 8>, own::TeamLu<float, 0, 32>>;
+    own::kCudaCode<named::solve_lu_f32_nany_cuda_l32,
+                   own::TeamLu<float, 12, false, 8>,
+                   own::TeamLu<float, 16, false, 8>,
+                   own::TeamLu<float, 24, false, 16>,
+                   own::TeamLu<float, 32, false, 16>,
+                   own::TeamLu<float, 48, false, 32>,
+                   own::TeamLu<float, 64, false, 32>>;
 extern constexpr KernelCode solve_lu_f64_nany_cuda_l32 =
-    own::kCudaCode<named::solve_lu_f64_nany_cuda_l32, own::TeamLu<double, 0, 8>, own::TeamLu<double, 0, 32>>;
+    own::kCudaCode<named::solve_lu_f64_nany_cuda_l32,
+                   own::TeamLu<double, 12, false, 8>,
+                   own::TeamLu<double, 16, false, 8>,
+                   own::TeamLu<double, 24, false, 16>,
+                   own::TeamLu<double, 32, false, 16>,
+                   own::TeamLu<double, 48, false, 32>,
+                   own::TeamLu<double, 64, false, 32>>;
 
 }  // namespace kernstamp::detail::pack_shipped

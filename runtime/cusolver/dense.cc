@@ -61,20 +61,25 @@ Status run(const solve::Problem& problem, const Call& call, core::Queue& queue) 
   shape.lu = problem.method == solve::Method::lu;
   shape.rows = static_cast<int>(solve::detail::rows_of(problem));
   shape.n = call.n;
-  shape.rhs = call.rhs;
+  const int columns = call.rhs + (call.shares_factor ? 0 : shape.n);
   const auto fitting =
-      static_cast<std::int64_t>(kChunkBytes / (element_bytes * shape.rows * (shape.n + shape.rhs)));
-  shape.systems =
-      static_cast<int>(std::min(call.batch, std::clamp<std::int64_t>(fitting, 1, kChunkSystems)));
+      static_cast<std::int64_t>(kChunkBytes / (element_bytes * shape.rows * columns));
+  const std::int64_t chunk = std::clamp<std::int64_t>(fitting, 1, kChunkSystems);
+  const auto hold = [&](Packed& packed) {
+    const auto count = static_cast<int>(std::min(chunk, call.batch - packed.first));
+    packed.systems = call.shares_factor ? 1 : count;
+    packed.sharers = count / packed.systems;
+    packed.rhs = call.rhs * packed.sharers;
+  };
+  hold(shape);
   const Result<int> elements =
       on_device(queue, [&] { return scratch_elements(problem.type, shape, queue.native()); });
   KERNSTAMP_TRY(elements.status());
   shape.scratch_elements = *elements;
   const auto parts = [&](core::Arena& arena) { return lay_out(arena, shape, element_bytes); };
   return queue.with_workspace({}, parts, [&](Packed packed) -> Status {
-    for (; packed.first < call.batch; packed.first += packed.systems) {
-      packed.systems =
-          static_cast<int>(std::min<std::int64_t>(shape.systems, call.batch - packed.first));
+    for (; packed.first < call.batch; packed.first += chunk) {
+      hold(packed);
       KERNSTAMP_TRY(run_chunk(problem.type, call, packed, queue));
     }
     return {};

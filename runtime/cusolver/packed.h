@@ -19,6 +19,9 @@ struct Packed {
   int rhs;
   std::int64_t first;  // in the caller's batch
   int systems;
+  // So many of the caller's systems have each A. If that is not 1, there is one system here, with
+  // all of their columns side by side.
+  int sharers;
 
   void* a;
   void* x;  // b, until it is solved

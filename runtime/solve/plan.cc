@@ -1,12 +1,12 @@
-#include <algorithm>
 #include <array>
 #include <string>
 
-#include "core/interrupt.h"
 #include "kernstamp/detail/skeleton.h"
 #include "kernstamp/detail/solve/types.h"
 #include "kernstamp/solve.h"
+#include "solve/pieces.h"
 #include "solve/reference.h"
+#include "solve/slices.h"
 #include "solve/validate.h"
 #include "solve/vendor.h"
 
@@ -22,8 +22,9 @@ Result<core::Selection> choose_engine(const Context& context, const Axes& axes,
                                       const Options& options) {
   const bool on_gpu = core::ContextAccess::state(context).device != nullptr;
   const std::string engine = on_gpu ? detail::kVendorName : detail::kReferenceName;
-  const std::string why = "kernels are generated only for real LU and Cholesky, to n = " +
-                          std::to_string(kMaxGeneratedSize);
+  const std::string why = "kernels are generated only for real numbers, to n = " +
+                          std::to_string(kMaxGeneratedSize) + " for LU and Cholesky and to n = " +
+                          std::to_string(kMaxGeneratedColumns) + " for other methods";
   if (!options.kernel.empty() && options.kernel != engine) {
     return Status::with_text(Code::invalid_argument,
                              options.kernel + " cannot run this problem: " + why)
@@ -46,36 +47,18 @@ Result<core::Selection> choose_engine(const Context& context, const Axes& axes,
   return chosen;
 }
 
-// Listens for an interrupt between slices of the batch, which take some hundredths of a second.
-Status run_in_slices(const detail::CpuEntry& entry, detail::Call call, std::size_t element_bytes) {
-  constexpr std::int64_t kProductsInSlice = std::int64_t{1} << 27;
-  constexpr std::int64_t kWidestGroup = 8;
-  const std::int64_t each = std::int64_t{call.n + 2} * (call.n + 2) * (call.n + call.rhs);
-  const std::int64_t slice = (kProductsInSlice / kWidestGroup / each + 1) * kWidestGroup;
-  const auto skip = [&](void*& data, std::int64_t stride) {
-    if (data != nullptr) data = static_cast<std::byte*>(data) + slice * stride * element_bytes;
-  };
-  call.interrupted = core::interrupted;
-  for (std::int64_t left = call.batch;; left -= slice) {
-    call.batch = std::min(slice, left);
-    entry.run(call);
-    if (left <= slice || core::interrupted()) return core::unless_interrupted();
-    for (detail::Strided* own : {&call.a, &call.factors, &call.b, &call.x})
-      skip(own->data, own->system);
-    skip(call.log_abs, 1);
-    skip(call.sign, 1);
-    if (call.pivots != nullptr) call.pivots += slice * call.n;
-    call.info += slice;
-  }
-}
+Status describe_failure(const core::Fault& /*fault*/) { return detail::failed_system(); }
 
 struct Steps {
   using Call = detail::Call;
 
   const Problem& problem;
   const Operation& operation;
+  int threads = 1;
+  bool has_faults = false;
 
   Status prepare(core::Place place, Call& call) const {
+    if (threads != 1) KERNSTAMP_TRY(detail::check_threads(threads));
     return detail::make_call(problem, operation, place, call);
   }
 
@@ -84,25 +67,31 @@ struct Steps {
   }
 
   Status on_cpu(const core::Selection& plan, Call& call) const {
-    static_assert(detail::kScratchBytes <= core::Workspace::kBlockBytes);
     if (call.batch == 0) return {};
-    if (plan.entry == nullptr) return detail::run_reference(problem, call);
-    core::Workspace workspace;
-    if (call.n > detail::kLargestWithoutScratch) {
-      KERNSTAMP_ASSIGN(call.scratch, workspace.take({}, detail::kScratchBytes));
-    }
-    return run_in_slices(plan.entry_as<detail::CpuEntry>(), call,
-                         detail::element_bytes(problem.type));
+    return detail::run_in_slices(problem, static_cast<const detail::CpuEntry*>(plan.entry), call,
+                                 threads);
   }
 
-  Status on_gpu(const core::Selection& plan, const Call& call, core::Queue& queue) const {
+  Status on_gpu(const core::Selection& plan, Call& call, core::Queue& queue) const {
     if (call.batch == 0) return {};
     if (plan.kernel == detail::kVendorName) {
       return plan.entry_as<detail::VendorEntry>().run(problem, call, queue);
     }
-    return queue.launch(nullptr, [&](const core::Launch& launch) {
-      return plan.entry_as<detail::CudaEntry>().run(call, launch);
-    });
+    const auto run = [&](Call own) {
+      return queue.launch(has_faults ? describe_failure : nullptr, [&](const core::Launch& launch) {
+        if (has_faults) own.faults = launch.faults;
+        return plan.entry_as<detail::CudaEntry>().run(own, launch);
+      });
+    };
+    if (problem.method != Method::qr) return run(call);
+    // A few systems with many columns would otherwise leave most of the GPU idle.
+    constexpr int kColumnsEach = 16;
+    constexpr std::int64_t kFewSystems = 1 << 14;
+    if (call.rhs > kColumnsEach && call.batch < kFewSystems) {
+      call.columns_each = kColumnsEach;
+      KERNSTAMP_TRY(queue.zero(call.info, call.batch * sizeof *call.info));
+    }
+    return detail::run_in_pieces(call, detail::element_bytes(problem.type), &queue, run);
   }
 };
 
@@ -114,8 +103,8 @@ const char* to_string(Type type) {
 }
 
 const char* to_string(Method method) {
-  constexpr std::array kNames = {"lu", "cholesky", "qr"};
-  return method <= Method::qr ? kNames[static_cast<std::size_t>(method)] : "unknown";
+  constexpr std::array kNames = {"lu", "cholesky", "qr", "eigh", "svd"};
+  return method <= Method::svd ? kNames[static_cast<std::size_t>(method)] : "unknown";
 }
 
 Result<Plan> plan(const Context& context, const Problem& problem, const Options& options) {
@@ -123,10 +112,18 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
   const Axes axes = {{{"method", to_string(problem.method)},
                       {"type", to_string(problem.type)},
                       {"n", std::to_string(problem.n)}}};
+  const bool on_gpu = core::ContextAccess::state(context).device != nullptr;
+  if (on_gpu && detail::is_spectral(problem.method) && !detail::can_be_generated(problem)) {
+    return core::refuse("n", "it is {n}, but on a GPU eigh and the SVD take at most {limit}",
+                        problem.n, kMaxGeneratedColumns);
+  }
   KERNSTAMP_ASSIGN(core::Selection chosen,
                    detail::can_be_generated(problem)
                        ? core::select(context, detail::kReference, axes, options)
                        : choose_engine(context, axes, options));
+  if (detail::is_spectral(problem.method) && chosen.kernel == detail::kVendorName) {
+    return Status(Code::not_found, "eigh and the SVD need a generated kernel on a GPU");
+  }
   if (chosen.choice == Choice::any_size && chosen.kernel == detail::kVendorName) {
     chosen.choice = Choice::vendor;
     chosen.reason = "cuSOLVER, because no generated kernel for this problem is registered";
@@ -134,12 +131,17 @@ Result<Plan> plan(const Context& context, const Problem& problem, const Options&
   return Plan(std::move(chosen), problem);
 }
 
-Status Plan::run(const Operation& operation) const noexcept {
-  return core::run_steps(selection(), Steps{problem_, operation});
+Status Plan::run(const Operation& operation, int threads) const noexcept {
+  return core::run_steps(selection(), Steps{problem_, operation, threads});
 }
 
 Status Plan::run(const Operation& operation, const cuda::Stream& stream) const noexcept {
   return core::run_steps(selection(), Steps{problem_, operation}, stream);
+}
+
+Status detail::run_with_faults(const Plan& plan, const Operation& operation,
+                               const cuda::Stream& stream) noexcept {
+  return core::run_steps(plan.selection(), Steps{plan.problem_, operation, 1, true}, stream);
 }
 
 }  // namespace kernstamp::solve

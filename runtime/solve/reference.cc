@@ -34,20 +34,12 @@ class System {
 
   void run(std::int64_t system) {
     system_ = system;
-    count_work(rows_ * n_);
-    each_element([this](std::int64_t i, std::int64_t j) { row(i)[j] = in(call_.a, i, j); });
-    if (!call_.factored) {
-      if (method_ == Method::lu) factor_lu();
-      if (method_ == Method::cholesky) factor_cholesky();
-      if (method_ == Method::qr) factor_qr();
-    }
-    const std::int32_t pivot_info = call_.factored && method_ == Method::lu ? read_pivots() : 0;
-    const std::int32_t factor_info = pivot_info != 0 ? pivot_info : judge_diagonal();
+    if (system == 0 || !call_.shares_factor) factor_info_ = factor();
     if (call_.factors.data != nullptr) write_factors();
-    if (call_.log_abs != nullptr) write_log_determinant(factor_info);
-    std::int32_t info = factor_info;
+    if (call_.has_determinant()) write_determinant(factor_info_);
+    std::int32_t info = factor_info_;
     for (std::int64_t j = 0; j < call_.rhs; ++j) {
-      const bool solved = factor_info == 0 && solve_column(j);
+      const bool solved = factor_info_ == 0 && solve_column(j);
       if (!solved && info == 0) info = static_cast<std::int32_t>(n_ + 1);
       for (std::int64_t i = 0; i < n_; ++i)
         in(call_.x, i, j) = solved ? column_[i] : not_a_number();
@@ -56,6 +48,19 @@ class System {
   }
 
  private:
+  // Returns `info`.
+  std::int32_t factor() {
+    count_work(rows_ * n_);
+    each_element([this](std::int64_t i, std::int64_t j) { row(i)[j] = in(call_.a, i, j); });
+    if (!call_.factored) {
+      if (method_ == Method::lu) factor_lu();
+      if (method_ == Method::cholesky) factor_cholesky();
+      if (method_ == Method::qr) factor_qr();
+    }
+    const std::int32_t pivot_info = call_.factored && method_ == Method::lu ? read_pivots() : 0;
+    return pivot_info != 0 ? pivot_info : judge_diagonal();
+  }
+
   static T not_a_number() { return T(1) * kNan; }
   // LAPACK compares this in its search for a pivot.
   static Real size(T value) {
@@ -196,7 +201,7 @@ class System {
   }
 
   // The pivot that `info` names counts as zero.
-  void write_log_determinant(std::int32_t info) {
+  void write_determinant(std::int32_t info) {
     const bool lu = method_ == Method::lu;
     double logs = 0;
     T sign = 1;
@@ -211,7 +216,11 @@ class System {
       const T phase = (lu && pivots_[k] != k ? -element : element) / static_cast<Real>(modulus);
       sign *= modulus == 0 ? T(0) : phase;
     }
-    static_cast<Real*>(call_.log_abs)[system_] = sound ? static_cast<Real>(logs) : kNan;
+    if (call_.log_abs != nullptr) {
+      static_cast<Real*>(call_.log_abs)[system_] = sound ? static_cast<Real>(logs) : kNan;
+    } else {
+      sign = times_size(sign, static_cast<Real>(::exp(logs)));
+    }
     if (call_.sign != nullptr) {
       static_cast<T*>(call_.sign)[system_] = sound ? sign + T(0) : not_a_number();
     }
@@ -262,6 +271,7 @@ class System {
   std::int64_t rows_;
   std::int64_t n_;
   std::int64_t system_ = 0;
+  std::int32_t factor_info_ = 0;
   std::int64_t work_since_poll_ = 0;  // in products
   std::vector<T> a_;
   std::vector<T> column_;
@@ -280,6 +290,7 @@ constexpr kernstamp::detail::Reference kReference("solve", kReferenceName, nullp
 
 Status run_reference(const Problem& problem, const Call& call) noexcept {
   try {
+    if (is_spectral(problem.method)) return run_spectral_reference(problem, call), Status();
     with_number(problem.type, [&]<class T>(T) {
       System<T> one(problem, call);
       for (std::int64_t system = 0; system < call.batch; ++system) one.run(system);

@@ -15,4 +15,7 @@ extern const kernstamp::detail::Reference kReference;
 // Fails only for an interrupt or for lack of memory, of which it takes one system's worth.
 Status run_reference(const Problem& problem, const Call& call) noexcept;
 
+// This is its part for eigh and the SVD. It throws Error or std::bad_alloc.
+void run_spectral_reference(const Problem& problem, const Call& call);
+
 }  // namespace kernstamp::solve::detail

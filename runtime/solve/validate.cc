@@ -32,6 +32,11 @@ constexpr Role kPivotsOut = {"pivots", true};
 constexpr Role kInverse = {"inverse", true};
 constexpr Role kLogAbs = {"log_abs", true};
 constexpr Role kSign = {"sign", true};
+constexpr Role kDeterminant = {"determinant", true};
+constexpr Role kValues = {"values", true};
+constexpr Role kVectors = {"vectors", true};
+constexpr Role kU = {"u", true};
+constexpr Role kVt = {"vt", true};
 constexpr Role kInfo = {"info", true};
 
 // Takes the arguments of one call in turn, inputs first, and keeps the first complaint.
@@ -143,6 +148,8 @@ class Arguments {
   family::Checks checks_;
 };
 
+bool is_given(const Output& output) { return numbers_of(output).extent.size != 0; }
+
 template <class Solving>
 void take_columns(const Solving& given, Arguments& take, Call& call) {
   const std::size_t rhs = take.right_hand_sides(given.rhs);
@@ -179,16 +186,57 @@ void take_all(const Invert& given, Arguments& take, Call& call) {
 void take_all(const LogDeterminant& given, Arguments& take, Call& call) {
   call.a = take.matrices(kA, numbers_of(given.a), take.n(), take.n());
   call.log_abs = take.numbers(kLogAbs, numbers_of(given.log_abs), real_type(take.type()));
-  if (numbers_of(given.sign).extent.size != 0) {
+  if (is_given(given.sign)) {
     call.sign = take.numbers(kSign, numbers_of(given.sign), take.type());
   }
+}
+
+void take_all(const Determinant& given, Arguments& take, Call& call) {
+  call.a = take.matrices(kA, numbers_of(given.a), take.n(), take.n());
+  call.sign = take.numbers(kDeterminant, numbers_of(given.determinant), take.type());
+}
+
+void take_all(const Eigh& given, Arguments& take, Call& call) {
+  call.a = take.matrices(kA, numbers_of(given.a), take.n(), take.n());
+  if (is_given(given.vectors)) {
+    call.u = take.matrices(kVectors, numbers_of(given.vectors), take.n(), take.n(), &call.a);
+  }
+  call.values = take.matrices(kValues, numbers_of(given.values), take.n(), 1);
+}
+
+void take_all(const Svd& given, Arguments& take, Call& call) {
+  call.a = take.matrices(kA, numbers_of(given.a), take.n(), take.n());
+  if (is_given(given.u) || is_given(given.vt)) {
+    call.u = take.matrices(kU, numbers_of(given.u), take.n(), take.n(), &call.a);
+    call.vt = take.matrices(kVt, numbers_of(given.vt), take.n(), take.n());
+  }
+  call.values = take.matrices(kValues, numbers_of(given.values), take.n(), 1);
+}
+
+// Returns null if the method has the operation.
+const char* mismatch(Method method, const Operation& operation) {
+  if (method == Method::qr) {
+    return std::holds_alternative<Solve>(operation) ? nullptr : "QR has no operation but Solve";
+  }
+  if ((method == Method::eigh) != std::holds_alternative<Eigh>(operation)) {
+    return method == Method::eigh ? "the method eigh has no operation but Eigh"
+                                  : "Eigh needs a plan with the method eigh";
+  }
+  if ((method == Method::svd) != std::holds_alternative<Svd>(operation)) {
+    return method == Method::svd ? "the method svd has no operation but Svd"
+                                 : "Svd needs a plan with the method svd";
+  }
+  return nullptr;
 }
 
 }  // namespace
 
 Status check_problem(const Problem& problem) noexcept {
   if (problem.type > Type::c128) return core::refuse("type", "it is unknown");
-  if (problem.method > Method::qr) return core::refuse("method", "it is unknown");
+  if (problem.method > Method::svd) return core::refuse("method", "it is unknown");
+  if (is_spectral(problem.method) && is_complex(problem.type)) {
+    return core::refuse("type", "it is complex, but eigh and the SVD take real numbers alone");
+  }
   const std::int64_t rows = rows_of(problem);
   if (problem.n < 1) return core::refuse("n", "it is {n}, but must be at least 1", problem.n);
   if (problem.method != Method::qr && rows != problem.n) {
@@ -208,19 +256,37 @@ Status check_problem(const Problem& problem) noexcept {
   return {};
 }
 
+Status check_threads(int threads) noexcept {
+  if (threads < 1 || threads > kMaxThreads) {
+    return core::refuse("threads", "it is {value}, but must be from 1 to {limit}", threads,
+                        kMaxThreads);
+  }
+#ifndef _OPENMP
+  if (threads > 1) {
+    return Status(Code::unavailable, "this build has no OpenMP, so it has one thread")
+        .about("threads");
+  }
+#endif
+  return {};
+}
+
 Status make_call(const Problem& problem, const Operation& operation, core::Place place,
                  Call& call) noexcept {
-  if (problem.method == Method::qr && !std::holds_alternative<Solve>(operation)) {
-    return Status(Code::invalid_argument, "QR has no operation but Solve").blame("operation");
+  if (const char* why = mismatch(problem.method, operation)) {
+    return Status(Code::invalid_argument, why).blame("operation");
   }
   call = {};
   call.n = static_cast<int>(problem.n);
+  call.equations = call.rows = static_cast<int>(rows_of(problem));
+  call.pieces = 1;
   return std::visit(
       [&](const auto& given) {
         Arguments take(problem, given.batch, place);
         take_all(given, take, call);
         call.info = take.info(given.info);
         call.batch = static_cast<std::int64_t>(given.batch);
+        call.shares_factor = call.a.system == 0 && call.rhs != 0 && !call.factored;
+        call.columns_each = call.rhs;
         return take.status();
       },
       operation);

@@ -16,8 +16,9 @@ struct VendorEntry {
 };
 
 inline bool can_be_generated(const Problem& problem) {
-  return problem.method != Method::qr && problem.type <= Type::f64 &&
-         problem.n <= kMaxGeneratedSize;
+  const bool eliminates = problem.method == Method::lu || problem.method == Method::cholesky;
+  return problem.type <= Type::f64 &&
+         problem.n <= (eliminates ? kMaxGeneratedSize : kMaxGeneratedColumns);
 }
 
 }  // namespace kernstamp::solve::detail

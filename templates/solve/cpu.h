@@ -29,7 +29,6 @@ class LaneGroup {
                                     : kMayBeLarge   ? 1
                                                     : kRows;
   static_assert(kRows * kRows * sizeof(V) <= kScratchBytes && alignof(V) <= kScratchAlignment);
-  static constexpr int kColumnsPerPoll = 4096;  // of b, between checks for an interrupt
 
  public:
   static void run_batch(const Call& call) {
@@ -43,7 +42,11 @@ class LaneGroup {
   [[gnu::noinline]] static void run_groups(const Call& call, std::int64_t first, std::int64_t end,
                                            int systems) {
     LaneGroup group(call, call.a, systems);
-    for (; first < end; first += systems) group.run(first, call.a.row == 1);
+    while (first < end) {
+      const V factor_info = group.load_and_factor(first, call.a.row == 1);
+      const std::int64_t last = call.shares_factor ? end : first + systems;
+      for (; first < last; first += systems) group.solve(first, factor_info);
+    }
   }
 
   // The smallest systems would spend a third of their time on addresses. So the fused solve of one
@@ -69,7 +72,9 @@ class LaneGroup {
       plain.info = call.info;
       LaneGroup group(plain, call.a, L::kWidth);
       const bool by_columns = call.a.row == 1;
-      for (std::int64_t first = 0; first < end; first += L::kWidth) group.run(first, by_columns);
+      for (std::int64_t first = 0; first < end; first += L::kWidth) {
+        group.solve(first, group.load_and_factor(first, by_columns));
+      }
       return true;
     }
   }
@@ -98,7 +103,8 @@ class LaneGroup {
     return kMayBeLarge && n() > kOnStack ? static_cast<V*>(call_.scratch) : on_stack_;
   }
 
-  KERNSTAMP_SOLVE_INLINE void run(std::int64_t first, bool by_columns) {
+  // This returns `info`.
+  KERNSTAMP_SOLVE_INLINE V load_and_factor(std::int64_t first, bool by_columns) {
     if (!kPadded && has_no_gaps(call_.a)) {
       from_a_.load_line(from_a_.at(first), 1, n() * n(), a(), 1);
       if (by_columns) transpose();
@@ -107,8 +113,11 @@ class LaneGroup {
     }
     const V factor_info = call_.factored ? adopt_factors(first) : factor(first);
     if (call_.factors.data != nullptr) write_factors(first);
-    if (call_.log_abs != nullptr) write_log_determinants(first, factor_info);
+    if (call_.has_determinant()) write_determinants(first, factor_info);
+    return factor_info;
+  }
 
+  KERNSTAMP_SOLVE_INLINE void solve(std::int64_t first, V factor_info) {
     V info = factor_info;
 #pragma GCC unroll 1
     for (int column = 0; column < call_.rhs; ++column) {
@@ -125,7 +134,7 @@ class LaneGroup {
       for (int i = 0; i < n(); ++i) x[i] *= verdict;
       to_x_.store_line(to_x_.at(first, column), call_.x.row, n(), x, 1);
     }
-    write_info(first, info);
+    write_info<L>(call_.info + first, systems_, info);
   }
 
   KERNSTAMP_SOLVE_INLINE void transpose() {
@@ -185,16 +194,6 @@ class LaneGroup {
     return L::gather(info, lanes);
   }
 
-  KERNSTAMP_SOLVE_INLINE void write_info(std::int64_t first, V info) const {
-    std::int32_t words[L::kWidth];
-    for (int i = 0; i < L::kWidth; ++i) words[i] = static_cast<std::int32_t>(L::lane(info, i));
-    if (systems_ == L::kWidth) [[likely]] {
-      __builtin_memcpy(call_.info + first, words, sizeof words);
-    } else {
-      __builtin_memcpy(call_.info + first, words, systems_ * sizeof *words);
-    }
-  }
-
   [[gnu::noinline]] V adopt_factors(std::int64_t first) {
     V info = first_failure<L, kCholesky>(a(), pitch() + 1, n());
 #pragma GCC unroll 1
@@ -228,10 +227,10 @@ class LaneGroup {
     }
   }
 
-  [[gnu::noinline]] void write_log_determinants(std::int64_t first, V info) {
+  [[gnu::noinline]] void write_determinants(std::int64_t first, V info) {
 #pragma GCC unroll 1
     for (int i = 0; i < systems_; ++i) {
-      write_log_determinant<T, kCholesky>(
+      write_determinant<T, kCholesky>(
           call_, first + i, L::lane(info, i),
           [&](int k) { return L::lane(a()[k * (pitch() + 1)], i); },
           [&](int k) { return !kCholesky && L::lane(per_row_[k], i) != static_cast<T>(k); });

@@ -8,6 +8,9 @@
 namespace kernstamp::solve::detail {
 namespace {
 
+// A kernel checks for an interrupt after so many columns of b.
+[[maybe_unused]] constexpr int kColumnsPerPoll = 4096;
+
 // This asks for the matrices of a later group a few lines at a time, between pieces of arithmetic.
 // The hardware's own prefetching stops while a group is being solved.
 struct Prefetch {
@@ -116,6 +119,17 @@ class Transfer {
   Strided strided_;
   std::int64_t lanes_[L::kWidth];
 };
+
+template <class L>
+KERNSTAMP_SOLVE_INLINE void write_info(std::int32_t* to, int systems, typename L::V info) {
+  std::int32_t words[L::kWidth];
+  for (int i = 0; i < L::kWidth; ++i) words[i] = static_cast<std::int32_t>(L::lane(info, i));
+  if (systems == L::kWidth) [[likely]] {
+    __builtin_memcpy(to, words, sizeof words);
+  } else {
+    __builtin_memcpy(to, words, systems * sizeof *words);
+  }
+}
 
 }  // namespace
 }  // namespace kernstamp::solve::detail

@@ -16,11 +16,10 @@ class InThread {
   static constexpr int kN = Unrolled::kN;
   static constexpr int kCapacity = kN;
   static constexpr int kLanes = 1;
+  static constexpr int kLeastBlocks = 0;  // The compiler chooses.
 
   // The distances are odd, so that each lane finds its element in a bank of its own.
-  KERNSTAMP_HOST_DEVICE static constexpr Spacing spacing(int /*n*/) {
-    return {kN, (kN * kN) | 1, kN | 1};
-  }
+  static constexpr Spacing kSpacing = {kN, (kN * kN) | 1, kN | 1};
 
   KERNSTAMP_SOLVE_INLINE InThread(const Slot<T>& slot, int /*n*/) : slot_(slot) { reload(); }
 
@@ -64,8 +63,7 @@ class InThread {
  private:
   template <class Step>
   static KERNSTAMP_SOLVE_INLINE void each_row(const Step& step) {
-#pragma unroll
-    for (int i = 0; i < kN; ++i) step(i);
+    unrolled<kN>(step);
   }
 
   template <class Step>

@@ -4,6 +4,7 @@
 #include "cusolver/packed.h"
 #include "kernstamp/detail/kernel.cuh"
 #include "kernstamp/detail/solve/singular.h"
+#include "kernstamp/detail/solve/warp.cuh"
 
 namespace kernstamp::cusolver::detail {
 namespace {
@@ -12,37 +13,9 @@ using kernstamp::detail::Launch;
 using solve::detail::Call;
 using solve::detail::Complex;
 using solve::detail::Strided;
+using solve::detail::Warp;
 
 constexpr int kThreads = 256;
-
-// A warp serves as the team of solve::detail::PivotRule.
-struct Warp {
-  static constexpr int kSize = 32;
-  static __device__ int rank() { return static_cast<int>(threadIdx.x % kSize); }
-
-  template <class Real>
-  static __device__ Real sum(Real own) {
-    for (int apart = kSize / 2; apart > 0; apart /= 2) own += __shfl_xor_sync(~0U, own, apart);
-    return own;
-  }
-  template <class Real>
-  static __device__ Complex<Real> sum(Complex<Real> own) {
-    return {sum(own.re), sum(own.im)};
-  }
-  template <class Real>
-  static __device__ Real max(Real own) {
-    for (int apart = kSize / 2; apart > 0; apart /= 2) {
-      own = solve::detail::larger(own, __shfl_xor_sync(~0U, own, apart));
-    }
-    return own;
-  }
-  template <class T>
-  static __device__ void store(T& to, T value) {
-    __syncwarp();
-    if (rank() == 0) to = value;
-    __syncwarp();
-  }
-};
 
 __device__ std::int64_t thread_number() {
   return std::int64_t{blockIdx.x} * kThreads + threadIdx.x;
@@ -63,6 +36,7 @@ struct Copy {
   Strided to;
   int rows;
   int columns;
+  int columns_each;  // in one of the caller's systems
   bool lower;
   bool packing;
 };
@@ -74,14 +48,19 @@ __global__ void copy_matrices(const Copy copy, const Packed packed) {
   const auto j = static_cast<int>(line % copy.columns);
   const std::int64_t own = line / copy.columns;
   if (own >= packed.systems || (copy.lower && j > i && !copy.packing)) return;
-  const std::int64_t theirs = packed.first + own;
-  Real* to = element<Real>(copy.to, packed.parts, copy.packing ? own : theirs, i, j);
+  const std::int64_t theirs = packed.first + own + j / copy.columns_each;
+  const int their_j = j % copy.columns_each;
+  const auto in = [&](const Strided& matrices, bool is_packed) {
+    return element<Real>(matrices, packed.parts, is_packed ? own : theirs, i,
+                         is_packed ? j : their_j);
+  };
+  Real* to = in(copy.to, copy.packing);
   for (int part = 0; part < packed.parts; ++part) {
     // A Hermitian matrix's diagonal is real, whatever was stored.
     if (copy.from.data == nullptr || (copy.lower && j + part > i)) {
-      to[part] = i == j && part == 0 ? 1 : 0;
+      to[part] = i == their_j && part == 0 ? 1 : 0;
     } else {
-      to[part] = element<Real>(copy.from, packed.parts, copy.packing ? theirs : own, i, j)[part];
+      to[part] = in(copy.from, !copy.packing)[part];
     }
   }
 }
@@ -186,7 +165,7 @@ __global__ void judge_factors(const Call call, const Packed packed) {
     const double size = hypot(real, imaginary);
     const bool known = size < INFINITY && (!packed.cholesky || real > 0);
     if (info == 0 && !(known && size > 0)) info = k + 1;
-    if (call.log_abs == nullptr) continue;
+    if (!call.has_determinant()) continue;
     logs += known ? log(size) * (packed.cholesky ? 2 : 1) : NAN;
     const bool swapped = packed.lu && packed.pivots[own * packed.n + k] != k + 1;
     const double divisor = !known ? NAN : size == 0 ? 1 : swapped ? -size : size;
@@ -200,10 +179,12 @@ __global__ void judge_factors(const Call call, const Packed packed) {
     sign[0] = sign[1] = packed.cholesky ? NAN : 0;
   }
   const std::int64_t system = packed.first + own;
-  call.info[system] = packed.infos[own] = info;
+  packed.infos[own] = info;
+  for (int i = 0; i < packed.sharers; ++i) call.info[system + i] = info;
   if (call.log_abs != nullptr) static_cast<Real*>(call.log_abs)[system] = static_cast<Real>(logs);
   for (int part = 0; call.sign != nullptr && part < packed.parts; ++part) {
-    static_cast<Real*>(call.sign)[system * packed.parts + part] = static_cast<Real>(sign[part] + 0);
+    const double value = solve::detail::times_size(sign[part], call.log_abs ? 1 : exp(logs));
+    static_cast<Real*>(call.sign)[system * packed.parts + part] = static_cast<Real>(value + 0);
   }
 }
 
@@ -222,7 +203,7 @@ __global__ void judge_columns(const Call call, const Packed packed) {
   for (int i = 0; i < count; ++i) finite = finite && std::fabs(x[i]) < INFINITY;
   if (packed.infos[own] == 0) {
     if (finite) return;
-    atomicExch(&call.info[packed.first + own], packed.n + 1);
+    atomicExch(&call.info[packed.first + own + j / call.rhs], packed.n + 1);
   }
   for (int i = 0; i < count; ++i) x[i] = NAN;
 }
@@ -277,10 +258,10 @@ void apply_pivot_rule(Steps& steps, const Call& call) {
 int pack(const Call& call, const Packed& packed, const Launch& launch) {
   Steps steps(packed, launch);
   steps.add(point_at_systems<float>, point_at_systems<double>, 1);
-  steps.copy({call.a, strides_of(packed, packed.a, packed.n), packed.rows, packed.n,
+  steps.copy({call.a, strides_of(packed, packed.a, packed.n), packed.rows, packed.n, packed.n,
               packed.cholesky, true});
   steps.copy(
-      {call.b, strides_of(packed, packed.x, packed.rhs), packed.rows, packed.rhs, false, true});
+      {call.b, strides_of(packed, packed.x, packed.rhs), packed.rows, packed.rhs, call.rhs, false, true});
   const std::int64_t columns = packed.is_qr() ? std::int64_t{packed.n} + packed.rhs : 0;
   steps.add(scale_columns<float>, scale_columns<double>, columns * Warp::kSize);
   return steps.error();
@@ -294,7 +275,7 @@ int unpack_factors(const Call& call, const Packed& packed, const Launch& launch)
   }
   steps.add(judge_factors<float>, judge_factors<double>, 1, call);
   if (call.factors.data != nullptr) {
-    steps.copy({strides_of(packed, packed.a, packed.n), call.factors, packed.n, packed.n,
+    steps.copy({strides_of(packed, packed.a, packed.n), call.factors, packed.n, packed.n, packed.n,
                 packed.cholesky, false});
   }
   return steps.error();
@@ -304,7 +285,7 @@ int unpack_solutions(const Call& call, const Packed& packed, const Launch& launc
   Steps steps(packed, launch);
   steps.add(judge_columns<float>, judge_columns<double>, packed.rhs, call);
   steps.copy(
-      {strides_of(packed, packed.x, packed.rhs), call.x, packed.n, packed.rhs, false, false});
+      {strides_of(packed, packed.x, packed.rhs), call.x, packed.n, packed.rhs, call.rhs, false, false});
   return steps.error();
 }
 

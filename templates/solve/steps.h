@@ -4,6 +4,8 @@
 
 #include <cfloat>
 #include <cmath>
+#include <cstdint>
+#include <type_traits>
 
 #include "kernstamp/detail/solve/call.h"
 #include "kernstamp/detail/solve/singular.h"
@@ -30,6 +32,30 @@ KERNSTAMP_SOLVE_INLINE void swap_if(typename L::Mask mask, typename L::V& a, typ
   a = L::select(mask, b, a);
   b = L::select(mask, first, b);
 }
+
+// Dividing by `size` brings a magnitude to between 1 and 2, and is exact. At the ends of the range
+// it falls short, so that both of these stay normal numbers.
+template <class L>
+struct PowerOfTwo {
+  using T = typename L::Scalar;
+  using V = typename L::V;
+
+  KERNSTAMP_SOLVE_INLINE explicit PowerOfTwo(V magnitude) {
+    using Word = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+    using Words = typename simd::Lanes<Word>::V;
+    constexpr auto kExponent = static_cast<Word>(sizeof(T) == 4 ? 0xFFULL << 23 : 0x7FFULL << 52);
+    constexpr auto kTwiceOne = static_cast<Word>(sizeof(T) == 4 ? 0xFEULL << 23 : 0x7FEULL << 52);
+    constexpr auto kLeast = static_cast<T>(sizeof(T) == 4 ? FLT_MIN : DBL_MIN);
+    const V bounded = L::min(L::max(magnitude, L::splat(kLeast)), L::splat(1 / kLeast));
+    const Words exponent = simd::read<Words>(&bounded) & kExponent;
+    const Words opposite = kTwiceOne - exponent;
+    size = L::load(&exponent);
+    reciprocal = L::load(&opposite);
+  }
+
+  V size;
+  V reciprocal;
+};
 
 // This finds the first of a column's largest elements.
 template <class L>
@@ -100,14 +126,14 @@ KERNSTAMP_SOLVE_INLINE auto are_clear(const typename L::V* factor, int pitch, in
 }
 
 // This gives the `info` of one system that the screen has stopped. `scratch` has room for n.
-template <class T, bool kCholesky>
+template <class T, bool kCholesky, class Team = OneThread>
 KERNSTAMP_SOLVE_INLINE T judge_factor(Elements<T> factor, Elements<T> a, int n, T* scratch) {
   const auto step = static_cast<int>(factor.row + factor.column);
   if (const T info = first_failure<OneLane<T>, kCholesky>(factor.data, step, n); info != 0) {
     return info;
   }
   constexpr Factoring kMethod = kCholesky ? Factoring::cholesky : Factoring::lu;
-  return static_cast<T>(PivotRule<T>{kMethod, n, n, factor, a, scratch}.lost_pivot());
+  return static_cast<T>(PivotRule<T, Team>{kMethod, n, n, factor, a, scratch}.lost_pivot());
 }
 
 // All of a solved column is multiplied by this: 1, or NaN if it or its system failed. Whatever is
@@ -122,7 +148,7 @@ KERNSTAMP_SOLVE_INLINE auto judge_column(typename L::V first, typename L::V fact
 
 // `diagonal(k)` and `swapped(k)` describe one system. The pivot that `info` names counts as zero.
 template <class T, bool kCholesky, class Diagonal, class Swapped>
-KERNSTAMP_SOLVE_INLINE void write_log_determinant(const Call& call, std::int64_t system, T info,
+KERNSTAMP_SOLVE_INLINE void write_determinant(const Call& call, std::int64_t system, T info,
                                                   const Diagonal& diagonal,
                                                   const Swapped& swapped) {
   double logs = 0;
@@ -141,6 +167,11 @@ KERNSTAMP_SOLVE_INLINE void write_log_determinant(const Call& call, std::int64_t
     } else {
       logs += ::log(size);
     }
+  }
+  if (call.log_abs == nullptr) {
+    const double size = logs == 0 ? product : ::exp(logs + ::log(product));
+    static_cast<T*>(call.sign)[system] = sign * static_cast<T>(kCholesky ? size * size : size) + 0;
+    return;
   }
   logs = (logs + ::log(product)) * (kCholesky ? 2 : 1);
   static_cast<T*>(call.log_abs)[system] = is_nan(sign) ? sign : static_cast<T>(logs);

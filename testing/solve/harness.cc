@@ -38,6 +38,11 @@ class Placed {
   }
 
   [[nodiscard]] Input input() const { return Input(numbers()); }
+  [[nodiscard]] Input repeated() const {
+    detail::Numbers first = numbers();
+    first.layout.stride = 0;
+    return Input(first);
+  }
   [[nodiscard]] Output output() const { return Output(numbers()); }
 
   void expect_untouched() const {
@@ -95,13 +100,13 @@ class Placed {
 
 // A run holds the arrays of one operation.
 struct Run {
-  Run(const Harness& harness, const Batch& given, Style how)
+  Run(const Harness& harness, const Batch& given, Style how, std::size_t systems = 0)
       : rig(harness.rig),
         plan(harness.plan),
         type(plan.problem().type),
         n(plan.problem().n),
-        batch(given.size()),
-        lower(plan.problem().method == Method::cholesky),
+        batch(systems != 0 ? systems : given.size()),
+        lower(plan.problem().method == Method::cholesky || plan.problem().method == Method::eigh),
         style(how),
         a(rig, type, given, style, lower),
         info(rig.place(std::vector(batch, kUnwritten))) {}
@@ -155,8 +160,9 @@ struct Run {
 }  // namespace
 
 Outcome Harness::solve(const Batch& a, const Batch& b, Style style) const {
-  const Run run(*this, a, style);
-  return run.finish_solving(Solve{.batch = run.batch, .a = run.a.input(), .info = run.info}, b);
+  const Run run(*this, a, style, style.shared ? b.size() : a.size());
+  const Input matrices = style.shared ? run.a.repeated() : run.a.input();
+  return run.finish_solving(Solve{.batch = run.batch, .a = matrices, .info = run.info}, b);
 }
 
 Outcome Harness::factor(const Batch& a, Style style) const {
@@ -203,6 +209,27 @@ Outcome Harness::log_determinant(const Batch& a, Style style) const {
     outcome.matrices[system].columns = 2;
   }
   return outcome;
+}
+
+Outcome Harness::determinant(const Batch& a) const {
+  const Run run(*this, a, {});
+  Placed values(rig, run.type, Batch(run.batch, Matrix(1, 1)), {});
+  return run.finish(Determinant{run.batch, run.a.input(), values.output(), run.info}, values);
+}
+
+Decomposition Harness::decompose(const Batch& a, Style style, bool with_vectors) const {
+  Run run(*this, a, style);
+  Placed u = style.in_place ? Placed(rig, run.type, a, style) : run.blank(run.n);
+  Placed values = run.blank(1);
+  Placed vt = run.blank(run.n);
+  const Input from = style.in_place ? u.input() : run.a.input();
+  const auto wanted = [&](const Placed& own) { return with_vectors ? own.output() : Output(); };
+  const Outcome outcome = run.finish(
+      run.lower ? Operation(Eigh{run.batch, from, values.output(), wanted(u), run.info})
+                : Svd{run.batch, from, wanted(u), values.output(), wanted(vt), run.info},
+      values);
+  if (!with_vectors) return {{}, outcome.matrices, {}, outcome.info};
+  return {u.fetch(), outcome.matrices, run.lower ? Batch() : vt.fetch(), outcome.info};
 }
 
 }  // namespace kernstamp::solve::checking

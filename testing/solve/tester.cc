@@ -3,6 +3,7 @@
 #include <climits>
 #include <cmath>
 
+#include "kernstamp/detail/solve/types.h"
 #include "kernstamp/family/tester.h"
 #include "testing/solve/harness.h"
 
@@ -44,6 +45,7 @@ class Tester {
       factors();
       inverts();
     }
+    shares_one_matrix();
     contains_failures();
   }
 
@@ -72,6 +74,17 @@ class Tester {
     expect_solved({a_[0]}, harness_.solve({a_[0]}, {one[0]}, kColumns), one);
   }
 
+  void shares_one_matrix() {
+    Batch b = columns(2);
+    b[1](0, 1) = NAN;
+    const Outcome shared = harness_.solve({a_[1]}, b, {.gaps = true, .shared = true});
+    for (std::size_t system = 0; system < b.size(); ++system) {
+      ASSERT_EQ(shared.info[system], system == 1 ? n_ + 1 : 0);
+      if (system == 1) continue;
+      ASSERT_LE(backward_error(problem_.method, a_[1], shared.matrices[system], b[system]), bound_);
+    }
+  }
+
   void factors() {
     const Batch b = columns(2);
     const Outcome first = harness_.factor(a_, kPlain);
@@ -94,6 +107,7 @@ class Tester {
   // The expected values come from factors that have been checked.
   void expect_determinants(const Outcome& factored) const {
     const Outcome outcome = harness_.log_determinant(a_, kGaps);
+    const Outcome whole = harness_.determinant(a_);
     for (std::size_t system = 0; system < a_.size(); ++system) {
       Wide determinant = 1;
       for (std::size_t k = 0; k < n_; ++k) {
@@ -107,6 +121,9 @@ class Tester {
       EXPECT_EQ(outcome.info[system], 0);
       EXPECT_LE(std::abs(got(0, 0) - log_abs), 2 * bound_ * (1 + std::abs(log_abs)));
       EXPECT_LE(std::abs(got(0, 1) - determinant / std::abs(determinant)), bound_);
+      if (std::abs(log_abs) > 80) continue;  // Single precision might not hold it.
+      EXPECT_LE(std::abs(whole.matrices[system](0, 0) / determinant - 1.0L),
+                2 * bound_ * (1 + std::abs(log_abs)));
     }
   }
 
@@ -183,16 +200,21 @@ class Tester {
 };
 
 void test_kernel(const kernstamp::detail::Trial& trial) {
-  const Problem problem{trial.axis("type") == "f32" ? Type::f32 : Type::f64,
-                        trial.axis("method") == "lu" ? Method::lu : Method::cholesky,
-                        trial.size("n")};
+  Problem problem{trial.axis("type") == "f32" ? Type::f32 : Type::f64, Method::lu, trial.size("n")};
+  while (trial.axis("method") != to_string(problem.method)) {
+    problem.method = static_cast<Method>(static_cast<int>(problem.method) + 1);
+  }
+  if (problem.method == Method::qr) problem.rows = trial.size("rows");
   const Plan forced = plan(trial.rig.context(), problem, {.kernel = trial.kernel.name}).value();
   test_plan({trial.rig, forced}, static_cast<std::size_t>(trial.size("group")));
 }
 
 }  // namespace
 
-void test_plan(const Harness& harness, std::size_t group) { Tester(harness, group).run(); }
+void test_plan(const Harness& harness, std::size_t group) {
+  if (detail::is_spectral(harness.plan.problem().method)) return test_spectral_plan(harness, group);
+  Tester(harness, group).run();
+}
 
 }  // namespace kernstamp::solve::checking
 

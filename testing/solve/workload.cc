@@ -1,10 +1,11 @@
 // The tuner times the fused solve, on symmetric and diagonally dominant systems.
-// It verifies the other operations too.
+// It verifies the other operations too. QR gets four times as many rows as columns.
 #include "kernstamp/family/workload.h"
 
 #include <algorithm>
 #include <limits>
 
+#include "kernstamp/detail/solve/types.h"
 #include "kernstamp/solve.h"
 
 namespace kernstamp::family {
@@ -57,14 +58,39 @@ void verify_other_operations(Job& job, const solve::Problem& problem, std::vecto
                                .info = job.output<std::int32_t>(batch)});
 }
 
+// Vectors may differ in sign from the reference's, so any finite ones pass. The tester judges them.
+template <class T>
+void measure_spectral(Job& job, const solve::Problem& problem) {
+  const auto n = static_cast<std::size_t>(problem.n);
+  const std::size_t batch = std::min(job.sizes({.batch = 65536}).batch, kMaxElements / (n * n));
+  const View<const T> a = job.input(job.random<T>(batch * n * n));
+  const View<T> values = job.output<T>(batch * n, 64.0 * std::numeric_limits<T>::epsilon());
+  const auto vectors = [&] { return job.output<T>(batch * n * n, 2.0); };
+  const View<std::int32_t> info = job.output<std::int32_t>(batch);
+  const solve::Operation operation =
+      problem.method == solve::Method::eigh
+          ? solve::Operation(solve::Eigh{batch, a, values, vectors(), info})
+          : solve::Svd{batch, a, vectors(), values, vectors(), info};
+  job.measure([&](const Options& options) { return solve::plan(job.context(), problem, options); },
+              operation);
+}
+
 template <class T>
 void measure(Job& job, solve::Type type) {
   const std::size_t n = job.number("n");
+  auto method = solve::Method::lu;
+  while (job.word("method") != to_string(method)) {
+    method = static_cast<solve::Method>(static_cast<int>(method) + 1);
+  }
+  const std::size_t rows = method == solve::Method::qr ? 4 * n : n;
+  const solve::Problem problem = {type, method, static_cast<std::int64_t>(n),
+                                  static_cast<std::int64_t>(rows)};
+  if (solve::detail::is_spectral(method)) return measure_spectral<T>(job, problem);
   const Sizes sizes = job.sizes({.batch = 65536, .length = 1});
-  const std::size_t rhs = std::min(sizes.length, kMaxElements / n);
-  const std::size_t batch = std::min(sizes.batch, kMaxElements / (n * std::max(n, rhs)));
-  std::vector<T> a = job.random<T>(batch * n * n);
-  for (T* system = a.data(); system != a.data() + a.size(); system += n * n) {
+  const std::size_t rhs = std::min(sizes.length, kMaxElements / rows);
+  const std::size_t batch = std::min(sizes.batch, kMaxElements / (rows * std::max(n, rhs)));
+  std::vector<T> a = job.random<T>(batch * rows * n);
+  for (T* system = a.data(); system != a.data() + a.size(); system += rows * n) {
     for (std::size_t i = 0; i < n; ++i) {
       system[i * n + i] += static_cast<T>(n + 1);
       for (std::size_t j = 0; j < i; ++j) system[j * n + i] = system[i * n + j];
@@ -73,15 +99,13 @@ void measure(Job& job, solve::Type type) {
   const double tolerance = 8.0 * static_cast<double>(n) * std::numeric_limits<T>::epsilon();
   const solve::Operation operation = solve::Solve{.batch = batch,
                                                   .a = job.input(a),
-                                                  .b = job.input(job.random<T>(batch * n * rhs)),
+                                                  .b = job.input(job.random<T>(batch * rows * rhs)),
                                                   .x = job.output<T>(batch * n * rhs, tolerance),
                                                   .rhs = rhs,
                                                   .info = job.output<std::int32_t>(batch)};
-  const auto method = job.word("method") == "lu" ? solve::Method::lu : solve::Method::cholesky;
-  const solve::Problem problem = {type, method, static_cast<std::int64_t>(n)};
   job.measure([&](const Options& options) { return solve::plan(job.context(), problem, options); },
               operation);
-  verify_other_operations(job, problem, std::move(a), tolerance);
+  if (method != solve::Method::qr) verify_other_operations(job, problem, std::move(a), tolerance);
 }
 
 }  // namespace

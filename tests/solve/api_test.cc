@@ -1,6 +1,9 @@
 // Planning, the checks on arguments, and the scalar reference.
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "heap.h"
 #include "kernstamp/detail/testing/rig.h"
 #include "solve/targets.h"
@@ -35,12 +38,23 @@ TEST(Reference, PassesTheTesterForEveryTypeAndMethod) {
   }
 }
 
+TEST(Reference, PassesTheTesterForEighAndTheSvd) {
+  const Context cpu;
+  kernstamp::detail::Rig rig(cpu);
+  for (const Method method : {Method::eigh, Method::svd}) {
+    for (const Problem& problem :
+         {Problem{Type::f32, method, 1}, {Type::f64, method, 3}, {Type::f32, method, 9}}) {
+      checking::test_plan({rig, *plan(cpu, problem)}, 1);
+    }
+  }
+}
+
 TEST(Planning, PicksTheEngine) {
   const Context cpu = with_kernels();
   EXPECT_EQ(plan(cpu, {.n = 3})->choice(), Choice::specialised);
   EXPECT_EQ(plan(cpu, {.n = 63})->choice(), Choice::any_size);
   for (const Problem& problem :
-       {Problem{.n = 65}, {.type = Type::c64, .n = 3}, {.method = Method::qr, .n = 3}}) {
+       {Problem{.n = 65}, {.type = Type::c64, .n = 3}, {.method = Method::qr, .n = 9}, {.method = Method::svd, .n = 9}}) {
     const Plan chosen = *plan(cpu, problem);
     EXPECT_EQ(chosen.choice(), Choice::reference);
     EXPECT_NE(chosen.reason().find("to n = 64"), std::string::npos);
@@ -63,6 +77,8 @@ TEST(Planning, RefusesBadProblems) {
   EXPECT_EQ(plan({}, {.n = INT64_MAX}).status().code(), Code::length_too_large);
   EXPECT_EQ(plan({}, {.n = 32'769}).status().code(), Code::length_too_large);
   EXPECT_EQ(message({.type = static_cast<Type>(9), .n = 1}), "type: it is unknown");
+  EXPECT_EQ(message({Type::c64, Method::eigh, 2}),
+            "type: it is complex, but eigh and the SVD take real numbers alone");
 }
 
 class Arguments : public testing::Test {
@@ -125,6 +141,23 @@ TEST_F(Arguments, TypesAndLayouts) {
   EXPECT_EQ(refusal(Invert{2, a_, x_, info_}, Method::qr), "QR has no operation but Solve");
 }
 
+TEST_F(Arguments, EighAndTheSvd) {
+  EXPECT_EQ(refusal(Eigh{2, a_, b_, x_, info_}), "Eigh needs a plan with the method eigh");
+  EXPECT_EQ(refusal(Invert{2, a_, x_, info_}, Method::svd),
+            "the method svd has no operation but Svd");
+  EXPECT_EQ(refusal(Eigh{2, a_, {}, x_, info_}, Method::eigh),
+            "values: 6 elements are required, but it has 0");
+  EXPECT_EQ(refusal(Svd{2, a_, x_, b_, {}, info_}, Method::svd),
+            "vt: 18 elements are required, but it has 0");
+  EXPECT_EQ(refusal(Svd{2, a_, x_, b_, x_, info_}, Method::svd), "vt: it overlaps u");
+}
+
+TEST_F(Arguments, Threads) {
+  const Plan chosen = *plan(with_kernels(), {.n = 3});
+  EXPECT_EQ(chosen.run(Solve{2, a_, b_, x_, 1, info_}, 0).message(),
+            "threads: it is 0, but must be from 1 to 1024");
+}
+
 TEST_F(Arguments, OnlyAnExactOverlapIsInPlace) {
   EXPECT_EQ(refusal_of([&](Solve& s) { s.b = View(x_).slice(1); }), "x: it overlaps b");
   EXPECT_EQ(refusal_of([&](Solve& s) { s.a = s.b = x_; }), "x: it overlaps a");
@@ -140,6 +173,43 @@ TEST_F(Arguments, AGeneratedKernelUsesNoHeap) {
   const bool refused = !chosen.run(Solve{3, a_, b_, x_, 1, info_}).ok();
   EXPECT_EQ(kernstamp::detail::heap_allocations(), before);
   EXPECT_TRUE(ran && refused);
+}
+
+// Returns all that a call writes. One system has a NaN.
+std::vector<float> results_on(int threads, const Problem& problem, std::size_t batch) {
+  const auto n = static_cast<std::size_t>(problem.n);
+  const std::size_t rows = std::max(problem.n, problem.rows);
+  std::mt19937 random(1);
+  std::vector<float> a(batch * rows * n), b(batch * rows), out(batch * n * (2 * n + 2));
+  for (float& element : a) element = static_cast<float>(random() % 1999) / 1000 - 1;
+  for (float& element : b) element = static_cast<float>(random() % 7);
+  a[(batch - 2) * rows * n] = NAN;
+  std::vector<std::int32_t> info(batch, 9);
+  const auto part = [&](std::size_t first, std::size_t count) {
+    return View(out).slice(batch * first, batch * count);
+  };
+  const Operation operation =
+      problem.method == Method::svd
+          ? Operation(Svd{batch, a, part(0, n * n), part(n * n, n), part(n * n + n, n * n), info})
+          : Solve{batch, a, b, part(0, n), 1, info};
+  plan(with_kernels(), problem)->run(operation, threads).throw_if_error();
+  EXPECT_NE(info[batch - 2], 0);
+  EXPECT_EQ(info[batch - 1], 0);
+  out.insert(out.end(), info.begin(), info.end());
+  std::ranges::replace_if(out, [](float value) { return std::isnan(value); }, -7.0F);
+  return out;
+}
+
+TEST(Threads, ChangeNoBit) {
+  const Status refusal = plan({}, {.n = 1})->run(Solve{}, 2);
+  if (refusal.code() == Code::unavailable) GTEST_SKIP() << refusal.message();
+  for (const auto& [problem, batch] : {std::pair{Problem{Type::f32, Method::lu, 3}, 5003},
+                                       {{Type::f32, Method::lu, 21}, 70},
+                                       {{Type::f32, Method::lu, 65}, 5},
+                                       {{Type::f32, Method::qr, 3, 2100}, 37},
+                                       {{Type::f32, Method::svd, 3}, 301}}) {
+    EXPECT_TRUE(results_on(1, problem, batch) == results_on(3, problem, batch)) << problem.n;
+  }
 }
 
 TEST(Strides, HugeOnesPassThirtyTwoBits) {

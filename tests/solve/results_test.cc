@@ -134,6 +134,62 @@ TEST_P(Systems, OneMatrixServesAllAndSolutionsMayInterleave) {
   }
 }
 
+// The GPU's threads then each take several systems.
+TEST_P(Systems, AHugeBatchSharesOneMatrix) {
+  for (const Problem& problem : {Problem{Type::f32, Method::lu, 3},
+                                 {Type::f32, Method::cholesky, 9},
+                                 {Type::f32, Method::qr, 3}}) {
+    const auto n = static_cast<std::size_t>(problem.n);
+    const std::size_t batch = n == 3 ? 140'003 : 20'001;
+    std::vector<float> a(n * n), b(batch * n);
+    for (std::size_t i = 0; i < n; ++i) a[i * n + i] = 4;
+    for (std::size_t i = 0; i < b.size(); ++i) b[i] = static_cast<float>(i % 1001);
+    const View<float> x = rig().place(b);
+    const View<std::int32_t> info = rig().place(std::vector<std::int32_t>(batch, 9));
+    const Solve operation{batch, {rig().place(a), {.stride = 0}}, x, x, 1, info};
+    KERNSTAMP_ASSERT_OK(rig().run(plan_for(problem.method, problem.n), operation));
+    EXPECT_TRUE(rig().fetch(info) == std::vector<std::int32_t>(batch));
+    const std::vector<float> got = rig().fetch(x);
+    for (std::size_t i = 0; i < got.size(); ++i) ASSERT_NEAR(got[i], b[i] / 4, 1e-3) << i;
+  }
+}
+
+// The residual is orthogonal to the columns, so the solution is known. There are three levels.
+TEST_P(Systems, ATallSystemIsAsAccurateAsAShortOne) {
+  constexpr std::size_t kRows = 6002;
+  Matrix a(kRows, 3);
+  Batch b(2, Matrix(kRows, 1));
+  for (std::size_t i = 0; i < kRows; i += 2) {
+    const Matrix row = checking::random_matrix(Type::f32, 1, 3, random_);
+    for (std::size_t j = 0; j < 3; ++j) a(i, j) = a(i + 1, j) = std::round(64 * row(0, j).real());
+    for (const std::size_t own : {0, 1}) {
+      const checking::Wide exact = a(i, 0) - 2.0L * a(i, 1) + (own + 3.0L) * a(i, 2);
+      b[own](i, 0) = exact + 50.0L;
+      b[own](i + 1, 0) = exact - 50.0L;
+    }
+  }
+  register_kernels(rig().context()).throw_if_error();
+  const checking::Harness harness{rig(), *plan(rig().context(), {Type::f32, Method::qr, 3, kRows})};
+  const checking::Outcome apart = harness.solve({a, a}, b);
+  const checking::Outcome shared = harness.solve({a}, b, {Order::column_major, false, false, true});
+  for (const std::size_t own : {0, 1}) {
+    const std::vector<checking::Wide>& x = apart.matrices[own].elements;
+    EXPECT_LT(std::abs(x[0] - 1.0L) + std::abs(x[1] + 2.0L) + std::abs(x[2] - (own + 3.0L)), 1e-5);
+    EXPECT_EQ(shared.matrices[own].elements, x);
+  }
+}
+
+// A GPU shares them out among its threads, which must agree on `info`.
+TEST_P(Systems, LeastSquaresTakesManyColumns) {
+  const Matrix a = checking::random_matrix(Type::f32, 3, 3, random_);
+  Batch b(3, checking::random_matrix(Type::f32, 3, 37, random_));
+  b[1](2, 20) = NAN;
+  const checking::Harness harness{rig(), plan_for(Method::qr, 3)};
+  const checking::Outcome outcome = harness.solve({a, a, Matrix(3, 3)}, b);
+  EXPECT_EQ(outcome.info, (std::vector<std::int32_t>{0, 4, 1}));
+  EXPECT_LT(checking::backward_error(Method::qr, a, outcome.matrices[0], b[0]), 1e-6);
+}
+
 TEST_P(Systems, AHugeBatchIsPastAGridsLimits) {
   constexpr std::size_t kBatch = 65'536 + 37;
   std::vector<float> a(kBatch * 9);

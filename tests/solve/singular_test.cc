@@ -43,6 +43,14 @@ TEST_P(Singular, MatricesOfIntegersAreFoundAndIllConditionedOnesAreNot) {
   }
 }
 
+TEST_P(Singular, QrHasTheSameRule) {
+  for (const std::int64_t n : {3, 8}) {
+    test_singular_rule(harness_for({Type::f32, Method::qr, n}), 80);
+  }
+  test_dependent_tall_columns(harness_for({Type::f32, Method::qr, 4, 10'000}));
+  test_qr_range(harness_for({Type::f32, Method::qr, 2}));
+}
+
 TEST_P(Singular, SoAreTheseThatRoundingHides) {
   Matrix corner = checking::identity(9);
   corner(0, 1) = 1;

@@ -1,6 +1,6 @@
 """Generated CPU and CUDA kernels, on NumPy arrays and anything with DLPack."""
 
-from . import lwe
+from . import linalg, lwe
 from ._arrays.streams import synchronize
 from ._backward import EmbeddingBackward
 from ._embedding_bag import embedding_bag
@@ -35,6 +35,7 @@ __all__ = [
     "fill",
     "fill_sequence",
     "invert",
+    "linalg",
     "load_pack",
     "load_tables",
     "log_determinant",

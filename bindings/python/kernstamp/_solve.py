@@ -12,29 +12,34 @@ NATIVE = _native.solvers()
 _SOLVERS = Family("solve", NATIVE)
 _NUMBERS = ["float32", "float64", "complex64", "complex128"]
 _SQUARE = ("lu", "cholesky")
+_METHODS = (*_SQUARE, "qr")
 
 
 def solve(
-    a: Any, b: Any, *, method: str = "lu", kernel: str | None = None, wait: bool = True
+    a: Any, b: Any, *, method: str = "lu", kernel: str | None = None, threads: int = 1, wait: bool = True
 ) -> tuple[Any, Any]:
     """Solves a[i] @ x[i] = b[i] for each i, and returns x and an int32 `info` for each system.
 
-    a: [batch, n, n] of float32, float64, complex64 or complex128. It is left as it was.
+    a: [batch, n, n] of float32, float64, complex64 or complex128. It is left as it was. If it is
+        broadcast from one matrix, that is factored once.
     b: [batch, n, k] of the same dtype.
     method: "lu", "cholesky", which reads the lower triangle alone, or "qr" for least squares, where
         `a` and `b` may have more rows than n.
     kernel: forces the one of this name; `kernstamp list` shows them.
+    threads: the most that the CPU uses. The bits do not depend on it.
     wait: on a GPU, False only queues the work.
 
     A system that fails raises nothing. Its x is NaN, and its `info` is not 0: k if the k-th pivot
     is not finite or is zero within its rounding error, and n + 1 if a column of x is not finite.
     """
-    x, info = _SOLVERS.solve(a, b, method=method, kernel=kernel, wait=wait)
+    if type(method) is not str or method not in _METHODS:
+        method = one_of("method", method, _METHODS)
+    x, info = _SOLVERS.solve(a, b, method=method, kernel=kernel, threads=threads, wait=wait)
     return x, info
 
 
 def factor(
-    a: Any, *, method: str = "lu", kernel: str | None = None, wait: bool = True
+    a: Any, *, method: str = "lu", kernel: str | None = None, threads: int = 1, wait: bool = True
 ) -> tuple[Any, Any, Any]:
     """Returns the factors, the pivots and `info`, as LAPACK's getrf and potrf give them.
 
@@ -42,9 +47,9 @@ def factor(
     zeros above the diagonal.
     """
     if one_of("method", method, _SQUARE) == "lu":
-        factors, pivots, info = _SOLVERS.lu(a, kernel=kernel, wait=wait)
+        factors, pivots, info = _SOLVERS.lu(a, kernel=kernel, threads=threads, wait=wait)
         return factors, pivots, info
-    factors, info = _SOLVERS.cholesky(a, method=method, kernel=kernel, wait=wait)
+    factors, info = _SOLVERS.cholesky(a, method=method, kernel=kernel, threads=threads, wait=wait)
     return factors, None, info
 
 
@@ -55,7 +60,7 @@ def solve_factored(
     *,
     method: str = "lu",
     kernel: str | None = None,
-    wait: bool = True,
+    threads: int = 1, wait: bool = True
 ) -> tuple[Any, Any]:
     """Solves from what `factor` returned. `info` is -k if the k-th pivot is not valid."""
     if (pivots is None) != (one_of("method", method, _SQUARE) == "cholesky"):
@@ -63,27 +68,27 @@ def solve_factored(
             f"pivots: method '{method}' " + ("needs them" if pivots is None else "has none")
         )
     if pivots is None:
-        x, info = _SOLVERS.solve_cholesky(factors, b, method=method, kernel=kernel, wait=wait)
+        x, info = _SOLVERS.solve_cholesky(factors, b, method=method, kernel=kernel, threads=threads, wait=wait)
     else:
-        x, info = _SOLVERS.solve_lu(factors, pivots, b, kernel=kernel, wait=wait)
+        x, info = _SOLVERS.solve_lu(factors, pivots, b, kernel=kernel, threads=threads, wait=wait)
     return x, info
 
 
 def invert(
-    a: Any, *, method: str = "lu", kernel: str | None = None, wait: bool = True
+    a: Any, *, method: str = "lu", kernel: str | None = None, threads: int = 1, wait: bool = True
 ) -> tuple[Any, Any]:
     """Returns the inverses and `info`, as `solve` would for the identity."""
     method = one_of("method", method, _SQUARE)
-    inverse, info = _SOLVERS.invert(a, method=method, kernel=kernel, wait=wait)
+    inverse, info = _SOLVERS.invert(a, method=method, kernel=kernel, threads=threads, wait=wait)
     return inverse, info
 
 
 def log_determinant(
-    a: Any, *, method: str = "lu", kernel: str | None = None, wait: bool = True
+    a: Any, *, method: str = "lu", kernel: str | None = None, threads: int = 1, wait: bool = True
 ) -> tuple[Any, Any, Any]:
     """Returns sign, log_abs and `info`, where the determinant is sign * exp(log_abs)."""
     method = one_of("method", method, _SQUARE)
-    sign, log_abs, info = _SOLVERS.log_determinant(a, method=method, kernel=kernel, wait=wait)
+    sign, log_abs, info = _SOLVERS.log_determinant(a, method=method, kernel=kernel, threads=threads, wait=wait)
     return sign, log_abs, info
 
 

@@ -14,6 +14,8 @@
 #include "family.h"
 #include "kernstamp/detail/checks.h"
 #include "settings.h"
+#include "single_matrix.h"
+#include "solve/validate.h"
 #include "solve/vendor.h"
 #include "solve_signature.h"
 
@@ -81,7 +83,7 @@ Numbers numbers_in(const Array& array, detail::Place place) {
           layout_of(array).value_or(solve::Layout{})};
 }
 
-enum : std::uint8_t { kSolve, kLu, kCholesky, kSolveLu, kSolveCholesky, kInvert, kLogDeterminant };
+using solve_signature::Operation;
 
 class Solvers final : public Family {
  public:
@@ -97,8 +99,8 @@ class Solvers final : public Family {
         static_cast<solve::Type>(axes[1]), static_cast<solve::Method>(axes[0]),
         static_cast<std::int64_t>(axes[2]), static_cast<std::int64_t>(axes[3])};
     solve::register_kernels(context).throw_if_error();
-    if (place_of(context) != detail::kHost && (!solve::detail::can_be_generated(problem) ||
-                                               options.kernel == solve::detail::kVendorName)) {
+    if (place_of(context) != detail::kHost && !solve::detail::is_spectral(problem.method) &&
+        (!solve::detail::can_be_generated(problem) || options.kernel == solve::detail::kVendorName)) {
       plugin().register_kernels(context).throw_if_error();
     }
     return std::make_shared<const solve::Plan>(*solve::plan(context, problem, options));
@@ -106,9 +108,25 @@ class Solvers final : public Family {
 
   Status run(const detail::PlanBase& erased, const BoundCall& call,
              const cuda::Stream* stream) const override {
-    if (call.operation == kCholesky) KERNSTAMP_TRY(clear(*call.arrays[1], call.place, stream));
+    const std::size_t count = signature().operations[call.operation].arguments.size();
+    const auto threads = static_cast<int>(call.scalars[count - 2].bits);
+    const bool checks = call.scalars[count - 1].bits != 0;
+    KERNSTAMP_TRY(solve::detail::check_threads(threads));
+    if (static_cast<Operation>(call.operation) == Operation::cholesky) {
+      KERNSTAMP_TRY(clear(*call.arrays[1], call.place, stream));
+    }
     const auto& plan = static_cast<const solve::Plan&>(erased);
-    return stream != nullptr ? plan.run(operation_of(call), *stream) : plan.run(operation_of(call));
+    const solve::Operation operation = operation_of(call);
+    if (stream != nullptr) {
+      return checks ? solve::detail::run_with_faults(plan, operation, *stream)
+                    : plan.run(operation, *stream);
+    }
+    KERNSTAMP_TRY(plan.run(operation, threads));
+    if (!checks) return {};
+    std::int32_t any = 0;
+    const auto info = call.arrays[count - 3]->view<const std::int32_t>();
+    for (std::size_t i = 0; i < info.size(); ++i) any |= info.data()[i];
+    return any == 0 ? Status() : solve::detail::failed_system();
   }
 
  private:
@@ -117,21 +135,29 @@ class Solvers final : public Family {
     const auto out = [&](int i) { return Output(numbers_in(*call.arrays[i], call.place)); };
     const auto words = [&](int i) { return call.arrays[i]->view<std::int32_t>(call.place); };
     const std::size_t batch = call.dimensions[0], rhs = call.dimensions[1];
-    switch (call.operation) {
-      case kSolve:
+    switch (static_cast<Operation>(call.operation)) {
+      case Operation::solve:
         return solve::Solve{batch, in(0), in(1), out(2), rhs, words(3)};
-      case kLu:
+      case Operation::lu:
         return solve::Factor{batch, in(0), out(1), words(2), words(3)};
-      case kCholesky:
+      case Operation::cholesky:
         return solve::Factor{batch, in(0), out(1), {}, words(2)};
-      case kSolveLu:
+      case Operation::solve_lu:
         return solve::SolveFactored{batch, in(0), words(1), in(2), out(3), rhs, words(4)};
-      case kSolveCholesky:
+      case Operation::solve_cholesky:
         return solve::SolveFactored{batch, in(0), {}, in(1), out(2), rhs, words(3)};
-      case kInvert:
+      case Operation::invert:
         return solve::Invert{batch, in(0), out(1), words(2)};
-      default:
+      case Operation::log_determinant:
         return solve::LogDeterminant{batch, in(0), out(2), out(1), words(3)};
+      case Operation::determinant:
+        return solve::Determinant{batch, in(0), out(1), words(2)};
+      case Operation::eigh:
+        return solve::Eigh{batch, in(0), out(1), out(2), words(3)};
+      case Operation::svd:
+        return solve::Svd{batch, in(0), out(1), out(2), out(3), words(4)};
+      default:
+        return solve::Svd{batch, in(0), {}, out(1), {}, words(2)};
     }
   }
 
@@ -162,7 +188,14 @@ void solve_sparse(nb::handle method, const Array& row_offsets, const Array& colu
 }  // namespace
 
 void bind_solve(nb::module_& module) {
-  module.def("solvers", []() -> const Family& { return *new Solvers; }, nb::rv_policy::reference);
+  static const Family& solvers = *new Solvers;
+  module.def("solvers", []() -> const Family& { return solvers; }, nb::rv_policy::reference);
+  module.def(
+      "on_single_matrix",
+      [](std::size_t operation, std::size_t method, nb::handle a, nb::handle b) {
+        return nb::borrow<nb::any>(on_single_matrix(solvers, operation, method, a, b));
+      },
+      kArg, kArg, kArg, kOrNone);
   module.def("solve_sparse", solve_sparse, kOrNone, kArg, kArg, kArg, kArg, kArg, kArg);
   module.def("load_cusolver", [] { plugin(); });
 }

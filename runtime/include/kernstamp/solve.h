@@ -1,4 +1,5 @@
-// Batches of dense linear systems. docs/solve.md is the manual.
+// Batches of dense linear systems, eigenproblems and singular value decompositions.
+// docs/solve.md is the manual.
 #pragma once
 
 #include <complex>
@@ -22,6 +23,8 @@ enum class Method : std::uint8_t {
   lu,        // with partial pivoting
   cholesky,  // uses the lower triangle alone
   qr,        // least squares; has Solve alone
+  eigh,      // real and symmetric; uses the lower triangle, and has Eigh alone
+  svd,       // real and square; has Svd alone
 };
 
 const char* to_string(Type type);
@@ -29,6 +32,9 @@ const char* to_string(Method method);
 
 // Generated kernels serve real LU and Cholesky up to here.
 inline constexpr std::int64_t kMaxGeneratedSize = 64;
+// They serve real QR, eigh and the SVD up to here.
+inline constexpr std::int64_t kMaxGeneratedColumns = 8;
+inline constexpr int kMaxThreads = 1024;
 // The most elements in one system's A, and in its b.
 inline constexpr std::int64_t kMaxElements = std::int64_t{1} << 30;
 
@@ -99,7 +105,8 @@ using Output = detail::Matrices<true>;
 //   n + 1     a column of x is not finite, because of b or an overflow. That column is NaN.
 //   -k        the k-th of the pivots that were given is not from k to n. All of x is NaN.
 
-// Factors and solves in one pass, and leaves A untouched. x may be b itself, if A is square.
+// Factors and solves in one pass, and leaves A untouched. x may be b itself, if A is square. An A
+// with a stride of 0 is not factored again for each system.
 struct Solve {
   std::size_t batch = 0;
   Input a = {};   // rows x n
@@ -146,20 +153,63 @@ struct LogDeterminant {
   View<std::int32_t> info = {};
 };
 
-using Operation = std::variant<Solve, Factor, SolveFactored, Invert, LogDeterminant>;
+// A zero pivot of LU gives 0, and other failures NaN.
+struct Determinant {
+  std::size_t batch = 0;
+  Input a = {};
+  Output determinant = {};  // one number for each system, with no layout
+  View<std::int32_t> info = {};
+};
+
+// For the next two, `info` is 1 if A holds NaN or infinity, or if a value overflows. All of that
+// system's results are then NaN.
+
+// A = V diag(values) V', where the values ascend and V's columns are orthonormal.
+struct Eigh {
+  std::size_t batch = 0;
+  Input a = {};
+  Output values = {};   // n x 1
+  Output vectors = {};  // V; may be left out, or be `a` itself
+  View<std::int32_t> info = {};
+};
+
+// A = U diag(values) V', where the values descend and none is negative.
+struct Svd {
+  std::size_t batch = 0;
+  Input a = {};
+  Output u = {};       // may be `a` itself
+  Output values = {};  // n x 1
+  Output vt = {};      // V'; may be left out together with `u`
+  View<std::int32_t> info = {};
+};
+
+using Operation =
+    std::variant<Solve, Factor, SolveFactored, Invert, LogDeterminant, Determinant, Eigh, Svd>;
+
+class Plan;
+
+namespace detail {
+
+// As Plan::run, but a generated kernel also reports a failed system as a fault of the stream.
+Status run_with_faults(const Plan& plan, const Operation& operation,
+                       const cuda::Stream& stream) noexcept;
+
+}  // namespace detail
 
 class Plan : public kernstamp::detail::PlanBase {
  public:
   [[nodiscard]] const Problem& problem() const noexcept { return problem_; }
 
   // Refused arguments are an error, with nothing written. A system that fails is not: see `info`.
-  // On the CPU.
-  Status run(const Operation& operation) const noexcept;
+  // On the CPU, with up to `threads` threads. The bits do not depend on their number.
+  Status run(const Operation& operation, int threads = 1) const noexcept;
   // On a GPU: queues the work.
   Status run(const Operation& operation, const cuda::Stream& stream) const noexcept;
 
  private:
   friend Result<Plan> plan(const Context& context, const Problem& problem, const Options& options);
+  friend Status detail::run_with_faults(const Plan& plan, const Operation& operation,
+                                        const cuda::Stream& stream) noexcept;
   Plan(kernstamp::detail::Selection selection, const Problem& problem)
       : PlanBase(std::move(selection)), problem_(problem) {}
 

@@ -12,7 +12,7 @@ extern "C" {
 /* NOLINTBEGIN(performance-enum-size): C has no say in it */
 
 enum { KS_SOLVE_F32 = 0, KS_SOLVE_F64 = 1, KS_SOLVE_C64 = 2, KS_SOLVE_C128 = 3 };
-enum { KS_SOLVE_LU = 0, KS_SOLVE_CHOLESKY = 1, KS_SOLVE_QR = 2 };
+enum { KS_SOLVE_LU = 0, KS_SOLVE_CHOLESKY = 1, KS_SOLVE_QR = 2, KS_SOLVE_EIGH = 3, KS_SOLVE_SVD = 4 };
 
 typedef struct ks_solve_problem {
   size_t size;
@@ -46,6 +46,12 @@ typedef struct ks_solve_args {
   int32_t* info; /* `batch` of them, and the same for the next two */
   void* log_abs;
   void* sign;
+  void* determinant; /* `batch` of them */
+  ks_matrices values;
+  ks_matrices vectors;
+  ks_matrices u;
+  ks_matrices vt;
+  int64_t threads; /* for the CPU; 0 stands for 1 */
 } ks_solve_args;
 
 ks_status ks_solve_plan(const ks_context* context, const ks_solve_problem* problem,
@@ -60,6 +66,12 @@ ks_status ks_solve_invert(const ks_plan* plan, const ks_solve_args* args, ks_str
                           ks_error** error);
 ks_status ks_solve_log_determinant(const ks_plan* plan, const ks_solve_args* args,
                                    ks_stream* stream, ks_error** error);
+ks_status ks_solve_determinant(const ks_plan* plan, const ks_solve_args* args, ks_stream* stream,
+                               ks_error** error);
+ks_status ks_solve_eigh(const ks_plan* plan, const ks_solve_args* args, ks_stream* stream,
+                        ks_error** error);
+ks_status ks_solve_svd(const ks_plan* plan, const ks_solve_args* args, ks_stream* stream,
+                       ks_error** error);
 
 /* NOLINTEND(performance-enum-size) */
 #pragma GCC visibility pop

@@ -19,6 +19,8 @@
 namespace kernstamp::solve::detail {
 
 constexpr int kMaxKernelSize = 64;
+// A QR kernel takes at most this many rows. solve/pieces.h cuts a taller system.
+constexpr int kPieceRows = 128;
 // A CPU kernel gets `Call::scratch` for larger systems, since a group of them may fill a small
 // stack.
 constexpr int kLargestWithoutScratch = 20;
@@ -38,17 +40,35 @@ struct Call {
   std::int64_t batch;  // not 0
   int n;
   int rhs;
-  bool factored;  // `a` holds factors already, and `pivots` is an input
+  bool factored;       // `a` holds factors already, and `pivots` is an input
+  bool shares_factor;  // all systems have one A, so its factor may serve them all
   Strided a;
   Strided factors;
   std::int32_t* pivots;
   void* log_abs;
-  void* sign;
+  void* sign;  // with no `log_abs`, it gets the determinant itself
   Strided b;  // null for the identity
   Strided x;
   std::int32_t* info;
   void* scratch;
   bool (*interrupted)();  // once it is true, a CPU kernel may leave anything in its outputs
+  kernstamp::detail::FaultSink faults;  // if it has a gate, a GPU reports a failed system to it
+
+  // These are for QR. With `factors` it solves nothing: it reduces each piece of `rows` rows to a
+  // triangle in `factors`, and that piece of b to n rows of x.
+  int equations;  // in the caller's system
+  int rows;
+  int pieces;
+  int columns_each;  // a CUDA thread takes so many of b. If that is not all, `info` holds zeros
+
+  // These are for eigh and the SVD. The eigenvectors go to `u`.
+  Strided values;
+  Strided u;
+  Strided vt;
+
+  [[nodiscard]] KERNSTAMP_HOST_DEVICE bool has_determinant() const {
+    return log_abs != nullptr || sign != nullptr;
+  }
 };
 
 struct CpuEntry {

@@ -108,6 +108,16 @@ KERNSTAMP_NUMBER Complex<Real> shifted(Complex<Real> value, int exponent) {
   return {shifted(value.re, exponent), shifted(value.im, exponent)};
 }
 
+// A part of `sign` that is zero stays so, even if the size has overflowed.
+template <class Real>
+KERNSTAMP_NUMBER Real times_size(Real sign, Real size) {
+  return sign == 0 ? sign : sign * size;
+}
+template <class Real>
+KERNSTAMP_NUMBER Complex<Real> times_size(Complex<Real> sign, Real size) {
+  return {times_size(sign.re, size), times_size(sign.im, size)};
+}
+
 template <class Real>
 constexpr Real kRoundoff = sizeof(Real) == 4 ? Real(0x1p-24L) : Real(0x1p-53L);
 

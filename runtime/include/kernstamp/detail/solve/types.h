@@ -24,6 +24,13 @@ inline std::int64_t rows_of(const Problem& problem) {
   return problem.rows != 0 ? problem.rows : problem.n;
 }
 
+inline bool is_spectral(Method method) { return method == Method::eigh || method == Method::svd; }
+
+// Moves to a later element. A null array stays null.
+inline void advance(void*& data, std::int64_t elements, std::size_t bytes) {
+  if (data != nullptr) data = static_cast<std::byte*>(data) + elements * bytes;
+}
+
 // Returns `visit(T())`.
 template <class Visit>
 auto with_type(Type type, const Visit& visit) {

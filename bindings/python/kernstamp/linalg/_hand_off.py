@@ -1,0 +1,49 @@
+"""Has the array's own library do the work, and gives its failures their index."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ._broadcasting import batch_of, distinct, flattened, solve_once_each
+from ._failures import LinAlgError, failure
+from ._libraries import Library
+
+Routine = Callable[..., Sequence[Any]]
+
+
+def run(library: Library, routine: Routine, a: Any) -> Sequence[Any]:
+    try:
+        return routine(a)
+    except library.own_error as error:
+        raise _located(library, error, routine, tuple(a.shape[:-2]), a) from None
+
+
+def solve(library: Library, routine: Routine, a: Any, b: Any) -> Any:
+    batch = batch_of(a, b)
+    try:
+        if 0 in batch:  # There is no system to fail, whatever the matrices are.
+            flat = routine(flattened(library, a, batch), flattened(library, b, batch))[0]
+            return flat.reshape(*batch, *flat.shape[1:])
+        return solve_once_each(
+            library, lambda *pair: routine(*pair)[0], distinct(library, a), b, batch
+        )
+    except library.own_error as error:
+        raise _located(library, error, routine, batch, a, b) from None
+
+
+def _located(
+    library: Library, error: Exception, routine: Routine, batch: tuple[int, ...], *arrays: Any
+) -> LinAlgError:
+    """Halving the batch costs at most as much again as the call."""
+    stacks = [flattened(library, array, batch) for array in arrays]
+    first, end = 0, math.prod(batch)
+    while end - first > 1:
+        middle = (first + end) // 2
+        try:
+            routine(*(stack[first:middle] for stack in stacks))
+            first = middle
+        except library.own_error:
+            end = middle
+    # torch's sentence comes after its function's name and its own count of the systems.
+    why = str(error).rpartition(": ")[2].rstrip(".")
+    return failure(library.error, why, first, batch)
