@@ -1,6 +1,8 @@
-// Eigen's fixed-size solvers over a batch, for solve_beside_peers.py to load.
+// Eigen's fixed-size solvers over a batch, for solve_beside_peers.py and linalg.py to load.
 #include <Eigen/Cholesky>
+#include <Eigen/Eigenvalues>
 #include <Eigen/LU>
+#include <Eigen/SVD>
 #include <cstdint>
 #include <utility>
 
@@ -33,7 +35,39 @@ bool solve_any(int n, bool wide, bool cholesky, std::int64_t batch, const void* 
   return ((n == kSizes && solve(std::integral_constant<int, kSizes>())) || ...);
 }
 
+// Eigen sees each matrix transposed, so its U and V change places.
+template <class T, int kN>
+void decompose_all(std::int64_t batch, const void* a, void* u, void* values, void* vt) {
+  using Matrix = Eigen::Matrix<T, kN, kN>;
+  using ByRows = Eigen::Matrix<T, kN, kN, Eigen::RowMajor>;
+  for (std::int64_t system = 0; system < batch; ++system) {
+    const Matrix transposed(static_cast<const T*>(a) + system * kN * kN);
+    Eigen::Map<Eigen::Matrix<T, kN, 1>> diagonal(static_cast<T*>(values) + system * kN);
+    Eigen::Map<ByRows> left(static_cast<T*>(u) + system * kN * kN);
+    if (vt == nullptr) {
+      const Eigen::SelfAdjointEigenSolver<Matrix> found(transposed);
+      diagonal = found.eigenvalues();
+      left = found.eigenvectors();
+    } else {
+      const Eigen::JacobiSVD<Matrix> found(transposed, Eigen::ComputeFullU | Eigen::ComputeFullV);
+      diagonal = found.singularValues();
+      left = found.matrixV();
+      Eigen::Map<Matrix>(static_cast<T*>(vt) + system * kN * kN) = found.matrixU();
+    }
+  }
+}
+
 }  // namespace
+
+// With no `vt`, the matrices are symmetric. Returns whether the size was compiled.
+extern "C" bool eigen_decompose(int n, bool wide, std::int64_t batch, const void* a, void* u,
+                                void* values, void* vt) {
+  if (n == 3) (wide ? decompose_all<double, 3> : decompose_all<float, 3>)(batch, a, u, values, vt);
+#ifndef __clang_analyzer__
+  if (n == 8) (wide ? decompose_all<double, 8> : decompose_all<float, 8>)(batch, a, u, values, vt);
+#endif
+  return n == 3 || n == 8;
+}
 
 // Returns whether the size was compiled.
 extern "C" bool eigen_solve(int n, bool wide, bool cholesky, std::int64_t batch, const void* a,

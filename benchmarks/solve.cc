@@ -146,7 +146,7 @@ template <class T>
 void add_cases(const Context& context, const Gpu* gpu, bool every_kernel) {
   const solve::Type type = sizeof(T) == 4 ? solve::Type::f32 : solve::Type::f64;
   for (const Method method : {Method::cholesky, Method::lu}) {
-    for (const std::int64_t n : {2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64}) {
+    for (const std::int64_t n : {2, 3, 4, 5, 6, 7, 8, 11, 12, 15, 16, 20, 24, 31, 32, 48, 63, 64}) {
       const std::string name = std::string("solve/") + (gpu != nullptr ? "gpu/" : "cpu/alone_") +
                                to_string(method) + "/" + to_string(type) + "/n" +
                                std::to_string(n) + "/";

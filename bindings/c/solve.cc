@@ -52,7 +52,8 @@ ks_status run(const ks_plan* plan, const ks_solve_args* args, ks_stream* stream,
               solve::Operation (*operation)(const Given&)) {
   return c::guarded(error, [&] {
     const Given given(plan, args, stream);
-    if (const cuda::Stream* on = given.memory.stream()) return given.plan.run(operation(given), *on);
+    if (const cuda::Stream* on = given.memory.stream())
+      return given.plan.run(operation(given), *on);
     const std::int64_t threads = given.args.threads;
     return given.plan.run(operation(given), threads == 0 ? 1 : c::small("threads", threads));
   });
@@ -138,7 +139,8 @@ ks_status ks_solve_eigh(const ks_plan* plan, const ks_solve_args* args, ks_strea
 ks_status ks_solve_svd(const ks_plan* plan, const ks_solve_args* args, ks_stream* stream,
                        ks_error** error) {
   return run(plan, args, stream, error, [](const Given& g) -> solve::Operation {
-    return solve::Svd{g.args.batch, g.in("a", g.args.a), g.out("u", g.args.u),
-                      g.out("values", g.args.values), g.out("vt", g.args.vt), g.info()};
+    return solve::Svd{g.args.batch,           g.in("a", g.args.a),
+                      g.out("u", g.args.u),   g.out("values", g.args.values),
+                      g.out("vt", g.args.vt), g.info()};
   });
 }

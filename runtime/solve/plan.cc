@@ -22,9 +22,10 @@ Result<core::Selection> choose_engine(const Context& context, const Axes& axes,
                                       const Options& options) {
   const bool on_gpu = core::ContextAccess::state(context).device != nullptr;
   const std::string engine = on_gpu ? detail::kVendorName : detail::kReferenceName;
-  const std::string why = "kernels are generated only for real numbers, to n = " +
-                          std::to_string(kMaxGeneratedSize) + " for LU and Cholesky and to n = " +
-                          std::to_string(kMaxGeneratedColumns) + " for other methods";
+  const std::string why =
+      "kernels are generated only for real numbers, to n = " + std::to_string(kMaxGeneratedSize) +
+      " for LU and Cholesky and to n = " + std::to_string(kMaxGeneratedColumns) +
+      " for other methods";
   if (!options.kernel.empty() && options.kernel != engine) {
     return Status::with_text(Code::invalid_argument,
                              options.kernel + " cannot run this problem: " + why)

@@ -17,6 +17,7 @@ constexpr std::int64_t kProductsInSlice = std::int64_t{1} << 27;
 // Less work than this is done before another thread has started.
 constexpr std::int64_t kProductsForThreads = std::int64_t{1} << 18;
 constexpr std::int64_t kSlicesPerThread = 4;
+constexpr int kLeastSpreadColumns = 4;
 constexpr std::int64_t kWidestGroup = core::kWidestVector / sizeof(float);
 
 // This is a rough count for one system.
@@ -54,6 +55,30 @@ Status run_slice(const Problem& problem, const CpuEntry* entry, Call call) {
   });
 }
 
+// A lane takes a system's columns in turn. So those of a lone system become systems, which share A.
+Status run_columns_as_systems(const Problem& problem, const CpuEntry* entry, const Call& lone) {
+  constexpr int kMostColumns = 2048;
+  static_assert(kMostColumns >= kMaxKernelSize, "the identity is never cut");
+  std::int32_t info[kMostColumns];
+  Call call = lone;
+  call.shares_factor = true;
+  call.rhs = 1;
+  call.a.system = 0;
+  call.b.system = lone.b.data != nullptr ? lone.b.column : 1;
+  call.x.system = lone.x.column;
+  call.info = info;
+  *lone.info = 0;
+  for (int left = lone.rhs; left > 0; left -= kMostColumns) {
+    call.batch = std::min(left, kMostColumns);
+    KERNSTAMP_TRY(run_slice(problem, entry, call));
+    *lone.info = std::max(*lone.info, *std::max_element(info, info + call.batch));
+    if (left <= kMostColumns || core::interrupted()) break;
+    for (Strided* own : {&call.b, &call.x})
+      advance(own->data, kMostColumns * own->system, element_bytes(problem.type));
+  }
+  return core::unless_interrupted();
+}
+
 // The reference listens for an interrupt by itself, so it needs only a slice for each thread.
 std::int64_t slice_length(const CpuEntry* entry, const Call& call, std::int64_t products,
                           int threads) {
@@ -74,7 +99,12 @@ std::int64_t slice_length(const CpuEntry* entry, const Call& call, std::int64_t 
 
 Status run_in_slices(const Problem& problem, const CpuEntry* entry, const Call& call,
                      int threads) noexcept {
-  if (call.batch == 1) return run_slice(problem, entry, call);
+  if (call.batch == 1) {
+    // An inverse in place would overwrite A before the last columns had read it.
+    const bool spreads = entry != nullptr && call.rhs >= kLeastSpreadColumns && !call.factored &&
+                         call.x.data != call.a.data;
+    return spreads ? run_columns_as_systems(problem, entry, call) : run_slice(problem, entry, call);
+  }
   const std::int64_t products = products_of(problem, call);
   if (call.batch <= kProductsForThreads / products) return run_slice(problem, entry, call);
   const std::int64_t length = slice_length(entry, call, products, threads);

@@ -127,7 +127,13 @@ class LaneGroup {
       if (call_.b.data != nullptr) {
         from_b_.load_line(from_b_.at(first, column), call_.b.row, n(), x, 1);
       } else {
-        for (int i = 0; i < n(); ++i) x[i] = number<L>(i == column ? 1 : 0);
+        const V unit = L::generate([&](int i) {
+          return static_cast<T>(column +
+                                (first + (i < systems_ ? i : systems_ - 1)) * call_.b.system);
+        });
+        for (int i = 0; i < n(); ++i) {
+          x[i] = L::select(L::equal(unit, number<L>(i)), number<L>(1), number<L>(0));
+        }
       }
       Solver::substitute(a(), per_row_, x, n());
       const V verdict = judge_column<L>(x[0], factor_info, n(), info);

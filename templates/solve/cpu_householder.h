@@ -24,7 +24,8 @@ class QrGroup {
       Call own = call;
       const auto place = [&](Strided& matrices, int rows) {
         const std::int64_t piece = rows * matrices.row;
-        matrices.data = static_cast<T*>(matrices.data) + turn * (by_systems ? piece : matrices.system);
+        matrices.data =
+            static_cast<T*>(matrices.data) + turn * (by_systems ? piece : matrices.system);
         if (!by_systems) matrices.system = piece;
       };
       place(own.a, call.rows);

@@ -76,8 +76,12 @@ class JacobiGroups {
 
   static KERNSTAMP_SOLVE_INLINE void rotate_each(Method* const* groups, int count, int p, int q,
                                                  bool has_vectors) {
+    // A loop of its own lets the processor look far enough ahead to overlap the roots.
+    Rotation<L> rotations[kGroups];
 #pragma GCC unroll 1
-    for (int i = 0; i < count; ++i) groups[i]->rotate(p, q, has_vectors);
+    for (int i = 0; i < count; ++i) rotations[i] = groups[i]->rotation_of(p, q);
+#pragma GCC unroll 1
+    for (int i = 0; i < count; ++i) groups[i]->rotate(p, q, Rotation<L>(rotations[i]), has_vectors);
   }
 
   [[gnu::noinline]] static void call_rotate_each(Method* const* groups, int count, int p, int q,

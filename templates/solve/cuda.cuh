@@ -1,5 +1,6 @@
-// Walks a batch on a GPU, for LU or Cholesky. Each warp copies a few systems to shared memory, with its lanes on
-// neighbouring addresses whatever the layout, and `Solver::kLanes` lanes then work on each.
+// Walks a batch on a GPU, for LU or Cholesky. Each warp copies a few systems to shared memory, with
+// its lanes on neighbouring addresses whatever the layout, and `Solver::kLanes` lanes then work on
+// each.
 #pragma once
 
 #include <cstdint>
@@ -47,7 +48,8 @@ KERNSTAMP_HOST_DEVICE constexpr int warp_bytes() {
 // Warps never wait for one another. Slots past the end of the batch work on what shared memory
 // happens to hold, and write nothing.
 template <class Name, class Solver>
-__global__ void __launch_bounds__(kMostWarps* kWarp, Solver::kLeastBlocks) solve_batch(const Call call) {
+__global__ void __launch_bounds__(kMostWarps* kWarp, Solver::kLeastBlocks)
+    solve_batch(const Call call) {
   using T = Solver::T;
   constexpr int kSystems = kWarp / Solver::kLanes;
   constexpr bool kCholesky = Solver::kCholesky;
@@ -68,15 +70,17 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, Solver::kLeastBlocks) solve
     return strided;
   };
   const auto matrix_of = [&](const Strided& global) {
-    return Tiles<T, Solver::kLanes, Solver::kN != 0>{matrices, kSpacing.row, kSpacing.matrix, from(global, 0), systems(),
-                    n,        n,           kCholesky};
+    return Tiles<T, Solver::kLanes, Solver::kN != 0>{
+        matrices, kSpacing.row, kSpacing.matrix, from(global, 0), systems(), n, n, kCholesky};
   };
   const auto column_of = [&](const Strided& global, int column) {
-    return Tiles<T, Solver::kLanes, Solver::kN != 0>{columns, 1, kSpacing.line, from(global, column), systems(), n, 1, false};
+    return Tiles<T, Solver::kLanes, Solver::kN != 0>{
+        columns, 1, kSpacing.line, from(global, column), systems(), n, 1, false};
   };
   const auto pivot_tiles = [&] {
     const Strided global{call.pivots + first * n, n, 1, 0};
-    return Tiles<std::int32_t, Solver::kLanes, Solver::kN != 0>{pivots, 1, kSpacing.line, global, systems(), n, 1, false};
+    return Tiles<std::int32_t, Solver::kLanes, Solver::kN != 0>{
+        pivots, 1, kSpacing.line, global, systems(), n, 1, false};
   };
 
   matrix_of(call.a).start_loading();
@@ -97,12 +101,13 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, Solver::kLeastBlocks) solve
       if (slot.pivot(k, n) + 1 != slot.pivots[k]) factor_info = static_cast<T>(-k - 1);
     }
     solver.adopt();
-  } else if (const bool stopped = !solver.factor() && own < systems(); __any_sync(kAllLanes, stopped))
-      [[unlikely]] {
+  } else if (const bool stopped = !solver.factor() && own < systems();
+             __any_sync(kAllLanes, stopped)) [[unlikely]] {
     solver.publish();
     // The rule works in b's column, since a kernel with any stack at all is up to 8% slower.
     const auto judge = [&](auto team, int system) {
-      const Elements<T> factor = {shared_as<T>() + matrices + system * kSpacing.matrix, kSpacing.row, 1};
+      const Elements<T> factor = {shared_as<T>() + matrices + system * kSpacing.matrix,
+                                  kSpacing.row, 1};
       return judge_factor<T, kCholesky, decltype(team)>(
           factor, elements_of<T>(call.a, first + system), n,
           shared_as<T>() + columns + system * kSpacing.line);
@@ -112,7 +117,8 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, Solver::kLeastBlocks) solve
     } else {
       // One lane would take longer over a large system than the rest of the GPU over the batch.
 #pragma unroll 1
-      for (unsigned left = __ballot_sync(kAllLanes, stopped && leads); left != 0; left &= left - 1) {
+      for (unsigned left = __ballot_sync(kAllLanes, stopped && leads); left != 0;
+           left &= left - 1) {
         const int system = (__ffs(static_cast<int>(left)) - 1) / Solver::kLanes;
         const T verdict = judge(Warp(), system);
         if (system == own) factor_info = verdict;
@@ -130,7 +136,8 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, Solver::kLeastBlocks) solve
     if (call.factors.data != nullptr && !kCholesky) pivot_tiles().store();
     if (call.has_determinant() && leads) {
       write_determinant<T, kCholesky>(
-          call, first + own, factor_info, [&](int k) { return slot.matrix[k * (kSpacing.row + 1)]; },
+          call, first + own, factor_info,
+          [&](int k) { return slot.matrix[k * (kSpacing.row + 1)]; },
           [&](int k) { return !kCholesky && slot.pivots[k] != k + 1; });
     }
   }
@@ -170,7 +177,8 @@ int launch_batch(const Call& call, const kernstamp::detail::Launch& launch) {
   const std::int64_t covering = (call.batch - 1) / (kWarps * (kWarp / Solver::kLanes)) + 1;
   const int enough = launch.multiprocessors * (kSharingThreads / (kMostWarps * kWarp));
   const std::int64_t blocks = call.shares_factor && enough < covering ? enough : covering;
-  return launch_grid(solve_batch<Name, Solver>, {blocks, kWarps * kWarp, std::size_t{kBytes} * kWarps}, launch, call);
+  return launch_grid(solve_batch<Name, Solver>,
+                     {blocks, kWarps * kWarp, std::size_t{kBytes} * kWarps}, launch, call);
 }
 
 template <class Name, class... Solvers>
@@ -180,8 +188,9 @@ int load_solvers() {
 
 // The first solver that has room for a problem serves it.
 template <class Name, class... Solvers>
-constexpr kernstamp::detail::KernelCode kCudaCode = {
-    &kEntryOf<launch_batch<Name, Solvers...>>, load_solvers<Name, Solvers...>, KERNSTAMP_CUDA_ARCHITECTURES};
+constexpr kernstamp::detail::KernelCode kCudaCode = {&kEntryOf<launch_batch<Name, Solvers...>>,
+                                                     load_solvers<Name, Solvers...>,
+                                                     KERNSTAMP_CUDA_ARCHITECTURES};
 
 }  // namespace
 }  // namespace kernstamp::solve::detail

@@ -39,7 +39,8 @@ __global__ void __launch_bounds__(kQrThreads) solve_qr(const Call call, std::int
     const auto given = [&](const Strided& matrices, std::int64_t system, int i, int j) {
       return row + i < call.rows ? in(matrices, system, piece * call.rows + row + i, j) : T(0);
     };
-    unrolled<kBlockRows * kN>([&](int at) { qr.block[at] = given(call.a, leader, at / kN, at % kN); });
+    unrolled<kBlockRows * kN>(
+        [&](int at) { qr.block[at] = given(call.a, leader, at / kN, at % kN); });
     qr.absorb();
     const bool solves = row + kBlockRows >= call.rows && call.factors.data == nullptr;
     const T factor_info = solves ? qr.judge(call.equations) : 0;
@@ -50,7 +51,8 @@ __global__ void __launch_bounds__(kQrThreads) solve_qr(const Call call, std::int
       for (int column = first_column; column < end_column; ++column) {
         T x[kN];
         T b[kBlockRows];
-        unrolled<kN>([&](int i) { x[i] = row == 0 ? 0 : in(call.x, system, piece * kN + i, column); });
+        unrolled<kN>(
+            [&](int i) { x[i] = row == 0 ? 0 : in(call.x, system, piece * kN + i, column); });
         unrolled<kBlockRows>([&](int i) { b[i] = given(call.b, system, i, column); });
         qr.reflect_column(x, b);
         if (solves) qr.substitute(x, factor_info, info);
@@ -72,8 +74,8 @@ int launch_qr(const Call& call, const kernstamp::detail::Launch& launch) {
   const std::int64_t each = std::int64_t{shares_of_columns(call)} * call.pieces;
   const std::int64_t enough = std::int64_t{launch.multiprocessors} * kSharingThreads / each + 1;
   const std::int64_t leaders = call.shares_factor && enough < call.batch ? enough : call.batch;
-  return launch_kernel(solve_qr<Name, Qr>, (leaders * each - 1) / kQrThreads + 1, kQrThreads, launch,
-                       call, leaders);
+  return launch_kernel(solve_qr<Name, Qr>, (leaders * each - 1) / kQrThreads + 1, kQrThreads,
+                       launch, call, leaders);
 }
 
 template <class Name, class Qr>

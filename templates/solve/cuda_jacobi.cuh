@@ -44,7 +44,7 @@ __global__ void __launch_bounds__(kJacobiWarps* kWarp) diagonalise(const Call ca
   // A branch in each rotation would keep neighbouring ones from overlapping.
 #pragma unroll 1
   for (int sweep = 0; sweep < kMostSweeps && own.is_unsettled(); ++sweep) {
-    Sweep::run([&](int p, int q) { own.rotate(p, q, true); });
+    Sweep::run([&](int p, int q) { own.rotate(p, q, own.rotation_of(p, q), true); });
   }
   const T info = own.finish(true);
 
@@ -65,7 +65,8 @@ __global__ void __launch_bounds__(kJacobiWarps* kWarp) diagonalise(const Call ca
 template <class Name, class Method, class Sweep>
 int launch_jacobi(const Call& call, const kernstamp::detail::Launch& launch) {
   constexpr int kThreads = kJacobiWarps * kWarp;
-  constexpr std::size_t kBytes = sizeof(typename Method::Lanes::Scalar) * kThreads * kJacobiSlot<Method>;
+  constexpr std::size_t kBytes =
+      sizeof(typename Method::Lanes::Scalar) * kThreads * kJacobiSlot<Method>;
   return launch_grid(diagonalise<Name, Method, Sweep>,
                      {(call.batch - 1) / kThreads + 1, kThreads, kBytes}, launch, call);
 }

@@ -167,7 +167,7 @@ class Team {
     const auto solved = [&](int r) {
       return kDown && !kCholesky ? x[r] : reciprocals_[r].times(x[r]);
     };
-        unrolled<kRows>([&](int pass) {
+    unrolled<kRows>([&](int pass) {
       const int owner = kDown ? pass : kRows - 1 - pass;
       const int chunks = (min(kSize - owner * kLanes, kLanes) + kChunk - 1) / kChunk;
 #pragma unroll kUnrolledChunks
@@ -180,8 +180,11 @@ class Team {
           const int k = first + m;
           const T known = from_lane(solved(owner), k % kLanes);
           unrolled<kRows>([&](int r) {
-            const bool waits = r != owner ? (r > owner) == kDown : kDown ? own_row(r) > k : own_row(r) < k;
-            if (waits && (kSize % kChunk == 0 || k < kSize)) x[r] = L::sub_product(x[r], factors[r].at[m], known);
+            const bool waits = r != owner ? (r > owner) == kDown
+                               : kDown    ? own_row(r) > k
+                                          : own_row(r) < k;
+            if (waits && (kSize % kChunk == 0 || k < kSize))
+              x[r] = L::sub_product(x[r], factors[r].at[m], known);
           });
         });
       }

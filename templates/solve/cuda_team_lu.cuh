@@ -1,5 +1,5 @@
-// A team's LU. Its speed is that of shared memory, so a panel's rows stay in their lanes while it is
-// factored, and each knows the place that it has come to.
+// A team's LU. Its speed is that of shared memory, so a panel's rows stay in their lanes while it
+// is factored, and each knows the place that it has come to.
 #pragma once
 
 #include <cstdint>
@@ -36,7 +36,8 @@ class TeamLu : public Team<T, kSize, kExact, kLanes, false> {
 #pragma unroll 1
     for (int k = this->n_ - 1; k >= 0; --k) {
       const int pivot = this->slot_.pivot(k, this->n_);
-      for (int& source : this->sources_) source = source == k ? pivot : source == pivot ? k : source;
+      for (int& source : this->sources_)
+        source = source == k ? pivot : source == pivot ? k : source;
     }
   }
 
@@ -67,7 +68,7 @@ class TeamLu : public Team<T, kSize, kExact, kLanes, false> {
   template <int kOwn>
   KERNSTAMP_SOLVE_INLINE void factor_panel(int j) const {
     Line rows[kOwn];
-    int places[kOwn];  // a row past the size has -1
+    int places[kOwn];   // a row past the size has -1
     int own_pivot = 0;  // lane c keeps that of the panel's column c
     this->load_panel(j, rows);
     unrolled<kOwn>([&](int r) { places[r] = j + own_row(r) < kSize ? j + own_row(r) : -1; });
@@ -105,8 +106,8 @@ class TeamLu : public Team<T, kSize, kExact, kLanes, false> {
     __syncwarp();
   }
 
-  // One reciprocal serves all rows. A correction makes each product as good as a quotient, and exact
-  // where that is.
+  // One reciprocal serves all rows. A correction makes each product as good as a quotient, and
+  // exact where that is.
   template <int kOwn>
   static KERNSTAMP_SOLVE_INLINE void divide(T (&values)[kOwn], T pivot) {
     if (L::abs(pivot) > T(0x1p-100) && L::abs(pivot) < T(0x1p100)) [[likely]] {

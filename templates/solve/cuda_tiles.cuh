@@ -1,4 +1,5 @@
-// What all the CUDA solvers share: copies between global and shared memory, and reporting a failure.
+// What all the CUDA solvers share: copies between global and shared memory, and reporting a
+// failure.
 #pragma once
 
 #include <cuda_pipeline.h>
@@ -68,10 +69,12 @@ struct Tiles {
 #pragma unroll kUnrolled
     for (unsigned done = 0; done < size; done += width) {
       const unsigned element = done + threadIdx.x % kWarp % width;
-      const unsigned slow = kIsConstant || columns == 1 ? element / columns : element * reciprocal >> kShift;
+      const unsigned slow =
+          kIsConstant || columns == 1 ? element / columns : element * reciprocal >> kShift;
       const unsigned fast = element - slow * columns;
       if (element >= size || (lower && (is_by_rows() ? fast > slow : slow > fast))) continue;
-      visit(element, slow, fast, shared + slow * (is_by_rows() ? row : 1) + fast * (is_by_rows() ? 1 : row));
+      visit(element, slow, fast,
+            shared + slow * (is_by_rows() ? row : 1) + fast * (is_by_rows() ? 1 : row));
     }
   }
 
@@ -84,7 +87,8 @@ struct Tiles {
     if (kLanes != 1 && columns != 1 && systems == kSystems && line == columns) {
       // With no gaps, every address in global memory is a constant away from a system's first.
       T* firsts[kSystems];
-      unrolled<kSystems>([&](int s) { firsts[s] = given + s * global.system + threadIdx.x % kWarp; });
+      unrolled<kSystems>(
+          [&](int s) { firsts[s] = given + s * global.system + threadIdx.x % kWarp; });
       each_element<4>(kWarp, shared_as<T>() + start, [&](unsigned element, auto, auto, T* smem) {
         const unsigned done = element - threadIdx.x % kWarp;
         unrolled<kSystems>([&](int s) { copy(smem + s * system, firsts[s] + done); });
@@ -93,21 +97,23 @@ struct Tiles {
     }
     // Several small matrices go at once.
     const unsigned size = rows * columns;
-    const unsigned width = kLanes != 1 ? (columns == 1 ? kLanes : kWarp) : size < kWarp ? size : kWarp;
+    const unsigned width = kLanes != 1    ? (columns == 1 ? kLanes : kWarp)
+                           : size < kWarp ? size
+                                          : kWarp;
     const int together = static_cast<int>(kWarp / width);
     const int first = static_cast<int>(threadIdx.x % kWarp / width);
     if (first >= together || first >= systems) return;
     each_element<2>(width, shared_as<T>() + start + first * system,
                     [&](unsigned /*element*/, unsigned slow, unsigned fast, T* smem) {
-      T* gmem = given + first * global.system + slow * line + fast;
-      if (kLanes != 1 && columns == 1) return copy(smem, gmem);
+                      T* gmem = given + first * global.system + slow * line + fast;
+                      if (kLanes != 1 && columns == 1) return copy(smem, gmem);
 #pragma unroll 4
-      for (int s = first; s < systems; s += together) {
-        copy(smem, gmem);
-        smem += together * system;
-        gmem += together * global.system;
-      }
-    });
+                      for (int s = first; s < systems; s += together) {
+                        copy(smem, gmem);
+                        smem += together * system;
+                        gmem += together * global.system;
+                      }
+                    });
   }
 };
 

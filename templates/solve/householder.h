@@ -113,7 +113,8 @@ class Householder {
   KERNSTAMP_SOLVE_INLINE void reflect(int k, V& head, V* rest, int step) const {
     V sum = block[k] * rest[0];
     KERNSTAMP_SOLVE_UNROLL
-    for (int i = 1; i < kBlockRows; ++i) sum = L::add_product(sum, block[i * kN + k], rest[i * step]);
+    for (int i = 1; i < kBlockRows; ++i)
+      sum = L::add_product(sum, block[i * kN + k], rest[i * step]);
     const V share = (sum + head) * weights_[k];
     head -= share;
     KERNSTAMP_SOLVE_UNROLL

@@ -1,6 +1,7 @@
 // Eigenvalues and the SVD by Jacobi rotations, with one matrix in each lane of `L`. A walk loads
-// `a`, calls start(), sweeps rotate() over all pairs until no lane is_unsettled(), and calls
-// finish(). A settled lane is rotated by exactly nothing, so its bits do not depend on the others.
+// `a`, calls start(), rotates each pair by its rotation_of() until no lane is_unsettled(), and
+// calls finish(). A settled lane is rotated by exactly nothing, so its bits do not depend on the
+// others.
 #pragma once
 
 #include "templates/solve/steps.h"
@@ -38,6 +39,7 @@ template <class L>
 struct Rotation {
   using V = typename L::V;
 
+  Rotation() = default;
   KERNSTAMP_SOLVE_INLINE Rotation(V first, V off, V last, typename L::Mask is_needed) {
     const V x = L::select(is_needed, last - first, number<L>(1));
     const V y = L::select(is_needed, off + off, number<L>(0));
@@ -194,10 +196,13 @@ class JacobiEigh : public Jacobi<L, kN, true> {
   }
 
   // p is less than q.
-  KERNSTAMP_SOLVE_INLINE void rotate(int p, int q, bool has_vectors) {
+  [[nodiscard]] KERNSTAMP_SOLVE_INLINE Rotation<L> rotation_of(int p, int q) const {
+    return {a[lower(p, p)], a[q * kN + p], a[lower(q, q)], needs_rotation(p, q)};
+  }
+
+  KERNSTAMP_SOLVE_INLINE void rotate(int p, int q, const Rotation<L>& rotation, bool has_vectors) {
     const V first = a[lower(p, p)];
     const V last = a[lower(q, q)];
-    const Rotation<L> rotation(first, a[q * kN + p], last, needs_rotation(p, q));
     // The three elements where the lines cross are overwritten, which spares this loop a branch.
     KERNSTAMP_SOLVE_UNROLL
     for (int k = 0; k < kN; ++k) rotation.apply(a[lower(k, p)], a[lower(k, q)]);
@@ -258,11 +263,14 @@ class JacobiSvd : public Jacobi<L, kN, false> {
     return lanes != 0;
   }
 
-  KERNSTAMP_SOLVE_INLINE void rotate(int p, int q, bool has_vectors) {
+  [[nodiscard]] KERNSTAMP_SOLVE_INLINE Rotation<L> rotation_of(int p, int q) const {
     const V first = dot(a + p, a + p, kN);
     const V off = dot(a + p, a + q, kN);
     const V last = dot(a + q, a + q, kN);
-    const Rotation<L> rotation(first, off, last, needs_rotation(first, off, last));
+    return {first, off, last, needs_rotation(first, off, last)};
+  }
+
+  KERNSTAMP_SOLVE_INLINE void rotate(int p, int q, const Rotation<L>& rotation, bool has_vectors) {
     rotation.template apply<kN>(a + p, a + q, kN);
     if (has_vectors) rotation.template apply<kN>(v + p * kN, v + q * kN, 1);
   }
@@ -306,7 +314,8 @@ class JacobiSvd : public Jacobi<L, kN, false> {
   KERNSTAMP_SOLVE_INLINE void reflect(int k, int j, V weight) {
     const V share = dot(a + k * kN + k, a + k * kN + j, kN, kN - k) * weight;
     KERNSTAMP_SOLVE_UNROLL
-    for (int i = k; i < kN; ++i) a[i * kN + j] = L::sub_product(a[i * kN + j], share, a[i * kN + k]);
+    for (int i = k; i < kN; ++i)
+      a[i * kN + j] = L::sub_product(a[i * kN + j], share, a[i * kN + k]);
   }
 
   // U is the Q of Householder's QR. Dividing each column by its length would fail at a low rank,
@@ -319,8 +328,8 @@ class JacobiSvd : public Jacobi<L, kN, false> {
       V& head = a[k * kN + k];
       const V square = dot(&head, &head, kN, kN - k);
       const Mask is_left = L::greater(square, L::splat(Base::kTiny));
-      signs[k] = L::select(L::both(is_left, L::greater(head, number<L>(0))), number<L>(-1),
-                           number<L>(1));
+      signs[k] =
+          L::select(L::both(is_left, L::greater(head, number<L>(0))), number<L>(-1), number<L>(1));
       const V diagonal = root<L>(L::select(is_left, square, number<L>(1))) * signs[k];
       head -= diagonal;
       weights[k] = L::select(is_left, number<L>(-1) / (diagonal * head), number<L>(0));

@@ -260,8 +260,8 @@ int pack(const Call& call, const Packed& packed, const Launch& launch) {
   steps.add(point_at_systems<float>, point_at_systems<double>, 1);
   steps.copy({call.a, strides_of(packed, packed.a, packed.n), packed.rows, packed.n, packed.n,
               packed.cholesky, true});
-  steps.copy(
-      {call.b, strides_of(packed, packed.x, packed.rhs), packed.rows, packed.rhs, call.rhs, false, true});
+  steps.copy({call.b, strides_of(packed, packed.x, packed.rhs), packed.rows, packed.rhs, call.rhs,
+              false, true});
   const std::int64_t columns = packed.is_qr() ? std::int64_t{packed.n} + packed.rhs : 0;
   steps.add(scale_columns<float>, scale_columns<double>, columns * Warp::kSize);
   return steps.error();
@@ -284,8 +284,8 @@ int unpack_factors(const Call& call, const Packed& packed, const Launch& launch)
 int unpack_solutions(const Call& call, const Packed& packed, const Launch& launch) {
   Steps steps(packed, launch);
   steps.add(judge_columns<float>, judge_columns<double>, packed.rhs, call);
-  steps.copy(
-      {strides_of(packed, packed.x, packed.rhs), call.x, packed.n, packed.rhs, call.rhs, false, false});
+  steps.copy({strides_of(packed, packed.x, packed.rhs), call.x, packed.n, packed.rhs, call.rhs,
+              false, false});
   return steps.error();
 }
 

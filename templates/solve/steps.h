@@ -149,8 +149,7 @@ KERNSTAMP_SOLVE_INLINE auto judge_column(typename L::V first, typename L::V fact
 // `diagonal(k)` and `swapped(k)` describe one system. The pivot that `info` names counts as zero.
 template <class T, bool kCholesky, class Diagonal, class Swapped>
 KERNSTAMP_SOLVE_INLINE void write_determinant(const Call& call, std::int64_t system, T info,
-                                                  const Diagonal& diagonal,
-                                                  const Swapped& swapped) {
+                                              const Diagonal& diagonal, const Swapped& swapped) {
   double logs = 0;
   double product = 1;  // a logarithm is slow, so it is taken only when this would leave the range
   T sign = 1;

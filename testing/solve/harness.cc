@@ -224,10 +224,10 @@ Decomposition Harness::decompose(const Batch& a, Style style, bool with_vectors)
   Placed vt = run.blank(run.n);
   const Input from = style.in_place ? u.input() : run.a.input();
   const auto wanted = [&](const Placed& own) { return with_vectors ? own.output() : Output(); };
-  const Outcome outcome = run.finish(
-      run.lower ? Operation(Eigh{run.batch, from, values.output(), wanted(u), run.info})
-                : Svd{run.batch, from, wanted(u), values.output(), wanted(vt), run.info},
-      values);
+  const Outcome outcome =
+      run.finish(run.lower ? Operation(Eigh{run.batch, from, values.output(), wanted(u), run.info})
+                           : Svd{run.batch, from, wanted(u), values.output(), wanted(vt), run.info},
+                 values);
   if (!with_vectors) return {{}, outcome.matrices, {}, outcome.info};
   return {u.fetch(), outcome.matrices, run.lower ? Batch() : vt.fetch(), outcome.info};
 }

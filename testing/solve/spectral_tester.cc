@@ -85,13 +85,15 @@ class SpectralTester {
       const Matrix v = random_matrix(Type::f64, n_, 1, random_);
       const Matrix change = product(v, product(adjoint(v), q));
       const Wide square = product(adjoint(v), v)(0, 0);
-      for (std::size_t i = 0; i < n_ * n_; ++i) q.elements[i] -= 2 * change.elements[i].real() / square.real();
+      for (std::size_t i = 0; i < n_ * n_; ++i)
+        q.elements[i] -= 2 * change.elements[i].real() / square.real();
     }
     return q;
   }
 
   Matrix with_spectrum(Spectrum spectrum, long double scale) {
-    Matrix a = spectrum == Spectrum::random ? random_matrix(type_, n_, n_, random_) : Matrix(n_, n_);
+    Matrix a =
+        spectrum == Spectrum::random ? random_matrix(type_, n_, n_, random_) : Matrix(n_, n_);
     for (std::size_t k = 0; spectrum != Spectrum::random && k < n_; ++k) {
       const auto place = static_cast<long double>(k);
       const long double values[] = {0,
@@ -156,7 +158,8 @@ class SpectralTester {
       EXPECT_TRUE(is_all_nan(found.u[system]) && is_all_nan(found.values[system])) << system;
       EXPECT_TRUE(is_symmetric_ || is_all_nan(found.vt[system])) << system;
     }
-    for (std::size_t system = failures; system < a.size(); ++system) expect_same(found, clean, system);
+    for (std::size_t system = failures; system < a.size(); ++system)
+      expect_same(found, clean, system);
   }
 
   const Harness& harness_;

@@ -72,6 +72,8 @@ class Tester {
     expect_solved(a_, harness_.solve(a_, three, kGaps), three);
     expect_solved(a_, harness_.solve(a_, three, rows_ == n_ ? kInPlace : kColumns), three);
     expect_solved({a_[0]}, harness_.solve({a_[0]}, {one[0]}, kColumns), one);
+    const Batch many = {random_matrix(problem_.type, rows_, 5, random_)};
+    expect_solved({a_[0]}, harness_.solve({a_[0]}, many, rows_ == n_ ? kInPlace : kGaps), many);
   }
 
   void shares_one_matrix() {

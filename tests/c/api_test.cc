@@ -226,9 +226,44 @@ TEST_P(OnDevice, EachSolverOperationRuns) {
   EXPECT_EQ(result(ks_solve_log_determinant, args.sign, 2), (Floats{-1, -1}));
   EXPECT_FLOAT_EQ(fetch(static_cast<const float*>(args.log_abs), 2)[1], std::log(8.0F));
   EXPECT_EQ(fetch(args.info, 2), (std::vector<std::int32_t>{0, 0}));
+  args.determinant = args.sign;
+  EXPECT_EQ(result(ks_solve_determinant, args.determinant, 2), (Floats{-8, -8}));
   args.rhs = 2;
+  args.size = offsetof(ks_solve_args, determinant);  // An older header ends here.
   EXPECT_EQ(said(ks_solve_run, plan, &args, stream),
             "invalid_argument: b: 12 elements are required, but it has 6");
+}
+
+TEST_P(OnDevice, EighAndTheSvdRun) {
+  ks_solve_args args{};
+  args.size = sizeof args;
+  args.batch = 1;
+  args.a = {place<float>({2, 0, 0, 0, -3, 0, 0, 0, 1}), 9, 0, 0, 0, 0};
+  args.values = {place(Floats(3)), 3, 0, 0, 0, 0};
+  args.u = args.vectors = {place(Floats(9)), 9, 0, 0, 0, 0};
+  args.vt = {place(Floats(9)), 9, 0, 0, 0, 0};
+  args.info = place<std::int32_t>({9});
+  const auto run = [&](std::int64_t method, auto function) {
+    const ks_solve_problem problem{sizeof problem, KS_SOLVE_F32, method, 3, 0};
+    ks_plan_free(plan);
+    EXPECT_EQ(said(ks_solve_plan, context, &problem, nullptr, &plan), kOk);
+    return finish(said(function, plan, &args, stream));
+  };
+  const auto held = [&](const ks_matrices& given) {
+    return fetch(static_cast<const float*>(given.data), given.count);
+  };
+  EXPECT_EQ(run(KS_SOLVE_EIGH, ks_solve_eigh), kOk);
+  EXPECT_EQ(held(args.values), (Floats{-3, 1, 2}));
+  EXPECT_EQ(held(args.vectors), (Floats{0, 0, 1, 1, 0, 0, 0, 1, 0}));
+  EXPECT_EQ(run(KS_SOLVE_SVD, ks_solve_svd), kOk);
+  EXPECT_EQ(held(args.values), (Floats{3, 2, 1}));
+  EXPECT_FLOAT_EQ(held(args.u)[3] * held(args.vt)[1], -1);
+  EXPECT_EQ(fetch(args.info, 1), std::vector<std::int32_t>{0});
+  args.threads = 1025;
+  if (stream == nullptr) {
+    EXPECT_EQ(run(KS_SOLVE_SVD, ks_solve_svd),
+              "invalid_argument: threads: it is 1025, but must be from 1 to 1024");
+  }
 }
 
 }  // namespace

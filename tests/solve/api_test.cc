@@ -53,8 +53,10 @@ TEST(Planning, PicksTheEngine) {
   const Context cpu = with_kernels();
   EXPECT_EQ(plan(cpu, {.n = 3})->choice(), Choice::specialised);
   EXPECT_EQ(plan(cpu, {.n = 63})->choice(), Choice::any_size);
-  for (const Problem& problem :
-       {Problem{.n = 65}, {.type = Type::c64, .n = 3}, {.method = Method::qr, .n = 9}, {.method = Method::svd, .n = 9}}) {
+  for (const Problem& problem : {Problem{.n = 65},
+                                 {.type = Type::c64, .n = 3},
+                                 {.method = Method::qr, .n = 9},
+                                 {.method = Method::svd, .n = 9}}) {
     const Plan chosen = *plan(cpu, problem);
     EXPECT_EQ(chosen.choice(), Choice::reference);
     EXPECT_NE(chosen.reason().find("to n = 64"), std::string::npos);

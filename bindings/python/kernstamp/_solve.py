@@ -16,7 +16,13 @@ _METHODS = (*_SQUARE, "qr")
 
 
 def solve(
-    a: Any, b: Any, *, method: str = "lu", kernel: str | None = None, threads: int = 1, wait: bool = True
+    a: Any,
+    b: Any,
+    *,
+    method: str = "lu",
+    kernel: str | None = None,
+    threads: int = 1,
+    wait: bool = True,
 ) -> tuple[Any, Any]:
     """Solves a[i] @ x[i] = b[i] for each i, and returns x and an int32 `info` for each system.
 
@@ -60,7 +66,8 @@ def solve_factored(
     *,
     method: str = "lu",
     kernel: str | None = None,
-    threads: int = 1, wait: bool = True
+    threads: int = 1,
+    wait: bool = True,
 ) -> tuple[Any, Any]:
     """Solves from what `factor` returned. `info` is -k if the k-th pivot is not valid."""
     if (pivots is None) != (one_of("method", method, _SQUARE) == "cholesky"):
@@ -68,7 +75,9 @@ def solve_factored(
             f"pivots: method '{method}' " + ("needs them" if pivots is None else "has none")
         )
     if pivots is None:
-        x, info = _SOLVERS.solve_cholesky(factors, b, method=method, kernel=kernel, threads=threads, wait=wait)
+        x, info = _SOLVERS.solve_cholesky(
+            factors, b, method=method, kernel=kernel, threads=threads, wait=wait
+        )
     else:
         x, info = _SOLVERS.solve_lu(factors, pivots, b, kernel=kernel, threads=threads, wait=wait)
     return x, info
@@ -88,7 +97,9 @@ def log_determinant(
 ) -> tuple[Any, Any, Any]:
     """Returns sign, log_abs and `info`, where the determinant is sign * exp(log_abs)."""
     method = one_of("method", method, _SQUARE)
-    sign, log_abs, info = _SOLVERS.log_determinant(a, method=method, kernel=kernel, threads=threads, wait=wait)
+    sign, log_abs, info = _SOLVERS.log_determinant(
+        a, method=method, kernel=kernel, threads=threads, wait=wait
+    )
     return sign, log_abs, info
 
 

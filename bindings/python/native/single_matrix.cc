@@ -9,9 +9,6 @@ namespace {
 
 namespace declared = solve_signature;
 
-// Past so many columns, Python makes each a system, and so fills a vector's lanes.
-constexpr std::size_t kMostColumns = 16;
-
 const Array* dense_array(nb::handle value, std::optional<Array>& room) {
   const Array* array = is_numpy(value) ? show_numpy(value, room) : nullptr;
   return array != nullptr && array->dense() && array->size() != 0 ? array : nullptr;
@@ -23,15 +20,16 @@ std::optional<solve::Problem> problem_of(std::size_t method, const Array* a, con
   if (a == nullptr || a->ndim() != 2 || needs_b != (b != nullptr)) return {};
   if (a->element() != Element::f32 && a->element() != Element::f64) return {};
   if (needs_b && (b->element() != a->element() || b->ndim() < 1 || b->ndim() > 2 ||
-                  b->shape(0) != a->shape(0) || b->size() > kMostColumns * a->shape(0))) {
+                  b->shape(0) != a->shape(0))) {
     return {};
   }
-  const solve::Problem problem = {a->element() == Element::f32 ? solve::Type::f32 : solve::Type::f64,
-                                  static_cast<solve::Method>(method),
-                                  static_cast<std::int64_t>(a->shape(1)),
-                                  static_cast<std::int64_t>(a->shape(0))};
-  const bool fits = problem.method == solve::Method::qr ? problem.rows >= problem.n
-                                                        : problem.rows == problem.n;
+  const solve::Problem problem = {
+      a->element() == Element::f32 ? solve::Type::f32 : solve::Type::f64,
+      static_cast<solve::Method>(method), static_cast<std::int64_t>(a->shape(1)),
+      static_cast<std::int64_t>(a->shape(0))};
+  const bool fits =
+      a->size() <= solve::kMaxElements &&
+      (problem.method == solve::Method::qr ? problem.rows >= problem.n : problem.rows == problem.n);
   return fits && solve::detail::can_be_generated(problem) ? std::optional(problem) : std::nullopt;
 }
 

@@ -1,4 +1,5 @@
-// For ks.linalg on one small matrix, where reshaping it in Python would cost more than NumPy's call.
+// For ks.linalg on one small matrix, where reshaping it in Python would cost more than NumPy's
+// call.
 #pragma once
 
 #include "family.h"

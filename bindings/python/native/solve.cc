@@ -100,7 +100,8 @@ class Solvers final : public Family {
         static_cast<std::int64_t>(axes[2]), static_cast<std::int64_t>(axes[3])};
     solve::register_kernels(context).throw_if_error();
     if (place_of(context) != detail::kHost && !solve::detail::is_spectral(problem.method) &&
-        (!solve::detail::can_be_generated(problem) || options.kernel == solve::detail::kVendorName)) {
+        (!solve::detail::can_be_generated(problem) ||
+         options.kernel == solve::detail::kVendorName)) {
       plugin().register_kernels(context).throw_if_error();
     }
     return std::make_shared<const solve::Plan>(*solve::plan(context, problem, options));

@@ -43,7 +43,8 @@ constexpr Argument kInfo = {"info", out, kWords, -1, kEach};
 
 constexpr Argument kValues = numbers("values", out, kLine);
 // With `check`, a failed system is an error.
-constexpr Argument kThreads = {"threads", Argument::Role::scalar, kWords, -1, {}, true, {.bits = 1}},
+constexpr Argument kThreads = {"threads",  Argument::Role::scalar, kWords, -1, {}, true,
+                               {.bits = 1}},
                    kCheck = {"check", Argument::Role::scalar, kWords, -1, {}, true};
 
 // Every operation ends with the same three arguments.
@@ -62,7 +63,8 @@ constexpr auto kLogDeterminant =
     arguments(kA, numbers("sign", out, kEach), Argument{"log_abs", out, kReals, kTypeAxis, kEach});
 constexpr auto kDeterminant = arguments(kA, numbers("determinant", out, kEach));
 constexpr auto kEigh = arguments(kA, kValues, numbers("vectors", out, kSquare));
-constexpr auto kSvd = arguments(kA, numbers("u", out, kSquare), kValues, numbers("vt", out, kSquare));
+constexpr auto kSvd =
+    arguments(kA, numbers("u", out, kSquare), kValues, numbers("vt", out, kSquare));
 constexpr auto kSingularValues = arguments(kA, kValues);
 
 // These are in the order of kOperations.

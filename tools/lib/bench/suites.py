@@ -51,6 +51,8 @@ SCRIPTS = (
     Script("training", "cpu", "cpu_training.py", ("torch", "fbgemm_gpu")),
     Script("training", "gpu", "gpu_training.py", ("torch",)),
     Script("solve", "cpu", "solve_beside_peers.py", ("torch",), "eigen_peer"),
+    Script("solve", "cpu", "linalg.py", ("torch",), "eigen_peer"),
+    Script("solve", "gpu", "linalg.py", ("torch",)),
     Script("msm", "cpu", "msm_peers.py", ("ckzg", "py_arkworks_bls12381")),
 )
 

@@ -59,7 +59,7 @@ PARTS = {
     "fill": Part(["fill_test"], ["python/test_fill.py"], bench="/constant/32/"),
     "solve": Part(
         ["solve_test", "cusolver_test"],
-        ["python/test_solve.py"],
+        ["python/test_linalg.py", "python/test_solve.py"],
         "*.solve.*.cuda.*:*Singular.SoAre*cuda:*Singular.Growth*cuda:*Singular.ASystem*cuda",
         "/f32/n(4|32)/",
         shards=2,

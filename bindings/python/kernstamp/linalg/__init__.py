@@ -116,11 +116,14 @@ def svd(
 
 
 def _on_single(name: str, a: Any, b: Any, threads: int | None) -> Any:
-    """Returns None, unless this is a small call on one of NumPy's matrices, and it succeeds."""
+    """This is a short way for one of NumPy's matrices. It returns None for all else, or a failure."""
     if type(a) is not ndarray or threads is not None:
         return None
     kernel = KERNELS[name]
-    return on_single_matrix(kernel.operation, kernel.method_number, a, b)
+    found = on_single_matrix(kernel.operation, kernel.method_number, a, b)
+    if found is None and a.ndim == 2 and a.shape[1] >= kernel.sizes.stop:
+        return _hand_off.run_single(name, a, b)
+    return found
 
 
 def _on_matrices(name: str, a: Any, threads: int | None) -> Any:

@@ -4,11 +4,32 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ._broadcasting import batch_of, distinct, flattened, solve_once_each
 from ._failures import LinAlgError, failure
 from ._libraries import Library
 
 Routine = Callable[..., Sequence[Any]]
+
+
+def run_single(name: str, a: Any, b: Any) -> Sequence[Any] | None:
+    """Spares one NumPy matrix the checks. If NumPy objects, the long way says why."""
+    if name in ("solve", "lstsq") and not (type(b) is np.ndarray and b.ndim <= 2):
+        return None
+    if name != "lstsq" and a.shape[0] != a.shape[1]:
+        return None
+    try:
+        if name == "solve":
+            return [np.linalg.solve(a, b)]
+        if name == "lstsq":
+            return np.linalg.lstsq(a, b, None) if np.isfinite(a).all() and b.size else None
+        if name == "singular_values":
+            return [np.linalg.svd(a, compute_uv=False)]
+        found = getattr(np.linalg, name)(a)
+    except (TypeError, ValueError):
+        return None
+    return found if isinstance(found, tuple) else [found]
 
 
 def run(library: Library, routine: Routine, a: Any) -> Sequence[Any]:
@@ -24,6 +45,8 @@ def solve(library: Library, routine: Routine, a: Any, b: Any) -> Any:
         if 0 in batch:  # There is no system to fail, whatever the matrices are.
             flat = routine(flattened(library, a, batch), flattened(library, b, batch))[0]
             return flat.reshape(*batch, *flat.shape[1:])
+        if not batch:
+            return routine(a, b)[0]
         return solve_once_each(
             library, lambda *pair: routine(*pair)[0], distinct(library, a), b, batch
         )

@@ -1,5 +1,6 @@
 """Holds what ks.linalg does differently in NumPy and CuPy. _torch.py has the same for torch."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -73,7 +74,7 @@ class Library:
             return x
         if not self.xp.isfinite(a).all():  # LAPACK would print a complaint, or never return.
             raise self.own_error(_stacks.NOT_FINITE)
-        for index in np.ndindex(a.shape[:-2]):
+        for index in itertools.product(*map(range, a.shape[:-2])):
             x[index] = self.call("lstsq", a[index], b[index], rcond=rcond)[0]
         return x
 

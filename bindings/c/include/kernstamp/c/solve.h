@@ -12,7 +12,13 @@ extern "C" {
 /* NOLINTBEGIN(performance-enum-size): C has no say in it */
 
 enum { KS_SOLVE_F32 = 0, KS_SOLVE_F64 = 1, KS_SOLVE_C64 = 2, KS_SOLVE_C128 = 3 };
-enum { KS_SOLVE_LU = 0, KS_SOLVE_CHOLESKY = 1, KS_SOLVE_QR = 2, KS_SOLVE_EIGH = 3, KS_SOLVE_SVD = 4 };
+enum {
+  KS_SOLVE_LU = 0,
+  KS_SOLVE_CHOLESKY = 1,
+  KS_SOLVE_QR = 2,
+  KS_SOLVE_EIGH = 3,
+  KS_SOLVE_SVD = 4
+};
 
 typedef struct ks_solve_problem {
   size_t size;

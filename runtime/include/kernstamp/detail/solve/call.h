@@ -47,7 +47,7 @@ struct Call {
   std::int32_t* pivots;
   void* log_abs;
   void* sign;  // with no `log_abs`, it gets the determinant itself
-  Strided b;  // null for the identity
+  Strided b;   // null for the identity. On the CPU, system s then begins at its column s * b.system
   Strided x;
   std::int32_t* info;
   void* scratch;
