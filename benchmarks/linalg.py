@@ -100,7 +100,7 @@ def race(
     calls: Mapping[str, int],
 ) -> dict[str, list[float]]:
     """Returns each one's seconds for a call. They take turns, on fresh inputs."""
-    wait = torch.cuda.synchronize if sys.argv[2] == "gpu" else lambda: None
+    wait: Function = torch.cuda.synchronize if sys.argv[2] == "gpu" else lambda: None
     times: dict[str, list[float]] = {who: [] for who in contenders}
     for sample in range(SAMPLES + 1):
         for who, function in contenders.items():

@@ -104,6 +104,8 @@ Matrix system_of(const Problem& problem, Kind kind, std::mt19937& random) {
   std::vector<int> exponents(rows + n);
   for (std::size_t i = 0; i < exponents.size(); ++i) {
     if (kind == Kind::badly_scaled) exponents[i] = static_cast<int>(random() % 21) - 10;
+    // QR does not pivot, so rows of very different sizes would make a small matrix singular.
+    if (problem.method == Method::qr && i < rows) exponents[i] /= 4;
     if (kind == Kind::pivot_forcing && definite) exponents[i] = -static_cast<int>(i * 20 / n);
   }
   for (std::size_t i = 0; i < rows; ++i) {

@@ -49,12 +49,12 @@ Call systems(const solve::Problem& problem, std::size_t batch, std::size_t rhs) 
   solve::register_kernels(cpu).throw_if_error();
   return solve::detail::with_type(problem.type, [&]<class T>(T) -> Call {
     const auto n = static_cast<std::size_t>(problem.n);
-    std::vector<T> a(n * n, 1);
-    for (std::size_t i = 0; i < n; ++i) a[i * n + i] = 3;
+    std::vector<T> a(batch * n * n, 1);
+    for (std::size_t row = 0; row < batch * n; ++row) a[row * n + row % n] = 3;
     return [=, plan = *solve::plan(cpu, problem)] {
       std::vector<T> x(batch * n * rhs, 1);
       std::vector<std::int32_t> info(batch, 9);
-      plan.run(solve::Solve{batch, {a, {.stride = 0}}, x, x, rhs, info}).throw_if_error();
+      plan.run(solve::Solve{batch, a, x, x, rhs, info}).throw_if_error();
       return std::ranges::count(info, 0) == std::ssize(info) ? bytes_of(x) : bytes_of(info);
     };
   });

@@ -41,7 +41,9 @@ TEST(Stack, EveryCallFitsIn128KiB) {
     }
   }
   for (const calls::Call& call :
-       {calls::bags(300, 1, 1, 4100), calls::keyswitch(1, 64), calls::keyswitch(300, 64),
+       {calls::systems({solve::Type::f64, solve::Method::qr, 8}, 9),
+        calls::systems({solve::Type::f64, solve::Method::lu, 32}, 1, 9),
+        calls::bags(300, 1, 1, 4100), calls::keyswitch(1, 64), calls::keyswitch(300, 64),
         calls::sum(300, 1), calls::training_step(9, 1, 4100)}) {
     EXPECT_LT(stack_used_by(call), 120 * kKiB);
   }

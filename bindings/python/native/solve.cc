@@ -99,12 +99,15 @@ class Solvers final : public Family {
         static_cast<solve::Type>(axes[1]), static_cast<solve::Method>(axes[0]),
         static_cast<std::int64_t>(axes[2]), static_cast<std::int64_t>(axes[3])};
     solve::register_kernels(context).throw_if_error();
-    if (place_of(context) != detail::kHost && !solve::detail::is_spectral(problem.method) &&
-        (!solve::detail::can_be_generated(problem) ||
-         options.kernel == solve::detail::kVendorName)) {
+    Result<solve::Plan> made = solve::plan(context, problem, options);
+    // The vendor's libraries are large, so they load only for a problem that has no kernel.
+    if (place_of(context) != detail::kHost && made.status().code() == Code::not_found &&
+        !solve::detail::is_spectral(problem.method) &&
+        (options.kernel.empty() || options.kernel == solve::detail::kVendorName)) {
       plugin().register_kernels(context).throw_if_error();
+      made = solve::plan(context, problem, options);
     }
-    return std::make_shared<const solve::Plan>(*solve::plan(context, problem, options));
+    return std::make_shared<const solve::Plan>(std::move(made).value());
   }
 
   Status run(const detail::PlanBase& erased, const BoundCall& call,

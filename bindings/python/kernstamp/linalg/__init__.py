@@ -116,7 +116,7 @@ def svd(
 
 
 def _on_single(name: str, a: Any, b: Any, threads: int | None) -> Any:
-    """This is a short way for one of NumPy's matrices. It returns None for all else, or a failure."""
+    """This is a short way for one NumPy matrix. It returns None for all else, or a failure."""
     if type(a) is not ndarray or threads is not None:
         return None
     kernel = KERNELS[name]
@@ -146,5 +146,5 @@ def _on_systems(name: str, a: Any, b: Any, threads: int | None, rcond: object = 
     elif name == "solve":
         x = _hand_off.solve(library, lambda *pair: library.call("solve", *pair), a, b)
     else:
-        x = _hand_off.solve(library, lambda *pair: [library.lstsq(*pair, rcond)], a, b)
+        x = _hand_off.solve(library, lambda a, b: [library.lstsq(a, b, rcond)], a, b)
     return x[..., 0] if is_vector else x

@@ -1,5 +1,6 @@
 """Holds what ks.linalg does differently in NumPy and CuPy. _torch.py has the same for torch."""
 
+import importlib
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -99,9 +100,8 @@ class CuPy(Library):
         return HAS_CUDA
 
     def call(self, name: str, *arrays: Any, **options: Any) -> Sequence[Any]:
-        import cupyx
-
-        with cupyx.errstate(linalg="raise"):  # By default CuPy does not look for a failure.
+        # By default CuPy does not look for a failure.
+        with importlib.import_module("cupyx").errstate(linalg="raise"):
             return super().call(name, *arrays, **options)
 
     def svd(self, a: Any, full_matrices: bool, compute_uv: bool, hermitian: bool) -> Sequence[Any]:

@@ -22,16 +22,17 @@ _DTYPES = {
     for each in vars(torch).values()
     if isinstance(each, torch.dtype)
 }
+_OWN_ERROR: Any = vars(torch.linalg)["LinAlgError"]
 
 
-class TorchLinAlgError(LinAlgError, torch.linalg.LinAlgError):  # type: ignore[misc]
+class TorchLinAlgError(LinAlgError, _OWN_ERROR):  # type: ignore[misc]
     """Programs that catch torch's error catch this."""
 
 
 class Torch(Library):
     xp = torch
     error = TorchLinAlgError
-    own_error = torch.linalg.LinAlgError
+    own_error = _OWN_ERROR
 
     def take(self, name: str, value: Any, lead: Any) -> Any:
         if not isinstance(value, Tensor):
@@ -114,7 +115,7 @@ def _run(name: str, a: Tensor, b: Tensor | None, threads: int) -> Sequence[Tenso
 
 def _kernel(name: str, a: Tensor, b: Tensor | None, threads: int) -> list[Tensor]:
     # Autograd would not let a result that is a view be changed in place.
-    with torch._C._AutoDispatchBelowADInplaceOrView():  # type: ignore[attr-defined]
+    with torch._C._AutoDispatchBelowADInplaceOrView():
         return list(_run(name, a.detach(), None if b is None else b.detach(), threads))
 
 
