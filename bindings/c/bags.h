@@ -14,11 +14,6 @@ inline embedding_bag::Index index_type(std::int64_t value) {
   return value == KS_INDEX_I32 ? embedding_bag::Index::i32 : embedding_bag::Index::i64;
 }
 
-inline int small(const char* name, std::int64_t value) {
-  if (!std::in_range<int>(value)) refuse(name, "it is out of range");
-  return static_cast<int>(value);
-}
-
 // The caller's structs may be of another release, so their own size is the stride.
 template <class T>
 const T* item_of(const T* list, std::size_t number) {

@@ -105,6 +105,11 @@ T read(const char* name, const T* given, std::size_t least) {
 
 Options read(const ks_options* options);
 
+inline int small(const char* name, std::int64_t value) {
+  if (!std::in_range<int>(value)) refuse(name, "it is out of range");
+  return static_cast<int>(value);
+}
+
 template <class Plan>
 ks_plan wrap(const Context& context, const Plan& plan) {
   return {context, plan.kernel(), plan.reason(), plan};

@@ -76,6 +76,7 @@ struct Steps {
   Status on_gpu(const core::Selection& plan, Call& call, core::Queue& queue) const {
     if (call.batch == 0) return {};
     if (plan.kernel == detail::kVendorName) {
+      if (has_faults) return {Code::unavailable, "cuSOLVER reports a failure only in `info`"};
       return plan.entry_as<detail::VendorEntry>().run(problem, call, queue);
     }
     const auto run = [&](Call own) {

@@ -22,8 +22,6 @@ class TeamLu : public Team<T, kSize, kExact, kLanes, false> {
   using Base::own_row;
   // A key is the bits of a magnitude, which order NaN too: all lanes must agree on the pivot.
   using Key = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
-  // In this column past the matrix, each row carries its first number through the swaps.
-  static constexpr int kSpare = Base::kPitch - kChunk;
   static constexpr int kChunksBeside = (Base::kPitch - kPanel) / kChunk;
   // With few rows, moving each once for a panel takes fewer accesses than a swap for each pivot.
   static constexpr bool kMovesRowsOnce = kSize <= 2 * kPanel;
@@ -43,7 +41,7 @@ class TeamLu : public Team<T, kSize, kExact, kLanes, false> {
 
   KERNSTAMP_SOLVE_INLINE bool factor() {
     unrolled<Base::kRows>([&](int r) {
-      if (own_row(r) < kSize) element(own_row(r), kSpare) = static_cast<T>(own_row(r));
+      if (own_row(r) < kSize) element(own_row(r), spare()) = static_cast<T>(own_row(r));
     });
     this->each_panel([&](auto own, int j) {
       factor_panel<decltype(own)::value>(j);
@@ -53,7 +51,7 @@ class TeamLu : public Team<T, kSize, kExact, kLanes, false> {
     bool clear = true;
     unrolled<Base::kRows>([&](int r) {
       const int k = this->readable(own_row(r));
-      this->sources_[r] = static_cast<int>(element(k, kSpare));
+      this->sources_[r] = static_cast<int>(element(k, spare()));
       T scale = 0;
 #pragma unroll 8
       for (int i = 0; i < min(kSize, (r + 1) * kLanes); ++i) {
@@ -65,6 +63,12 @@ class TeamLu : public Team<T, kSize, kExact, kLanes, false> {
   }
 
  private:
+  // In this column past the matrix, each row carries its first number through the swaps. Teams
+  // differ in it, so that they use different banks.
+  static KERNSTAMP_SOLVE_INLINE int spare() {
+    return Base::kPitch - kChunk + static_cast<int>(threadIdx.x / kLanes % kChunk);
+  }
+
   template <int kOwn>
   KERNSTAMP_SOLVE_INLINE void factor_panel(int j) const {
     Line rows[kOwn];
@@ -76,7 +80,7 @@ class TeamLu : public Team<T, kSize, kExact, kLanes, false> {
       const int k = j + c;
       if (kSize % kPanel != 0 && k >= kSize) return;
       const int found = search(rows, places, c, k);
-      const int pivot = found / kWarp;
+      const int pivot = found / kLanes;
       Line top = rows[0];
       unrolled<kOwn>([&](int r) {
         if (r != 0 && places[r] == pivot) top = rows[r];
@@ -138,15 +142,43 @@ class TeamLu : public Team<T, kSize, kExact, kLanes, false> {
   }
 
   // Finds the first place from k on that has the column's largest element. The result is that place
-  // times the warp's width, plus the lane that has it.
+  // times the team's width, plus the lane that has it. One round of shuffles is enough if that
+  // number takes the low bits of each key, unless two keys are then alike.
   template <int kOwn>
   KERNSTAMP_SOLVE_INLINE int search(const Line (&rows)[kOwn], const int (&places)[kOwn], int c,
                                     int k) const {
+    constexpr int kLow = (kSize <= 16 ? 16 : kSize <= 32 ? 32 : 64) * kLanes - 1;
+    int keys[kOwn];
+    int best = -1;
+    unrolled<kOwn>([&](int r) {
+      const auto high = static_cast<int>(key_of(rows[r].at[c]) >> (8 * sizeof(Key) - 32));
+      keys[r] = places[r] >= k ? (high & ~kLow) | (places[r] * kLanes + own_row(0)) : -1;
+      best = max(best, keys[r]);
+    });
+#pragma unroll
+    for (int apart = kLanes / 2; apart > 0; apart /= 2) {
+      best = max(best, __shfl_xor_sync(kAllLanes, best, apart));
+    }
+    bool is_close = false;
+    unrolled<kOwn>([&](int r) { is_close |= keys[r] != best && (keys[r] | kLow) >= best; });
+    if (__any_sync(kAllLanes, is_close)) [[unlikely]]
+      return search_exactly(rows, places, c, k);
+    return best & kLow;
+  }
+
+  static KERNSTAMP_SOLVE_INLINE Key key_of(T element) {
+    Key bits = 0;
+    memcpy(&bits, &element, sizeof bits);
+    return bits & static_cast<Key>(sizeof(T) == 4 ? INT32_MAX : INT64_MAX);
+  }
+
+  template <int kOwn>
+  KERNSTAMP_SOLVE_INLINE int search_exactly(const Line (&rows)[kOwn], const int (&places)[kOwn],
+                                            int c, int k) const {
     Key keys[kOwn];
     Key largest = -1;
     unrolled<kOwn>([&](int r) {
-      memcpy(&keys[r], &rows[r].at[c], sizeof(Key));
-      keys[r] = places[r] >= k ? keys[r] & (sizeof(T) == 4 ? INT32_MAX : INT64_MAX) : -1;
+      keys[r] = places[r] >= k ? key_of(rows[r].at[c]) : -1;
       largest = max(largest, keys[r]);
     });
 #pragma unroll
@@ -155,7 +187,7 @@ class TeamLu : public Team<T, kSize, kExact, kLanes, false> {
     }
     int first = kSize;
     unrolled<kOwn>([&](int r) { first = keys[r] == largest ? min(first, places[r]) : first; });
-    first = first * kWarp + own_row(0);
+    first = first * kLanes + own_row(0);
 #pragma unroll
     for (int apart = kLanes / 2; apart > 0; apart /= 2) {
       first = min(first, __shfl_xor_sync(kAllLanes, first, apart));
@@ -195,7 +227,7 @@ class TeamLu : public Team<T, kSize, kExact, kLanes, false> {
     unrolled<kChunksBeside - 1>([&](int chunk) {
       if (column_beside(j, chunk) < kSize) move(Chunk(), column_beside(j, chunk));
     });
-    move(T(), kSpare);
+    move(T(), spare());
   }
 
   // Solves for the panel's rows of U to its right, with a column in each lane.

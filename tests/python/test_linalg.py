@@ -115,6 +115,25 @@ def test_lstsq_gives_the_shortest_solution_at_a_low_rank(kind):
         assert_like(kind, ks.linalg.lstsq(kind.make(a), kind.make(b), rcond), expected)
 
 
+@for_kinds("numpy", "torch")
+@pytest.mark.parametrize("n", [3, 10])
+def test_dependent_columns_spoil_nothing_else(kind, n):
+    random = np.random.default_rng(0)
+    a = numbers(random, (100_000 if n == 3 else 30, n), "float32")
+    a[:, 0] = 0
+    a[:, 1] *= 0.005
+    x = np.arange(n, dtype=np.float32)
+    b = np.tile((a @ x)[:, None], (3, 1, 2))
+    b[1, 2, 1] = np.inf
+    found = kind.fetch(ks.linalg.lstsq(kind.make(a), kind.make(b)))
+    assert not np.isfinite(found[1, 1:, 1]).any()
+    found[1, :, 1] = x
+    np.testing.assert_allclose(found, np.broadcast_to(x[:, None], (3, n, 2)), atol=1e-2)
+    a[0, 0] = np.nan
+    with pytest.raises(ks.linalg.LinAlgError, match="holds NaN"):
+        ks.linalg.lstsq(kind.make(a), kind.make(b))
+
+
 def hermitian(a, uplo):
     a = a if uplo == "L" else a.swapaxes(-1, -2).conj()
     below = np.tril(a, -1)
@@ -259,6 +278,8 @@ def test_whatever_numpy_takes():
     assert ks.linalg.det(np.eye(2, dtype=bool)) == 1
     assert ks.linalg.det(np.ones((0, 0))) == 1
     assert type(ks.linalg.inv(a.view(np.matrix))) is np.matrix
+    assert type(ks.linalg.solve(a, a.view(np.matrix))) is np.matrix
+    assert ks.linalg.solve(a[None], a.view(np.matrix)).shape == (1, 2, 2)
 
 
 @pytest.mark.parametrize(

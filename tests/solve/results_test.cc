@@ -54,6 +54,16 @@ TEST_P(Systems, TiesGoToTheFirstRowAfterEarlierSwaps) {
   }
 }
 
+TEST_P(Systems, TheLastBitDecidesAPivot) {
+  for (const std::int64_t n : {3, 12, 24, 37}) {
+    Matrix a = checking::identity(n);
+    a(1, 0) = -1 - 0x1p-23L;
+    a(n - 1, 0) = 1;
+    const checking::Harness harness{rig(), plan_for(Method::lu, n)};
+    EXPECT_EQ(harness.factor({a}).pivots[0], 2) << n;
+  }
+}
+
 TEST_P(Systems, ASubnormalPivotStillDivides) {
   for (const std::size_t n : {1, 3, 12, 19}) {
     std::vector<float> a(n * n);

@@ -54,7 +54,7 @@ def test_gradcheck(name, device):
 )
 def test_gradcheck_of_systems(name, of_a, of_b, device):
     inputs = leaf(*of_a, device=device, heavy=4), leaf(*of_b, device=device)
-    assert gradcheck(getattr(ks.linalg, name), inputs, fast_mode=True)
+    assert gradcheck(getattr(ks.linalg, name), inputs, fast_mode=True, check_batched_grad=True)
     assert gradgradcheck(getattr(ks.linalg, name), inputs, fast_mode=True)
 
 
@@ -74,7 +74,9 @@ def test_a_triangle_gets_torchs_symmetric_gradient():
 
 def test_singular_and_repeated_values_have_finite_gradients(device):
     a = torch.tensor([[1.0, 2, 3], [4, 5, 6], [7, 8, 9]], dtype=torch.float64, device=device)
-    assert gradcheck(ks.linalg.det, torch.stack([a, a + a.mT.triu()]).requires_grad_())
+    both = torch.stack([a, a + a.mT.triu()]).requires_grad_()
+    assert gradcheck(ks.linalg.det, both)
+    assert gradgradcheck(ks.linalg.det, both, fast_mode=True)
     identity = torch.eye(3, device=device).requires_grad_()
     loss = (
         ks.linalg.eigh(identity).eigenvalues.sum() + ks.linalg.svd(identity, compute_uv=False).sum()
@@ -101,6 +103,13 @@ def test_a_gradient_that_overflows_raises_nothing():
     a = (1e-10 * torch.eye(3)).requires_grad_()
     ks.linalg.solve(a, torch.ones(3)).backward(torch.full((3,), 1e35))
     assert not a.grad.isfinite().all()
+
+
+def test_autocast_changes_no_lstsq(device):
+    for a in (torch.ones(2, 5, 3, device=device), torch.eye(2, 3, device=device)):
+        expected = ks.linalg.lstsq(a, a[..., :1])
+        with torch.autocast(device):
+            torch.testing.assert_close(ks.linalg.lstsq(a, a[..., :1]), expected)
 
 
 def test_a_result_may_be_changed_in_place():
@@ -148,7 +157,7 @@ def test_one_graph_has_them_all(device):
 FIRST_CALL = """
 import torch, kernstamp as ks
 def solve(a, large):
-    return ks.linalg.solve(a.mT, a[0, 0]), ks.linalg.solve(large, large[0])
+    return ks.linalg.solve(a.mT, a[0, 0]), ks.linalg.lstsq(large, ks.linalg.solve(large, large[0]))
 a = torch.rand(4, 3, 3) + 3 * torch.eye(3)
 x, y = torch.compile(solve, fullgraph=True, backend="aot_eager")(a, torch.eye(65))
 torch.testing.assert_close(x, torch.linalg.solve(a.mT, a[0, 0]))

@@ -141,6 +141,7 @@ def _on_systems(name: str, a: Any, b: Any, threads: int | None, rcond: object = 
             raise Error("rcond: it must be a number or None") from None
     library, a, b, is_vector = take_systems(a, b, threads, square=name == "solve")
     fits = rcond is None and a.shape[-2] >= a.shape[-1] and 0 not in b.shape
+    fits = fits and library.has_kernels(b)
     if fits and is_generated(name, library, a):
         (x,) = library.run(name, a, b, threads)
     elif name == "solve":

@@ -44,6 +44,8 @@ def take_systems(
     if dtypes["a"] != dtypes["b"] or dtypes["a"] not in _INEXACT:
         a, b = library.cast(a, _common(dtypes)), library.cast(b, _common(dtypes))
     if a.ndim != b.ndim:
+        if library is NUMPY:  # np.matrix cannot have more axes.
+            a, b = np.asarray(a), np.asarray(b)
         a, b = a[(None,) * (b.ndim - a.ndim)], b[(None,) * (a.ndim - b.ndim)]
     return library, a, b, is_vector
 

@@ -41,7 +41,11 @@ Run = Callable[..., Tensor]
 
 
 def _of_solve(run: Run, a: Tensor, b: Tensor, x: Tensor, of_x: Tensor) -> tuple[Tensor, Tensor]:
-    of_b = run("solve_anyway", a.mT, of_x)
+    functorch = torch._C._functorch
+    if functorch.is_batchedtensor(of_x) or functorch.is_legacy_batchedtensor(of_x):
+        of_b = torch.linalg.solve_ex(a.mT, of_x).result  # The operator has no rule for vmap.
+    else:
+        of_b = run("solve_anyway", a.mT, of_x)
     return -of_b @ x.mT, of_b
 
 
@@ -78,9 +82,15 @@ def _of_det(run: Run, a: Tensor, det: Tensor, of_det: Tensor) -> Tensor:
 
 
 def _of_cofactors(run: Run, a: Tensor, cofactors: Tensor, of_cofactors: Tensor) -> Tensor:
-    inverse = run("inv_or_nan", a).mT
-    along = (of_cofactors * inverse).sum((-2, -1), keepdim=True)
-    return along * cofactors - cofactors @ of_cofactors.mT @ inverse
+    """In the bases of A's SVD, det's second derivatives are products of singular values."""
+    u, s, vh = torch.linalg.svd(a)
+    is_own = torch.eye(a.shape[-1], dtype=torch.bool, device=a.device)
+    others = torch.where(is_own | is_own[:, None], 1, s[..., None, None, :]).prod(-1)
+    turned = u.mT @ of_cofactors @ vh.mT
+    diagonal = (others * turned.diagonal(0, -2, -1)[..., None, :]).sum(-1)
+    inner = diagonal.diag_embed() - others * turned.mT
+    found: Tensor = (u @ vh).det().sign()[..., None, None] * u @ inner @ vh
+    return found
 
 
 def _of_slogdet(run: Run, a: Tensor, sign: Tensor, log: Tensor, _: Any, of_log: Tensor) -> Tensor:

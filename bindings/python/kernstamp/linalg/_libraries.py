@@ -70,11 +70,19 @@ class Library:
 
     def lstsq(self, a: Any, b: Any, rcond: Any) -> Any:
         """`a` and `b` have the same leading axes."""
-        x = self.xp.zeros((*a.shape[:-2], a.shape[-1], b.shape[-1]), a.dtype)
         if 0 in a.shape or 0 in b.shape:
-            return x
-        if not self.xp.isfinite(a).all():  # LAPACK would print a complaint, or never return.
+            return self.xp.zeros((*a.shape[:-2], a.shape[-1], b.shape[-1]), a.dtype)
+        # LAPACK would complain or never return, and would spoil b's other columns.
+        if not self.xp.isfinite(a).all():
             raise self.own_error(_stacks.NOT_FINITE)
+        is_finite = self.xp.isfinite(b).all(-2)[..., None, :]
+        if is_finite.all():
+            return self.finite_lstsq(a, b, rcond)
+        x = self.finite_lstsq(a, self.xp.where(is_finite, b, 0), rcond)
+        return self.xp.where(is_finite, x, np.nan)
+
+    def finite_lstsq(self, a: Any, b: Any, rcond: Any) -> Any:
+        x = self.xp.empty((*a.shape[:-2], a.shape[-1], b.shape[-1]), a.dtype)
         for index in itertools.product(*map(range, a.shape[:-2])):
             x[index] = self.call("lstsq", a[index], b[index], rcond=rcond)[0]
         return x

@@ -131,7 +131,9 @@ def _judge(
     has_failed = info != 0
     if len(stacks) == 2:
         if name == "lstsq" and (is_low := is_singular & is_finite).any():
-            x[is_low] = library.shortest(a[is_low], stacks[1][is_low])
+            b = stacks[1][is_low]
+            low = a[:1] if library.repeated_axes(a) else a[is_low]
+            x[is_low] = solve_once_each(library, library.shortest, low, b, (len(b),))
             is_singular = is_singular & ~is_low
         # As in NumPy, NaN or infinity in b only passes into its column of x.
         overflows = ~xp.isfinite(x).all(1) & xp.isfinite(stacks[1]).all(1)

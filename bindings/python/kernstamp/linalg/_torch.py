@@ -77,15 +77,30 @@ class Torch(Library):
     def lstsq(self, a: Any, b: Any, rcond: Any) -> Any:
         if rcond is not None and rcond < 0:  # For NumPy this stands for the machine's precision.
             rcond = torch.finfo(a.dtype).eps
-        if rcond is not None or a.shape[-2] < a.shape[-1] or 0 in a.shape or 0 in b.shape:
-            return torch.linalg.pinv(a, rtol=rcond) @ b
-        return torch.linalg.lstsq(a, b).solution
+        is_traced = torch.compiler.is_compiling() or is_watched() or a.is_meta
+        if is_traced or 0 in a.shape or 0 in b.shape:  # This way does not branch on the data.
+            return _by_pseudo_inverse(a, b, rcond)
+        return super().lstsq(a, b, rcond)
+
+    def finite_lstsq(self, a: Any, b: Any, rcond: Any) -> Any:
+        if a.is_cpu:  # The default driver gives wrong answers for some dependent columns.
+            return torch.linalg.lstsq(a, b, rcond, driver="gelsd").solution
+        if rcond is None and a.shape[-2] >= a.shape[-1]:
+            return torch.linalg.lstsq(a, b).solution
+        return _by_pseudo_inverse(a, b, rcond)
 
     def shortest(self, a: Any, b: Any) -> Any:
-        return torch.linalg.pinv(a) @ b  # On a GPU, torch's lstsq assumes independent columns.
+        """torch's own cut-off grows with the rows, until in float32 it drops sound columns."""
+        rcond = torch.finfo(a.dtype).eps * min(a.shape[-2], 32 * a.shape[-1])
+        return _by_pseudo_inverse(a.double(), b.double(), rcond).to(a.dtype)
 
 
 TORCH = Torch()
+
+
+def _by_pseudo_inverse(a: Tensor, b: Tensor, rcond: Any) -> Any:
+    with torch.autocast("cuda" if a.is_cuda else "cpu", enabled=False):
+        return torch.linalg.pinv(a, rtol=rcond) @ b
 
 
 def _is_followed(tensor: Tensor) -> bool:
