@@ -172,7 +172,7 @@ def stacks_on_gpu() -> None:
         try:
             by_torch(name, *make())
         except RuntimeError as error:
-            print(f"torch fails at {case}, and is left out: {str(error).splitlines()[0]}")
+            print(f"torch fails at {case}, and is left out: {str(error).partition('.')[0]}")
             del contenders["torch"]
             torch.cuda.empty_cache()
         given = make()

@@ -4,8 +4,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_hint}")
 
 set(sources array.cc arrow.cc bags.cc call.cc device.cc direct_call.cc dlpack.cc embedding_bag.cc entries.cc
-            family.cc fill.cc forward_pass.cc group_module.cc join.cc lists.cc look_up.cc lwe.cc module.cc module_call.cc modules.cc
-            msm.cc packs.cc single_matrix.cc solve.cc sparse.cc streams.cc tables.cc tensor_snapshot.cc tensor_watch.cc
+            family.cc fill.cc forward_pass.cc group_module.cc join.cc linalg.cc lists.cc look_up.cc lwe.cc module.cc module_call.cc modules.cc
+            msm.cc packs.cc solve.cc sparse.cc streams.cc tables.cc tensor_snapshot.cc tensor_watch.cc
             tensors.cc torch.cc training.cc weights.cc)
 list(TRANSFORM sources PREPEND native/)
 # The symbols stay, so that perf and gdb can name a kernel.

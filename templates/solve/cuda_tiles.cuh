@@ -84,6 +84,23 @@ struct Tiles {
     constexpr int kSystems = kWarp / kLanes;
     T* const given = static_cast<T*>(global.data);
     const std::int64_t line = is_by_rows() ? global.row : global.column;
+    if (kLanes >= kWarp / 2 && columns != 1) {
+      // The warp is as wide as a line or half of one, so no element needs a division.
+      const int lane = static_cast<int>(threadIdx.x % kWarp);
+      T* smem = shared_as<T>() + start + lane * (is_by_rows() ? 1 : row);
+      T* gmem = given + lane;
+#pragma unroll 4
+      for (int slow = 0; slow < rows; ++slow, smem += is_by_rows() ? row : 1, gmem += line) {
+        unrolled<2 / kSystems>([&](int half) {
+          const int fast = lane + half * kWarp;
+          if (fast >= columns || (lower && (is_by_rows() ? fast > slow : slow > fast))) return;
+          T* const own = smem + half * kWarp * (is_by_rows() ? 1 : row);
+          copy(own, gmem + half * kWarp);
+          if (kSystems == 2 && systems == 2) copy(own + system, gmem + global.system);
+        });
+      }
+      return;
+    }
     if (kLanes != 1 && columns != 1 && systems == kSystems && line == columns) {
       // With no gaps, every address in global memory is a constant away from a system's first.
       T* firsts[kSystems];

@@ -13,8 +13,8 @@
 #include "families.h"
 #include "family.h"
 #include "kernstamp/detail/checks.h"
+#include "linalg.h"
 #include "settings.h"
-#include "single_matrix.h"
 #include "solve/validate.h"
 #include "solve/vendor.h"
 #include "solve_signature.h"
@@ -195,11 +195,11 @@ void bind_solve(nb::module_& module) {
   static const Family& solvers = *new Solvers;
   module.def("solvers", []() -> const Family& { return solvers; }, nb::rv_policy::reference);
   module.def(
-      "on_single_matrix",
-      [](std::size_t operation, std::size_t method, nb::handle a, nb::handle b) {
-        return nb::borrow<nb::any>(on_single_matrix(solvers, operation, method, a, b));
+      "run_plain_linalg",
+      [](std::size_t operation, std::size_t method, bool check, nb::handle a, nb::handle b) {
+        return nb::borrow<nb::any>(run_plain_linalg(solvers, operation, method, check, a, b));
       },
-      kArg, kArg, kArg, kOrNone);
+      kArg, kArg, kArg, kOrNone, kOrNone);
   module.def("solve_sparse", solve_sparse, kOrNone, kArg, kArg, kArg, kArg, kArg, kArg);
   module.def("load_cusolver", [] { plugin(); });
 }

@@ -5,12 +5,13 @@ Each function also takes `threads`, the most that a kernel uses on the CPU. By d
 or torch's number for a tensor. docs/linalg.md is the manual.
 """
 
+import sys
 from typing import Any, NamedTuple
 
 from numpy import ndarray
 
 from .._errors import Error, flag, one_of
-from .._native import on_single_matrix
+from .._native import run_plain_linalg
 from . import _hand_off
 from ._arguments import take_matrices, take_systems
 from ._failures import LinAlgError
@@ -41,7 +42,7 @@ def solve(a: Any, b: Any, *, threads: int | None = None) -> Any:
     The leading axes broadcast, and a matrix that is broadcast is factored once. A singular matrix
     raises LinAlgError.
     """
-    found = _on_single("solve", a, b, threads)
+    found = _short_way("solve", a, b, threads)
     return found[0] if found else _on_systems("solve", a, b, threads)
 
 
@@ -51,13 +52,13 @@ def lstsq(a: Any, b: Any, rcond: float | None = None, *, threads: int | None = N
     `a` is (..., m, n), and `b` is (m,) or (..., m, k). Unlike NumPy's, this is batched and returns
     x alone. With `rcond`, singular values under that share of the largest count as zero.
     """
-    found = None if rcond is not None else _on_single("lstsq", a, b, threads)
+    found = None if rcond is not None else _short_way("lstsq", a, b, threads)
     return found[0] if found else _on_systems("lstsq", a, b, threads, rcond)
 
 
 def inv(a: Any, *, threads: int | None = None) -> Any:
     """Returns each matrix's inverse. A singular one raises LinAlgError."""
-    return (_on_single("inv", a, None, threads) or _on_matrices("inv", a, threads))[0]
+    return (_short_way("inv", a, None, threads) or _on_matrices("inv", a, threads))[0]
 
 
 def cholesky(a: Any, /, *, upper: bool = False, threads: int | None = None) -> Any:
@@ -66,29 +67,27 @@ def cholesky(a: Any, /, *, upper: bool = False, threads: int | None = None) -> A
     A matrix that is not positive definite raises LinAlgError.
     """
     if upper is False or not flag("upper", upper):
-        return (_on_single("cholesky", a, None, threads) or _on_matrices("cholesky", a, threads))[0]
+        return (_short_way("cholesky", a, None, threads) or _on_matrices("cholesky", a, threads))[0]
     library, a = take_matrices(a, threads)
     return library.contiguous(cholesky(a.swapaxes(-1, -2), threads=threads).swapaxes(-1, -2))
 
 
 def det(a: Any, *, threads: int | None = None) -> Any:
     """Returns each matrix's determinant."""
-    found = _on_single("det", a, None, threads)
-    return found[0][()] if found else _on_matrices("det", a, threads)[0]
+    return (_short_way("det", a, None, threads) or _on_matrices("det", a, threads))[0]
 
 
 def slogdet(a: Any, *, threads: int | None = None) -> SlogdetResult:
     """Returns each determinant's sign and the logarithm of its size: 0 and -inf if it is zero."""
-    if found := _on_single("slogdet", a, None, threads):
-        return SlogdetResult(found[0][()], found[1][()])
-    return SlogdetResult(*_on_matrices("slogdet", a, threads))
+    found = _short_way("slogdet", a, None, threads)
+    return SlogdetResult(*(found or _on_matrices("slogdet", a, threads)))
 
 
 def eigh(a: Any, UPLO: str = "L", *, threads: int | None = None) -> EighResult:  # noqa: N803
     """Returns ascending eigenvalues, and eigenvectors as columns, from the triangle "L" or "U"."""
-    if one_of("UPLO", UPLO.upper() if isinstance(UPLO, str) else UPLO, ("L", "U")) == "U":
+    if UPLO != "L" and one_of("UPLO", str(UPLO).upper(), ("L", "U")) == "U":
         a = take_matrices(a, threads)[1].swapaxes(-1, -2).conj()
-    return EighResult(*(_on_single("eigh", a, None, threads) or _on_matrices("eigh", a, threads)))
+    return EighResult(*(_short_way("eigh", a, None, threads) or _on_matrices("eigh", a, threads)))
 
 
 def svd(
@@ -104,7 +103,7 @@ def svd(
     With `hermitian`, only the lower triangle is read.
     """
     name = "svd" if compute_uv else "singular_values"
-    found = None if hermitian else _on_single(name, a, None, threads)
+    found = None if hermitian else _short_way(name, a, None, threads)
     if not found:
         library, a = take_matrices(a, threads, square=bool(hermitian))
         if is_generated(name, library, a) and a.shape[-1] == a.shape[-2]:
@@ -115,13 +114,18 @@ def svd(
     return SVDResult(*found) if compute_uv else found[0]
 
 
-def _on_single(name: str, a: Any, b: Any, threads: int | None) -> Any:
-    """This is a short way for one NumPy matrix. It returns None for all else, or a failure."""
-    if type(a) is not ndarray or threads is not None:
+def _short_way(name: str, a: Any, b: Any, threads: int | None) -> Any:
+    """Returns None unless the arrays need nothing done to them, and the call succeeds."""
+    if threads is not None:
         return None
-    kernel = KERNELS[name]
-    found = on_single_matrix(kernel.operation, kernel.method_number, a, b)
-    if found is None and a.ndim == 2 and a.shape[1] >= kernel.sizes.stop:
+    is_numpy = type(a) is ndarray
+    if not is_numpy and (
+        "torch" not in sys.modules or sys.modules["torch"].compiler.is_compiling()
+    ):
+        return None
+    operation, _, method, sizes, why = KERNELS[name]
+    found = run_plain_linalg(operation, method, why != "", a, b)
+    if found is None and is_numpy and a.ndim == 2 and a.shape[1] >= sizes.stop:
         return _hand_off.run_single(name, a, b)
     return found
 

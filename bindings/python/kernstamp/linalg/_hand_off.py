@@ -42,9 +42,10 @@ def run(library: Library, routine: Routine, a: Any) -> Sequence[Any]:
 def solve(library: Library, routine: Routine, a: Any, b: Any) -> Any:
     batch = batch_of(a, b)
     try:
-        if 0 in batch:  # There is no system to fail, whatever the matrices are.
-            flat = routine(flattened(library, a, batch), flattened(library, b, batch))[0]
-            return flat.reshape(*batch, *flat.shape[1:])
+        if 0 in batch or 0 in a.shape or 0 in b.shape:  # CuPy's routines fail on these.
+            return (
+                a.swapaxes(-1, -2) @ b
+            )  # It has x's shape, is empty or zeros, and joins the graph.
         if not batch:
             return routine(a, b)[0]
         return solve_once_each(

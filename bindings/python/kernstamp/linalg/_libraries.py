@@ -70,8 +70,6 @@ class Library:
 
     def lstsq(self, a: Any, b: Any, rcond: Any) -> Any:
         """`a` and `b` have the same leading axes."""
-        if 0 in a.shape or 0 in b.shape:
-            return self.xp.zeros((*a.shape[:-2], a.shape[-1], b.shape[-1]), a.dtype)
         # LAPACK would complain or never return, and would spoil b's other columns.
         if not self.xp.isfinite(a).all():
             raise self.own_error(_stacks.NOT_FINITE)

@@ -77,9 +77,8 @@ class Torch(Library):
     def lstsq(self, a: Any, b: Any, rcond: Any) -> Any:
         if rcond is not None and rcond < 0:  # For NumPy this stands for the machine's precision.
             rcond = torch.finfo(a.dtype).eps
-        is_traced = torch.compiler.is_compiling() or is_watched() or a.is_meta
-        if is_traced or 0 in a.shape or 0 in b.shape:  # This way does not branch on the data.
-            return _by_pseudo_inverse(a, b, rcond)
+        if torch.compiler.is_compiling() or is_watched() or a.is_meta:
+            return _by_pseudo_inverse(a, b, rcond)  # This way does not branch on the data.
         return super().lstsq(a, b, rcond)
 
     def finite_lstsq(self, a: Any, b: Any, rcond: Any) -> Any:
