@@ -59,6 +59,11 @@ struct Tiles {
     return columns == 1 || global.column == 1;
   }
 
+  template <class Number>
+  [[nodiscard]] KERNSTAMP_SOLVE_INLINE bool is_copied(Number slow, Number fast) const {
+    return !lower || (is_by_rows() ? fast <= slow : slow <= fast);
+  }
+
   // Calls `visit(element, slow, fast, smem)` for this lane's share of a matrix, in memory's order.
   template <int kUnrolled, class Visit>
   KERNSTAMP_SOLVE_INLINE void each_element(unsigned width, T* shared, const Visit& visit) const {
@@ -72,7 +77,7 @@ struct Tiles {
       const unsigned slow =
           kIsConstant || columns == 1 ? element / columns : element * reciprocal >> kShift;
       const unsigned fast = element - slow * columns;
-      if (element >= size || (lower && (is_by_rows() ? fast > slow : slow > fast))) continue;
+      if (element >= size || !is_copied(slow, fast)) continue;
       visit(element, slow, fast,
             shared + slow * (is_by_rows() ? row : 1) + fast * (is_by_rows() ? 1 : row));
     }
@@ -84,19 +89,18 @@ struct Tiles {
     constexpr int kSystems = kWarp / kLanes;
     T* const given = static_cast<T*>(global.data);
     const std::int64_t line = is_by_rows() ? global.row : global.column;
-    if (kLanes >= kWarp / 2 && columns != 1) {
-      // The warp is as wide as a line or half of one, so no element needs a division.
+    if (kLanes == kWarp && columns != 1) {
+      // The warp takes a line at a time, in two halves, so no element needs a division.
       const int lane = static_cast<int>(threadIdx.x % kWarp);
-      T* smem = shared_as<T>() + start + lane * (is_by_rows() ? 1 : row);
+      const int step = is_by_rows() ? 1 : row;
+      T* smem = shared_as<T>() + start + lane * step;
       T* gmem = given + lane;
 #pragma unroll 4
       for (int slow = 0; slow < rows; ++slow, smem += is_by_rows() ? row : 1, gmem += line) {
-        unrolled<2 / kSystems>([&](int half) {
+        unrolled<2>([&](int half) {
           const int fast = lane + half * kWarp;
-          if (fast >= columns || (lower && (is_by_rows() ? fast > slow : slow > fast))) return;
-          T* const own = smem + half * kWarp * (is_by_rows() ? 1 : row);
-          copy(own, gmem + half * kWarp);
-          if (kSystems == 2 && systems == 2) copy(own + system, gmem + global.system);
+          if (fast < columns && is_copied(slow, fast))
+            copy(smem + half * kWarp * step, gmem + half * kWarp);
         });
       }
       return;

@@ -124,10 +124,9 @@ def _short_way(name: str, a: Any, b: Any, threads: int | None) -> Any:
     ):
         return None
     operation, _, method, sizes, why = KERNELS[name]
-    found = run_plain_linalg(operation, method, why != "", a, b)
-    if found is None and is_numpy and a.ndim == 2 and a.shape[1] >= sizes.stop:
+    if is_numpy and a.ndim == 2 and a.shape[1] >= sizes.stop:
         return _hand_off.run_single(name, a, b)
-    return found
+    return run_plain_linalg(operation, method, why != "", a, b)
 
 
 def _on_matrices(name: str, a: Any, threads: int | None) -> Any:
