@@ -87,8 +87,8 @@ std::int64_t slice_length(const CpuEntry* entry, const Call& call, std::int64_t 
   if (threads > 1) most = std::min(most, call.batch / (threads * kSlicesPerThread));
   if (call.rows > kPieceRows) {
     // The triangles of so many systems fit a static block.
-    const std::int64_t bytes = sizeof(double) * rows_after_pieces(call) * (call.n + call.rhs);
-    most = std::min<std::int64_t>(most, core::Workspace::kBlockBytes / 2 / bytes);
+    const std::size_t bytes = sizeof(double) * rows_after_pieces(call) * (call.n + call.rhs);
+    most = std::min(most, static_cast<std::int64_t>(core::Workspace::kBlockBytes / 2 / bytes));
     // A few systems fill the lanes with their pieces.
     if (most < kWidestGroup && call.rows >= kWidestGroup * kPieceRows) return most + 1;
   }

@@ -146,7 +146,7 @@ class SpectralTester {
   void contains_failures(const Decomposition& clean) const {
     Batch a = a_;
     a[0](n_ - 1, 0) = NAN;
-    a[1](n_ / 2, n_ / 2) = -INFINITY;
+    a[1](n_ / 2, n_ / 2) = -HUGE_VALL;
     const std::size_t failures = n_ > 1 ? 3 : 2;
     if (n_ > 1) {
       a[2].elements.assign(n_ * n_, type_ == Type::f32 ? std::numeric_limits<float>::max()
