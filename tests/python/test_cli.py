@@ -57,8 +57,8 @@ def test_explain_takes_problems_that_have_no_kernel_of_their_own(cli):
     assert "embedding_bag.u8_rowwise" in cli(
         "explain", "embedding_bag", "table=u8_scale_first", "dim=8"
     )
-    for setting in ("method=qr", "method=QR", "type=c64"):
-        assert cli("explain", "solve", setting, "n=4", "--json")["choice"] == "reference"
+    for setting in ("method=qr", "method=SVD", "type=c64"):
+        assert cli("explain", "solve", setting, "n=9", "--json")["choice"] == "reference"
 
 
 def test_info_agrees_with_the_machine(cli):
