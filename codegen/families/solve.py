@@ -126,7 +126,7 @@ def _headers(kernels: Sequence[Kernel]) -> list[str]:
         form = "cpu_{}.h"
         eliminating = ["cpu.h"] if _is_unrolled(first) else ["cpu.h", "cpu_tiled.h"]
     bodies = {"qr": [form.format("householder")]}
-    bodies["eigh"] = bodies["svd"] = [form.format("jacobi")]
+    bodies |= {name: [form.format("jacobi"), f"jacobi_{name}.h"] for name in ("eigh", "svd")}
     methods = (str(kernel.problem["method"]) for kernel in kernels)
     return sorted({header for method in methods for header in bodies.get(method, eliminating)})
 

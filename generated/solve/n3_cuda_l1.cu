@@ -11,6 +11,8 @@
 // templates/solve/cuda_tiles.cuh
 // templates/solve/householder.h
 // templates/solve/jacobi.h
+// templates/solve/jacobi_eigh.h
+// templates/solve/jacobi_svd.h
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.n3.cuda.l1
@@ -27,6 +29,8 @@
 #include "templates/solve/cuda_householder.cuh"
 #include "templates/solve/cuda_jacobi.cuh"
 #include "templates/solve/cuda_thread.cuh"
+#include "templates/solve/jacobi_eigh.h"
+#include "templates/solve/jacobi_svd.h"
 
 namespace kernstamp::solve::detail {
 namespace {

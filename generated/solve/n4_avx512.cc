@@ -11,6 +11,8 @@
 // templates/solve/cpu_transfer.h
 // templates/solve/householder.h
 // templates/solve/jacobi.h
+// templates/solve/jacobi_eigh.h
+// templates/solve/jacobi_svd.h
 // templates/solve/steps.h
 //
 // solve.qr.f32.n4.avx512
@@ -23,6 +25,8 @@
 #include "templates/simd/avx512.h"
 #include "templates/solve/cpu_householder.h"
 #include "templates/solve/cpu_jacobi.h"
+#include "templates/solve/jacobi_eigh.h"
+#include "templates/solve/jacobi_svd.h"
 
 namespace kernstamp::solve::detail {
 namespace {

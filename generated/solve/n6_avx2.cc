@@ -12,6 +12,8 @@
 // templates/solve/cpu_transfer.h
 // templates/solve/householder.h
 // templates/solve/jacobi.h
+// templates/solve/jacobi_eigh.h
+// templates/solve/jacobi_svd.h
 // templates/solve/steps.h
 //
 // solve.cholesky.f32.n6.avx2
@@ -29,6 +31,8 @@
 #include "templates/solve/cpu.h"
 #include "templates/solve/cpu_householder.h"
 #include "templates/solve/cpu_jacobi.h"
+#include "templates/solve/jacobi_eigh.h"
+#include "templates/solve/jacobi_svd.h"
 
 namespace kernstamp::solve::detail {
 namespace {

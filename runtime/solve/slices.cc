@@ -100,9 +100,10 @@ std::int64_t slice_length(const CpuEntry* entry, const Call& call, std::int64_t 
 Status run_in_slices(const Problem& problem, const CpuEntry* entry, const Call& call,
                      int threads) noexcept {
   if (call.batch == 1) {
-    // An inverse in place would overwrite A before the last columns had read it.
+    // An inverse in place would overwrite A before the last columns had read it. A tall system
+    // fills the lanes with its pieces already.
     const bool spreads = entry != nullptr && call.rhs >= kLeastSpreadColumns && !call.factored &&
-                         call.x.data != call.a.data;
+                         call.x.data != call.a.data && call.rows < kWidestGroup * kPieceRows;
     return spreads ? run_columns_as_systems(problem, entry, call) : run_slice(problem, entry, call);
   }
   const std::int64_t products = products_of(problem, call);

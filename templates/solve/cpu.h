@@ -42,10 +42,11 @@ class LaneGroup {
   [[gnu::noinline]] static void run_groups(const Call& call, std::int64_t first, std::int64_t end,
                                            int systems) {
     LaneGroup group(call, call.a, systems);
-    while (first < end) {
-      const V factor_info = group.load_and_factor(first, call.a.row == 1);
-      const std::int64_t last = call.shares_factor ? end : first + systems;
-      for (; first < last; first += systems) group.solve(first, factor_info);
+    V factor_info = number<L>(0);
+    for (bool has_factor = false; first < end; first += systems, has_factor = call.shares_factor) {
+      if (!has_factor) [[likely]]
+        factor_info = group.load_and_factor(first, call.a.row == 1);
+      group.solve(first, factor_info);
     }
   }
 
