@@ -36,7 +36,7 @@ class System {
     system_ = system;
     if (system == 0 || !call_.shares_factor) factor_info_ = factor();
     if (call_.factors.data != nullptr) write_factors();
-    if (call_.has_determinant()) write_determinant(factor_info_);
+    if (has_determinant(call_)) write_determinant(factor_info_);
     std::int32_t info = factor_info_;
     for (std::int64_t j = 0; j < call_.rhs; ++j) {
       const bool solved = factor_info_ == 0 && solve_column(j);

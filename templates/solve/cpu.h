@@ -114,7 +114,7 @@ class LaneGroup {
     }
     const V factor_info = call_.factored ? adopt_factors(first) : factor(first);
     if (call_.factors.data != nullptr) write_factors(first);
-    if (call_.has_determinant()) write_determinants(first, factor_info);
+    if (has_determinant(call_)) write_determinants(first, factor_info);
     return factor_info;
   }
 

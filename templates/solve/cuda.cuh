@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarp, Solver::kLeastBlocks)
     solver.publish();
     if (call.factors.data != nullptr) matrix_of(call.factors).store();
     if (call.factors.data != nullptr && !kCholesky) pivot_tiles().store();
-    if (call.has_determinant() && leads) {
+    if (has_determinant(call) && leads) {
       write_determinant<T, kCholesky>(
           call, first + own, factor_info,
           [&](int k) { return slot.matrix[k * (kSpacing.row + 1)]; },

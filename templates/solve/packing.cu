@@ -165,7 +165,7 @@ __global__ void judge_factors(const Call call, const Packed packed) {
     const double size = hypot(real, imaginary);
     const bool known = size < INFINITY && (!packed.cholesky || real > 0);
     if (info == 0 && !(known && size > 0)) info = k + 1;
-    if (!call.has_determinant()) continue;
+    if (!has_determinant(call)) continue;
     logs += known ? log(size) * (packed.cholesky ? 2 : 1) : NAN;
     const bool swapped = packed.lu && packed.pivots[own * packed.n + k] != k + 1;
     const double divisor = !known ? NAN : size == 0 ? 1 : swapped ? -size : size;

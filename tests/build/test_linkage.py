@@ -36,6 +36,7 @@ COMPUTING = [
     ),
     "generated/embedding_bag/quantizer_scalar.cc",
     "runtime/solve/reference.cc",
+    "generated/solve/n2_scalar.cc",
     "runtime/cusolver/sparse.cc",
     "generated/solve/nany_scalar.cc",
 ]

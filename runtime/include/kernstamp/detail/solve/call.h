@@ -65,11 +65,11 @@ struct Call {
   Strided values;
   Strided u;
   Strided vt;
-
-  [[nodiscard]] KERNSTAMP_HOST_DEVICE bool has_determinant() const {
-    return log_abs != nullptr || sign != nullptr;
-  }
 };
+
+KERNSTAMP_HOST_DEVICE static inline bool has_determinant(const Call& call) {
+  return call.log_abs != nullptr || call.sign != nullptr;
+}
 
 struct CpuEntry {
   void (*run)(const Call& call);
