@@ -23,7 +23,7 @@ SOURCES = [
     for name in VECTOR_TARGETS
     for family in sorted((ROOT / "generated").iterdir())
     for number, path in enumerate(sorted(family.glob(f"*{name}*.cc")))
-    if number == 0 or "any_" in path.name or path.name.startswith("quantizer_")
+    if number == 0 or "any_" in path.name or path.name.startswith(("quantizer_", "n2_"))
     if name == VECTOR_TARGETS[0] or not SLOW.match(path.name)
 ]
 
