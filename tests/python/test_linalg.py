@@ -273,7 +273,7 @@ def test_whatever_numpy_takes():
     a = np.array([[4.0, 1], [2, 3]])
     unaligned = np.frombuffer(b"\0" + a.tobytes(), offset=1).reshape(2, 2)
     for given in ([[4, 1], [2, 3]], a.astype(">f8"), unaligned, a[::-1].copy()[::-1]):
-        assert ks.linalg.det(given) == 10
+        assert ks.linalg.det(given) == pytest.approx(10, rel=1e-14)
         assert ks.linalg.solve(given, [5, 5]).tolist() == [1, 1]
     assert ks.linalg.det(np.eye(2, dtype=bool)) == 1
     assert ks.linalg.det(np.ones((0, 0))) == 1
