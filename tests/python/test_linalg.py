@@ -5,6 +5,7 @@ import pickle
 import kernstamp as ks
 import numpy as np
 import pytest
+from kernstamp.linalg import _stacks
 from kinds import for_kinds
 
 every_kind = for_kinds("numpy", "torch", "torch_cuda", "cupy")
@@ -256,6 +257,29 @@ def test_arrays_that_are_broadcast_already(n):
     inverse = ks.linalg.inv(a)
     np.testing.assert_allclose(inverse, np.linalg.inv(a), atol=1e-14)
     assert inverse.flags.writeable
+
+
+@pytest.mark.parametrize(("n", "owner", "name"), [(3, _stacks, "call"), (70, np.linalg, "solve")])
+def test_a_matrix_that_is_broadcast_is_handed_on_once(monkeypatch, n, owner, name):
+    seen, routine = [], getattr(owner, name)
+
+    def watched(*given, **options):
+        seen.append(given[-2].shape)
+        return routine(*given, **options)
+
+    monkeypatch.setattr(owner, name, watched)
+    a = np.broadcast_to(regular(np.random.default_rng(0), (2, 1), n, "float64"), (2, 5, n, n))
+    assert ks.linalg.solve(a, np.ones((4, 1, 5, n, 1))).shape == (4, 2, 5, n, 1)
+    assert seen == [(2, n, n)]
+
+
+def test_todays_functions_take_threads():
+    a = regular(np.random.default_rng(0), (5000,), 4, "float32")
+    threads = min(2, ks._native.MAX_THREADS)
+    np.testing.assert_array_equal(ks.solve(a, a, threads=threads)[0], ks.solve(a, a)[0])
+    for function in (ks.factor, ks.invert, ks.log_determinant):
+        with pytest.raises(ks.Error, match=r"^threads: it is 0"):
+            function(a, threads=0)
 
 
 def test_one_matrix_gets_the_bits_that_it_has_in_a_stack():

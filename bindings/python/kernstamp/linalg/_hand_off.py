@@ -42,10 +42,9 @@ def run(library: Library, routine: Routine, a: Any) -> Sequence[Any]:
 def solve(library: Library, routine: Routine, a: Any, b: Any) -> Any:
     batch = batch_of(a, b)
     try:
-        if 0 in batch or 0 in a.shape or 0 in b.shape:  # CuPy's routines fail on these.
-            return (
-                a.swapaxes(-1, -2) @ b
-            )  # It has x's shape, is empty or zeros, and joins the graph.
+        if 0 in a.shape or 0 in b.shape:
+            # CuPy's routines fail on these. This is empty or zeros, like x, and joins the graph.
+            return a.swapaxes(-1, -2) @ b
         if not batch:
             return routine(a, b)[0]
         return solve_once_each(
