@@ -1,4 +1,4 @@
-"""Times kernstamp, torch and FBGEMM in turn on the CPU. docs/performance.md gives the method."""
+"""Times kernstamp, torch and FBGEMM in turn. docs/performance/bags-cpu.md gives the method."""
 
 import itertools
 import re

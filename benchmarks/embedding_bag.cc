@@ -1,4 +1,4 @@
-// Pools bags of int64 indices, in most cells by sums of 40. docs/performance.md gives the method.
+// Pools bags of int64 indices, in most cells by sums of 40. docs/performance/ gives the method.
 #include "kernstamp/embedding_bag.h"
 
 #include <algorithm>
