@@ -5,7 +5,10 @@ import re
 import pytest
 from lib.setup import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+from codegen.cli import main as generate
+
+README = ROOT / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 TUTORIALS = {
     "linking": "link",
     "specialising": "specialize",
@@ -39,3 +42,24 @@ def test_links_lead_to_files_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def readme_blocks(language):
+    return re.findall(rf"```{re.escape(language)}\n(.*?)```", README.read_text(), re.DOTALL)
+
+
+def test_the_readmes_entry_generates_its_excerpt(tmp_path):
+    (entry,) = readme_blocks("toml")
+    excerpt, _ = readme_blocks("c++")
+    (linked,) = re.findall(r"\]\(generated/([^)]*)\)", README.read_text())
+    manifest, out = tmp_path / "kernels.toml", tmp_path / "out"
+    manifest.write_text(f"version = 1\n{entry}")
+    assert generate(["--manifest", str(manifest), "--out", str(out)]) == 0
+    assert excerpt in (out / linked).read_text()
+    assert excerpt in (ROOT / "generated" / linked).read_text()
+
+
+def test_the_readmes_call_is_its_programs_at_another_dim():
+    _, call = readme_blocks("c++")
+    (program,) = readme_blocks("cpp")
+    assert call.replace(".dim = 32", ".dim = 2") in program
