@@ -75,9 +75,7 @@ def test_a_bag_gives_torchs_results(device, mode, dtype):
 
 
 def test_the_manuals_examples_run():
-    one, many, _ = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/torch.md").read_text(), re.DOTALL
-    )
+    one, many = re.findall(r"```python\n(.*?)```", (ROOT / "docs/torch.md").read_text(), re.DOTALL)
     exec(one + many, names := {})
     assert names["pooled"].shape == (2, 128)
 
