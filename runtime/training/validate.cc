@@ -84,6 +84,13 @@ Status unknown_hyperparameter(const Declaration& optimizer, std::string_view nam
   return Status::with_text(Code::invalid_argument, std::move(text));
 }
 
+// A kernel adds the row's number to the seed's lower half, so a shard's first row is added there.
+std::uint64_t seed_of(const TrainedTable& table, std::int64_t step) noexcept {
+  constexpr std::uint64_t kLower = 0xFFFFFFFFU;
+  const std::uint64_t seed = scrambled(scrambled(table.seed) + static_cast<std::uint64_t>(step));
+  return (seed & ~kLower) | ((seed + static_cast<std::uint64_t>(table.first_row)) & kLower);
+}
+
 }  // namespace
 
 Result<Site> check_site(const Layout& layout, const On& on) noexcept {
@@ -271,7 +278,7 @@ Status check_destinations(const Layout& layout, const Declaration& optimizer, co
     KERNSTAMP_TRY(require_all_rows(shape, own, "rows"));
     claims.add("a table", Access::memory(table.rows), true);
     own.first_key = layout.first_keys[number];
-    own.seed = scrambled(scrambled(table.seed) + static_cast<std::uint64_t>(update.step));
+    own.seed = seed_of(table, update.step);
     for (std::size_t k = 0; k < kMaxStates; ++k) {
       const bool is_used = k < optimizer.state_count;
       const char* name = is_used ? optimizer.state[k].name : "state";

@@ -12,6 +12,8 @@ import pytest
 import torch
 import torch.distributed as dist
 from kernstamp.torch import ShardedEmbeddingBags, ShardedTable
+from kernstamp.torch._exchange import Exchange
+from kernstamp.torch._owner import Owner
 from safetensors.torch import load_file, save_file
 
 PATH, BACKEND = sys.argv[1:]
@@ -20,6 +22,7 @@ RANK, RANKS = dist.get_rank(), dist.get_world_size()
 DEVICE = "cuda" if BACKEND == "nccl" else "cpu"
 STORED = load_file(PATH)
 torch.manual_seed(RANK)
+Exchange.is_alone = False  # One rank would otherwise make no collective.
 
 
 def tables(mode):
@@ -82,7 +85,7 @@ def check_results():
 
 
 def check_traffic():
-    """The formula of docs/torch.md. With one table, some ranks hold nothing."""
+    """The formula of docs/sharding.md. With one table, some ranks hold nothing."""
     for specs in ([ShardedTable("half")], [ShardedTable("half")] * 30):
         module = ShardedEmbeddingBags(PATH, specs, max_bytes=1 << 30)
         indices, offsets = (
@@ -116,6 +119,10 @@ def check_errors():
     for bad, message in (
         ((torch.tensor([0, 1, 3]), *good[1:]), "table 1, bag 1, position 2: index 3 is outside"),
         ((torch.tensor([-1, 1, 2]), *good[1:]), "index -1 is outside"),
+        ((torch.tensor([2**32, 1, 2]), *good[1:]), "position 0: index 4294967296 is outside"),
+        ((torch.tensor([0, 2**32, 2]), *good[1:]), "position 1: index 4294967296 is outside"),
+        ((torch.tensor([-(2**63), 1, 2]), *good[1:]), "table 0, bag 0, position 0"),
+        ((good[0], torch.tensor([0, 2**32 + 1, 3]), None), "position 2 has 3"),
         ((good[0], torch.tensor([0, 4, 3]), None), "position 2 has 3"),
         ((good[0], torch.tensor([0, 3]), None), "2 for each sample"),
         ((good[0].float(), *good[1:]), "cannot hold torch.float32"),
@@ -125,7 +132,7 @@ def check_errors():
             call(module, *(bad if last else good))
         assert caught.value.numbers["rank"] == RANKS - 1
     failing = (
-        mock.patch.object(module, "_pool", side_effect=MemoryError) if last else mock.MagicMock()
+        mock.patch.object(Owner, "pool", side_effect=MemoryError) if last else mock.MagicMock()
     )
     with failing, pytest.raises(ks.Error, match="MemoryError"):
         call(module, *good)

@@ -1,4 +1,4 @@
-"""Runs sharded_rank.py on local processes."""
+"""Runs sharded_rank.py and sharded_training_rank.py on local processes."""
 
 from pathlib import Path
 
@@ -8,10 +8,29 @@ from kinds import need_gpu
 
 torch = pytest.importorskip("torch")
 save_file = pytest.importorskip("safetensors.torch").save_file
+import kernstamp.torch as kt  # noqa: E402
+
+HERE = Path(__file__).parent
+WORLDS = [("gloo", 2), ("gloo", 4), ("nccl", 1)]
 
 
-@pytest.mark.parametrize(("backend", "ranks"), [("gloo", 2), ("gloo", 4), ("nccl", 1)])
-def test_each_rank_gets_its_own_result_and_every_error(python, tmp_path, backend, ranks):
+@pytest.fixture
+def torchrun(python):
+    def run(ranks, *words):
+        options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+        child = python("-m", "torch.distributed.run", *options, *words, GLOO_SOCKET_IFNAME="lo")
+        try:
+            out, errors = child.communicate(timeout=240)
+        finally:
+            child.terminate()
+        assert child.returncode == 0, errors
+        return out
+
+    return run
+
+
+@pytest.mark.parametrize(("backend", "ranks"), WORLDS)
+def test_each_rank_gets_its_own_result_and_every_error(torchrun, tmp_path, backend, ranks):
     if backend == "nccl":
         need_gpu()
     torch.manual_seed(0)
@@ -23,18 +42,25 @@ def test_each_rank_gets_its_own_result_and_every_error(python, tmp_path, backend
         "half": torch.randn(11, 6).bfloat16(),
     }
     save_file(tables, tmp_path / "t.safetensors")
-    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    script = Path(__file__).with_name("sharded_rank.py")
-    child = python(
-        *torchrun,
-        f"--nproc-per-node={ranks}",
-        script,
-        "t.safetensors",
-        backend,
-        GLOO_SOCKET_IFNAME="lo",
-    )
-    try:
-        out, errors = child.communicate(timeout=240)
-    finally:
-        child.terminate()
-    assert (child.returncode, out.count("rank passed")) == (0, ranks), errors
+    out = torchrun(ranks, HERE / "sharded_rank.py", "t.safetensors", backend)
+    assert out.count("rank passed") == ranks
+
+
+@pytest.mark.parametrize(("backend", "ranks"), WORLDS)
+def test_ranks_train_as_one_process_does_and_resume(torchrun, tmp_path, backend, ranks):
+    if backend == "nccl":
+        need_gpu()
+    assert torchrun(ranks, HERE / "sharded_training_rank.py", backend).count("rank passed") == ranks
+    # Of two ranks, one was killed while it saved into this folder.
+    kt.export_tables(tmp_path / "kept", tmp_path / "kept.safetensors")
+    kept = ks.load_tables(tmp_path / "kept.safetensors")
+    for name, wanted in torch.load(tmp_path / "kept.pt").items():
+        assert kept[name].table.tolist() == wanted.tolist()
+
+
+def test_the_example_learns_and_resumes_on_another_number_of_ranks(torchrun, tmp_path):
+    script = HERE.parents[1] / "examples/sharded/train.py"
+    first, second = (torchrun(ranks, script).split() for ranks in (2, 1))
+    assert (first[1], second[1]) == ("100:", "200:")
+    assert float(second[-1]) < float(first[-1]) < 0.5  # Guessing gives 0.69.
+    assert ks.load_tables(tmp_path / "tables.safetensors")["items"].format == "u8_rowwise"

@@ -207,14 +207,14 @@ class Rounding : public TrainingTest {
 
   // Adds `change` to each element of the table, at each step.
   Floats add(Table format, float start, float change, int steps = 1, Update update = {},
-             std::uint64_t seed = 0) const {
+             std::uint64_t seed = 0, std::int64_t first_row = 0) const {
     const Harness h(rig(), one_table(kRows, kDim));
     const Matrix table = h.place(format, kDim, Floats(kRows * kDim, start));
     Integers rows(kRows);
     std::iota(rows.begin(), rows.end(), 0);
     const Batch batch = h.sort(h.place({.indices = rows, .lengths = {kRows}})).value();
     const Gradient gradient{rig().place(Floats(kDim, -change))};
-    update.tables = {{table.rows(), {}, seed}};
+    update.tables = {{table.rows(), {}, seed, first_row}};
     update.hyperparameters = {{"lr", 1}};
     for (int i = 0; i < steps; ++i, ++update.step) {
       h.finish(optimizer().run(batch, gradient, update, h.on())).throw_if_error();
@@ -269,6 +269,12 @@ TEST_P(Rounding, DependsOnTheSeedTheStepTheRowAndTheColumn) {
     for (std::size_t i = 0; i < first.size(); ++i) same += first[i] == other[i] ? 1 : 0;
     EXPECT_NEAR(same / (kRows * kDim), 0.5, 0.04);
   }
+}
+
+TEST_P(Rounding, AShardIsRoundedAsItsRowsOfTheWholeTableAre) {
+  const Floats whole = add(Table::f16, 1, 0x1p-11F),
+               shard = add(Table::f16, 1, 0x1p-11F, 1, {}, 0, 5);
+  EXPECT_TRUE(std::equal(whole.begin() + 5 * kDim, whole.end(), shard.begin()));
 }
 
 TEST_P(Rounding, LeavesEveryValueOfTheFormatAlone) {

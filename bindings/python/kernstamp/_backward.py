@@ -108,7 +108,7 @@ class EmbeddingBackward:
             own = {} if states[number] is None else states[number]
             if type(own) is not dict and not isinstance(own, Mapping):
                 raise Error(f"state: it is {shown(own)}, but must map names to arrays")
-            tables[number] = (self.tables[number], number, dict(own))
+            tables[number] = (self.tables[number], number, dict(own), 0)
         arrays = (self._how, _matrix(gradient), self._winners, tables)
         self._batch.update(*arrays, optimizer, hyperparameters, step, 1.0, seed)
 

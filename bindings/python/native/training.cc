@@ -310,8 +310,8 @@ void gradients(const SortedBatch& own, const nb::tuple& how, nb::handle values, 
            own.batch.workspace_bytes());
 }
 
-// Each table has None, or its rows, its place among the optimiser's tables, and a dictionary with
-// its state.
+// Each table has None, or its rows, its place among the optimiser's tables, a dictionary with its
+// state, and the number of its first row.
 void update(const SortedBatch& own, const nb::tuple& how, nb::handle values, nb::handle winners,
             const nb::list& tables, const std::string& name, const nb::dict& hyperparameters,
             nb::handle number, float gradient_scale, std::uint64_t seed) {
@@ -326,10 +326,11 @@ void update(const SortedBatch& own, const nb::tuple& how, nb::handle values, nb:
   for (const tr::State& part : optimizer.state()) keys.emplace_back(part.name);
   for (std::size_t i = 0; i < update.tables.size(); ++i) {
     if (tables[i].is_none()) continue;
-    const auto [rows, place, state] = unpack<3>(nb::cast<nb::tuple>(tables[i]));
+    const auto [rows, place, state, first_row] = unpack<4>(nb::cast<nb::tuple>(tables[i]));
     tr::TrainedTable& table = update.tables[i];
     table.rows = step.rows("table", rows, own.shapes().at(i).dim);
     table.seed = first_seed + nb::cast<std::uint64_t>(place);
+    table.first_row = nb::cast<std::int64_t>(first_row);
     for (std::size_t k = 0; const tr::State& part : optimizer.state()) {
       const nb::handle given = PyDict_GetItem(state.ptr(), keys[k].ptr());
       if (!given.is_valid()) {

@@ -110,6 +110,8 @@ struct TrainedTable {
   std::array<View<float>, kMaxStates> state = {};
   // 16-bit rows are rounded stochastically, by a hash of this, the step, the row and the column.
   std::uint64_t seed = 0;
+  // A shard gives its first row's number in the whole table, and is then rounded as that would be.
+  std::int64_t first_row = 0;
 };
 
 struct Setting {

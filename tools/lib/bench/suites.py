@@ -50,6 +50,8 @@ SCRIPTS = (
     Script("embedding_bag", "cpu", "quantizer.py", ("torch",)),
     Script("training", "cpu", "cpu_training.py", ("torch", "fbgemm_gpu")),
     Script("training", "gpu", "gpu_training.py", ("torch",)),
+    Script("training", "cpu", "sharded_step.py", ("torch",)),
+    Script("training", "gpu", "sharded_step.py", ("torch",)),
     Script("solve", "cpu", "solve_beside_peers.py", ("torch",), "eigen_peer"),
     Script("solve", "cpu", "linalg.py", ("torch",), "eigen_peer"),
     Script("solve", "gpu", "linalg.py", ("torch",)),

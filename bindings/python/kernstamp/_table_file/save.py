@@ -124,7 +124,7 @@ def _stored_fields(feature: Feature) -> dict[str, object]:
         table, format = unwrap(table, format, feature.dim)
     if isinstance(table, tuple) and len(table) == 2 and getattr(table[0], "ndim", 0) == 2:
         raise Error("it is a pair; give a Feature its first part, and its second as scale_bias")
-    rows = Source("table", table)
+    rows = table if isinstance(table, Source) else Source("table", table)
     rows.require(MATRIX if is_list(table) else _TABLE)
     taken = "float32" if is_list(table) else rows.held
     format, dim, row_bytes = _layout(replace(feature, format=format), taken, rows.shape[1])

@@ -8,10 +8,13 @@ except ModuleNotFoundError as _error:
     ) from _error
 
 from . import optim
+from ._checkpoints import load_checkpoint, save_checkpoint
 from ._convert import convert
+from ._export import export_tables
 from ._modules import Embedding, EmbeddingBag, EmbeddingBagGroup
 from ._placement import Shard
-from ._sharded import ShardedEmbeddingBags, ShardedTable
+from ._sharded import ShardedEmbeddingBags
+from ._sharded_tables import ShardedTable
 
 __all__ = [
     "Embedding",
@@ -21,5 +24,8 @@ __all__ = [
     "ShardedEmbeddingBags",
     "ShardedTable",
     "convert",
+    "export_tables",
+    "load_checkpoint",
     "optim",
+    "save_checkpoint",
 ]

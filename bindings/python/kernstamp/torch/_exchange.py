@@ -12,10 +12,13 @@ from torch import Tensor
 from .._errors import Error
 
 _MAX_MESSAGE = 2000
+MAX_TAG = 1 << 24  # A tag travels as float32.
 
 
 class Exchange:
     """Every rank of the group must make the same calls, in the same order."""
+
+    _tags = 0
 
     def __init__(self, group: "dist.ProcessGroup | None", device: torch.device | None) -> None:
         if not (dist.is_available() and dist.is_initialized()):
@@ -29,6 +32,20 @@ class Exchange:
         self.device = torch.empty(0, device=device).device  # with its number
         self.bytes_sent = 0
 
+    @property
+    def group(self) -> "dist.ProcessGroup | None":
+        return self._group
+
+    @property
+    def is_alone(self) -> bool:
+        """Then it hands itself what it would send, with no collective and no copy."""
+        return self.ranks == 1
+
+    def next_tag(self) -> int:
+        """Counts the calls that have a backward pass, so that those of two are never mixed."""
+        self._tags += 1
+        return self._tags
+
     def current(self) -> "Exchange":
         """Returns this one, unless it was made for another rank or size, as in a pickle."""
         group, made_for = self._group, (self.rank, self.ranks)
@@ -38,22 +55,49 @@ class Exchange:
 
     def swap(self, data: Tensor, sent: Sequence[int], received: Sequence[int]) -> Sequence[Tensor]:
         """Rank r gets the r-th run of `data`, of sent[r] elements. Returns each one's for us."""
+        if self.is_alone:
+            return [data]
         out = data.new_empty(sum(received))
-        try:
+        with collective():
             dist.all_to_all_single(out, data, list(received), list(sent), self._group)
-        except RuntimeError as error:
-            raise Error(
-                f"a collective failed, as when a rank has died or is too late: {error}",
-                "unavailable",
-            ) from error
         self.bytes_sent += (sum(sent) - sent[self.rank]) * data.element_size()
         return out.split(list(received))  # type: ignore[no-any-return, no-untyped-call]
 
     def swap_numbers(self, rows: Sequence[Sequence[int]]) -> list[list[int]]:
         """Rank r gets rows[r]. All have one length."""
+        if self.is_alone:
+            return [list(rows[0])]
         each = [len(rows[0])] * self.ranks
         data = torch.tensor(rows, dtype=torch.int64, device=self.device).view(-1)
         return torch.stack(list(self.swap(data, each, each))).tolist()
+
+    def swap_matrices(
+        self,
+        tag: int,
+        blocks: Sequence[Sequence[Tensor]] | None,
+        sent: Sequence[tuple[int, int]],
+        received: Sequence[tuple[int, int]],
+    ) -> tuple[list[int], list[Tensor]]:
+        """Rank r gets the `tag`, and blocks[r] side by side as float32 of the shape sent[r].
+
+        Returns each rank's tag and matrix. A rank that failed gives no blocks, and sends junk.
+        """
+        if self.is_alone and blocks and blocks[0]:
+            return [tag], [side_by_side(blocks[0])]
+        sizes, theirs = ([1 + a * b for a, b in shapes] for shapes in (sent, received))
+        data = torch.empty(sum(sizes), dtype=torch.float32, device=self.device)
+        for rank, part in enumerate(torch.split(data, sizes)):
+            part[0] = tag
+            if blocks and blocks[rank]:
+                torch.cat(list(blocks[rank]), 1, out=part[1:].view(sent[rank]))
+        parts = self.swap(data, sizes, theirs)
+        tags = torch.stack([part[0] for part in parts]).tolist()
+        return [*map(int, tags)], [p[1:].view(own) for p, own in zip(parts, received, strict=True)]
+
+    def gather_scalar(self, value: Tensor) -> Tensor:
+        """Returns a vector of every rank's, and does not wait."""
+        ones = [1] * self.ranks
+        return torch.cat(list(self.swap(value.reshape(1).repeat(self.ranks), ones, ones)))
 
     def gather(self, numbers: Sequence[int]) -> list[list[int]]:
         """Returns every rank's numbers. All must give as many."""
@@ -82,3 +126,25 @@ class Exchange:
         theirs = self.swap(data, [len(text)] * self.ranks, sizes)[rank]
         message, code, numbers = json.loads(bytes(theirs.tolist()))
         raise Error(f"rank {rank}: {message}", code, {"rank": rank, **numbers}.items()) from own
+
+
+@contextlib.contextmanager
+def collective() -> Iterator[None]:
+    """Gives the failure of a collective in this block its likely cause, and a code."""
+    try:
+        yield
+    except RuntimeError as error:
+        message = f"a collective failed, as when a rank has died or is too late: {error}"
+        raise Error(message, "unavailable") from error
+
+
+def differing_rank(heard: Sequence[object]) -> int | None:
+    """Finds the first rank that said something else than rank 0."""
+    return next((rank for rank, theirs in enumerate(heard) if theirs != heard[0]), None)
+
+
+def side_by_side(blocks: Sequence[Tensor]) -> Tensor:
+    """One block is not copied, unless it is a part of something larger."""
+    if len(blocks) == 1 and blocks[0].is_contiguous() and blocks[0].storage_offset() == 0:
+        return blocks[0]
+    return torch.cat(list(blocks), 1)

@@ -106,6 +106,21 @@ def pool_group(
         raise named(error, owner) from None
 
 
+def pool_and_wait(
+    tables: Sequence[Tensor],
+    formats: Sequence[str],
+    modes: Sequence[str],
+    paddings: Sequence[int | None],
+    summary: str,
+    *bags: Any,
+) -> Tensor:
+    """Gives float32. A bad index raises here, even within a converted model that waits later."""
+    group = _group_for(tables, formats, modes, paddings, summary)
+    indices, offsets, weights = bags
+    pool = functools.partial(group._native.pool, tables[0])
+    return _run(pool, tables[0], indices, offsets, weights, torch.float32, True)
+
+
 def joined_bags(
     tables: Sequence[Tensor],
     indices: list[Tensor],

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from .._errors import Error
 from .._layouts import Bags, Layout
 from ._batches import SortedBatch, how_for
-from ._claims import claims, record
+from ._claims import Claim, claims, record
 from ._kernels import is_capturing
 from ._models import never_compile
 
@@ -73,8 +73,7 @@ class KernstampLookUp(Function):
         if torch.is_grad_enabled() or _is_batched(given):
             return None, *_gradients_by_torch(call, bags, arrays[6:], given)
         gradient = given if given.ndim == 2 else given.reshape(-1, layout.width)
-        # Only a plain backward() records. torch.autograd.grad and `inputs` get ordinary gradients.
-        records = any(ctx.claims) and torch.autograd._is_checkpoint_valid()  # type: ignore[no-untyped-call]
+        records = _is_recorded(ctx.claims)
         # A record needs a copy, since the gradient may be a caller's buffer or some other `.grad`.
         if records or gradient.dtype is not torch.float32 or gradient.stride(1) != 1:
             gradient = gradient.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
@@ -88,12 +87,24 @@ class KernstampLookUp(Function):
         if call.function_settings is None and layout.features[0].mode == "unpooled":
             bags = bags._replace(indices=bags.indices.reshape(-1))
         batch = SortedBatch(layout, _by_frequency(call, bags), gradient, winners, how)
-        with _recording:
-            others = record(batch, ctx.claims) if records else layout.trained
-        wanted: list[Any] = [None] * len(layout.shapes)
-        for number in others:
-            wanted[number] = call.sparse[number]
-        return None, of_weights, *(batch.gradients(wanted) if others else wanted)
+        return None, of_weights, *record_or_return(batch, ctx.claims, call.sparse)
+
+
+def _is_recorded(claimed: Sequence[Claim | None]) -> bool:
+    """Only a plain backward() records. torch.autograd.grad and `inputs` get ordinary gradients."""
+    return any(claimed) and torch.autograd._is_checkpoint_valid()  # type: ignore[no-untyped-call]
+
+
+def record_or_return(
+    batch: SortedBatch, claimed: Sequence[Claim | None], sparse: Sequence[bool]
+) -> list[Tensor | None]:
+    """Returns what autograd gets for each table, which is None where its `.grad` has the record."""
+    with _recording:
+        others = record(batch, claimed) if _is_recorded(claimed) else batch.layout.trained
+    wanted: list[Any] = [None] * len(sparse)
+    for number in others:
+        wanted[number] = sparse[number]
+    return batch.gradients(wanted) if others else wanted
 
 
 never_compile(join, KernstampLookUp.backward)

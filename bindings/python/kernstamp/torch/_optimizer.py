@@ -17,6 +17,7 @@ from ._kernels import FLOATS
 from ._models import never_compile
 from ._pages import zeros_in_huge_pages
 from ._record import RecordedGradient
+from ._sharded_rows import SPAN, ShardedRows, own_rows, span_of
 from ._sums import part_of
 
 _RESERVED = ("params", "param_names", "seed", "maximize")  # These keys of a group are not settings.
@@ -104,6 +105,8 @@ class RowOptimizer(torch.optim.Optimizer):
             _check_parameter(parameter)
         for parameter in group["params"]:
             claim(parameter, self)
+            if span_of(parameter):  # torch.distributed.checkpoint loads only state that is there.
+                self._begin_state(parameter, group)
 
     def _check(self, group: Mapping[str, Any]) -> None:
         flag("maximize", group["maximize"])
@@ -171,7 +174,8 @@ class RowOptimizer(torch.optim.Optimizer):
                 if tables[number] is not None:  # Another parameter was given the same `.grad`.
                     last_batch, tables = None, [None] * len(tables)
                     calls[place] = _Call(batch, state["step"] + 1, *shared, tables)
-                tables[number] = (rows, place, state)
+                span = getattr(parameter, SPAN, None)
+                tables[number] = (rows, place, state, span.first_row if span else 0)
             first += len(group["params"])
         return list(calls.values()), copies
 
@@ -201,6 +205,15 @@ class RowOptimizer(torch.optim.Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         own = ("_name", "_declared", "_by_row", "_is_built", "_device")
         return {**super().__getstate__(), **{key: vars(self)[key] for key in own}}
+
+    def state_dict(self) -> dict[str, Any]:
+        """A shard's state has the shape of its whole table's, as in the module's state dict."""
+        saved = super().state_dict()
+        for place, parameter in enumerate(self._parameters()):
+            if (span := span_of(parameter)) and (own := saved["state"].get(place)):
+                shards = {name: ShardedRows(own[name], *span[:2]) for name in self._by_row}
+                saved["state"][place] = {**own, **shards}
+        return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """It takes torch's own optimiser's state too. A state that does not fit changes nothing."""
@@ -233,6 +246,12 @@ class RowOptimizer(torch.optim.Optimizer):
         state: dict[str, Any] = {"step": int(given.get("step", 0))}
         for name in self._by_row:
             shape, tensor = self._state_shape(name, parameter), given.get(name)
+            if span := span_of(parameter):
+                tensor = own_rows(f"state_dict: {name}", tensor, span, shape)
+                held = self.state.get(parameter, {}).get(name)
+                if held is not None and held.device == tensor.device and held.is_set_to(tensor):
+                    state[name] = held  # A checkpoint was read into it, and a copy might not fit.
+                    continue
             if not isinstance(tensor, Tensor) or tensor.shape != shape:
                 found = tuple(tensor.shape) if isinstance(tensor, Tensor) else "missing"
                 raise Error(f"state_dict: {name} is {found}, but must have the shape {shape}")

@@ -15,6 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from ._batches import as_sparse
 from ._models import never_compile
+from ._sharded_rows import SPAN, span_of
 from ._sums import GradientSum, apply_linear, part_of
 
 _Handler = Callable[..., Any]
@@ -29,6 +30,7 @@ class RecordedGradient(Tensor):
     def __new__(cls, like: Tensor, total: GradientSum) -> Self:
         made = Tensor._make_wrapper_subclass(cls, like.shape, dtype=like.dtype, device=like.device)
         made.total = total
+        setattr(made, SPAN, span_of(like))
         return made
 
     def to_dense(self, *_: object, **__: object) -> Tensor:
@@ -151,6 +153,9 @@ def _unscale(operator: Any, tensors: list[Tensor], found: Tensor, factor: Tensor
             found.masked_fill_(~record.total.rows(record)[1].isfinite().all(), 1)
     if plain := [each for each in tensors if not isinstance(each, RecordedGradient)]:
         operator(plain, found, factor)
+    # All ranks must skip the same steps, or their scales would differ.
+    for exchange in dict.fromkeys(span.exchange for span in map(span_of, records) if span):
+        found.copy_(exchange.gather_scalar(found).max())
 
 
 def _add(_: object, record: Any, other: Any, *rest: Any, alpha: Any = 1) -> Any:
@@ -165,11 +170,17 @@ def _add(_: object, record: Any, other: Any, *rest: Any, alpha: Any = 1) -> Any:
 def _norm(
     operator: Any, record: Any, order: Any = 2, dim: Any = None, *rest: Any, **named: Any
 ) -> Any:
-    """Absent rows add nothing to a norm of a positive order."""
-    if not (_is_lazy(record) and order > 0 and dim is None) or "out" in named:
+    """Absent rows add nothing to a norm of a positive order.
+
+    A shard's is that of its whole table, so that all ranks clip their replicas by one factor.
+    """
+    span = span_of(record)
+    if not ((span or _is_lazy(record)) and order > 0 and dim is None) or "out" in named:
         return _UNHANDLED
     values = record.total.rows(record)[1]
     norm = operator(values if len(values) else values.new_zeros(1, 1), order, None, *rest)
+    if span:
+        norm = operator(span.exchange.gather_scalar(norm), order).view(norm.shape)
     return norm.to(named.get("dtype") or record.dtype)
 
 

@@ -1,4 +1,4 @@
-"""Keeps DistributedDataParallel from sending packed tables again in every step.
+"""Keeps DistributedDataParallel away from sharded tables, and from sending packed ones again.
 
 It sends all of rank 0's buffers when it wraps a model, and then before each forward pass. A packed
 table needs the first, so that the ranks agree, and never changes afterwards.
@@ -8,18 +8,39 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.nn.modules.module import register_module_module_registration_hook
 
+from .._errors import Error
+from ._sharded_rows import span_of
 
-def send_once(frozen_buffers: Callable[[torch.nn.Module], list[str]]) -> None:
-    """From now on, this holds for the buffers that `frozen_buffers` names in a wrapped model."""
+
+def watch_wrapping(frozen_buffers: Callable[[torch.nn.Module], list[str]]) -> None:
+    """This holds for all models that are wrapped from now on. The function names packed tables."""
 
     def on_wrapping(parent: Any, name: str, model: torch.nn.Module | None) -> None:
         wraps = isinstance(parent, torch.nn.parallel.DistributedDataParallel) and name == "module"
-        if wraps and model is not None and (names := frozen_buffers(model)):
-            parent.register_forward_pre_hook(_StopSending(names))
+        if wraps and model is not None:
+            _ignore_shards(parent, model)
+            if names := frozen_buffers(model):
+                parent.register_forward_pre_hook(_StopSending(names))
 
     register_module_module_registration_hook(on_wrapping)
+
+
+def _ignore_shards(wrapper: Any, model: torch.nn.Module) -> None:
+    """Otherwise it would copy rank 0's rows over those of the other ranks."""
+    for name, parameter in model.named_parameters(remove_duplicate=False):
+        if span := span_of(parameter):
+            groups = (wrapper.process_group, span.exchange.group or dist.group.WORLD)
+            theirs, ours = (sorted(dist.get_process_group_ranks(each)) for each in groups)
+            if theirs != ours:
+                raise Error(
+                    f"{name}: it is sharded over the ranks {ours}, but DistributedDataParallel has "
+                    f"{theirs}. Nothing would keep the copies of the table equal"
+                )
+            wrapper.parameters_to_ignore.add(name)
+            vars(parameter)["_ddp_ignored"] = True
 
 
 class _StopSending:

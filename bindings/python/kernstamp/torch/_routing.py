@@ -1,4 +1,8 @@
-"""Checks a rank's own batch, sorts it by shard, and puts the shards' answers together."""
+"""Divides a rank's batch among the shards' owners, and puts their answers together.
+
+Neighbouring whole tables of one rank are one piece of the batch, which is sent as it is. Only the
+entries of a split table are sorted. An owner's kernel checks each index as it pools.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -9,6 +13,7 @@ from torch import Tensor
 
 from .._errors import Error, shown
 from . import _operators
+from ._exchange import side_by_side
 from ._one_by_one import count_samples
 from ._placement import Shard
 
@@ -24,98 +29,207 @@ class Table(NamedTuple):
     padding: int
 
 
-class Routed(NamedTuple):
-    """Bags are shard-major, and padding is gone."""
+class _Piece(NamedTuple):
+    """It is the whole tables from `first` to `end`, or one shard of the table `first`."""
+
+    rank: int
+    first: int
+    end: int
+    part: int | None  # A split table's shards are counted in the order of their rows.
+    answer: int  # It is the first column in its rank's answer.
+    winners: int  # A split max's winners begin at this column of the answer.
+
+
+class _Sorted(NamedTuple):
+    """It has a split table's entries by shard, with no padding."""
 
     lengths: Tensor  # [shards, samples]
-    rows: Tensor  # counted within each shard
-    weights: Tensor | None
+    order: Tensor  # Each entry had this position in the batch.
+    starts: list[int]  # It has each shard's first entry, and the end.
+
+
+class Routed(NamedTuple):
+    """It has what a rank must remember of its batch, to read the answers."""
+
+    samples: int
+    starts: list[int]  # It has each table's first entry, and the end.
+    split: dict[int, _Sorted]  # by table
+    entries: list[int]  # It counts those that each rank was sent.
+    winning: dict[int, Tensor]  # For a split max, it has the shard that gave each element.
 
 
 class Router:
-    """No step loops over the tables, but for the last."""
-
     def __init__(
-        self, tables: Sequence[Table], shards: Sequence[Shard], device: torch.device
+        self, tables: Sequence[Table], shards: Sequence[Shard], ranks: int, device: torch.device
     ) -> None:
-        self._tables, self._shards, self.device = tables, shards, device
-
-        def tensor(values: Sequence[int]) -> Tensor:
-            return torch.tensor(values, dtype=torch.int64, device=device)
-
-        # The tables' rows are numbered end to end.
-        bases = [0, *itertools.accumulate(table.rows for table in tables)]
-        starts = sorted((bases[s.table] + s.first_row, number) for number, s in enumerate(shards))
-        self._bases = tensor(bases)
-        self._starts, self._shard_at = (tensor([each[i] for each in starts]) for i in (0, 1))
-        self._limits = tensor([table.rows for table in tables])
-        self._paddings = tensor([table.padding for table in tables])
+        self._tables, self.device = tables, device
         self._columns = [0, *itertools.accumulate(table.dim for table in tables)]
+        self._has_max = any(table.mode == "max" for table in tables)
+        self._rowless = [number for number, table in enumerate(tables) if not table.rows]
+        first_rows: dict[int, list[int]] = {}
+        for shard in sorted(shards, key=lambda shard: shard.first_row):
+            if shard.rows < tables[shard.table].rows:
+                first_rows.setdefault(shard.table, []).append(shard.first_row)
+        self._first_rows = {n: torch.tensor(own, device=device) for n, own in first_rows.items()}
 
-    def route(self, indices: Tensor, offsets: Tensor, weights: Tensor | None) -> Routed:
-        """Raises Error for bad input, so that no other rank is ever sent any."""
-        samples = self._check(indices, offsets, weights)
-        bags = torch.repeat_interleave(offsets.long().diff(), output_size=len(indices))
-        tables = bags // max(samples, 1)
-        if (bad := (indices < 0) | (indices >= self._limits[tables])).any():
-            at = int(bad.nonzero()[0])
-            table, bag, value = int(tables[at]), int(bags[at]), int(indices[at])
-            raise Error(
-                f"indices: table {table}, bag {bag}, position {at}: index {value} is outside the "
-                f"table's {self._tables[table].rows} rows",
-                "index_out_of_range",
-                {"feature": table, "bag": bag, "position": at, "value": value}.items(),
-            )
-        if (
-            weights is not None
-            and weights.dtype is torch.float64
-            and (weights.float().isinf() & weights.isfinite()).any()
-        ):
-            raise Error("per_sample_weights: it has an element that float32 cannot hold")
-        numbered = self._bases[tables] + indices
-        found = torch.searchsorted(self._starts, numbered, right=True) - 1
-        unsent = len(self._shards) * samples  # padding sorts last, and is cut off
-        keys = self._shard_at[found] * samples + bags - tables * samples
-        keys.masked_fill_(indices == self._paddings[tables], unsent)
-        lengths = torch.bincount(keys, minlength=unsent + 1)
-        order = keys.argsort(stable=True)[: len(keys) - int(lengths[-1])]
-        return Routed(
-            lengths[:-1].view(len(self._shards), samples).int(),
-            (numbered - self._starts[found]).int()[order],
-            None if weights is None else weights.detach().float()[order],
-        )
+        self.widths = [0] * ranks  # of each rank's answer
+        for shard in shards:
+            self.widths[shard.rank] += tables[shard.table].dim
+        self.widths_with_winners = list(self.widths)
+        self._by_rank: list[list[_Piece]] = [[] for _ in range(ranks)]
+        columns = [0] * ranks
+        for rank, table, first_row, _ in shards:
+            own = self._by_rank[rank]
+            part = first_rows[table].index(first_row) if table in first_rows else None
+            if part is None and own and own[-1].part is None and own[-1].end == table:
+                own[-1] = own[-1]._replace(end=table + 1)
+            else:
+                at = (columns[rank], self.widths_with_winners[rank])
+                own.append(_Piece(rank, table, table + 1, part, *at))
+            columns[rank] += tables[table].dim
+            if part is not None and tables[table].mode == "max":
+                self.widths_with_winners[rank] += tables[table].dim
+        self._by_table: dict[int, list[_Piece]] = {number: [] for number in self._rowless}
+        for piece in sorted(itertools.chain(*self._by_rank), key=lambda piece: piece.part or 0):
+            self._by_table.setdefault(piece.first, []).append(piece)
+        self._by_table = dict(sorted(self._by_table.items()))
 
-    def combine(self, lengths: Tensor, answers: Sequence[Tensor]) -> Tensor:
-        """`answers` has each shard's sums or maxima, [samples, dim]."""
-        out = torch.empty(
-            (lengths.shape[1], self._columns[-1]), dtype=torch.float32, device=self.device
-        )
-        pieces: list[list[int]] = [[] for _ in self._tables]
-        for number, shard in enumerate(self._shards):
-            pieces[shard.table].append(number)
-        for table, own, (first, end) in zip(
-            self._tables, pieces, itertools.pairwise(self._columns), strict=True
-        ):
-            pooled = out[:, first:end]
-            if not own:
-                pooled.zero_()
-                continue
-            pooled.copy_(answers[own[0]])
-            count = lengths[own[0], :, None]
-            for number in own[1:]:
-                more, answer = lengths[number, :, None], answers[number]
-                if table.mode == "max":  # an empty bag's zeros are no candidates
-                    larger = torch.where(count == 0, answer, torch.maximum(pooled, answer))
-                    pooled.copy_(torch.where(more == 0, pooled, larger))
+    def route(
+        self, indices: Tensor, offsets: Tensor, weights: Tensor | None
+    ) -> tuple[Routed, Tensor, list[int]]:
+        """Also returns all ranks' requests, and their sizes.
+
+        A request has its shards' lengths, their rows and the weights' bits, in int32.
+        """
+        self._check_arrays(indices, offsets, weights)
+        lengths, starts = self._lengths(offsets, len(indices))
+        samples = len(lengths) // len(self._tables)
+        routed = Routed(samples, starts, {}, [], {})
+        if any(starts[number] < starts[number + 1] for number in self._rowless):
+            self.check_indices(indices, offsets)
+        bits = None if weights is None else weights.detach().float().view(torch.int32)
+        rows, split_rows = _narrowed(indices), {}
+        for number in self._first_rows:
+            own = lengths[number * samples : (number + 1) * samples]
+            routed.split[number], split_rows[number] = self._sort(number, indices, own, starts)
+
+        parts: list[Tensor] = []
+        sizes = []
+        for pieces in self._by_rank:
+            own_lengths, own_rows, own_bits = [], [], []
+            for piece in pieces:
+                if piece.part is None:
+                    own_lengths.append(lengths[piece.first * samples : piece.end * samples])
+                    own_rows.append(rows[starts[piece.first] : starts[piece.end]])
                 else:
-                    pooled += answer
-                count = count + more
-            if table.mode == "mean":
-                pooled /= count.clamp(min=1)
+                    split = routed.split[piece.first]
+                    own_lengths.append(split.lengths[piece.part])
+                    own_rows.append(split_rows[piece.first][_run(split.starts, piece.part)])
+                if bits is not None:
+                    own_bits.append(bits[_positions(routed, piece)])
+            request = own_lengths + own_rows + own_bits
+            parts += request
+            sizes.append(sum(each.numel() for each in request))
+            routed.entries.append(sum(each.numel() for each in own_rows))
+        return routed, torch.cat(parts) if parts else rows[:0], sizes
+
+    def check_indices(self, indices: Tensor, offsets: Tensor) -> None:
+        """Raises Error for the first bad index, in the terms of this rank's own batch."""
+        lengths, starts = self._lengths(offsets, len(indices))
+        for number, table in enumerate(self._tables):
+            own = indices[_run(starts, number)].long()
+            if (bad := (own < 0) | (own >= table.rows)).any():
+                at = starts[number] + int(bad.nonzero()[0])
+                bag, value = int((lengths.cumsum(0) <= at).sum()), int(indices[at])
+                raise Error(
+                    f"indices: table {number}, bag {bag}, position {at}: index {value} is outside "
+                    f"the table's {table.rows} rows",
+                    "index_out_of_range",
+                    {"feature": number, "bag": bag, "position": at, "value": value}.items(),
+                )
+
+    def combine(self, routed: Routed, answers: Sequence[Tensor], learns: bool) -> Tensor:
+        """Each rank's answer is [samples, its width]. If the call `learns`, it has the winners."""
+        blocks = []
+        for number, pieces in self._by_table.items():
+            table = self._tables[number]
+            own = [self._block(answers, piece, piece.answer) for piece in pieces]
+            if not own:
+                blocks.append(answers[0].new_zeros(routed.samples, table.dim))
+            elif number not in routed.split:
+                blocks += own
+            elif table.mode == "max":
+                split = routed.split[number]
+                blocks.append(_largest(split, own))
+                if learns:
+                    winners = [self._block(answers, piece, piece.winners) for piece in pieces]
+                    routed.winning[number] = _first_winner(split, own, winners, blocks[-1])
+            else:
+                total = sum(own[2:], own[0] + own[1])
+                is_mean = table.mode == "mean"
+                blocks.append(total.div_(_counts(routed.split[number])) if is_mean else total)
+        return side_by_side(blocks)
+
+    def divide(self, routed: Routed, gradient: Tensor) -> list[list[Tensor]]:
+        """Gives each rank the blocks of the gradient of its answer."""
+
+        def block(piece: _Piece) -> Tensor:
+            own = gradient[:, self._columns[piece.first] : self._columns[piece.end]]
+            mode = None if piece.part is None else self._tables[piece.first].mode
+            if mode == "max":
+                return torch.where(routed.winning[piece.first] == piece.part, own, 0)
+            return own / _counts(routed.split[piece.first]) if mode == "mean" else own
+
+        return [[block(piece) for piece in pieces] for pieces in self._by_rank]
+
+    def weights_gradient(self, routed: Routed, answers: Sequence[Tensor]) -> Tensor:
+        """Each rank's answer has a number for each entry that it was sent."""
+        out = answers[0].new_zeros(routed.starts[-1])
+        for pieces, answer in zip(self._by_rank, answers, strict=True):
+            taken = 0
+            for at in (_positions(routed, piece) for piece in pieces):
+                count = at.stop - at.start if isinstance(at, slice) else len(at)
+                out[at] = answer[0, taken : taken + count]
+                taken += count
         return out
 
-    def _check(self, indices: Tensor, offsets: Tensor, weights: Tensor | None) -> int:
-        """Returns the number of samples."""
+    def _block(self, answers: Sequence[Tensor], piece: _Piece, first: int) -> Tensor:
+        width = self._columns[piece.end] - self._columns[piece.first]
+        return answers[piece.rank][:, first : first + width]
+
+    def _sort(
+        self, number: int, indices: Tensor, lengths: Tensor, starts: list[int]
+    ) -> tuple[_Sorted, Tensor]:
+        """Also returns the rows, counted within each shard. A bad index stays outside its shard."""
+        firsts, padding = self._first_rows[number], self._tables[number].padding
+        own, shards, samples = indices[_run(starts, number)].long(), len(firsts), len(lengths)
+        found = torch.bucketize(own.contiguous(), firsts[1:], right=True, out_int32=True)
+        rows = _narrowed(own - firsts[found])
+        if padding >= 0:
+            found.masked_fill_(own == padding, shards)  # It sorts last, and is cut off.
+        bags = torch.repeat_interleave(lengths.long(), output_size=len(own))
+        counts = torch.bincount(bags.add_(found, alpha=samples), minlength=shards * samples)
+        counts = counts[: shards * samples].view(shards, samples)
+        ends = counts.sum(1).cumsum(0).tolist()
+        order = found.argsort(stable=True)[: ends[-1]]
+        return _Sorted(counts.int(), order + starts[number], [0, *ends]), rows[order]
+
+    def _lengths(self, offsets: Tensor, entries: int) -> tuple[Tensor, list[int]]:
+        """Also returns each table's first entry, and the end. On a GPU it waits once."""
+        tables = len(self._tables)
+        samples, rest = divmod(len(offsets) - 1, tables)
+        if not rest and samples > 0:
+            wide = offsets.long()
+            lengths = wide.diff()
+            *starts, least, most = torch.cat(
+                [wide[::samples], *lengths.aminmax(dim=0, keepdim=True)]
+            ).tolist()
+            if starts[0] == 0 and starts[-1] == entries and least >= 0 and most <= entries:
+                return lengths.int(), starts
+        count_samples(offsets, entries, tables)  # It raises, unless there are no samples.
+        return offsets[:0].int(), [0] * (tables + 1)
+
+    def _check_arrays(self, indices: Tensor, offsets: Tensor, weights: Tensor | None) -> None:
         for name, given in (("indices", indices), ("offsets", offsets), ("weights", weights)):
             if given is None and name == "weights":
                 continue
@@ -131,12 +245,58 @@ class Router:
                 raise Error(f"{name}: it cannot hold {given.dtype}")
         if len(indices) > MAX_ENTRIES:
             raise Error(f"indices: a rank may bring {MAX_ENTRIES} of them", "length_too_large")
-        if weights is not None:
-            _operators.refuse_tangents([weights])
-            if weights.requires_grad and torch.is_grad_enabled():
-                raise Error("weights: they require grad, and sharded bags have no gradient")
-            if len(weights) != len(indices):
-                raise Error(f"weights: there are {len(weights)} for {len(indices)} indices")
-            if any(table.mode == "max" for table in self._tables):
-                raise Error("weights: a table with mode 'max' takes none")
-        return count_samples(offsets, len(indices), len(self._tables))
+        if weights is None:
+            return
+        _operators.refuse_tangents([weights])
+        if len(weights) != len(indices):
+            raise Error(f"weights: there are {len(weights)} for {len(indices)} indices")
+        if self._has_max:
+            raise Error("weights: a table with mode 'max' takes none")
+        if weights.dtype is torch.float64 and (weights.float().isinf() & weights.isfinite()).any():
+            raise Error("per_sample_weights: it has an element that float32 cannot hold")
+
+
+def _narrowed(rows: Tensor) -> Tensor:
+    """A row that int32 cannot hold becomes one that no shard has."""
+    return rows if rows.dtype is torch.int32 else rows.clamp(-1, MAX_ENTRIES).int()
+
+
+def _run(starts: Sequence[int], number: int) -> slice:
+    return slice(starts[number], starts[number + 1])
+
+
+def _positions(routed: Routed, piece: _Piece) -> slice | Tensor:
+    """Finds a piece's entries in the batch."""
+    if piece.part is None:
+        return slice(routed.starts[piece.first], routed.starts[piece.end])
+    split = routed.split[piece.first]
+    return split.order[_run(split.starts, piece.part)]
+
+
+def _counts(split: _Sorted) -> Tensor:
+    """A mean divides by the whole bag's count."""
+    return split.lengths.sum(0).clamp_(min=1)[:, None]
+
+
+def _largest(split: _Sorted, maxima: Sequence[Tensor]) -> Tensor:
+    """An empty bag's zeros are no candidates."""
+    is_empty = (split.lengths == 0)[:, :, None]
+    candidates = torch.stack(list(maxima)).masked_fill_(is_empty, -torch.inf)
+    return candidates.amax(0).masked_fill_(is_empty.all(0), 0)
+
+
+def _first_winner(
+    split: _Sorted, maxima: Sequence[Tensor], winners: Sequence[Tensor], largest: Tensor
+) -> Tensor:
+    """Of the shards that tie, the one whose entry comes first in the bag wins, as in one process.
+
+    A shard's winners are int32 bits, and count among its own entries of the bag.
+    """
+    if not len(split.order):
+        return torch.zeros_like(largest, dtype=torch.int64)
+    lengths, candidates = split.lengths[:, :, None], torch.stack(list(maxima))
+    firsts = lengths.flatten().cumsum(0).view(lengths.shape) - lengths
+    entries = firsts + torch.stack(list(winners)).view(torch.int32)
+    positions = split.order[entries.clamp_(0, len(split.order) - 1)]
+    ties = ((candidates == largest) | candidates.isnan()) & (lengths > 0)
+    return positions.masked_fill_(~ties, MAX_ENTRIES).argmin(0)

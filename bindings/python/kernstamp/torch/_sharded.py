@@ -1,13 +1,9 @@
-"""Spreads embedding tables over the ranks of a process group."""
+"""Spreads embedding tables over the ranks of a process group. Pickles name this module."""
 
 import contextlib
-import itertools
-import math
 import os
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,92 +11,109 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .. import _native
-from .._errors import Error, integer, one_of, shown
-from .._table_file.header import StoredTable
-from . import _kernels, _versions
-from ._checkpoint import Checkpoint, Stored
-from ._exchange import Exchange
+from .._errors import Error, flag, integer
+from .._table_file.header import checked_path, within
+from . import _sharded_state, _versions
+from ._batches import DTYPES
+from ._exchange import Exchange, differing_rank
+from ._owner import Owner
 from ._placement import Demand, Shard, place
-from ._routing import Routed, Router, Table
+from ._routing import Router, Table
+from ._safetensors import Checkpoint
+from ._sharded_call import Shards, look_up
+from ._sharded_rows import Span
+from ._sharded_state import STATE_KEY, TrainedShard
+from ._sharded_tables import Described, ShardedTable, describe_new, describe_stored, draw, listed
 
 _SENDING = 16  # about how many bytes a rank can look up in the time that it takes to send one
-_FAILED = -1  # in place of a module's identity, which is never negative
-_STATE_KEY = "_extra_state"  # torch's name for it
-
-
-@dataclass(frozen=True)
-class ShardedTable:
-    """Names a matrix in a safetensors checkpoint, and says how it is pooled.
-
-    A file from `kernstamp.save_tables` has the format, and the mode and padding that are left out.
-    """
-
-    name: str
-    _: KW_ONLY
-    mode: str | None = None  # "sum", unless the file says otherwise
-    padding_idx: int | None = None
-    format: str | None = None  # needed for uint8 that the file does not describe
-    lookups: float = 1  # in a typical sample, to balance the ranks' work
 
 
 class ShardedEmbeddingBags(torch.nn.Module):
-    """Each rank reads its own shards of `tables` from `path`, and pools them for all ranks.
+    """Each rank holds its own shards of `tables`, and pools them for all ranks.
 
-    `path` is a safetensors file, or the JSON index of several. Making one, and each call, is
-    collective: every rank of `group` must take part. `max_bytes` is the most that a rank may hold,
-    by default a quarter more than an even share. `device` is by default the CPU, or under NCCL the
-    current GPU.
+    `path` is a safetensors file, or the JSON index of several. With None, the tables are new ones
+    that follow from `seed`. Making a module, each call and each backward pass are collective: every
+    rank of `group` must take part. `max_bytes` is the most that a rank may hold, by default a
+    quarter more than an even share. `device` is by default the CPU, or under NCCL the current GPU.
+    With `trainable`, each table is a parameter, whose gradient is the mean over ranks.
     """
 
     shards: tuple[Shard, ...]
     dims: tuple[int, ...]
-    # A pickle may lack these two.
+    # A pickle may lack these.
     _fingerprints: tuple[int, ...] = ()  # of each table's format, shape and bytes
     _identity = 0  # of all that the ranks of one call must agree on
+    _description: str | None = None  # of tables that train
+    _numbers: Sequence[int] = ()  # It has the parameter of each of this rank's shards.
 
     def __init__(
         self,
-        path: str | os.PathLike[str],
+        path: str | os.PathLike[str] | None,
         tables: Iterable[ShardedTable | str],
         *,
         max_bytes: int | None = None,
         group: "dist.ProcessGroup | None" = None,
         device: torch.device | str | None = None,
+        trainable: bool = False,
+        seed: int = 0,
     ) -> None:
         super().__init__()
         exchange = Exchange(group, None if device is None else torch.device(device))
-        self._exchange = exchange
+        self._exchange, device = exchange, exchange.device
         with contextlib.ExitStack() as closing:
             with exchange.together():
-                specs = _specs(tables)
-                checkpoint = closing.enter_context(Checkpoint(Path(path)))
-                stored = [checkpoint.find(spec.name) for spec in specs]
-                formats, layout = self._place(specs, stored, max_bytes)
-            if odd := _differing_rank(exchange.gather([layout])):
-                raise Error(f"rank {odd} was given other tables or another max_bytes than rank 0")
-            names = [spec.name for spec in specs]
-            _versions.compare_samples(exchange, names, stored)
-            own = [shard for shard in self.shards if shard.rank == exchange.rank]
+                specs, seed = listed(tables), integer("seed", seed, 0, 2**64 - 1)
+                if path is None:
+                    described = describe_new(specs)
+                else:
+                    checkpoint = closing.enter_context(Checkpoint(checked_path(path)))
+                    stored = [checkpoint.find(spec.name) for spec in specs]
+                    described = [*map(describe_stored, specs, stored)]
+                trainable = flag("trainable", trainable)
+                origins = _origins(specs, described, trainable)
+                # A table that is only served has a copy for each feature, which spreads the load.
+                firsts = origins if trainable else range(len(specs))
+                self._place(specs, described, firsts, max_bytes)
+                drawn = [(seed, specs[own].std) for own in origins] if path is None else None
+                names = [spec.name for spec in specs]
+                kinds = [(each.table, each.format) for each in described]
+                layout = _digest(names, kinds, self.shards, trainable, drawn)
+            if odd := differing_rank(exchange.gather([layout])):
+                raise Error(
+                    f"rank {odd} was given other tables than rank 0, or another max_bytes, "
+                    "trainable or seed"
+                )
+            if path is not None:
+                _versions.compare_samples(exchange, names, stored)
+            own = [s for s in self.shards if s.rank == exchange.rank and firsts[s.table] == s.table]
             with exchange.together():
-                self._rows = [
-                    checkpoint.read(stored[s.table], s.first_row, s.rows, exchange.device)
+                rows = [
+                    draw(specs[origins[s.table]], described[origins[s.table]], s, seed, device)
+                    if path is None
+                    else checkpoint.read(stored[s.table], s.first_row, s.rows, device)
                     for s in own
                 ]
-            held = zip(own, self._rows, strict=True)
-            checksums = _versions.agreed_checksums(exchange, checkpoint, names, stored, held)
-        for number, shard in enumerate(own):
-            if table := stored[shard.table].table:  # Its rows may end in padding.
-                rows, used = self._rows[number], _native.row_bytes(table.format, table.dim)
-                self._rows[number] = rows[:, : used // rows.element_size()]
-        self._fingerprints = tuple(
-            _digest(format, table.rows, table.columns, checksum)
-            for format, table, checksum in zip(formats, stored, checksums, strict=True)
-        )
+            checksums: Sequence[object]
+            if drawn is None:
+                held = zip(own, rows, strict=True)
+                checksums = _versions.agreed_checksums(exchange, checkpoint, names, stored, held)
+            else:
+                checksums = [*zip(names, drawn, kinds, strict=True)]
+        rows = [_without_gaps(each, described[s.table]) for s, each in zip(own, rows, strict=True)]
         self._identity = _digest(layout, checksums)
+        if trainable:
+            self._add_parameters(described, firsts, dict(zip(own, rows, strict=True)))
+            self._description = _sharded_state.describe(names, firsts, described)
+        else:
+            self._rows = rows
+            self._fingerprints = tuple(
+                _digest(each.format, each.table.rows, each.columns, checksum)
+                for each, checksum in zip(described, checksums, strict=True)
+            )
 
     @property
     def bytes_sent(self) -> int:
-        """Counts what this rank sent to the others in the last call."""
+        """Counts what this rank sent to the others in the last call, and in its backward pass."""
         return self._exchange.bytes_sent
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
@@ -108,180 +121,103 @@ class ShardedEmbeddingBags(torch.nn.Module):
         self, input: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
     ) -> Tensor:
         """Pools this rank's batch, which may be empty, as a group would. The result is float32."""
-        exchange = self._exchange.current()
-        exchange.bytes_sent = 0
-        failure, samples = None, 0
-        requests = [torch.empty(0, dtype=torch.int32, device=exchange.device)] * exchange.ranks
-        try:
-            self._check_rank(exchange)
-            routed = self._router.route(input, offsets, per_sample_weights)
-            requests, samples = self._requests(routed), routed.lengths.shape[1]
-        except Exception as error:
-            failure = error
-        sent = [len(request) for request in requests]
-        head = [
-            self._identity if failure is None else _FAILED,
-            samples,
-            per_sample_weights is not None,
-        ]
-        heard = exchange.swap_numbers([[*head, size] for size in sent])
-        identities = [identity for identity, *_ in heard]
-        if _FAILED in identities:
-            exchange.raise_together(failure)
-        if odd := _differing_rank(identities):
-            raise Error(f"rank {odd} called a module with other tables than rank 0 did")
+        shards: Any = self._modules.values()
+        parameters = [shard._parameters["weight"] for shard in shards]
+        rows = [parameters[number] for number in self._numbers] if parameters else self._rows
+        fixed = (self._exchange, self._router, self._owner, self._identity)
+        own = Shards(*fixed, rows, parameters, self._numbers)
+        return look_up(own, input, offsets, per_sample_weights)
 
-        asked = exchange.swap(torch.cat(requests), sent, [size for *_, size in heard])
-        # Each answer ends with whether its rank failed, which then needs no collective of its own.
-        sizes = [theirs * self._widths[exchange.rank] + 1 for _, theirs, *_ in heard]
-        answers = torch.empty(sum(sizes), dtype=torch.float32, device=exchange.device)
-        parts = torch.split(answers, sizes)
-        try:
-            for part, request, (_, theirs, weighted, _) in zip(parts, asked, heard, strict=True):
-                if len(part) > 1:
-                    part[:-1] = self._pool(request, theirs, bool(weighted)).view(-1)
-        except Exception as error:
-            failure = error
-        answers[[end - 1 for end in itertools.accumulate(sizes)]] = float(failure is not None)
-        answered = exchange.swap(answers, sizes, [samples * width + 1 for width in self._widths])
-        if torch.stack([answer[-1] for answer in answered]).any():
-            exchange.raise_together(failure)
-
-        by_shard: list[Tensor] = []
-        for answer, width, own in zip(answered, self._widths, self._dims_by_rank, strict=True):
-            by_shard += torch.split(answer[:-1].view(samples, width), own, dim=1) if own else ()
-        return self._router.combine(routed.lengths, by_shard)
-
-    def get_extra_state(self) -> Tensor:
-        """The state dict has a fingerprint of each table, in place of its rows."""
-        # Numbers below 256 survive a cast of the whole state dict to any float.
-        rows = [list(each.to_bytes(4, "little")) for each in self._fingerprints]
-        return torch.tensor(rows, dtype=torch.int64, device=self._exchange.device)
+    def get_extra_state(self) -> Tensor | str:
+        """It describes tables that train. Of the others it has fingerprints, in place of rows."""
+        return self._description or _sharded_state.encoded(
+            self._fingerprints, self._exchange.device
+        )
 
     def set_extra_state(self, state: Any) -> None:
-        """Raises Error for the state of other tables, since it cannot bring their rows."""
-        own = self.get_extra_state()
-        if not isinstance(state, Tensor) or state.shape != own.shape:
-            raise Error("it was saved with another number of sharded tables")
-        for number, (theirs, ours) in enumerate(zip(state.tolist(), own.tolist(), strict=True)):
-            if theirs != ours:
-                raise Error(f"it was saved with other rows in sharded table {number}")
+        """Raises Error for the state of other tables."""
+        if self._description:
+            _sharded_state.check_description(state, self._description)
+        else:
+            _sharded_state.check_fingerprints(state, self._fingerprints)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         """A state without the key says nothing of the tables, and loads."""
-        key = prefix + _STATE_KEY
-        try:
+        key = prefix + STATE_KEY
+        with within(key):
             super()._load_from_state_dict({key: self.get_extra_state(), **state}, prefix, *rest)
-        except Error as error:
-            raise Error(
-                f"{key}: {error}. Make this module from the checkpoint that has those tables, or "
-                "delete the key to keep these"
-            ) from None
 
-    def _check_rank(self, now: Exchange) -> None:
-        if now is not (made := self._exchange):
-            raise Error(
-                f"this module holds the rows of rank {made.rank} of {made.ranks}, but was called "
-                f"on rank {now.rank} of {now.ranks}; make it on every rank, from the checkpoint"
-            )
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of release a92e77e has the tables in its router, and the formats in a list."""
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if "_owner" not in state:
+            self._prepare(vars(self._router)["_tables"], vars(self).pop("_settings")[0])
 
     def _place(
-        self, specs: Sequence[ShardedTable], stored: Sequence[Stored], max_bytes: int | None
-    ) -> tuple[Sequence[str], int]:
-        """Returns the tables' formats, and a digest of the layout that the ranks must agree on."""
-        formats, tables = zip(*map(_described, specs, stored), strict=True)
-        demands = [
-            Demand(own.rows, own.row_bytes, spec.lookups * own.row_bytes + _SENDING * 4 * table.dim)
-            for spec, own, table in zip(specs, stored, tables, strict=True)
-        ]
+        self,
+        specs: Sequence[ShardedTable],
+        described: Sequence[Described],
+        firsts: Sequence[int],
+        max_bytes: int | None,
+    ) -> None:
+        """The features of one table have the same shards."""
+        features: dict[int, list[int]] = {}
+        for number, first in enumerate(firsts):
+            features.setdefault(first, []).append(number)
+        demands = []
+        for first, own in features.items():
+            table, size = described[first].table, described[first].row_bytes
+            load = sum(specs[n].lookups * size + _SENDING * 4 * table.dim for n in own)
+            demands.append(Demand(table.rows, size, load))
         limit = None if max_bytes is None else integer("max_bytes", max_bytes, 1)
-        rank, ranks, device = self._exchange.rank, self._exchange.ranks, self._exchange.device
-        self.shards = tuple(place(demands, ranks, limit))
-        self.dims = tuple(table.dim for table in tables)
-        self._router = Router(tables, self.shards, device)
-        self._dims_by_rank = [
-            [self.dims[s.table] for s in self.shards if s.rank == r] for r in range(ranks)
-        ]
-        self._widths = [sum(dims) for dims in self._dims_by_rank]
+        placed, users = place(demands, self._exchange.ranks, limit), [*features.values()]
+        self.shards = tuple(sorted(s._replace(table=n) for s in placed for n in users[s.table]))
+        self.dims = tuple(each.table.dim for each in described)
+        formats = [described[s.table].format for s in self.shards if s.rank == self._exchange.rank]
+        self._prepare([each.table for each in described], formats)
 
-        own = [shard for shard in self.shards if shard.rank == rank]
-        modes = ["max" if tables[shard.table].mode == "max" else "sum" for shard in own]
-        self._settings = ([formats[shard.table] for shard in own], modes, [-1] * len(own))
-        return formats, _digest([spec.name for spec in specs], formats, tables, self.shards)
+    def _prepare(self, tables: Sequence[Table], own_formats: Sequence[str]) -> None:
+        exchange = self._exchange
+        self._router = Router(tables, self.shards, exchange.ranks, exchange.device)
+        own = [shard for shard in self.shards if shard.rank == exchange.rank]
+        self._owner = Owner(tables, own, own_formats)
 
-    def _requests(self, routed: Routed) -> list[Tensor]:
-        """Gives each rank its shards' lengths, their rows and the weights' bits, in int32."""
-        lengths = torch.split(routed.lengths, [len(dims) for dims in self._dims_by_rank])
-        entries = torch.stack([own.sum() for own in lengths]).tolist()
-        columns = [[own.view(-1) for own in lengths], torch.split(routed.rows, entries)]
-        if routed.weights is not None:
-            columns.append(torch.split(routed.weights.view(torch.int32), entries))
-        return [torch.cat(parts) for parts in zip(*columns, strict=True)]
-
-    def _pool(self, request: Tensor, samples: int, weighted: bool) -> Tensor:
-        bags = len(self._rows) * samples
-        offsets = torch.nn.functional.pad(request[:bags].cumsum(0), (1, 0))
-        entries = (len(request) - bags) // (1 + weighted)
-        weights = request[bags + entries :].view(torch.float32) if weighted else None
-        rows = request[bags : bags + entries]
-        return _kernels.embedding_bags(
-            self._rows, rows, offsets, weights, *self._settings, torch.float32, True
-        )
+    def _add_parameters(
+        self, described: Sequence[Described], firsts: Sequence[int], held: dict[Shard, Tensor]
+    ) -> None:
+        """Every rank has each table's parameter, if only with no rows, so their keys agree."""
+        exchange, by_table = self._exchange, {shard.table: shard for shard in held}
+        numbers = {first: number for number, first in enumerate(dict.fromkeys(firsts))}
+        for first in numbers:
+            table, dtype = described[first].table, DTYPES[described[first].format]
+            if shard := by_table.get(first):
+                rows = held[shard]
+            else:
+                rows = torch.empty((0, table.dim), dtype=dtype, device=exchange.device)
+            span = Span(shard.first_row if shard else 0, table.rows, exchange)
+            self.add_module(str(first), TrainedShard(rows, span))
+        self._numbers = [numbers[firsts[s.table]] for s in self.shards if s.rank == exchange.rank]
 
 
-def _specs(given: Iterable[ShardedTable | str]) -> list[ShardedTable]:
-    listed = [] if isinstance(given, str) else list(given)
-    specs = [ShardedTable(each) if isinstance(each, str) else each for each in listed]
-    if not specs or not all(isinstance(each, ShardedTable) for each in specs):
-        raise Error(f"tables: it is {shown(given)}, but must list ShardedTables or names")
-    return specs
+def _origins(
+    specs: Sequence[ShardedTable], described: Sequence[Described], trainable: bool
+) -> list[int]:
+    """Finds the first feature of each one's table."""
+    for spec, each in zip(specs, described, strict=True):
+        if trainable and each.format not in DTYPES:
+            raise Error(
+                f"table {spec.name!r}: it is packed as {each.format}, and only floats can be "
+                "trained. Serve it from a module of its own"
+            )
+    firsts: dict[object, int] = {}
+    return [firsts.setdefault(each.source, number) for number, each in enumerate(described)]
+
+
+def _without_gaps(rows: Tensor, described: Described) -> Tensor:
+    """The rows of a table file may end in padding."""
+    used = _native.row_bytes(described.format, described.table.dim) // rows.element_size()
+    return rows[:, :used]
 
 
 def _digest(*values: object) -> int:
     return zlib.crc32(repr(values).encode())
-
-
-def _differing_rank(heard: Sequence[object]) -> int | None:
-    """Finds the first rank that said something else than rank 0."""
-    return next((rank for rank, theirs in enumerate(heard) if theirs != heard[0]), None)
-
-
-def _completed(spec: ShardedTable, saved: StoredTable) -> ShardedTable:
-    """Takes from a table file what the caller left out."""
-    if spec.format not in (None, saved.format):
-        raise Error(f"format: it is {shown(spec.format)}, but the file has it as {saved.format}")
-    if saved.pruned or saved.pruning_map is not None:
-        raise Error("it was saved with pruning, which sharded bags lack")
-    if saved.scale_bias is not None:
-        raise Error(f"sharded bags need each scale in its row, and {saved.format} keeps them apart")
-    return replace(
-        spec,
-        format=saved.format,
-        mode=saved.mode if spec.mode is None else spec.mode,
-        padding_idx=saved.padding_idx if spec.padding_idx is None else spec.padding_idx,
-    )
-
-
-def _described(spec: ShardedTable, stored: Stored) -> tuple[str, Table]:
-    try:
-        spec = _completed(spec, stored.table) if stored.table else spec
-        own: Sequence[str] = (
-            [_kernels.FLOATS[stored.dtype]]
-            if stored.dtype in _kernels.FLOATS
-            else _kernels.one_tensor_formats()
-        )
-        format = one_of("format", spec.format or (own[0] if len(own) == 1 else None), own)
-        no_rows = torch.empty((0, stored.columns), dtype=stored.dtype)
-        dim = stored.table.dim if stored.table else _kernels.dim_of(no_rows, format)
-        padding = -1
-        if spec.padding_idx is not None:
-            padding = (
-                integer("padding_idx", spec.padding_idx, -stored.rows, stored.rows - 1)
-                % stored.rows
-            )
-        if not (isinstance(spec.lookups, int | float) and 0 <= spec.lookups < math.inf):
-            raise Error(f"lookups: it is {shown(spec.lookups)}, but must be a number from 0 up")
-        mode = one_of("mode", "sum" if spec.mode is None else spec.mode, _kernels.MODES)
-        return format, Table(stored.rows, dim, mode, padding)
-    except Error as error:
-        raise Error(f"table {spec.name!r}: {error}") from None

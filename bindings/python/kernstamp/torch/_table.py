@@ -178,4 +178,4 @@ def _frozen_buffers(model: torch.nn.Module) -> list[str]:
     ]
 
 
-_replicas.send_once(_frozen_buffers)
+_replicas.watch_wrapping(_frozen_buffers)

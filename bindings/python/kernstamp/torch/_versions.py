@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from .._errors import Error
-from ._checkpoint import PIECE_BYTES, Checkpoint, Stored
 from ._exchange import Exchange
 from ._placement import Shard
+from ._safetensors import PIECE_BYTES, Checkpoint, Stored
 
 _BLOCK_BYTES = 4096
 _SAMPLED_BLOCKS = 1024  # over all tables

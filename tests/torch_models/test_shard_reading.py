@@ -9,7 +9,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 safetensors = pytest.importorskip("safetensors.torch")
-from kernstamp.torch._checkpoint import Checkpoint  # noqa: E402
+from kernstamp.torch._safetensors import Checkpoint  # noqa: E402
 from kernstamp.torch._versions import checksum_part  # noqa: E402
 
 CPU = torch.device("cpu")
