@@ -62,3 +62,13 @@ def generate(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def one_rank(monkeypatch):
+    """This process is a group of its own."""
+    dist = pytest.importorskip("torch.distributed")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    yield
+    dist.destroy_process_group()

@@ -17,6 +17,7 @@ TUTORIALS = {
     "formats": "own_format",
     "c": "c",
     "python": "python",
+    "sharding": "sharded",
     "solve": "least_squares",
     "table-files": "table_file",
     "tuning": "trim",

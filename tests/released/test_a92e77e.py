@@ -85,6 +85,13 @@ def test_a_pickled_model_gives_its_results(torch):
     assert (model["packed"].format, model["floats"].wait) == ("u4_rowwise", False)
 
 
+def test_pickled_sharded_bags_give_their_results(torch, one_rank):
+    bags = pickle.loads((RELEASE / "sharded.pickle").read_bytes())
+    (pooled,) = bags(torch.tensor([0, 2, 4, 1, 5]), torch.tensor([0, 3, 5]))
+    wanted = [TABLES["table"][[0, 4]].mean(0), TABLES["u8_rowwise.values"][[1, 5]].sum(0)]
+    assert_allclose(pooled, np.concatenate(wanted), atol=1e-5)
+
+
 def test_pickled_values_load():
     feature, parameters = pickle.loads((RELEASE / "values.pickle").read_bytes())
     assert parameters == ks.lwe.parameters("default_2_2")

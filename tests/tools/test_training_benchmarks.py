@@ -82,6 +82,17 @@ def test_each_case_of_the_cpu_has_its_peers(capsys):
     assert all([time.role for time in case.times].count("peer") == 2 for case in cases)
 
 
+def test_each_sharded_case_has_a_group_beside_it(one_rank, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    sharded_step = importlib.import_module("sharded_step")
+    sharded_step.main("zipf", "cpu", TINY)
+    cases = printed_cases(capsys)
+    assert [case.times[1].who for case in cases] == ["a group"] * 2
+    monkeypatch.setattr(kt.optim.SGD, "step", lambda _: None)
+    with pytest.raises(AssertionError, match="not close"):
+        sharded_step.main("/sgd/", "cpu", TINY)
+
+
 def test_a_wrong_update_is_not_timed(gpu_training, monkeypatch, capsys):
     monkeypatch.setattr(ks.EmbeddingBackward, "update", lambda *_, **__: None)
     monkeypatch.setattr(kt.optim.SGD, "step", lambda _: None)

@@ -58,7 +58,7 @@ def test_ranks_train_as_one_process_does_and_resume(torchrun, tmp_path, backend,
         assert kept[name].table.tolist() == wanted.tolist()
 
 
-def test_the_example_learns_and_resumes_on_another_number_of_ranks(torchrun, tmp_path):
+def test_the_example_learns_over_gloo_and_resumes_on_fewer_ranks(torchrun, tmp_path):
     script = HERE.parents[1] / "examples/sharded/train.py"
     first, second = (torchrun(ranks, script).split() for ranks in (2, 1))
     assert (first[1], second[1]) == ("100:", "200:")

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._errors import Error
+from ._pages import scratch
 
 _MAX_MESSAGE = 2000
 MAX_TAG = 1 << 24  # A tag travels as float32.
@@ -57,7 +58,7 @@ class Exchange:
         """Rank r gets the r-th run of `data`, of sent[r] elements. Returns each one's for us."""
         if self.is_alone:
             return [data]
-        out = data.new_empty(sum(received))
+        out = scratch(sum(received), data.dtype, data.device)
         with collective():
             dist.all_to_all_single(out, data, list(received), list(sent), self._group)
         self.bytes_sent += (sum(sent) - sent[self.rank]) * data.element_size()
@@ -74,22 +75,26 @@ class Exchange:
     def swap_matrices(
         self,
         tag: int,
-        blocks: Sequence[Sequence[Tensor]] | None,
+        blocks: list[list[Tensor]],
         sent: Sequence[tuple[int, int]],
         received: Sequence[tuple[int, int]],
     ) -> tuple[list[int], list[Tensor]]:
         """Rank r gets the `tag`, and blocks[r] side by side as float32 of the shape sent[r].
 
-        Returns each rank's tag and matrix. A rank that failed gives no blocks, and sends junk.
+        Returns each rank's tag and matrix. A rank that failed gives no blocks, and sends zeros.
+        The list is emptied, so that the blocks' memory is free before the answers come.
         """
         if self.is_alone and blocks and blocks[0]:
             return [tag], [side_by_side(blocks[0])]
         sizes, theirs = ([1 + a * b for a, b in shapes] for shapes in (sent, received))
-        data = torch.empty(sum(sizes), dtype=torch.float32, device=self.device)
+        data = scratch(sum(sizes), torch.float32, self.device)
         for rank, part in enumerate(torch.split(data, sizes)):
             part[0] = tag
             if blocks and blocks[rank]:
-                torch.cat(list(blocks[rank]), 1, out=part[1:].view(sent[rank]))
+                torch.cat(blocks[rank], 1, out=part[1:].view(sent[rank]))
+            elif not blocks:
+                part[1:] = 0
+        blocks.clear()
         parts = self.swap(data, sizes, theirs)
         tags = torch.stack([part[0] for part in parts]).tolist()
         return [*map(int, tags)], [p[1:].view(own) for p, own in zip(parts, received, strict=True)]
@@ -147,4 +152,12 @@ def side_by_side(blocks: Sequence[Tensor]) -> Tensor:
     """One block is not copied, unless it is a part of something larger."""
     if len(blocks) == 1 and blocks[0].is_contiguous() and blocks[0].storage_offset() == 0:
         return blocks[0]
-    return torch.cat(list(blocks), 1)
+    return concatenated(blocks, 1)
+
+
+def concatenated(blocks: Sequence[Tensor], axis: int) -> Tensor:
+    """Copies matrices into one, whose memory goes back to the system when it is freed."""
+    shape = [*blocks[0].shape]
+    shape[axis] = sum(block.shape[axis] for block in blocks)
+    out = scratch(shape[0] * shape[1], blocks[0].dtype, blocks[0].device)
+    return torch.cat(list(blocks), axis, out=out.view(shape))

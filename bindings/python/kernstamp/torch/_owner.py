@@ -79,8 +79,6 @@ class Owner:
 
     def pool(self, rows: Sequence[Tensor], bags: Bags) -> Tensor:
         """Returns float32 [all ranks' samples, the shards' dims], and raises for a bad index."""
-        if not rows:
-            return torch.empty((0, 0), dtype=torch.float32, device=bags.offsets.device)
         settings = (self._formats, self._modes, self._paddings, self._summary)
         return _kernels.pool_and_wait(rows, *settings, bags.indices, bags.offsets, bags.weights)
 

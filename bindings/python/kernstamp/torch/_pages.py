@@ -31,6 +31,14 @@ def zeros_in_huge_pages(shape: tuple[int, ...], device: torch.device) -> Tensor:
     return advise_huge_pages(torch.empty(shape, dtype=torch.float32, device=device)).zero_()
 
 
+def scratch(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """A large one on the CPU is mapped, since glibc's heap would keep several that were freed."""
+    if device.type != "cpu" or (size := count * dtype.itemsize) < 2 * _HUGE_PAGE:
+        return torch.empty(count, dtype=dtype, device=device)
+    pages = mmap.mmap(-1, size + -size % _HUGE_PAGE, mmap.MAP_PRIVATE)
+    return advise_huge_pages(torch.frombuffer(pages, dtype=dtype))[:count]
+
+
 @functools.cache
 def _libc() -> ctypes.CDLL:
     return ctypes.CDLL(None)

@@ -17,7 +17,7 @@ from .._errors import Error
 from .._layouts import Bags, Layout
 from ._batches import SortedBatch, how_for
 from ._claims import claims
-from ._exchange import MAX_TAG, Exchange, differing_rank
+from ._exchange import MAX_TAG, Exchange, concatenated, differing_rank
 from ._models import never_compile
 from ._node import record_or_return
 from ._owner import Owner, Request, by_rank
@@ -77,27 +77,19 @@ def look_up(shards: Shards, indices: Tensor, offsets: Tensor, weights: Tensor | 
         raise Error(f"rank {odd} called a module with other tables than rank 0 did")
 
     asked = exchange.swap(requests, sent, sizes)
-    del requests
     learns = all(each & _Has.GRAPH for each in all_have)
-    blocks: list[list[Tensor]] = [[] for _ in asked]
+    blocks: list[list[Tensor]] = []
     try:
         weighted = [bool(each & _Has.WEIGHTS) for each in all_have]
         bags, counts = shards.owner.join([*map(Request, asked, all_samples, weighted)], learns)
-        pooled = shards.owner.pool(shards.rows, bags)
-        layout, winners, columns = None, None, [pooled] if shards.rows else []
-        if learns:
-            layout = shards.owner.layout(shards.parameters, shards.numbers)
-            winners, of_split = shards.owner.find_winners(layout, shards.parameters, bags, pooled)
-            columns += of_split
-        for column in columns:
-            for own, block in zip(blocks, torch.split(column, all_samples), strict=True):
-                own.append(block)
+        layout = shards.owner.layout(shards.parameters, shards.numbers) if learns else None
+        blocks, winners = _answer(shards, bags, layout, all_samples)
     except Exception as error:
         failure = error
     widths = shards.router.widths_with_winners if learns else shards.router.widths
     tags, answers = exchange.swap_matrices(
         0 if failure is None else FAILED,
-        blocks if failure is None else None,
+        blocks,
         [(theirs, widths[exchange.rank]) for theirs in all_samples],
         [(samples, width) for width in widths],
     )
@@ -112,6 +104,20 @@ def look_up(shards: Shards, indices: Tensor, offsets: Tensor, weights: Tensor | 
     answered = _Answered(routed, all_samples, all_have, counts, layout)
     given = (result, shards, answered, (winners, *bags[:3]))
     return _ShardedLookUp.apply(given, weights, *shards.parameters)  # type: ignore[no-any-return, no-untyped-call]
+
+
+def _answer(
+    shards: Shards, bags: Bags, layout: Layout | None, samples: list[int]
+) -> tuple[list[list[Tensor]], Tensor | None]:
+    """Returns the blocks of each rank's answer, and the winners of any max that trains."""
+    if not shards.rows:
+        return [[] for _ in samples], None
+    columns, winners = [shards.owner.pool(shards.rows, bags)], None
+    if layout is not None:
+        winners, of_split = shards.owner.find_winners(layout, shards.parameters, bags, columns[0])
+        columns += of_split
+    by_column = (torch.split(each, samples) for each in columns)
+    return [*map(list, zip(*by_column, strict=True))], winners
 
 
 def _check_rank(made: Exchange, now: Exchange) -> None:
@@ -169,7 +175,7 @@ class _ShardedLookUp(torch.autograd.Function):
         if odd := differing_rank(tags):
             raise Error(f"rank {odd} is in the backward pass of another call than rank 0")
         # The record keeps this, so it is a copy even on one rank.
-        gradient = torch.cat(parts) if shards.rows else given.new_empty(0, layout.width)
+        gradient = concatenated(parts, 0) if shards.rows else given.new_empty(0, layout.width)
         del parts
         of_weights = None
         if ctx.trains_weights:
@@ -189,7 +195,7 @@ def _weights_gradient(
     """It is that of this rank's own loss, as for any activation. So it is no mean over ranks."""
     exchange, layout, routed = shards.exchange, answered.layout, answered.routed
     assert layout is not None
-    failure, blocks = None, None
+    failure, blocks = None, []
     try:
         arguments = (bags.for_extension(), layout.stored(tables), gradient)
         values = layout.native.weights_gradient(how_for(gradient), *arguments)
