@@ -91,6 +91,7 @@ def main(wanted: str, where: str, of: TableSet | None = None) -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     backend = "nccl" if sys.argv[2] == "gpu" else "gloo"
-    dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+    store = dist.HashStore()  # type: ignore[attr-defined]
+    dist.init_process_group(backend, store=store, rank=0, world_size=1)
     main(sys.argv[1], sys.argv[2])
     dist.destroy_process_group()

@@ -25,7 +25,7 @@ class Source:
         self.shape: tuple[int, ...] = given.array.shape
         self.held = given.array.dtype
         memory = (place.device, given.array.address, given.array.strides, given.is_native())
-        self.identity = id(value) if given.is_copy else (*memory, self.shape, self.held)
+        self.identity: object = id(value) if given.is_copy else (*memory, self.shape, self.held)
 
     def require(self, spec: ArraySpec) -> None:
         name = self._given.name

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 from .._errors import Error, shown
 from .._table_file.header import checked_path, within
 from . import _saves
-from ._exchange import Exchange, collective, differing_rank
+from ._exchange import Exchange, differing_rank
 from ._optimizer import RowOptimizer
 from ._sharded import ShardedEmbeddingBags
 from ._sharded_rows import ShardedRows, span_of
@@ -36,7 +36,6 @@ def save_checkpoint(
     The folder's last checkpoint stays until this one is whole. `extra` is anything that can be
     pickled, such as the epoch and a scheduler's state. Of all but the shards, rank 0's is kept.
     """
-    from torch.distributed import checkpoint as dcp
     from torch.distributed.checkpoint.state_dict import get_model_state_dict
 
     exchange = _exchange_of(model)
@@ -48,18 +47,7 @@ def save_checkpoint(
         saved = {_HEADER: json.dumps(header), "extra": (extra,), MODEL: state}
         for number, optimizer in enumerate(listed):
             saved |= _optimizer_items(f"optimizers.{number}", optimizer)
-    with _saves.new_save(exchange, root) as partial:
-        planner = dcp.DefaultSavePlanner(dedup_save_to_lowest_rank=True)  # type: ignore[attr-defined]
-        writer = dcp.FileSystemWriter(partial)  # type: ignore[attr-defined]
-        try:
-            with collective():
-                dcp.save(
-                    saved, storage_writer=writer, planner=planner, process_group=exchange.group
-                )  # type: ignore[attr-defined]
-        except dcp.CheckpointException as error:  # type: ignore[attr-defined]
-            rank, (cause, _) = min(error.failures.items())
-            message = f"rank {rank}: cannot save {root}: {type(cause).__name__}: {cause}"
-            raise Error(message, numbers=[("rank", rank)]) from cause
+    _saves.write(exchange, root, saved)
 
 
 def load_checkpoint(

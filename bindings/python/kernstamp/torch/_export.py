@@ -41,8 +41,8 @@ def export_tables(
         for table in read_description(description):
             with within(f"table {table.name!r}"):
                 rows = _SavedRows(save, f"{prefix}{table.first}.weight", format, search)
-            own = {"mode": table.mode, "padding_idx": table.padding_idx, "dim": table.dim}
-            features.setdefault(table.name, Feature(rows, format=rows.format, **own))
+            own: dict[str, Any] = {"mode": table.mode, "padding_idx": table.padding_idx}
+            features.setdefault(table.name, Feature(rows, format=rows.format, dim=table.dim, **own))
     save_tables(path, features)
 
 

@@ -87,7 +87,7 @@ class Owner:
         sizes = [(each.shape, each.dtype, each.requires_grad) for each in parameters]
         known: Any = vars(self).get("_layout")
         if known is None or known[0] != sizes:
-            shapes = [Shape(*size, _kernels.FLOATS[kind], not own) for size, kind, own in sizes]
+            shapes = [Shape(a, b, _kernels.FLOATS[kind], not own) for (a, b), kind, own in sizes]
             features = [*map(Pooling, numbers, self._modes, self._paddings)] or [Pooling(0, "sum")]
             device = parameters[0].get_device()
             known = self._layout = sizes, cached_layout(device, tuple(shapes), tuple(features))

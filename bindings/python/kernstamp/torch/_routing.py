@@ -175,8 +175,9 @@ class Router:
 
         def block(piece: _Piece) -> Tensor:
             own = gradient[:, self._columns[piece.first] : self._columns[piece.end]]
-            mode = None if piece.part is None else self._tables[piece.first].mode
-            if mode == "max":
+            if piece.part is None:
+                return own
+            if (mode := self._tables[piece.first].mode) == "max":
                 return torch.where(routed.winning[piece.first] == piece.part, own, 0)
             return own / _counts(routed.split[piece.first]) if mode == "mean" else own
 

@@ -16,14 +16,33 @@ from typing import Any
 import torch
 
 from .._errors import Error
-from ._exchange import Exchange
+from ._exchange import Exchange, collective
 
 _NAME = re.compile(r"kernstamp-([0-9]{1,18})(\.partial)?")
 _METADATA = ".metadata"  # torch's name for it
 
 
+def write(exchange: Exchange, root: Path, state: dict[str, Any]) -> None:
+    """Every rank writes its shards. Of what all have, rank 0's is kept."""
+    from torch.distributed.checkpoint import api, default_planner, filesystem, state_dict_saver
+
+    with _new_save(exchange, root) as partial:
+        try:
+            with collective():
+                state_dict_saver.save(
+                    state,
+                    storage_writer=filesystem.FileSystemWriter(partial),
+                    planner=default_planner.DefaultSavePlanner(dedup_save_to_lowest_rank=True),
+                    process_group=exchange.group,
+                )
+        except api.CheckpointException as error:
+            rank, (cause, _) = min(error.failures.items())
+            message = f"rank {rank}: cannot save {root}: {type(cause).__name__}: {cause}"
+            raise Error(message, numbers=[("rank", rank)]) from cause
+
+
 @contextlib.contextmanager
-def new_save(exchange: Exchange, root: Path) -> Iterator[Path]:
+def _new_save(exchange: Exchange, root: Path) -> Iterator[Path]:
     """Every rank gets the folder to write. Unless the block fails, that becomes the latest save."""
     number, is_first = 0, exchange.rank == 0
     with exchange.together():

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.dlpack import from_dlpack
 
 from .._errors import Error
 from ._exchange import Exchange
@@ -98,7 +99,7 @@ class ShardedRows(Tensor):
     def __get_tensor_shard__(self, index: Any) -> Tensor:
         """Through DLPack a chunk has a storage of its own size, which the writer does not copy."""
         step = rows_in_a_chunk(self.shape, self.itemsize)
-        return torch.from_dlpack(self.local[index.offset[0] - self.first_row :][:step])
+        return from_dlpack(self.local[index.offset[0] - self.first_row :][:step])
 
     def _chunk(self, first: int, rows: int) -> Any:
         from torch.distributed.checkpoint.metadata import ChunkStorageMetadata
