@@ -5,12 +5,25 @@
 #include <cfenv>
 
 #include "core/interrupt.h"
+#include "kernstamp/detail/checks.h"
 
 namespace kernstamp::detail {
 
 // Returns how many of the wanted threads OpenMP can be asked for. It would hang in a forked child,
 // and end the process if a thread could not start.
 int team_size(int wanted) noexcept;
+
+// Checks a caller's number of threads. Each family is compiled with OpenMP or without, and the core
+// never is, so this is static.
+[[maybe_unused]] static Status check_team(const char* name, int threads, int most) noexcept {
+  if (threads < 1 || threads > most) {
+    return refuse(name, "it is {value}, but must be from 1 to {limit}", threads, most);
+  }
+#ifndef _OPENMP
+  if (threads > 1) return Status(Code::unavailable, "this build has no OpenMP").about("threads");
+#endif
+  return {};
+}
 
 // Returns once `busy` is 0, and listens for an interrupt until then.
 void wait_for_team(const std::atomic<int>& busy) noexcept;

@@ -27,12 +27,6 @@ void run_task(const Request& request, const CpuSchedule& schedule, std::size_t v
 
 }  // namespace
 
-#ifdef _OPENMP
-const bool kHasThreads = true;
-#else
-const bool kHasThreads = false;
-#endif
-
 Status for_each_task(int threads, std::size_t tasks, const std::function<void(std::size_t)>& body) {
   std::atomic<std::size_t> next = 0;
   core::run_team(tasks < 2 ? 1 : threads, [&] {

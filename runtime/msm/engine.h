@@ -85,7 +85,6 @@ Status check_out(const Engine& engine, View<std::uint8_t> out, Encoding encoding
                  std::size_t points);
 
 // cpu.cc. A request has at least one term, here and in gpu.cc.
-extern const bool kHasThreads;
 // Calls `body` once for each task. It fails only for an interrupt.
 Status for_each_task(int threads, std::size_t tasks, const std::function<void(std::size_t)>& body);
 Result<std::shared_ptr<std::byte>> allocate_host(std::size_t bytes);

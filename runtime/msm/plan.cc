@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/team.h"
 #include "kernstamp/detail/skeleton.h"
 #include "kernstamp/family/checks.h"
 #include "msm/engine.h"
@@ -58,14 +59,7 @@ Status no_kernel(const Context& context, const std::string& curve) {
 }
 
 Status check_problem(const Problem& problem) {
-  if (problem.threads < 1 || problem.threads > kMaxThreads) {
-    return Status(Code::invalid_argument, "it is {value}, but must be from 1 to {limit}",
-                  problem.threads, kMaxThreads)
-        .about("threads");
-  }
-  if (problem.threads > 1 && !kHasThreads) {
-    return Status(Code::unavailable, "kernstamp was built without OpenMP").about("threads");
-  }
+  KERNSTAMP_TRY(kernstamp::detail::check_team("threads", problem.threads, kMaxThreads));
   if (problem.window_bits < 0 || problem.window_bits == 1 || problem.window_bits > kMaxWindowBits) {
     return Status(Code::invalid_argument, "it is {value}, but must be 0, or from 2 to {limit}",
                   problem.window_bits, kMaxWindowBits)

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "core/team.h"
 #include "kernstamp/family/checks.h"
 
 namespace kernstamp::solve::detail {
@@ -257,17 +258,7 @@ Status check_problem(const Problem& problem) noexcept {
 }
 
 Status check_threads(int threads) noexcept {
-  if (threads < 1 || threads > kMaxThreads) {
-    return core::refuse("threads", "it is {value}, but must be from 1 to {limit}", threads,
-                        kMaxThreads);
-  }
-#ifndef _OPENMP
-  if (threads > 1) {
-    return Status(Code::unavailable, "this build has no OpenMP, so it has one thread")
-        .about("threads");
-  }
-#endif
-  return {};
+  return core::check_team("threads", threads, kMaxThreads);
 }
 
 Status make_call(const Problem& problem, const Operation& operation, core::Place place,

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <string>
 
+#include "core/team.h"
 #include "embedding_bag/format.h"
 #include "embedding_bag/mask.h"
-#include "embedding_bag/threads.h"
 #include "embedding_bag/validate.h"
 #include "kernstamp/detail/skeleton.h"
 
@@ -101,13 +101,8 @@ Result<Site> check_site(const Layout& layout, const On& on) noexcept {
   }
   if (layout.on_gpu()) return core::needs_a_stream();
   if (Access::is_share(on)) return refuse("threads.share", "training takes none");
-  if (site.threads < 1 || site.threads > embedding_bag::kMaxThreads) {
-    return refuse("threads.count", "it is {value}, but must be from 1 to {limit}", site.threads,
-                  embedding_bag::kMaxThreads);
-  }
-  if (site.threads != 1 && !forward::kHasThreads) {
-    return Status(Code::unavailable, "this build has no OpenMP").about("threads");
-  }
+  KERNSTAMP_TRY(
+      kernstamp::detail::check_team("threads.count", site.threads, embedding_bag::kMaxThreads));
   return site;
 }
 

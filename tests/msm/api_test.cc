@@ -14,6 +14,10 @@ std::unique_ptr<core::Rig> with_kernels(std::unique_ptr<core::Rig> rig) {
   return rig;
 }
 
+bool has_threads() {
+  return plan(Context(), {.curve = "bn254", .threads = 2}).status().argument() != "threads";
+}
+
 std::unique_ptr<core::Rig> open_cpu() {
   return with_kernels(std::make_unique<core::Rig>(Context()));
 }
@@ -137,7 +141,7 @@ TEST_F(Api, TheFirstBadPointIsNamed) {
   sample.append(h().sample(1, 1, 2), 500);
   sample.points[64 * 700 + 63] ^= 1;
   sample.points[64 * 999] = 0xff;
-  const Plan plan = *h().plan({.threads = kHasThreads ? 4 : 1});
+  const Plan plan = *h().plan({.threads = has_threads() ? 4 : 1});
   Points points = {sample.points, Encoding::big_endian};
   const Status status = plan.load(points).status();
   EXPECT_TRUE(is(status, Code::invalid_argument, "points: point 700 is not on the curve"));
@@ -162,7 +166,7 @@ TEST_F(Api, UncheckedNoiseSpoilsOnlyItsOwnSums) {
 }
 
 TEST_F(Api, HugeSumsShareThreads) {
-  if (!kHasThreads) GTEST_SKIP() << "this build has no OpenMP";
+  if (!has_threads()) GTEST_SKIP() << "this build has no OpenMP";
   const Sample sample = h().random_sample(1001);
   const Numbers scalars = h().random(2 * 1000);
   for (SumSetup way : {SumSetup{.threads = 2}, SumSetup{.threads = 7}, SumSetup{.threads = 64},

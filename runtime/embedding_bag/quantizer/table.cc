@@ -7,7 +7,6 @@
 
 #include "core/team.h"
 #include "embedding_bag/quantizer/batches.h"
-#include "embedding_bag/threads.h"
 #include "kernstamp/detail/checks.h"
 
 namespace kernstamp::embedding_bag::detail {
@@ -116,13 +115,7 @@ void lower(std::atomic<std::size_t>& least, std::size_t to) {
 
 Status pack_table(Table table, const Unpacked& rows, std::uint8_t* packed, float* scale_bias,
                   const Packing& how) {
-  if (how.threads < 1 || how.threads > kMaxThreads) {
-    return core::refuse("threads", "it is {value}, but must be from 1 to {limit}", how.threads,
-                        kMaxThreads);
-  }
-  if (how.threads > 1 && !kHasThreads) {
-    return Status(Code::unavailable, "this build has no OpenMP").about("threads");
-  }
+  KERNSTAMP_TRY(core::check_team("threads", how.threads, kMaxThreads));
   const Format& format = format_of(table);
   const TablePacker packer(format, rows, packed, scale_bias, how.search);
   const std::size_t claim = (how.search ? kClaimedToSearch : kClaimed) / rows.dim + 1;
