@@ -12,7 +12,6 @@ import updates
 
 torch = pytest.importorskip("torch")
 import kernstamp.torch as kt  # noqa: E402
-from torch.utils.checkpoint import checkpoint  # noqa: E402
 from torch_models.training import (  # noqa: E402
     DIM,
     ROWS,
@@ -20,6 +19,7 @@ from torch_models.training import (  # noqa: E402
     Tables,
     agree,
     bag,
+    batches,
     close,
     draw,
     loss_of,
@@ -40,10 +40,6 @@ CLASSES = {
     "sparse_adam": kt.optim.SparseAdam,
     "adamw": kt.optim.AdamW,
 }
-
-
-def batches(device, count=3):
-    return [draw(device) for _ in range(count)]
 
 
 def usual_loop(device):
@@ -214,117 +210,6 @@ def test_the_functions_record_too(device):
 
     ours, _ = agree(Tables(bag(), bag(3)), device, loop)
     assert {type(each.grad).__name__ for each in ours.parameters()} == {"RecordedGradient"}
-
-
-def called_twice(model, optimizer, ids):
-    (loss_of(model(ids())) * loss_of(model(ids()))).backward()
-
-
-def accumulated(model, optimizer, ids):
-    for _ in range(20):
-        loss_of(model(ids())).backward()
-
-
-def one_graph_twice(model, optimizer, ids):
-    loss = loss_of(model(ids()))
-    loss.backward(retain_graph=True)
-    loss.backward()
-
-
-def two_steps(model, optimizer, ids):
-    for _ in range(2):
-        loss_of(model(ids())).backward()
-        optimizer.step()
-
-
-def step_before_backward(model, optimizer, ids):
-    first, second = loss_of(model(ids())), loss_of(model(ids()))
-    first.backward()
-    optimizer.step()
-    optimizer.zero_grad()
-    second.backward()
-
-
-def one_table_alone(model, optimizer, ids):
-    loss_of(model.bags[1](ids())).backward()
-    optimizer.step()
-    loss_of(model(ids())).backward()
-
-
-def one_gradient_dropped(model, optimizer, ids):
-    loss_of(model(ids())).backward()
-    model.bags[0].weight.grad = None
-    model.bags[1].weight.grad.zero_()
-
-
-def one_table_frozen(model, optimizer, ids):
-    table = model.bags[1].weight
-    table.requires_grad_(not table.requires_grad)
-    loss_of(model(ids())).backward()
-
-
-def buffers_reused(model, optimizer, ids):
-    buffer, gradient = ids(), torch.empty_like(model(ids()))
-    for _ in range(2):
-        # torch's own sparse gradient would view the buffer.
-        own = buffer if isinstance(optimizer, kt.optim.RowOptimizer) else buffer.clone()
-        model(own).backward(gradient.copy_(torch.randn(gradient.shape)))
-        buffer.copy_(ids())
-    gradient.fill_(torch.nan)
-
-
-def result_changed_in_place(model, optimizer, ids):
-    model(ids()).mul_(2).relu_().sum(0).square().sum().backward()
-
-
-def with_inputs(model, optimizer, ids):
-    loss_of(model(ids())).backward()
-    loss_of(model(ids())).backward(inputs=[model.bags[0].weight])
-    loss_of(model(ids())).backward()
-
-
-def with_a_closure(model, optimizer, ids):
-    def closure():
-        (loss := loss_of(model(ids()))).backward()
-        return loss
-
-    assert optimizer.step(closure).ndim == 0
-
-
-def checkpointed(model, optimizer, ids):
-    for reentrant in (False, True):
-        own = ids()
-        scale = torch.ones((), device=own.device, requires_grad=True)
-        result = checkpoint(lambda x, i: (model(i) * x).tanh(), scale, own, use_reentrant=reentrant)
-        loss_of(result).backward()
-
-
-@pytest.mark.parametrize(
-    "passes",
-    [
-        called_twice,
-        accumulated,
-        one_graph_twice,
-        two_steps,
-        step_before_backward,
-        one_table_alone,
-        one_gradient_dropped,
-        one_table_frozen,
-        buffers_reused,
-        result_changed_in_place,
-        with_inputs,
-        with_a_closure,
-        checkpointed,
-    ],
-)
-def test_a_step_makes_one_update_from_all_that_came_before(device, passes):
-    def loop(model, optimizer):
-        for _ in range(2):
-            optimizer.zero_grad()
-            passes(model, optimizer, lambda: draw(device))
-            optimizer.step()
-
-    agree(three_tables(), device, loop, "SparseAdam", betas=(0.7, 0.9))
 
 
 def test_a_large_gradient_may_be_written_again_before_the_step(device):
@@ -570,112 +455,6 @@ def test_the_bits_do_not_depend_on_the_threads():
     finally:
         torch.set_num_threads(threads)
     same(*results)
-
-
-def test_a_compiled_model_records_outside_its_graph(device):
-    def loop(model, optimizer):
-        if isinstance(optimizer, kt.optim.RowOptimizer):
-            torch._dynamo.reset()
-            model = torch.compile(model, backend="aot_eager")
-            optimizer.step = torch.compile(optimizer.step, backend="eager")
-        train(model, optimizer, batches(device))
-
-    ours, _ = agree(nn.Sequential(three_tables(), nn.Tanh()), device, loop)
-    assert {type(each.grad).__name__ for each in ours.parameters()} == {"RecordedGradient"}
-
-
-@pytest.mark.filterwarnings("error:Dynamo does not know how to trace")
-@pytest.mark.parametrize("part", ["all", "backward", "update"])
-def test_any_part_of_a_step_may_be_compiled(device, part):
-    def loop(model, optimizer):
-        torch._dynamo.reset()
-
-        def compiled(name):
-            is_chosen = name == part and isinstance(optimizer, kt.optim.RowOptimizer)
-            return torch.compile(backend="aot_eager", disable=not is_chosen)
-
-        @compiled("backward")
-        def backward(loss):
-            loss.backward()
-
-        @compiled("update")
-        def update():
-            nn.utils.clip_grad_norm_(model.parameters(), 0.5)
-            optimizer.step()
-
-        @compiled("all")
-        def step(ids):
-            optimizer.zero_grad()
-            backward(loss_of(model(ids)))
-            update()
-
-        for ids in batches(device):
-            step(ids)
-
-    agree(three_tables(sparse=False), device, loop)
-
-
-def test_a_model_that_was_compiled_before_its_optimiser_was_made(device):
-    (ours, theirs), ids = twins(bag(sparse=False), device), batches(device)
-    torch._dynamo.reset()
-    strangers = [kt.optim.SGD([nn.Parameter(torch.ones(1))]) for _ in range(2)]
-    graphs = []
-
-    def backend(graph, _):
-        strangers.pop()  # Other tables' optimisers come and go, and must change nothing.
-        graphs.append(graph)
-        return graph
-
-    compiled = torch.compile(ours, backend=backend)
-    for _ in range(2):
-        loss_of(compiled(ids[0])).backward()
-        strangers.append(kt.optim.SGD([nn.Parameter(torch.ones(1))]))
-    assert len(graphs) == 1
-    for model, optimizer in zip((compiled, theirs), optimizers(ours, theirs), strict=True):
-        train(model, optimizer, ids)
-    close(ours.weight, theirs.weight)
-    assert type(ours.weight.grad).__name__ == "RecordedGradient"
-
-
-class Interrupted(nn.Module):
-    """After a break, torch compiles the rest of the loop, and reaches tables by its iterator."""
-
-    def __init__(self):
-        super().__init__()
-        self.tables = nn.ModuleList(bag(sparse=False) for _ in range(3))
-
-    def forward(self, ids):
-        torch._dynamo.graph_break()
-        return self.pool(iter(tuple(self.tables)), ids)
-
-    def pool(self, tables, ids):
-        torch._dynamo.graph_break()
-        return torch.cat([table(ids) for table in tables], 1)
-
-
-@pytest.mark.parametrize("recorded", [(), (1,), (0, 1, 2)])
-def test_a_compiled_loop_records_for_just_the_optimisers_tables(device, recorded):
-    (ours, theirs), ids = twins(Interrupted(), device), batches(device)[0]
-    twin = copy.deepcopy(ours)
-    tables = [ours.tables[number].weight for number in recorded]
-    optimizer = kt.optim.SGD([nn.Parameter(torch.ones(1, device=device)), *tables])
-    torch._dynamo.reset()
-    loss_of(theirs(ids)).backward()
-    for model, expected in ((twin, ()), (ours, recorded)):  # The second could use the first's code.
-        loss_of(torch.compile(model, backend="aot_eager")(ids)).backward()
-        for number, (own, other) in enumerate(zip(model.tables, theirs.tables, strict=True)):
-            assert (type(own.weight.grad).__name__ == "RecordedGradient") == (number in expected)
-            close(own.weight.grad.to_dense(), other.weight.grad)
-    del optimizer
-
-
-@pytest.mark.parametrize("strict", [False, True])
-def test_a_model_is_exported_while_it_trains(device, strict):
-    def loop(model, optimizer):
-        train(model, optimizer, ids := batches(device))
-        return [torch.export.export(model, (ids[0],), strict=strict).module()(ids[1])]
-
-    agree(bag(sparse=False), device, loop)
 
 
 def test_replicas_stay_equal_and_match_one_process(python):

@@ -24,6 +24,10 @@ def draw(device, *shape):
     return torch.randint(ROWS - 10, shape or (SAMPLES, 3)).to(device)
 
 
+def batches(device, count=3):
+    return [draw(device) for _ in range(count)]
+
+
 def loss_of(result):
     """Its gradient differs for each element, and depends on the table."""
     result = result.float()
