@@ -126,6 +126,25 @@ def wrap_the_dense_part(model):
     return lambda *batch: top(model.bags(*batch)).sin().sum()
 
 
+def wrap_with_hooks(model):
+    for each in model.bags.parameters():
+        each.register_hook(lambda gradient: None)
+    return DistributedDataParallel(model)
+
+
+def check_a_dense_gradient():
+    """A penalty makes one, also on the ranks that have no rows of a table."""
+    model = Model()
+    optimizer, before = kt.optim.SparseAdam(model.bags.parameters()), tables_of(model.bags)
+    out = model.bags(*flat(bags_of(specs(), 0, 0), DEVICE))
+    (out.sum() + sum(each.square().sum() for each in model.bags.parameters())).backward()
+    wanted = 2 * torch.cat([each.flatten() for each in before.values()]).norm()
+    close(nn.utils.clip_grad_norm_(model.bags.parameters(), 1e9).cpu(), wanted)
+    optimizer.step()
+    close(tables_of(model.bags), {n: own - 1e-3 * own.sign() for n, own in before.items()})
+    assert [state["step"] for state in optimizer.state.values()] == [1] * 4
+
+
 def check_beside_a_group(kind, format, mode):
     """The rounding's noise follows the whole table's rows, so even 16-bit tables get equal bits."""
     tables = specs(mode, format)[:3]
@@ -219,6 +238,15 @@ def check_errors():
         losses[IS_LAST].backward()
     with pytest.raises(ks.Error, match="Nothing would keep the copies of the table equal"):
         DistributedDataParallel(Model(group=ALONE))
+    mixed = nn.ModuleList([model, Model(group=ALONE)])
+    with pytest.raises(ks.Error, match="its tables train over different groups"):
+        kt.save_checkpoint("mixed", mixed)
+    dcp.save(model.state_dict(), checkpoint_id=f"own{RANK}", no_dist=True)
+    with pytest.raises(ks.Error, match=r"lacks rows of bags\..\.weight"):
+        kt.export_tables(f"own{RANK}", "never")
+    model.bags.get_parameter("0.weight").requires_grad_(not IS_LAST)
+    with pytest.raises(ks.Error, match=f"rank {RANKS - 1} called .* or froze others"):
+        model(*flat(bags))
     dist.broadcast_object_list(first := [pickle.dumps(model.state_dict())], src=RANKS - 1)
     if RANK == 0:
         with pytest.raises(ks.Error, match="it lacks this rank's rows"):
@@ -245,9 +273,11 @@ def check_other_numbers_of_ranks():
     """The state goes from all ranks to fewer, and back."""
     model = Model()
     optimizers = optimizers_of(model, kt.optim.RowwiseAdagrad)
-    options = {"find_unused_parameters": True, "gradient_as_bucket_view": True}
+    options = {"find_unused_parameters": True, "process_group": dist.new_group()}
     train(DistributedDataParallel(model, **options), optimizers, range(2), rank=RANK)
     kt.save_checkpoint("all", model, optimizers)
+    served_first = [kt.ShardedEmbeddingBags(None, specs(), group=ALONE), model]
+    kt.save_checkpoint("beside", nn.ModuleList(served_first))
     tables, sums = tables_of(model.bags), whole(optimizers[0].state_dict()["state"][2]["sum"])
     fewer = dist.new_group(list(range(max(1, RANKS - 1))))
     if RANK == 0 or not IS_LAST:
@@ -266,7 +296,7 @@ def check_other_numbers_of_ranks():
     same(state_of(again, fresh), state_of(model, optimizers))
 
     if RANK == 0:
-        kt.export_tables("fewer", "served.safetensors")
+        kt.export_tables("beside", "served.safetensors")
     dist.barrier()
     served = kt.ShardedEmbeddingBags("served.safetensors", [*KEYS])
     bags = bags_of(specs(), 5, RANK)
@@ -349,15 +379,17 @@ check_steps("sum", "SGD", clip=True)
 check_steps("mean", "Adagrad", wrap=wrap_the_dense_part)
 check_steps("max", "SparseAdam")
 check_steps("max", "SGD", max_bytes=1 << 20)
-check_steps("mean", "SparseAdam", torch.optim, max_bytes=1 << 20)
+check_steps("mean", "Adagrad", torch.optim, clip=True, max_bytes=1 << 20)
+check_steps("sum", "SparseAdam", wrap=wrap_with_hooks, clip=True)
 check_beside_a_group(kt.optim.AdamW, "bf16", "sum")
 check_beside_a_group(kt.optim.RowwiseAdagrad, "f16", "max")
+check_a_dense_gradient()
 check_a_nan_wins()
 check_an_overflow_skips_the_step_everywhere()
 check_traffic()
 check_errors()
 check_a_run_resumes(kt.optim.AdamW)
-check_a_run_resumes(torch.optim.SparseAdam)
+check_a_run_resumes(torch.optim.AdamW)
 check_other_numbers_of_ranks()
 check_torchs_own_calls()
 check_failed_saves()

@@ -12,6 +12,8 @@ import pytest
 torch = pytest.importorskip("torch")
 import kernstamp.torch as kt  # noqa: E402
 from kernstamp.torch import ShardedTable, _sharded_rows  # noqa: E402
+from torch.distributed.device_mesh import init_device_mesh  # noqa: E402
+from torch.distributed.fsdp import fully_shard  # noqa: E402
 from torch_models.sharded_models import Model, bags_of, flat, optimizers_of, specs, state_of, train  # noqa: E402
 from torch_models.training import close, same  # noqa: E402
 
@@ -142,10 +144,75 @@ def test_state_dicts_load_on_their_own_rank_and_whole_tables_anywhere():
         ks.Error, match=r"0.weight: it is \(4, 2\), but must have the shape \(3, 2\)"
     ):
         bags.load_state_dict({"0.weight": torch.ones(4, 2)})
-    with pytest.raises(ks.Error, match="only some of the table's rows"):
-        bags.state_dict()["0.weight"].sum()
+    for use in (torch.sum, torch.from_dlpack):
+        with pytest.raises(ks.Error, match="only some of the table's rows"):
+            use(bags.state_dict()["0.weight"])
     with pytest.raises(ks.Error, match="export_tables"):
         new(ShardedTable("a", rows=3, dim=2), trainable=False).load_state_dict(bags.state_dict())
+
+
+def test_wrappers_that_would_hang_or_mix_rows_are_refused():
+    batch, wrap = flat(bags_of(specs(), 2, 0)), torch.nn.parallel.DistributedDataParallel
+    with pytest.raises(ks.Error, match="needs a group of its own"):
+        wrap(Model(), find_unused_parameters=True)(*batch)
+    with pytest.raises(ks.Error, match="give it empty batches"), (model := wrap(Model())).join():
+        model(*batch)
+    fully_shard(model := Model(), mesh=init_device_mesh("cpu", (1,)))
+    with pytest.raises(ks.Error, match="ignored_params"):
+        model(*batch)
+    mesh, model = init_device_mesh("cpu", (1,)), Model()
+    fully_shard(model, mesh=mesh, ignored_params={*model.bags.parameters()})
+    same(model(*batch), Model()(*batch))
+
+
+def test_a_copy_shares_its_process_group():
+    model, batch = Model(group=torch.distributed.new_group()), flat(bags_of(specs(), 2, 0))
+    same(copy.deepcopy(model)(*batch), model(*batch))
+
+
+class Notes(torch.nn.Module):
+    def __init__(self, notes):
+        super().__init__()
+        self.notes = notes
+
+    def get_extra_state(self):
+        return self.notes
+
+    def set_extra_state(self, state):
+        self.notes = state
+
+
+@pytest.mark.parametrize("notes", [{"x": 1, "y": [2]}, (3,), "text", None, torch.ones(2)])
+@pytest.mark.parametrize("before", [{}, torch.ones(1)])
+def test_a_modules_extra_state_comes_back_whole(tmp_path, notes, before):
+    kt.save_checkpoint(tmp_path, Notes(notes))
+    kt.load_checkpoint(tmp_path, found := Notes(before))
+    assert repr(found.notes) == repr(notes)
+
+
+def test_what_a_save_would_lose_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = Model()
+    for extra in ({"average": model.state_dict()}, [*model.parameters()]):
+        with pytest.raises(ks.Error, match="only rank 0's rows would be kept"):
+            kt.save_checkpoint("run", model, extra=extra)
+    with pytest.raises(ks.Error, match="no URL"):
+        kt.save_checkpoint("store://bucket/run", model)
+    assert [*tmp_path.iterdir()] == []
+
+
+def test_an_export_outlasts_a_later_save(tmp_path, monkeypatch):
+    kt.save_checkpoint(tmp_path, model := Model())
+
+    def after_a_save(*given):
+        kt.save_checkpoint(tmp_path, Model(seed=1))
+        ks.save_tables(*given)
+
+    monkeypatch.setattr("kernstamp.torch._export.save_tables", after_a_save)
+    kt.export_tables(tmp_path, tmp_path / "t")
+    assert (
+        ks.load_tables(tmp_path / "t")["tiny"].table.tolist() == next(model.parameters()).tolist()
+    )
 
 
 def renamed(model, _):
@@ -237,7 +304,6 @@ def test_an_export_is_the_file_that_the_whole_tables_give(tmp_path, monkeypatch,
     settings = {"mode": "mean", "padding_idx": 3}
     bags = new(ShardedTable("用户", rows=50, dim=32, format=stored, **settings))
     kt.save_checkpoint(tmp_path, torch.nn.ModuleDict({"bags": bags}))
-    monkeypatch.setattr(_sharded_rows, "CHUNK_BYTES", 700)
     kt.export_tables(tmp_path, tmp_path / "found", format)
     table = next(bags.parameters()).detach()
     table = ks.quantize(table, format) if format else table
@@ -253,7 +319,7 @@ def test_an_export_names_what_stops_it_and_keeps_the_old_file(tmp_path, monkeypa
     kt.export_tables(tmp_path, path := tmp_path / "t", module="a")
     for options, message in (
         ({}, r"module: it is None, but must be one of \['a', 'b'\]"),
-        ({"module": "b", "format": "u8_rowwise"}, "'b': counting from row 20: .*row 4"),
+        ({"module": "b", "format": "u8_rowwise"}, "'b': .*counting from row 20: .*row 4"),
         ({"module": "a", "format": "q4_0"}, "table 'a': .*32"),
         ({"module": "a", "format": ""}, "format: it is ''"),
     ):

@@ -3,14 +3,15 @@
 import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .._errors import Error, shown
-from .._table_file.header import checked_path, within
+from .._table_file.header import within
 from . import _saves
 from ._exchange import Exchange, differing_rank
 from ._optimizer import RowOptimizer
@@ -40,11 +41,11 @@ def save_checkpoint(
 
     exchange = _exchange_of(model)
     with exchange.together():
-        root, listed = checked_path(folder), _listed(optimizers)
+        root, listed = _saves.checked_folder(folder), _listed(optimizers)
         state = get_model_state_dict(model)
         header = {"version": _VERSION, MODEL: [*state], "optimizers": _kinds(model, listed)}
-        # torch stores a tuple as one object, whatever is in it.
-        saved = {_HEADER: json.dumps(header), "extra": (extra,), MODEL: state}
+        saved: dict[str, object] = {_HEADER: json.dumps(header), "extra": (_checked_extra(extra),)}
+        saved |= {f"{MODEL}.{key}": _whole(value) for key, value in state.items()}
         for number, optimizer in enumerate(listed):
             saved |= _optimizer_items(f"optimizers.{number}", optimizer)
     _saves.write(exchange, root, saved)
@@ -62,14 +63,14 @@ def load_checkpoint(
 
     exchange = _exchange_of(model)
     with exchange.together():
-        listed, save = _listed(optimizers), _saves.Save(checked_path(folder))
+        listed, save = _listed(optimizers), _saves.Save(_saves.checked_folder(folder))
         state = torch_state.get_model_state_dict(model)
         with within(save.path):
             small = _read_small(save, state)
             _check_header(json.loads(small[_HEADER]), state, _kinds(model, listed))
             partly = torch_state.StateDictOptions(strict=False)
-            torch_state.set_model_state_dict(model, small[MODEL], options=partly)
-            wanted: dict[str, Any] = {MODEL: state}
+            torch_state.set_model_state_dict(model, _model_state(small), options=partly)
+            wanted = _room_for_model(state, save)
             for number, optimizer in enumerate(listed):
                 wanted |= _room_for(f"optimizers.{number}", optimizer, save)
             read_all = save.plan(wanted)
@@ -77,7 +78,7 @@ def load_checkpoint(
         raise Error(f"rank {odd} found another checkpoint in {folder} than rank 0")
     with exchange.together(), within(save.path):
         read_all()
-        torch_state.set_model_state_dict(model, wanted[MODEL])
+        torch_state.set_model_state_dict(model, _model_state(wanted))
         for number, optimizer in enumerate(listed):
             optimizer.load_state_dict(_optimizer_state(f"optimizers.{number}", optimizer, wanted))
     return small["extra"][0]
@@ -86,8 +87,50 @@ def load_checkpoint(
 def _exchange_of(model: torch.nn.Module) -> Exchange:
     if not isinstance(model, torch.nn.Module):
         raise Error(f"model: it is {shown(model)}, but must be a module")
-    own = [each._exchange for each in model.modules() if isinstance(each, ShardedEmbeddingBags)]
-    return own[0].current() if own else Exchange(None, None)
+    own = [each._exchange.current() for each in model.modules() if _trains_shards(each)]
+    if any(each.members() != own[0].members() for each in own):
+        raise Error("model: its tables train over different groups of ranks; save each by itself")
+    return own[0] if own else Exchange(None, None)
+
+
+def _trains_shards(module: torch.nn.Module) -> TypeGuard[ShardedEmbeddingBags]:
+    return isinstance(module, ShardedEmbeddingBags) and module._description is not None
+
+
+def _checked_extra(extra: object) -> object:
+    """A tensor would come back on rank 0's GPU, so it is stored on the CPU."""
+    tensors = [each for each in tree_leaves(extra) if isinstance(each, Tensor)]
+    if any(isinstance(each, ShardedRows) or span_of(each) for each in tensors):
+        raise Error(
+            "extra: it has a sharded table, of which only rank 0's rows would be kept. Save that "
+            "module as a part of the model, as in a ModuleDict"
+        )
+    is_on_host = all(each.is_cpu for each in tensors)
+    return extra if is_on_host else tree_map_only(Tensor, Tensor.cpu, extra)
+
+
+def _whole(value: object) -> object:
+    """torch would take a dict or a list apart, but stores a tuple as one object."""
+    return value if isinstance(value, Tensor | str) else (value,)
+
+
+def _as_it_was(value: Any) -> Any:
+    return value[0] if isinstance(value, tuple) else value
+
+
+def _room_for_model(state: Mapping[str, Any], save: _saves.Save) -> dict[str, Any]:
+    """Tensors are read in place. A module's extra state may be anything, and have any shape."""
+    wanted = {f"{MODEL}.{key}": value for key, value in state.items()}
+    for key, value in wanted.items():
+        if key.endswith(STATE_KEY) or not isinstance(value, Tensor):
+            stored = save.tensor(key)
+            wanted[key] = stored and torch.empty(stored[0], dtype=stored[1])
+    return wanted
+
+
+def _model_state(items: Mapping[str, Any]) -> dict[str, Any]:
+    keys = (key for key in items if key.startswith(f"{MODEL}."))
+    return {key.removeprefix(f"{MODEL}."): _as_it_was(items[key]) for key in keys}
 
 
 def _listed(given: _Optimizers) -> list[Optimizer]:
@@ -123,7 +166,7 @@ def _optimizer_items(prefix: str, optimizer: Optimizer) -> dict[str, Any]:
             if span and type(value) is Tensor and value.shape == parameters[place].shape:
                 value = ShardedRows(value, *span[:2])
             key = f"{prefix}.state.{place}.{name}"
-            items[key] = value if isinstance(value, Tensor) else (value,)
+            items[key] = _whole(value)
     return items
 
 
@@ -149,7 +192,7 @@ def _room_for(prefix: str, optimizer: Optimizer, save: _saves.Save) -> dict[str,
 def _optimizer_state(prefix: str, optimizer: Optimizer, items: Mapping[str, Any]) -> dict[str, Any]:
     state: dict[int, dict[str, Any]] = {}
     for key, place, name in _state_keys(prefix, items):
-        value = items[key] if isinstance(items[key], Tensor) else items[key][0]
+        value = _as_it_was(items[key])
         is_for_torch = isinstance(value, ShardedRows) and not isinstance(optimizer, RowOptimizer)
         state.setdefault(place, {})[name] = value.local if is_for_torch else value
     return {"state": state, "param_groups": items[f"{prefix}.param_groups"][0]}
@@ -171,7 +214,7 @@ def _read_small(save: _saves.Save, state: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in state.items()
         if key.endswith(STATE_KEY) and f"{MODEL}.{key}" in save.keys
     }
-    return save.read({_HEADER: None, "extra": None, MODEL: described})
+    return save.read({_HEADER: None, "extra": None, **_room_for_model(described, save)})
 
 
 def _check_header(

@@ -121,6 +121,7 @@ never_compile(clear)
 
 
 def claim(table: Tensor, optimizer: object) -> None:
+    """A sharded module claims its own tables too."""
     own = claims.setdefault(id(table), Claim(table))
     own.table = weakref.ref(table)  # A table that was dropped may have had this id.
     own.optimizers += 1

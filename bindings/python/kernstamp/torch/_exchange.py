@@ -1,6 +1,7 @@
 """Runs collectives of torch.distributed, and raises errors on every rank together."""
 
 import contextlib
+import copy
 import json
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
@@ -41,6 +42,14 @@ class Exchange:
     def is_alone(self) -> bool:
         """Then it hands itself what it would send, with no collective and no copy."""
         return self.ranks == 1
+
+    def members(self) -> list[int]:
+        """Lists its ranks, as the default group counts them."""
+        return sorted(dist.get_process_group_ranks(self._group or dist.group.WORLD))
+
+    def __deepcopy__(self, memo: object) -> "Exchange":
+        """A process group cannot be copied."""
+        return copy.copy(self)
 
     def next_tag(self) -> int:
         """Counts the calls that have a backward pass, so that those of two are never mixed."""

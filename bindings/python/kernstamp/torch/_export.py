@@ -9,14 +9,13 @@ import torch
 
 from .._errors import Error, flag, shown
 from .._group import Feature
-from .._table_file.header import checked_path, within
+from .._table_file.header import within
 from .._table_file.save import save_tables
 from .._table_file.source import Source
 from ._checkpoints import MODEL
 from ._kernels import FLOATS, checked_format
 from ._packed import pack
-from ._saves import Save
-from ._sharded_rows import ShardedRows, rows_in_a_chunk
+from ._saves import Save, checked_folder
 from ._sharded_state import STATE_KEY, is_description, read_description
 
 
@@ -34,16 +33,18 @@ def export_tables(
     names one, as `named_modules()` does.
     """
     format, search = None if format is None else checked_format(format), flag("search", search)
-    save = Save(checked_path(folder))
-    with within(save.path):
-        prefix, description = _find_module(save, module)
-        features: dict[str, Feature] = {}
-        for table in read_description(description):
-            with within(f"table {table.name!r}"):
-                rows = _SavedRows(save, f"{prefix}{table.first}.weight", format, search)
-            own: dict[str, Any] = {"mode": table.mode, "padding_idx": table.padding_idx}
-            features.setdefault(table.name, Feature(rows, format=rows.format, dim=table.dim, **own))
-    save_tables(path, features)
+    save = Save(checked_folder(folder))
+    features: dict[str, Feature] = {}
+    with save.held():
+        with within(save.path):
+            prefix, description = _find_module(save, module)
+            for table in read_description(description):
+                with within(f"table {table.name!r}"):
+                    rows = _SavedRows(save, f"{prefix}{table.first}.weight", format, search)
+                own: dict[str, Any] = {"mode": table.mode, "padding_idx": table.padding_idx}
+                feature = Feature(rows, format=rows.format, dim=table.dim, **own)
+                features.setdefault(table.name, feature)
+        save_tables(path, features)
 
 
 def _find_module(save: Save, wanted: str | None) -> tuple[str, str]:
@@ -77,20 +78,17 @@ class _SavedRows(Source):
         if stored is None or stored[1] not in FLOATS:
             raise Error(f"{key} is missing, or is no table of floats")
         self._save, self._key, self._search = save, key, search
-        (self._rows, self._dim), self._dtype = stored
+        (rows, dim), self._dtype = stored
         self.format = format or FLOATS[self._dtype]
-        super().__init__("table", self._packed(torch.empty((0, self._dim), dtype=self._dtype)))
-        self.shape, self.identity = (self._rows, self.shape[1]), key
+        super().__init__("table", self._packed(torch.empty((0, dim), dtype=self._dtype)))
+        self.shape, self.identity = (rows, self.shape[1]), key
 
     def chunks(self, dtype: str) -> Iterator[np.ndarray[Any, Any]]:
-        step = rows_in_a_chunk((self._rows, self._dim), self._dtype.itemsize)
-        for first in range(0, self._rows, step):
-            rows = torch.empty((min(step, self._rows - first), self._dim), dtype=self._dtype)
-            with within(self._save.path):
-                self._save.read({self._key: ShardedRows(rows, first, self._rows)})
-            with within(f"counting from row {first}"):
-                packed = self._packed(rows)
-            yield from Source("table", packed).chunks(dtype)
+        with within(self._save.path):
+            for first, rows in self._save.chunks(self._key):
+                with within(f"counting from row {first}"):
+                    packed = self._packed(rows)
+                yield from Source("table", packed).chunks(dtype)
 
     def _packed(self, rows: torch.Tensor) -> torch.Tensor:
         return rows if self.format == FLOATS[self._dtype] else pack(rows, self.format, self._search)

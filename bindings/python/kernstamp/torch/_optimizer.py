@@ -155,7 +155,7 @@ class RowOptimizer(torch.optim.Optimizer):
                     batch, number = (
                         parts[0] if len(parts) == 1 else gradient.total.single_part(gradient)
                     )
-                elif parameter.numel():
+                elif parameter.numel() or span_of(parameter):  # All ranks count the same steps.
                     _check_parameter(parameter)
                     batch, number = part_of(gradient)
                     rows = parameter.reshape(batch.layout.shapes[0][:2])

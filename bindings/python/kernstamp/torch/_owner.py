@@ -12,7 +12,8 @@ from .._layouts import Bags, Layout, Pooling, Shape, cached_layout
 from . import _kernels
 from ._batches import how_for
 from ._placement import Shard
-from ._routing import MAX_ENTRIES, Table
+from ._routing import Table
+from ._split_tables import MAX_ENTRIES
 
 
 class Request(NamedTuple):

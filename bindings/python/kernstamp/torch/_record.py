@@ -100,6 +100,13 @@ class RecordedGradient(Tensor):
         return _on_dense(operator, given, named)
 
 
+def as_record(table: Tensor, gradient: Tensor) -> RecordedGradient:
+    """Makes a record of one of torch's own gradients."""
+    total = GradientSum([part_of(gradient)] if gradient.is_sparse else [])
+    total.dense = None if gradient.is_sparse else gradient
+    return RecordedGradient(table, total)
+
+
 def _on_dense(operator: Any, given: Any, named: dict[str, Any]) -> Any:
     """Outside aten, a schema may not say that it writes. Those of torch.distributed do not."""
     schema = {each.name: each for each in operator._schema.arguments}
@@ -174,8 +181,8 @@ def _norm(
 
     A shard's is that of its whole table, so that all ranks clip their replicas by one factor.
     """
-    span = span_of(record)
-    if not ((span or _is_lazy(record)) and order > 0 and dim is None) or "out" in named:
+    span, is_whole = span_of(record), dim is None or len(dim) == record.ndim
+    if not ((span or _is_lazy(record)) and order > 0 and is_whole) or "out" in named:
         return _UNHANDLED
     values = record.total.rows(record)[1]
     norm = operator(values if len(values) else values.new_zeros(1, 1), order, None, *rest)

@@ -30,17 +30,36 @@ def watch_wrapping(frozen_buffers: Callable[[torch.nn.Module], list[str]]) -> No
 
 def _ignore_shards(wrapper: Any, model: torch.nn.Module) -> None:
     """Otherwise it would copy rank 0's rows over those of the other ranks."""
+    groups = []
     for name, parameter in model.named_parameters(remove_duplicate=False):
         if span := span_of(parameter):
-            groups = (wrapper.process_group, span.exchange.group or dist.group.WORLD)
-            theirs, ours = (sorted(dist.get_process_group_ranks(each)) for each in groups)
-            if theirs != ours:
+            theirs = sorted(dist.get_process_group_ranks(wrapper.process_group))
+            if theirs != (ours := span.exchange.members()):
                 raise Error(
                     f"{name}: it is sharded over the ranks {ours}, but DistributedDataParallel has "
                     f"{theirs}. Nothing would keep the copies of the table equal"
                 )
             wrapper.parameters_to_ignore.add(name)
             vars(parameter)["_ddp_ignored"] = True
+            groups.append(span.exchange.group or dist.group.WORLD)
+    if groups:
+        wrapper.register_forward_pre_hook(_refuse_joining)
+    if wrapper.process_group in groups:
+        wrapper.register_forward_pre_hook(_refuse_unused_parameters)
+
+
+def _refuse_joining(wrapper: Any, _: object) -> None:
+    if wrapper._join_config.enable:
+        raise Error("join: a rank that ends early still owns shards, so give it empty batches")
+
+
+def _refuse_unused_parameters(wrapper: Any, _: object) -> None:
+    """Ranks that use other parameters would start the two kinds of collective in other orders."""
+    if wrapper.find_unused_parameters:
+        raise Error(
+            "find_unused_parameters: beside sharded tables, DistributedDataParallel then needs a "
+            "group of its own. Give it process_group=torch.distributed.new_group()"
+        )
 
 
 class _StopSending:

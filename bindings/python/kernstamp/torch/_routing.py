@@ -16,8 +16,7 @@ from . import _operators
 from ._exchange import side_by_side
 from ._one_by_one import count_samples
 from ._placement import Shard
-
-MAX_ENTRIES = 2**31 - 1  # lengths travel as int32
+from ._split_tables import MAX_ENTRIES, SplitEntries, narrowed, sort_by_shard
 
 
 class Table(NamedTuple):
@@ -40,20 +39,12 @@ class _Piece(NamedTuple):
     winners: int  # A split max's winners begin at this column of the answer.
 
 
-class _Sorted(NamedTuple):
-    """It has a split table's entries by shard, with no padding."""
-
-    lengths: Tensor  # [shards, samples]
-    order: Tensor  # Each entry had this position in the batch.
-    starts: list[int]  # It has each shard's first entry, and the end.
-
-
 class Routed(NamedTuple):
     """It has what a rank must remember of its batch, to read the answers."""
 
     samples: int
     starts: list[int]  # It has each table's first entry, and the end.
-    split: dict[int, _Sorted]  # by table
+    split: dict[int, SplitEntries]  # by table
     entries: list[int]  # It counts those that each rank was sent.
     winning: dict[int, Tensor]  # For a split max, it has the shard that gave each element.
 
@@ -108,10 +99,12 @@ class Router:
         if any(starts[number] < starts[number + 1] for number in self._rowless):
             self.check_indices(indices, offsets)
         bits = None if weights is None else weights.detach().float().view(torch.int32)
-        rows, split_rows = _narrowed(indices), {}
-        for number in self._first_rows:
+        rows, split_rows = narrowed(indices), {}
+        for number, firsts in self._first_rows.items():
             own = lengths[number * samples : (number + 1) * samples]
-            routed.split[number], split_rows[number] = self._sort(number, indices, own, starts)
+            routed.split[number], split_rows[number] = sort_by_shard(
+                indices, _run(starts, number), own, firsts, self._tables[number].padding
+            )
 
         parts: list[Tensor] = []
         sizes = []
@@ -160,14 +153,14 @@ class Router:
                 blocks += own
             elif table.mode == "max":
                 split = routed.split[number]
-                blocks.append(_largest(split, own))
+                blocks.append(split.largest(own))
                 if learns:
                     winners = [self._block(answers, piece, piece.winners) for piece in pieces]
-                    routed.winning[number] = _first_winner(split, own, winners, blocks[-1])
+                    routed.winning[number] = split.first_winner(own, winners, blocks[-1])
             else:
                 total = sum(own[2:], own[0] + own[1])
                 is_mean = table.mode == "mean"
-                blocks.append(total.div_(_counts(routed.split[number])) if is_mean else total)
+                blocks.append(total.div_(routed.split[number].counts()) if is_mean else total)
         return side_by_side(blocks)
 
     def divide(self, routed: Routed, gradient: Tensor) -> list[list[Tensor]]:
@@ -179,7 +172,7 @@ class Router:
                 return own
             if (mode := self._tables[piece.first].mode) == "max":
                 return torch.where(routed.winning[piece.first] == piece.part, own, 0)
-            return own / _counts(routed.split[piece.first]) if mode == "mean" else own
+            return own / routed.split[piece.first].counts() if mode == "mean" else own
 
         return [[block(piece) for piece in pieces] for pieces in self._by_rank]
 
@@ -197,23 +190,6 @@ class Router:
     def _block(self, answers: Sequence[Tensor], piece: _Piece, first: int) -> Tensor:
         width = self._columns[piece.end] - self._columns[piece.first]
         return answers[piece.rank][:, first : first + width]
-
-    def _sort(
-        self, number: int, indices: Tensor, lengths: Tensor, starts: list[int]
-    ) -> tuple[_Sorted, Tensor]:
-        """Also returns the rows, counted within each shard. A bad index stays outside its shard."""
-        firsts, padding = self._first_rows[number], self._tables[number].padding
-        own, shards, samples = indices[_run(starts, number)].long(), len(firsts), len(lengths)
-        found = torch.bucketize(own.contiguous(), firsts[1:], right=True, out_int32=True)
-        rows = _narrowed(own - firsts[found])
-        if padding >= 0:
-            found.masked_fill_(own == padding, shards)  # It sorts last, and is cut off.
-        bags = torch.repeat_interleave(lengths.long(), output_size=len(own))
-        counts = torch.bincount(bags.add_(found, alpha=samples), minlength=shards * samples)
-        counts = counts[: shards * samples].view(shards, samples)
-        ends = counts.sum(1).cumsum(0).tolist()
-        order = found.argsort(stable=True)[: ends[-1]]
-        return _Sorted(counts.int(), order + starts[number], [0, *ends]), rows[order]
 
     def _lengths(self, offsets: Tensor, entries: int) -> tuple[Tensor, list[int]]:
         """Also returns each table's first entry, and the end. On a GPU it waits once."""
@@ -257,11 +233,6 @@ class Router:
             raise Error("per_sample_weights: it has an element that float32 cannot hold")
 
 
-def _narrowed(rows: Tensor) -> Tensor:
-    """A row that int32 cannot hold becomes one that no shard has."""
-    return rows if rows.dtype is torch.int32 else rows.clamp(-1, MAX_ENTRIES).int()
-
-
 def _run(starts: Sequence[int], number: int) -> slice:
     return slice(starts[number], starts[number + 1])
 
@@ -272,32 +243,3 @@ def _positions(routed: Routed, piece: _Piece) -> slice | Tensor:
         return slice(routed.starts[piece.first], routed.starts[piece.end])
     split = routed.split[piece.first]
     return split.order[_run(split.starts, piece.part)]
-
-
-def _counts(split: _Sorted) -> Tensor:
-    """A mean divides by the whole bag's count."""
-    return split.lengths.sum(0).clamp_(min=1)[:, None]
-
-
-def _largest(split: _Sorted, maxima: Sequence[Tensor]) -> Tensor:
-    """An empty bag's zeros are no candidates."""
-    is_empty = (split.lengths == 0)[:, :, None]
-    candidates = torch.stack(list(maxima)).masked_fill_(is_empty, -torch.inf)
-    return candidates.amax(0).masked_fill_(is_empty.all(0), 0)
-
-
-def _first_winner(
-    split: _Sorted, maxima: Sequence[Tensor], winners: Sequence[Tensor], largest: Tensor
-) -> Tensor:
-    """Of the shards that tie, the one whose entry comes first in the bag wins, as in one process.
-
-    A shard's winners are int32 bits, and count among its own entries of the bag.
-    """
-    if not len(split.order):
-        return torch.zeros_like(largest, dtype=torch.int64)
-    lengths, candidates = split.lengths[:, :, None], torch.stack(list(maxima))
-    firsts = lengths.flatten().cumsum(0).view(lengths.shape) - lengths
-    entries = firsts + torch.stack(list(winners)).view(torch.int32)
-    positions = split.order[entries.clamp_(0, len(split.order) - 1)]
-    ties = ((candidates == largest) | candidates.isnan()) & (lengths > 0)
-    return positions.masked_fill_(~ties, MAX_ENTRIES).argmin(0)

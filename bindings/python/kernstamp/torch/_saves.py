@@ -5,18 +5,22 @@ torch writes over an older save in place, so a kill would lose both. Here a save
 """
 
 import contextlib
+import math
 import os
-import pickle
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from .._errors import Error
+from .._errors import Error, shown
+from .._table_file.header import checked_path
 from ._exchange import Exchange, collective
+from ._sharded_rows import ShardedRows
 
 _NAME = re.compile(r"kernstamp-([0-9]{1,18})(\.partial)?")
 _METADATA = ".metadata"  # torch's name for it
@@ -62,6 +66,7 @@ def _new_save(exchange: Exchange, root: Path) -> Iterator[Path]:
         yield partial
         with exchange.together():
             if is_first:
+                Save(partial)  # It must be whole before the last one goes.
                 _sync(partial)
                 whole = partial.rename(partial.with_suffix(""))
                 _sync(root)
@@ -70,6 +75,12 @@ def _new_save(exchange: Exchange, root: Path) -> Iterator[Path]:
     finally:
         if is_first:
             _remove(partial)
+
+
+def checked_folder(given: object) -> Path:
+    if isinstance(given, str) and "://" in given:
+        raise Error(f"folder: it is {shown(given)}, but must be a path and no URL")
+    return checked_path(given)
 
 
 class Save:
@@ -83,49 +94,85 @@ class Save:
         if not (whole or (root / _METADATA).exists()):
             raise Error(f"{root} has no checkpoint", "not_found")
         self._reader = FileSystemReader(self.path)
-        try:
-            self._metadata = self._reader.read_metadata()
-        except (OSError, EOFError, pickle.UnpicklingError) as error:
-            raise Error(f"{self.path / _METADATA} is missing or damaged: {error}") from None
-        self._reader.set_up_storage_reader(self._metadata, True)
-        self.keys = self._metadata.state_dict_metadata.keys()
-        self.identity = zlib.crc32((self.path / _METADATA).read_bytes())
-        ends: dict[str, int] = {}
-        for item in self._metadata.storage_data.values():
-            ends[item.relative_path] = max(
-                ends.get(item.relative_path, 0), item.offset + item.length
-            )
-        for name, end in ends.items():
+        self._ends: dict[str, int] = {}  # of each file's data
+        with _reading(f"{self.path / _METADATA} is missing or damaged"):
+            self._metadata: Any = self._reader.read_metadata()
+            self._reader.set_up_storage_reader(self._metadata, True)
+            self._items: dict[str, Any] = self._metadata.state_dict_metadata
+            self.keys = self._items.keys()
+            self.identity = zlib.crc32((self.path / _METADATA).read_bytes())
+            for item in self._metadata.storage_data.values():
+                known = self._ends.get(item.relative_path, 0)
+                self._ends[item.relative_path] = max(known, item.offset + item.length)
+            lacking = [key for key in self.keys if not self._is_covered(key)]
+        if lacking:
+            raise Error(f"{self.path} lacks rows of {lacking[0]}, as if not all ranks had saved")
+        for name, end in self._ends.items():
             if not (path := self.path / name).is_file() or path.stat().st_size < end:
                 raise Error(f"{path} is missing or cut short")
 
     def tensor(self, key: str) -> tuple[torch.Size, torch.dtype] | None:
         """Returns None for an item that is no tensor."""
-        item: Any = self._metadata.state_dict_metadata[key]
+        item = self._items[key]
         return (item.size, item.properties.dtype) if hasattr(item, "size") else None
 
-    def plan(self, wanted: dict[str, Any]) -> Callable[[], None]:
+    def plan(self, wanted: dict[str, Any], metadata: Any = None) -> Callable[[], None]:
         """Checks the keys and shapes. The result fills the tensors, and replaces other values."""
         from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 
         planner = DefaultLoadPlanner()
-        planner.set_up_planner(wanted, self._metadata)
-        try:
+        with _reading("it does not fit"):
+            planner.set_up_planner(wanted, metadata or self._metadata)
             plan = planner.create_local_plan()
-        except (RuntimeError, ValueError) as error:
-            raise Error(str(error)) from None
 
         def read() -> None:
-            try:
+            with _reading("it cannot be read"):
                 self._reader.read_data(plan, planner).wait()
-            except (RuntimeError, EOFError, pickle.UnpicklingError) as error:
-                raise Error(f"it is damaged: {error}") from error
 
         return read
 
     def read(self, wanted: dict[str, Any]) -> dict[str, Any]:
         self.plan(wanted)()
         return wanted
+
+    def chunks(self, key: str) -> Iterator[tuple[int, Tensor]]:
+        """Reads a sharded table as it was written. Gives each chunk's first row and its rows."""
+        item = self._items[key]
+        for chunk in sorted(item.chunks, key=lambda chunk: chunk.offsets[0]):
+            rows, first = torch.empty(chunk.sizes, dtype=item.properties.dtype), chunk.offsets[0]
+            # The planner would look at all the chunks for each one.
+            one = replace(self._metadata, state_dict_metadata={key: replace(item, chunks=[chunk])})
+            self.plan({key: ShardedRows(rows, first, item.size[0])}, one)()
+            yield first, rows
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Opens its files for the one block, so that they outlast their removal by a later save."""
+        with contextlib.ExitStack() as stack:
+            with _reading(f"{self.path} cannot be read"):
+                files = {n: stack.enter_context((self.path / n).open("rb")) for n in self._ends}
+            for item in self._metadata.storage_data.values():
+                item.relative_path = f"/proc/self/fd/{files[item.relative_path].fileno()}"
+            yield
+
+    def _is_covered(self, key: str) -> bool:
+        """torch would leave the rest of a tensor as it was, and say nothing."""
+        from torch.distributed.checkpoint.metadata import MetadataIndex
+
+        if (stored := self.tensor(key)) is None:
+            return True
+        places, chunks = self._metadata.storage_data, self._items[key].chunks
+        written = (each for each in chunks if MetadataIndex(key, each.offsets) in places)
+        return sum(math.prod(each.sizes) for each in written) == math.prod(stored[0])
+
+
+@contextlib.contextmanager
+def _reading(problem: str) -> Iterator[None]:
+    """A damaged pickle may raise any exception."""
+    try:
+        yield
+    except Exception as error:
+        raise Error(f"{problem}: {type(error).__name__}: {error}") from error
 
 
 def _saves_in(root: Path) -> list[tuple[int, Path]]:

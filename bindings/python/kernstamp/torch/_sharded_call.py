@@ -7,6 +7,7 @@ Each arrow that leaves a rank is one all-to-all. The last is made only if some r
 """
 
 import enum
+import zlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,9 +22,13 @@ from ._exchange import MAX_TAG, Exchange, concatenated, differing_rank
 from ._models import never_compile
 from ._node import record_or_return
 from ._owner import Owner, Request, by_rank
+from ._record import as_record
 from ._routing import Routed, Router
+from ._sharded_rows import span_of
 
 FAILED = -1  # It stands in place of a module's identity or a tag, which are never negative.
+
+_at_the_end = torch.autograd.Variable._execution_engine.queue_callback  # of this backward pass
 
 
 class _Has(enum.IntEnum):
@@ -63,18 +68,22 @@ def look_up(shards: Shards, indices: Tensor, offsets: Tensor, weights: Tensor | 
     failure, has, samples, sent = None, 0, 0, [0] * exchange.ranks
     try:
         _check_rank(shards.exchange, exchange)
+        _check_parameters(shards.parameters)
         routed, requests, sent = shards.router.route(indices, offsets, weights)
         has, samples = _what_it_has(shards.parameters, weights), routed.samples
     except Exception as error:
         failure = error
-    head = [shards.identity if failure is None else FAILED, samples, has]
+    identity = zlib.crc32(bytes(each.requires_grad for each in shards.parameters), shards.identity)
+    head = [identity if failure is None else FAILED, samples, has]
     identities, all_samples, all_have, sizes = map(
         list, zip(*exchange.swap_numbers([[*head, size] for size in sent]), strict=True)
     )
     if FAILED in identities:
         exchange.raise_together(failure)
     if odd := differing_rank(identities):
-        raise Error(f"rank {odd} called a module with other tables than rank 0 did")
+        raise Error(
+            f"rank {odd} called a module with other tables than rank 0 did, or froze others"
+        )
 
     asked = exchange.swap(requests, sent, sizes)
     learns = all(each & _Has.GRAPH for each in all_have)
@@ -125,6 +134,14 @@ def _check_rank(made: Exchange, now: Exchange) -> None:
         raise Error(
             f"this module holds the rows of rank {made.rank} of {made.ranks}, but was called "
             f"on rank {now.rank} of {now.ranks}; make it on every rank, from the checkpoint"
+        )
+
+
+def _check_parameters(parameters: Sequence[Tensor]) -> None:
+    if not all(map(span_of, parameters)):
+        raise Error(
+            "a table's parameter was replaced, as fully_shard does. They are sharded already, so "
+            "give them to it as `ignored_params`"
         )
 
 
@@ -186,7 +203,16 @@ class _ShardedLookUp(torch.autograd.Function):
                 gradient /= exchange.ranks
             batch = SortedBatch(layout, bags, gradient, winners, how_for(gradient))
             found = record_or_return(batch, ctx.claims, [True] * len(layout.shapes))
+        if any(each is not None for each in found):
+            _at_the_end(lambda: _keep_as_records(shards.parameters))
         return None, of_weights if ctx.needs_input_grad[1] else None, *found
+
+
+def _keep_as_records(parameters: Sequence[Tensor]) -> None:
+    """A hook sees an ordinary gradient. Clipping and GradScaler then need a record all the same."""
+    for each in parameters:
+        if type(each.grad) is Tensor:
+            each.grad = as_record(each, each.grad)
 
 
 def _weights_gradient(

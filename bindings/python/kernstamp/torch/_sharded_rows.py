@@ -57,6 +57,10 @@ class ShardedRows(Tensor):
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.clone()
 
+    def __dlpack__(self, *_: Any, **__: Any) -> Any:
+        """It has no memory of its own to hand over."""
+        raise _only_some_rows("DLPack")
+
     @classmethod
     def __torch_dispatch__(
         cls, operator: Any, _: object, given: Any = (), named: Any = None
@@ -69,17 +73,14 @@ class ShardedRows(Tensor):
             return torch.empty_like(own, **(named or {}))
         tensors = [each for each in tree_leaves(given) if isinstance(each, Tensor)]
         if name not in _COPYING or len({_place_of(each) for each in tensors}) > 1:
-            raise Error(
-                f"{name}: this rank has only some of the table's rows. They are in `.local`, and "
-                "kernstamp.torch.save_checkpoint saves those of all ranks"
-            )
+            raise _only_some_rows(name)
         result = operator(*tree_map_only(cls, lambda each: each.local, given), **(named or {}))
         return own if name == "copy_" else cls(result, own.first_row, len(own))
 
     # torch.distributed.checkpoint calls these three.
 
     def __create_chunk_list__(self) -> list[Any]:
-        step, rows = rows_in_a_chunk(self.shape, self.itemsize), len(self.local)
+        step, rows = _rows_in_a_chunk(self.shape, self.itemsize), len(self.local)
         firsts = range(0, rows, step) if len(self) else [0]  # A table with no rows needs a key too.
         return [self._chunk(first, min(step, rows - first)) for first in firsts]
 
@@ -98,7 +99,7 @@ class ShardedRows(Tensor):
 
     def __get_tensor_shard__(self, index: Any) -> Tensor:
         """Through DLPack a chunk has a storage of its own size, which the writer does not copy."""
-        step = rows_in_a_chunk(self.shape, self.itemsize)
+        step = _rows_in_a_chunk(self.shape, self.itemsize)
         return from_dlpack(self.local[index.offset[0] - self.first_row :][:step])
 
     def _chunk(self, first: int, rows: int) -> Any:
@@ -108,7 +109,7 @@ class ShardedRows(Tensor):
         return ChunkStorageMetadata(offsets, torch.Size([rows, *self.shape[1:]]))
 
 
-def rows_in_a_chunk(shape: Sequence[int], itemsize: int) -> int:
+def _rows_in_a_chunk(shape: Sequence[int], itemsize: int) -> int:
     return max(1, CHUNK_BYTES // (math.prod(shape[1:]) * itemsize))
 
 
@@ -125,6 +126,13 @@ def own_rows(key: str, given: object, span: Span, shape: Sequence[int]) -> Tenso
             "Use kernstamp.torch.save_checkpoint and load_checkpoint"
         )
     return held[span.first_row - first :][: shape[0]]
+
+
+def _only_some_rows(name: str) -> Error:
+    return Error(
+        f"{name}: this rank has only some of the table's rows. They are in `.local`, and "
+        "kernstamp.torch.save_checkpoint saves those of all ranks"
+    )
 
 
 def _place_of(tensor: Tensor) -> object:

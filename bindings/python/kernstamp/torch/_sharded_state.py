@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import Parameter
 
 from .._errors import Error
+from ._claims import claim
 from ._sharded_rows import SPAN, ShardedRows, Span, own_rows
 from ._sharded_tables import Described
 
@@ -37,13 +38,18 @@ class TrainedShard(torch.nn.Module):
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         if name == "weight" and param is not None:
-            setattr(param, SPAN, self._span)
+            self._mark(param)
         super().register_parameter(name, param)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A copy of a parameter has none of its attributes."""
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        setattr(self.weight, SPAN, self._span)
+        self._mark(self.weight)
+
+    def _mark(self, weight: Parameter) -> None:
+        """Under any optimiser its `.grad` is a record, which asks all ranks for its norm."""
+        setattr(weight, SPAN, self._span)
+        claim(weight, self)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         return self
@@ -124,6 +130,8 @@ def check_fingerprints(state: object, fingerprints: Sequence[int]) -> None:
             "it was saved from tables that train. Serve the file that "
             "kernstamp.torch.export_tables makes of them, and load the rest of the state"
         )
+    if isinstance(state, Tensor) and not state.numel():
+        return  # It is from a pickle that had none.
     if not isinstance(state, Tensor) or state.shape != own.shape:
         raise Error(f"it was saved with another number of sharded tables. {_TO_KEEP_THESE}")
     for number, (theirs, ours) in enumerate(zip(state.tolist(), own.tolist(), strict=True)):

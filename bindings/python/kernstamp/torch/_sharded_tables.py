@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
@@ -74,7 +75,7 @@ def describe_stored(spec: ShardedTable, stored: Stored) -> Described:
         for name, given, found in (("rows", spec.rows, stored.rows), ("dim", spec.dim, dim)):
             if given not in (None, found):
                 raise Error(f"{name}: it is {shown(given)}, but the file has {found}")
-        source = (stored.file.path, stored.start, stored.rows, dim)
+        source = (stored.file.path, stored.start, dim) if stored.rows else spec.name
         table = _pooled(spec, stored.rows, dim)
         return Described(table, format, stored.columns, stored.row_bytes, source)
 
@@ -113,7 +114,7 @@ def draw(
         sequence = np.random.SeedSequence(name << 64 | seed, spawn_key=(start // step,))
         shape = (min(step, end - start), table.dim)
         block = np.random.Generator(np.random.PCG64(sequence)).standard_normal(shape, np.float32)
-        kept = torch.from_numpy(block[max(0, first - start) :]).mul_(spec.std)
+        kept = torch.from_numpy(block[max(0, first - start) :]).mul_(float(spec.std))
         rows[max(0, start - first) :][: len(kept)] = kept
     if first <= table.padding < end:
         rows[table.padding - first] = 0
@@ -146,6 +147,6 @@ def _pooled(spec: ShardedTable, rows: int, dim: int) -> Table:
 
 
 def _amount(name: str, given: object) -> float:
-    if not (isinstance(given, int | float) and 0 <= given < math.inf):
+    if not (isinstance(given, Real) and 0 <= float(given) < math.inf):
         raise Error(f"{name}: it is {shown(given)}, but must be a number from 0 up")
-    return given
+    return float(given)

@@ -1,5 +1,6 @@
 """Adds up a table's gradient over calls and backward passes, in memory that follows the batches."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -88,7 +89,7 @@ def apply_linear(sums: list[GradientSum], change: Callable[[list[Tensor]], objec
 def part_of(gradient: Tensor) -> Part:
     """Sorts one of torch's own gradients. A dense one names the rows that are not all zero."""
     rows = gradient.shape[0] if gradient.ndim > 1 else 1
-    dim = gradient.numel() // rows
+    dim = math.prod(gradient.shape[1:]) if gradient.ndim > 1 else gradient.numel()
     if gradient.is_sparse and gradient.ndim > 1 and gradient.sparse_dim() == 1:
         values = gradient._values()
         return SortedBatch.of_rows(
