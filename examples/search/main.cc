@@ -130,22 +130,35 @@ void print_best_lines(const Floats& vectors, std::int64_t dim,
     std::printf("  %6.3f  %s\n", -score, lines[line].c_str());
 }
 
-// From best to worst: with the program's own pack, with kernstamp's kernels alone, and with none.
-std::vector<eb::Plan> plans_on(const ks::Context& context, const eb::Problem& problem) {
+using Plans = std::vector<eb::Plan>;
+
+// Each table's plans go from best to worst: with the program's own pack, with kernstamp's kernels
+// alone, and with none. A pack stays once it is registered, so all the others are made before that.
+std::vector<Plans> plans_on(const ks::Context& context, const eb::TableFile& file) {
+  const auto plan = [&](const ks::Context& on, std::size_t number) {
+    const eb::Feature& table = file.view()[number];
+    return eb::plan(on, {table.format, table.dim, eb::Index::i32, table.mode}).value();
+  };
+  std::vector<Plans> all(file.names().size());
   eb::register_kernels(context).throw_if_error();
-  std::vector<eb::Plan> plans = {eb::plan(context, problem).value()};
-  if (plans[0].target() != ks::Target::scalar && plans[0].target() != ks::Target::cuda)
-    plans.push_back(eb::plan(ks::Context(), problem).value());
+  for (std::size_t number = 0; number < all.size(); ++number) {
+    const ks::Target target = all[number].emplace_back(plan(context, number)).target();
+    if (target != ks::Target::scalar && target != ks::Target::cuda)
+      all[number].push_back(plan(ks::Context(), number));
+  }
   ks::packs::register_demo(context).throw_if_error();
-  const eb::Plan best = eb::plan(context, problem).value();
-  if (best.kernel() != plans[0].kernel()) plans.insert(plans.begin(), best);
-  return plans;
+  for (std::size_t number = 0; number < all.size(); ++number) {
+    const eb::Plan best = plan(context, number);
+    if (best.kernel() != all[number][0].kernel()) all[number].insert(all[number].begin(), best);
+  }
+  return all;
 }
 
 // A GPU gets a copy of the tables, and the CPU reads the mapped file.
 struct Device {
   ks::Context context;
   eb::TableFile tables;
+  std::vector<Plans> plans = plans_on(context, tables);
 };
 
 std::vector<Device> devices_for(const eb::TableFile& file) {
@@ -173,11 +186,10 @@ void search(const std::string& path, const fs::path& folder, std::size_t top) {
     const eb::Feature& saved = file.view()[number];
     std::printf("\n%s table, %zu bytes a row\n", to_string(saved.format), saved.row_stride_bytes);
 
-    for (const auto& [context, tables] : devices) {
+    for (const auto& [context, tables, plans] : devices) {
       const eb::Feature& table = tables.view()[number];
       double best_time = 0;
-      for (const eb::Plan& plan :
-           plans_on(context, {table.format, table.dim, eb::Index::i32, table.mode})) {
+      for (const eb::Plan& plan : plans[number]) {
         const bool gpu = plan.target() == ks::Target::cuda;
         const Pooled pooled = gpu ? pool_on_gpu(context, plan, table, sentences)
                                   : pool_on_cpu(plan, table, sentences);

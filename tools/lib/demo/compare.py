@@ -1,10 +1,11 @@
 """Checks the vectors of every kernel that the demo ran against torch's."""
 
+from collections import Counter
 from pathlib import Path
 
 import torch
 
-from .. import torch_peer
+from .. import setup, torch_peer
 from .models import Model
 
 
@@ -24,8 +25,13 @@ def with_torch(folder: Path, model: Model) -> bool:
     magnitude = torch_peer.pool("f32", largest, tokens, offsets, mode="mean")
     allowed = 2 * (2 * lengths[:, None] + 4) * 2.0**-24 * magnitude  # both sides may err
 
+    paths = sorted((folder / "vectors").iterdir())
+    counts = Counter(path.suffix[1:] for path in paths)
+    if len(set(counts.values())) > 1:
+        raise setup.ToolError(f"the tables ran different numbers of kernels: {dict(counts)}")
+
     shares = []
-    for path in sorted((folder / "vectors").iterdir()):
+    for path in paths:
         table = path.suffix[1:]
         sums = torch_peer.pool(table, torch_peer.pack(table, weights), tokens, offsets)
         error = (
