@@ -44,7 +44,10 @@ std::size_t& shared_limit(const void* kernel);
 const std::uint64_t* exchange(std::uint64_t value);
 
 // A GPU faults where the CPU would not.
-void require_alignment(const void* address, std::size_t alignment);
+[[noreturn]] void fail_misaligned();
+inline void require_alignment(const void* address, std::size_t alignment) {
+  if (reinterpret_cast<std::uintptr_t>(address) % alignment != 0) fail_misaligned();
+}
 
 }  // namespace emulation
 

@@ -5,10 +5,10 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
-#include <deque>
 #include <map>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "cuda_runtime.h"
 
@@ -24,6 +24,7 @@ namespace {
 
 constexpr unsigned kLanes = 32;
 constexpr std::size_t kStackBytes = std::size_t{128} << 10;
+constexpr std::size_t kStaggerBytes = 128;
 constexpr std::size_t kCanaryBytes = 1024;
 constexpr unsigned char kGarbage = 0xFF;  // NaN in every floating-point type
 
@@ -40,8 +41,9 @@ struct Thread {
 struct Block {
   const std::function<void()>* kernel = nullptr;
   Resumption scheduler{};
-  std::deque<Thread> threads;
+  std::vector<Thread> threads;
   unsigned running = 0;
+  unsigned warp_end = 0;  // the thread after the running warp
   bool vote = false, verdict = false;
   std::array<std::uint64_t, kLanes> given{};
   std::array<std::uint64_t, kLanes> exchanged{};
@@ -65,10 +67,20 @@ dim3 point_in(dim3 lengths, unsigned index) {
   if (__builtin_setjmp(from.data()) == 0) resume(to);
 }
 
-void stop(State why) {
+// Gives the turn to the first thread from `index` to `end` that has not left, or else back to the
+// scheduler. Going there between two lanes would double the switches.
+[[gnu::always_inline]] inline Resumption& next_turn(unsigned index, unsigned end) {
+  while (index < end && block.threads[index].state == State::left) ++index;
+  if (index >= end) return block.scheduler;
+  block.running = index;
+  threadIdx = point_in(blockDim, index);
+  return block.threads[index].resumption;
+}
+
+[[gnu::always_inline]] inline void stop(State why) {
   Thread& thread = block.threads[block.running];
   thread.state = why;
-  pass(thread.resumption, block.scheduler);
+  pass(thread.resumption, next_turn(block.running + 1, block.warp_end));
 }
 
 // Runs one thread of each block.
@@ -80,24 +92,24 @@ void live() {
 }
 
 [[gnu::noinline]] void start_thread() {
-  block.running = block.threads.size();
+  block.running = block.warp_end = block.threads.size();
   ucontext_t context{};
   getcontext(&context);
-  context.uc_stack = {block.threads.emplace_back().stack.get(), 0, kStackBytes};
+  // Stacks that began at the same place in a page would all compete for a few sets of the cache.
+  const std::size_t stagger = block.running % kLanes * kStaggerBytes;
+  context.uc_stack = {block.threads.emplace_back().stack.get(), 0, kStackBytes - stagger};
   makecontext(&context, live, 0);
   if (__builtin_setjmp(block.scheduler.data()) == 0) setcontext(&context);
 }
 
 // Until each lane has left or stands at a barrier. Returns whether any stands at one.
 bool run_warp(unsigned first_thread) {
+  block.warp_end = first_thread + kLanes;
   while (true) {
+    pass(block.scheduler, next_turn(first_thread, block.warp_end));
     unsigned exchanging = 0;
     bool waits = false;
-    for (unsigned index = first_thread; index < first_thread + kLanes; ++index) {
-      Thread& thread = block.threads[index];
-      block.running = index;
-      threadIdx = point_in(blockDim, index);
-      if (thread.state != State::left) pass(block.scheduler, thread.resumption);
+    for (const Thread& thread : std::span(block.threads).subspan(first_thread, kLanes)) {
       exchanging += thread.state == State::at_exchange ? 1 : 0;
       waits |= thread.state == State::at_barrier;
     }
@@ -164,8 +176,6 @@ std::size_t& shared_limit(const void* kernel) {
   return limits.try_emplace(kernel, std::size_t{48} << 10).first->second;
 }
 
-void require_alignment(const void* address, std::size_t alignment) {
-  if (reinterpret_cast<std::uintptr_t>(address) % alignment != 0) fail("misaligned address");
-}
+void fail_misaligned() { fail("misaligned address"); }
 
 }  // namespace emulation

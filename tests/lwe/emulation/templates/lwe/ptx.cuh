@@ -45,16 +45,19 @@ template <bool kSigned>
       emulation::operands[threadIdx.x / 32][emulation::lanes[threadIdx.x].products++ % 2];
   const auto a_elements = std::bit_cast<std::array<std::uint8_t, 16>>(a);
   const auto b_elements = std::bit_cast<std::array<std::uint8_t, 8>>(b);
+#pragma GCC unroll 16
   for (unsigned i = 0; i < 16; ++i) {
     const unsigned row = i < 4 || (8 <= i && i < 12) ? group : group + 8;
     const unsigned column = in_group * 4 + (i & 3) + (i >= 8 ? 16 : 0);
     const int wrap = kSigned && a_elements[i] >= 128 ? 256 : 0;
     shared.a[row][column] = static_cast<std::int16_t>(a_elements[i] - wrap);
   }
+#pragma GCC unroll 8
   for (unsigned i = 0; i < 8; ++i) {
     shared.b[group][in_group * 4 + (i & 3) + (i >= 4 ? 16 : 0)] = b_elements[i];
   }
   __syncwarp();
+#pragma GCC unroll 4
   for (unsigned i = 0; i < 4; ++i) {
     const std::int16_t* row = shared.a[i < 2 ? group : group + 8];
     const std::int16_t* column = shared.b[in_group * 2 + (i & 1)];
