@@ -374,6 +374,10 @@ def check_a_death():
     assert caught.value.code == "unavailable"
 
 
+if RANKS == 1:
+    with mock.patch.object(Exchange, "is_alone", True):
+        check_steps("mean", "Adagrad", clip=True)
+        check_beside_a_group(kt.optim.AdamW, "bf16", "max")
 check_seeds()
 check_steps("sum", "SGD", clip=True)
 check_steps("mean", "Adagrad", wrap=wrap_the_dense_part)

@@ -12,6 +12,7 @@ import pytest
 torch = pytest.importorskip("torch")
 import kernstamp.torch as kt  # noqa: E402
 from kernstamp.torch import ShardedTable, _sharded_rows  # noqa: E402
+from kernstamp.torch._exchange import Exchange  # noqa: E402
 from torch.distributed.device_mesh import init_device_mesh  # noqa: E402
 from torch.distributed.fsdp import fully_shard  # noqa: E402
 from torch_models.sharded_models import Model, bags_of, flat, optimizers_of, specs, state_of, train  # noqa: E402
@@ -97,6 +98,30 @@ def test_a_frozen_table_stays_and_inputs_may_be_overwritten():
     assert not torch.equal(next(models[0].parameters()), next(Model(specs("max")).parameters()))
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("samples", [0, 6])
+def test_a_rank_that_keeps_its_batch_does_what_one_that_sends_it_does(monkeypatch, mode, samples):
+    def step(is_alone):
+        monkeypatch.setattr(Exchange, "is_alone", is_alone)
+        model = Model(tables := [*specs(mode)[:3], specs()[4]])
+        optimizer = kt.optim.Adagrad(model.parameters(), eps=0.5)
+        indices, offsets = flat(bags_of(tables, samples, 0))
+        trained = torch.linspace(-1, 2, len(indices), dtype=torch.float64, requires_grad=True)
+        strided = offsets.int().repeat_interleave(2)[::2]
+        model(indices, strided, None if mode == "max" else trained).backward()
+        optimizer.step()
+        errors = []
+        for bad in ([0, 0, 1, 1, 1], [0, 1, 0, 1, 1], [1] * 5, [0] * 5, [0, 1], [0], []):
+            with pytest.raises(ks.Error, match=r"^rank 0: (indices|offsets)") as caught:
+                model(torch.tensor([11]), torch.tensor(bad, dtype=torch.int64))
+            errors.append(str(caught.value))
+        return [*state_of(model, [optimizer]), trained.grad], errors
+
+    (found, errors), (wanted, wanted_errors) = step(True), step(False)
+    same(found, wanted)
+    assert errors == wanted_errors
+
+
 def test_autograds_other_calls():
     model, batch = Model(), flat(bags_of(specs(), 6, 0))
     optimizer = kt.optim.SGD(parameters := [*model.bags.parameters()])
@@ -110,6 +135,8 @@ def test_autograds_other_calls():
         close([each.grad.to_dense() for each in parameters], wanted)
     with pytest.raises(ks.Error, match="no second derivative"):
         torch.autograd.grad(model(*batch), parameters, create_graph=True)
+    with pytest.raises(ks.Error):
+        torch.func.grad(lambda weights: model(*batch, weights))(torch.ones(len(batch[0])))
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda own: pickle.loads(pickle.dumps(own))])

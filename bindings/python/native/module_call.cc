@@ -63,7 +63,7 @@ nb::object forward(const Kind& kind, PyObject* module, PyObject* arguments, PyOb
   std::array<nb::object, 3> values;
   for (Py_ssize_t i = 0; i < count; ++i) {
     PyObject* value = i < given ? PyTuple_GET_ITEM(arguments, i) : nullptr;
-    if (value == nullptr && unread != 0) {
+    if (i >= given && unread != 0) {
       value = PyDict_GetItem(keywords, keyword_names[i - 1]);
       if (value != nullptr) --unread;
     }

@@ -83,15 +83,17 @@ class Owner:
         settings = (self._formats, self._modes, self._paddings, self._summary)
         return _kernels.pool_and_wait(rows, *settings, bags.indices, bags.offsets, bags.weights)
 
-    def layout(self, parameters: Sequence[Tensor], numbers: Sequence[int]) -> Layout:
+    def layout(self, parameters: Sequence[Tensor], numbers: Sequence[int], trains: bytes) -> Layout:
         """`numbers` has each shard's parameter. Those that have no rows here count steps too."""
-        sizes = [(each.shape, each.dtype, each.requires_grad) for each in parameters]
         known: Any = vars(self).get("_layout")
-        if known is None or known[0] != sizes:
-            shapes = [Shape(a, b, _kernels.FLOATS[kind], not own) for (a, b), kind, own in sizes]
+        if known is None or known[0] != trains:
+            shapes = tuple(
+                Shape(each.shape[0], each.shape[1], _kernels.FLOATS[each.dtype], not own)
+                for each, own in zip(parameters, trains, strict=True)
+            )
             features = [*map(Pooling, numbers, self._modes, self._paddings)] or [Pooling(0, "sum")]
             device = parameters[0].get_device()
-            known = self._layout = sizes, cached_layout(device, tuple(shapes), tuple(features))
+            known = self._layout = trains, cached_layout(device, shapes, tuple(features))
         layout: Layout = known[1]
         return layout
 

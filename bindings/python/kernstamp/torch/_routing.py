@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .._errors import Error, shown
+from .._layouts import Bags
 from . import _operators
 from ._exchange import side_by_side
 from ._one_by_one import count_samples
@@ -84,6 +85,21 @@ class Router:
         for piece in sorted(itertools.chain(*self._by_rank), key=lambda piece: piece.part or 0):
             self._by_table.setdefault(piece.first, []).append(piece)
         self._by_table = dict(sorted(self._by_table.items()))
+
+    @property
+    def is_one_piece(self) -> bool:
+        """Then one rank has all the tables, whole."""
+        return not (self._rowless or self._first_rows) and len(self._by_table) == 1
+
+    def keep(self, indices: Tensor, offsets: Tensor, weights: Tensor | None) -> tuple[Routed, Bags]:
+        """A rank that is alone pools its one piece in place, and its kernel checks the offsets."""
+        self._check_arrays(indices, offsets, weights)
+        tables, entries = len(self._tables), indices.numel()
+        samples, rest = divmod(offsets.numel() - 1, tables)
+        if rest or samples < 0:
+            count_samples(offsets, entries, tables)
+        bags = Bags(indices, offsets, None if weights is None else weights.detach().float())
+        return Routed(samples, [0] * tables + [entries], {}, [entries], {}), bags
 
     def route(
         self, indices: Tensor, offsets: Tensor, weights: Tensor | None

@@ -8,7 +8,7 @@ Each arrow that leaves a rank is one all-to-all. The last is made only if some r
 
 import enum
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -66,15 +66,19 @@ def look_up(shards: Shards, indices: Tensor, offsets: Tensor, weights: Tensor | 
     exchange = shards.exchange.current()
     exchange.bytes_sent = 0
     failure, has, samples, sent = None, 0, 0, [0] * exchange.ranks
+    trains = bytes([each.requires_grad for each in shards.parameters])
+    stays = exchange.is_alone and shards.router.is_one_piece
     try:
         _check_rank(shards.exchange, exchange)
         _check_parameters(shards.parameters)
-        routed, requests, sent = shards.router.route(indices, offsets, weights)
-        has, samples = _what_it_has(shards.parameters, weights), routed.samples
+        if stays:
+            routed, bags = shards.router.keep(indices, offsets, weights)
+        else:
+            routed, requests, sent = shards.router.route(indices, offsets, weights)
+        has, samples = _what_it_has(trains, weights), routed.samples
     except Exception as error:
         failure = error
-    identity = zlib.crc32(bytes(each.requires_grad for each in shards.parameters), shards.identity)
-    head = [identity if failure is None else FAILED, samples, has]
+    head = [zlib.crc32(trains, shards.identity) if failure is None else FAILED, samples, has]
     identities, all_samples, all_have, sizes = map(
         list, zip(*exchange.swap_numbers([[*head, size] for size in sent]), strict=True)
     )
@@ -85,13 +89,15 @@ def look_up(shards: Shards, indices: Tensor, offsets: Tensor, weights: Tensor | 
             f"rank {odd} called a module with other tables than rank 0 did, or froze others"
         )
 
-    asked = exchange.swap(requests, sent, sizes)
+    asked = () if stays else exchange.swap(requests, sent, sizes)
     learns = all(each & _Has.GRAPH for each in all_have)
     blocks: list[list[Tensor]] = []
+    counts: list[list[int]] = []
     try:
-        weighted = [bool(each & _Has.WEIGHTS) for each in all_have]
-        bags, counts = shards.owner.join([*map(Request, asked, all_samples, weighted)], learns)
-        layout = shards.owner.layout(shards.parameters, shards.numbers) if learns else None
+        if asked:
+            weighted = [bool(each & _Has.WEIGHTS) for each in all_have]
+            bags, counts = shards.owner.join([*map(Request, asked, all_samples, weighted)], learns)
+        layout = shards.owner.layout(shards.parameters, shards.numbers, trains) if learns else None
         blocks, winners = _answer(shards, bags, layout, all_samples)
     except Exception as error:
         failure = error
@@ -112,7 +118,7 @@ def look_up(shards: Shards, indices: Tensor, offsets: Tensor, weights: Tensor | 
         return result
     answered = _Answered(routed, all_samples, all_have, counts, layout)
     given = (result, shards, answered, (winners, *bags[:3]))
-    return _ShardedLookUp.apply(given, weights, *shards.parameters)  # type: ignore[no-any-return, no-untyped-call]
+    return _apply(given, weights, *shards.parameters)
 
 
 def _answer(
@@ -125,6 +131,8 @@ def _answer(
     if layout is not None:
         winners, of_split = shards.owner.find_winners(layout, shards.parameters, bags, columns[0])
         columns += of_split
+    if len(samples) == 1:
+        return [columns], winners
     by_column = (torch.split(each, samples) for each in columns)
     return [*map(list, zip(*by_column, strict=True))], winners
 
@@ -145,15 +153,15 @@ def _check_parameters(parameters: Sequence[Tensor]) -> None:
         )
 
 
-def _what_it_has(parameters: Sequence[Tensor], weights: Tensor | None) -> int:
+def _what_it_has(trains: bytes, weights: Tensor | None) -> int:
     has = 0 if weights is None else int(_Has.WEIGHTS)
     if not torch.is_grad_enabled():
         return has
     if weights is not None and weights.requires_grad:
-        if not parameters:
+        if not trains:
             raise Error("weights: they require grad, but there is no gradient without `trainable`")
         return has | _Has.GRAPH | _Has.TRAINED_WEIGHTS
-    return has | _Has.GRAPH if any(each.requires_grad for each in parameters) else has
+    return has | _Has.GRAPH if any(trains) else has
 
 
 class _ShardedLookUp(torch.autograd.Function):
@@ -241,3 +249,5 @@ def _weights_gradient(
 
 
 never_compile(_ShardedLookUp.backward)
+# Function.apply is a wrapper for torch.func, whose tensors no kernel takes.
+_apply: Callable[..., Tensor] = super(torch.autograd.Function, _ShardedLookUp).apply
