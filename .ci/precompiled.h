@@ -1,4 +1,10 @@
 // What .ci/compile precompiles. It has no header of kernstamp's, so no test's edit can go unseen.
+#ifdef __AVX__  // A vector kernel includes little else.
+#include <immintrin.h>
+
+#include <cstdint>
+#include <utility>
+#else
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -14,3 +20,4 @@
 #include <string>
 #include <variant>
 #include <vector>
+#endif

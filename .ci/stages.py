@@ -66,13 +66,30 @@ def library() -> None:
     TIMES.write_text(json.dumps({"whole": whole, "cpu": whole * share}))
 
 
+def store() -> None:
+    """Gives the library's objects to .ci/compile, which was idle while their build was timed."""
+    listed = subprocess.check_output(["ninja", "-C", setup.MAIN_BUILD, "-t", "commands"], text=True)
+    commands = [
+        words for words in map(shlex.split, listed.splitlines()) if words[0].endswith(".ci/compile")
+    ]
+    if not commands:
+        raise setup.ToolError(f"{setup.MAIN_BUILD} was not built through .ci/compile")
+    environment = {**os.environ, "KERNSTAMP_CI_COMPILED": "1"}
+
+    def run(words: list[str]) -> None:
+        subprocess.run(words, cwd=setup.MAIN_BUILD, env=environment, check=True)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(run, commands))
+
+
 def budgets() -> None:
     """Reports each budget. Only the size can fail: times depend on the machine."""
     demo = setup.BUILD / "demo"
     with (demo / "kernels.toml").open("a") as manifest:
         manifest.write('\n[[kernels]]\nfamily = "embedding_bag"\ntable = "f16"\ndim = 200\n')
     began = time.monotonic()
-    setup.run(["cmake", "--build", demo])
+    setup.run(["cmake", "--build", demo], env={"KERNSTAMP_CI_CACHE": ""})
     one_more = time.monotonic() - began
 
     setup.build(setup.MAIN_BUILD, options=["-DKERNSTAMP_BENCHMARKS=ON"], targets=["benchmarks/all"])
@@ -85,8 +102,8 @@ def budgets() -> None:
 
     setup.step(f"Budgets, on {os.cpu_count()} cores")
     for what, measured, budget, unit in (
-        ("clean library build, one CUDA architecture", times["whole"], 600, "s"),
-        ("its share that is not CUDA", times["cpu"], 240, "s"),
+        ("clean library build, one CUDA architecture", times["whole"], 720, "s"),
+        ("its share that is not CUDA", times["cpu"], 300, "s"),
         ("rebuild with one more specialisation", one_more, 20, "s"),
         ("what a planned CPU call adds to its kernel", call["real_time"] * 1e3, 50, "ns"),
         ("generated/", megabytes, MAX_GENERATED_MB, "MB"),
@@ -194,7 +211,7 @@ def aarch64() -> None:
 
 def main() -> int:
     """Runs the stage that the command line names."""
-    stages = (library, budgets, sanitizers, clang, races, old_cpu, avx512, aarch64)
+    stages = (library, store, budgets, sanitizers, clang, races, old_cpu, avx512, aarch64)
     {stage.__name__.replace("_", "-"): stage for stage in stages}[sys.argv[1]]()
     return 0
 

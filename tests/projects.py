@@ -1,5 +1,6 @@
 """Builds users' projects outside the checkout, for the tests."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,9 @@ PYTHON = f"-DPython3_EXECUTABLE={sys.executable}"
 NO_PYTHON = "-DCMAKE_DISABLE_FIND_PACKAGE_Python3=ON"
 NO_CUDA = "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"
 QUICK = "-DCMAKE_CXX_FLAGS_RELEASE=-O0"  # where the route is under test, and not the code
+# CI's launcher has the main build's objects, which are quicker still, but need its flags.
+LAUNCHER = os.environ.get("KERNSTAMP_CI_CACHE") and os.environ.get("CMAKE_CXX_COMPILER_LAUNCHER")
+QUICK_RUNTIME = f"-DCMAKE_CXX_FLAGS_RELEASE={'-O3' if LAUNCHER else '-O0'} -DNDEBUG"
 
 
 def run(*command, check=True, **options):
@@ -36,8 +40,8 @@ def configure(project, *options, check=True):
     return run("cmake", "-S", project, "-B", project / "build", "-GNinja", *options, check=check)
 
 
-def build(project, check=True):
-    return run("cmake", "--build", project / "build", check=check)
+def build(project, check=True, target="all"):
+    return run("cmake", "--build", project / "build", "--target", target, check=check)
 
 
 def build_and_test(project, *options):

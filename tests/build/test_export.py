@@ -3,13 +3,14 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import sys
 
 import pytest
 from lib.setup import MAIN_BUILD, ROOT
 from manifests import HEAD, entry, snapshot
-from projects import run
+from projects import LAUNCHER, run
 
 from codegen.targets import TARGETS
 
@@ -17,8 +18,8 @@ OWN = ROOT / "tests/released/a92e77e/new_family"
 ROW_NORM = '[[kernels]]\nfamily = "row_norm"\ndim = 64\n'
 SOLVE = '[[kernels]]\nfamily = "solve"\ntarget = "scalar"\ntype = "f32"\nmethod = "lu"\nn = 2\n'
 BAGS = HEAD + 'name = "mine"\n' + entry('table = "f32"', 'index = "i64"', "dim = 48") + SOLVE
-CXX = ["ccache", "c++"] if shutil.which("ccache") else ["c++"]
-# Every tree gets the same flags, so that ccache compiles the core once.
+CXX = [*filter(None, [LAUNCHER or shutil.which("ccache")]), "c++"]
+# Every tree gets the same flags, so that the core is compiled once.
 BENDING = [
     "-O0",
     "-ffast-math",
@@ -26,7 +27,9 @@ BENDING = [
     "-fsingle-precision-constant",
     "-mfpmath=387",
 ]
-TOOLS = "ar as c++ cat ccache echo ld make mkdir mv objcopy printf rm sed"
+TOOLS = "ar as c++ cat echo ld make mkdir mv objcopy printf rm sed"
+if LAUNCHER:
+    TOOLS += " bash cksum cp flock grep ln realpath sha256sum wc"
 
 
 def export(manifest, folder, *flags):
@@ -37,7 +40,7 @@ def export(manifest, folder, *flags):
 
 
 def make(tree, *words, **options):
-    settings = [f"CXX={' '.join(CXX)}", f"CXXFLAGS={' '.join(BENDING)}"]
+    settings = [f"CXX={shlex.join(CXX)}", f"CXXFLAGS={' '.join(BENDING)}"]
     return run("make", "-C", tree, *settings, *words, **options)
 
 
@@ -135,11 +138,11 @@ def test_the_json_alone_builds_the_library(own):
     holding = ["always", "x86_64", "gcc", "no_cuda"]
     objects = []
     for source in (each for each in listed["sources"] if each["when"] in holding):
-        level, *flags = source["flags"]
+        level, macro, *flags = source["flags"]  # In make's order, the core is compiled already.
         flags += [flag for name in holding for flag in listed["conditions"][name]["c++"]]
         flags += [f"-I{folder}" for folder in source["include_dirs"]]
         objects.append(f"{len(objects)}.o")
-        run(*CXX, level, *BENDING, *flags, "-c", source["path"], "-o", objects[-1], cwd=own)
+        run(*CXX, level, macro, *BENDING, *flags, "-c", source["path"], "-o", objects[-1], cwd=own)
         if source["objcopy"]:
             run("objcopy", *source["objcopy"], objects[-1], cwd=own)
     run("ar", "qcs", f"lib{listed['name']}.a", *objects, cwd=own)

@@ -11,7 +11,7 @@ import subprocess
 import pytest
 from lib import machines
 from lib.setup import MAIN_BUILD, ROOT
-from projects import INCLUDES, run
+from projects import INCLUDES, LAUNCHER, run
 
 from codegen.targets import TARGETS, VECTOR_TARGETS
 
@@ -72,7 +72,8 @@ def test_vector_code_exports_no_function(target, source, tmp_path):
     if shutil.which(compiler) is None:
         pytest.skip(f"there is no {compiler}")
     flags = ["-std=c++20", "-O0", *target.flags, *INCLUDES]
-    subprocess.run([compiler, *flags, "-c", source, "-o", tmp_path / "k.o"], check=True)
+    launcher = [LAUNCHER] if LAUNCHER and not machines.is_foreign(target) else []
+    run(*launcher, compiler, *flags, "-c", source, "-o", tmp_path / "k.o")
     listed = subprocess.check_output(["nm", "-gC", "--defined-only", tmp_path / "k.o"], text=True)
     kinds = {line.split()[1] for line in listed.splitlines() if "DW.ref" not in line}
     assert kinds

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from lib.setup import ROOT
 from manifests import HEAD, entry
-from projects import commit_all, example, run
+from projects import QUICK_RUNTIME, commit_all, example, run
 
 NVCC = shutil.which("nvcc")
 NEEDS_CUDA = pytest.mark.skipif(not NVCC, reason="there is no nvcc, so the wheel has no CUDA")
@@ -60,7 +60,7 @@ def wheel(checkout, home, tool):
     run("git", "clone", unpacked, home / "clone")
     environment = {
         **os.environ,
-        "CMAKE_ARGS": "'-DCMAKE_CXX_FLAGS_RELEASE=-O0 -DNDEBUG'",
+        "CMAKE_ARGS": shlex.quote(QUICK_RUNTIME),
         "CUDAARCHS": "90-real",
         "KERNSTAMP_PROGRESS": "",
         "KERNSTAMP_VENV": str(home / "tools"),
@@ -118,7 +118,7 @@ def test_auditwheel_accepts_it(wheel, tool):
 
 
 def test_it_has_one_foreign_library_and_no_path_of_this_machine(wheel, home):
-    places = [home.parent, sys.base_prefix, "build-env-"]
+    places = [home.parent, ROOT, sys.base_prefix, "build-env-"]
     places += [Path(NVCC).resolve().parents[1] / "targets"] if NVCC else []
     with zipfile.ZipFile(wheel) as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
