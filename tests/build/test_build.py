@@ -1,4 +1,7 @@
-"""One user's project, in a path with spaces, built once and then edited."""
+"""One user's project, in a path with spaces, built once and then edited.
+
+Each link optimises the whole runtime, so after an edit the tests link one program at most.
+"""
 
 import re
 import shlex
@@ -72,11 +75,12 @@ def test_a_second_build_does_nothing(project):
 
 def test_a_new_specialisation_compiles_its_own_file_and_the_table(project):
     (project / "mine.toml").write_text(manifest([8, 24, 33]))
-    compiled = re.findall(r"Building CXX object .*/(\w+?)(?:_avx2\w+)?\.cc", build(project))
+    shown = build(project, target="consumer")
+    compiled = re.findall(r"Building CXX object .*/(\w+?)(?:_avx2\w+)?\.cc", shown)
     assert sorted(compiled) == ["f32_d33", "table"]
     assert ("mine", "33") in registered(project)
     (project / "mine.toml").write_text(manifest([8, 24]))
-    build(project)
+    build(project, target="consumer")
     assert ("mine", "33") not in registered(project)
 
 
@@ -91,11 +95,11 @@ def test_an_incremental_build_equals_a_clean_one(project, tmp_path, path, old, n
     before = snapshot(project / "build/mine_generated")
     edited = project / "kernstamp" / path
     edited.write_text(edited.read_text().replace(old, new))
-    assert "Building CXX" in build(project)
+    assert "Building CXX" in build(project, target="middle")
     flags = ["--manifest", project / "mine.toml", "--out", tmp_path, "--name", "mine"]
     run(sys.executable, project / "kernstamp/tools/generate", *flags)
     assert before != snapshot(project / "build/mine_generated") == snapshot(tmp_path)
-    assert "no work to do" in build(project)
+    assert "no work to do" in build(project, target="middle")
 
 
 def test_a_pack_from_before_a_kernel_was_mended_is_refused(project, tmp_path):
@@ -103,7 +107,7 @@ def test_a_pack_from_before_a_kernel_was_mended_is_refused(project, tmp_path):
     shipped = snapshot(project / "build/kernstamp/generated")
     with (project / "kernstamp/templates/solve/steps.h").open("a") as header:
         header.write("// This stands for a mended fault.\n")
-    compiled = re.findall(r"Building CXX object .*/(\w+)\.cc", build(project))
+    compiled = re.findall(r"Building CXX object .*/(\w+)\.cc", build(project, target="consumer"))
     assert sorted(compiled) == ["digest", "table"]
     assert snapshot(project / "build/kernstamp/generated") == shipped
     assert ("mine", "24") in registered(project)
@@ -118,7 +122,7 @@ def test_a_generator_error_fails_the_build_with_its_message(project):
     (project / "mine.toml").write_text(HEAD + entry("dims = 3"))
     assert "entry 1 (line 2): unknown key 'dims'; did you mean 'dim'?" in build(project, False)
     (project / "mine.toml").write_text(manifest([8, 24]))
-    build(project)
+    build(project, target="middle")
 
 
 @pytest.mark.skipif(shutil.which("nvcc") is None, reason="there is no nvcc")

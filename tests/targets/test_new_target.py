@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from lib.setup import ROOT
-from projects import PYTHON, QUICK, build, configure, run
+from projects import PYTHON, build, configure, run
 
 pytestmark = pytest.mark.skipif(
     not {"avx2", "f16c"} <= set(Path("/proc/cpuinfo").read_text().split()),
@@ -96,7 +96,7 @@ def built(tmp_path_factory):
     for name, text in {**texts, "toys.toml": MANIFEST, "shipped.toml": SHIPPED}.items():
         (project / name).write_text(text)
     options = ["-DKERNSTAMP_CUDA=OFF", f"-DKERNSTAMP_MANIFEST={project}/shipped.toml"]
-    configure(project, PYTHON, "-DCMAKE_BUILD_TYPE=Release", QUICK, *options)
+    configure(project, PYTHON, "-DCMAKE_BUILD_TYPE=None", *options)  # This optimises no file.
     assert "warning" not in build(project)
     return project / "build"
 

@@ -23,6 +23,13 @@ SMALL = {
 }
 
 
+@pytest.fixture(autouse=True)
+def few_calls(monkeypatch):
+    """No test reads a time, and the exact sums are slow."""
+    for name, count in {"WARM_UPS": 1, "SAMPLES": 2, "CHECKED_SAMPLES": 6}.items():
+        monkeypatch.setattr(many_tables, name, count)
+
+
 def cases_of(capsys, wanted):
     many_tables.main(wanted, "cpu", SMALL)
     lines = capsys.readouterr().out.splitlines()
