@@ -59,7 +59,7 @@ def test_ranks_train_as_one_process_does_and_resume(torchrun, tmp_path, backend,
 
 
 def test_the_example_learns_over_gloo_and_resumes_on_fewer_ranks(torchrun, tmp_path):
-    script = HERE.parents[1] / "examples/sharded/train.py"
+    script = HERE.parents[1] / "examples/sharded/learn.py"
     first, second = (torchrun(ranks, script).split() for ranks in (2, 1))
     assert (first[1], second[1]) == ("100:", "200:")
     assert float(second[-1]) < float(first[-1]) < 0.5  # Guessing gives 0.69.

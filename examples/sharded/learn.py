@@ -1,6 +1,6 @@
 """Learns which made-up items get clicks, with the tables spread over the ranks.
 
-    torchrun --nproc-per-node 2 train.py
+    torchrun --nproc-per-node 2 learn.py
 
 Run it again, on any number of ranks, and it goes on from its checkpoint.
 """
