@@ -122,14 +122,6 @@ Cpu detect_cpu(const CpuRegisters& registers, const char* cap) {
   return cpu;
 }
 
-bool has_deep_second_level() noexcept {
-#ifdef __x86_64__
-  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
-#else
-  return false;
-#endif
-}
-
 bool has_quick_string_stores() noexcept {
 #ifdef __x86_64__
   __builtin_cpu_init();  // This may run before main().

@@ -28,7 +28,14 @@ Cpu detect_cpu(const CpuRegisters& registers, const char* cap);
 std::string lack_of(Features needed, Features found);
 
 // From Zen 4 on, far more lines can be on their way to the second-level cache than to the first.
-bool has_deep_second_level() noexcept;
+// Every look-up asks, so this is inline.
+inline bool has_deep_second_level() noexcept {
+#ifdef __x86_64__
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
 
 // Intel's cores write whole lines for `rep stos`, without reading them first.
 bool has_quick_string_stores() noexcept;
