@@ -9,7 +9,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 safetensors = pytest.importorskip("safetensors.torch")
-from kernstamp.torch._safetensors import Checkpoint  # noqa: E402
+from kernstamp.torch._safetensors import TensorFiles  # noqa: E402
 from kernstamp.torch._versions import checksum_part  # noqa: E402
 
 CPU = torch.device("cpu")
@@ -17,7 +17,7 @@ A, B = torch.arange(27.0).view(9, 3), -torch.arange(35.0).view(7, 5).bfloat16()
 
 
 def table(path, name):
-    with Checkpoint(path) as checkpoint:
+    with TensorFiles(path) as checkpoint:
         stored = checkpoint.find(name)
         return checkpoint.read(stored, 0, stored.rows, CPU)
 
@@ -25,7 +25,7 @@ def table(path, name):
 def test_rows_are_read_as_the_safetensors_library_wrote_them(tmp_path):
     tensors = {"a": A, "b": B, "v": torch.zeros(3)}
     safetensors.save_file(tensors, path := tmp_path / "t.safetensors", {"by": "a test"})
-    with Checkpoint(path) as file:
+    with TensorFiles(path) as file:
         for name in "ab":
             assert torch.equal(file.read(file.find(name), 2, 4, CPU), tensors[name][2:6])
     for name, message in {"v": "must be a matrix", "by": "unknown tensor 'by'"}.items():
@@ -98,7 +98,7 @@ def test_a_bad_index_is_refused(index, text, message):
 
 def test_a_file_that_takes_the_name_is_not_read_instead(tmp_path):
     safetensors.save_file({"a": A}, path := tmp_path / "t.safetensors")
-    with Checkpoint(path) as file:
+    with TensorFiles(path) as file:
         stored = file.find("a")
         safetensors.save_file({"a": -A}, new := tmp_path / "new")
         new.replace(path)
@@ -109,7 +109,7 @@ def test_a_file_that_takes_the_name_is_not_read_instead(tmp_path):
 def test_a_file_that_is_written_in_place_is_an_error(tmp_path, tensors, time):
     safetensors.save_file({"a": A}, path := tmp_path / "t.safetensors")
     os.utime(path, (1, 1))
-    with Checkpoint(path) as file:
+    with TensorFiles(path) as file:
         stored = file.find("a")
         path.write_bytes(safetensors.save(tensors))
         os.utime(path, (time, time))
@@ -118,7 +118,7 @@ def test_a_file_that_is_written_in_place_is_an_error(tmp_path, tensors, time):
 
 
 def test_the_parts_of_any_cut_give_the_tables_crc(index):
-    with Checkpoint(index) as file:
+    with TensorFiles(index) as file:
         stored = file.find("a")
     for cut in range(len(A) + 1):
         parts = checksum_part(stored, 0, A[:cut]) ^ checksum_part(stored, cut, A[cut:])

@@ -187,9 +187,21 @@ def test_wrappers_that_would_hang_or_mix_rows_are_refused():
     fully_shard(model := Model(), mesh=init_device_mesh("cpu", (1,)))
     with pytest.raises(ks.Error, match="ignored_params"):
         model(*batch)
-    mesh, model = init_device_mesh("cpu", (1,)), Model()
-    fully_shard(model, mesh=mesh, ignored_params={*model.bags.parameters()})
-    same(model(*batch), Model()(*batch))
+
+
+def test_a_run_resumes_with_its_dense_part_under_fully_shard(tmp_path):
+    def start(seed):
+        model, mesh = Model(seed=seed), init_device_mesh("cpu", (1,))
+        fully_shard(model, mesh=mesh, ignored_params={*model.bags.parameters()})
+        return model, optimizers_of(model)
+
+    first, second = start(0), start(1)
+    train(*first, range(2))
+    kt.save_checkpoint(tmp_path, *first)
+    kt.load_checkpoint(tmp_path, *second)
+    train(*second, range(2, 4))
+    train(*(plain := trained()), range(2, 4))
+    close([*second[0].bags.parameters()], [*plain[0].bags.parameters()])
 
 
 def test_a_copy_shares_its_process_group():
@@ -223,6 +235,10 @@ def test_what_a_save_would_lose_is_refused(tmp_path, monkeypatch):
     for extra in ({"average": model.state_dict()}, [*model.parameters()]):
         with pytest.raises(ks.Error, match="only rank 0's rows would be kept"):
             kt.save_checkpoint("run", model, extra=extra)
+    factored = torch.optim.Adafactor([model.bags.get_parameter("0.weight")])
+    train(model, [factored], [0])
+    with pytest.raises(ks.Error, match="row_var: it has not its shard's shape"):
+        kt.save_checkpoint("run", model, factored)
     with pytest.raises(ks.Error, match="no URL"):
         kt.save_checkpoint("store://bucket/run", model)
     assert [*tmp_path.iterdir()] == []

@@ -163,9 +163,13 @@ def _optimizer_items(prefix: str, optimizer: Optimizer) -> dict[str, Any]:
     for place, own in saved["state"].items():
         span = span_of(parameters[place])
         for name, value in own.items():
-            if span and type(value) is Tensor and value.shape == parameters[place].shape:
-                value = ShardedRows(value, *span[:2])
             key = f"{prefix}.state.{place}.{name}"
+            if span and type(value) is Tensor and value.ndim:
+                if value.shape != parameters[place].shape:
+                    raise Error(
+                        f"{key}: it has not its shard's shape, so no other rank could load it"
+                    )
+                value = ShardedRows(value, *span[:2])
             items[key] = _whole(value)
     return items
 
@@ -180,7 +184,11 @@ def _room_for(prefix: str, optimizer: Optimizer, save: _saves.Save) -> dict[str,
             continue
         parameter, (shape, dtype) = parameters[place], stored
         if not (shape and (span := span_of(parameter))):
-            wanted[key] = torch.empty(shape, dtype=dtype)
+            # A parameter that torch itself has sharded gives its state the same placement.
+            if shape and shape == parameter.shape:
+                wanted[key] = torch.empty_like(parameter, dtype=dtype)
+            else:
+                wanted[key] = torch.empty(shape, dtype=dtype)
             continue
         own, local = (len(parameter), *shape[1:]), optimizer.state.get(parameter, {}).get(name)
         if local is None or local.shape != own:

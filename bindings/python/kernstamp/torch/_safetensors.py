@@ -112,7 +112,7 @@ class TensorFile:
         return Error(f"{self.path} changed while it was read")
 
 
-class Checkpoint:
+class TensorFiles:
     """Reads a safetensors file, or the JSON index of several. Leaving the block closes them."""
 
     def __init__(self, path: Path) -> None:

@@ -19,7 +19,7 @@ from ._exchange import Exchange, differing_rank
 from ._owner import Owner
 from ._placement import Demand, Shard, place
 from ._routing import Router, Table
-from ._safetensors import Checkpoint
+from ._safetensors import TensorFiles
 from ._sharded_call import Shards, look_up
 from ._sharded_rows import Span
 from ._sharded_state import STATE_KEY, TrainedShard
@@ -66,8 +66,8 @@ class ShardedEmbeddingBags(torch.nn.Module):
                 if path is None:
                     described = describe_new(specs)
                 else:
-                    checkpoint = closing.enter_context(Checkpoint(checked_path(path)))
-                    stored = [checkpoint.find(spec.name) for spec in specs]
+                    files = closing.enter_context(TensorFiles(checked_path(path)))
+                    stored = [files.find(spec.name) for spec in specs]
                     described = [*map(describe_stored, specs, stored)]
                 trainable = flag("trainable", trainable)
                 origins = _origins(specs, described, trainable)
@@ -90,13 +90,13 @@ class ShardedEmbeddingBags(torch.nn.Module):
                 rows = [
                     draw(specs[origins[s.table]], described[origins[s.table]], s, seed, device)
                     if path is None
-                    else checkpoint.read(stored[s.table], s.first_row, s.rows, device)
+                    else files.read(stored[s.table], s.first_row, s.rows, device)
                     for s in own
                 ]
             checksums: Sequence[object]
             if drawn is None:
                 held = zip(own, rows, strict=True)
-                checksums = _versions.agreed_checksums(exchange, checkpoint, names, stored, held)
+                checksums = _versions.agreed_checksums(exchange, files, names, stored, held)
             else:
                 checksums = [*zip(names, drawn, kinds, strict=True)]
         rows = [_without_gaps(each, described[s.table]) for s, each in zip(own, rows, strict=True)]

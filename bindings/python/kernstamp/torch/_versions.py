@@ -16,7 +16,7 @@ from torch import Tensor
 from .._errors import Error
 from ._exchange import Exchange
 from ._placement import Shard
-from ._safetensors import PIECE_BYTES, Checkpoint, Stored
+from ._safetensors import PIECE_BYTES, Stored, TensorFiles
 
 _BLOCK_BYTES = 4096
 _SAMPLED_BLOCKS = 1024  # over all tables
@@ -36,7 +36,7 @@ def compare_samples(exchange: Exchange, names: Sequence[str], tables: Sequence[S
 
 def agreed_checksums(
     exchange: Exchange,
-    checkpoint: Checkpoint,
+    files: TensorFiles,
     names: Sequence[str],
     tables: Sequence[Stored],
     held: Iterable[tuple[Shard, Tensor]],
@@ -56,7 +56,7 @@ def agreed_checksums(
         sharing = ranks_by_stamp[tuple(stamps[exchange.rank])]
         with exchange.together():
             own = [
-                _read_share(checkpoint, table, sharing.index(exchange.rank), len(sharing))
+                _read_share(files, table, sharing.index(exchange.rank), len(sharing))
                 for table in tables
             ]
         parts = exchange.gather(own)
@@ -99,13 +99,13 @@ def _sample(table: Stored, blocks: int) -> int:
     return crc
 
 
-def _read_share(checkpoint: Checkpoint, table: Stored, share: int, shares: int) -> int:
+def _read_share(files: TensorFiles, table: Stored, share: int, shares: int) -> int:
     """The ranks whose files have one stamp read a share of each table."""
     end, step = table.rows * (share + 1) // shares, max(1, PIECE_BYTES // table.row_bytes)
     part, cpu = 0, torch.device("cpu")
     for first in range(table.rows * share // shares, end, step):
         count = min(step, end - first)
-        part ^= checksum_part(table, first, checkpoint.read(table, first, count, cpu))
+        part ^= checksum_part(table, first, files.read(table, first, count, cpu))
     return part
 
 
