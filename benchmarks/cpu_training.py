@@ -81,18 +81,20 @@ def contenders(of: TableSet, optimizer: str) -> dict[str, Step]:
     return steps
 
 
-def time_cell(name: str, steps: dict[str, Step], of: TableSet, batch: int, skew: str) -> None:
-    gradient = torch.randn(batch, sum(table.dim for table in of.tables))
+def time_steps(
+    steps: dict[str, Step], of: TableSet, batch: int, skew: str, count: int, where: str
+) -> dict[str, list[float]]:
+    device = "cuda" if where == "gpu" else "cpu"
+    gradient = torch.randn(batch, sum(table.dim for table in of.tables), device=device)
     drawn: list[Bags] = []
 
     def redraw() -> None:
-        drawn[:] = [table_sets.draw_bags(of, batch, skew, "cpu")]
+        drawn[:] = [table_sets.draw_bags(of, batch, skew, device)]
 
     def work(step: Step) -> Callable[[], object]:
         return lambda: step(drawn[0], gradient)
 
-    times = race({who: work(step) for who, step in steps.items()}, redraw, STEPS, "cpu")
-    emit(name, "step", times, variants=["one call a table"])
+    return race({who: work(step) for who, step in steps.items()}, redraw, count, where)
 
 
 def main(wanted: str, of: TableSet = TABLES) -> None:
@@ -105,7 +107,8 @@ def main(wanted: str, of: TableSet = TABLES) -> None:
             name = f"training/cpu/step/{optimizer}/{batch}_{skew}"
             if re.search(wanted, f"{name}/"):
                 steps = steps or contenders(of, optimizer)
-                time_cell(name, steps, of, batch, skew)
+                times = time_steps(steps, of, batch, skew, STEPS, "cpu")
+                emit(name, "step", times, variants=["one call a table"])
 
 
 if __name__ == "__main__":

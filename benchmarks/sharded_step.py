@@ -10,12 +10,11 @@ from unittest import mock
 import kernstamp.torch as kt
 import torch
 import torch.distributed as dist
-from cpu_training import OURS_BY_NAME, TABLES, Step, usual_loop
+from cpu_training import OURS_BY_NAME, TABLES, Step, time_steps, usual_loop
 from kernstamp.torch._exchange import Exchange
 from lib.bench import table_sets, updates
 from lib.bench.results import OURS, emit
 from lib.bench.table_sets import Bags, TableSet
-from lib.bench.turns import race
 from torch import Tensor
 
 SETS = {"cpu": TABLES, "gpu": TableSet(table_sets.SETS["dlrm"].tables, (512, 8_192, 65_536))}
@@ -56,22 +55,6 @@ def contenders(
     }
 
 
-def time_cell(name: str, steps: dict[str, Step], of: TableSet, batch: int, skew: str) -> None:
-    where = name.split("/")[1]
-    device = "cuda" if where == "gpu" else "cpu"
-    gradient = torch.randn(batch, sum(table.dim for table in of.tables), device=device)
-    drawn: list[Bags] = []
-
-    def redraw() -> None:
-        drawn[:] = [table_sets.draw_bags(of, batch, skew, device)]
-
-    def work(step: Step) -> Callable[[], object]:
-        return lambda: step(drawn[0], gradient)
-
-    times = race({who: work(step) for who, step in steps.items()}, redraw, STEPS[where], where)
-    emit(name, "step", times, variants=list(steps)[1:])
-
-
 def main(wanted: str, where: str, of: TableSet | None = None) -> None:
     """The tests run it with a small set, in a process group of their own."""
     of, device = of or SETS[where], "cuda" if where == "gpu" else "cpu"
@@ -85,7 +68,8 @@ def main(wanted: str, where: str, of: TableSet | None = None) -> None:
             if re.search(wanted, f"{name}/"):
                 sharded = sharded or kt.ShardedEmbeddingBags(None, specs, trainable=True)
                 steps = steps or contenders(sharded, of, optimizer, device)
-                time_cell(name, steps, of, batch, skew)
+                times = time_steps(steps, of, batch, skew, STEPS[where], where)
+                emit(name, "step", times, variants=list(steps)[1:])
 
 
 if __name__ == "__main__":

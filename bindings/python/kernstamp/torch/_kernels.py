@@ -106,19 +106,21 @@ def pool_group(
         raise named(error, owner) from None
 
 
-def pool_and_wait(
+def pool_tables(
     tables: Sequence[Tensor],
     formats: Sequence[str],
     modes: Sequence[str],
     paddings: Sequence[int | None],
     summary: str,
-    *bags: Any,
+    bags: Sequence[Any],
+    dtype: torch.dtype,
+    wait: bool,
 ) -> Tensor:
-    """Gives float32. A bad index raises here, even within a converted model that waits later."""
+    """With `wait`, a bad index raises here, even within a converted model that waits later."""
     group = _group_for(tables, formats, modes, paddings, summary)
     indices, offsets, weights = bags
     pool = functools.partial(group._native.pool, tables[0])
-    return _run(pool, tables[0], indices, offsets, weights, torch.float32, True)
+    return _run(pool, tables[0], indices, offsets, weights, dtype, wait)
 
 
 def joined_bags(
@@ -144,11 +146,8 @@ def joined_bags(
     if len(tables) == 1:
         return one(0)
     if joined := _native.join_bags(tables[0], indices, offsets, weights, has_last, wait):
-        all_indices, all_offsets, all_weights = joined
         try:
-            group = _group_for(tables, formats, modes, paddings, settings)
-            pool = functools.partial(group._native.pool, tables[0])
-            return _run(pool, tables[0], all_indices, all_offsets, all_weights, dtype, wait)
+            return pool_tables(tables, formats, modes, paddings, settings, joined, dtype, wait)
         except Error:
             pass  # The look-up that is at fault says so in its own terms.
     return torch.cat([one(number) for number in range(len(tables))], 1)

@@ -17,7 +17,7 @@ from ._kernels import FLOATS
 from ._models import never_compile
 from ._pages import zeros_in_huge_pages
 from ._record import RecordedGradient
-from ._sharded_rows import SPAN, ShardedRows, own_rows, span_of
+from ._sharded_rows import ShardedRows, own_rows, span_of
 from ._sums import part_of
 
 _RESERVED = ("params", "param_names", "seed", "maximize")  # These keys of a group are not settings.
@@ -174,7 +174,7 @@ class RowOptimizer(torch.optim.Optimizer):
                 if tables[number] is not None:  # Another parameter was given the same `.grad`.
                     last_batch, tables = None, [None] * len(tables)
                     calls[place] = _Call(batch, state["step"] + 1, *shared, tables)
-                span = getattr(parameter, SPAN, None)
+                span = span_of(parameter)
                 tables[number] = (rows, place, state, span.first_row if span else 0)
             first += len(group["params"])
         return list(calls.values()), copies

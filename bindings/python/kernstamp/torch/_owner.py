@@ -28,9 +28,7 @@ class Joined(NamedTuple):
     """Its samples are those of rank 0, then those of rank 1, and so on."""
 
     bags: Bags
-    counts: list[
-        list[int]
-    ]  # It has each rank's entries for each shard, if there are several ranks.
+    counts: list[list[int]]  # It has each rank's entries for each shard.
 
 
 class Owner:
@@ -70,10 +68,8 @@ class Owner:
         if learns and not fits:
             message = f"indices: a rank that trains may be sent {MAX_ENTRIES} of them in a call"
             raise Error(message, "length_too_large")
-        is_one = len(requests) == 1
-        counts = [] if is_one else torch.stack([own.sum(1) for own in lengths]).tolist()
-        flat = (lengths[0] if is_one else torch.cat(lengths, 1)).view(-1)
-        ends = flat.cumsum(0, dtype=torch.int32 if fits else torch.int64)
+        counts = torch.stack([own.sum(1) for own in lengths]).tolist()
+        ends = torch.cat(lengths, 1).view(-1).cumsum(0, dtype=torch.int32 if fits else torch.int64)
         offsets = torch.nn.functional.pad(ends, (1, 0))
         joined_weights = _by_shard(weights, counts) if is_weighted else None
         return Joined(Bags(_by_shard(rows, counts), offsets, joined_weights), counts)
@@ -81,7 +77,7 @@ class Owner:
     def pool(self, rows: Sequence[Tensor], bags: Bags) -> Tensor:
         """Returns float32 [all ranks' samples, the shards' dims], and raises for a bad index."""
         settings = (self._formats, self._modes, self._paddings, self._summary)
-        return _kernels.pool_and_wait(rows, *settings, bags.indices, bags.offsets, bags.weights)
+        return _kernels.pool_tables(rows, *settings, bags[:3], torch.float32, True)
 
     def layout(self, parameters: Sequence[Tensor], numbers: Sequence[int], trains: bytes) -> Layout:
         """`numbers` has each shard's parameter. Those that have no rows here count steps too."""
@@ -118,7 +114,7 @@ class Owner:
 
 def by_rank(values: Tensor, counts: list[list[int]]) -> list[list[Tensor]]:
     """Gives each rank its entries' values, as a row for each shard."""
-    if not counts:
+    if not counts:  # A rank that is alone kept its batch, and joined nothing.
         return [[values[None]]]
     sizes = [*itertools.chain(*zip(*counts, strict=True))]
     runs = torch.split(values[None], sizes, 1) if sizes else []
@@ -127,7 +123,7 @@ def by_rank(values: Tensor, counts: list[list[int]]) -> list[list[Tensor]]:
 
 def _by_shard(values: Sequence[Tensor], counts: list[list[int]]) -> Tensor:
     """Reorders the ranks' entries, so that those of a shard follow one another."""
-    if not (counts and counts[0]):
+    if not counts[0]:  # This rank has no shard.
         return values[0]
     runs = map(torch.split, values, counts)
     return torch.cat([*itertools.chain(*zip(*runs, strict=True))])
