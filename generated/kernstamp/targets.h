@@ -14,7 +14,7 @@ namespace detail {
 
 // Feature i of kFeatureNames is bit i of a set.
 using Features = std::uint64_t;
-inline constexpr const char* kFeatureNames[] = {"avx2", "avx", "fma", "f16c", "bmi2", "adx", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi", "neon"};
+inline constexpr const char* kFeatureNames[] = {"avx2", "avx", "fma", "f16c", "bmi2", "adx", "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi", "avx512ifma", "avx512vnni", "neon"};
 inline constexpr Features kAvx2 = Features{1} << 0;
 inline constexpr Features kAvx = Features{1} << 1;
 inline constexpr Features kFma = Features{1} << 2;
@@ -26,7 +26,9 @@ inline constexpr Features kAvx512bw = Features{1} << 7;
 inline constexpr Features kAvx512dq = Features{1} << 8;
 inline constexpr Features kAvx512vl = Features{1} << 9;
 inline constexpr Features kAvx512vbmi = Features{1} << 10;
-inline constexpr Features kNeon = Features{1} << 11;
+inline constexpr Features kAvx512ifma = Features{1} << 11;
+inline constexpr Features kAvx512vnni = Features{1} << 12;
+inline constexpr Features kNeon = Features{1} << 13;
 
 // Each of these adds the features that it finds. It returns any other reason why its target cannot
 // run, or null.

@@ -36,7 +36,9 @@ const char* detect_avx512(const CpuRegisters& registers, Features& found) {
   if (bit(registers.leaf7_ebx, 17)) found |= kAvx512dq;
   if (bit(registers.leaf7_ebx, 30)) found |= kAvx512bw;
   if (bit(registers.leaf7_ebx, 31)) found |= kAvx512vl;
+  if (bit(registers.leaf7_ebx, 21)) found |= kAvx512ifma;
   if (bit(registers.leaf7_ecx, 1)) found |= kAvx512vbmi;
+  if (bit(registers.leaf7_ecx, 11)) found |= kAvx512vnni;
   constexpr std::uint32_t kStates = 0xE6;  // XMM, YMM, the masks and both parts of ZMM
   const bool saved = (registers.xcr0 & kStates) == kStates;
   return saved ? nullptr : "the operating system does not save AVX-512 registers";

@@ -26,9 +26,12 @@ TEST(Cpu, NeedsEveryFeatureAndTheOperatingSystem) {
   }
 }
 
-TEST(Cpu, VbmiIsNoPartOfAvx512) {
-  EXPECT_EQ(detect_cpu(kModern, nullptr).features & kAvx512vbmi, 0U);
-  EXPECT_EQ(detect_cpu({~0U, ~0U, ~0U, 2}, nullptr).features & kAvx512vbmi, kAvx512vbmi);
+TEST(Cpu, EachExtraFeatureOfAvx512HasItsOwnBit) {
+  constexpr Features kExtra = kAvx512vbmi | kAvx512ifma | kAvx512vnni;
+  EXPECT_EQ(detect_cpu({~0U, 0, ~0U, 0}, nullptr).features & kExtra, 0U);
+  EXPECT_EQ(detect_cpu({~0U, 0, ~0U, 1U << 1}, nullptr).features & kExtra, kAvx512vbmi);
+  EXPECT_EQ(detect_cpu({~0U, 1U << 21, ~0U, 0}, nullptr).features & kExtra, kAvx512ifma);
+  EXPECT_EQ(detect_cpu({~0U, 0, ~0U, 1U << 11}, nullptr).features & kExtra, kAvx512vnni);
 }
 
 TEST(Cpu, HasAvx2WhereAnyPartOfAvx512IsLacking) {

@@ -63,9 +63,10 @@ def test_explain_takes_problems_that_have_no_kernel_of_their_own(cli):
 
 def test_info_agrees_with_the_machine(cli):
     found = cli("info", "--json")
-    flags = Path("/proc/cpuinfo").read_text().split()
+    flags = Path("/proc/cpuinfo").read_text().replace("_vnni", "vnni").split()
     used = {"avx", "avx2", "fma", "f16c", "bmi2", "adx"}
-    used |= {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vbmi"}
+    used |= {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
+    used |= {"avx512vbmi", "avx512ifma", "avx512vnni"}
     assert set(found["cpu"]["features"]) == used & set(flags)
     assert f"version       {ks.__version__}\n" in cli("info")
     if found["cuda"]["gpus"]:
