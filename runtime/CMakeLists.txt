@@ -88,7 +88,6 @@ endfunction()
 foreach(family IN ITEMS embedding_bag fill solve lwe msm training)
   _kernstamp_add_family(${family})
 endforeach()
-target_link_libraries(kernstamp_msm PRIVATE kernstamp::sort)
 target_link_libraries(kernstamp_training PUBLIC kernstamp::embedding_bag PRIVATE kernstamp::sort)
 
 # The runtime is linked by name, since OpenMP::OpenMP_CXX does not exist in a project of C alone.

@@ -6,6 +6,12 @@
 // templates/msm/portable.j2
 // templates/msm/ptx.j2
 // templates/msm/cuda.cuh
+// templates/msm/cuda_affine.cuh
+// templates/msm/cuda_digits.cuh
+// templates/msm/cuda_memory.cuh
+// templates/msm/cuda_segments.cuh
+// templates/msm/cuda_sort.cuh
+// templates/msm/cuda_trees.cuh
 // templates/msm/digits.h
 // templates/msm/group.h
 // templates/msm/invert.h

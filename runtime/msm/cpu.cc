@@ -3,8 +3,8 @@
 
 #include "core/team.h"
 #include "kernstamp/detail/checks.h"
+#include "msm/cpu_schedule.h"
 #include "msm/engine.h"
-#include "msm/schedule.h"
 
 namespace kernstamp::msm::detail {
 namespace {

@@ -9,7 +9,7 @@
 #include <span>
 #include <utility>
 
-#include "kernstamp/detail/msm/call.h"
+#include "kernstamp/detail/msm/gpu_call.h"
 #include "kernstamp/detail/registry.h"
 #include "kernstamp/msm.h"
 

@@ -6,18 +6,20 @@
 #include "cuda/gpu.h"
 #include "kernstamp/detail/queue.h"
 #include "msm/engine.h"
-#include "msm/schedule.h"
+#include "msm/gpu_schedule.h"
 
 namespace kernstamp::msm::detail {
 namespace {
 
-Result<GpuSchedule> schedule_of(const Request& request) {
-  return schedule_gpu(*request.engine, request.count, request.table->copies, request.batch,
-                      request.scalars_on_host);
+// A survey waits for the device, which a shorter sum would not repay.
+constexpr std::size_t kSurveyedTerms = std::size_t{1} << 16;
+
+GpuWork work_of(const Request& request) {
+  return {request.count, request.table->copies, request.batch, request.scalars_on_host};
 }
 
-// Brings a chunk's scalars to the device while the chunk before it is sorted and summed. One buffer
-// is enough, since only a chunk's first kernel reads it.
+// Brings a chunk's scalars to the device while the chunk before it is summed. One buffer
+// is enough, since only a chunk's sort reads it.
 struct Uploader {
   static Result<Uploader> make(const Context& context) {
     KERNSTAMP_ASSIGN(cuda::Stream stream, cuda::Stream::create(context));
@@ -56,8 +58,12 @@ class StreamTask {
       return Status(Code::invalid_argument, "it is being captured, but this call waits for it")
           .about("stream");
     }
-    KERNSTAMP_ASSIGN(std::byte* const memory,
-                     workspace_.take(workspace, measure(engine_, schedule_)));
+    const std::size_t bytes = measure(engine_, schedule_);
+    KERNSTAMP_ASSIGN(std::byte* const memory, workspace_.take(workspace, bytes));
+    if (request_.count >= kSurveyedTerms) {
+      KERNSTAMP_ASSIGN(const Survey& found, survey(memory));
+      KERNSTAMP_ASSIGN(schedule_, schedule_gpu(engine_, work_of(request_), found, bytes));
+    }
     core::Arena arena(memory);
     scratch_ = lay_out(arena, engine_, schedule_);
     if (!request_.scalars_on_host || chunks() == 1) return {};
@@ -67,28 +73,29 @@ class StreamTask {
 
   Status queue_chunk(std::size_t vector, std::size_t chunk) {
     const GpuOps& ops = *engine_.entry.gpu;
-    const Windows& windows = schedule_.windows;
     busy_ = true;
     Terms terms = request_.terms(vector, chunk * schedule_.chunk, schedule_.chunk);
     if (request_.scalars_on_host) KERNSTAMP_TRY(upload(terms));
-    KERNSTAMP_TRY(queue_.launch(nullptr, [&](const core::Launch& launch) {
-      return ops.recode(terms, windows, scratch_.entries, launch);
-    }));
+    KERNSTAMP_TRY(queue_.zero(scratch_.counters, schedule_.counters() * sizeof(std::uint32_t)));
+    scratch_.sort.terms = terms;
+    KERNSTAMP_TRY(queue_.launch(
+        nullptr, [&](const core::Launch& launch) { return ops.sort(scratch_.sort, launch); }));
     if (uploader_) KERNSTAMP_TRY(uploader_->free.record(stream_));
-    if (chunk == 0) KERNSTAMP_TRY(queue_.zero(scratch_.buckets, bytes_of(schedule_.buckets())));
+    AccumulateCall call = scratch_.accumulate;
+    call.bases = terms.bases;
+    call.fresh = chunk == 0;
+    if (call.fresh) KERNSTAMP_TRY(queue_.zero(call.buckets, bytes_of(schedule_.buckets())));
     return queue_.launch(nullptr, [&](const core::Launch& launch) {
-      const int error = accumulate(terms, chunk == 0, launch);
+      const int error = ops.accumulate(call, launch);
       if (error != 0 || chunk + 1 != chunks()) return error;
-      return ops.reduce(scratch_.buckets, windows, scratch_.sums + sums_offset(vector), launch);
+      return ops.reduce(call.buckets, schedule_.windows, scratch_.sums + sums_offset(vector), launch);
     });
   }
 
   // Waits for the vectors that were queued since the last time, and adds their sums.
   Status collect(std::span<Total> totals) {
     sums_.resize(totals.size() * bytes_of(schedule_.bit_sums()));
-    KERNSTAMP_TRY(stream_.copy(on_device(scratch_.sums, sums_.size()), sums_));
-    KERNSTAMP_TRY(queue_.gpu().driver().synchronize(stream_.native()));
-    busy_ = false;
+    KERNSTAMP_TRY(download<std::byte>(scratch_.sums, sums_));
     for (std::size_t i = 0; i < totals.size(); ++i) {
       engine_.entry.points->add_bit_sums(totals[i], &sums_[sums_offset(i)], schedule_.windows);
     }
@@ -121,16 +128,32 @@ class StreamTask {
     return stream_.wait(uploader_->full);
   }
 
-  int accumulate(const Terms& terms, bool fresh, const core::Launch& launch) {
-    const auto count = static_cast<std::uint32_t>(schedule_.entries(terms.count));
-    const int bits = schedule_.windows.bits;
-    const int error = sort_pairs(scratch_.entries, scratch_.spare, count, bits, scratch_.sorting,
-                                 schedule_.sort_bytes, launch.stream);
-    if (error != 0) return error;
-    const auto segment = static_cast<std::uint32_t>(schedule_.segment);
-    return engine_.entry.gpu->accumulate({terms.bases, scratch_.entries, count, segment, bits,
-                                          fresh, scratch_.buckets, scratch_.heads},
-                                         launch);
+  // Waits for all that was queued.
+  template <class T>
+  Status download(T* from, View<T> to) {
+    KERNSTAMP_TRY(stream_.copy(on_device(from, to.size()), to));
+    KERNSTAMP_TRY(queue_.gpu().driver().synchronize(stream_.native()));
+    busy_ = false;
+    return {};
+  }
+
+  // The workspace is still free, and any has room for the lengths.
+  Result<Survey> survey(std::byte* workspace) {
+    Survey lengths;
+    const bool on_host = request_.scalars_on_host;
+    const SurveyCall call = {request_.scalars,
+                             on_host,
+                             request_.form,
+                             request_.batch,
+                             request_.pitch,
+                             request_.count,
+                             on_host ? lengths.data() : reinterpret_cast<std::uint8_t*>(workspace)};
+    busy_ = true;
+    KERNSTAMP_TRY(queue_.launch(nullptr, [&](const core::Launch& launch) {
+      return engine_.entry.gpu->survey(call, launch);
+    }));
+    if (!on_host) KERNSTAMP_TRY(download<std::uint8_t>(call.lengths, lengths));
+    return lengths;
   }
 
   Request request_;
@@ -148,7 +171,7 @@ class StreamTask {
 }  // namespace
 
 Result<std::size_t> gpu_workspace_bytes(const Request& request) {
-  KERNSTAMP_ASSIGN(const GpuSchedule& schedule, schedule_of(request));
+  KERNSTAMP_ASSIGN(const GpuSchedule& schedule, schedule_gpu(*request.engine, work_of(request)));
   return measure(*request.engine, schedule);
 }
 
@@ -156,7 +179,7 @@ Status run_on_gpus(std::span<const GpuPart> parts, View<std::byte> workspace, co
   std::deque<StreamTask> tasks;
   std::size_t chunks = 0;
   for (const GpuPart& part : parts) {
-    KERNSTAMP_ASSIGN(const GpuSchedule& schedule, schedule_of(part.request));
+    KERNSTAMP_ASSIGN(const GpuSchedule& schedule, schedule_gpu(*part.request.engine, work_of(part.request)));
     KERNSTAMP_TRY(tasks.emplace_back(part, schedule).prepare(workspace));
     chunks = std::max(chunks, tasks.back().chunks());
   }

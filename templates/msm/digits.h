@@ -33,33 +33,37 @@ struct Digit {
   bool negative;
 };
 
-// Extracts one window of folded scalars. Booth's recoding reads the bit below the window in place
-// of a carry, so windows need not be taken in order.
+// The last window of a piece may be narrower.
+KERNSTAMP_MSM_INLINE int width_of(const Windows& windows, int window) {
+  const int left = windows.shift - window * windows.bits;
+  return left < windows.bits ? left : windows.bits;
+}
+
+// `bits` are a window's, above the bit below it. Booth's recoding reads that in place of a carry,
+// so windows need not be taken in order. The lowest bit of `sign` is the folded scalar's.
+KERNSTAMP_MSM_INLINE Digit booth_digit(std::uint32_t bits, int width, std::uint32_t sign) {
+  const std::uint32_t borrows = bits >> width;
+  const std::uint32_t value = (bits + 1) >> 1;
+  return {borrows != 0 ? (1U << width) - value : value, ((borrows ^ sign) & 1) != 0};
+}
+
+// Extracts one window of folded scalars.
 class BoothRecoder {
  public:
   KERNSTAMP_MSM_INLINE BoothRecoder(const Windows& windows, int copy, int window) {
-    const int start = window * windows.bits;
-    const int position = copy * windows.shift + start;
-    width_ = windows.shift - start < windows.bits ? windows.shift - start : windows.bits;
-    word_ = position / 64;
-    offset_ = position % 64;
-    mask_ = (2U << width_) - (position == 0 ? 2 : 1);  // the sign is no part of the number
+    position_ = copy * windows.shift + window * windows.bits;
+    width_ = width_of(windows, window);
+    mask_ = (2U << width_) - (position_ == 0 ? 2 : 1);  // the sign is no part of the number
   }
 
   KERNSTAMP_MSM_INLINE Digit operator()(const Scalar& folded) const {
-    const std::uint64_t low = word_ < kScalarLimbs ? folded.w[word_] : 0;
-    const std::uint64_t high = word_ + 1 < kScalarLimbs ? folded.w[word_ + 1] : 0;
-    const auto bits =
-        static_cast<std::uint32_t>(low >> offset_ | high << 1 << (63 - offset_)) & mask_;
-    const std::uint32_t borrows = bits >> width_;
-    const std::uint32_t value = (bits + 1) >> 1;
-    return {borrows != 0 ? (1U << width_) - value : value, ((borrows ^ folded.w[0]) & 1) != 0};
+    const auto bits = static_cast<std::uint32_t>(bits_from(folded, position_)) & mask_;
+    return booth_digit(bits, width_, static_cast<std::uint32_t>(folded.w[0]));
   }
 
  private:
   int width_;
-  int word_;
-  int offset_;
+  int position_;
   std::uint32_t mask_;
 };
 

@@ -112,6 +112,29 @@ KERNSTAMP_MSM_FORMULA void add_to(Xyzz<F>& p, const Xyzz<F>& q) {
   add_alike(p, x, y);
 }
 
+// The tangent at (x, y) has the slope 3 x^2 / 2 y.
+template <class F>
+KERNSTAMP_MSM_INLINE void tangent_rise(typename F::Element& rise, const typename F::Element& x) {
+  typename F::Element twice;
+  F::sqr(rise, x);
+  F::add(twice, rise, rise);
+  F::add(rise, rise, twice);
+}
+
+// Returns the sum of p and the point with the other x, on the line of this slope.
+template <class F>
+KERNSTAMP_MSM_INLINE Affine<F> along_slope(const Affine<F>& p, const typename F::Element& other_x,
+                                           const typename F::Element& slope) {
+  Affine<F> sum;
+  F::sqr(sum.x, slope);
+  F::sub(sum.x, sum.x, p.x);
+  F::sub(sum.x, sum.x, other_x);
+  F::sub(sum.y, p.x, sum.x);
+  F::mul(sum.y, sum.y, slope);
+  F::sub(sum.y, sum.y, p.y);
+  return sum;
+}
+
 // `inverse` is 1 / p.zzz, or zero for infinity.
 template <class F>
 KERNSTAMP_MSM_CALLED Affine<F> to_affine(const Xyzz<F>& p, const typename F::Element& inverse) {

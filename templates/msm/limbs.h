@@ -99,6 +99,23 @@ KERNSTAMP_MSM_INLINE bool bit_of(const Limbs<N>& a, int position) {
   return (a.w[position / 64] >> (position % 64) & 1) != 0;
 }
 
+// Returns the 64 bits from this position up. Those past the end are zeros.
+template <int N>
+KERNSTAMP_MSM_INLINE std::uint64_t bits_from(const Limbs<N>& a, int position) {
+  const int word = position / 64;
+  const std::uint64_t low = word < N ? a.w[word] : 0;
+  const std::uint64_t high = word + 1 < N ? a.w[word + 1] : 0;
+  return low >> position % 64 | high << 1 << (63 - position % 64);
+}
+
+// Sets the bits of `bits` from this position up. Those past the end are dropped.
+template <int N>
+KERNSTAMP_MSM_INLINE void set_bits_from(Limbs<N>& a, int position, std::uint64_t bits) {
+  const int word = position / 64;
+  if (word < N) a.w[word] |= bits << position % 64;
+  if (word + 1 < N) a.w[word + 1] |= bits >> 1 >> (63 - position % 64);
+}
+
 KERNSTAMP_MSM_INLINE std::uint64_t reverse_bytes(std::uint64_t word) {
   word = (word & 0x00ff00ff00ff00ff) << 8 | (word >> 8 & 0x00ff00ff00ff00ff);
   word = (word & 0x0000ffff0000ffff) << 16 | (word >> 16 & 0x0000ffff0000ffff);

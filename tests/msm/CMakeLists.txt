@@ -11,7 +11,4 @@ if(NOT KERNSTAMP_MANIFEST)
   target_link_libraries(msm_test PRIVATE curves)
 endif()
 
-# Without CUDA the library calls no sort.
-if(KERNSTAMP_HAS_CUDA)
-  add_emulated_test(msm emulated_msm msm_anywhere kernstamp_model)
-endif()
+add_emulated_test(msm emulated_msm msm_anywhere kernstamp_model)

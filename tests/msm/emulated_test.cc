@@ -1,14 +1,13 @@
 // Runs the generated CUDA kernels on the CPU, in the memory of a model GPU. Their field arithmetic
 // is the portable form here; test_fields.py runs the PTX.
 #include <functional>
-#include <numeric>
 #include <tuple>
 
 #include "cuda/model.h"
 #include "emulated_msm_kernels.h"
 #include "kernstamp/detail/testing/cases.h"
 #include "msm/fixture.h"
-#include "msm/schedule.h"
+#include "msm/gpu_schedule.h"
 
 namespace kernstamp::detail::testers {
 void test_msm(const Trial& trial);
@@ -24,42 +23,6 @@ core::Model* lazy_model = nullptr;
 void launch_on(CUstream_st* stream, const std::function<void()>& kernel) {
   lazy_model != nullptr ? lazy_model->enqueue(stream, kernel) : kernel();
 }
-
-void counting_sort(const Entries& from, const Entries& to, std::uint32_t count, int bits) {
-  const auto digit = [&](std::uint32_t i) { return from.keys[i] & ((1U << bits) - 1); };
-  std::vector<std::uint32_t> next((std::size_t{1} << bits) + 1);
-  for (std::uint32_t i = 0; i < count; ++i) ++next[digit(i) + 1];
-  std::partial_sum(next.begin(), next.end(), next.begin());
-  for (std::uint32_t i = 0; i < count; ++i) {
-    const std::uint32_t place = next[digit(i)]++;
-    to.keys[place] = from.keys[i];
-    to.values[place] = from.values[i];
-  }
-}
-
-}  // namespace
-
-}  // namespace kernstamp::msm::detail
-
-// These two stand in for CUB's sort, so the linker leaves that in its archive.
-int kernstamp::detail::measure_sort(std::uint32_t count, int /*bits*/, std::size_t& bytes) {
-  bytes = 100 + count / 4;
-  return 0;
-}
-
-int kernstamp::detail::sort_pairs(Pairs& entries, Pairs& spare, std::uint32_t count, int bits,
-                                  void* scratch, std::size_t bytes, CUstream_st* stream) {
-  if (bytes < 100 + count / 4) return 1;
-  msm::detail::launch_on(stream, [=] {
-    std::memset(scratch, 0xee, bytes);
-    msm::detail::counting_sort(entries, spare, count, bits);
-  });
-  std::swap(entries, spare);
-  return 0;
-}
-
-namespace kernstamp::msm::detail {
-namespace {
 
 using core::is;
 
@@ -99,11 +62,11 @@ TEST(Emulated, TheLongestSumsAreCutToFitTheirCap) {
     const Bases none = h.load(*h.plan({.max_workspace_bytes = cap}), Sample{});
     const Engine& engine = *Access::table(none).engine;
     for (const std::size_t count : {std::size_t{1} << 26, kMaxBases}) {
-      const GpuSchedule schedule = *schedule_gpu(engine, count, 1, 1, true);
-      const std::size_t entries = schedule.entries(schedule.chunk);
+      const GpuSchedule schedule = *schedule_gpu(engine, {.count = count, .uploads = true});
+      const std::size_t entries = schedule.entries();
       EXPECT_LE(entries, kMaxEntries);
       EXPECT_LE(measure(engine, schedule), cap);
-      EXPECT_GT(measure(engine, schedule), 16 * entries);
+      EXPECT_GT(measure(engine, schedule), 10 * entries);
     }
   }
 }
@@ -123,7 +86,7 @@ TEST(Emulated, WorkWaitsForItsUploads) {
   const Harness first(*eager, "bn254");
   CurveEntry entry = Access::table(first.load(*first.plan(), Sample{})).engine->entry;
   eager_ops = entry.gpu;
-  const GpuOps ops = {eager_ops->resident_threads, deferred<&GpuOps::recode>,
+  const GpuOps ops = {eager_ops->resident_threads, deferred<&GpuOps::survey>, deferred<&GpuOps::sort>,
                       deferred<&GpuOps::accumulate>, deferred<&GpuOps::reduce>,
                       deferred<&GpuOps::shift>};
   entry.gpu = &ops;

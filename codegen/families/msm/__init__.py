@@ -62,7 +62,6 @@ class Msm(ShippedFamily):
     axes = (CurveAxis("curve", tuple(map(Named, NAMED, NAMED.values())), tuple(NAMED)),)
     schedules = MappingProxyType({"scalar": (), "avx2": (), "cuda": ()})
     has_reference = False
-    needs = ("sort",)
 
     def features(self, kernel: Kernel) -> Sequence[str]:
         """The first processors with AVX2 lack MULX and ADX."""

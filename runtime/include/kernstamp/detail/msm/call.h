@@ -4,9 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernstamp/detail/fault.h"
 #include "kernstamp/detail/msm/forms.h"
-#include "kernstamp/detail/sort.h"
 
 namespace kernstamp::msm::detail {
 
@@ -118,35 +116,7 @@ struct CpuOps {
   void (*shift)(const void* from, void* to, std::size_t count, int bits);
 };
 
-// ---- The GPU ----
-
-// Each window of each piece of each term has one entry. A key is the window, above the digit's
-// magnitude in `bits` bits. A value is the base's position, above the digit's sign.
-using Entries = kernstamp::detail::Pairs;
-
-struct AccumulateCall {
-  const void* bases;
-  Entries sorted;  // equal keys are together, and zero magnitudes first
-  std::uint32_t count;
-  std::uint32_t segment;  // the entries of one thread
-  int bits;
-  bool fresh;  // every bucket is still empty
-  void* buckets;
-  void* heads;  // a point for each segment
-};
-
-// Each returns a cudaError_t.
-struct GpuOps {
-  using Launch = kernstamp::detail::Launch;
-
-  int resident_threads;  // of `accumulate`, on one multiprocessor
-  int (*recode)(const Terms& terms, const Windows& windows, const Entries& to, const Launch&);
-  int (*accumulate)(const AccumulateCall& call, const Launch&);
-  // Leaves `bits` points for each window: the sum of all its buckets, then for each bit of a
-  // bucket's position, the sum of those that have it set. Spoils the buckets.
-  int (*reduce)(void* buckets, const Windows& windows, void* sums, const Launch&);
-  int (*shift)(const void* from, void* to, std::size_t count, int bits, const Launch&);
-};
+struct GpuOps;  // gpu_call.h
 
 struct CurveEntry {
   const Constants* curve;

@@ -1,0 +1,213 @@
+#include "msm/gpu_schedule.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+#include "cuda/gpu.h"
+
+namespace kernstamp::msm::detail {
+namespace {
+
+int knob(const char* name) { const char* v = getenv(name); return v ? atoi(v) : -1; }  // TUNING
+
+// Costs are in additions of a base to a bucket, with the whole device at work. They were measured
+// on an H100.
+constexpr double kSort = 0.07;  // for an entry
+constexpr double kAffineAddition = 0.7;
+constexpr double kInversion = 5;
+constexpr double kBucketVisit = 0.6;      // to clear it and to find it empty
+constexpr double kBucketAdditions = 2.8;  // two of them
+// A warp adds if any of its lanes does, so an empty bucket among full ones costs as much.
+constexpr double kBucketsPerFilled = 8;
+constexpr double kLaunch = 30000;  // the latency of one addition
+constexpr double kLaunchesPerChunk = 22;
+constexpr double kHostBit = 2500;  // a doubling and an addition on the host
+
+constexpr std::size_t kVectorsTogether = 16;
+// From this many terms, the upload goes in chunks so that most of it overlaps the work.
+constexpr std::size_t kOverlappedTerms = std::size_t{1} << 19;
+constexpr std::size_t kOverlappedChunks = 4;
+constexpr int kMostLevels = 4;
+// The entries of a thread's batch. More would save little, and fewer not repay an inversion.
+constexpr std::size_t kLargestBatch = 512;
+constexpr std::size_t kSmallestBatch = 64;
+
+// This share of the scalars has this length.
+struct Length {
+  int bits;
+  double share;
+};
+
+struct Load {
+  double entries = 0;
+  double filled = 0;  // buckets
+};
+
+// A digit reads the bit below its window, so a scalar reaches the window that begins at its length.
+Load load_of(const Windows& windows, std::size_t count, const std::vector<Length>& lengths) {
+  Load load;
+  for (int window = 0; window < windows.count; ++window) {
+    const int start = window * windows.bits;
+    const auto buckets = static_cast<double>(1 << (std::min(windows.bits, windows.shift - start) - 1));
+    double filled = 0;
+    for (const Length& length : lengths) {
+      if (length.bits < start) break;
+      const int above = length.bits - start;
+      const int copies = std::min(windows.copies, above / windows.shift + 1);
+      const double entries = length.share * static_cast<double>(count * copies);
+      load.entries += entries;
+      filled += std::min(entries, above < windows.bits ? 1 << above : buckets);
+    }
+    load.filled += std::min(filled, buckets);
+  }
+  return load;
+}
+
+// The two passes of the sort share a bucket's bits about evenly. A block counts all windows' bins at
+// once, so the widest windows need larger bins.
+int bin_bits_of(int window_bits) {
+  if (knob("BIN") > 0) return knob("BIN");  // TUNING
+  const int half = (window_bits + (window_bits > 20 ? 1 : 0)) / 2;
+  return std::min(window_bits - 1, std::max(8, half));
+}
+
+std::size_t groups_of(const GpuSchedule& schedule) {
+  const std::size_t padding = (std::size_t{1} << schedule.levels) - 1;
+  const std::size_t filled = std::min(schedule.entries(), schedule.buckets());
+  return (schedule.entries() + filled * padding) >> schedule.levels;
+}
+
+std::size_t threads_of(const GpuSchedule& schedule) {
+  const std::size_t blocks = divide_up(groups_of(schedule), kShortestSegment * kGpuBlockThreads);
+  return std::min(blocks * kGpuBlockThreads, schedule.resident_threads);
+}
+
+double cost_of(const GpuSchedule& schedule, std::size_t count, const Load& load) {
+  const auto chunks = static_cast<double>(divide_up(count, schedule.chunk));
+  const auto buckets = static_cast<double>(schedule.buckets());
+  const double group = 1 << schedule.levels;
+  const double runs = std::min(load.entries, load.filled * chunks);
+  const double groups = std::max(runs, (load.entries + runs * (group - 1) / 2) / group);
+  // The first batch of a thread is short, which adds half a batch on average.
+  const double batches = groups / static_cast<double>(schedule.batch) +
+                         chunks * static_cast<double>(schedule.resident_threads);
+  return load.entries * kSort + groups * (1 + (group - 1) * kAffineAddition) +
+         batches * schedule.levels * kInversion + buckets * kBucketVisit +
+         std::min(buckets, load.filled * kBucketsPerFilled) * kBucketAdditions +
+         (chunks * kLaunchesPerChunk + schedule.windows.bits) * kLaunch +
+         schedule.windows.shift * kHostBit;
+}
+
+// Offers the fewest chunks that fit.
+void offer(const Engine& engine, GpuSchedule schedule, std::size_t count, const Load& load,
+           ScheduleSearch<GpuSchedule>& search) {
+  const std::size_t smallest = std::min(count, kSmallestChunk);
+  const std::size_t digits = std::size_t{1} * schedule.windows.copies * schedule.windows.count;
+  std::size_t chunks =
+      std::max(divide_up(count, kMaxEntries / digits),
+               schedule.uploads && count >= kOverlappedTerms ? kOverlappedChunks : 1);
+  for (; schedule.chunk != smallest; chunks += divide_up(chunks, 8)) {
+    schedule.chunk = std::max(divide_up(count, chunks), smallest);
+    schedule.cost = cost_of(schedule, count, load);
+    if (search.has_cheaper(schedule.cost)) return;
+    if (search.fits(measure(engine, schedule))) return search.offer(schedule);
+  }
+}
+
+// The lengths are in falling order.
+Result<GpuSchedule> cheapest(const Engine& engine, const GpuWork& work,
+                             const std::vector<Length>& lengths, std::size_t cap) {
+  GpuSchedule schedule = {};
+  schedule.vectors = std::min(work.batch, kVectorsTogether);
+  schedule.uploads = work.uploads;
+  schedule.multiprocessors =
+      (*core::Gpu::of(engine.context))->driver().properties().multiprocessors;
+  schedule.resident_threads =
+      static_cast<std::size_t>(engine.entry.gpu->resident_threads) * schedule.multiprocessors;
+  ScheduleSearch<GpuSchedule> search(cap);
+  for_each_width(engine, work.copies, [&](const Windows& windows) {
+    const Load load = load_of(windows, work.count, lengths);
+    schedule.windows = windows;
+    schedule.bin_bits = bin_bits_of(windows.bits);
+    schedule.levels = 0;
+    schedule.batch = 1;
+    if (knob("LEVELS") >= 0) {  // TUNING
+      schedule.levels = knob("LEVELS");  // TUNING
+      schedule.batch = knob("BATCH") >> schedule.levels;  // TUNING
+      return offer(engine, schedule, work.count, load, search);  // TUNING
+    }  // TUNING
+    offer(engine, schedule, work.count, load, search);
+    for (schedule.levels = 2; schedule.levels <= kMostLevels; ++schedule.levels) {
+      for (std::size_t entries = kLargestBatch; entries >= kSmallestBatch; entries /= 2) {
+        schedule.batch = entries >> schedule.levels;
+        offer(engine, schedule, work.count, load, search);
+      }
+    }
+  });
+  if (knob("SHOW") > 0 && search.result().ok()) { const GpuSchedule s = *search.result(); printf(" [c%d L%d b%zu x%zu m%.0f]", s.windows.bits, s.levels, s.batch << s.levels, divide_up(work.count, s.chunk), s.cost / 1e5); }  // TUNING
+  return search.result();
+}
+
+}  // namespace
+
+Result<GpuSchedule> schedule_gpu(const Engine& engine, const GpuWork& work) {
+  return cheapest(engine, work, {{engine.curve().scalar_bits - 1, 1}},
+                  engine.problem.max_workspace_bytes);
+}
+
+Result<GpuSchedule> schedule_gpu(const Engine& engine, const GpuWork& work, const Survey& survey,
+                                 std::size_t bytes) {
+  std::array<int, UINT8_MAX + 1> counts = {};
+  for (const std::uint8_t bits : survey) ++counts[bits];
+  std::vector<Length> lengths;
+  for (int bits = UINT8_MAX; bits > 0; --bits) {
+    if (counts[bits] != 0) lengths.push_back({bits, counts[bits] / double{kSurveyedScalars}});
+  }
+  return cheapest(engine, work, lengths, bytes);
+}
+
+GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& schedule) {
+  const auto points = [&](std::size_t count) {
+    return arena.take<std::byte>(count * 4 * engine.element_bytes());
+  };
+  const std::size_t entries = schedule.entries();
+  const std::size_t groups = groups_of(schedule);
+  const std::size_t threads = threads_of(schedule);
+  const std::size_t batch = std::min(schedule.batch, divide_up(groups, threads));
+  const std::size_t pending = schedule.levels == 0 ? 0 : threads * batch << schedule.levels;
+
+  GpuScratch scratch = {};
+  scratch.sums = points(schedule.vectors * schedule.bit_sums());
+  scratch.scalars = arena.take<std::uint8_t>(schedule.uploads ? schedule.chunk * kScalarBytes : 0);
+  scratch.counters = arena.take<std::uint32_t>(schedule.counters());
+  SortCall& sort = scratch.sort;
+  sort.windows = schedule.windows;
+  sort.bin_bits = schedule.bin_bits;
+  sort.multiprocessors = schedule.multiprocessors;
+  sort.tiles = arena.take<Tile>(entries / kTileEntries + std::min(entries, schedule.bins()));
+  sort.sorted = {arena.take<std::uint32_t>(groups << schedule.levels),
+                 arena.take<std::uint32_t>(groups), scratch.counters, schedule.levels};
+  // The bins are spent before the additions begin, so the two share their memory.
+  constexpr std::size_t kBinnedBytes = sizeof(std::uint32_t) + sizeof(std::uint16_t);
+  std::byte* const shared =
+      arena.take<std::byte>(std::max(entries * kBinnedBytes, pending * engine.element_bytes()));
+  AccumulateCall& accumulate = scratch.accumulate;
+  accumulate.sorted = sort.sorted;
+  accumulate.threads = static_cast<std::uint32_t>(threads);
+  accumulate.batch = static_cast<std::uint32_t>(batch);
+  accumulate.buckets = points(schedule.buckets());
+  accumulate.heads = points(threads);
+  accumulate.pairs = shared;
+  scratch.accumulate.tuning = knob("TUNE") < 0 ? 1 : knob("TUNE");  // TUNING
+  if (shared == nullptr) return scratch;  // The arena only measures.
+  sort.binned_entries = reinterpret_cast<std::uint32_t*>(shared);
+  sort.binned_buckets = reinterpret_cast<std::uint16_t*>(sort.binned_entries + entries);
+  std::uint32_t* const bins = scratch.counters + 3;
+  sort.counters = {scratch.counters + 1, scratch.counters + 2, bins, bins + schedule.bins()};
+  return scratch;
+}
+
+}  // namespace kernstamp::msm::detail

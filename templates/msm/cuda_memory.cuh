@@ -1,0 +1,48 @@
+// The GPU's kernels share these ways to find their thread, and to move points.
+#pragma once
+
+#include "kernstamp/detail/kernel.cuh"
+#include "kernstamp/detail/msm/gpu_call.h"
+
+namespace kernstamp::msm::detail {
+namespace {
+
+constexpr int kThreads = kGpuBlockThreads;
+constexpr unsigned kLanes = 32;
+
+__device__ __forceinline__ std::size_t thread_number() {
+  return std::size_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+
+// Points and scalars lie at multiples of 16 bytes, which their types do not say. The vectors of
+// one value are kSpacing apart.
+template <class T, unsigned kSpacing = 1>
+__device__ __forceinline__ T load(const void* array, std::size_t i) {
+  constexpr std::size_t kVectors = sizeof(T) / sizeof(uint4);
+  uint4 vectors[kVectors];
+  for (std::size_t k = 0; k < kVectors; ++k) {
+    vectors[k] = static_cast<const uint4*>(array)[(i * kVectors + k) * kSpacing];
+  }
+  T value;
+  memcpy(&value, vectors, sizeof value);
+  return value;
+}
+
+template <unsigned kSpacing = 1, class T>
+__device__ __forceinline__ void store(void* array, std::size_t i, const T& value) {
+  constexpr std::size_t kVectors = sizeof(T) / sizeof(uint4);
+  uint4 vectors[kVectors];
+  memcpy(vectors, &value, sizeof value);
+  for (std::size_t k = 0; k < kVectors; ++k) {
+    static_cast<uint4*>(array)[(i * kVectors + k) * kSpacing] = vectors[k];
+  }
+}
+
+__device__ __forceinline__ void prefetch([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
+#endif
+}
+
+}  // namespace
+}  // namespace kernstamp::msm::detail
