@@ -17,7 +17,7 @@ constexpr std::size_t kProblemBytes =
 constexpr std::size_t kPointsBytes = offsetof(ks_msm_points, on_device) + sizeof(int64_t);
 constexpr std::size_t kArgsBytes = offsetof(ks_msm_args, scalars_on_device) + sizeof(int64_t);
 
-bool is_encoding(int32_t given) { return given >= 0 && given <= KS_POINT_COMPRESSED; }
+bool is_encoding(int32_t given) { return given >= 0 && given <= KS_POINT_ARKWORKS_COMPRESSED; }
 
 msm::Encoding encoding_of(int32_t given) {
   if (!is_encoding(given)) c::refuse("encoding", "it is none of KS_POINT_...");

@@ -6,6 +6,7 @@
 // templates/msm/portable.j2
 // templates/msm/cpu.h
 // templates/msm/digits.h
+// templates/msm/encodings.h
 // templates/msm/group.h
 // templates/msm/invert.h
 // templates/msm/limbs.h
@@ -329,6 +330,7 @@ constexpr Constants kConstants = {
     .b = {0x0000000000000004, 0x0000000000000000, 0x0000000000000000, 0x0000000000000000, 0x0000000000000000, 0x0000000000000000},
     .x = {0xfb3af00adb22c6bb, 0x6c55e83ff97a1aef, 0xa14e3a3f171bac58, 0xc3688c4f9774b905, 0x2695638c4fa9ac0f, 0x17f1d3a73197d794},
     .y = {0x0caa232946c5e7e1, 0xd03cc744a2888ae4, 0x00db18cb2c04b3ed, 0xfcf5e095d5d00af6, 0xa09e30ed741d8ae4, 0x08b3f481e3aaa0f1},
+    .root_of_unity = {0xb9feffffffffaaaa, 0x1eabfffeb153ffff, 0x6730d2a0f6b0f624, 0x64774b84f38512bf, 0x4b1ba7b6434bacd7, 0x1a0111ea397fe69a},
     .compressible = true,
 };
 

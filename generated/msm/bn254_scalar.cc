@@ -6,6 +6,7 @@
 // templates/msm/portable.j2
 // templates/msm/cpu.h
 // templates/msm/digits.h
+// templates/msm/encodings.h
 // templates/msm/group.h
 // templates/msm/invert.h
 // templates/msm/limbs.h
@@ -285,6 +286,7 @@ constexpr Constants kConstants = {
     .b = {0x0000000000000003, 0x0000000000000000, 0x0000000000000000, 0x0000000000000000},
     .x = {0x0000000000000001, 0x0000000000000000, 0x0000000000000000, 0x0000000000000000},
     .y = {0x0000000000000002, 0x0000000000000000, 0x0000000000000000, 0x0000000000000000},
+    .root_of_unity = {0x3c208c16d87cfd46, 0x97816a916871ca8d, 0xb85045b68181585d, 0x30644e72e131a029},
     .compressible = false,
 };
 

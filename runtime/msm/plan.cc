@@ -180,24 +180,9 @@ struct Steps {
 
 }  // namespace
 
-std::size_t Engine::point_bytes(Encoding encoding) const {
-  if (encoding == Encoding::native || encoding == Encoding::big_endian) return native_bytes();
-  return encoding == Encoding::compressed && curve().compressible ? element_bytes() : 0;
-}
-
 bool same_curve(const Constants& a, const Constants& b) {
   return std::ranges::equal(a.p, b.p) && std::ranges::equal(a.r, b.r) &&
          std::ranges::equal(a.b, b.b);
-}
-
-Status check_encoding(const Engine& engine, Encoding encoding) {
-  if (engine.point_bytes(encoding) != 0) return {};
-  return Status(Code::invalid_argument,
-                encoding != Encoding::compressed
-                    ? "it is no Encoding"
-                    : "this curve has no compressed form, which needs three spare bits above p, "
-                      "and p = 3 mod 4")
-      .about("encoding");
 }
 
 Status check_out(const Engine& engine, View<std::uint8_t> out, Encoding encoding,

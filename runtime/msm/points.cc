@@ -2,6 +2,7 @@
 #include <mutex>
 
 #include "kernstamp/detail/queue.h"
+#include "msm/encodings.h"
 #include "msm/engine.h"
 #include "msm/schedule.h"
 
@@ -13,23 +14,16 @@ constexpr std::size_t kPointsPerTask = 256;
 // The host decodes this many at once, on their way to a GPU or into a sum.
 constexpr std::size_t kStagedPoints = std::size_t{1} << 18;
 
-Status refuse_point(const DecodeResult& verdict) {
-  const auto say = [&](const char* pattern) {
-    return Status(Code::invalid_argument, pattern, verdict.point).about("points");
-  };
-  switch (verdict.flaw) {
-    case Flaw::flags:
-      return say("point {point} has flag bits that no compressed point has");
-    case Flaw::not_canonical:
-      return say("point {point} has a coordinate that is not below the field's modulus");
-    case Flaw::off_curve:
-      return say("point {point} is not on the curve");
-    case Flaw::outside_subgroup:
-      return say("point {point} is on the curve, but not in its subgroup");
-    case Flaw::none:
-      break;
+// Files of gnark and of arkworks put a count of 4 or 8 bytes before a list of points.
+Status ends_within_a_point(std::size_t bytes, std::size_t stride) {
+  const std::size_t rest = bytes % stride;
+  const char* pattern = "its {bytes} bytes end within point {point}, at {stride} bytes a point";
+  if (bytes > stride && (rest == 4 || rest == 8)) {
+    pattern =
+        "its {bytes} bytes end within point {point}, at {stride} bytes a point; if a count comes "
+        "before the points, leave it out";
   }
-  return {};
+  return Status(Code::invalid_argument, pattern, bytes, bytes / stride, stride).about("points");
 }
 
 // A source holds points whose layout has been checked.
@@ -57,20 +51,21 @@ class Source {
     // The last point needs no padding after it.
     const std::size_t rest = data.bytes() % stride;
     const std::size_t count = divide_up(data.bytes(), stride);
+    const auto* from = static_cast<const std::uint8_t*>(data.data);
     if (rest != 0 && rest < (points.infinity_flag ? flag + 1 : own)) {
-      return Status(Code::invalid_argument,
-                    "its {bytes} bytes end within point {point}, at {stride} bytes a point",
-                    data.bytes(), count - 1, stride)
-          .about("points");
+      Status refusal = ends_within_a_point(data.bytes(), stride);
+      if (stride != own || data.place != core::kHost) return refusal;
+      return suggest_encoding(std::move(refusal), engine, {from, data.bytes()}, 0);
     }
     if (count > kMaxBases) {
       return Status(Code::length_too_large, "there are {count}, and the limit is {limit}", count,
                     kMaxBases)
           .about("points");
     }
-    const auto* from = static_cast<const std::uint8_t*>(data.data);
-    return Source(engine, {from, stride, count, points.encoding, flag, points.check, nullptr},
-                  count != 0 ? data.place : core::kHost);
+    return Source(
+        engine,
+        {from, stride, count, points.encoding, flag, points.check, nullptr, &engine.curve()},
+        count != 0 ? data.place : core::kHost);
   }
 
   [[nodiscard]] std::size_t count() const { return all_.count; }
@@ -105,7 +100,12 @@ class Source {
     };
     KERNSTAMP_TRY(
         for_each_task(engine_->problem.threads, divide_up(count, kPointsPerTask), decode_task));
-    return refuse_point(earliest);
+    const std::size_t stride = all_.stride;
+    if (earliest.flaw == Flaw::none || stride != engine_->point_bytes(all_.encoding)) {
+      return refuse_point(earliest);
+    }
+    return suggest_encoding(refuse_point(earliest), *engine_, {all_.from, all_.count * stride},
+                            (earliest.point + 1) * stride);
   }
 
   // Calls `use(first, native points)` for one stretch after another.

@@ -11,6 +11,12 @@ Number without_low_words(const Number& x, int count) {
   return Number(std::span(x.w).subspan(count));
 }
 
+// BLS12-381 has the order z^4 - z^2 + 1.
+bool is_order_of_bls12_381(const Number& r) {
+  const Number z = 0xd201000000010000;
+  return r == z * z * z * z - z * z + 1;
+}
+
 }  // namespace
 
 Number::Number(std::span<const std::uint64_t> words) { std::ranges::copy(words, w); }
@@ -24,6 +30,12 @@ Number Number::power_of_two(int exponent) {
 int Number::words() const {
   int count = kWords;
   while (count > 0 && w[count - 1] == 0) --count;
+  return count;
+}
+
+int Number::bits() const {
+  int count = 64 * words();
+  while (count > 0 && !bit(count - 1)) --count;
   return count;
 }
 
@@ -166,14 +178,44 @@ Bytes ReferenceCurve::multiples(const Number& start, const Number& step, std::si
 
 void ReferenceCurve::append(Bytes& bytes, const Number& x, const Number& y,
                             Encoding encoding) const {
-  if (encoding == Encoding::compressed) {
-    x.append_to(bytes, coordinate_bytes_, true);
-    bytes[bytes.size() - coordinate_bytes_] |= y == 0 ? 0xc0 : p_.value() < y + y ? 0xa0 : 0x80;
-    return;
-  }
-  const bool native = encoding == Encoding::native;
-  for (const Number& each : {x, y}) {
-    (native ? p_.mul(each, radix_) : each).append_to(bytes, coordinate_bytes_, !native);
+  const int bits = p_.value().bits();
+  const bool infinity = y == 0;
+  const bool larger = p_.value() < y + y;
+  const auto flagged = [](const Number& value, std::uint64_t flags, std::size_t size) {
+    return value + Number::power_of_two(8 * static_cast<int>(size) - 8) * flags;
+  };
+  const auto big = [&](std::size_t size, bool compressed, std::uint64_t flags) {
+    flagged(x, flags, size).append_to(bytes, size, true);
+    if (!compressed) y.append_to(bytes, size, true);
+  };
+  const auto zcash = [&](std::size_t size, bool compressed) {
+    big(size, compressed,
+        (compressed ? 0x80 : 0) | (infinity ? 0x40 : 0) | (compressed && larger ? 0x20 : 0));
+  };
+
+  if (encoding == Encoding::native) {
+    for (const Number& each : {x, y})
+      p_.mul(each, radix_).append_to(bytes, coordinate_bytes_, false);
+  } else if (encoding == Encoding::big_endian) {
+    big(coordinate_bytes_, false, 0);
+  } else if (encoding == Encoding::compressed) {
+    zcash(coordinate_bytes_, true);
+  } else if (encoding == Encoding::gnark || encoding == Encoding::gnark_compressed) {
+    const bool compressed = encoding == Encoding::gnark_compressed;
+    const std::size_t size = 8 * static_cast<std::size_t>(p_.value().words());
+    if (64 * p_.value().words() - bits >= 3) return zcash(size, compressed);
+    big(size, compressed, !compressed ? 0 : infinity ? 0x40 : larger ? 0xc0 : 0x80);
+  } else {
+    const bool compressed = encoding == Encoding::arkworks_compressed;
+    if (is_order_of_bls12_381(r_.value())) return zcash(coordinate_bytes_, compressed);
+    if (!compressed) x.append_to(bytes, (bits + 7) / 8, false);
+    const std::size_t size = (bits + 9) / 8;
+    flagged(compressed ? x : y,
+            infinity ? 0x40
+            : larger ? 0x80
+                     : 0,
+            size)
+        .append_to(bytes, size, false);
   }
 }
 

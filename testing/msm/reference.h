@@ -24,6 +24,7 @@ struct Number {
     return (w[position / 64] >> position % 64 & 1) != 0;
   }
   [[nodiscard]] int words() const;
+  [[nodiscard]] int bits() const;
   void append_to(Bytes& bytes, std::size_t size, bool big_endian) const;
 
   bool operator==(const Number&) const = default;

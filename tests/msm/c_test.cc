@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -80,6 +81,34 @@ TEST_F(CApi, SumsAndAdds) {
   ASSERT_EQ(ks_msm_add(plan_, &points_, tripled.data(), 64, KS_POINT_BIG_ENDIAN, nullptr), KS_OK);
   EXPECT_EQ(out_, tripled);
   EXPECT_NE(out_, Point{});
+}
+
+TEST_F(CApi, WritesAndReadsTheEncodingsOfOtherProjects) {
+  // These are the bytes of G that are not 0. Its y is the smaller root.
+  struct Case {
+    int32_t encoding;
+    std::size_t size;
+    std::map<std::size_t, std::uint8_t> bytes;
+  };
+  for (const Case& each : {Case{KS_POINT_GNARK, 64, {{31, 1}, {63, 2}}},
+                           Case{KS_POINT_GNARK_COMPRESSED, 32, {{0, 0x80}, {31, 1}}},
+                           Case{KS_POINT_ARKWORKS, 64, {{0, 1}, {32, 2}}},
+                           Case{KS_POINT_ARKWORKS_COMPRESSED, 32, {{0, 1}}}}) {
+    Point g = {};
+    for (const auto& [at, value] : each.bytes) g[at] = value;
+    EXPECT_EQ(ks_msm_point_bytes(plan_, each.encoding), each.size);
+    out_ = {};
+    args_.scalar_count = 1;
+    args_.encoding = each.encoding;
+    ASSERT_EQ(ks_msm_run(plan_, bases_, &args_, nullptr, nullptr), KS_OK);
+    EXPECT_EQ(out_, g);
+    points_.data = g.data();
+    points_.bytes = each.size;
+    points_.encoding = each.encoding;
+    ASSERT_EQ(ks_msm_add(plan_, &points_, out_.data(), 64, KS_POINT_BIG_ENDIAN, nullptr), KS_OK);
+    EXPECT_EQ(out_, generators_[0]);
+  }
+  EXPECT_EQ(ks_msm_point_bytes(plan_, KS_POINT_ARKWORKS_COMPRESSED + 1), 0U);
 }
 
 TEST_F(CApi, RefusesBadSums) {

@@ -67,7 +67,7 @@ def test_eip_2537(device):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("short_input", "point 0"),
+        ("short_input", "scalars: it has 63 bytes"),
         ("long_input", "point 0"),
         ("invalid_field_element", "point 0 has a coordinate that is not below"),
         ("point_not_on_curve", "point 0 is not on the curve"),
@@ -180,10 +180,13 @@ def test_checks_are_skipped_only_on_request():
         ({"scalars": [-1]}, "scalars: item 0 is a negative int"),
         ({"scalars": [2**256]}, "scalars: item 0"),
         ({"scalars": 5}, "scalars: it is an int"),
-        ({"scalars": np.arange(4)}, "each scalar needs a row of 32 bytes"),
+        ({"scalars": np.arange(4)}, "needs a row of 32 bytes; .* as a list"),
         ({"scalars": np.ones((1, 4), np.uint64)}, "scalar_form: rows of limbs"),
         ({"scalars": np.ones((1, 4), ">u8")}, "byte order"),
-        ({"encoding": "compressed"}, "encoding: .* must be one of native, big_endian$"),
+        (
+            {"encoding": "compressed"},
+            "encoding: .* must be one of native, big_endian, gnark, gnark_c",
+        ),
         ({"scalar_form": "plain"}, "scalar_form"),
         ({"check": None}, "check: it is None"),
         ({"threads": 0}, "threads"),

@@ -1,6 +1,7 @@
 """Computes multi-scalar multiplications."""
 
 import math
+import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,15 @@ from ._errors import Error, flag, integer, one_of, shown
 from ._native import Array
 
 # These are in the order of the runtime's enumerations.
-_ENCODINGS = ("native", "big_endian", "compressed")
+_ENCODINGS = (
+    "native",
+    "big_endian",
+    "compressed",
+    "gnark",
+    "gnark_compressed",
+    "arkworks",
+    "arkworks_compressed",
+)
 _NATIVE = _ENCODINGS.index("native")
 _FORMS = ("little_endian", "big_endian", "montgomery")
 _BOOLEANS = (bool, np.bool_)
@@ -39,14 +48,22 @@ class _Data(NamedTuple):
             raise Error(f"{name}: it is on GPU {self.place.device}, but the call runs on {there}")
 
 
+def _whole_number(value: Any) -> int | None:
+    """Reads any integer, such as NumPy's, torch's or gmpy2's, but no truth value."""
+    try:
+        return None if isinstance(value, _BOOLEANS) else operator.index(value)
+    except TypeError:
+        return None
+
+
 def _outline(name: str, value: object) -> str:
     """Describes a value for a message. Scalars may be secret, so it never shows one."""
     if name != "scalars":
         return shown(value)
     if isinstance(value, bytes | bytearray):
         return f"{len(value)} bytes"
-    if type(value) is int:
-        return "a negative int" if value < 0 else "an int"
+    if (number := _whole_number(value)) is not None:
+        return "a negative int" if number < 0 else "an int"
     return f"a {type(value).__name__}"
 
 
@@ -79,24 +96,58 @@ def _data(name: str, value: object) -> _Data:
     return _Data(given.array, place, shape)
 
 
-def _joined(name: str, value: object, size: int, order: Any = None) -> _Data:
-    """A list has an item of `size` bytes for each element, or with an `order`, an int."""
+def _item_bytes(item: object) -> bytes | None:
+    """Reads an item of a list that is bytes, or a row of them."""
+    if isinstance(item, bytes | bytearray):
+        return bytes(item)
+    if not isinstance(item, memoryview | np.ndarray):
+        return None
+    try:
+        view = memoryview(item)  # type: ignore[arg-type, unused-ignore]
+    except ValueError:  # It was released, or its type has no buffer.
+        return None
+    return bytes(view) if view.ndim == 1 and view.format == "B" else None
+
+
+def _joined(
+    name: str, value: object, size: int, order: Any = None, plan: _native.MsmBases | None = None
+) -> _Data:
+    """A list has an item of `size` bytes for each element, or with an `order`, an integer.
+
+    With a `plan`, an error names the encodings that an item of another size would fit.
+    """
     if isinstance(value, _Data):
         return value
-    if not isinstance(value, list | tuple):
+    if isinstance(value, np.ndarray) and value.dtype == object and value.ndim == 1:
+        value = value.tolist()  # NumPy holds long integers as objects.
+    if not isinstance(value, list | tuple | range):
         return _data(name, value)
     items = []
     for i, item in enumerate(value):
-        if order and type(item) is int and item >= 0 and item.bit_length() <= 8 * size:
-            items.append(item.to_bytes(size, order))
-        elif isinstance(item, bytes | bytearray) and len(item) == size:
-            items.append(bytes(item))
-        else:
-            number = f" or an int from 0 to 2**{8 * size} - 1" if order else ""
-            raise Error(
-                f"{name}: item {i} is {_outline(name, item)}, but must be {size} bytes{number}"
-            )
+        number = item if type(item) is int else None
+        raw = _item_bytes(item) if number is None else None
+        if raw is not None and len(raw) == size:
+            items.append(raw)
+            continue
+        if order and number is None and raw is None:
+            number = _whole_number(item)
+        if order and number is not None and number >= 0 and number.bit_length() <= 8 * size:
+            items.append(number.to_bytes(size, order))
+            continue
+        rest = f" or an int from 0 to 2**{8 * size} - 1" if order else ""
+        rest += _encodings_of_size(plan, len(raw)) if plan is not None and raw else ""
+        raise Error(f"{name}: item {i} is {_outline(name, item)}, but must be {size} bytes{rest}")
     return _data(name, b"".join(items))
+
+
+def _encodings_of_size(plan: _native.MsmBases, size: int) -> str:
+    """Ends a message about points that seem to have this many bytes each."""
+    words = [word for i, word in enumerate(_ENCODINGS) if size and plan.point_bytes(i) == size]
+    return f"; points of {size} bytes need one of the encodings {', '.join(words)}" if words else ""
+
+
+def _device(given: object) -> int:
+    return CPU if given is None else integer("device", given, 0, 2**31 - 1)
 
 
 def _plan(curve: object, device: int, threads: object, cap: object) -> _native.MsmBases:
@@ -120,17 +171,42 @@ def _scalars(value: object, form: object) -> tuple[_Data, int]:
     # Otherwise four small numbers would silently be read as one scalar.
     shape, itemsize = data.shape, data.array.itemsize
     if shape and (len(shape) < 2 or shape[-1] * itemsize != _SCALAR_BYTES):
-        raise Error(f"scalars: its shape is {shape}, but each scalar needs a row of 32 bytes")
+        raise Error(
+            f"scalars: its shape is {shape}, but each scalar needs a row of 32 bytes; "
+            "give plain numbers as a list"
+        )
     if itemsize > 1 and order == "big":
         raise Error("scalar_form: rows of limbs, lowest first, are little_endian or montgomery")
     return data, _FORMS.index(form)
+
+
+def _require_vectors(scalars: _Data, batch: int, device: int) -> None:
+    scalars.require("scalars", device)
+    shape = scalars.shape
+    if shape and len(shape) > 2 and math.prod(shape[:-2]) != batch:
+        raise Error(f"scalars: its shape is {shape}, which is not {batch} vectors")
+
+
+def _require_a_scalar_each(
+    plan: _native.MsmBases, points: _Data, size: int, scalars: _Data
+) -> None:
+    count, rest = divmod(points.nbytes, size)
+    # Loading refuses a partial point at once, and says more about it.
+    if rest or scalars.nbytes == _SCALAR_BYTES * count:
+        return
+    each, rest = divmod(points.nbytes * _SCALAR_BYTES, scalars.nbytes or 1)
+    raise Error(
+        f"scalars: it has {scalars.nbytes} bytes, but {count} points need {_SCALAR_BYTES * count}"
+        + ("" if rest else _encodings_of_size(plan, each))
+    )
 
 
 class MsmBases:
     """Checks and loads points once, for many sums. Threads may share them.
 
     `points` is bytes, an array of integers, or a list of each point's bytes. `encoding` is
-    "big_endian", "compressed" or "native". `device` is a GPU's number, or None for the CPU.
+    "big_endian", "compressed", "native", "gnark", "gnark_compressed", "arkworks" or
+    "arkworks_compressed". `device` is a GPU's number, or None for the CPU.
     At most `precompute_bytes` more are spent on multiples that make sums quicker.
     """
 
@@ -150,14 +226,14 @@ class MsmBases:
         stride: int | None = None,
         infinity_flag: int | None = None,
     ) -> None:
-        self._device = CPU if device is None else integer("device", device, 0, 2**31 - 1)
+        self._device = _device(device)
         self._native = _plan(curve, self._device, threads, max_workspace_bytes)
         self._encoding = encoding
         number, size = _encoding(self._native, "encoding", encoding)
         step = size if stride is None else integer("stride", stride, size)
         flag_at = None if infinity_flag is None else integer("infinity_flag", infinity_flag, 0)
         budget = integer("precompute_bytes", precompute_bytes, 0)
-        data = _joined("points", points, step)
+        data = _joined("points", points, step, plan=self._native)
         data.require("points", self._device)
         if data.place:
             data.place.wait()  # the bases outlive any stream of its library, so they take none
@@ -216,10 +292,8 @@ class MsmBases:
         wanted = self._encoding if encoding is None else encoding
         number, size = _encoding(self._native, "encoding", wanted)
         data, form = _scalars(scalars, scalar_form)
-        data.require("scalars", self._device)
         first, batch = integer("first", first, 0), integer("batch", batch, 0, 2**24)
-        if data.shape and len(data.shape) > 2 and math.prod(data.shape[:-2]) != batch:
-            raise Error(f"scalars: its shape is {data.shape}, which is not {batch} vectors")
+        _require_vectors(data, batch, self._device)
         stream = data.place.stream() if data.place else streams.default(self._device)
         out = np.empty((batch, size), np.uint8)
         on_device = data.place is not None
@@ -240,16 +314,18 @@ def msm(
 ) -> bytes:
     """Sums scalars[i] * points[i], in the encoding of the points. Its time depends on them.
 
-    `curve` is "bn254" or "bls12_381". A scalar is 32 bytes, or in a list an int, and counts modulo
-    the group's order. MsmBases describes the rest, and keeps points for further sums.
+    `curve` is "bn254" or "bls12_381". A scalar is 32 bytes, or in a list any integer, and counts
+    modulo the group's order. MsmBases describes the rest, and keeps points for further sums.
     """
     data, _ = _scalars(scalars, scalar_form)
-    bases = MsmBases(curve, points, encoding=encoding, check=check, device=device, threads=threads)
-    if data.nbytes != _SCALAR_BYTES * len(bases):
-        raise Error(
-            f"scalars: it has {data.nbytes} bytes, but {len(bases)} points need "
-            f"{_SCALAR_BYTES * len(bases)}"
-        )
+    # Checking many points is slow, so the scalars are checked against them first.
+    where = _device(device)
+    plan = _plan(curve, where, threads, 0)
+    _, size = _encoding(plan, "encoding", encoding)
+    given = _joined("points", points, size, plan=plan)
+    _require_vectors(data, 1, where)
+    _require_a_scalar_each(plan, given, size, data)
+    bases = MsmBases(curve, given, encoding=encoding, check=check, device=device, threads=threads)
     return bases.msm(data, scalar_form=scalar_form)
 
 
@@ -266,7 +342,7 @@ def add_points(
     number, size = _encoding(plan, "encoding", encoding)
     wanted = encoding if out_encoding is None else out_encoding
     out_number, out_size = _encoding(plan, "out_encoding", wanted)
-    data = _joined("points", points, size)
+    data = _joined("points", points, size, plan=plan)
     data.require("points", CPU)
     out = np.empty(out_size, np.uint8)
     plan.add(data.array, number, flag("check", check, _BOOLEANS), Array(out, ""), out_number)

@@ -1,6 +1,7 @@
 """Reads a curve y^2 = x^3 + b from a manifest, and checks it."""
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Mapping
@@ -37,8 +38,15 @@ class Curve:
 
     @property
     def compressible(self) -> bool:
-        """x must leave room for the flags, and one power must give a square root."""
-        return Field(self.p).holds(1 << _FLAG_BITS) and self.p % 4 == 3
+        """The encoding `compressed` needs room for its flags above x."""
+        return Field(self.p).holds(1 << _FLAG_BITS)
+
+    @property
+    def root_of_unity(self) -> int:
+        """Square roots need this element, whose order is the largest power of two in p - 1."""
+        p = self.p
+        non_square = next(z for z in itertools.count(2) if pow(z, p // 2, p) != 1)
+        return pow(non_square, (p - 1) // ((p - 1) & (1 - p)), p)
 
 
 def _bls12(name: str, z: int, b: int, generator: tuple[int, int]) -> Curve:

@@ -47,7 +47,8 @@ struct Points {
   Encoding encoding = Encoding::native;
   // The bytes from one point to the next; 0 for packed.
   std::size_t stride = 0;
-  // The offset within the stride of a byte that is not 0 for infinity, as in arkworks and bellman.
+  // The offset within the stride of a byte that is not 0 for infinity, as in the structs of bellman
+  // and of arkworks up to 0.5.
   std::optional<std::size_t> infinity_flag = {};
   // Whether to refuse a point that is not canonical, on the curve and in the subgroup. Unchecked,
   // such a point makes its sums meaningless, and does no other harm.

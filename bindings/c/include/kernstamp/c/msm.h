@@ -11,7 +11,15 @@ extern "C" {
 #pragma GCC visibility push(default)
 /* NOLINTBEGIN(performance-enum-size): C has no say in it */
 
-enum { KS_POINT_NATIVE = 0, KS_POINT_BIG_ENDIAN = 1, KS_POINT_COMPRESSED = 2 };
+enum {
+  KS_POINT_NATIVE = 0,
+  KS_POINT_BIG_ENDIAN = 1,
+  KS_POINT_COMPRESSED = 2,
+  KS_POINT_GNARK = 3,
+  KS_POINT_GNARK_COMPRESSED = 4,
+  KS_POINT_ARKWORKS = 5,
+  KS_POINT_ARKWORKS_COMPRESSED = 6
+};
 enum { KS_SCALAR_LITTLE_ENDIAN = 0, KS_SCALAR_BIG_ENDIAN = 1, KS_SCALAR_MONTGOMERY = 2 };
 
 typedef struct ks_msm_bases ks_msm_bases; /* may be used from any thread */

@@ -22,6 +22,7 @@ struct Constants {
   std::uint64_t b[kMaxLimbs];
   std::uint64_t x[kMaxLimbs];
   std::uint64_t y[kMaxLimbs];
+  std::uint64_t root_of_unity[kMaxLimbs];  // its order is the largest power of two in p - 1
   bool compressible;
 };
 
@@ -61,9 +62,18 @@ struct DecodeCall {
   std::size_t flag;  // the offset of a byte that marks infinity, or kNoFlag
   bool check;
   void* to;  // packed native points
+  const Constants* curve;
 };
 
-enum class Flaw : std::uint8_t { none, flags, not_canonical, off_curve, outside_subgroup };
+enum class Flaw : std::uint8_t {
+  none,
+  flags,
+  infinity_flag,
+  sign_flag,
+  not_canonical,
+  off_curve,
+  outside_subgroup
+};
 
 struct DecodeResult {
   Flaw flaw;

@@ -5,11 +5,16 @@
 
 namespace kernstamp::msm {
 
-// A coordinate has 32 bytes, or 48 where p has more than 256 bits.
+// In the first three, a coordinate has 32 bytes, or 48 where p has more than 256 bits. The others
+// are what that project writes on the plan's curve. Plan::point_bytes tells the size.
 enum class Encoding : std::uint8_t {
-  native,      // x then y, in Montgomery form and little-endian; zeros for infinity
-  big_endian,  // x then y, plain; zeros for infinity
-  compressed,  // x alone, big-endian, below the three flag bits of BLS12-381's usual form
+  native,               // x then y, in Montgomery form and little-endian; zeros for infinity
+  big_endian,           // x then y, plain; zeros for infinity
+  compressed,           // x alone, big-endian, below the three flag bits of BLS12-381's usual form
+  gnark,                // gnark-crypto's RawBytes
+  gnark_compressed,     // gnark-crypto's Bytes
+  arkworks,             // serialize_uncompressed, from arkworks 0.4 on
+  arkworks_compressed,  // serialize_compressed, from arkworks 0.4 on
 };
 
 // A scalar has 32 bytes. One of r or more counts modulo r.
