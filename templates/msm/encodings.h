@@ -28,14 +28,18 @@ class Codec {
 
   // This checks all but the subgroup.
   Flaw decode(const DecodeCall& call, const std::uint8_t* from, Affine<F>& point) const {
+    if (montgomery_ && !call.check) {
+      point = read_bytes<Affine<F>>(from);
+      return Flaw::none;
+    }
     const Flags& known = layout_.flags;
     const std::uint8_t flags = from[flag_byte_] & known.mask;
     const bool compressed = layout_.y_bytes == 0;
     // A compressed point is always checked, since without the checks there is no y.
     const bool check = call.check || compressed;
     const bool flags_in_x = layout_.big_endian || compressed;
-    point.x = read(from, layout_.x_bytes, flags_in_x ? flags : 0);
-    point.y = read(from + layout_.x_bytes, layout_.y_bytes, flags_in_x ? 0 : flags);
+    read(point.x, from, layout_.x_bytes, flags_in_x ? flags : 0);
+    read(point.y, from + layout_.x_bytes, layout_.y_bytes, flags_in_x ? 0 : flags);
 
     if (flags != known.smaller && flags != known.larger) {
       if (!check) {
@@ -79,17 +83,21 @@ class Codec {
  private:
   static constexpr int kBytes = sizeof(Element);
 
-  // Returns the number in `size` bytes, without the `flags` in its highest byte.
-  Element read(const std::uint8_t* from, int size, std::uint8_t flags) const {
-    Element a = {};
-    if (size >= kBytes) {
-      a = read_bytes<Element>(from);
-      if (layout_.big_endian) a = reversed(a);
-    } else {
-      for (int i = 0; i < size; ++i) a.w[i / 8] |= at_byte(from[position(i, size)], i);
+  // Reads the number in `size` bytes, without the `flags` in its highest byte.
+  void read(Element& a, const std::uint8_t* from, int size, std::uint8_t flags) const {
+    if (size == kBytes) {
+      for (int i = 0; i < F::kLimbs; ++i) {
+        const auto word = read_bytes<std::uint64_t>(from + sizeof a.w[i] * position(i, F::kLimbs));
+        a.w[i] = layout_.big_endian ? reverse_bytes(word) : word;
+      }
+      a.w[F::kLimbs - 1] ^= at_byte(flags, kBytes - 1);
+      return;
     }
-    if (size != 0 && size <= kBytes) a.w[(size - 1) / 8] ^= at_byte(flags, size - 1);
-    return a;
+    // A byte past the element's own holds nothing but flags.
+    a = {};
+    for (int i = 0; i < size && i < kBytes; ++i) {
+      a.w[i / 8] |= at_byte(from[position(i, size)] ^ (i == size - 1 ? flags : 0), i);
+    }
   }
 
   void write(const Element& a, std::uint8_t* to, int size) const {
@@ -98,8 +106,9 @@ class Codec {
     }
   }
 
-  [[nodiscard]] int position(int byte, int size) const {
-    return layout_.big_endian ? size - 1 - byte : byte;
+  // Says where a number's byte or word is stored. The lowest is digit 0.
+  [[nodiscard]] int position(int digit, int digits) const {
+    return layout_.big_endian ? digits - 1 - digit : digit;
   }
 
   [[nodiscard]] std::uint8_t flags_for(const Element& plain_y) const {

@@ -205,3 +205,8 @@ def test_scalars_are_never_regrouped():
             bases.msm(scalars, scalar_form="little_endian")
     with pytest.raises(ks.Error, match="is not 3 vectors"):
         bases.msm_batch(np.ones((2, 3, 4), "u8"), 3, scalar_form="little_endian")
+
+
+@pytest.mark.parametrize("fact", ["arkworks 0.6 has no infinity flag", "bit reversal"])
+def test_the_manual_names_what_the_bytes_cannot_tell(fact):
+    assert fact in " ".join((ROOT / "docs/msm.md").read_text().split())

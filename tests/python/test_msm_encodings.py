@@ -145,7 +145,7 @@ def test_points_of_another_size_get_its_encodings_named():
     points = [stored(BN, log, "gnark_compressed") for log in (1, 2)]
     for given in (points, b"".join(points)):
         with pytest.raises(
-            ks.Error, match=r"32 bytes need .* gnark_compressed, arkworks_compressed$"
+            ks.Error, match=r"32 bytes, use .* gnark_compressed or arkworks_compressed$"
         ):
             ks.msm("bn254", given, [1, 1])
 

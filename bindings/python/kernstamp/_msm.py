@@ -143,7 +143,7 @@ def _joined(
 def _encodings_of_size(plan: _native.MsmBases, size: int) -> str:
     """Ends a message about points that seem to have this many bytes each."""
     words = [word for i, word in enumerate(_ENCODINGS) if size and plan.point_bytes(i) == size]
-    return f"; points of {size} bytes need one of the encodings {', '.join(words)}" if words else ""
+    return f"; if a point has {size} bytes, use the encoding {' or '.join(words)}" if words else ""
 
 
 def _device(given: object) -> int:

@@ -1,5 +1,5 @@
 // Says where each encoding puts a point's coordinates and flags on a given curve. Kernels include
-// this, so its functions have internal linkage.
+// this, so its functions and tables have internal linkage.
 #pragma once
 
 #include <cstdint>
@@ -30,12 +30,12 @@ struct Layout {
   Zeros zeros;
 };
 
-inline constexpr Flags kNoFlags = {};
+constexpr Flags kNoFlags = {};
 // Zcash defined these two for BLS12-381.
-inline constexpr Flags kUncompressedFlags = {0xc0, 0x40, 0x00, 0x00};
-inline constexpr Flags kCompressedFlags = {0xe0, 0xc0, 0x80, 0xa0};
-inline constexpr Flags kGnarkFlags = {0xc0, 0x40, 0x80, 0xc0};
-inline constexpr Flags kArkworksFlags = {0xc0, 0x40, 0x00, 0x80};
+constexpr Flags kUncompressedFlags = {0xc0, 0x40, 0x00, 0x00};
+constexpr Flags kCompressedFlags = {0xe0, 0xc0, 0x80, 0xa0};
+constexpr Flags kGnarkFlags = {0xc0, 0x40, 0x80, 0xc0};
+constexpr Flags kArkworksFlags = {0xc0, 0x40, 0x00, 0x80};
 
 static constexpr int bit_length(const std::uint64_t* words, int count) {
   while (words[count - 1] == 0) --count;
