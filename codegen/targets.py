@@ -67,7 +67,7 @@ _RECORDS = (
         architecture="x86_64",
         flags=("-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma", "-mf16c"),
         features=("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx2", "avx", "fma", "f16c"),
-        extra_features=("avx512vbmi", "avx512ifma", "avx512vnni"),
+        extra_features=("avx512vbmi", "avx512ifma", "avx512vnni", "bmi2", "adx"),
         permute_bits=4,
     ),
     Target(

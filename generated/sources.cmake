@@ -277,6 +277,8 @@ set(pack_msm_cuda
     msm/bn254_cuda.cu
 )
 set(pack_msm_avx512
+    msm/bls12_381_avx512.cc
+    msm/bn254_avx512.cc
 )
 set(pack_msm_neon
 )

@@ -18,6 +18,8 @@ constexpr Case kCases[] = {
     {"msm.bls12_381.scalar", "narrowest=2,widest=16"},
     {"msm.bn254.avx2", "narrowest=2,widest=16"},
     {"msm.bls12_381.avx2", "narrowest=2,widest=16"},
+    {"msm.bn254.avx512", "narrowest=2,widest=16"},
+    {"msm.bls12_381.avx512", "narrowest=2,widest=16"},
     {"msm.bn254.cuda", "narrowest=2,widest=16"},
     {"msm.bls12_381.cuda", "narrowest=2,widest=16"},
 };

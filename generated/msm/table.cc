@@ -12,6 +12,9 @@
 #ifndef KERNSTAMP_HAS_AVX2
 #error "KERNSTAMP_HAS_AVX2 must be defined as 1 or 0; `pkg-config --cflags kernstamp` gives it"
 #endif
+#ifndef KERNSTAMP_HAS_AVX512
+#error "KERNSTAMP_HAS_AVX512 must be defined as 1 or 0; `pkg-config --cflags kernstamp` gives it"
+#endif
 #ifndef KERNSTAMP_HAS_CUDA
 #error "KERNSTAMP_HAS_CUDA must be defined as 1 or 0; `pkg-config --cflags kernstamp` gives it"
 #endif
@@ -24,6 +27,10 @@ extern const KernelCode msm_bls12_381_scalar;
 extern const KernelCode msm_bn254_avx2;
 extern const KernelCode msm_bls12_381_avx2;
 #endif
+#if KERNSTAMP_HAS_AVX512
+extern const KernelCode msm_bn254_avx512;
+extern const KernelCode msm_bls12_381_avx512;
+#endif
 #if KERNSTAMP_HAS_CUDA
 extern const KernelCode msm_bn254_cuda;
 extern const KernelCode msm_bls12_381_cuda;
@@ -32,6 +39,8 @@ extern const KernelCode msm_bls12_381_cuda;
 namespace {
 
 [[maybe_unused]] constexpr AxisValue kAxes[][1] = {
+    {{"curve", "bn254"}},
+    {{"curve", "bls12_381"}},
     {{"curve", "bn254"}},
     {{"curve", "bls12_381"}},
     {{"curve", "bn254"}},
@@ -51,10 +60,16 @@ constexpr Kernel kKernels[] = {
     {"msm.bls12_381.avx2", Target::avx2, kAxes[3], 1,
      &msm_bls12_381_avx2, kBmi2 | kAdx},
 #endif
+#if KERNSTAMP_HAS_AVX512
+    {"msm.bn254.avx512", Target::avx512, kAxes[4], 1,
+     &msm_bn254_avx512, kAvx512ifma | kBmi2 | kAdx},
+    {"msm.bls12_381.avx512", Target::avx512, kAxes[5], 1,
+     &msm_bls12_381_avx512, kAvx512ifma | kBmi2 | kAdx},
+#endif
 #if KERNSTAMP_HAS_CUDA
-    {"msm.bn254.cuda", Target::cuda, kAxes[4], 1,
+    {"msm.bn254.cuda", Target::cuda, kAxes[6], 1,
      &msm_bn254_cuda},
-    {"msm.bls12_381.cuda", Target::cuda, kAxes[5], 1,
+    {"msm.bls12_381.cuda", Target::cuda, kAxes[7], 1,
      &msm_bls12_381_cuda},
 #endif
     {},  // not counted: a build may have none of these targets, and an array cannot be empty

@@ -7,7 +7,6 @@ namespace kernstamp::msm::detail {
 namespace {
 
 // Costs are in field multiplications.
-constexpr double kBatchedAddition = 7.5;
 constexpr double kRunningSums = 27;  // for a row or a column
 constexpr double kDoubling = 10;
 constexpr double kVisit = 0.3;                              // to a term or a bucket
@@ -22,7 +21,7 @@ double cpu_cost(const Engine& engine, const CpuSchedule& schedule) {
   const std::size_t bytes = buckets * engine.native_bytes();
   const double misses = bytes > 64 * kPassBytes ? 1.15 : bytes > 2 * kPassBytes ? 1.03 : 1;
   const double window =
-      (entries + filled) * kBatchedAddition * misses +
+      (entries + filled) * engine.entry.cpu->addition_cost * misses +
       (entries + static_cast<double>(buckets)) * kVisit +
       static_cast<double>(slots_per_window(windows.bits) - buckets) * kRunningSums;
   const double chunk = window * schedule.windows_per_share + static_cast<double>(schedule.chunk) +
@@ -58,10 +57,9 @@ void offer_cpu(const Engine& engine, CpuSchedule schedule, ScheduleSearch<CpuSch
 
 CpuTask lay_out(core::Arena& arena, const Engine& engine, const CpuSchedule& schedule) {
   const std::size_t slots = slots_per_window(schedule.windows.bits) * schedule.windows_per_pass;
-  const std::size_t pair_words = kPairElements * engine.curve().limbs + kPairWords;
   return {{arena.take<std::byte>(schedule.chunk * kScalarBytes),
            arena.take<std::byte>(slots * engine.native_bytes()), arena.take<std::uint8_t>(slots),
-           arena.take<std::uint64_t>(kBatch * pair_words)},
+           arena.take<std::byte>(engine.entry.cpu->batch_bytes)},
           arena.take<Total>(1)};
 }
 

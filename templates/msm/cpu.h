@@ -3,12 +3,12 @@
 
 #include "templates/msm/digits.h"
 #include "templates/msm/points.h"
-#include "templates/msm/slots.h"
 
 namespace kernstamp::msm::detail {
 namespace {
 
-template <class Curve>
+// slots.h says what Slots do.
+template <class Curve, class Slots>
 class BucketMethod {
   using F = typename Curve::Field;
 
@@ -74,22 +74,19 @@ class BucketMethod {
   void fill_buckets(std::size_t first_slot, int copy, int window) {
     const Terms& terms = call_.terms;
     const Affine<F>* bases = static_cast<const Affine<F>*>(terms.bases) + copy * terms.stride;
+    const auto* buckets = static_cast<const Affine<F>*>(call_.scratch.slots) + first_slot;
     const BoothRecoder digit_of(call_.windows, copy, window);
     for (std::size_t start = 0; start < terms.count && !stops_at(start); start += kBlock) {
       const std::size_t count = terms.count - start < kBlock ? terms.count - start : kBlock;
       Digit digits[kBlock];
       for (std::size_t i = 0; i < count; ++i) {
         digits[i] = digit_of(scalars_[start + i]);
-        if (digits[i].magnitude != 0) slots_.prefetch(first_slot + digits[i].magnitude - 1);
+        if (digits[i].magnitude != 0) prefetch(buckets[digits[i].magnitude - 1]);
       }
       for (std::size_t i = 0; i < count; ++i) {
         const Affine<F>& base = bases[start + i];
         if (digits[i].magnitude == 0 || (base.y.w[0] == 0 && is_infinity(base))) continue;
-        // A branch on the sign would be mispredicted half the time.
-        typename F::Element opposite;
-        negate<F>(opposite, base.y);
-        const typename F::Element* const ys[] = {&base.y, &opposite};
-        slots_.add(first_slot + digits[i].magnitude - 1, base.x, *ys[digits[i].negative ? 1 : 0]);
+        slots_.add(first_slot + digits[i].magnitude - 1, base, digits[i].negative);
       }
     }
   }
@@ -99,10 +96,10 @@ class BucketMethod {
   void sum_rows_and_columns(std::size_t first_slot) {
     const std::size_t columns = first_slot + buckets_;
     for (std::size_t j = 0; j < buckets_ && !stops_at(j); ++j) {
-      const Affine<F>* bucket = slots_.at(first_slot + j);
+      const auto [bucket, negated] = slots_.at(first_slot + j);
       if (bucket == nullptr) continue;
-      slots_.add(columns + (j & (columns_ - 1)), bucket->x, bucket->y);
-      if (j >= columns_) slots_.add(columns + columns_ + (j >> column_bits_), bucket->x, bucket->y);
+      slots_.add(columns + (j & (columns_ - 1)), *bucket, negated);
+      if (j >= columns_) slots_.add(columns + columns_ + (j >> column_bits_), *bucket, negated);
     }
   }
 
@@ -110,14 +107,18 @@ class BucketMethod {
   void add_weighted(std::size_t first_slot, std::size_t count) {
     Xyzz<F> running = {};
     for (std::size_t j = count; j-- > 0;) {
-      if (const Affine<F>* point = slots_.at(first_slot + j)) add_to(running, *point);
+      if (const auto [held, negated] = slots_.at(first_slot + j); held != nullptr) {
+        Affine<F> point = *held;
+        if (negated) negate<F>(point.y, point.y);
+        add_to(running, point);
+      }
       add_to(sum_, running);
     }
   }
 
   const CpuCall& call_;
   Scalar* scalars_;
-  Slots<F> slots_;
+  Slots slots_;
   int column_bits_;
   std::size_t buckets_;
   std::size_t columns_;
@@ -149,8 +150,9 @@ void shift_points(const void* from, void* to, std::size_t count, int bits) {
   }
 }
 
-template <class Curve>
-constexpr CpuOps kCpuOps = {BucketMethod<Curve>::sum, shift_points<typename Curve::Field>};
+template <class Curve, class Slots>
+constexpr CpuOps kCpuOps = {Slots::kBatchBytes, Slots::kAdditionCost,
+                            BucketMethod<Curve, Slots>::sum, shift_points<typename Curve::Field>};
 
 }  // namespace
 }  // namespace kernstamp::msm::detail

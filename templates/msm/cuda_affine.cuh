@@ -150,8 +150,8 @@ class AffineBatch {
       const auto first = load<Element>(base_of<F>(call_, own.x), 0);
       const auto second = load<Element>(base_of<F>(call_, own.y), 0);
       if ((PREFETCH & 2) && entries.y != kPadding) {
-        prefetch(base_of<F>(call_, entries.x));
-        prefetch(base_of<F>(call_, entries.y));
+        prefetch_line(base_of<F>(call_, entries.x));
+        prefetch_line(base_of<F>(call_, entries.y));
       }
       Element run;
       F::sub(run, second, first);

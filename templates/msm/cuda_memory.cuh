@@ -38,7 +38,7 @@ __device__ __forceinline__ void store(void* array, std::size_t i, const T& value
   }
 }
 
-__device__ __forceinline__ void prefetch([[maybe_unused]] const void* address) {
+__device__ __forceinline__ void prefetch_line([[maybe_unused]] const void* address) {
 #ifdef __CUDA_ARCH__
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
 #endif

@@ -84,8 +84,8 @@ __device__ __forceinline__ Affine<F> point_of(const AccumulateCall& call, std::u
 template <class F>
 __device__ __forceinline__ void prefetch_base(const AccumulateCall& call, std::uint32_t entry) {
   const Affine<F>* base = base_of<F>(call, entry);
-  prefetch(&base->x);
-  prefetch(&base->y.w[F::kLimbs - 1]);
+  prefetch_line(&base->x);
+  prefetch_line(&base->y.w[F::kLimbs - 1]);
 }
 
 // Where threads have too few entries to share an inversion, each entry is a group.

@@ -19,6 +19,13 @@ struct Xyzz {
   typename F::Element x, y, zz, zzz;
 };
 
+// This stands for a point or its opposite. A null point is infinity.
+template <class F>
+struct SignedPoint {
+  const Affine<F>* point;
+  bool negated;
+};
+
 template <class F>
 KERNSTAMP_MSM_INLINE bool is_infinity(const Affine<F>& p) {
   return is_zero(p.x) && is_zero(p.y);

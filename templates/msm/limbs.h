@@ -130,6 +130,14 @@ KERNSTAMP_MSM_INLINE Limbs<N> reversed(const Limbs<N>& a) {
   return out;
 }
 
+// This is for the host, and for a value that spans at most two cache lines.
+template <class T>
+inline void prefetch(const T& value) {
+  const char* bytes = reinterpret_cast<const char*>(&value);
+  __builtin_prefetch(bytes);
+  __builtin_prefetch(bytes + sizeof value - 1);
+}
+
 template <class F>
 KERNSTAMP_MSM_INLINE void negate(typename F::Element& out, const typename F::Element& a) {
   F::sub(out, typename F::Element{}, a);

@@ -15,39 +15,7 @@ template <class F>
 class Slots {
   using Element = typename F::Element;
 
- public:
-  explicit Slots(const CpuScratch& scratch)
-      : points_(static_cast<Affine<F>*>(scratch.slots)),
-        filled_(scratch.filled),
-        pairs_(static_cast<Pair*>(scratch.pairs)) {}
-
-  void clear(std::size_t count) { __builtin_memset(filled_, 0, count); }
-
-  void prefetch(std::size_t slot) const {
-    const char* bytes = reinterpret_cast<const char*>(points_ + slot);
-    __builtin_prefetch(bytes);
-    __builtin_prefetch(bytes + sizeof(Affine<F>) - 1);
-  }
-
-  // The point is not infinity.
-  KERNSTAMP_MSM_INLINE void add(std::size_t slot, const Element& x, const Element& y) {
-    Affine<F>& place = room_in(slot);
-    place.x = x;
-    place.y = y;
-    while (count_ == kBatch) add_pairs();
-  }
-
-  // After this, each slot holds the sum of all that it was given.
-  void finish() {
-    while (count_ != 0) add_pairs();
-  }
-
-  // Returns null for infinity.
-  [[nodiscard]] const Affine<F>* at(std::size_t slot) const {
-    return filled_[slot] != 0 ? points_ + slot : nullptr;
-  }
-
- private:
+  static constexpr std::size_t kBatch = 512;
   static constexpr std::size_t kCancelled = SIZE_MAX;
 
   struct Pair {
@@ -56,8 +24,40 @@ class Slots {
     Element run;       // the slope's denominator
     std::size_t slot;
   };
-  static_assert(sizeof(Pair) == 8 * (kPairElements * F::kLimbs + kPairWords));
 
+ public:
+  static constexpr std::size_t kBatchBytes = kBatch * sizeof(Pair);
+  static constexpr double kAdditionCost = 7.5;
+
+  explicit Slots(const CpuScratch& scratch)
+      : points_(static_cast<Affine<F>*>(scratch.slots)),
+        filled_(scratch.filled),
+        pairs_(static_cast<Pair*>(scratch.batch)) {}
+
+  void clear(std::size_t count) { __builtin_memset(filled_, 0, count); }
+
+  // The point is not infinity.
+  KERNSTAMP_MSM_INLINE void add(std::size_t slot, const Affine<F>& point, bool negated) {
+    // A branch on the sign would be mispredicted half the time.
+    Element opposite;
+    negate<F>(opposite, point.y);
+    const Element* const ys[] = {&point.y, &opposite};
+    Affine<F>& place = room_in(slot);
+    place.x = point.x;
+    place.y = *ys[negated ? 1 : 0];
+    while (count_ == kBatch) add_pairs();
+  }
+
+  // After this, each slot holds the sum of all that it was given.
+  void finish() {
+    while (count_ != 0) add_pairs();
+  }
+
+  [[nodiscard]] SignedPoint<F> at(std::size_t slot) const {
+    return {filled_[slot] != 0 ? points_ + slot : nullptr, false};
+  }
+
+ private:
   // Returns where the slot's next point must be written.
   KERNSTAMP_MSM_INLINE Affine<F>& room_in(std::size_t slot) {
     filled_[slot] ^= 1;
@@ -72,9 +72,7 @@ class Slots {
   __attribute__((noinline)) static bool take_tangent(Pair& pair) {
     Element& rise = pair.second.y;
     if (!is_zero(rise) || is_zero(pair.first.y)) return false;
-    F::sqr(rise, pair.first.x);
-    F::add(pair.run, rise, rise);
-    F::add(rise, rise, pair.run);
+    tangent_rise<F>(rise, pair.first.x);
     F::add(pair.run, pair.first.y, pair.first.y);
     return true;
   }
@@ -99,7 +97,7 @@ class Slots {
     for (std::size_t i = 0; i < count; ++i) {
       const Pair& pair = pairs_[i];
       if (pair.slot == kCancelled) continue;
-      prefetch(pair.slot);
+      prefetch(points_[pair.slot]);
       Element slope, x, y;
       F::mul(slope, pair.second.y, inverse);
       F::sqr(x, slope);

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from ...model import Axis, Kernel, Named, ShippedFamily, Value
-from . import adx, maths, ptx
+from . import adx, ifma, maths, ptx
 from .curve import NAMED, Curve, check, from_table
 from .field import Field, words
 
@@ -12,6 +12,8 @@ from .field import Field, words
 _TESTED_WINDOWS = {"narrowest": 2, "widest": 16}
 # Blocks of 128 threads on a multiprocessor, by limbs: the most whose registers hold an addition.
 _RESIDENT_BLOCKS = {4: 4, 6: 3}
+# The first processors with AVX2 lack MULX and ADX, and the first with AVX-512 lack IFMA.
+_FEATURES = {"avx2": ("bmi2", "adx"), "avx512": ("avx512ifma", "bmi2", "adx")}
 
 
 class CurveAxis(Axis):
@@ -51,6 +53,7 @@ def curve_constants(curve: Curve) -> dict[str, object]:
         "resident_blocks": _RESIDENT_BLOCKS[field.limbs],
         "words": words,
         "adx_product": adx.product,
+        "in_ifma_limbs": ifma.in_limbs,
         "ptx_routines": ptx.routines,
     }
 
@@ -60,12 +63,11 @@ class Msm(ShippedFamily):
 
     name = "msm"
     axes = (CurveAxis("curve", tuple(map(Named, NAMED, NAMED.values())), tuple(NAMED)),)
-    schedules = MappingProxyType({"scalar": (), "avx2": (), "cuda": ()})
+    schedules = MappingProxyType({"scalar": (), "avx2": (), "avx512": (), "cuda": ()})
     has_reference = False
 
     def features(self, kernel: Kernel) -> Sequence[str]:
-        """The first processors with AVX2 lack MULX and ADX."""
-        return ("bmi2", "adx") if kernel.target == "avx2" else ()
+        return _FEATURES.get(kernel.target, ())
 
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         name = kernel.problem["curve"]

@@ -89,12 +89,6 @@ struct PointOps {
 
 // ---- The CPU ----
 
-// This many additions share one inversion.
-inline constexpr std::size_t kBatch = 512;
-// Each of them needs this many field elements, and this many further words.
-inline constexpr std::size_t kPairElements = 5;
-inline constexpr std::size_t kPairWords = 1;
-
 // A window's buckets are summed as a table of rows and columns, with a slot for each of those.
 static constexpr int column_bits(int window_bits) { return window_bits / 2; }
 static constexpr std::size_t slots_per_window(int bits) {
@@ -106,7 +100,7 @@ struct CpuScratch {
   void* scalars;         // one for each term
   void* slots;           // native points: slots_per_window for each window of a pass
   std::uint8_t* filled;  // one for each slot
-  void* pairs;           // kBatch
+  void* batch;           // CpuOps::batch_bytes
 };
 
 struct CpuCall {
@@ -120,6 +114,8 @@ struct CpuCall {
 };
 
 struct CpuOps {
+  std::size_t batch_bytes;  // for the additions that share one inversion
+  double addition_cost;     // of one of those, in field multiplications one at a time
   // Adds the part of the sum that lies in the call's windows.
   void (*sum)(const CpuCall& call, Total& total);
   // to[i] = 2^bits from[i], in native points.
