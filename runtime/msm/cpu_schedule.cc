@@ -36,12 +36,18 @@ void offer_cpu(const Engine& engine, CpuSchedule schedule, ScheduleSearch<CpuSch
   const std::size_t cap = engine.problem.max_workspace_bytes / schedule.tasks();
   const std::size_t window_bytes = slots_per_window(schedule.windows.bits) * engine.native_bytes();
   schedule.windows_per_pass = 1;
+  schedule.pairs = kFewestPairs;
   schedule.chunk = std::min(schedule.slice, kSmallestChunk);
   const std::size_t least = measure(engine, schedule);
   if (!search.fits(least * schedule.tasks())) return;
-  // What is left goes to longer chunks, and then to more windows in a pass.
+  // What is left goes to a larger batch, to longer chunks, and then to more windows in a pass.
   const std::size_t slack = 2 * core::Arena::kAlignment;
   std::size_t room = cap - std::min(cap, least + slack);
+  const CpuOps& ops = *engine.entry.cpu;
+  for (; schedule.pairs < ops.most_pairs && 2 * schedule.pairs * ops.pair_bytes <= room;
+       schedule.pairs *= 2) {
+    room -= schedule.pairs * ops.pair_bytes;
+  }
   const std::size_t longest = schedule.chunk + room / kScalarBytes;
   const std::size_t chunk = divide_up(schedule.slice, divide_up(schedule.slice, longest));
   room -= (std::max(chunk, schedule.chunk) - schedule.chunk) * kScalarBytes;
@@ -59,7 +65,7 @@ CpuTask lay_out(core::Arena& arena, const Engine& engine, const CpuSchedule& sch
   const std::size_t slots = slots_per_window(schedule.windows.bits) * schedule.windows_per_pass;
   return {{arena.take<std::byte>(schedule.chunk * kScalarBytes),
            arena.take<std::byte>(slots * engine.native_bytes()), arena.take<std::uint8_t>(slots),
-           arena.take<std::byte>(engine.entry.cpu->batch_bytes)},
+           arena.take<std::byte>(schedule.pairs * engine.entry.cpu->pair_bytes), schedule.pairs},
           arena.take<Total>(1)};
 }
 

@@ -14,6 +14,7 @@ struct CpuSchedule {
   std::size_t slices;
   std::size_t slice;
   std::size_t chunk;
+  std::size_t pairs;  // that share an inversion
   double cost;
 
   [[nodiscard]] std::size_t tasks() const { return shares * slices; }

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <utility>
 
@@ -17,10 +18,17 @@ namespace kernstamp::msm::detail {
 
 namespace core = kernstamp::detail;
 
+// A GPU sums groups of 2^levels entries in affine coordinates, and each thread `batch` at once.
+struct Grouping {
+  int levels;  // 0 for none, or else 2 or more
+  std::size_t batch;
+};
+
 struct Engine {
   Context context;
   Problem problem;
   CurveEntry entry;  // on a GPU, its `points` are those of the best CPU kernel
+  std::optional<Grouping> grouping = {};  // Tests force one, since only long sums would choose it.
 
   [[nodiscard]] const Constants& curve() const { return *entry.curve; }
   [[nodiscard]] core::Place place() const { return core::ContextAccess::state(context).place; }
@@ -44,6 +52,11 @@ struct Table {
 struct Access {
   static Bases bases(Table table) { return Bases(std::make_shared<const Table>(std::move(table))); }
   static const Table& table(const Bases& bases) { return *bases.table_; }
+  static Plan with_grouping(const Plan& given, Grouping grouping) {
+    Engine engine = *given.engine_;
+    engine.grouping = grouping;
+    return plan(given.selection(), std::move(engine));
+  }
   static Plan plan(core::Selection selection, Engine engine) {
     return {std::move(selection), std::make_shared<const Engine>(std::move(engine))};
   }

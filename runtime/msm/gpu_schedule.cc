@@ -75,9 +75,9 @@ int bin_bits_of(int window_bits) {
 }
 
 std::size_t groups_of(const GpuSchedule& schedule) {
-  const std::size_t padding = (std::size_t{1} << schedule.levels) - 1;
+  const std::size_t padding = (std::size_t{1} << schedule.grouping.levels) - 1;
   const std::size_t filled = std::min(schedule.entries(), schedule.buckets());
-  return (schedule.entries() + filled * padding) >> schedule.levels;
+  return (schedule.entries() + filled * padding) >> schedule.grouping.levels;
 }
 
 std::size_t threads_of(const GpuSchedule& schedule) {
@@ -88,14 +88,14 @@ std::size_t threads_of(const GpuSchedule& schedule) {
 double cost_of(const GpuSchedule& schedule, std::size_t count, const Load& load) {
   const auto chunks = static_cast<double>(divide_up(count, schedule.chunk));
   const auto buckets = static_cast<double>(schedule.buckets());
-  const double group = 1 << schedule.levels;
+  const double group = 1 << schedule.grouping.levels;
   const double runs = std::min(load.entries, load.filled * chunks);
   const double groups = std::max(runs, (load.entries + runs * (group - 1) / 2) / group);
   // The first batch of a thread is short, which adds half a batch on average.
-  const double batches = groups / static_cast<double>(schedule.batch) +
+  const double batches = groups / static_cast<double>(schedule.grouping.batch) +
                          chunks * static_cast<double>(schedule.resident_threads);
   return load.entries * kSort + groups * (1 + (group - 1) * kAffineAddition) +
-         batches * schedule.levels * kInversion + buckets * kBucketVisit +
+         batches * schedule.grouping.levels * kInversion + buckets * kBucketVisit +
          std::min(buckets, load.filled * kBucketsPerFilled) * kBucketAdditions +
          (chunks * kLaunchesPerChunk + schedule.windows.bits) * kLaunch +
          schedule.windows.shift * kHostBit;
@@ -117,6 +117,18 @@ void offer(const Engine& engine, GpuSchedule schedule, std::size_t count, const 
   }
 }
 
+std::vector<Grouping> groupings_of(const Engine& engine) {
+  if (knob("LEVELS") >= 0) return {{knob("LEVELS"), std::size_t(knob("BATCH") >> knob("LEVELS"))}};  // TUNING
+  if (engine.grouping) return {*engine.grouping};
+  std::vector<Grouping> groupings = {{0, 1}};
+  for (int levels = 2; levels <= kMostLevels; ++levels) {
+    for (std::size_t entries = kLargestBatch; entries >= kSmallestBatch; entries /= 2) {
+      groupings.push_back({levels, entries >> levels});
+    }
+  }
+  return groupings;
+}
+
 // The lengths are in falling order.
 Result<GpuSchedule> cheapest(const Engine& engine, const GpuWork& work,
                              const std::vector<Length>& lengths, std::size_t cap) {
@@ -127,27 +139,18 @@ Result<GpuSchedule> cheapest(const Engine& engine, const GpuWork& work,
       (*core::Gpu::of(engine.context))->driver().properties().multiprocessors;
   schedule.resident_threads =
       static_cast<std::size_t>(engine.entry.gpu->resident_threads) * schedule.multiprocessors;
+  const std::vector<Grouping> groupings = groupings_of(engine);
   ScheduleSearch<GpuSchedule> search(cap);
   for_each_width(engine, work.copies, [&](const Windows& windows) {
     const Load load = load_of(windows, work.count, lengths);
     schedule.windows = windows;
     schedule.bin_bits = bin_bits_of(windows.bits);
-    schedule.levels = 0;
-    schedule.batch = 1;
-    if (knob("LEVELS") >= 0) {  // TUNING
-      schedule.levels = knob("LEVELS");  // TUNING
-      schedule.batch = knob("BATCH") >> schedule.levels;  // TUNING
-      return offer(engine, schedule, work.count, load, search);  // TUNING
-    }  // TUNING
-    offer(engine, schedule, work.count, load, search);
-    for (schedule.levels = 2; schedule.levels <= kMostLevels; ++schedule.levels) {
-      for (std::size_t entries = kLargestBatch; entries >= kSmallestBatch; entries /= 2) {
-        schedule.batch = entries >> schedule.levels;
-        offer(engine, schedule, work.count, load, search);
-      }
+    for (const Grouping& grouping : groupings) {
+      schedule.grouping = grouping;
+      offer(engine, schedule, work.count, load, search);
     }
   });
-  if (knob("SHOW") > 0 && search.result().ok()) { const GpuSchedule s = *search.result(); printf(" [c%d L%d b%zu x%zu m%.0f]", s.windows.bits, s.levels, s.batch << s.levels, divide_up(work.count, s.chunk), s.cost / 1e5); }  // TUNING
+  if (knob("SHOW") > 0 && search.result().ok()) { const GpuSchedule s = *search.result(); printf(" [c%d L%d b%zu x%zu m%.0f]", s.windows.bits, s.grouping.levels, s.grouping.batch << s.grouping.levels, divide_up(work.count, s.chunk), s.cost / 1e5); }  // TUNING
   return search.result();
 }
 
@@ -176,8 +179,8 @@ GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& 
   const std::size_t entries = schedule.entries();
   const std::size_t groups = groups_of(schedule);
   const std::size_t threads = threads_of(schedule);
-  const std::size_t batch = std::min(schedule.batch, divide_up(groups, threads));
-  const std::size_t pending = schedule.levels == 0 ? 0 : threads * batch << schedule.levels;
+  const std::size_t batch = std::min(schedule.grouping.batch, divide_up(groups, threads));
+  const std::size_t pending = schedule.grouping.levels == 0 ? 0 : threads * batch << schedule.grouping.levels;
 
   GpuScratch scratch = {};
   scratch.sums = points(schedule.vectors * schedule.bit_sums());
@@ -188,8 +191,8 @@ GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& 
   sort.bin_bits = schedule.bin_bits;
   sort.multiprocessors = schedule.multiprocessors;
   sort.tiles = arena.take<Tile>(entries / kTileEntries + std::min(entries, schedule.bins()));
-  sort.sorted = {arena.take<std::uint32_t>(groups << schedule.levels),
-                 arena.take<std::uint32_t>(groups), scratch.counters, schedule.levels};
+  sort.sorted = {arena.take<std::uint32_t>(groups << schedule.grouping.levels),
+                 arena.take<std::uint32_t>(groups), scratch.counters, schedule.grouping.levels};
   // The bins are spent before the additions begin, so the two share their memory.
   constexpr std::size_t kBinnedBytes = sizeof(std::uint32_t) + sizeof(std::uint16_t);
   std::byte* const shared =

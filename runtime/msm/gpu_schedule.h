@@ -27,8 +27,7 @@ struct GpuSchedule {
   Windows windows;
   std::size_t chunk;
   int bin_bits;
-  int levels;           // of affine additions in a group
-  std::size_t batch;    // the groups that share inversions
+  Grouping grouping;
   std::size_t vectors;  // whose sums wait on the device together
   bool uploads;
   int multiprocessors;

@@ -151,7 +151,7 @@ void shift_points(const void* from, void* to, std::size_t count, int bits) {
 }
 
 template <class Curve, class Slots>
-constexpr CpuOps kCpuOps = {Slots::kBatchBytes, Slots::kAdditionCost,
+constexpr CpuOps kCpuOps = {Slots::kPairBytes, Slots::kMostPairs, Slots::kAdditionCost,
                             BucketMethod<Curve, Slots>::sum, shift_points<typename Curve::Field>};
 
 }  // namespace

@@ -44,42 +44,39 @@ class IfmaSlots {
   static constexpr int kLanes = Ifma::kLanes;
   static constexpr int kVectors = Ifma::kVectors;
   static constexpr std::size_t kBlockPairs = std::size_t{kLanes} * kVectors;
-  static constexpr std::size_t kBatch = 1024;
   static constexpr int kPointWords = 2 * F::kLimbs;
 
   // These are the bits of a slot's state.
   static constexpr std::uint8_t kFilled = 1;
   static constexpr std::uint8_t kNegated = 2;
 
-  // Sixteen additions wait here for their inverse.
-  struct Pending {
-    Block first_x, first_y, second_x, rise, run;
+  // A batch is an array of these.
+  struct Pairs {
+    Affine<F> first[kBlockPairs];
+    Affine<F> second[kBlockPairs];
+    std::uint32_t slot[kBlockPairs];
+    std::uint8_t signs[kBlockPairs];  // kNegated for the first point, and 1 if the second's differs
     __mmask8 cancelled[kVectors];
-  };
-
-  struct Batch {
-    Pending pending[kBatch / kBlockPairs];
-    Affine<F> first[kBatch];
-    Affine<F> second[kBatch];
-    std::uint32_t slot[kBatch];
-    std::uint8_t signs[kBatch];  // kNegated for the first point, and 1 if the second's differs
+    Block first_x, first_y, second_x, rise, run;
   };
 
  public:
-  static constexpr std::size_t kBatchBytes = sizeof(Batch);
+  static constexpr std::size_t kPairBytes = sizeof(Pairs) / kBlockPairs;
+  static constexpr std::size_t kMostPairs = 1024;
   static constexpr double kAdditionCost = 2;
 
   explicit IfmaSlots(const CpuScratch& scratch)
       : points_(static_cast<Affine<F>*>(scratch.slots)),
         states_(scratch.filled),
-        batch_(*static_cast<Batch*>(scratch.batch)) {}
+        batch_(static_cast<Pairs*>(scratch.batch)),
+ capacity_(scratch.pairs) {}
 
   void clear(std::size_t count) { __builtin_memset(states_, 0, count); }
 
   // The point is not infinity.
   KERNSTAMP_MSM_INLINE void add(std::size_t slot, const Affine<F>& point, bool negated) {
     count_ = place(count_, slot, point, negated ? kNegated : 0);
-    while (count_ == kBatch) add_pairs();
+    while (count_ == capacity_) add_pairs();
   }
 
   void finish() {
@@ -96,13 +93,14 @@ class IfmaSlots {
   KERNSTAMP_MSM_INLINE std::size_t place(std::size_t count, std::size_t slot,
                                          const Affine<F>& point, unsigned sign) {
     const unsigned state = states_[slot];
-    Batch& batch = batch_;
+    Pairs& pairs = batch_[count / kBlockPairs];
+    const std::size_t lane = count % kBlockPairs;
     Affine<F>& held = points_[slot];
-    copy(batch.first[count], held);
-    copy(batch.second[count], point);
+    copy(pairs.first[lane], held);
+    copy(pairs.second[lane], point);
     copy(held, point);
-    batch.slot[count] = static_cast<std::uint32_t>(slot);
-    batch.signs[count] = static_cast<std::uint8_t>((state & kNegated) | (state ^ sign) / kNegated);
+    pairs.slot[lane] = static_cast<std::uint32_t>(slot);
+    pairs.signs[lane] = static_cast<std::uint8_t>((state & kNegated) | (state ^ sign) / kNegated);
     states_[slot] = static_cast<std::uint8_t>((~state & kFilled) | sign);
     return count + (state & kFilled);
   }
@@ -150,41 +148,42 @@ class IfmaSlots {
     }
   }
 
-  // Sets the slopes of the pairs from `start` on. Those from `count` on are cancelled.
-  void prepare(Pending& pending, std::size_t start, std::size_t count) const {
-    for (int v = 0; v < kVectors; ++v, start += kLanes) {
+  // Sets the slopes of the first `count` pairs, and cancels any others.
+  static void prepare(Pairs& pairs, std::size_t count) {
+    for (int v = 0; v < kVectors; ++v) {
+      const std::size_t start = std::size_t{kLanes} * v;
       Elements second_y;
-      load_points(batch_.first + start, pending.first_x[v], pending.first_y[v]);
-      load_points(batch_.second + start, pending.second_x[v], second_y);
-      const __m512i signs = _mm512_cvtepu8_epi64(_mm_loadu_si64(batch_.signs + start));
+      load_points(pairs.first + start, pairs.first_x[v], pairs.first_y[v]);
+      load_points(pairs.second + start, pairs.second_x[v], second_y);
+      const __m512i signs = _mm512_cvtepu8_epi64(_mm_loadu_si64(pairs.signs + start));
       const __mmask8 opposed = _mm512_test_epi64_mask(signs, _mm512_set1_epi64(1));
       second_y = Ifma::choose(opposed, Ifma::moduli(1) - second_y, second_y);
-      pending.rise[v] = Ifma::carried(second_y + Ifma::moduli(1) - pending.first_y[v]);
-      pending.run[v] = Ifma::carried(pending.second_x[v] + Ifma::moduli(1) - pending.first_x[v]);
+      pairs.rise[v] = Ifma::carried(second_y + Ifma::moduli(1) - pairs.first_y[v]);
+      pairs.run[v] = Ifma::carried(pairs.second_x[v] + Ifma::moduli(1) - pairs.first_x[v]);
       const std::size_t left = count > start ? count - start : 0;
       const __mmask8 absent = left < kLanes ? 0xFF << left : 0;
-      const __mmask8 vertical = Ifma::same_limbs(pending.run[v], Ifma::moduli(1));
-      pending.cancelled[v] = absent;
+      const __mmask8 vertical = Ifma::same_limbs(pairs.run[v], Ifma::moduli(1));
+      pairs.cancelled[v] = absent;
       if ((absent | vertical) != 0) [[unlikely]] {
-        mend(pending, v, vertical & ~absent);
+        mend(pairs, v, vertical & ~absent);
       }
     }
   }
 
   // The `vertical` pairs have the same x, so each is a point twice or two opposite points.
-  __attribute__((noinline, cold)) static void mend(Pending& pending, int v, __mmask8 vertical) {
+  __attribute__((noinline, cold)) static void mend(Pairs& pairs, int v, __mmask8 vertical) {
     const Elements one = Ifma::constant(Narrow::kOne);
-    const __mmask8 twice = vertical & Ifma::same_limbs(pending.rise[v], Ifma::moduli(1)) &
-                           ~Ifma::same_limbs(pending.first_y[v], {});
-    pending.cancelled[v] |= vertical & ~twice;
-    pending.run[v] = Ifma::choose(pending.cancelled[v], one, pending.run[v]);
+    const __mmask8 twice = vertical & Ifma::same_limbs(pairs.rise[v], Ifma::moduli(1)) &
+                           ~Ifma::same_limbs(pairs.first_y[v], {});
+    pairs.cancelled[v] |= vertical & ~twice;
+    pairs.run[v] = Ifma::choose(pairs.cancelled[v], one, pairs.run[v]);
     if (twice == 0) return;
     // The tangent's slope is 3 x^2 / 2 y. Multiplying y by one scales it as x^2 is scaled.
-    Block parts = {pending.first_x[v], pending.first_y[v]};
+    Block parts = {pairs.first_x[v], pairs.first_y[v]};
     Ifma::multiply(parts, parts, {parts[0], one});
-    pending.rise[v] =
-        Ifma::choose(twice, Ifma::carried(parts[0] + parts[0] + parts[0]), pending.rise[v]);
-    pending.run[v] = Ifma::choose(twice, Ifma::carried(parts[1] + parts[1]), pending.run[v]);
+    pairs.rise[v] =
+        Ifma::choose(twice, Ifma::carried(parts[0] + parts[0] + parts[0]), pairs.rise[v]);
+    pairs.run[v] = Ifma::choose(twice, Ifma::carried(parts[1] + parts[1]), pairs.run[v]);
   }
 
   // Each lane becomes W^2 divided by itself. The lanes share one inversion in their turn.
@@ -208,18 +207,18 @@ class IfmaSlots {
   }
 
   // `inverse` is that of the denominators up to these, and loses these.
-  static void add_block(Affine<F>* sums, const Pending& pending, Block& inverse) {
+  static void add_block(Affine<F>* sums, const Pairs& pairs, Block& inverse) {
     Block slope, x, y;
-    Ifma::multiply(slope, pending.rise, inverse);
-    Ifma::multiply(inverse, inverse, pending.run);
+    Ifma::multiply(slope, pairs.rise, inverse);
+    Ifma::multiply(inverse, inverse, pairs.run);
     Ifma::multiply(x, slope, slope);
     for (int v = 0; v < kVectors; ++v) {
-      x[v] = Ifma::reduced(Ifma::to_montgomery(x[v]) - pending.first_x[v] - pending.second_x[v]);
-      y[v] = Ifma::carried(pending.first_x[v] + Ifma::moduli(1) - x[v]);
+      x[v] = Ifma::reduced(Ifma::to_montgomery(x[v]) - pairs.first_x[v] - pairs.second_x[v]);
+      y[v] = Ifma::carried(pairs.first_x[v] + Ifma::moduli(1) - x[v]);
     }
     Ifma::multiply(y, y, slope);
     for (int v = 0; v < kVectors; ++v) {
-      store_points(sums + v * kLanes, x[v], Ifma::reduced(y[v] - pending.first_y[v]));
+      store_points(sums + v * kLanes, x[v], Ifma::reduced(y[v] - pairs.first_y[v]));
     }
   }
 
@@ -227,23 +226,22 @@ class IfmaSlots {
     const std::size_t blocks = (count_ + kBlockPairs - 1) / kBlockPairs;
     Block product = {Ifma::constant(Narrow::kOne), Ifma::constant(Narrow::kOne)};
     for (std::size_t block = blocks; block-- > 0;) {
-      Pending& pending = batch_.pending[block];
-      prepare(pending, block * kBlockPairs, count_);
-      Ifma::multiply(pending.rise, pending.rise, product);
-      Ifma::multiply(product, product, pending.run);
+      Pairs& pairs = batch_[block];
+      prepare(pairs, count_ - block * kBlockPairs);
+      Ifma::multiply(pairs.rise, pairs.rise, product);
+      Ifma::multiply(product, product, pairs.run);
     }
     invert(product);
     // New pairs take the places of those that are done.
     std::size_t count = 0;
     for (std::size_t block = 0; block < blocks; ++block) {
-      const Pending& pending = batch_.pending[block];
-      const std::size_t start = block * kBlockPairs;
+      const Pairs& pairs = batch_[block];
       alignas(64) Affine<F> sums[kBlockPairs];
-      add_block(sums, pending, product);
-      const unsigned cancelled = pending.cancelled[0] | pending.cancelled[1] << kLanes;
+      add_block(sums, pairs, product);
+      const unsigned cancelled = pairs.cancelled[0] | pairs.cancelled[1] << kLanes;
       for (std::size_t i = 0; i < kBlockPairs; ++i) {
         if ((cancelled >> i & 1) != 0) continue;
-        count = place(count, batch_.slot[start + i], sums[i], batch_.signs[start + i] & kNegated);
+        count = place(count, pairs.slot[i], sums[i], pairs.signs[i] & kNegated);
       }
     }
     count_ = count;
@@ -251,7 +249,8 @@ class IfmaSlots {
 
   Affine<F>* points_;
   std::uint8_t* states_;
-  Batch& batch_;
+  Pairs* batch_;
+  std::size_t capacity_;
   std::size_t count_ = 0;
 };
 

@@ -15,7 +15,6 @@ template <class F>
 class Slots {
   using Element = typename F::Element;
 
-  static constexpr std::size_t kBatch = 512;
   static constexpr std::size_t kCancelled = SIZE_MAX;
 
   struct Pair {
@@ -26,13 +25,15 @@ class Slots {
   };
 
  public:
-  static constexpr std::size_t kBatchBytes = kBatch * sizeof(Pair);
+  static constexpr std::size_t kPairBytes = sizeof(Pair);
+  static constexpr std::size_t kMostPairs = 512;
   static constexpr double kAdditionCost = 7.5;
 
   explicit Slots(const CpuScratch& scratch)
       : points_(static_cast<Affine<F>*>(scratch.slots)),
         filled_(scratch.filled),
-        pairs_(static_cast<Pair*>(scratch.batch)) {}
+        pairs_(static_cast<Pair*>(scratch.batch)),
+ capacity_(scratch.pairs) {}
 
   void clear(std::size_t count) { __builtin_memset(filled_, 0, count); }
 
@@ -45,7 +46,7 @@ class Slots {
     Affine<F>& place = room_in(slot);
     place.x = point.x;
     place.y = *ys[negated ? 1 : 0];
-    while (count_ == kBatch) add_pairs();
+    while (count_ == capacity_) add_pairs();
   }
 
   // After this, each slot holds the sum of all that it was given.
@@ -116,6 +117,7 @@ class Slots {
   Affine<F>* points_;
   std::uint8_t* filled_;
   Pair* pairs_;
+  std::size_t capacity_;
   std::size_t count_ = 0;
 };
 

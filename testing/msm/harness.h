@@ -1,6 +1,7 @@
 // Checks sums of points whose discrete logarithms are known: the answer is one multiple of G.
 #pragma once
 
+#include <functional>
 #include <random>
 #include <string>
 #include <vector>
@@ -30,6 +31,7 @@ struct SumSetup {
   std::size_t batch = 1;
   bool scalars_on_host = false;
   bool own_workspace = false;  // of exactly the size that the plan reports
+  std::function<Plan(const Plan&)> adjust = {};  // sets what a Problem cannot
 };
 
 class Harness {
@@ -43,6 +45,8 @@ class Harness {
   Numbers random(std::size_t count, int bits = 256);
   [[nodiscard]] Sample sample(const Number& start, const Number& step, std::size_t count) const;
   Sample random_sample(std::size_t count);
+  // Each point is drawn from -2G to 2G, so that their sums often meet too.
+  Sample colliding_sample(std::size_t count);
   [[nodiscard]] Bytes encode(const Numbers& scalars,
                              ScalarForm form = ScalarForm::little_endian) const;
   // Returns a big-endian point for each vector.

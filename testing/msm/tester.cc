@@ -1,4 +1,5 @@
 // Defines the harness, and the tests that every kernel of every curve must pass.
+#include <array>
 #include <stdexcept>
 #include <string_view>
 
@@ -56,6 +57,14 @@ Sample Harness::random_sample(std::size_t count) {
   return sample(reference_.order().reduce(logs[0]), reference_.order().reduce(logs[1]), count);
 }
 
+Sample Harness::colliding_sample(std::size_t count) {
+  const std::array pool = {sample(r() - 2, 0, 1), sample(r() - 1, 0, 1), sample(0, 0, 1),
+                           sample(1, 0, 1), sample(2, 0, 1)};
+  Sample made;
+  for (std::size_t i = 0; i < count; ++i) made.append(pool[random_() % pool.size()]);
+  return made;
+}
+
 Bytes Harness::encode(const Numbers& scalars, ScalarForm form) const {
   const Modulus& order = reference_.order();
   const Number radix = order.pow(2, 8 * kScalarBytes);
@@ -83,8 +92,10 @@ Bytes Harness::expected(const Sample& sample, const Numbers& scalars, const SumS
 }
 
 Result<Plan> Harness::plan(const SumSetup& setup) const {
-  return msm::plan(rig_.context(),
-                   {curve_, setup.threads, setup.max_workspace_bytes, setup.window_bits}, options_);
+  const Problem problem = {curve_, setup.threads, setup.max_workspace_bytes, setup.window_bits};
+  Result<Plan> made = msm::plan(rig_.context(), problem, options_);
+  if (made.ok() && setup.adjust) return setup.adjust(*made);
+  return made;
 }
 
 Result<Bases> Harness::load(const Plan& plan, const Points& points,
@@ -175,6 +186,14 @@ void test_collisions(Harness& h) {
   EXPECT_EQ(h.sum(sample, same), expected);
   EXPECT_EQ(h.sum(sample, same, {.precompute_bytes = 2 * sample.points.size()}), expected);
   EXPECT_TRUE(h.agrees(sample, h.random(same.size(), 2)));
+  EXPECT_TRUE(h.agrees(h.colliding_sample(3000), h.random(3000, 4)));
+}
+
+// A GPU adds in affine coordinates only where each of its threads has many digits.
+void test_long_sum(Harness& h, std::size_t count) {
+  Sample sample = h.colliding_sample(count / 2);
+  sample.append(h.random_sample(count / 16), 8);
+  EXPECT_TRUE(h.agrees(sample, h.random(sample.logs.size()), {.window_bits = 4}));
 }
 
 void test_setups(Harness& h) {
@@ -196,7 +215,7 @@ void test_setups(Harness& h) {
 
 void test_encodings(Harness& h) {
   const Plan plan = *h.plan();
-  for (const Encoding encoding : {Encoding::native, Encoding::big_endian, Encoding::compressed}) {
+  for (const Encoding encoding : {Encoding::native, Encoding::big_endian, Encoding::compressed, Encoding::gnark, Encoding::gnark_compressed, Encoding::arkworks, Encoding::arkworks_compressed}) {
     if (plan.point_bytes(encoding) == 0) continue;
     const Bytes points = h.reference().multiples(h.r() - 2, 1, 6, encoding);  // -2G to 3G
     Bytes out(plan.point_bytes(encoding));
@@ -217,6 +236,7 @@ void test_msm(const Trial& trial) {
   own::test_windows(harness, static_cast<int>(trial.size("narrowest")),
                     static_cast<int>(trial.size("widest")));
   own::test_collisions(harness);
+  if (trial.rig.stream() != nullptr) own::test_long_sum(harness, trial.size("terms"));
   own::test_setups(harness);
   own::test_encodings(harness);
 }

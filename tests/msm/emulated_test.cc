@@ -51,7 +51,7 @@ TEST(Emulated, EveryKernelPassesTheTester) {
   ASSERT_EQ(kernels.size(), 2U);
   for (const KernelInfo& kernel : kernels) {
     SCOPED_TRACE(kernel.name);
-    core::testers::test_msm({*rig, kernel, "narrowest=2,widest=8"});
+    core::testers::test_msm({*rig, kernel, "narrowest=2,widest=8,terms=3200"});
   }
 }
 
@@ -80,30 +80,101 @@ int deferred(Arguments... arguments) {
   return 0;
 }
 
+// This is a model GPU whose bn254 kernel calls what `change` puts in place of `eager_ops`.
+class Spied {
+ public:
+  explicit Spied(void (*change)(GpuOps&)) {
+    const std::unique_ptr<core::Rig> eager = open_emulated();
+    const Harness first(*eager, "bn254");
+    entry_ = Access::table(first.load(*first.plan(), Sample{})).engine->entry;
+    eager_ops = entry_.gpu;
+    ops_ = *eager_ops;
+    change(ops_);
+    entry_.gpu = &ops_;
+    core::add_pack(rig_.context(), pack_).throw_if_error();
+  }
+
+  core::Model& model() { return model_; }
+  Harness harness() { return {rig_, "bn254"}; }
+
+ private:
+  GpuOps ops_ = {};
+  CurveEntry entry_ = {};
+  core::KernelCode code_ = {&entry_, [] { return 0; }, "900"};
+  core::AxisValue axis_ = {"curve", "bn254"};
+  core::Kernel kernel_ = {"spied", Target::cuda, &axis_, 1, &code_};
+  core::Pack pack_ = {core::kPackVersion, "spied", "msm", &kernel_, 1};
+  core::Model model_;
+  core::Rig rig_{model_.open()};
+};
+
+struct Seen {
+  std::size_t entries;  // with their padding
+  int levels;
+  int window_bits;
+} seen;
+
+void record_sorts(GpuOps& ops) {
+  ops.sort = [](const SortCall& call, const core::Launch& launch) {
+    const int error = eager_ops->sort(call, launch);
+    seen = {seen.entries + *call.sorted.count, call.sorted.levels, call.windows.bits};
+    return error;
+  };
+}
+
+Seen watch(const Harness& h, const Sample& sample, const Numbers& scalars, const SumSetup& way) {
+  seen = {};
+  EXPECT_TRUE(h.agrees(sample, scalars, way));
+  return seen;
+}
+
+TEST(Emulated, OnlyDigitsThatAreNotZeroMakeEntries) {
+  Spied gpu(record_sorts);
+  Harness h = gpu.harness();
+  const Sample sample = h.random_sample(500);
+  Numbers scalars(500, 0);
+  EXPECT_EQ(watch(h, sample, scalars, {.window_bits = 8}).entries, 0U);
+  for (std::size_t i = 0; i < 100; ++i) scalars[5 * i] = i % 2 == 0 ? Number(1) : h.r() - 1;
+  scalars[1] = Number::power_of_two(200) + Number::power_of_two(100) + 1;
+  EXPECT_EQ(watch(h, sample, scalars, {.window_bits = 8}).entries, 103U);
+}
+
+TEST(Emulated, LongSumsAloneAddInAffineCoordinates) {
+  Spied gpu(record_sorts);
+  Harness h = gpu.harness();
+  const Sample sample = h.random_sample(3200);
+  EXPECT_EQ(watch(h, sample, h.random(200), {.window_bits = 4}).levels, 0);
+  EXPECT_GE(watch(h, sample, h.random(3200), {.window_bits = 4}).levels, 2);
+}
+
+// With its sign, a scalar of 9 bits has one digit only in windows of 10 bits or more.
+TEST(Emulated, WindowsFollowTheScalarsWhereverTheyAre) {
+  constexpr std::size_t kCount = 1 << 17;
+  Spied gpu(record_sorts);
+  Harness h = gpu.harness();
+  Sample sample;
+  sample.append(h.random_sample(512), kCount / 512);
+  for (const bool on_host : {false, true}) {
+    const SumSetup way = {.scalars_on_host = on_host};
+    Numbers scalars = h.random(kCount, 1);
+    for (std::size_t i = 0; i < kCount; i += kCount / 8) scalars[i] = h.random(1)[0];
+    EXPECT_LE(watch(h, sample, scalars, way).window_bits, 8);
+    EXPECT_EQ(watch(h, sample, h.random(kCount, 9), way).window_bits, 10);
+  }
+}
+
 // The model's streams run nothing until it is waited for, so a missing wait gives a wrong sum.
 TEST(Emulated, WorkWaitsForItsUploads) {
-  const std::unique_ptr<core::Rig> eager = open_emulated();
-  const Harness first(*eager, "bn254");
-  CurveEntry entry = Access::table(first.load(*first.plan(), Sample{})).engine->entry;
-  eager_ops = entry.gpu;
-  const GpuOps ops = {eager_ops->resident_threads, deferred<&GpuOps::survey>, deferred<&GpuOps::sort>,
-                      deferred<&GpuOps::accumulate>, deferred<&GpuOps::reduce>,
-                      deferred<&GpuOps::shift>};
-  entry.gpu = &ops;
-  const core::KernelCode code = {&entry, [] { return 0; }, "900"};
-  const core::AxisValue axis = {"curve", "bn254"};
-  const core::Kernel kernel = {"lazy", Target::cuda, &axis, 1, &code};
-  const core::Pack pack = {core::kPackVersion, "lazy", "msm", &kernel, 1};
-
-  core::Model model;
-  core::Rig rig(model.open());
-  KERNSTAMP_ASSERT_OK(core::add_pack(rig.context(), pack));
-  Harness h(rig, "bn254");
+  Spied gpu([](GpuOps& ops) {
+    ops = {ops.resident_threads, deferred<&GpuOps::survey>, deferred<&GpuOps::sort>,
+           deferred<&GpuOps::accumulate>, deferred<&GpuOps::reduce>, deferred<&GpuOps::shift>};
+  });
+  Harness h = gpu.harness();
   const Sample sample = h.random_sample(200);
   const Numbers scalars = h.random(2 * 200);
   SumSetup way = {.window_bits = 6, .batch = 2, .scalars_on_host = true};
   way.max_workspace_bytes = h.least_cap(sample, scalars, way);
-  lazy_model = &model;
+  lazy_model = &gpu.model();
   EXPECT_TRUE(h.agrees(sample, scalars, way));
   EXPECT_TRUE(h.agrees(sample, h.random(200), {.precompute_bytes = sample.points.size()}));
   lazy_model = nullptr;

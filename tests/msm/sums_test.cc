@@ -1,6 +1,7 @@
 // Long sums, on the CPU, a GPU and the emulated GPU. The tester has the short ones.
 #include <array>
 
+#include "msm/engine.h"
 #include "msm/fixture.h"
 
 namespace kernstamp::msm::detail {
@@ -93,6 +94,36 @@ TEST_P(Sums, AWorkspaceThatIsTooSmallIsRefused) {
   args.workspace = {};
   EXPECT_TRUE(is(h().run(*h().plan({.max_workspace_bytes = 100}), bases, args),
                  Code::invalid_argument, "max_workspace_bytes: it is 100, but"));
+}
+
+// The buckets are long, short or empty, and a thread's last batch is shorter than its others.
+TEST_P(GpuSums, AffineGroupsOfEveryDepth) {
+  const Sample colliding = h().colliding_sample(1500);
+  const Sample distinct = h().random_sample(300);
+  for (const int levels : {2, 3, 4}) {
+    SCOPED_TRACE(levels);
+    const auto force = [=](const Plan& plan) { return Access::with_grouping(plan, {levels, 3}); };
+    SumSetup way = {.window_bits = 4, .own_workspace = true, .adjust = force};
+    EXPECT_TRUE(h().agrees(colliding, h().random(1500, 6), way));
+    way.window_bits = 7;
+    const Numbers scalars = h().random(300, 20);
+    EXPECT_TRUE(h().agrees(distinct, scalars, way));
+    way.max_workspace_bytes = h().least_cap(distinct, scalars, way) * 9 / 8;
+    EXPECT_TRUE(h().agrees(distinct, scalars, way));
+  }
+}
+
+// The survey sees none of the long scalars, which must count all the same.
+TEST_P(GpuSums, HugeNumberOfShortScalarsAndAFewLong) {
+  constexpr std::size_t kCount = (1 << 16) + 5;
+  Sample sample;
+  sample.append(h().random_sample(1000), 66);
+  Numbers scalars = h().random(kCount, 1);
+  for (const std::size_t i : {std::size_t{0}, kCount / 3, kCount - 1}) scalars[i] = h().random(1)[0];
+  const Bytes expected = h().expected(sample, scalars);
+  EXPECT_EQ(h().sum(sample, scalars, {.own_workspace = true}), expected);
+  EXPECT_EQ(h().sum(sample, scalars, {.form = ScalarForm::montgomery, .scalars_on_host = true}),
+            expected);
 }
 
 TEST_P(GpuSums, SplitOverAStreamSet) {

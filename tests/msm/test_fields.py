@@ -53,6 +53,7 @@ extern "C" void {{ form }}_{{ name }}(int operation, Limbs<{{ field.limbs }}>* x
   if (operation == 3) F::sqr(x[0], x[0]);
   if (operation == 4) F::mul_add(x[0], x[0], x[1], x[2], x[3]);
   if (operation == 5) x[0] = Inverter<F>::invert(x[0]);
+  if (operation == 6) x[0] = Inverter<F, std::int32_t>::invert(x[0]);
 }
 {% endfor %}
 {% endfor %}
@@ -133,6 +134,8 @@ def test_inversion(probe, name):
     for (a,) in (*inputs(field, "sqr", 150), *((a,) for a in edges(field))):
         wanted = field.radix**2 * pow(a, -1, field.modulus) % field.modulus if a else 0
         assert probe("portable", name, len(OPERATIONS), (a,)) == wanted
+        # A GPU works in words of 32 bits.
+        assert probe("portable", name, len(OPERATIONS) + 1, (a,)) == wanted
 
 
 def translate(line):

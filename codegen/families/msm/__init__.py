@@ -10,6 +10,7 @@ from .field import Field, words
 
 # A wider window costs the tester a walk over its empty buckets, and runs no other code.
 _TESTED_WINDOWS = {"narrowest": 2, "widest": 16}
+_TESTED_GPU_TERMS = 1 << 17
 # Blocks of 128 threads on a multiprocessor, by limbs: the most whose registers hold an addition.
 _RESIDENT_BLOCKS = {4: 4, 6: 3}
 # The first processors with AVX2 lack MULX and ADX, and the first with AVX-512 lack IFMA.
@@ -74,8 +75,8 @@ class Msm(ShippedFamily):
         return curve_constants(name.record if isinstance(name, Named) else NAMED[str(name)])
 
     def cases(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:
-        """These are the widths of the windows to try."""
-        return [_TESTED_WINDOWS]
+        """These are the widths of the windows to try, and the terms of a GPU's long sum."""
+        return [_TESTED_WINDOWS | {"terms": _TESTED_GPU_TERMS}]
 
 
 FAMILY = Msm()

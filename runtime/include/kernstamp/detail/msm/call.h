@@ -89,6 +89,9 @@ struct PointOps {
 
 // ---- The CPU ----
 
+// The additions that share one inversion are a power of two of at least this many.
+inline constexpr std::size_t kFewestPairs = 128;
+
 // A window's buckets are summed as a table of rows and columns, with a slot for each of those.
 static constexpr int column_bits(int window_bits) { return window_bits / 2; }
 static constexpr std::size_t slots_per_window(int bits) {
@@ -100,7 +103,8 @@ struct CpuScratch {
   void* scalars;         // one for each term
   void* slots;           // native points: slots_per_window for each window of a pass
   std::uint8_t* filled;  // one for each slot
-  void* batch;           // CpuOps::batch_bytes
+  void* batch;           // CpuOps::pair_bytes for each of the pairs
+  std::size_t pairs;
 };
 
 struct CpuCall {
@@ -114,8 +118,9 @@ struct CpuCall {
 };
 
 struct CpuOps {
-  std::size_t batch_bytes;  // for the additions that share one inversion
-  double addition_cost;     // of one of those, in field multiplications one at a time
+  std::size_t pair_bytes;
+  std::size_t most_pairs;  // a larger batch would be no quicker
+  double addition_cost;    // in field multiplications that are made one at a time
   // Adds the part of the sum that lies in the call's windows.
   void (*sum)(const CpuCall& call, Total& total);
   // to[i] = 2^bits from[i], in native points.
