@@ -118,8 +118,13 @@ def flag(table: Mapping[str, object], key: str) -> bool:
 def _targets(family: Family, table: Mapping[str, object], fell_back: bool) -> list[str]:
     known = tuple(family.schedules)
     given = table.get("target")
-    if fell_back and given in CPU_TARGETS and given not in known:  # the reference ran
-        return [target for target in (*narrower(str(given)), "scalar") if target in known][:1]
+    if fell_back and given in CPU_TARGETS:
+        older = [target for target in (*narrower(str(given)), "scalar") if target in known][:1]
+        if given not in known:  # the reference ran
+            return older
+        # A trace names no features, so its CPU may be one that none of the target's kernels serves.
+        if isinstance(family, ShippedFamily) and given in family.target_features:
+            return [str(given), *older]
     return [str(target) for target in _values(Axis("target", known, known), table)]
 
 

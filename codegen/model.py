@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Generic, NamedTuple, Self, TypeVar
 
 from .declaration import Fault, Operation, Scalar, Table
@@ -208,6 +209,8 @@ class ShippedFamily(Family):
     template = ""  # This stands in for the target in its template's name.
     other_keys: Sequence[str] = ()  # An entry may have these, though they are not axes.
     needs: Sequence[str] = ()  # Its runtime calls these libraries of runtime/sources.txt.
+    # All its kernels of a target need these extra features.
+    target_features: Mapping[str, Sequence[str]] = MappingProxyType({})
 
     def read(self, table: Mapping[str, object]) -> "Reading":
         """Reads the keys of an entry that are not axes."""
@@ -223,7 +226,7 @@ class ShippedFamily(Family):
 
     def features(self, kernel: Kernel) -> Sequence[str]:
         """Lists those of its target's extra features that the kernel needs."""
-        return ()
+        return self.target_features.get(kernel.target, ())
 
     def runtime_files(self) -> Mapping[str, Mapping[str, object]]:
         """Gives the variables of each file that the runtime needs printed, by its path.

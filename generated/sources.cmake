@@ -261,6 +261,7 @@ set(pack_lwe_cuda
     lwe/cuda_t128f64.cu
 )
 set(pack_lwe_avx512
+    lwe/avx512_t8f4.cc
 )
 set(pack_lwe_neon
 )

@@ -101,7 +101,8 @@ if(KERNSTAMP_OPENMP AND OpenMP_CXX_FOUND)
   if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")  # whose runtime is on the linker's own path
     set(kernstamp_openmp ${OpenMP_CXX_LIBRARIES})
   endif()
-  foreach(library IN ITEMS kernstamp_embedding_bag kernstamp_msm kernstamp_solve kernstamp_training)
+  foreach(library IN ITEMS kernstamp_embedding_bag kernstamp_lwe kernstamp_msm kernstamp_solve
+                           kernstamp_training)
     target_compile_options(${library} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:SHELL:${OpenMP_CXX_FLAGS}>")
     target_link_libraries(${library} PRIVATE ${kernstamp_openmp})
   endforeach()

@@ -49,24 +49,29 @@ class Run {
     const auto from = first();
     if (args_.key != nullptr || args_.plain_key != nullptr)
       c::refuse("key", "an expansion takes none");
-    return memory_.run(plan_, lwe::Expand{in(), out(problem_.input_bits), from});
+    return run(lwe::Expand{in(), out(problem_.input_bits), from});
   }
 
   [[nodiscard]] Status keyswitch() const {
     if (args_.partial != 0 || args_.first != 0)
       c::refuse("args", "a keyswitch takes no part of a list");
     if (args_.index_count != 0 && !has_indices()) c::refuse("index_count", "both indices are null");
-    return memory_.run(plan_, lwe::Keyswitch{in(), key(), out(problem_.output_bits),
-                                             indices("in_index", args_.in_index),
-                                             indices("out_index", args_.out_index), workspace()});
+    return run(lwe::Keyswitch{in(), key(), out(problem_.output_bits),
+                              indices("in_index", args_.in_index),
+                              indices("out_index", args_.out_index), workspace()});
   }
 
   [[nodiscard]] Status rerandomize() const {
-    return memory_.run(
-        plan_, lwe::Rerandomize{out(problem_.output_bits), in(), key(), first(), workspace()});
+    return run(lwe::Rerandomize{out(problem_.output_bits), in(), key(), first(), workspace()});
   }
 
  private:
+  template <lwe::Work W>
+  [[nodiscard]] Status run(const W& work) const {
+    if (const cuda::Stream* on = memory_.stream()) return plan_.run(work, *on);
+    return plan_.run(work, args_.threads == 0 ? 1 : c::small("threads", args_.threads));
+  }
+
   [[nodiscard]] lwe::ConstWords in() const {
     return Access::words<lwe::ConstWords>(
         memory_.extent("in", args_.in, args_.in_words, problem_.input_bits / 8));

@@ -12,6 +12,9 @@
 #ifndef KERNSTAMP_HAS_AVX2
 #error "KERNSTAMP_HAS_AVX2 must be defined as 1 or 0; `pkg-config --cflags kernstamp` gives it"
 #endif
+#ifndef KERNSTAMP_HAS_AVX512
+#error "KERNSTAMP_HAS_AVX512 must be defined as 1 or 0; `pkg-config --cflags kernstamp` gives it"
+#endif
 #ifndef KERNSTAMP_HAS_CUDA
 #error "KERNSTAMP_HAS_CUDA must be defined as 1 or 0; `pkg-config --cflags kernstamp` gives it"
 #endif
@@ -32,6 +35,20 @@ extern const KernelCode lwe_u64_bany_lany_avx2_t6f4;
 extern const KernelCode lwe_u64_u32_bany_lany_avx2_t6f4;
 extern const KernelCode lwe_u32_bany_lany_avx2_t6f4;
 #endif
+#if KERNSTAMP_HAS_AVX512
+extern const KernelCode lwe_u64_b4_l4_avx512_t8f4;
+extern const KernelCode lwe_u64_u32_b4_l4_avx512_t8f4;
+extern const KernelCode lwe_u64_b3_l4_avx512_t8f4;
+extern const KernelCode lwe_u64_b3_l5_avx512_t8f4;
+extern const KernelCode lwe_u64_b3_l6_avx512_t8f4;
+extern const KernelCode lwe_u64_b2_l8_avx512_t8f4;
+extern const KernelCode lwe_u64_b2_l12_avx512_t8f4;
+extern const KernelCode lwe_u64_b24_l1_avx512_t8f4;
+extern const KernelCode lwe_u64_b0_l0_avx512_t8f4;
+extern const KernelCode lwe_u64_bany_lany_avx512_t8f4;
+extern const KernelCode lwe_u64_u32_bany_lany_avx512_t8f4;
+extern const KernelCode lwe_u32_bany_lany_avx512_t8f4;
+#endif
 #if KERNSTAMP_HAS_CUDA
 extern const KernelCode lwe_u64_b4_l4_cuda_t128f64;
 extern const KernelCode lwe_u64_u32_b4_l4_cuda_t128f64;
@@ -50,6 +67,18 @@ extern const KernelCode lwe_u32_bany_lany_cuda_t128f64;
 namespace {
 
 [[maybe_unused]] constexpr AxisValue kAxes[][3] = {
+    {{"words", "u64"}, {"base_log", "4"}, {"levels", "4"}},
+    {{"words", "u64_u32"}, {"base_log", "4"}, {"levels", "4"}},
+    {{"words", "u64"}, {"base_log", "3"}, {"levels", "4"}},
+    {{"words", "u64"}, {"base_log", "3"}, {"levels", "5"}},
+    {{"words", "u64"}, {"base_log", "3"}, {"levels", "6"}},
+    {{"words", "u64"}, {"base_log", "2"}, {"levels", "8"}},
+    {{"words", "u64"}, {"base_log", "2"}, {"levels", "12"}},
+    {{"words", "u64"}, {"base_log", "24"}, {"levels", "1"}},
+    {{"words", "u64"}, {"base_log", "0"}, {"levels", "0"}},
+    {{"words", "u64"}, {"base_log", "any"}, {"levels", "any"}},
+    {{"words", "u64_u32"}, {"base_log", "any"}, {"levels", "any"}},
+    {{"words", "u32"}, {"base_log", "any"}, {"levels", "any"}},
     {{"words", "u64"}, {"base_log", "4"}, {"levels", "4"}},
     {{"words", "u64_u32"}, {"base_log", "4"}, {"levels", "4"}},
     {{"words", "u64"}, {"base_log", "3"}, {"levels", "4"}},
@@ -103,30 +132,56 @@ constexpr Kernel kKernels[] = {
     {"lwe.u32.bany.lany.avx2.t6f4", Target::avx2, kAxes[11], 3,
      &lwe_u32_bany_lany_avx2_t6f4},
 #endif
+#if KERNSTAMP_HAS_AVX512
+    {"lwe.u64.b4.l4.avx512.t8f4", Target::avx512, kAxes[12], 3,
+     &lwe_u64_b4_l4_avx512_t8f4, kAvx512vnni},
+    {"lwe.u64_u32.b4.l4.avx512.t8f4", Target::avx512, kAxes[13], 3,
+     &lwe_u64_u32_b4_l4_avx512_t8f4, kAvx512vnni},
+    {"lwe.u64.b3.l4.avx512.t8f4", Target::avx512, kAxes[14], 3,
+     &lwe_u64_b3_l4_avx512_t8f4, kAvx512vnni},
+    {"lwe.u64.b3.l5.avx512.t8f4", Target::avx512, kAxes[15], 3,
+     &lwe_u64_b3_l5_avx512_t8f4, kAvx512vnni},
+    {"lwe.u64.b3.l6.avx512.t8f4", Target::avx512, kAxes[16], 3,
+     &lwe_u64_b3_l6_avx512_t8f4, kAvx512vnni},
+    {"lwe.u64.b2.l8.avx512.t8f4", Target::avx512, kAxes[17], 3,
+     &lwe_u64_b2_l8_avx512_t8f4, kAvx512vnni},
+    {"lwe.u64.b2.l12.avx512.t8f4", Target::avx512, kAxes[18], 3,
+     &lwe_u64_b2_l12_avx512_t8f4, kAvx512vnni},
+    {"lwe.u64.b24.l1.avx512.t8f4", Target::avx512, kAxes[19], 3,
+     &lwe_u64_b24_l1_avx512_t8f4, kAvx512vnni},
+    {"lwe.u64.b0.l0.avx512.t8f4", Target::avx512, kAxes[20], 3,
+     &lwe_u64_b0_l0_avx512_t8f4, kAvx512vnni},
+    {"lwe.u64.bany.lany.avx512.t8f4", Target::avx512, kAxes[21], 3,
+     &lwe_u64_bany_lany_avx512_t8f4, kAvx512vnni},
+    {"lwe.u64_u32.bany.lany.avx512.t8f4", Target::avx512, kAxes[22], 3,
+     &lwe_u64_u32_bany_lany_avx512_t8f4, kAvx512vnni},
+    {"lwe.u32.bany.lany.avx512.t8f4", Target::avx512, kAxes[23], 3,
+     &lwe_u32_bany_lany_avx512_t8f4, kAvx512vnni},
+#endif
 #if KERNSTAMP_HAS_CUDA
-    {"lwe.u64.b4.l4.cuda.t128f64", Target::cuda, kAxes[12], 3,
+    {"lwe.u64.b4.l4.cuda.t128f64", Target::cuda, kAxes[24], 3,
      &lwe_u64_b4_l4_cuda_t128f64},
-    {"lwe.u64_u32.b4.l4.cuda.t128f64", Target::cuda, kAxes[13], 3,
+    {"lwe.u64_u32.b4.l4.cuda.t128f64", Target::cuda, kAxes[25], 3,
      &lwe_u64_u32_b4_l4_cuda_t128f64},
-    {"lwe.u64.b3.l4.cuda.t128f64", Target::cuda, kAxes[14], 3,
+    {"lwe.u64.b3.l4.cuda.t128f64", Target::cuda, kAxes[26], 3,
      &lwe_u64_b3_l4_cuda_t128f64},
-    {"lwe.u64.b3.l5.cuda.t128f64", Target::cuda, kAxes[15], 3,
+    {"lwe.u64.b3.l5.cuda.t128f64", Target::cuda, kAxes[27], 3,
      &lwe_u64_b3_l5_cuda_t128f64},
-    {"lwe.u64.b3.l6.cuda.t128f64", Target::cuda, kAxes[16], 3,
+    {"lwe.u64.b3.l6.cuda.t128f64", Target::cuda, kAxes[28], 3,
      &lwe_u64_b3_l6_cuda_t128f64},
-    {"lwe.u64.b2.l8.cuda.t128f64", Target::cuda, kAxes[17], 3,
+    {"lwe.u64.b2.l8.cuda.t128f64", Target::cuda, kAxes[29], 3,
      &lwe_u64_b2_l8_cuda_t128f64},
-    {"lwe.u64.b2.l12.cuda.t128f64", Target::cuda, kAxes[18], 3,
+    {"lwe.u64.b2.l12.cuda.t128f64", Target::cuda, kAxes[30], 3,
      &lwe_u64_b2_l12_cuda_t128f64},
-    {"lwe.u64.b24.l1.cuda.t128f64", Target::cuda, kAxes[19], 3,
+    {"lwe.u64.b24.l1.cuda.t128f64", Target::cuda, kAxes[31], 3,
      &lwe_u64_b24_l1_cuda_t128f64},
-    {"lwe.u64.b0.l0.cuda.t128f64", Target::cuda, kAxes[20], 3,
+    {"lwe.u64.b0.l0.cuda.t128f64", Target::cuda, kAxes[32], 3,
      &lwe_u64_b0_l0_cuda_t128f64},
-    {"lwe.u64.bany.lany.cuda.t128f64", Target::cuda, kAxes[21], 3,
+    {"lwe.u64.bany.lany.cuda.t128f64", Target::cuda, kAxes[33], 3,
      &lwe_u64_bany_lany_cuda_t128f64},
-    {"lwe.u64_u32.bany.lany.cuda.t128f64", Target::cuda, kAxes[22], 3,
+    {"lwe.u64_u32.bany.lany.cuda.t128f64", Target::cuda, kAxes[34], 3,
      &lwe_u64_u32_bany_lany_cuda_t128f64},
-    {"lwe.u32.bany.lany.cuda.t128f64", Target::cuda, kAxes[23], 3,
+    {"lwe.u32.bany.lany.cuda.t128f64", Target::cuda, kAxes[35], 3,
      &lwe_u32_bany_lany_cuda_t128f64},
 #endif
     {},  // not counted: a build may have none of these targets, and an array cannot be empty

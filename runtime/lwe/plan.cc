@@ -1,12 +1,11 @@
-#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <string>
 
-#include "core/interrupt.h"
 #include "kernstamp/detail/skeleton.h"
 #include "kernstamp/lwe.h"
+#include "lwe/cpu.h"
 #include "lwe/gpu.h"
 #include "lwe/indices.h"
 #include "lwe/reference.h"
@@ -31,36 +30,16 @@ View<std::byte> workspace_of(const W& work) {
   }
 }
 
-// Work in place is interrupted only between ciphertexts, so that none is left half made.
-Status run_on_cpu(const detail::CpuEntry& entry, detail::Call call) {
-  constexpr std::int64_t kProductsInSlice = std::int64_t{1} << 31;
-  constexpr std::int64_t kCopyProducts = 32;  // a word takes about so long to reach fresh memory
-  const detail::Shape& shape = call.shape;
-  const bool switches = call.key != nullptr;
-  const std::int64_t each =
-      shape.input_dimension * (switches ? shape.levels * (shape.output_dimension + 1) : 0) +
-      (shape.input_dimension + 1) * kCopyProducts;
-  std::int64_t slice = 1 + kProductsInSlice / each;
-  if (switches && !call.add) {
-    call.interrupted = core::interrupted;
-    slice = call.count;
-  }
-  for (const std::int64_t end = call.first + call.count; call.first < end; call.first += slice) {
-    call.count = std::min(slice, end - call.first);
-    (switches ? entry.keyswitch : entry.expand)(call);
-    if (core::interrupted()) break;
-  }
-  return core::unless_interrupted();
-}
-
 template <Work W>
 struct Steps {
   using Call = detail::Call;
 
   const Problem& problem;
   const W& work;
+  int threads = 1;
 
   Status prepare(core::Place place, Call& call) const {
+    if (threads != 1) KERNSTAMP_TRY(detail::check_threads(threads));
     KERNSTAMP_ASSIGN(call, detail::make_call(problem, work, place));
     return {};
   }
@@ -70,11 +49,11 @@ struct Steps {
             problem.levels == 0 ? 0 : problem.output_dimension};
   }
 
-  static Status on_cpu(const core::Selection& plan, const Call& call) {
+  Status on_cpu(const core::Selection& plan, const Call& call) const {
     if (call.count == 0) return {};
     const core::Fault fault = detail::find_index_fault(call);
     if (fault.kind != detail::kNoFault) return detail::describe(fault);
-    return run_on_cpu(plan.entry_as<detail::CpuEntry>(), call);
+    return detail::run_on_cpu(plan.entry_as<detail::CpuEntry>(), call, threads);
   }
 
   Status on_gpu(const core::Selection& plan, const Call& call, core::Queue& queue) const {
@@ -150,8 +129,8 @@ Result<Key> Plan::prepare(ConstWords key, const cuda::Stream& stream) const {
 }
 
 template <Work W>
-Status Plan::run(const W& work) const noexcept {
-  return core::run_steps(selection(), Steps<W>{problem_, work});
+Status Plan::run(const W& work, int threads) const noexcept {
+  return core::run_steps(selection(), Steps<W>{problem_, work, threads});
 }
 
 template <Work W>
@@ -164,9 +143,9 @@ Status Plan::run(const W& work, const cuda::Stream& origin, const cuda::StreamSe
   return core::run_steps(selection(), SplitSteps<W>{{problem_, work}, origin, streams}, origin);
 }
 
-template Status Plan::run(const Expand&) const noexcept;
-template Status Plan::run(const Keyswitch&) const noexcept;
-template Status Plan::run(const Rerandomize&) const noexcept;
+template Status Plan::run(const Expand&, int) const noexcept;
+template Status Plan::run(const Keyswitch&, int) const noexcept;
+template Status Plan::run(const Rerandomize&, int) const noexcept;
 template Status Plan::run(const Expand&, const cuda::Stream&) const noexcept;
 template Status Plan::run(const Keyswitch&, const cuda::Stream&) const noexcept;
 template Status Plan::run(const Rerandomize&, const cuda::Stream&) const noexcept;

@@ -61,23 +61,24 @@ void expand_words(const Call& call) {
 }
 
 template <class In, class Out>
-void keyswitch_words(const Call& call) {
+void keyswitch_words(const Call& call, Columns own) {
   const Shape shape = call.shape;
   const std::int64_t columns = shape.output_dimension + 1;
+  const std::int64_t end = own.first + own.count;
   for (std::int64_t item = call.first; item < call.first + call.count; ++item) {
     if (is_interrupted(call)) return;
     Out* out = static_cast<Out*>(call.out) + row_at(call.out_index, item) * columns;
-    for (std::int64_t k = 0; k < columns && !call.add; ++k) out[k] = 0;
+    for (std::int64_t k = own.first; k < end && !call.add; ++k) out[k] = 0;
     const std::uint64_t body = input_word<In>(call, item, shape.input_dimension);
-    out[columns - 1] +=
-        static_cast<Out>(sizeof(In) > sizeof(Out) ? (body >> 32) + (body >> 31) % 2 : body);
+    const std::uint64_t rounded = sizeof(In) > sizeof(Out) ? (body >> 32) + (body >> 31) % 2 : body;
+    if (end == columns) out[columns - 1] += static_cast<Out>(rounded);
 
     const auto* row = static_cast<const Out*>(call.key);
     for (std::int64_t i = 0; i < shape.input_dimension; ++i) {
       const auto digits = digits_of(input_word<In>(call, item, i), shape);
       for (int level = 0; level < shape.levels; ++level, row += columns) {
         const auto digit = static_cast<Out>(digits[level]);
-        for (std::int64_t k = 0; k < columns; ++k) out[k] -= digit * row[k];
+        for (std::int64_t k = own.first; k < end; ++k) out[k] -= digit * row[k];
       }
     }
   }
@@ -88,10 +89,10 @@ void expand(const Call& call) {
   expand_words<std::uint64_t>(call);
 }
 
-void keyswitch(const Call& call) {
-  if (call.shape.input_bytes == 4) return keyswitch_words<std::uint32_t, std::uint32_t>(call);
-  if (call.shape.output_bytes == 4) return keyswitch_words<std::uint64_t, std::uint32_t>(call);
-  keyswitch_words<std::uint64_t, std::uint64_t>(call);
+void keyswitch(const Call& call, Columns own) {
+  if (call.shape.input_bytes == 4) return keyswitch_words<std::uint32_t, std::uint32_t>(call, own);
+  if (call.shape.output_bytes == 4) return keyswitch_words<std::uint64_t, std::uint32_t>(call, own);
+  keyswitch_words<std::uint64_t, std::uint64_t>(call, own);
 }
 
 constexpr CpuEntry kEntry = {expand, keyswitch};

@@ -14,8 +14,8 @@ using Guard = Harness::Guard;
 
 // An open axis is tried at each count of byte planes, at widths that fill planes, and at limits.
 constexpr std::pair<int, int> kDecompositions[] = {{1, 1},  {1, 31}, {7, 2},  {8, 3},  {9, 3},
-                                                   {10, 2}, {16, 2}, {24, 1}, {31, 1}, {32, 1},
-                                                   {37, 1}, {56, 1}, {63, 1}, {1, 63}};
+                                                   {10, 2}, {15, 2}, {16, 2}, {24, 1}, {31, 1},
+                                                   {32, 1}, {37, 1}, {56, 1}, {63, 1}, {1, 63}};
 
 std::vector<Problem> problems_of(const core::Trial& trial) {
   const std::string& words = trial.axis("words");
@@ -59,8 +59,8 @@ class Tester {
     // This is deep enough for several panels or a full pipeline, at any count of levels.
     const std::size_t deep = 270 / problem_.levels + 1;
     keyswitch(1, 1, 1, false);
-    keyswitch(deep, 66, std::max<std::size_t>(few, 1), false);
-    keyswitch(deep, 18, few + 1, true);
+    keyswitch(deep, 74, std::max<std::size_t>(few, 1), false);
+    keyswitch(deep, 34, few + 1, true);
     keyswitch(3, 7, std::max(few + 1, trial_.kernel.target == Target::cuda ? tile + 1 : 267),
               false);
     rerandomize(4, 5, few + 6);

@@ -2,7 +2,7 @@
 add_test_library(lwe_anywhere arguments_test.cc results_test.cc ../heap.cc)
 target_compile_definitions(lwe_anywhere PRIVATE "KERNSTAMP_CHECKOUT=\"${PROJECT_SOURCE_DIR}\"")
 
-add_family_tests(lwe native_test.cc)
+add_family_tests(lwe native_test.cc threads_test.cc)
 target_link_libraries(lwe_test PRIVATE lwe_anywhere kernstamp::c)
 
 add_emulated_test(lwe emulated_lwe lwe_anywhere open_model)

@@ -19,6 +19,9 @@ class OnTarget : public core::OnEachTarget {
     OnEachTarget::SetUp();
     if (IsSkipped() || HasFailure()) return;
     KERNSTAMP_ASSERT_OK(register_kernels(rig().context()));
+    if (GetParam() == Target::avx512 && plan(rig().context(), {1})->target() != Target::avx512) {
+      GTEST_SKIP() << "this CPU lacks VNNI";
+    }
   }
 };
 

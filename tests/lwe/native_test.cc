@@ -4,11 +4,14 @@
 #include "heap.h"
 #include "kernstamp/c/lwe.h"
 #include "kernstamp/detail/lwe/gpu_layout.h"
+#include "kernstamp/detail/registry.h"
 #include "lwe/fixture.h"
 
 namespace kernstamp::lwe::testing {
 
-std::vector<Target> tested_targets() { return {Target::scalar, Target::avx2, Target::cuda}; }
+std::vector<Target> tested_targets() {
+  return {Target::scalar, Target::avx2, Target::avx512, Target::cuda};
+}
 
 namespace {
 
@@ -28,6 +31,18 @@ TEST(Cpu, RunningDoesNotUseTheHeap) {
   EXPECT_EQ(core::heap_allocations(), allocations);
   EXPECT_TRUE(is(fine, Code::ok));
   EXPECT_TRUE(is(repeated, Code::invalid_argument, "position 1"));
+}
+
+TEST(Cpu, Avx512WithNoVnniGetsTheAvx2Kernel) {
+  const Context cpu;
+  core::ContextState& state = core::ContextAccess::state(cpu);
+  if (!state.runs(Target::avx2)) GTEST_SKIP() << state.obstacle(Target::avx2);
+  KERNSTAMP_ASSERT_OK(register_kernels(cpu));
+  state.cpu.best = Target::avx512;  // Nothing is run, so this CPU need not have it.
+  state.cpu.features |= core::kAvx512vnni;
+  EXPECT_EQ(plan(cpu, {4, 2, 4, 4})->target(), Target::avx512);
+  state.cpu.features &= ~core::kAvx512vnni;
+  EXPECT_EQ(plan(cpu, {4, 2, 4, 4})->target(), Target::avx2);
 }
 
 // A sparse mapping makes 2^21 ciphertexts of dimension 2048 cheap.
@@ -155,6 +170,21 @@ TEST_F(FromC, ExpandsKeyswitchesAndRerandomises) {
   EXPECT_EQ(out, (Values{0xc, 0x4000000000000018, 0xffffffffffffffe6, 0x2fffffffffffffe2}));
   EXPECT_EQ(ks_lwe_expand(plan_, &args, nullptr, &error_), KS_INVALID_ARGUMENT);
   EXPECT_EQ(message(), "args: only a keyswitch takes indices");
+}
+
+TEST_F(FromC, ReadsThreadsOnlyFromAStructThatHasThem) {
+  Values out(6);
+  ks_lwe_args args{};
+  args.size = sizeof args;
+  args.in = list_.data();
+  args.in_words = 4;
+  args.out = out.data();
+  args.out_words = 6;
+  args.threads = 1025;
+  EXPECT_EQ(ks_lwe_expand(plan_, &args, nullptr, &error_), KS_INVALID_ARGUMENT);
+  EXPECT_EQ(message(), "threads: it is 1025, but must be from 1 to 1024");
+  args.size = offsetof(ks_lwe_args, threads);
+  EXPECT_EQ(ks_lwe_expand(plan_, &args, nullptr, nullptr), KS_OK);
 }
 
 TEST_F(FromC, NamesSetsSizesAndMistakes) {

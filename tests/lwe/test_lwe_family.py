@@ -6,7 +6,7 @@ import pytest
 
 from codegen import families, manifest
 from codegen.errors import GeneratorError
-from codegen.families.lwe import avx2, cuda
+from codegen.families.lwe import cpu, cuda
 from codegen.families.lwe.decomposition import Decomposition
 from codegen.model import Pack
 from codegen.render import render
@@ -49,8 +49,13 @@ def test_a_slice_is_the_longest_whose_sums_fit(planes: int, steps: int) -> None:
 
 def test_limbs_take_only_digits_whose_sums_fit() -> None:
     # 128 rows of -2^15 times -2^9 would make 2^31.
-    assert avx2.max_limb_base_log(64) == 9
-    assert avx2.max_limb_base_log(128) == 8
+    assert cpu.max_limb_base_log(64) == 9
+    assert cpu.max_limb_base_log(128) == 8
+
+
+def test_only_the_avx512_kernels_need_vnni(tmp_path: Path) -> None:
+    needs = {kernel.target: kernel.features for kernel in load(tmp_path, "").kernels}
+    assert needs == {"avx2": (), "avx512": ("avx512vnni",), "cuda": ()}
 
 
 def test_a_digits_bytes_are_fused_up_to_three() -> None:

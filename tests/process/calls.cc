@@ -60,7 +60,7 @@ Call systems(const solve::Problem& problem, std::size_t batch, std::size_t rhs) 
   });
 }
 
-Call keyswitch(std::size_t count, std::size_t dimension, bool in_place) {
+Call keyswitch(std::size_t count, std::size_t dimension, bool in_place, int threads) {
   const Context cpu;
   lwe::register_kernels(cpu).throw_if_error();
   const std::size_t list = (count + dimension - 1) / dimension * dimension + count;
@@ -68,7 +68,8 @@ Call keyswitch(std::size_t count, std::size_t dimension, bool in_place) {
           key = random_words(dimension * 4 * (dimension + 1)),
           in = random_words(in_place ? list : count * (dimension + 1))] {
     std::vector<std::uint64_t> out(count * (dimension + 1));
-    (in_place ? plan.run(lwe::Rerandomize{out, in, key}) : plan.run(lwe::Keyswitch{in, key, out}))
+    (in_place ? plan.run(lwe::Rerandomize{out, in, key}, threads)
+              : plan.run(lwe::Keyswitch{in, key, out}, threads))
         .throw_if_error();
     return bytes_of(out);
   };

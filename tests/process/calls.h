@@ -16,7 +16,7 @@ using Call = std::function<std::vector<std::uint8_t>()>;
 Call bags(std::size_t count, int threads, float value = 0.1F, std::int64_t dim = 16);
 Call systems(const solve::Problem& problem, std::size_t batch, std::size_t rhs = 1);
 // With `in_place` it re-randomises.
-Call keyswitch(std::size_t count, std::size_t dimension, bool in_place = false);
+Call keyswitch(std::size_t count, std::size_t dimension, bool in_place = false, int threads = 1);
 Call sum(std::size_t terms, int threads);
 // It finds winners, sorts, stores two tables' gradients, and updates those.
 Call training_step(std::size_t samples, int threads, std::int64_t dim = 16);

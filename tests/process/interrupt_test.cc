@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "embedding_bag/threads.h"
 #include "process/calls.h"
 
 namespace kernstamp {
@@ -35,13 +36,15 @@ std::string outcome_of(const calls::Call& call) {
 
 TEST(Interrupt, StopsAHugeCallOfEachFamily) {
   using enum solve::Method;
+  const int threads = embedding_bag::detail::kHasThreads ? 2 : 1;
   int number = 0;
   for (const calls::Call& call :
        {calls::bags(4000, 1, 1, 4096), calls::sum(600, 1),
         calls::systems({solve::Type::f32, lu, 64}, 600),
         calls::systems({solve::Type::f32, lu, 3}, 1, 5000),
         calls::systems({solve::Type::c64, qr, 200}, 1), calls::keyswitch(1, 64),
-        calls::keyswitch(30, 64), calls::keyswitch(30, 64, true)}) {
+        calls::keyswitch(30, 64), calls::keyswitch(30, 64, true),
+        calls::keyswitch(64, 64, false, threads)}) {
     EXPECT_EQ(outcome_of(call), "the call was interrupted") << "call " << number++;
   }
 }

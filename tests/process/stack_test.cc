@@ -6,6 +6,7 @@
 #include <barrier>
 #include <thread>
 
+#include "embedding_bag/threads.h"
 #include "process/calls.h"
 
 namespace kernstamp {
@@ -33,6 +34,7 @@ TEST(Stack, EveryCallFitsIn128KiB) {
   GTEST_SKIP() << "a sanitizer pads every frame";
 #endif
   constexpr std::size_t kKiB = 1024;
+  const int threads = embedding_bag::detail::kHasThreads ? 2 : 1;
   for (const auto type : {solve::Type::f32, solve::Type::f64}) {
     for (const auto method : {solve::Method::lu, solve::Method::cholesky}) {
       for (const std::int64_t n : {9, 13, 20, 21, 32, 33, 63, 64, 65}) {
@@ -44,7 +46,8 @@ TEST(Stack, EveryCallFitsIn128KiB) {
        {calls::systems({solve::Type::f64, solve::Method::qr, 8}, 9),
         calls::systems({solve::Type::f64, solve::Method::lu, 32}, 1, 9),
         calls::bags(300, 1, 1, 4100), calls::keyswitch(1, 64), calls::keyswitch(300, 64),
-        calls::sum(300, 1), calls::training_step(9, 1, 4100)}) {
+        calls::keyswitch(300, 64, true, threads), calls::sum(300, 1),
+        calls::training_step(9, 1, 4100)}) {
     EXPECT_LT(stack_used_by(call), 120 * kKiB);
   }
 }

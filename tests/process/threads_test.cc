@@ -37,7 +37,8 @@ class InAProcess : public testing::Test {
 
 TEST_F(InAProcess, AForkedChildGetsTheSameBits) {
   for (const calls::Call& call :
-       {calls::bags(300, 2), calls::sum(600, 2), calls::training_step(300, 2)}) {
+       {calls::bags(300, 2), calls::sum(600, 2), calls::training_step(300, 2),
+        calls::keyswitch(64, 64, false, 2)}) {
     const std::vector<std::uint8_t> expected = call();
     const pid_t child = fork();
     if (child == 0) {
@@ -60,6 +61,16 @@ TEST_F(InAProcess, ASmallCallEndsNoThreadOfALargerOne) {
       large();
       EXPECT_TRUE(std::ranges::includes(before, threads()));
     }
+  });
+}
+
+TEST_F(InAProcess, AKeyswitchStartsThreadsOnlyForWorkThatRepaysThem) {
+  std::jthread([] {
+    const std::set<std::string> before = threads();
+    calls::keyswitch(1, 16, false, 2)();
+    EXPECT_TRUE(std::ranges::includes(before, threads()));
+    calls::keyswitch(1, 512, false, 2)();
+    EXPECT_FALSE(std::ranges::includes(before, threads()));
   });
 }
 

@@ -161,7 +161,15 @@ def test_the_fall_back_of_an_avx512_entry_serves_older_cpus():
     assert len(pack.kernels) == 4
 
 
-@pytest.mark.parametrize(("traced", "made"), [("avx512", ["avx2"]), ("neon", [])])
-def test_a_traced_target_that_the_family_lacks_becomes_the_next_that_runs_there(traced, made):
+@pytest.mark.parametrize(("traced", "made"), [("avx512", ["avx512", "avx2"]), ("neon", [])])
+def test_a_traced_target_that_the_family_may_not_serve_gets_the_next_that_runs_there(traced, made):
     text = HEAD + f'[[kernels]]\nfamily = "lwe"\ntarget = "{traced}"\nfell_back = true\n'
     assert [kernel.target for kernel in manifest.parse(text, FAMILIES).pack.kernels] == made
+
+
+def test_a_kernel_is_not_timed_on_a_cpu_that_lacks_its_feature():
+    parsed = manifest.parse(HEAD + '[[kernels]]\nfamily = "lwe"\ntarget = "avx512"\n', FAMILIES)
+    (lacking,) = find_problems(parsed, {"avx512": "Chip"}, ["avx512f"])
+    (having,) = find_problems(parsed, {"avx512": "Chip"}, ["avx512f", "avx512vnni"])
+    assert lacking.obstacle() == "avx512 with avx512vnni does not run here"
+    assert having.obstacle() is None

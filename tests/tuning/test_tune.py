@@ -97,7 +97,8 @@ def test_what_cannot_be_tuned_is_explained_with_no_build(cli, tmp_path):
 def test_each_workload_passes_its_familys_default_kernel(tmp_path, family, problems):
     text = HEAD + "".join(f'[[kernels]]\nfamily = "{family}"\n{lines}\n' for lines in problems)
     with loader.load([ROOT / "examples/new_family"]) as catalogue:
-        found = find_problems(manifest.parse(text, catalogue.families), _machine.models())
+        parsed = manifest.parse(text, catalogue.families)
+        found = find_problems(parsed, _machine.models(), _machine.features())
         here = [each for each in found if each.device and each.kernel.target != "scalar"]
         if not here:
             pytest.skip("there is neither AVX2 nor a GPU here")

@@ -36,6 +36,11 @@ def models() -> dict[str, str]:
     return {**found, "cuda": _native.device_model(0)} if _gpus()[0] else found
 
 
+def features() -> list[str]:
+    """Lists the features of this CPU that kernels use."""
+    return list(_native.cpu()[2])
+
+
 def compiles_for(target: str) -> bool:
     """Says whether this machine's compiler builds a CPU target."""
     return TARGETS[target].architecture in ("", platform.machine())

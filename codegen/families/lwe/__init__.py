@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from ...model import ANY, AUTO, Axis, Kernel, ShippedFamily, Value
-from . import avx2, cuda
+from . import cpu, cuda
 from .decomposition import WORD_BITS, decomposition
 
 _BITS = range(64)
-_DEFAULTS = {"avx2": avx2.DEFAULTS, "cuda": cuda.DEFAULTS}
+_DEFAULTS = {**cpu.DEFAULTS, "cuda": cuda.DEFAULTS}
 
 
 def _schedule(name: str, numbers: Sequence[int], *tries: int) -> Axis:
@@ -31,9 +31,15 @@ class Lwe(ShippedFamily):
                 _schedule("tile", range(1, 7), 3, 4, 6),
                 _schedule("few", range(1, 17), 1, 4, 16),
             ),
+            "avx512": (
+                _schedule("tile", range(1, 15), 4, 8, 12),
+                _schedule("few", range(1, 17), 1, 4, 16),
+            ),
             "cuda": (_schedule("tile", (64, 128)), _schedule("few", range(1025), 0, 16, 64, 256)),
         }
     )
+    # The first processors with AVX-512 lack VNNI, and get the AVX2 kernels.
+    target_features = MappingProxyType({"avx512": ("avx512vnni",)})
 
     def settle(self, kernel: Kernel) -> Mapping[str, Value]:
         decomposition(kernel)
@@ -44,7 +50,9 @@ class Lwe(ShippedFamily):
 
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         tile = int(kernel.schedule["tile"])
-        own = avx2.constants(tile) if kernel.target == "avx2" else cuda.constants(tile)
+        own = (
+            cuda.constants(tile) if kernel.target == "cuda" else cpu.constants(kernel.target, tile)
+        )
         return {**own, "schedule": kernel.schedule, "decomposition": decomposition}
 
     def stand_ins(self, kernel: Kernel) -> Sequence[Mapping[str, int]]:

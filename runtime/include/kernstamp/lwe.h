@@ -20,6 +20,7 @@
 namespace kernstamp::lwe {
 
 inline constexpr std::size_t kMaxDimension = std::size_t{1} << 20;
+inline constexpr int kMaxThreads = 1024;
 
 // For work with no keyswitch, give input_dimension alone, and input_bits if that is 32.
 struct Problem {
@@ -120,9 +121,9 @@ class Plan : public kernstamp::detail::PlanBase {
   [[nodiscard]] Result<Key> prepare(ConstWords key) const;
   [[nodiscard]] Result<Key> prepare(ConstWords key, const cuda::Stream& stream) const;
 
-  // On the CPU.
+  // On the CPU, with up to `threads` threads. The words do not depend on their number.
   template <Work W>
-  Status run(const W& work) const noexcept;
+  Status run(const W& work, int threads = 1) const noexcept;
   // On a GPU: queues the work. stream.synchronize() reports a bad index.
   template <Work W>
   Status run(const W& work, const cuda::Stream& stream) const noexcept;

@@ -1,11 +1,12 @@
 """Finds the problems that a manifest gives the tuner."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass, field
 
 from ..codegen import ANY, Kernel
 from ..codegen.manifest import Manifest
 from ..codegen.model import Sizes, Value
+from ..codegen.targets import FEATURES
 
 UNSIZED = Sizes()
 
@@ -62,7 +63,7 @@ class Problem:
         """Says why there is nothing to time."""
         kernel = self.kernel
         if not self.device:
-            return f"{kernel.target} does not run here"
+            return f"{' with '.join([kernel.target, *kernel.features])} does not run here"
         if not kernel.family.schedules[kernel.target]:
             return "there is only one schedule"
         if not stand_ins(kernel):
@@ -80,14 +81,21 @@ def stand_ins(kernel: Kernel) -> list[Mapping[str, Value]]:
     return [{**kernel.problem, **dict(zip(opened, point, strict=True))} for point in points]
 
 
-def find_problems(manifest: Manifest, devices: Mapping[str, str]) -> list[Problem]:
-    """Keeps the manifest's order. `devices` has the model that runs each target here."""
+def find_problems(
+    manifest: Manifest, devices: Mapping[str, str], features: Collection[str] = FEATURES
+) -> list[Problem]:
+    """Keeps the manifest's order.
+
+    `devices` has the model that runs each target here, and `features` has those of the CPU.
+    """
     problems: dict[object, Problem] = {}
     best_rank: dict[object, int] = {}
     for entry in manifest.entries:
         device, sizes = entry.placement
         for kernel in entry.kernels():
-            problem = problems.setdefault(kernel.slot, Problem(devices.get(kernel.target, "")))
+            runs = all(feature in features for feature in kernel.features)
+            model = devices.get(kernel.target, "") if runs else ""
+            problem = problems.setdefault(kernel.slot, Problem(model))
             own = 1 if not device else 0 if device == problem.device else 2  # as in the runtime
             if own < best_rank.get((kernel.slot, sizes), 3):
                 best_rank[kernel.slot, sizes] = own

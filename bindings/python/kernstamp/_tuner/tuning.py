@@ -108,7 +108,7 @@ def _read(path: Path, catalogue: Catalogue) -> list[Problem]:
         edit.check_editable(text, parsed)
     except (Error, GeneratorError) as error:
         raise GeneratorError(f"{path}: {error}") from None
-    return find_problems(parsed, _machine.models())
+    return find_problems(parsed, _machine.models(), _machine.features())
 
 
 def _tune_one(

@@ -41,6 +41,7 @@ typedef struct ks_lwe_args {
   size_t first;
   void* workspace; /* on a GPU; if NULL, from the context's pool */
   size_t workspace_bytes;
+  int64_t threads; /* for the CPU; 0 stands for 1 */
 } ks_lwe_args;
 
 /* Fills in a named set, such as "default_2_2". Set problem->size first. */

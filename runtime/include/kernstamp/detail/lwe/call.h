@@ -71,10 +71,16 @@ KERNSTAMP_HOST_DEVICE static inline Fault range_fault(const Call& call, std::int
   return {};
 }
 
+// A keyswitch on the CPU touches only these words of each output, so that threads can share one.
+struct Columns {
+  int first;
+  int count;
+};
+
 // A kernel made for no levels has `expand` alone.
 struct CpuEntry {
   void (*expand)(const Call& call);
-  void (*keyswitch)(const Call& call);
+  void (*keyswitch)(const Call& call, Columns columns);
 };
 
 struct Scratch {

@@ -1,25 +1,27 @@
-// The entries of the AVX2 kernels. Everything here has internal linkage.
+// The entries of the CPU kernels. A kernel includes its target's products before this. Everything
+// here has internal linkage.
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
-#include "templates/lwe/avx2_blocked.h"
-#include "templates/lwe/avx2_streamed.h"
+#include "templates/lwe/cpu_blocked.h"
+#include "templates/lwe/cpu_streamed.h"
 #include "templates/lwe/digits.h"
 
-namespace kernstamp::lwe::detail::avx2 {
+namespace kernstamp::lwe::detail::cpu {
 namespace {
 
+// Memory bounds this, and wider vectors are slower on a large batch.
 template <bool kNegated, class Word>
 void add_or_copy(const Word* from, int count, bool add, Word* out) {
-  typedef Word Lanes __attribute__((vector_size(32)));
-  constexpr int kLanes = 32 / sizeof(Word);
+  using Lanes = typename simd::VectorLanes<Word, 32>::V;
+  constexpr int kLanes = sizeof(Lanes) / sizeof(Word);
   int i = 0;
   for (; i + kLanes <= count; i += kLanes) {
-    const Lanes before = add ? Lanes(load(out + i)) : Lanes{};
-    const auto words = Lanes(load(from + i));
-    store(out + i, Vector(kNegated ? before - words : before + words));
+    const Lanes before = add ? simd::read<Lanes>(out + i) : Lanes{};
+    const auto words = simd::read<Lanes>(from + i);
+    const Lanes after = kNegated ? before - words : before + words;
+    __builtin_memcpy(out + i, &after, sizeof after);
   }
   for (; i < count; ++i) out[i] = (add ? out[i] : 0) + (kNegated ? 0 - from[i] : from[i]);
 }
@@ -48,25 +50,26 @@ void decompose(const Call& call, std::int64_t item, int first, int count, Digit*
 }
 
 template <class Schedule, class Set>
-void keyswitch(const Call& call) {
+void keyswitch(const Call& call, Columns columns) {
   using Out = typename Set::Out;
-  using Wide = std::conditional_t<sizeof(Out) == 8, Words64, Words32>;
+  using Wide = WholeWords<Out>;
   const std::int64_t dimension = call.shape.output_dimension;
   for (std::int64_t item = call.first; item < call.first + call.count; ++item) {
     if (item % 1024 == 1023 && is_interrupted(call)) return;
     Out* out = output_of<Out>(call, item);
-    if (!call.add) __builtin_memset(out, 0, (dimension + 1) * sizeof(Out));
-    out[dimension] += body_of<Set>(call, item);
+    if (!call.add) __builtin_memset(out + columns.first, 0, columns.count * sizeof(Out));
+    if (columns.first + columns.count > dimension) out[dimension] += body_of<Set>(call, item);
   }
   if (call.count <= Schedule::kFew) {
-    return run_streamed<Schedule, Wide>(call, decompose<Set, typename Wide::Digit>);
+    return run_streamed<Schedule, Wide>(call, columns, decompose<Set, typename Wide::Digit>);
   }
-  if constexpr (sizeof(Out) == 8) {
-    if (base_log_of<Set>(call.shape) <= Schedule::kMaxLimbBaseLog) {
-      return Blocked<Schedule, Limbs>::run(call, decompose<Set, Limbs::Digit>);
+  if constexpr (kHasLimbs<Out>) {
+    if (base_log_of<Set>(call.shape) <= Schedule::template kMaxLimbBaseLog<Out>) {
+      return Blocked<Schedule, Limbs<Out>>::run(call, columns,
+                                                decompose<Set, typename Limbs<Out>::Digit>);
     }
   }
-  Blocked<Schedule, Wide>::run(call, decompose<Set, typename Wide::Digit>);
+  Blocked<Schedule, Wide>::run(call, columns, decompose<Set, typename Wide::Digit>);
 }
 
 template <class Schedule, class Set>
@@ -76,4 +79,4 @@ template <class Word>
 constexpr CpuEntry kListEntry = {expand<Word>, nullptr};
 
 }  // namespace
-}  // namespace kernstamp::lwe::detail::avx2
+}  // namespace kernstamp::lwe::detail::cpu

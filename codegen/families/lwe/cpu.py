@@ -1,11 +1,13 @@
-"""Blocking of the AVX2 keyswitch."""
+"""Blocking of the keyswitch on the CPU."""
 
 from collections.abc import Mapping
 
-DEFAULTS = {"tile": 6, "few": 4}
+from ...targets import TARGETS
+
+DEFAULTS = {"avx2": {"tile": 6, "few": 4}, "avx512": {"tile": 8, "few": 4}}
 
 STEPS = 64  # A panel must hold all of a word's rows, so this is at least the most levels.
-STRIPS = 4  # The panel then takes half of a first-level cache.
+PANEL_BYTES = 16 * 1024  # This is half of a first-level cache.
 DIGIT_BYTES = 64 * 1024  # of a block, on the stack
 LIMB_BITS = 16
 LIMB_ROWS = 2  # in one step
@@ -21,13 +23,14 @@ def max_limb_base_log(steps: int) -> int:
     )
 
 
-def constants(tile: int) -> Mapping[str, object]:
+def constants(target: str, tile: int) -> Mapping[str, object]:
     """Returns the template's constants, for tiles of `tile` ciphertexts."""
     # `size` is the bytes of one step's digits. A block is a power of two, rounded up to tiles.
     blocks = {size: -(-DIGIT_BYTES // (size * STEPS * tile)) * tile for size in (4, 8)}
     return {
         "steps": STEPS,
-        "strips": STRIPS,
+        "strips": PANEL_BYTES // (STEPS * 2 * TARGETS[target].vector_bytes),
         "blocks": blocks,
-        "max_limb_base_log": max_limb_base_log(STEPS),
+        # The sums for a 32-bit word may wrap, so its digits need only fit a limb.
+        "max_limb_base_logs": {8: max_limb_base_log(STEPS), 4: LIMB_BITS - 1},
     }

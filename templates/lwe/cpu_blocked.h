@@ -5,13 +5,12 @@
 #include <cstdint>
 
 #include "kernstamp/detail/lwe/call.h"
-#include "templates/lwe/avx2_products.h"
 
-namespace kernstamp::lwe::detail::avx2 {
+namespace kernstamp::lwe::detail::cpu {
 namespace {
 
 template <class T>
-KERNSTAMP_LWE_INLINE T least(T a, T b) {
+KERNSTAMP_INLINE T least(T a, T b) {
   return a < b ? a : b;
 }
 
@@ -33,8 +32,8 @@ class Blocked {
 
  public:
   // Subtracts the products from the outputs. It is not inlined, so only one such frame is in use.
-  [[gnu::noinline]] static void run(const Call& call, Decompose<Digit> decompose) {
-    Blocked work(call);
+  [[gnu::noinline]] static void run(const Call& call, Columns columns, Decompose<Digit> decompose) {
+    Blocked work(call, columns);
     const std::int64_t blocks = (call.count + kBlock - 1) / kBlock;
     const std::int64_t share = (call.count + blocks - 1) / blocks;
     for (std::int64_t done = 0; done < call.count && !is_interrupted(call); done += share) {
@@ -44,14 +43,18 @@ class Blocked {
   }
 
  private:
-  explicit Blocked(const Call& call)
-      : call_(call), columns_(static_cast<int>(call.shape.output_dimension) + 1) {}
+  Blocked(const Call& call, Columns columns)
+      : call_(call),
+        columns_(columns),
+        stride_(static_cast<int>(call.shape.output_dimension) + 1) {}
+
+  [[nodiscard]] int end_column() const { return columns_.first + columns_.count; }
 
   void run_block(std::int64_t first, int count, Decompose<Digit> decompose) {
     const int dimension = static_cast<int>(call_.shape.input_dimension);
     const int levels = call_.shape.levels;
     for (int c = 0; c < count; ++c) {
-      outs_[c] = static_cast<Word*>(call_.out) + row_at(call_.out_index, first + c) * columns_;
+      outs_[c] = static_cast<Word*>(call_.out) + row_at(call_.out_index, first + c) * stride_;
     }
     for (int c = count; c % kTile != 0; ++c) __builtin_memset(digits_[c], 0, sizeof digits_[c]);
     for (int word = 0; word < dimension && !is_interrupted(call_); word += kDepth / levels) {
@@ -61,25 +64,24 @@ class Blocked {
         decompose(call_, first + c, word, words, digits_[c]);
         if (rows % Product::kRows != 0) digits_[c][rows] = 0;
       }
-      const Word* key =
-          static_cast<const Word*>(call_.key) + std::int64_t{word} * levels * columns_;
-      for (int column = 0; column < columns_; column += kWidth) {
+      const Word* key = static_cast<const Word*>(call_.key) + std::int64_t{word} * levels * stride_;
+      for (int column = columns_.first; column < end_column(); column += kWidth) {
         run_panel(key + column, rows, column, count);
       }
     }
   }
 
   void run_panel(const Word* key, int rows, int column, int count) {
-    const int width = least(kWidth, columns_ - column);
+    const int width = least(kWidth, end_column() - column);
     const int steps = (rows + Product::kRows - 1) / Product::kRows;
     pack(key, rows, width);
     // The next panel's rows are far apart, so they are fetched a few with each tile.
-    const int ahead = least(kWidth, columns_ - column - width);
+    const int ahead = least(kWidth, end_column() - column - width);
     const int rows_a_tile = rows * kTile / count + 1;
     for (int c = 0, fetched = 0; c < count; c += kTile) {
       const int tile = least(kTile, count - c);
       for (const int end = least(rows, fetched + rows_a_tile); fetched < end; ++fetched) {
-        prefetch(key + std::int64_t{fetched} * columns_ + width, ahead);
+        prefetch(key + std::int64_t{fetched} * stride_ + width, ahead);
       }
       for (int i = c + tile; i < least(count, c + 2 * kTile); ++i)
         prefetch(outs_[i] + column, width);
@@ -92,7 +94,7 @@ class Blocked {
     }
   }
 
-  KERNSTAMP_LWE_INLINE static void prefetch(const Word* words, int count) {
+  KERNSTAMP_INLINE static void prefetch(const Word* words, int count) {
     constexpr int kLine = 64 / sizeof(Word);
     for (int at = 0; at < count; at += kLine) __builtin_prefetch(words + at, 0, 2);
     __builtin_prefetch(words + count - 1, 0, 2);
@@ -102,8 +104,8 @@ class Blocked {
   void pack(const Word* key, int rows, int width) {
     Word edge[2][kWidth] = {};
     for (int row = 0; row < rows; row += Product::kRows) {
-      const Word* upper = key + std::int64_t{row} * columns_;
-      const Word* lower = row + 1 < rows ? upper + columns_ : upper;
+      const Word* upper = key + std::int64_t{row} * stride_;
+      const Word* lower = row + 1 < rows ? upper + stride_ : upper;
       if (width < kWidth) {
         upper = static_cast<Word*>(__builtin_memcpy(edge[0], upper, width * sizeof(Word)));
         lower = static_cast<Word*>(__builtin_memcpy(edge[1], lower, width * sizeof(Word)));
@@ -115,7 +117,7 @@ class Blocked {
     }
   }
 
-  KERNSTAMP_LWE_INLINE static void subtract(Word* out, const Pair& sums, int room) {
+  KERNSTAMP_INLINE static void subtract(Word* out, const Pair& sums, int room) {
     if (room >= Product::kWords) return Product::subtract(out, sums);
     Word edge[Product::kWords] = {};
     Product::subtract(edge, sums);
@@ -126,8 +128,9 @@ class Blocked {
   Digit digits_[kBlock][kDepth];
   Word* outs_[kBlock];
   const Call& call_;
-  int columns_;
+  Columns columns_;
+  int stride_;
 };
 
 }  // namespace
-}  // namespace kernstamp::lwe::detail::avx2
+}  // namespace kernstamp::lwe::detail::cpu
