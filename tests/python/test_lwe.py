@@ -111,6 +111,37 @@ def test_views_and_other_byte_orders_work():
     )
 
 
+@pytest.mark.skipif(_native.MAX_THREADS == 1, reason="this build has no OpenMP")
+def test_threads_give_the_same_words():
+    key, zeros = words(18, (64, 4, 300)), words(19, 256 + 200)
+    expanded = ks.lwe.expand(zeros, dimension=64, count=200, threads=3)
+    np.testing.assert_array_equal(expanded, ks.lwe.expand(zeros, dimension=64, count=200))
+    expected = ks.lwe.keyswitch(expanded, key, base_log=4)
+    np.testing.assert_array_equal(ks.lwe.keyswitch(expanded, key, base_log=4, threads=3), expected)
+    added = ks.lwe.rerandomize(np.ones_like(expected), zeros, key=key, base_log=4, threads=3)
+    np.testing.assert_array_equal(added, expected + U64(1))
+
+
+@pytest.mark.skipif(_native.MAX_THREADS == 1, reason="this build has no OpenMP")
+@pytest.mark.parametrize(
+    "call",
+    [
+        "expand(ones(256 + 256), dimension=256, count=256",
+        "keyswitch(ones((8, 65)), ones((64, 4, 300)), base_log=4",
+        "rerandomize(ones((8, 300)), ones(64 + 8), key=ones((64, 4, 300)), base_log=4",
+    ],
+)
+def test_a_call_starts_the_threads_that_it_is_given(python, call):
+    program = f"""if True:
+        import os, numpy as np, kernstamp as ks
+        ones = lambda shape: np.ones(shape, "u8")
+        before = len(os.listdir("/proc/self/task"))
+        ks.lwe.{call}, threads=3)
+        print(len(os.listdir("/proc/self/task")) >= before + 2)
+    """
+    assert python("-c", program).communicate() == ("True\n", "")
+
+
 def test_no_ciphertexts_give_empty_results():
     none, key = np.zeros((0, 5), U64), words(13, (4, 2, 3))
     assert ks.lwe.expand(np.zeros(0, U64), dimension=4, count=0).shape == (0, 5)
@@ -135,6 +166,7 @@ def test_every_named_set_has_a_kernel_of_its_own():
         *_, base_log, levels, _, output_bits = ks.lwe.parameters(name)
         widths = "u64" if output_bits == 64 else "u64_u32"
         assert f"lwe.{widths}.b{base_log}.l{levels}.avx2" in built, name
+        assert f"lwe.{widths}.b{base_log}.l{levels}.avx512" in built, name
 
 
 CTS, KEY, ZEROS = words(15, (3, 5)), words(16, (4, 2, 5)), words(17, 7)
@@ -158,6 +190,8 @@ CTS, KEY, ZEROS = words(15, (3, 5)), words(16, (4, 2, 5)), words(17, 7)
         (lambda c: ks.lwe.keyswitch(c, KEY, base_log=4, in_index=[3]), "in_index: position 0"),
         (lambda c: ks.lwe.keyswitch(c, KEY, base_log=4, out_index=[0]), "it needs out"),
         (lambda c: ks.lwe.keyswitch(c, ks.lwe.Key(KEY, base_log=4), base_log=5), "prepared with 4"),
+        (lambda c: ks.lwe.keyswitch(c, KEY, base_log=4, threads=0), "threads: it is 0"),
+        (lambda c: ks.lwe.rerandomize(c, ZEROS, threads=1025), "threads: it is 1025"),
         (lambda c: ks.lwe.rerandomize(c, ZEROS[:6]), "zeros: a compact list of 3 has 7"),
         (lambda c: ks.lwe.rerandomize(c, c.ravel()[:7]), "ciphertexts: it overlaps zeros"),
         (lambda c: ks.lwe.rerandomize(c, ZEROS, base_log=4), "base_log: it belongs to a key"),

@@ -10,7 +10,7 @@ from . import _native
 from ._arrays import streams
 from ._arrays.place import INDICES, ArraySpec, Operand, Place, device_name, upload
 from ._errors import Error, integer, shown
-from ._native import LWE_MAX_DIMENSION, Array
+from ._native import LWE_MAX_DIMENSION, MAX_THREADS, Array
 
 _Out = TypeVar("_Out")
 
@@ -67,15 +67,16 @@ class Key:
         self._prepared = _native.lwe_prepare(self._parameters, plain, stream)
 
 
-def expand(compact: Any, *, dimension: int, count: int) -> Any:
+def expand(compact: Any, *, dimension: int, count: int, threads: int = 1) -> Any:
     """Returns the ciphertexts of a compact list, as [count, dimension + 1]."""
     dimension = integer("dimension", dimension, 1, LWE_MAX_DIMENSION)
     count = integer("count", count, 0)
+    threads = integer("threads", threads, 1, MAX_THREADS)
     place = Place("compact", compact)
     words = place.take("compact", compact, _LIST)
     _native.lwe_check_list(dimension, words.size, count)  # `count` is about to size the result.
     out = place.empty((count, dimension + 1), words.dtype)
-    _native.lwe_expand(_unswitched(dimension, words), words, out.array, place.stream())
+    _native.lwe_expand(_unswitched(dimension, words), words, out.array, place.stream(), threads)
     return place.wrap(out)
 
 
@@ -87,12 +88,15 @@ def keyswitch(
     in_index: Any = None,
     out_index: Any = None,
     out: Any = None,
+    threads: int = 1,
 ) -> Any:
     """Takes [count, n_in + 1] to [count, n_out + 1], in the key's dtype.
 
     `key` is a Key, or an array [n_in, levels, n_out + 1] with its `base_log`. Row in_index[c] goes
-    to row out_index[c] of `out`, whose other rows are left alone.
+    to row out_index[c] of `out`, whose other rows are left alone. The CPU uses up to `threads`
+    threads, and the words do not depend on their number.
     """
+    threads = integer("threads", threads, 1, MAX_THREADS)
     place = Place("ciphertexts", ciphertexts)
     inputs = place.take("ciphertexts", ciphertexts, _BATCH)
     ready, problem = _take_key(place, key, base_log)
@@ -109,22 +113,28 @@ def keyswitch(
             raise Error("out_index: it needs out, whose rows it names")
         count = inputs.shape[0] if sources is None else sources.size
         made = place.empty((count, problem.output_dimension + 1), dtype)
-        _native.lwe_keyswitch(problem, inputs, ready, made.array, sources, None, place.stream())
+        _native.lwe_keyswitch(
+            problem, inputs, ready, made.array, sources, None, place.stream(), threads
+        )
         return place.wrap(made)
     given = _output(place, "out", out, dtype)
     _check_rows("out", given.array, problem.output_dimension)
     with _dense(place, given) as written:
-        _native.lwe_keyswitch(problem, inputs, ready, written, sources, targets, place.stream())
+        _native.lwe_keyswitch(
+            problem, inputs, ready, written, sources, targets, place.stream(), threads
+        )
     return out
 
 
 def rerandomize(
-    ciphertexts: _Out, zeros: Any, *, key: Any = None, base_log: int | None = None
+    ciphertexts: _Out, zeros: Any, *, key: Any = None, base_log: int | None = None, threads: int = 1
 ) -> _Out:
     """Adds a compact list of encryptions of zero in place, and returns `ciphertexts`.
 
     With a `key`, as in `keyswitch`, the zeros are switched first. All words are uint64.
+    `threads` is as in `keyswitch`.
     """
+    threads = integer("threads", threads, 1, MAX_THREADS)
     place = Place("ciphertexts", ciphertexts)
     given = _output(place, "ciphertexts", ciphertexts, "uint64")
     columns = given.array.shape[1]
@@ -141,7 +151,7 @@ def rerandomize(
     else:
         ready, problem = None, _unswitched(columns - 1, words)
     with _dense(place, given) as written:
-        _native.lwe_rerandomize(problem, written, words, ready, place.stream())
+        _native.lwe_rerandomize(problem, written, words, ready, place.stream(), threads)
     return ciphertexts
 
 

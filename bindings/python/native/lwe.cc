@@ -48,25 +48,33 @@ lwe::Key prepare(const Numbers& numbers, const Array& plain, Stream* stream) {
   return *made;
 }
 
-void expand(const Numbers& numbers, const Array& list, const Array& out, Stream* stream) {
-  run_plan(stream, plan_for(context_of(stream), numbers, out.shape(0)),
-           lwe::Expand{words(list, stream), words<lwe::Words>(out, stream)});
+template <lwe::Work W>
+void run(Stream* stream, int threads, const lwe::Plan& plan, const W& work) {
+  run_on(stream, [&](const cuda::Stream* on) {
+    return on ? plan.run(work, *on) : plan.run(work, threads);
+  });
+}
+
+void expand(const Numbers& numbers, const Array& list, const Array& out, Stream* stream,
+            int threads) {
+  run(stream, threads, plan_for(context_of(stream), numbers, out.shape(0)),
+      lwe::Expand{words(list, stream), words<lwe::Words>(out, stream)});
 }
 
 void keyswitch(const Numbers& numbers, const Array& in, nb::handle key, const Array& out,
-               const Array* in_index, const Array* out_index, Stream* stream) {
+               const Array* in_index, const Array* out_index, Stream* stream, int threads) {
   const Context& context = context_of(stream);
   lwe::Keyswitch work{words(in, stream), key_of(key, stream), words<lwe::Words>(out, stream)};
   if (in_index != nullptr) work.in_index = in_index->index_view(place_of(context));
   if (out_index != nullptr) work.out_index = out_index->index_view(place_of(context));
-  run_plan(stream, plan_for(context, numbers, in.shape(0)), work);
+  run(stream, threads, plan_for(context, numbers, in.shape(0)), work);
 }
 
 void rerandomize(const Numbers& numbers, const Array& ciphertexts, const Array& zeros,
-                 nb::handle key, Stream* stream) {
-  run_plan(stream, plan_for(context_of(stream), numbers, ciphertexts.shape(0)),
-           lwe::Rerandomize{words<lwe::Words>(ciphertexts, stream), words(zeros, stream),
-                            key_of(key, stream)});
+                 nb::handle key, Stream* stream, int threads) {
+  run(stream, threads, plan_for(context_of(stream), numbers, ciphertexts.shape(0)),
+      lwe::Rerandomize{words<lwe::Words>(ciphertexts, stream), words(zeros, stream),
+                       key_of(key, stream)});
 }
 
 void copy_key(const lwe::Key& key, const Array& plain, Stream* stream) {
@@ -103,9 +111,9 @@ void bind_lwe(nb::module_& module) {
   });
   module.def("lwe_prepare", prepare, kArg, kArg, kOrNone);
   module.def("lwe_copy_key", copy_key, kArg, kArg, kOrNone);
-  module.def("lwe_expand", expand, kArg, kArg, kArg, kOrNone);
-  module.def("lwe_keyswitch", keyswitch, kArg, kArg, kArg, kArg, kOrNone, kOrNone, kOrNone);
-  module.def("lwe_rerandomize", rerandomize, kArg, kArg, kArg, kOrNone, kOrNone);
+  module.def("lwe_expand", expand, kArg, kArg, kArg, kOrNone, kArg);
+  module.def("lwe_keyswitch", keyswitch, kArg, kArg, kArg, kArg, kOrNone, kOrNone, kOrNone, kArg);
+  module.def("lwe_rerandomize", rerandomize, kArg, kArg, kArg, kOrNone, kOrNone, kArg);
   module.def("explain_lwe", explain, "device"_a, "words"_a, "base_log"_a, "levels"_a);
 }
 
