@@ -43,12 +43,17 @@ class Subject {
 
   [[nodiscard]] const std::string& kernel() const { return plan_.kernel(); }
 
+  // A build without OpenMP refuses them.
+  [[nodiscard]] bool has_threads() const {
+    return !stream_ && plan_.run(lwe::Expand{}, 2).code() != Code::unavailable;
+  }
+
   // On the CPU the kernel is handed the plain key.
-  double time_kernel(std::size_t count) {
+  double time_kernel(std::size_t count, int threads = 1) {
     draw(count);
     std::vector<Out> out = before_;
     const double seconds = stream_ ? on_gpu(count, out) : cpu_seconds([&] {
-      run(in_, key_, out, {}, [&](const auto& work) { return plan_.run(work); });
+      run(in_, key_, out, {}, [&](const auto& work) { return plan_.run(work, threads); });
     });
     check(count, out);
     return seconds;
@@ -172,6 +177,10 @@ struct Device {
         add_median(prefix + subject->kernel(),
                    [=](benchmark::State&) { return subject->time_kernel(count); });
         if (every_kernel) continue;
+        if (subject->has_threads()) {
+          add_median(stem + "/batch" + std::to_string(count) + "_threads2/" + subject->kernel(),
+                     [=](benchmark::State&) { return subject->time_kernel(count, 2); });
+        }
         add_median(prefix + "floor", [=](benchmark::State&) { return subject->floor(count); });
         if constexpr (std::is_same_v<Out, Long>) {
           if (!has_peer) continue;
