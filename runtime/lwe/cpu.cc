@@ -13,11 +13,14 @@ namespace {
 namespace core = kernstamp::detail;
 
 constexpr std::int64_t kProductsInSlice = std::int64_t{1} << 31;  // for each thread
-constexpr std::int64_t kLeastProductsInTask = std::int64_t{1} << 18;
 constexpr std::int64_t kCopyProducts = 32;  // A word takes about so long to reach fresh memory.
 constexpr std::int64_t kBlock = 256;        // A kernel reads the key once for so many ciphertexts.
 constexpr std::int64_t kLeastRange = 128;   // Fewer columns would not repay making the digits.
 constexpr std::int64_t kRangeStep = 64;     // This is a whole number of every kernel's panels.
+
+// Fewer products do not repay a thread. A small copy's words are often in the caller's cache.
+constexpr std::int64_t kLeastKeyswitchTask = std::int64_t{1} << 18;
+constexpr std::int64_t kLeastCopyTask = std::int64_t{1} << 24;
 
 std::int64_t products_for_one(const Call& call) {
   const Shape& shape = call.shape;
@@ -46,9 +49,9 @@ void run_task(const CpuEntry& entry, Call call, Split split, int task) {
 // Each group reads the key again, and each range makes the digits again. The key costs more, until
 // the groups are so large that they would read it several times anyway.
 Split split_of(const Call& call, int threads) noexcept {
-  const std::int64_t repaid = std::min(call.count, kProductsInSlice) *
-                              std::min(products_for_one(call), kProductsInSlice) /
-                              kLeastProductsInTask;
+  const std::int64_t least = call.key != nullptr ? kLeastKeyswitchTask : kLeastCopyTask;
+  const auto capped = [](std::int64_t factor) { return std::min(factor, kProductsInSlice); };
+  const std::int64_t repaid = capped(call.count) * capped(products_for_one(call)) / least;
   const auto tasks = std::clamp<std::int64_t>(repaid, 1, threads);
   const std::int64_t most_ranges =
       call.key != nullptr ? (call.shape.output_dimension + 1) / kLeastRange : 1;

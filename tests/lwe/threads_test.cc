@@ -64,7 +64,7 @@ TEST_P(Threads, AKeyswitchGivesTheSameWords) {
 
 TEST_P(Threads, RerandomisingGivesTheSameWords) {
   for (const auto& [problem, count] :
-       {std::pair{Problem{512, 512, 24, 1}, 3}, {{64, 300, 24, 1}, 70}, {{256}, 300}}) {
+       {std::pair{Problem{512, 512, 24, 1}, 3}, {{64, 300, 24, 1}, 70}, {{512}, 2100}}) {
     const Plan own = plan(rig().context(), problem).value();
     const Values key = draws_.words(key_words(problem));
     const Values zeros = draws_.words(list_words(problem.input_dimension, count + 5));

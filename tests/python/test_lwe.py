@@ -126,7 +126,7 @@ def test_threads_give_the_same_words():
 @pytest.mark.parametrize(
     "call",
     [
-        "expand(ones(256 + 256), dimension=256, count=256",
+        "expand(ones(2048 + 600), dimension=2048, count=600",
         "keyswitch(ones((8, 65)), ones((64, 4, 300)), base_log=4",
         "rerandomize(ones((8, 300)), ones(64 + 8), key=ones((64, 4, 300)), base_log=4",
     ],
