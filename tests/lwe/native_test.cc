@@ -36,10 +36,11 @@ TEST(Cpu, RunningDoesNotUseTheHeap) {
 TEST(Cpu, Avx512WithNoVnniGetsTheAvx2Kernel) {
   const Context cpu;
   core::ContextState& state = core::ContextAccess::state(cpu);
-  if (!state.runs(Target::avx2)) GTEST_SKIP() << state.obstacle(Target::avx2);
+  if (KERNSTAMP_HAS_AVX512 == 0) GTEST_SKIP() << "this build is not for x86-64";
   KERNSTAMP_ASSERT_OK(register_kernels(cpu));
-  state.cpu.best = Target::avx512;  // Nothing is run, so this CPU need not have it.
-  state.cpu.features |= core::kAvx512vnni;
+  state.cpu = {};  // Nothing is run, so the real CPU does not matter.
+  state.cpu.best = Target::avx512;
+  state.cpu.features = ~core::Features{};
   EXPECT_EQ(plan(cpu, {4, 2, 4, 4})->target(), Target::avx512);
   state.cpu.features &= ~core::kAvx512vnni;
   EXPECT_EQ(plan(cpu, {4, 2, 4, 4})->target(), Target::avx2);
