@@ -16,16 +16,16 @@ inline constexpr int kStreams = 8;
 
 template <class Product, class Word = typename Product::Word>
 void subtract_rows(const Word* const* rows, const typename Product::Digit* digits, int columns,
-                   Word* out, bool is_alone) {
+                   Word* out) {
   using Lanes = typename simd::VectorLanes<Word, 32>::V;
   constexpr int kLanes = sizeof(Lanes) / sizeof(Word);
   constexpr bool kIsWide = sizeof(Vector) > sizeof(Lanes);
-  // A lone ciphertext of 32-bit words only waits for the key, and narrower loads bring that sooner.
-  const int paired = kIsWide && sizeof(Word) == 4 && is_alone ? 0 : columns;
+  // 32-bit words only wait for the key, and narrower loads bring that sooner.
+  constexpr bool kUsesPairs = !kIsWide || sizeof(Word) == 8;
   Vector factors[kStreams];
   for (int s = 0; s < kStreams; ++s) factors[s] = Product::broadcast(digits + s);
   int column = 0;
-  for (; column + Product::kWords <= paired; column += Product::kWords) {
+  for (; kUsesPairs && column + Product::kWords <= columns; column += Product::kWords) {
     Pair sums = {};
 #pragma GCC unroll 8
     for (int s = 0; s < kStreams; ++s) {
@@ -35,7 +35,7 @@ void subtract_rows(const Word* const* rows, const typename Product::Digit* digit
     }
     Product::subtract(out + column, sums);
   }
-  // A Pair of AVX-512 may leave 31 columns, so narrower vectors take most of those.
+  // Narrower vectors take most of the columns that wide Pairs leave.
   for (; kIsWide && column + kLanes <= columns; column += kLanes) {
     auto rest = simd::read<Lanes>(out + column);
     for (int s = 0; s < kStreams; ++s) {
@@ -120,7 +120,7 @@ template <class Schedule, class Product>
           rows[s] = key + row * stride + columns.first;
           factors[s] = exists ? digits[c][row] : 0;
         }
-        subtract_rows<Product>(rows, factors, columns.count, outputs.of(c), call.count == 1);
+        subtract_rows<Product>(rows, factors, columns.count, outputs.of(c));
       }
     }
   }

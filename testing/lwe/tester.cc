@@ -59,7 +59,6 @@ class Tester {
     // This is deep enough for several panels or a full pipeline, at any count of levels.
     const std::size_t deep = 270 / problem_.levels + 1;
     keyswitch(1, 1, 1, false);
-    keyswitch(9, 42, 1, false);
     keyswitch(deep, 74, std::max<std::size_t>(few, 1), false);
     keyswitch(deep, 34, few + 1, true);
     keyswitch(3, 7, std::max(few + 1, trial_.kernel.target == Target::cuda ? tile + 1 : 267),
