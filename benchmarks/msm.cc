@@ -30,10 +30,12 @@ struct Scalars {
   const char* name;
   int bits;
   bool equal = false;
+  int uniform_tenths = 0;  // of the scalars, at random places
 };
 
 constexpr Scalars kUniform = {"uniform", 256};
-constexpr Scalars kSkewed[] = {{"equal", 256, true}, {"0_or_1", 1}, {"8_bit", 8}, {"16_bit", 16}};
+constexpr Scalars kSkewed[] = {{"equal", 256, true}, {"0_or_1", 1},  {"8_bit", 8},
+                               {"16_bit", 16},       {"64_bit", 64}, {"witness", 1, false, 1}};
 
 struct Setting {
   bool on_gpu;
@@ -110,7 +112,7 @@ class Bench {
   std::vector<std::uint64_t> draw(const Scalars& kind) {
     std::vector<std::uint64_t> words(count_ * kWords);
     for (std::size_t i = 0; i < words.size(); i += kWords) {
-      if (kind.bits < 64) {
+      if (kind.bits <= 64 && static_cast<int>(random_() % 10) >= kind.uniform_tenths) {
         words[i] = random_() >> (64 - kind.bits);
         continue;
       }
@@ -148,10 +150,10 @@ class Bench {
   std::mt19937_64 random_{std::random_device()()};
 };
 
-// The 64-bit multiplications of the bucket method at its best window, at this core's rate for them.
-// An affine addition takes 6 field products, and each of those 2 limbs^2 multiplications.
-double floor_seconds(const Setting& setting) {
-  constexpr int kTurns = 1 << 20;
+constexpr int kTurns = 1 << 20;
+
+// Returns the seconds of a field product's multiplications, at this core's rate for them.
+double product_seconds(int limbs) {
   constexpr int kChains = 4;
   const double seconds = cpu_seconds([] {
     for (int turn = 0; turn < kTurns; ++turn) {
@@ -164,13 +166,35 @@ double floor_seconds(const Setting& setting) {
       }
     }
   });
+  return 2 * limbs * limbs * seconds / (kTurns * kChains);
+}
+
+// IFMA makes eight products at once, and takes two instructions for two limbs of 52 bits.
+double ifma_product_seconds(int limbs) {
+  const double seconds = cpu_seconds([] {
+#ifdef __x86_64__
+    // Only AVX-512 has these registers, so the compiler keeps nothing in them.
+    for (int turn = 0; turn < kTurns; ++turn) {
+      __asm__ volatile(".irp i,16,17,18,19,20,21,22,23,24,25,26,27\n"
+                       "vpmadd52luq %zmm30, %zmm31, %zmm\\i\n"
+                       ".endr");
+    }
+#endif
+  });
+  const int narrow = 64 * limbs / 52 + 1;
+  return 4 * narrow * narrow * seconds / (kTurns * 12 * 8);
+}
+
+// The multiplications of the bucket method at its best window. An affine addition has 6 products.
+double floor_seconds(const Setting& setting) {
   double additions = HUGE_VAL;
   for (int bits = 2; bits <= msm::kMaxWindowBits; ++bits) {
     const double in_a_window = std::exp2(setting.log_count) + std::exp2(bits - 1);
     additions = std::min(additions, std::ceil(254.0 / bits) * in_a_window);
   }
   const int limbs = setting.curve == "bn254" ? 4 : 6;
-  return additions * 6 * 2 * limbs * limbs * seconds / (kTurns * kChains);
+  const bool has_ifma = msm::plan(open(false), {setting.curve})->target() == Target::avx512;
+  return additions * 6 * (has_ifma ? ifma_product_seconds(limbs) : product_seconds(limbs));
 }
 
 // Only one set of bases is held at a time.
@@ -201,7 +225,7 @@ void add_sizes(bool on_gpu, const std::vector<int>& log_counts, std::size_t budg
     for (const int log_count : log_counts) {
       add({on_gpu, curve, log_count, 0}, kUniform);
       for (const Scalars& kind : kSkewed) {
-        if (log_count <= 20) add({on_gpu, curve, log_count, 0}, kind);
+        if (log_count != 22) add({on_gpu, curve, log_count, 0}, kind);
       }
       add({on_gpu, curve, log_count, budget}, kUniform);
     }

@@ -26,9 +26,13 @@ void launch_on(CUstream_st* stream, const std::function<void()>& kernel) {
 
 using core::is;
 
-std::unique_ptr<core::Rig> open_on(core::Model& model) {
+void emulate(core::Model& model) {
   model.emulating = true;
   model.capacity = std::size_t{1} << 40;
+}
+
+std::unique_ptr<core::Rig> open_on(core::Model& model) {
+  emulate(model);
   auto rig = std::make_unique<core::Rig>(model.open());
   packs::register_emulated_msm(rig->context()).throw_if_error();
   return rig;
@@ -130,6 +134,7 @@ Seen watch(const Harness& h, const Sample& sample, const Numbers& scalars, const
 
 TEST(Emulated, OnlyDigitsThatAreNotZeroMakeEntries) {
   Spied gpu(record_sorts);
+  emulate(gpu.model());
   Harness h = gpu.harness();
   const Sample sample = h.random_sample(500);
   Numbers scalars(500, 0);
@@ -141,6 +146,7 @@ TEST(Emulated, OnlyDigitsThatAreNotZeroMakeEntries) {
 
 TEST(Emulated, LongSumsAloneAddInAffineCoordinates) {
   Spied gpu(record_sorts);
+  emulate(gpu.model());
   Harness h = gpu.harness();
   const Sample sample = h.random_sample(3200);
   EXPECT_EQ(watch(h, sample, h.random(200), {.window_bits = 4}).levels, 0);
@@ -151,6 +157,7 @@ TEST(Emulated, LongSumsAloneAddInAffineCoordinates) {
 TEST(Emulated, WindowsFollowTheScalarsWhereverTheyAre) {
   constexpr std::size_t kCount = 1 << 17;
   Spied gpu(record_sorts);
+  emulate(gpu.model());
   Harness h = gpu.harness();
   Sample sample;
   sample.append(h.random_sample(512), kCount / 512);

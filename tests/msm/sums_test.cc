@@ -113,6 +113,15 @@ TEST_P(GpuSums, AffineGroupsOfEveryDepth) {
   }
 }
 
+// One bin has several tiles, and the others have few entries or none.
+TEST_P(GpuSums, TheSortHasBinsOfEverySize) {
+  Sample sample;
+  sample.append(h().random_sample(100), 90);
+  Numbers scalars = h().random(sample.logs.size(), 7);
+  for (std::size_t i = 0; i < scalars.size(); i += 20) scalars[i] = h().random(1, 30)[0];
+  EXPECT_TRUE(h().agrees(sample, scalars, {.window_bits = 12, .own_workspace = true}));
+}
+
 // The survey sees none of the long scalars, which must count all the same.
 TEST_P(GpuSums, HugeNumberOfShortScalarsAndAFewLong) {
   constexpr std::size_t kCount = (1 << 16) + 5;

@@ -3,6 +3,10 @@ from pathlib import Path
 
 import kernstamp as ks
 import pytest
+from kernstamp import _machine
+from kernstamp._cli.kernels import kernels_of
+from kernstamp.codegen import manifest
+from kernstamp.codegen.families import shipped
 from lib.setup import ROOT
 from manifests import HEAD, entry, snapshot
 
@@ -25,10 +29,19 @@ def test_generate_writes_what_the_script_does(cli, tmp_path, generate):
 
 
 def test_the_package_has_the_kernels_of_the_shipped_manifest(cli):
-    flags = ["list", "target=avx2,scalar", "--json"]
+    flags = ["list", "target=avx512,avx2,scalar", "--json"]
     built = [kernel for kernel in cli(*flags) if "reference" not in kernel["name"]]
     listed = cli(*flags, "--manifest", ROOT / "kernels.toml")
     assert sorted(built, key=str) == sorted(listed, key=str)
+
+
+def test_a_kernel_runs_only_with_its_features(monkeypatch):
+    monkeypatch.setattr(_machine, "models", lambda: dict.fromkeys(("avx2", "avx512"), "Skylake"))
+    monkeypatch.setattr(_machine, "features", lambda: ["bmi2", "adx"])
+    pack = manifest.load(ROOT / "kernels.toml", shipped())
+    runs = {kernel["name"]: kernel["runs_here"] for kernel in kernels_of(pack.kernels)}
+    assert runs["msm.bn254.avx2"]
+    assert not runs["msm.bn254.avx512"]
 
 
 def test_filters_combine(cli):

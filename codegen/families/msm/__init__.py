@@ -13,8 +13,6 @@ _TESTED_WINDOWS = {"narrowest": 2, "widest": 16}
 _TESTED_GPU_TERMS = 1 << 17
 # Blocks of 128 threads on a multiprocessor, by limbs: the most whose registers hold an addition.
 _RESIDENT_BLOCKS = {4: 4, 6: 3}
-# The first processors with AVX2 lack MULX and ADX, and the first with AVX-512 lack IFMA.
-_FEATURES = {"avx2": ("bmi2", "adx"), "avx512": ("avx512ifma", "bmi2", "adx")}
 
 
 class CurveAxis(Axis):
@@ -65,10 +63,11 @@ class Msm(ShippedFamily):
     name = "msm"
     axes = (CurveAxis("curve", tuple(map(Named, NAMED, NAMED.values())), tuple(NAMED)),)
     schedules = MappingProxyType({"scalar": (), "avx2": (), "avx512": (), "cuda": ()})
+    # The first processors with AVX2 lack MULX and ADX, and the first with AVX-512 lack IFMA.
+    target_features = MappingProxyType(
+        {"avx2": ("bmi2", "adx"), "avx512": ("avx512ifma", "bmi2", "adx")}
+    )
     has_reference = False
-
-    def features(self, kernel: Kernel) -> Sequence[str]:
-        return _FEATURES.get(kernel.target, ())
 
     def constants(self, kernel: Kernel) -> Mapping[str, object]:
         name = kernel.problem["curve"]

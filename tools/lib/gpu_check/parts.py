@@ -65,7 +65,13 @@ PARTS = {
         shards=2,
     ),
     "lwe": Part(["lwe_test"], ["python/test_lwe.py"], "*.lwe.u64.b*4.*.cuda.*", "/default_2_2/"),
-    "msm": Part(["msm_test"], ["python/test_msm.py"], bench="/log(16|20)/uniform/", shards=2),
+    "msm": Part(
+        ["msm_test"],
+        ["python/test_msm.py"],
+        "Gpu/GpuSums.AffineGroups*bn254:Gpu/GpuSums.TheSort*bn254",
+        "/log(16|20)/uniform/",
+        shards=2,
+    ),
     "training": Part(
         ["training_test"],
         ["python/test_backward.py"],

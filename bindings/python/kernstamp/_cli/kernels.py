@@ -23,11 +23,17 @@ _PLAN_DEFAULTS: Mapping[str, Mapping[str, Value]] = {
 
 
 def built_kernels() -> list[Record]:
-    return _records((n, family, t, dict(axes)) for n, family, t, axes in _native.kernels())
+    return _records(
+        (name, family, target, dict(axes), runs_on_cpu or TARGETS[target].kind == "gpu")
+        for name, family, target, axes, runs_on_cpu in _native.kernels()
+    )
 
 
 def kernels_of(kernels: Iterable[Kernel]) -> list[Record]:
-    return _records((k.name, k.family.name, k.target, k.problem) for k in kernels)
+    here = set(_machine.features())
+    return _records(
+        (k.name, k.family.name, k.target, k.problem, here.issuperset(k.features)) for k in kernels
+    )
 
 
 def select(
@@ -127,7 +133,8 @@ def _axis(axis: Axis) -> Record:
     }
 
 
-def _records(kernels: Iterable[tuple[str, str, str, Mapping[str, Value]]]) -> list[Record]:
+def _records(kernels: Iterable[tuple[str, str, str, Mapping[str, Value], bool]]) -> list[Record]:
+    """The last of each tuple says that no feature which the kernel needs is lacking."""
     runs = _machine.models()
     return [
         {
@@ -135,9 +142,9 @@ def _records(kernels: Iterable[tuple[str, str, str, Mapping[str, Value]]]) -> li
             "family": family,
             "target": target,
             "axes": {key: int(v) if str(v).isdigit() else v for key, v in axes.items()},
-            "runs_here": target in runs,
+            "runs_here": target in runs and has_features,
         }
-        for name, family, target, axes in kernels
+        for name, family, target, axes, has_features in kernels
     ]
 
 
