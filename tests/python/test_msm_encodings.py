@@ -80,18 +80,17 @@ def test_bytes_that_arkworks_wrote(curve, log, encoding, text):
 
 
 @pytest.mark.parametrize("check", [True, False])
-@pytest.mark.parametrize("curve", NAMED.values(), ids=NAMED)
-def test_big_endian_reads_a_flagged_infinity_and_writes_zeros(curve, check):
-    g = stored(curve, 1)
+def test_big_endian_reads_a_flagged_infinity_and_writes_zeros(check):
+    g = stored(BLS, 1)
     infinity = b"\x40".ljust(len(g), b"\0")
-    assert ks.msm(curve.name, [g, infinity], [2, 3], check=check) == stored(curve, 2)
-    assert ks.msm(curve.name, [infinity], [3], check=check) == bytes(len(g))
+    assert ks.msm(BLS.name, [g, infinity], [2, 3], check=check) == stored(BLS, 2)
+    assert ks.msm(BLS.name, [infinity], [3], check=check) == bytes(len(g))
 
 
 @pytest.mark.parametrize(
     ("curve", "encoding", "log", "at", "flip", "words"),
     [
-        (BN, "big_endian", 3, 0, 0x40, "flag bits of infinity, but"),
+        (BN, "big_endian", 0, 0, 0x40, "not below"),
         (BLS, "big_endian", 3, 0, 0x40, "flag bits of infinity, but"),
         (BLS, "gnark", 0, -1, 0x01, "flag bits of infinity, but"),
         (BLS, "arkworks", 0, 0, 0x40, "not on the curve"),

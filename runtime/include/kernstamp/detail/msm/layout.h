@@ -78,7 +78,8 @@ static constexpr Layout layout_of(Encoding encoding, const std::uint64_t* p, int
     case Encoding::native:
       return {bytes, bytes, false, kNoFlags, Zeros::read_and_written};
     case Encoding::big_endian:
-      return {bytes, bytes, true, spare < 2 ? kNoFlags : kUncompressedFlags,
+      // Zcash's form needs three spare bits. So BN254 refuses its infinity, as EIP-196 does.
+      return {bytes, bytes, true, spare < 3 ? kNoFlags : kUncompressedFlags,
               Zeros::read_and_written};
     case Encoding::compressed:
       return {bytes, 0, true, kCompressedFlags, Zeros::refused};
