@@ -21,7 +21,8 @@ KERNSTAMP_MSM_INLINE void transpose(__m512i (&rows)[8]) {
     pairs[i + 1] = _mm512_unpackhi_epi64(rows[i], rows[i + 1]);
   }
   KERNSTAMP_MSM_UNROLL
-  for (const int i : {0, 1, 4, 5}) {
+  for (int k = 0; k < 4; ++k) {
+    const int i = k / 2 * 4 + k % 2;
     fours[i] = _mm512_shuffle_i64x2(pairs[i], pairs[i + 2], kEvenQuarters);
     fours[i + 2] = _mm512_shuffle_i64x2(pairs[i], pairs[i + 2], kOddQuarters);
   }

@@ -153,21 +153,41 @@ TEST(Emulated, LongSumsAloneAddInAffineCoordinates) {
   EXPECT_GE(watch(h, sample, h.random(3200), {.window_bits = 4}).levels, 2);
 }
 
-// With its sign, a scalar of 9 bits has one digit only in windows of 10 bits or more.
-TEST(Emulated, WindowsFollowTheScalarsWhereverTheyAre) {
-  constexpr std::size_t kCount = 1 << 17;
+TEST(Emulated, ShortScalarsGetNarrowWindowsWhereverTheyAre) {
+  constexpr std::size_t kCount = 1 << 16;
   Spied gpu(record_sorts);
   emulate(gpu.model());
   Harness h = gpu.harness();
   Sample sample;
   sample.append(h.random_sample(512), kCount / 512);
+  Numbers scalars = h.random(kCount, 1);
+  for (std::size_t i = 0; i < kCount; i += kCount / 8) scalars[i] = h.random(1)[0];
+  const Bases none = h.load(*h.plan(), Sample{});
+  const int unsurveyed = schedule_gpu(*Access::table(none).engine, {kCount})->windows.bits;
   for (const bool on_host : {false, true}) {
-    const SumSetup way = {.scalars_on_host = on_host};
-    Numbers scalars = h.random(kCount, 1);
-    for (std::size_t i = 0; i < kCount; i += kCount / 8) scalars[i] = h.random(1)[0];
-    EXPECT_LE(watch(h, sample, scalars, way).window_bits, 8);
-    EXPECT_EQ(watch(h, sample, h.random(kCount, 9), way).window_bits, 10);
+    EXPECT_LT(watch(h, sample, scalars, {.scalars_on_host = on_host}).window_bits, unsurveyed - 3);
   }
+}
+
+// With its sign, a scalar of 16 bits has one digit only in windows of 17 bits or more.
+TEST(Emulated, AFewLongScalarsDoNotDecideTheWindows) {
+  const std::unique_ptr<core::Rig> rig = open_emulated();
+  const Harness h(*rig, "bn254");
+  const Bases none = h.load(*h.plan(), Sample{});
+  const Engine& engine = *Access::table(none).engine;
+  const GpuWork work = {1 << 24};
+  const GpuSchedule uniform = *schedule_gpu(engine, work);
+  Survey survey;
+  survey.fill(16);
+  for (const int long_ones : {0, 3}) {
+    std::fill_n(survey.begin(), long_ones, 253);
+    const GpuSchedule chosen = *schedule_gpu(engine, work, survey, SIZE_MAX);
+    EXPECT_EQ(chosen.windows.bits, 17);
+    EXPECT_LT(chosen.cost, uniform.cost / 4);
+  }
+  const std::size_t bytes = measure(engine, uniform);
+  survey.fill(1);
+  EXPECT_LE(measure(engine, *schedule_gpu(engine, work, survey, bytes)), bytes);
 }
 
 // The model's streams run nothing until it is waited for, so a missing wait gives a wrong sum.

@@ -27,7 +27,7 @@ def load(folder, *entries):
 
 def test_constants_may_be_numbers_or_text(tmp_path):
     pack = load(tmp_path, entry(), entry(p=P, r=str(R), b="0X7"))
-    names = [f"msm.secp256k1.{target}" for target in ("scalar", "avx2", "cuda")]
+    names = [f"msm.secp256k1.{target}" for target in ("scalar", "avx2", "avx512", "cuda")]
     assert [kernel.name for kernel in pack.kernels] == names
 
 
