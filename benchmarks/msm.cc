@@ -175,9 +175,10 @@ double ifma_product_seconds(int limbs) {
 #ifdef __x86_64__
     // Only AVX-512 has these registers, so the compiler keeps nothing in them.
     for (int turn = 0; turn < kTurns; ++turn) {
-      __asm__ volatile(".irp i,16,17,18,19,20,21,22,23,24,25,26,27\n"
-                       "vpmadd52luq %zmm30, %zmm31, %zmm\\i\n"
-                       ".endr");
+      __asm__ volatile(
+          ".irp i,16,17,18,19,20,21,22,23,24,25,26,27\n"
+          "vpmadd52luq %zmm30, %zmm31, %zmm\\i\n"
+          ".endr");
     }
 #endif
   });

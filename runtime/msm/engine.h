@@ -27,7 +27,7 @@ struct Grouping {
 struct Engine {
   Context context;
   Problem problem;
-  CurveEntry entry;  // on a GPU, its `points` are those of the best CPU kernel
+  CurveEntry entry;                       // on a GPU, its `points` are those of the best CPU kernel
   std::optional<Grouping> grouping = {};  // Tests force one, since only long sums would choose it.
 
   [[nodiscard]] const Constants& curve() const { return *entry.curve; }

@@ -88,7 +88,8 @@ class StreamTask {
     return queue_.launch(nullptr, [&](const core::Launch& launch) {
       const int error = ops.accumulate(call, launch);
       if (error != 0 || chunk + 1 != chunks()) return error;
-      return ops.reduce(call.buckets, schedule_.windows, scratch_.sums + sums_offset(vector), launch);
+      return ops.reduce(call.buckets, schedule_.windows, scratch_.sums + sums_offset(vector),
+                        launch);
     });
   }
 
@@ -179,7 +180,8 @@ Status run_on_gpus(std::span<const GpuPart> parts, View<std::byte> workspace, co
   std::deque<StreamTask> tasks;
   std::size_t chunks = 0;
   for (const GpuPart& part : parts) {
-    KERNSTAMP_ASSIGN(const GpuSchedule& schedule, schedule_gpu(*part.request.engine, work_of(part.request)));
+    KERNSTAMP_ASSIGN(const GpuSchedule& schedule,
+                     schedule_gpu(*part.request.engine, work_of(part.request)));
     KERNSTAMP_TRY(tasks.emplace_back(part, schedule).prepare(workspace));
     chunks = std::max(chunks, tasks.back().chunks());
   }

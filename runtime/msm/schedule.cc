@@ -20,9 +20,8 @@ int choose_copies(const Engine& engine, std::size_t count, std::size_t most) {
   int best = 1;
   double lowest = HUGE_VAL;
   for (int copies = 1; copies <= limit; ++copies) {
-    const double cost = engine.entry.gpu != nullptr
-                            ? cost_of(schedule_gpu(engine, {count, copies}))
-                            : cost_of(schedule_cpu(engine, count, copies));
+    const double cost = engine.entry.gpu != nullptr ? cost_of(schedule_gpu(engine, {count, copies}))
+                                                    : cost_of(schedule_cpu(engine, count, copies));
     if (cost >= kWorthwhile * lowest) continue;
     best = copies;
     lowest = cost;

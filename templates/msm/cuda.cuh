@@ -64,7 +64,8 @@ class GpuKernels {
     const std::size_t bins = std::size_t{1} * windows.count * bins_per_window(call);
     const std::size_t processors = call.multiprocessors;
     const unsigned columns = blocks(terms, std::size_t{kTermsPerThread} * kSortThreads);
-    const unsigned tiles = blocks(terms * digits + bins * kTileEntries, kTileEntries, 40 * processors);
+    const unsigned tiles =
+        blocks(terms * digits + bins * kTileEntries, kTileEntries, 40 * processors);
     run(count_bins_kernel<Fr>, dim3(blocks(terms, kSortThreads, 8 * processors)),
         bins * sizeof(std::uint32_t));
     run(place_bins_kernel, dim3(blocks(bins, kSortThreads)));
@@ -77,9 +78,9 @@ class GpuKernels {
 
   static int accumulate(const AccumulateCall& call, const Launch& launch) {
     const std::uint32_t heads = call.threads;
-    int error = start(call.sorted.levels == 0 ? add_entries_kernel<F, kBlocks>
-                                              : add_groups_kernel<F, kBlocks>,
-                      heads, launch, call);
+    int error = start(
+        call.sorted.levels == 0 ? add_entries_kernel<F, kBlocks> : add_groups_kernel<F, kBlocks>,
+        heads, launch, call);
     for (int level = 0; error == 0 && 1U << level < heads; ++level) {
       const std::uint32_t joins = (heads + (1U << level) - 1) >> (level + 1);
       error = start({Step::Kind::join_heads, level, joins, call}, launch);

@@ -89,7 +89,8 @@ class AffineBatch {
         groups_(groups),
         entries_(call.sorted.entries + (first_group << call.sorted.levels)) {
     // The lanes of a warp interleave their memory.
-    const std::size_t vectors = (call.batch << call.sorted.levels) * sizeof(Element) / sizeof(uint4);
+    const std::size_t vectors =
+        (call.batch << call.sorted.levels) * sizeof(Element) / sizeof(uint4);
     slots_ = static_cast<uint4*>(call.pairs) + thread / kLanes * kLanes * vectors + thread % kLanes;
   }
 

@@ -59,7 +59,8 @@ class DigitStream {
 
   __device__ __forceinline__ Digit next(int width) {
     const Digit digit = booth_digit(words_[0] & ((2U << width) - 1), width, sign_);
-    for (int i = 0; i + 1 < kWords; ++i) words_[i] = __funnelshift_r(words_[i], words_[i + 1], width);
+    for (int i = 0; i + 1 < kWords; ++i)
+      words_[i] = __funnelshift_r(words_[i], words_[i + 1], width);
     words_[kWords - 1] >>= width;
     return digit;
   }

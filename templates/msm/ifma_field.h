@@ -48,7 +48,8 @@ struct IfmaField {
 
   static KERNSTAMP_MSM_INLINE Elements choose(__mmask8 lanes, const Elements& there,
                                               const Elements& elsewhere) {
-    return each([&](int i) { return _mm512_mask_mov_epi64(elsewhere.limb[i], lanes, there.limb[i]); });
+    return each(
+        [&](int i) { return _mm512_mask_mov_epi64(elsewhere.limb[i], lanes, there.limb[i]); });
   }
 
   static KERNSTAMP_MSM_INLINE __mmask8 same_limbs(const Elements& a, const Elements& b) {
@@ -98,9 +99,8 @@ struct IfmaField {
     KERNSTAMP_MSM_UNROLL
     for (int i = 0; i < kLimbs; ++i) sums[i] = a.limb[i];
     add_moduli(sums, clearing(sums[0]) & ((1LL << kExcess) - 1));
-    return each([&](int i) {
-      return (sums[i] >> kExcess) + (sums[i + 1] << (kBits - kExcess) & kMask);
-    });
+    return each(
+        [&](int i) { return (sums[i] >> kExcess) + (sums[i + 1] << (kBits - kExcess) & kMask); });
   }
 
   // `words` has one word of 64 bits of each element in each vector.

@@ -70,7 +70,7 @@ class IfmaSlots {
       : points_(static_cast<Affine<F>*>(scratch.slots)),
         states_(scratch.filled),
         batch_(static_cast<Pairs*>(scratch.batch)),
- capacity_(scratch.pairs) {}
+        capacity_(scratch.pairs) {}
 
   void clear(std::size_t count) { __builtin_memset(states_, 0, count); }
 
@@ -114,7 +114,8 @@ class IfmaSlots {
   }
 
   // A point of 12 words is moved as its first 8 and its last 8.
-  __attribute__((noinline)) static void load_points(const Affine<F>* points, Elements& x, Elements& y) {
+  __attribute__((noinline)) static void load_points(const Affine<F>* points, Elements& x,
+                                                    Elements& y) {
     __m512i words[kPointWords];
     KERNSTAMP_MSM_UNROLL
     for (int start = 0; start + 8 <= kPointWords; start += 4) {
@@ -132,7 +133,7 @@ class IfmaSlots {
   }
 
   __attribute__((noinline)) static void store_points(Affine<F>* points, const Elements& x,
-                                                const Elements& y) {
+                                                     const Elements& y) {
     __m512i words[kPointWords];
     Ifma::to_words(words, x);
     Ifma::to_words(words + F::kLimbs, y);

@@ -99,14 +99,15 @@ class Inverter {
   }
 
   // Returns the multiple of p, nearest to zero, that makes x a + y b divisible by 2^kBits.
-  static KERNSTAMP_MSM_INLINE Word clearing(Unsigned x, const Signed& a, Unsigned y, const Signed& b) {
+  static KERNSTAMP_MSM_INLINE Word clearing(Unsigned x, const Signed& a, Unsigned y,
+                                            const Signed& b) {
     const Unsigned multiple = (x * a.w[0] + y * b.w[0]) * static_cast<Unsigned>(F::kInverse);
     return static_cast<Word>(multiple << 2) >> 2;
   }
 
   // Returns (x a + y b + z p) / 2^kBits, which is exact.
   static KERNSTAMP_MSM_INLINE Signed combine(Word x, const Signed& a, Word y, const Signed& b,
-                        Word z, const Signed& p) {
+                                             Word z, const Signed& p) {
     Signed out;
     Sum sum = 0;
     for (int i = 0; i < kCount; ++i) {

@@ -33,7 +33,7 @@ class Slots {
       : points_(static_cast<Affine<F>*>(scratch.slots)),
         filled_(scratch.filled),
         pairs_(static_cast<Pair*>(scratch.batch)),
- capacity_(scratch.pairs) {}
+        capacity_(scratch.pairs) {}
 
   void clear(std::size_t count) { __builtin_memset(filled_, 0, count); }
 

@@ -30,7 +30,7 @@ struct SumSetup {
   std::size_t first = 0;
   std::size_t batch = 1;
   bool scalars_on_host = false;
-  bool own_workspace = false;  // of exactly the size that the plan reports
+  bool own_workspace = false;                    // of exactly the size that the plan reports
   std::function<Plan(const Plan&)> adjust = {};  // sets what a Problem cannot
 };
 

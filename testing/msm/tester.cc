@@ -215,7 +215,9 @@ void test_setups(Harness& h) {
 
 void test_encodings(Harness& h) {
   const Plan plan = *h.plan();
-  for (const Encoding encoding : {Encoding::native, Encoding::big_endian, Encoding::compressed, Encoding::gnark, Encoding::gnark_compressed, Encoding::arkworks, Encoding::arkworks_compressed}) {
+  for (const Encoding encoding :
+       {Encoding::native, Encoding::big_endian, Encoding::compressed, Encoding::gnark,
+        Encoding::gnark_compressed, Encoding::arkworks, Encoding::arkworks_compressed}) {
     if (plan.point_bytes(encoding) == 0) continue;
     const Bytes points = h.reference().multiples(h.r() - 2, 1, 6, encoding);  // -2G to 3G
     Bytes out(plan.point_bytes(encoding));

@@ -193,7 +193,7 @@ TEST(Emulated, AFewLongScalarsDoNotDecideTheWindows) {
 // The model's streams run nothing until it is waited for, so a missing wait gives a wrong sum.
 TEST(Emulated, WorkWaitsForItsUploads) {
   Spied gpu([](GpuOps& ops) {
-    ops = {ops.resident_threads, deferred<&GpuOps::survey>, deferred<&GpuOps::sort>,
+    ops = {ops.resident_threads,          deferred<&GpuOps::survey>, deferred<&GpuOps::sort>,
            deferred<&GpuOps::accumulate>, deferred<&GpuOps::reduce>, deferred<&GpuOps::shift>};
   });
   Harness h = gpu.harness();

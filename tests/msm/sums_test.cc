@@ -128,7 +128,8 @@ TEST_P(GpuSums, HugeNumberOfShortScalarsAndAFewLong) {
   Sample sample;
   sample.append(h().random_sample(1000), 66);
   Numbers scalars = h().random(kCount, 1);
-  for (const std::size_t i : {std::size_t{0}, kCount / 3, kCount - 1}) scalars[i] = h().random(1)[0];
+  for (const std::size_t i : {std::size_t{0}, kCount / 3, kCount - 1})
+    scalars[i] = h().random(1)[0];
   const Bytes expected = h().expected(sample, scalars);
   EXPECT_EQ(h().sum(sample, scalars, {.own_workspace = true}), expected);
   EXPECT_EQ(h().sum(sample, scalars, {.form = ScalarForm::montgomery, .scalars_on_host = true}),

@@ -34,7 +34,8 @@ nb::list kernels() {
   training::register_kernels(cpu).throw_if_error();
   nb::list all;
   for (const KernelInfo& kernel : cpu.kernels()) {
-    all.append(nb::make_tuple(kernel.name, kernel.family, to_string(kernel.target), kernel.axes, kernel.runs_here));
+    all.append(nb::make_tuple(kernel.name, kernel.family, to_string(kernel.target), kernel.axes,
+                              kernel.runs_here));
   }
   return all;
 }

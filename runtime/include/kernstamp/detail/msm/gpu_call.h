@@ -82,7 +82,7 @@ struct AccumulateCall {
   void* buckets;
   void* heads;  // a point for each thread
   void* pairs;  // a field element for each entry of each thread's batch
-  int tuning;  // TUNING
+  int tuning;   // TUNING
 };
 
 // Shorter segments would leave more heads to join than they save additions.
