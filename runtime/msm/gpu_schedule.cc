@@ -204,7 +204,7 @@ GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& 
   accumulate.buckets = points(schedule.buckets());
   accumulate.heads = points(threads);
   accumulate.pairs = shared;
-  scratch.accumulate.tuning = knob("TUNE") < 0 ? 1 : knob("TUNE");  // TUNING
+  scratch.accumulate.tuning = knob("TUNE") < 0 ? 0 : knob("TUNE");  // TUNING
   if (shared == nullptr) return scratch;  // The arena only measures.
   sort.binned_entries = reinterpret_cast<std::uint32_t*>(shared);
   sort.binned_buckets = reinterpret_cast<std::uint16_t*>(sort.binned_entries + entries);

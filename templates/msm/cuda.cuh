@@ -63,13 +63,12 @@ class GpuKernels {
     const std::size_t digits = std::size_t{1} * windows.copies * windows.count;
     const std::size_t bins = std::size_t{1} * windows.count * bins_per_window(call);
     const std::size_t processors = call.multiprocessors;
-    const unsigned columns = blocks(terms, std::size_t{kTermsPerThread} * kSortThreads);
-    const unsigned tiles =
-        blocks(terms * digits + bins * kTileEntries, kTileEntries, 40 * processors);
-    run(count_bins_kernel<Fr>, dim3(blocks(terms, kSortThreads, 8 * processors)),
-        bins * sizeof(std::uint32_t));
+    const unsigned columns = blocks(terms, kBlockTerms, 2 * processors);
+    const dim3 over_digits(columns, blocks(2 * processors / columns, 1, digits));
+    const unsigned tiles = blocks(terms * digits + bins * kTileEntries, kTileEntries, 40 * processors);
+    run(count_bins_kernel<Fr>, over_digits, bins * sizeof(std::uint32_t));
     run(place_bins_kernel, dim3(blocks(bins, kSortThreads)));
-    run(fill_bins_kernel<Fr>, dim3(columns, blocks(2 * processors, columns, digits)));
+    run(fill_bins_kernel<Fr>, over_digits);
     run(count_buckets_kernel, dim3(tiles));
     run(place_buckets_kernel, dim3(blocks(bins << call.bin_bits, kSortThreads)));
     run(fill_buckets_kernel, dim3(tiles));
@@ -105,6 +104,11 @@ class GpuKernels {
 
  public:
   static int load() {
+    // The widest windows have the most bins.
+    constexpr int kMostBinBytes = 12 * kMostBinsPerWindow * sizeof(std::uint32_t);
+    const int error = cudaFuncSetAttribute(
+        count_bins_kernel<Fr>, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostBinBytes);
+    if (error != 0) return error;
     return kernstamp::detail::load_kernels(
         survey_kernel<Fr>, count_bins_kernel<Fr>, place_bins_kernel, fill_bins_kernel<Fr>,
         count_buckets_kernel, place_buckets_kernel, fill_buckets_kernel,

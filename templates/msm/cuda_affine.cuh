@@ -9,10 +9,54 @@
 #include "templates/msm/cuda_segments.cuh"
 #include "templates/msm/invert.h"
 
-#define PREFETCH call_.tuning
+#ifndef CALLS
+#define CALLS 7
+#endif
 
 namespace kernstamp::msm::detail {
 namespace {
+
+// With every product inlined, the passes would not fit the instruction cache together.
+template <class F>
+struct CalledField : F {
+  using Element = typename F::Element;
+
+  static KERNSTAMP_MSM_INLINE void mul(Element& out, const Element& a, const Element& b) {
+    if (CALLS & 1) out = product(a, b); else F::mul(out, a, b);
+  }
+  static KERNSTAMP_MSM_INLINE void sqr(Element& out, const Element& a) { if (CALLS & 2) out = square(a); else F::sqr(out, a); }
+
+  // The result may serve only as a factor, since it need not be below the modulus.
+  static KERNSTAMP_MSM_INLINE Element factor(const Element& a, const Element& b) { return CALLS & 4 ? loose(a, b) : loose_inline(a, b); }
+  static KERNSTAMP_MSM_CALLED Element loose(Element a, Element b) { return loose_inline(a, b); }
+  static KERNSTAMP_MSM_INLINE Element loose_inline(Element a, Element b) {
+    if constexpr (requires { F::loose_mul(a, a, b); }) {
+      F::loose_mul(a, a, b);
+    } else {
+      F::mul(a, a, b);
+    }
+    return a;
+  }
+
+ private:
+  static KERNSTAMP_MSM_CALLED Element product(Element a, Element b) {
+    F::mul(a, a, b);
+    return a;
+  }
+  static KERNSTAMP_MSM_CALLED Element square(Element a) {
+    F::sqr(a, a);
+    return a;
+  }
+};
+
+// Two points are added along their chord, unless one is infinity or they have the same x. The low
+// words of their x rule that out for nearly all.
+template <class Element>
+__device__ __forceinline__ bool surely_have_chord(const Element& x, const Element& other_x) {
+  const auto low = static_cast<std::uint32_t>(x.w[0]);
+  const auto other = static_cast<std::uint32_t>(other_x.w[0]);
+  return low != 0 && other != 0 && low != other;
+}
 
 // An addition that waits for its inverse. If `first` is already the sum, `second_x` is all ones.
 template <class F>
@@ -23,53 +67,51 @@ struct PendingSum {
   Element second_x;
   Element rise;  // the slope's numerator, times the denominators before this one
 
-  // This multiplies nothing up. It leaves the slope's own numerator in `rise`.
-  static __device__ __forceinline__ PendingSum of(const Affine<F>& p, const Affine<F>& q) {
-    PendingSum sum = {p, q.x, q.y};
-    F::sub(sum.rise, q.y, p.y);
-    if (is_infinity(q)) {
-      sum.settle();
-    } else if (is_infinity(p)) [[unlikely]] {
-      sum.first = q;
-      sum.settle();
-    } else if (equal(p.x, q.x)) [[unlikely]] {
-      if (is_zero(sum.rise) && !is_zero(p.y)) {
-        tangent_rise<F>(sum.rise, p.x);
+  // Leaves the slope's own numerator in `rise`. Returns false if the sum needs no slope.
+  __device__ __forceinline__ bool begin(const Affine<F>& p, const Affine<F>& q) {
+    first = p;
+    second_x = q.x;
+    F::sub(rise, q.y, p.y);
+    if (surely_have_chord(p.x, q.x)) [[likely]] {
+      return true;
+    }
+    if (!is_infinity(q)) {
+      if (is_infinity(p)) {
+        first = q;
+      } else if (!equal(p.x, q.x)) {
+        return true;
+      } else if (is_zero(rise) && !is_zero(p.y)) {
+        tangent_rise<F>(rise, p.x);
+        return true;
       } else {
-        sum.first = {};
-        sum.settle();
+        first = {};
       }
     }
-    return sum;
-  }
-
-  __device__ __forceinline__ void settle() {
     for (std::uint64_t& word : second_x.w) word = UINT64_MAX;
+    return false;
   }
 
-  [[nodiscard]] __device__ __forceinline__ bool is_settled() const {
+  [[nodiscard]] __device__ __forceinline__ bool has_slope() const {
     std::uint64_t all = UINT64_MAX;
     for (const std::uint64_t word : second_x.w) all &= word;
-    return all == UINT64_MAX;
+    return all != UINT64_MAX;
   }
 
   // Returns the slope's denominator, which is not zero.
   [[nodiscard]] __device__ __forceinline__ Element run() const {
     Element run;
     F::sub(run, second_x, first.x);
-    if (is_zero(run)) [[unlikely]] {
-      F::add(run, first.y, first.y);
+    if (static_cast<std::uint32_t>(run.w[0]) == 0) [[unlikely]] {
+      if (is_zero(run)) F::add(run, first.y, first.y);
     }
     return run;
   }
 
-  // `inverse` is that of the denominators up to this one, and loses this one.
-  __device__ __forceinline__ Affine<F> finish(Element& inverse) const {
-    if (is_settled()) return first;
-    Element slope;
-    F::mul(slope, rise, inverse);
-    F::mul(inverse, inverse, run());
-    return along_slope(first, second_x, slope);
+  // Makes `first` the sum. `inverse` is that of the denominators up to this one, and loses this one.
+  __device__ __forceinline__ void finish(Element& inverse) {
+    const Element slope = F::factor(rise, inverse);
+    inverse = F::factor(run(), inverse);
+    first = along_slope(first, second_x, slope);
   }
 };
 
@@ -94,19 +136,33 @@ class AffineBatch {
     slots_ = static_cast<uint4*>(call.pairs) + thread / kLanes * kLanes * vectors + thread % kLanes;
   }
 
-  __device__ __forceinline__ void add_to(SegmentSum<F>& sum) {
+  __device__ __forceinline__ void add_to(SegmentSum<F>& segment) {
     const int top = call_.sorted.levels - 1;
     multiply_up_bases();
-    rise_from(0, [&](std::uint32_t i) { return pair_of_bases(i); });
+    uint2 next = entries_at(0);
+    rise_from(0, [&](std::uint32_t step, Element& inverse) {
+      const uint2 entries = next;
+      next = entries_at(step + 1);
+      const auto before = load<Element, kLanes>(slots_, place_of_product(step));
+      Pending sum;
+      if (begin(sum, entries)) {
+        sum.rise = F::factor(sum.rise, before);
+        sum.finish(inverse);
+      }
+      return sum.first;
+    });
     for (int level = 1; level < top; ++level) {
-      rise_from(level, [&](std::uint32_t i) { return waiting(level, i); });
+      rise_from(level, [&](std::uint32_t step, Element& inverse) {
+        return finish(level, finished_at(level, step), inverse);
+      });
     }
     Element inverse = Inverter<F>::invert(product_);
-    sum.restore();
+    segment.restore();
     for (std::uint32_t i = 0; i < groups_; ++i) {
-      sum.add(first_group_ + i, waiting(top, i).finish(inverse));
+      const std::uint32_t bucket = call_.sorted.buckets[first_group_ + i];
+      segment.add(bucket, finish(top, i, inverse));
     }
-    sum.save();
+    segment.save();
   }
 
  private:
@@ -122,86 +178,86 @@ class AffineBatch {
     return (call_.sorted.levels - level) % 2 != 0 ? step : sums_at(level) - 1 - step;
   }
 
-  [[nodiscard]] __device__ __forceinline__ Pending waiting(int level, std::uint32_t i) const {
-    return load<Pending, kLanes>(slots_, i << (level - 1));
+  __device__ __forceinline__ Affine<F> finish(int level, std::uint32_t i, Element& inverse) const {
+    auto sum = load<Pending, kLanes>(slots_, i << (level - 1));
+    if (sum.has_slope()) sum.finish(inverse);
+    return sum.first;
   }
 
-  [[nodiscard]] __device__ __forceinline__ uint2 entries_of(std::uint32_t pair) const {
-    return reinterpret_cast<const uint2*>(entries_)[pair];
+  // Returns the pair that level 0 finishes at this step, or padding if there is no such step.
+  [[nodiscard]] __device__ __forceinline__ uint2 entries_at(std::uint32_t step) const {
+    if (step >= sums_at(0)) return {kPadding, kPadding};
+    return reinterpret_cast<const uint2*>(entries_)[finished_at(0, step)];
   }
 
-  static __device__ __forceinline__ std::uint32_t place_of_product(std::uint32_t pair) {
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t place_of_product(std::uint32_t step) const {
+    const std::uint32_t pair = finished_at(0, step);
     return pair / 2 * kSlotElements + pair % 2;
   }
 
-  // Padding comes last in a group, so a pair that begins with it has nothing else.
-  [[nodiscard]] __device__ __forceinline__ Pending pending_of(uint2 entries) const {
-    return Pending::of(entries.x != kPadding ? point_of<F>(call_, entries.x) : Affine<F>{},
-                       entries.y != kPadding ? point_of<F>(call_, entries.y) : Affine<F>{});
+  // T is a point or its x. Padding is infinity.
+  template <class T>
+  [[nodiscard]] __device__ __forceinline__ T gather(std::uint32_t entry) const {
+    return entry != kPadding ? load<T>(base_of<F>(call_, entry), 0) : T{};
   }
 
-  // Two different x that are not zero give a denominator, with no need of y.
+  // Both loads begin before either is used.
+  __device__ __forceinline__ bool begin(Pending& sum, uint2 entries) const {
+    auto p = gather<Affine<F>>(entries.x);
+    auto q = gather<Affine<F>>(entries.y);
+    apply_sign(p, entries.x);
+    apply_sign(q, entries.y);
+    return sum.begin(p, q);
+  }
+
+  // A chord's denominator needs no y. This pass has little to compute, so it loads a step ahead.
   __device__ __forceinline__ void multiply_up_bases() {
     product_ = F::one();
-    uint2 entries = entries_of(finished_at(0, sums_at(0) - 1));
-    for (std::uint32_t step = sums_at(0); step-- > 0;) {
-      const uint2 own = entries;
-      if (step != 0) entries = entries_of(finished_at(0, step - 1));
-      if (own.y == kPadding) continue;
-      const auto first = load<Element>(base_of<F>(call_, own.x), 0);
-      const auto second = load<Element>(base_of<F>(call_, own.y), 0);
-      if ((PREFETCH & 2) && entries.y != kPadding) {
-        prefetch_line(base_of<F>(call_, entries.x));
-        prefetch_line(base_of<F>(call_, entries.y));
-      }
+    std::uint32_t step = sums_at(0) - 1;
+    uint2 next = entries_at(step);
+    uint2 after = entries_at(step - 1);
+    Element first = gather<Element>(next.x);
+    Element second = gather<Element>(next.y);
+#pragma unroll 1
+    for (; step != UINT32_MAX; --step) {
+      const uint2 entries = next;
+      const bool has_chord = surely_have_chord(first, second);
       Element run;
       F::sub(run, second, first);
-      if (is_zero(run) || is_zero(first) || is_zero(second)) [[unlikely]] {
-        const Pending sum = pending_of(own);
-        if (sum.is_settled()) continue;
+      next = after;
+      after = entries_at(step - 2);
+      first = gather<Element>(next.x);
+      second = gather<Element>(next.y);
+      if (!has_chord) [[unlikely]] {
+        Pending sum;
+        // Padding comes last in a group.
+        if (entries.y == kPadding || !begin(sum, entries)) continue;
         run = sum.run();
       }
-      store<kLanes>(slots_, place_of_product(finished_at(0, step)), product_);
-      F::mul(product_, product_, run);
+      store<kLanes>(slots_, place_of_product(step), product_);
+      if (CALLS & 8) product_ = F::factor(product_, run); else product_ = F::loose_inline(product_, run);
     }
   }
 
-  [[nodiscard]] __device__ __forceinline__ Pending pair_of_bases(std::uint32_t pair) const {
-    Pending sum = pending_of(entries_of(pair));
-    if (PREFETCH & 1) {
-      const std::uint32_t next = call_.sorted.levels % 2 != 0 ? pair + 1 : pair - 1;
-      if (next < sums_at(0)) {
-        const uint2 entries = entries_of(next);
-        if (entries.x != kPadding) prefetch_base<F>(call_, entries.x);
-        if (entries.y != kPadding) prefetch_base<F>(call_, entries.y);
-      }
-    }
-    if (!sum.is_settled()) {
-      F::mul(sum.rise, sum.rise, load<Element, kLanes>(slots_, place_of_product(pair)));
-    }
-    return sum;
-  }
-
-  // Finishes the sums of a level, which `pending(i)` gives, and begins those of the next.
-  template <class Source>
-  __device__ __forceinline__ void rise_from(int level, const Source& pending) {
+  // Takes the sums of a level from `finished(step, inverse)`, and begins those of the next.
+  template <class Finished>
+  __device__ __forceinline__ void rise_from(int level, const Finished& finished) {
     Element inverse = Inverter<F>::invert(product_);
     product_ = F::one();
     Affine<F> held = {};
 #pragma unroll 1
     for (std::uint32_t step = 0; step < sums_at(level); ++step) {
-      const std::uint32_t i = finished_at(level, step);
-      const Affine<F> point = pending(i).finish(inverse);
+      const Affine<F> point = finished(step, inverse);
       if (step % 2 == 0) {
         held = point;
         continue;
       }
-      Pending sum = Pending::of(held, point);
-      if (!sum.is_settled()) {
-        F::mul(sum.rise, sum.rise, product_);
-        F::mul(product_, product_, sum.run());
+      Pending sum;
+      if (sum.begin(held, point)) {
+        sum.rise = F::factor(sum.rise, product_);
+        product_ = F::factor(sum.run(), product_);
       }
-      store<kLanes>(slots_, i / 2 << level, sum);
+      store<kLanes>(slots_, finished_at(level, step) / 2 << level, sum);
     }
   }
 
@@ -222,14 +278,14 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   if (!segments.has(thread)) return;
   const std::uint32_t end = segments.end(thread);
   std::uint32_t group = segments.begin(thread);
-  SegmentSum<F> sum(call, thread, group);
+  SegmentSum<CalledField<F>> sum(call, thread, group);
   sum.save();
   // The first pass of a batch waits for memory, and the last for the multiplier. First batches of
   // different lengths keep the blocks of a multiprocessor in different passes.
   const std::uint32_t turn = call.tuning & 4 ? 0 : blockIdx.x * kBlocks / gridDim.x;
   const std::uint32_t whole = min(call.batch, end - group);
   for (std::uint32_t size = whole - whole * turn / kBlocks; group < end;) {
-    AffineBatch<F>(call, thread, group, size).add_to(sum);
+    AffineBatch<CalledField<F>>(call, thread, group, size).add_to(sum);
     group += size;
     size = min(whole, end - group);
   }

@@ -72,24 +72,113 @@ class DigitStream {
   std::uint32_t sign_ = 0;
 };
 
-// Past the last term, the stream has no digits.
-template <class Fr>
-__device__ __forceinline__ DigitStream digits_of(const Terms& terms, std::size_t i) {
-  if (i >= terms.count) return {};
-  return DigitStream(fold_scalar<Fr>(load<Scalar>(terms.scalars, i), terms.form));
-}
+constexpr unsigned kSortThreads = 256;
+constexpr unsigned kTermsPerThread = 8;
+constexpr unsigned kBlockTerms = kSortThreads * kTermsPerThread;
+constexpr std::uint32_t kNoKey = UINT32_MAX;
 
-// Walks over the windows of each piece of a scalar, in the order of a DigitStream.
-struct DigitPlace {
-  int copy = 0;
-  int window = 0;
-
-  __device__ __forceinline__ void advance(const Windows& windows) {
-    if (++window < windows.count) return;
-    window = 0;
-    ++copy;
-  }
+// These are one digit of each of a thread's terms. A key is the magnitude less 1, or kNoKey for 0.
+struct Digits {
+  std::uint32_t keys[kTermsPerThread];
+  std::uint32_t entries[kTermsPerThread];
 };
+
+// A block's terms whose scalars have more than one digit can wait here until they fill the block.
+struct LongTerms {
+  std::uint32_t terms[2 * kBlockTerms];
+  std::uint32_t count;
+};
+
+// A block keeps the scalars of kBlockTerms terms in its registers.
+template <class Fr>
+class BlockTerms {
+ public:
+  // `term(i)` gives the block's term i, or a number past the last term.
+  template <class Term>
+  __device__ __forceinline__ BlockTerms(const Terms& all, const Term& term) {
+    Scalar scalars[kTermsPerThread];
+#pragma unroll
+    for (unsigned i = 0; i < kTermsPerThread; ++i) {
+      terms_[i] = term(i * kSortThreads + threadIdx.x);
+      scalars[i] = load<Scalar>(all.scalars, terms_[i] < all.count ? terms_[i] : 0);
+    }
+#pragma unroll
+    for (unsigned i = 0; i < kTermsPerThread; ++i) {
+      if (terms_[i] < all.count) streams_[i] = DigitStream(fold_scalar<Fr>(scalars[i], all.form));
+    }
+  }
+
+  // `first_base` is the position of the copy of base 0 that these digits multiply.
+  __device__ __forceinline__ Digits next(int width, std::uint32_t first_base) {
+    Digits digits;
+#pragma unroll
+    for (unsigned i = 0; i < kTermsPerThread; ++i) {
+      const Digit digit = streams_[i].next(width);
+      digits.keys[i] = digit.magnitude - 1;
+      digits.entries[i] = (first_base + terms_[i]) << 1 | (digit.negative ? 1 : 0);
+    }
+    return digits;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ unsigned unfinished() const {
+    unsigned count = 0;
+#pragma unroll
+    for (const DigitStream& stream : streams_) count += stream.has_more() ? 1 : 0;
+    return count;
+  }
+
+  __device__ __forceinline__ void leave_unfinished(LongTerms& waiting) const {
+    std::uint32_t place = reserve(&waiting.count, unfinished());
+#pragma unroll
+    for (unsigned i = 0; i < kTermsPerThread; ++i) {
+      if (streams_[i].has_more()) waiting.terms[place++] = terms_[i];
+    }
+  }
+
+ private:
+  std::uint32_t terms_[kTermsPerThread];
+  DigitStream streams_[kTermsPerThread];
+};
+
+// Whole blocks call `visit(window, digits)`, until the grid has seen each digit that is not zero.
+// Where there are few terms, the rows of the grid share out their digits.
+//
+// One long scalar would keep a whole block in its loop. So unless most are long, the block takes
+// only the lowest digits, and comes back to the long scalars when it has gathered enough.
+template <class Fr, class Visit>
+__device__ __forceinline__ void for_each_digit(const Terms& all, const Windows& windows,
+                                               const Visit& visit) {
+  __shared__ LongTerms waiting;
+  if (threadIdx.x == 0) waiting.count = 0;
+  for (std::uint32_t first = blockIdx.x * kBlockTerms;;) {
+    __syncthreads();
+    const std::uint32_t count = waiting.count;
+    const bool resumes = count >= kBlockTerms || first >= all.count;
+    if (resumes && count == 0) return;
+    const std::uint32_t left = resumes ? count - min(count, kBlockTerms) : count;
+    BlockTerms<Fr> terms(all, [&](unsigned i) {
+      return !resumes ? first + i : left + i < count ? waiting.terms[left + i] : UINT32_MAX;
+    });
+    if (!resumes) first += gridDim.x * kBlockTerms;
+    __syncthreads();
+    if (threadIdx.x == 0) waiting.count = left;
+
+    for (int digit = 0, copy = 0, window = 0; copy < windows.copies; ++digit) {
+      const Digits digits =
+          terms.next(width_of(windows, window), static_cast<std::uint32_t>(copy * all.stride));
+      const bool is_own = digit % gridDim.y == blockIdx.y;
+      if (is_own && (digit != 0 || !resumes)) visit(window, digits);
+      if (digit == 0 && !resumes &&
+          __syncthreads_count(terms.unfinished() > kTermsPerThread / 2) < kSortThreads / 2) {
+        terms.leave_unfinished(waiting);
+        break;
+      }
+      // Short scalars end early, but asking after each digit would slow the others.
+      if (is_own && digit % 4 == 0 && __syncthreads_or(terms.unfinished()) == 0) break;
+      if (++window == windows.count) window = 0, ++copy;
+    }
+  }
+}
 
 }  // namespace
 }  // namespace kernstamp::msm::detail

@@ -38,6 +38,18 @@ __device__ __forceinline__ void store(void* array, std::size_t i, const T& value
   }
 }
 
+// Every lane of a warp takes `count` places from the counter. Returns the first of its own.
+__device__ __forceinline__ std::uint32_t reserve(std::uint32_t* counter, std::uint32_t count) {
+  const unsigned lane = threadIdx.x % kLanes;
+  std::uint32_t end = count;
+  for (unsigned distance = 1; distance < kLanes; distance *= 2) {
+    const std::uint32_t below = __shfl_sync(~0U, end, lane - distance);
+    if (lane >= distance) end += below;
+  }
+  const std::uint32_t start = lane == kLanes - 1 && end != 0 ? atomicAdd(counter, end) : 0;
+  return __shfl_sync(~0U, start, kLanes - 1) + end - count;
+}
+
 __device__ __forceinline__ void prefetch_line([[maybe_unused]] const void* address) {
 #ifdef __CUDA_ARCH__
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));

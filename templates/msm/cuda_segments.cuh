@@ -46,8 +46,7 @@ class SegmentSum {
         to_(static_cast<Xyzz<F>*>(call.heads) + thread),
         bucket_(call.sorted.buckets[first_group]) {}
 
-  __device__ __forceinline__ void add(std::uint32_t group, const Affine<F>& point) {
-    const std::uint32_t bucket = call_.sorted.buckets[group];
+  __device__ __forceinline__ void add(std::uint32_t bucket, const Affine<F>& point) {
     if (bucket != bucket_) {
       save();
       bucket_ = bucket;
@@ -75,17 +74,8 @@ __device__ __forceinline__ const Affine<F>* base_of(const AccumulateCall& call,
 }
 
 template <class F>
-__device__ __forceinline__ Affine<F> point_of(const AccumulateCall& call, std::uint32_t entry) {
-  auto point = load<Affine<F>>(base_of<F>(call, entry), 0);
-  if ((entry & 1) != 0) negate<F>(point.y, point.y);
-  return point;
-}
-
-template <class F>
-__device__ __forceinline__ void prefetch_base(const AccumulateCall& call, std::uint32_t entry) {
-  const Affine<F>* base = base_of<F>(call, entry);
-  prefetch_line(&base->x);
-  prefetch_line(&base->y.w[F::kLimbs - 1]);
+__device__ __forceinline__ void apply_sign(Affine<F>& base, std::uint32_t entry) {
+  if ((entry & 1) != 0) negate<F>(base.y, base.y);
 }
 
 // Where threads have too few entries to share an inversion, each entry is a group.
@@ -97,10 +87,18 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   if (!segments.has(thread)) return;
   const std::uint32_t end = segments.end(thread);
   SegmentSum<F> sum(call, thread, segments.begin(thread));
+  std::uint32_t entry = call.sorted.entries[segments.begin(thread)];
   for (std::uint32_t i = segments.begin(thread); i < end; ++i) {
-    const Affine<F> point = point_of<F>(call, call.sorted.entries[i]);
-    prefetch_base<F>(call, call.sorted.entries[min(i + 1, end - 1)]);
-    sum.add(i, point);
+    auto point = load<Affine<F>>(base_of<F>(call, entry), 0);
+    const std::uint32_t bucket = call.sorted.buckets[i];
+    const std::uint32_t next = call.sorted.entries[min(i + 1, end - 1)];
+    apply_sign(point, entry);
+    entry = next;
+    if (!(call.tuning & 1)) {
+    prefetch_line(&base_of<F>(call, entry)->x);
+    prefetch_line(&base_of<F>(call, entry)->y.w[F::kLimbs - 1]);
+    }
+    sum.add(bucket, point);
   }
   sum.save();
 }

@@ -10,25 +10,10 @@
 namespace kernstamp::msm::detail {
 namespace {
 
-constexpr unsigned kSortThreads = 256;
-constexpr unsigned kTermsPerThread = 8;
 constexpr unsigned kEntriesPerThread = kTileEntries / kSortThreads;
-constexpr std::uint32_t kNoKey = UINT32_MAX;
 
 KERNSTAMP_MSM_INLINE std::uint32_t bins_per_window(const SortCall& call) {
   return 1U << (call.windows.bits - 1 - call.bin_bits);
-}
-
-// Every lane of a warp takes `count` places from the counter. Returns the first of its own.
-__device__ __forceinline__ std::uint32_t reserve(std::uint32_t* counter, std::uint32_t count) {
-  const unsigned lane = threadIdx.x % kLanes;
-  std::uint32_t end = count;
-  for (unsigned distance = 1; distance < kLanes; distance *= 2) {
-    const std::uint32_t below = __shfl_sync(~0U, end, lane - distance);
-    if (lane >= distance) end += below;
-  }
-  const std::uint32_t start = lane == kLanes - 1 && end != 0 ? atomicAdd(counter, end) : 0;
-  return __shfl_sync(~0U, start, kLanes - 1) + end - count;
 }
 
 // The block clears these counters in shared memory, and waits for that.
@@ -48,13 +33,13 @@ __device__ __forceinline__ void publish(const std::uint32_t* counts, unsigned si
 
 // The block sends each entry to destination `key >> shift`, at the place that its cursor gives.
 // Entries are first grouped in shared memory, so that neighbouring lanes write neighbouring words.
-template <unsigned kItems, class Write>
+template <unsigned kDestinations, unsigned kItems, class Write>
 __device__ __forceinline__ void scatter(const std::uint32_t (&keys)[kItems],
                                         const std::uint32_t (&entries)[kItems], int shift,
                                         unsigned destinations, std::uint32_t* cursors,
                                         const Write& write) {
-  __shared__ std::uint32_t starts[kMostDestinations + 1];  // They begin as counts.
-  __shared__ std::uint32_t offsets[kMostDestinations];     // from `staged` to the device's places
+  __shared__ std::uint32_t starts[kDestinations + 1];  // They begin as counts.
+  __shared__ std::uint32_t offsets[kDestinations];     // from `staged` to the device's places
   __shared__ uint2 staged[kItems * kSortThreads];
   std::uint32_t& total = starts[destinations];
 
@@ -64,23 +49,38 @@ __device__ __forceinline__ void scatter(const std::uint32_t (&keys)[kItems],
     ranks[i] = keys[i] != kNoKey ? atomicAdd(&starts[keys[i] >> shift], 1U) : 0;
   }
   __syncthreads();
+  // The device's answer to a thread's last request is not needed until the entries are staged.
+  unsigned own = kDestinations;
+  std::uint32_t place = 0;
+  std::uint32_t start = 0;
   for (unsigned i = threadIdx.x; i / kLanes * kLanes < destinations; i += kSortThreads) {
+    if (own != kDestinations) offsets[own] = place - start;
     const std::uint32_t count = i < destinations ? starts[i] : 0;
-    const std::uint32_t place = count != 0 ? atomicAdd(cursors + i, count) : 0;
-    const std::uint32_t start = reserve(&total, count);
-    if (count == 0) continue;
-    starts[i] = start;
-    offsets[i] = place - start;
+    own = count != 0 ? i : kDestinations;
+    if (count != 0) place = atomicAdd(cursors + i, count);
+    start = reserve(&total, count);
+    if (count != 0) starts[i] = start;
   }
   __syncthreads();
-  for (unsigned i = 0; i < kItems; ++i) {
-    if (keys[i] != kNoKey) staged[starts[keys[i] >> shift] + ranks[i]] = {keys[i], entries[i]};
-  }
   const std::uint32_t end = total;
+  for (unsigned i = 0; i < kItems; ++i) ranks[i] += keys[i] != kNoKey ? starts[keys[i] >> shift] : 0;
+  for (unsigned i = 0; i < kItems; ++i) {
+    if (keys[i] != kNoKey) staged[ranks[i]] = {keys[i], entries[i]};
+  }
+  if (own != kDestinations) offsets[own] = place - start;
   __syncthreads();
-  for (unsigned i = threadIdx.x; i < end; i += kSortThreads) {
-    const uint2 item = staged[i];
-    write(offsets[item.x >> shift] + i, item.x, item.y);
+  // Each loop's reads are in flight together.
+  uint2 items[kItems];
+  std::uint32_t places[kItems];
+  for (unsigned i = 0; i < kItems; ++i) {
+    places[i] = i * kSortThreads + threadIdx.x;
+    items[i] = places[i] < end ? staged[places[i]] : uint2{kNoKey, 0};
+  }
+  for (unsigned i = 0; i < kItems; ++i) {
+    places[i] += items[i].x != kNoKey ? offsets[items[i].x >> shift] : 0;
+  }
+  for (unsigned i = 0; i < kItems; ++i) {
+    if (items[i].x != kNoKey) write(places[i], items[i].x, items[i].y);
   }
 }
 
@@ -88,19 +88,17 @@ __device__ __forceinline__ void scatter(const std::uint32_t (&keys)[kItems],
 
 // It has a word of dynamic shared memory for each bin.
 template <class Fr>
-__global__ void __launch_bounds__(kSortThreads) count_bins_kernel(SortCall call) {
+__global__ void __launch_bounds__(kSortThreads, 2) count_bins_kernel(SortCall call) {
   auto* counts = reinterpret_cast<std::uint32_t*>(kernstamp::detail::dynamic_shared);
   const Windows& windows = call.windows;
   const std::uint32_t bins = bins_per_window(call);
   const int shift = call.bin_bits;
   clear(counts, windows.count * bins);
-  for (std::size_t i = thread_number(); i < call.terms.count; i += gridDim.x * kSortThreads) {
-    DigitStream digits = digits_of<Fr>(call.terms, i);
-    for (DigitPlace at; at.copy < windows.copies && digits.has_more(); at.advance(windows)) {
-      const std::uint32_t magnitude = digits.next(width_of(windows, at.window)).magnitude;
-      if (magnitude != 0) atomicAdd(&counts[at.window * bins + ((magnitude - 1) >> shift)], 1U);
+  for_each_digit<Fr>(call.terms, windows, [&](int window, const Digits& digits) {
+    for (const std::uint32_t key : digits.keys) {
+      if (key != kNoKey) atomicAdd(&counts[window * bins + (key >> shift)], 1U);
     }
-  }
+  });
   publish(counts, windows.count * bins, call.counters.bins);
 }
 
@@ -127,58 +125,38 @@ __global__ void __launch_bounds__(kSortThreads) place_bins_kernel(SortCall call)
   }
 }
 
-// A block keeps its terms' scalars in registers. Where there are few terms, the rows of the grid
-// share out their digits.
 template <class Fr>
 __global__ void __launch_bounds__(kSortThreads, 2) fill_bins_kernel(SortCall call) {
-  const Windows& windows = call.windows;
-  const std::uint32_t first = blockIdx.x * kTermsPerThread * kSortThreads + threadIdx.x;
   const std::uint32_t bins = bins_per_window(call);
-  const int shift = call.bin_bits;
-  DigitStream digits[kTermsPerThread];
-#pragma unroll
-  for (unsigned i = 0; i < kTermsPerThread; ++i) {
-    digits[i] = digits_of<Fr>(call.terms, first + i * kSortThreads);
-  }
   const auto write = [&](std::uint32_t place, std::uint32_t key, std::uint32_t entry) {
     call.binned_entries[place] = entry;
-    call.binned_buckets[place] = static_cast<std::uint16_t>(key & ((1U << shift) - 1));
+    call.binned_buckets[place] = static_cast<std::uint16_t>(key & ((1U << call.bin_bits) - 1));
   };
-  for (DigitPlace at; at.copy < windows.copies; at.advance(windows)) {
-    const auto base = static_cast<std::uint32_t>(at.copy * call.terms.stride + first);
-    std::uint32_t keys[kTermsPerThread];
-    std::uint32_t entries[kTermsPerThread];
-    bool has_more = false;
-#pragma unroll
-    for (unsigned i = 0; i < kTermsPerThread; ++i) {
-      has_more |= digits[i].has_more();
-      const Digit digit = digits[i].next(width_of(windows, at.window));
-      keys[i] = digit.magnitude - 1;  // Zero gives kNoKey.
-      entries[i] = (base + i * kSortThreads) << 1 | (digit.negative ? 1 : 0);
-    }
-    if ((at.copy * windows.count + at.window) % gridDim.y != blockIdx.y) continue;
-    if (__syncthreads_or(has_more ? 1 : 0) == 0) return;
-    scatter(keys, entries, shift, bins, call.counters.bins + at.window * bins, write);
-  }
+  for_each_digit<Fr>(call.terms, call.windows, [&](int window, const Digits& digits) {
+    scatter<kMostBinsPerWindow>(digits.keys, digits.entries, call.bin_bits, bins,
+                                call.counters.bins + window * bins, write);
+  });
 }
 
 // ---- From bins to buckets ----
 
-__device__ __forceinline__ void load_keys(const SortCall& call, const Tile& tile,
-                                          std::uint32_t (&keys)[kEntriesPerThread]) {
+// Past the tile's end an item is all ones. No load waits for a branch.
+template <class T>
+__device__ __forceinline__ void load_items(const T* array, const Tile& tile,
+                                           std::uint32_t (&items)[kEntriesPerThread]) {
   for (unsigned i = 0; i < kEntriesPerThread; ++i) {
     const unsigned at = i * kSortThreads + threadIdx.x;
-    keys[i] = at < tile.count ? call.binned_buckets[tile.start + at] : kNoKey;
+    items[i] = array[tile.start + min(at, tile.count - 1)] | (at < tile.count ? 0 : kNoKey);
   }
 }
 
 __global__ void __launch_bounds__(kSortThreads) count_buckets_kernel(SortCall call) {
-  __shared__ std::uint32_t counts[kMostDestinations];
+  __shared__ std::uint32_t counts[kMostBucketsPerBin];
   const int bits = call.bin_bits;
   for (std::uint32_t i = blockIdx.x, tiles = *call.counters.tiles; i < tiles; i += gridDim.x) {
     const Tile tile = call.tiles[i];
     std::uint32_t keys[kEntriesPerThread];
-    load_keys(call, tile, keys);
+    load_items(call.binned_buckets, tile, keys);
     clear(counts, 1U << bits);
     for (const std::uint32_t key : keys) {
       if (key != kNoKey) atomicAdd(&counts[key], 1U);
@@ -205,25 +183,22 @@ __global__ void __launch_bounds__(kSortThreads) place_buckets_kernel(SortCall ca
   for (std::uint32_t i = count; i < padded; ++i) call.sorted.entries[start + i] = kPadding;
 }
 
-__global__ void __launch_bounds__(kSortThreads) fill_buckets_kernel(SortCall call) {
+__global__ void __launch_bounds__(kSortThreads, 4) fill_buckets_kernel(SortCall call) {
   const int bits = call.bin_bits;
   const Entries& sorted = call.sorted;
   for (std::uint32_t i = blockIdx.x, tiles = *call.counters.tiles; i < tiles; i += gridDim.x) {
     const Tile tile = call.tiles[i];
     std::uint32_t keys[kEntriesPerThread];
     std::uint32_t entries[kEntriesPerThread];
-    load_keys(call, tile, keys);
-    for (unsigned k = 0; k < kEntriesPerThread; ++k) {
-      const unsigned at = k * kSortThreads + threadIdx.x;
-      entries[k] = at < tile.count ? call.binned_entries[tile.start + at] : 0;
-    }
+    load_items(call.binned_buckets, tile, keys);
+    load_items(call.binned_entries, tile, entries);
     const std::uint32_t first = tile.bin << bits;
     const auto write = [&](std::uint32_t place, std::uint32_t key, std::uint32_t entry) {
       sorted.entries[place] = entry;
       const std::uint32_t group = place >> sorted.levels;
       if (group << sorted.levels == place) sorted.buckets[group] = first + key;
     };
-    scatter(keys, entries, 0, 1U << bits, call.counters.buckets + first, write);
+    scatter<kMostBucketsPerBin>(keys, entries, 0, 1U << bits, call.counters.buckets + first, write);
   }
 }
 

@@ -141,6 +141,8 @@ def test_inversion(probe, name):
 def translate(line):
     """A PTX instruction as Python, from the definitions in NVIDIA's manual. `cf` is the carry."""
     op, _, rest = line.partition(" ")
+    if op.startswith("@"):
+        return f"if {op[1:]}: {translate(rest)}"
     name, *modifiers = op.split(".")
     out, *args = re.findall(r"\w+", rest.replace("%", "x"))
     if name == "mov":
@@ -165,19 +167,39 @@ def translate(line):
     return f"whole = {value}; {carry}{out} = whole % 2**32"
 
 
+def interpreter(field, routine):
+    """A register that is read before it is written raises NameError."""
+    lines = (translate(line) for line in routine.lines if not line.startswith(".reg"))
+    code = compile("\n".join(lines), "PTX", "exec")
+
+    def run(given):
+        limbs = (word for value in given for word in words(value, field.limbs))
+        registers = {f"x{i}": word for i, word in enumerate(limbs, field.limbs)}
+        exec(code, registers)
+        return sum(registers[f"x{i}"] << 64 * i for i in range(field.limbs))
+
+    return run
+
+
 @pytest.mark.parametrize("name", MODULI)
 def test_ptx_arithmetic(name):
-    """A register that is read before it is written raises NameError."""
     field = Field(MODULI[name])
-    n = field.limbs
     routines = ptx.routines(field)
     assert {"add", "sub", "mul"} <= set(routines)
-    for operation, routine in routines.items():
-        lines = (translate(line) for line in routine.lines if not line.startswith(".reg"))
-        code = compile("\n".join(lines), operation, "exec")
+    for operation in routines.keys() - {"loose_mul"}:
+        run = interpreter(field, routines[operation])
         for given in inputs(field, operation, 40):
-            limbs = (word for value in given for word in words(value, n))
-            registers = {f"x{i}": word for i, word in enumerate(limbs, n)}
-            exec(code, registers)
-            result = sum(registers[f"x{i}"] << 64 * i for i in range(n))
-            assert result == expected(field, operation, given), (operation, given)
+            assert run(given) == expected(field, operation, given), (operation, given)
+
+
+@pytest.mark.parametrize("name", [name for name, p in MODULI.items() if Field(p).holds(5)])
+def test_loose_products_may_be_factors(name):
+    field = Field(MODULI[name])
+    p, routines = field.modulus, ptx.routines(field)
+    loose, mul, sqr = (interpreter(field, routines[key]) for key in ("loose_mul", "mul", "sqr"))
+    for a, b in inputs(field, "add", 25):
+        product = expected(field, "mul", (a, b))
+        assert loose((a, b)) in (product, product + p)
+        assert loose((a + p, b + p)) in (product, product + p)
+        assert mul((a + p, b + p)) == product
+        assert sqr((a + p,)) == expected(field, "sqr", (a,))

@@ -21,10 +21,15 @@ class Routine:
 
 
 def routines(field: Field) -> dict[str, Routine]:
-    """Squares and sums of products save work only where three moduli fit in the limbs."""
+    """Squares and sums of products save work only where three moduli fit in the limbs.
+
+    A loose product is below two moduli. Where five fit, it may be a factor of mul, sqr or itself.
+    """
     made = {"add": _add(field), "sub": _sub(field), "mul": _mul(field)}
     if field.holds(3):
         made |= {"sqr": _sqr(field), "mul_add": _mul_add(field)}
+    if field.holds(5):
+        made["loose_mul"] = _mul(field, trim=False)
     return made
 
 
@@ -40,7 +45,7 @@ def _routine(field: Field, inputs: str, body: list[str]) -> Routine:
     """The body leaves its result in t."""
     n = field.limbs
     arrays = ", ".join(f"{letter}<{2 * n}>" for letter in f"{inputs}st")
-    lines = [f".reg .u32 {arrays}, e<{4 * n + 1}>, o<{4 * n + 1}>, m, top;", ".reg .pred keep;"]
+    lines = [f".reg .u32 {arrays}, e<{4 * n + 1}>, o<{4 * n + 1}>, m, top;", ".reg .pred borrow;"]
     for k, letter in enumerate(inputs, 1):
         lines += [
             f"mov.b64 {{{letter}{2 * j}, {letter}{2 * j + 1}}}, %{k * n + j};" for j in range(n)
@@ -65,8 +70,8 @@ def _sum_and_trim(field: Field, left: Sequence[str], right: Sequence[str], top: 
         *([] if spare else [f"addc.u32 top, {top}, 0;"]),
         *_ripple("sub", s, t, _modulus(field)),
         f"subc.u32 top, {'0' if spare else 'top'}, 0;",
-        "setp.ne.u32 keep, top, 0;",
-        *(f"selp.u32 {whole}, {whole}, {less}, keep;" for whole, less in zip(t, s, strict=True)),
+        "setp.ne.u32 borrow, top, 0;",
+        *(f"selp.u32 {whole}, {whole}, {less}, borrow;" for whole, less in zip(t, s, strict=True)),
     ]
 
 
@@ -75,15 +80,19 @@ def _add(field: Field) -> Routine:
 
 
 def _sub(field: Field) -> Routine:
-    a, b, s, t = (_names(letter, field) for letter in "abst")
-    masked = [f"and.b32 {out}, top, {word};" for out, word in zip(s, _modulus(field), strict=True)]
-    body = [*_ripple("sub", t, a, b), "subc.u32 top, 0, 0;", *masked, *_ripple("add", t, t, s)]
+    a, b, t = (_names(letter, field) for letter in "abt")
+    body = [
+        *_ripple("sub", t, a, b),
+        "subc.u32 top, 0, 0;",
+        "setp.ne.u32 borrow, top, 0;",
+        *(f"@borrow {line}" for line in _ripple("add", t, t, _modulus(field))),
+    ]
     return _routine(field, "ab", body)
 
 
-def _mul(field: Field) -> Routine:
+def _mul(field: Field, *, trim: bool = True) -> Routine:
     a = dict(enumerate(_names("a", field)))
-    return _routine(field, "ab", _montgomery(field, lambda i: [(a, f"b{i}")]))
+    return _routine(field, "ab", _montgomery(field, lambda i: [(a, f"b{i}")], trim=trim))
 
 
 def _mul_add(field: Field) -> Routine:
@@ -103,7 +112,7 @@ def _sqr(field: Field) -> Routine:
     return _routine(field, "a", [*doubled, *_montgomery(field, rows)])
 
 
-def _montgomery(field: Field, rows_at: Callable[[int], list[_Row]]) -> list[str]:
+def _montgomery(field: Field, rows_at: Callable[[int], list[_Row]], *, trim: bool = True) -> list[str]:
     """Adds the rows of each position, then the multiple of the modulus that clears that word."""
     n = 2 * field.limbs
     sums = _Sums(n, spare=field.holds(2))
@@ -116,6 +125,8 @@ def _montgomery(field: Field, rows_at: Callable[[int], list[_Row]]) -> list[str]
         sums.lines.append(f"mul.lo.u32 m, {low}, {field.inverse % (1 << 32):#x};")
         sums.add_row(i, (dict(enumerate(_modulus(field))), "m"), carry=i > 0)
     even, odd = ([sums.read(f"{letter}{k}") for k in range(n, 2 * n)] for letter in "eo")
+    if not trim:
+        return [*sums.lines, *_ripple("add", _names("t", field), even, odd)]
     return [*sums.lines, *_sum_and_trim(field, even, odd, sums.read(f"o{2 * n}"))]
 
 

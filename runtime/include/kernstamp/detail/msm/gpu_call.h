@@ -38,8 +38,9 @@ struct Entries {
 };
 inline constexpr std::uint32_t kPadding = UINT32_MAX;
 
-// Neither pass of the sort has more destinations than this.
-inline constexpr std::uint32_t kMostDestinations = 1U << 11;
+// Shared memory limits the destinations of each pass of the sort.
+inline constexpr std::uint32_t kMostBinsPerWindow = 1U << 10;
+inline constexpr std::uint32_t kMostBucketsPerBin = 1U << 11;
 
 // A block of the second pass takes up to kTileEntries of one bin.
 inline constexpr std::uint32_t kTileEntries = 3072;
