@@ -1,6 +1,8 @@
 // Launches the kernels of the GPU's bucket method.
 #pragma once
 
+#include <bit>
+
 #include "templates/msm/cuda_affine.cuh"
 #include "templates/msm/cuda_sort.cuh"
 #include "templates/msm/cuda_trees.cuh"
@@ -64,7 +66,7 @@ class GpuKernels {
     const std::size_t bins = std::size_t{1} * windows.count * bins_per_window(call);
     const std::size_t processors = call.multiprocessors;
     const unsigned columns = blocks(terms, kBlockTerms, 2 * processors);
-    const dim3 over_digits(columns, blocks(2 * processors / columns, 1, digits));
+    const dim3 over_digits(columns, std::bit_floor(blocks(2 * processors / columns, 1, 2 * digits - 1)));
     const unsigned tiles = blocks(terms * digits + bins * kTileEntries, kTileEntries, 40 * processors);
     run(count_bins_kernel<Fr>, over_digits, bins * sizeof(std::uint32_t));
     run(place_bins_kernel, dim3(blocks(bins, kSortThreads)));

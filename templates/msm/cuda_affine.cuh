@@ -6,11 +6,16 @@
 // That second pass is also the first of the next level, so each level is written and read once.
 #pragma once
 
+#include <cuda_pipeline.h>
+
 #include "templates/msm/cuda_segments.cuh"
 #include "templates/msm/invert.h"
 
 #ifndef CALLS
-#define CALLS 7
+#define CALLS 0
+#endif
+#ifndef ASYNC
+#define ASYNC 1
 #endif
 
 namespace kernstamp::msm::detail {
@@ -115,6 +120,46 @@ struct PendingSum {
   }
 };
 
+// A warp copies a pair of bases for each lane to shared memory, while it adds the pairs before
+// them. Neighbouring lanes copy one base, so that it takes one request.
+template <class F>
+class BaseFetcher {
+ public:
+  __device__ __forceinline__ explicit BaseFetcher(const AccumulateCall& call) : call_(call) {
+    __shared__ Row rows[kThreads / kLanes][2][kLanes];
+    rows_ = rows[threadIdx.x / kLanes];
+  }
+
+  __device__ __forceinline__ void request(uint2 entries) {
+    __syncwarp();
+#pragma unroll
+    for (unsigned i = 0; i < 2 * kVectors; ++i) {
+      const unsigned vector = i % kVectors * kLanes + threadIdx.x % kLanes;
+      const unsigned owner = vector / kVectors;
+      const std::uint32_t entry = __shfl_sync(~0U, i < kVectors ? entries.x : entries.y, owner);
+      if (entry == kPadding) continue;
+      const auto* from = reinterpret_cast<const uint4*>(base_of<F>(call_, entry));
+      __pipeline_memcpy_async(&rows_[i / kVectors][owner][vector % kVectors],
+                              from + vector % kVectors, sizeof(uint4));
+    }
+    __pipeline_commit();
+  }
+
+  __device__ __forceinline__ void take(uint2 entries, Affine<F>& p, Affine<F>& q) const {
+    __pipeline_wait_prior(0);
+    __syncwarp();
+    p = entries.x != kPadding ? load<Affine<F>>(rows_[0][threadIdx.x % kLanes], 0) : Affine<F>{};
+    q = entries.y != kPadding ? load<Affine<F>>(rows_[1][threadIdx.x % kLanes], 0) : Affine<F>{};
+  }
+
+ private:
+  static constexpr unsigned kVectors = sizeof(Affine<F>) / sizeof(uint4);
+  using Row = uint4[kVectors + 1];  // An odd length spreads the lanes over the banks.
+
+  const AccumulateCall& call_;
+  Row (*rows_)[kLanes];
+};
+
 // Level 0 adds entries in pairs, level 1 those sums in pairs, and so on. Sum i of level k waits in
 // slot i 2^(k - 1) of the thread's memory, over a sum that it was made from. Level 0 keeps only its
 // running products there, and reads its bases again.
@@ -125,10 +170,11 @@ class AffineBatch {
 
  public:
   __device__ __forceinline__ AffineBatch(const AccumulateCall& call, std::uint32_t thread,
-                                         std::uint32_t first_group, std::uint32_t groups)
+                                         std::uint32_t first_group, std::uint32_t groups, std::uint32_t real)
       : call_(call),
         first_group_(first_group),
         groups_(groups),
+        real_(real),
         entries_(call.sorted.entries + (first_group << call.sorted.levels)) {
     // The lanes of a warp interleave their memory.
     const std::size_t vectors =
@@ -140,12 +186,32 @@ class AffineBatch {
     const int top = call_.sorted.levels - 1;
     multiply_up_bases();
     uint2 next = entries_at(0);
+#if ASYNC
+    uint2 after = entries_at(1);
+    BaseFetcher<F> fetcher(call_);
+    fetcher.request(next);
+#endif
     rise_from(0, [&](std::uint32_t step, Element& inverse) {
       const uint2 entries = next;
-      next = entries_at(step + 1);
       const auto before = load<Element, kLanes>(slots_, place_of_product(step));
       Pending sum;
+#if ASYNC
+      Affine<F> p, q;
+      fetcher.take(entries, p, q);
+      next = after;
+      fetcher.request(next);
+      after = entries_at(step + 2);
+      if (call_.tuning & 8 && step + 1 < sums_at(0)) {
+        const uint4* line = slots_ + place_of_product(step + 1) * (sizeof(Element) / 16) * kLanes;
+        for (unsigned k = 0; k < sizeof(Element) / 16; ++k) prefetch_line(line + k * kLanes);
+      }
+      apply_sign(p, entries.x);
+      apply_sign(q, entries.y);
+      if (sum.begin(p, q)) {
+#else
+      next = entries_at(step + 1);
       if (begin(sum, entries)) {
+#endif
         sum.rise = F::factor(sum.rise, before);
         sum.finish(inverse);
       }
@@ -159,6 +225,8 @@ class AffineBatch {
     Element inverse = Inverter<F>::invert(product_);
     segment.restore();
     for (std::uint32_t i = 0; i < groups_; ++i) {
+      if (call_.tuning & 1) __syncthreads();
+      if (i >= real_) continue;
       const std::uint32_t bucket = call_.sorted.buckets[first_group_ + i];
       segment.add(bucket, finish(top, i, inverse));
     }
@@ -186,8 +254,9 @@ class AffineBatch {
 
   // Returns the pair that level 0 finishes at this step, or padding if there is no such step.
   [[nodiscard]] __device__ __forceinline__ uint2 entries_at(std::uint32_t step) const {
-    if (step >= sums_at(0)) return {kPadding, kPadding};
-    return reinterpret_cast<const uint2*>(entries_)[finished_at(0, step)];
+    const std::uint32_t pair = finished_at(0, step);
+    if (pair >= real_ << (call_.sorted.levels - 1)) return {kPadding, kPadding};
+    return reinterpret_cast<const uint2*>(entries_)[pair];
   }
 
   [[nodiscard]] __device__ __forceinline__ std::uint32_t place_of_product(std::uint32_t step) const {
@@ -247,6 +316,7 @@ class AffineBatch {
     Affine<F> held = {};
 #pragma unroll 1
     for (std::uint32_t step = 0; step < sums_at(level); ++step) {
+      if (call_.tuning & 2) __syncthreads();
       const Affine<F> point = finished(step, inverse);
       if (step % 2 == 0) {
         held = point;
@@ -264,6 +334,7 @@ class AffineBatch {
   const AccumulateCall& call_;
   std::uint32_t first_group_;
   std::uint32_t groups_;
+  std::uint32_t real_;
   const std::uint32_t* entries_;
   uint4* slots_;
   Element product_ = {};
@@ -275,19 +346,21 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
     add_groups_kernel(const __grid_constant__ AccumulateCall call) {
   const auto thread = static_cast<std::uint32_t>(thread_number());
   const Segments segments(call);
-  if (!segments.has(thread)) return;
-  const std::uint32_t end = segments.end(thread);
-  std::uint32_t group = segments.begin(thread);
-  SegmentSum<CalledField<F>> sum(call, thread, group);
+  if (!segments.has(blockIdx.x * kThreads)) return;
+  const std::uint32_t first = min(segments.begin(thread), segments.end(thread));
+  const std::uint32_t real = segments.end(thread) - first;
+  SegmentSum<CalledField<F>> sum(call, thread, real != 0 ? first : 0);
   sum.save();
   // The first pass of a batch waits for memory, and the last for the multiplier. First batches of
   // different lengths keep the blocks of a multiprocessor in different passes.
   const std::uint32_t turn = call.tuning & 4 ? 0 : blockIdx.x * kBlocks / gridDim.x;
-  const std::uint32_t whole = min(call.batch, end - group);
-  for (std::uint32_t size = whole - whole * turn / kBlocks; group < end;) {
-    AffineBatch<CalledField<F>>(call, thread, group, size).add_to(sum);
-    group += size;
-    size = min(whole, end - group);
+  const std::uint32_t length = segments.begin(1);
+  const std::uint32_t whole = min(call.batch, length);
+  for (std::uint32_t done = 0, size = whole - whole * turn / kBlocks; done < length;) {
+    const std::uint32_t begun = min(done, real);
+    AffineBatch<CalledField<F>>(call, thread, first + begun, size, min(size, real - begun)).add_to(sum);
+    done += size;
+    size = min(whole, length - done);
   }
 }
 

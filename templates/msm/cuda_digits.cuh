@@ -141,7 +141,7 @@ class BlockTerms {
 };
 
 // Whole blocks call `visit(window, digits)`, until the grid has seen each digit that is not zero.
-// Where there are few terms, the rows of the grid share out their digits.
+// Where there are few terms, the rows of the grid share out their digits. They are a power of two.
 //
 // One long scalar would keep a whole block in its loop. So unless most are long, the block takes
 // only the lowest digits, and comes back to the long scalars when it has gathered enough.
@@ -166,7 +166,7 @@ __device__ __forceinline__ void for_each_digit(const Terms& all, const Windows& 
     for (int digit = 0, copy = 0, window = 0; copy < windows.copies; ++digit) {
       const Digits digits =
           terms.next(width_of(windows, window), static_cast<std::uint32_t>(copy * all.stride));
-      const bool is_own = digit % gridDim.y == blockIdx.y;
+      const bool is_own = (digit & (gridDim.y - 1)) == blockIdx.y;
       if (is_own && (digit != 0 || !resumes)) visit(window, digits);
       if (digit == 0 && !resumes &&
           __syncthreads_count(terms.unfinished() > kTermsPerThread / 2) < kSortThreads / 2) {

@@ -38,16 +38,19 @@ __device__ __forceinline__ void scatter(const std::uint32_t (&keys)[kItems],
                                         const std::uint32_t (&entries)[kItems], int shift,
                                         unsigned destinations, std::uint32_t* cursors,
                                         const Write& write) {
-  __shared__ std::uint32_t starts[kDestinations + 1];  // They begin as counts.
+  __shared__ std::uint32_t starts[kDestinations + kLanes];  // They begin as counts.
   __shared__ std::uint32_t offsets[kDestinations];     // from `staged` to the device's places
   __shared__ uint2 staged[kItems * kSortThreads];
-  std::uint32_t& total = starts[destinations];
+  __shared__ std::uint32_t total;
+  // Each lane counts kNoKey at a spare place of its own, which is quicker than a branch.
+  const auto start_of = [&](std::uint32_t key) {
+    return &starts[min(key >> shift, kDestinations + threadIdx.x % kLanes)];
+  };
 
-  clear(starts, destinations + 1);
+  if (threadIdx.x == 0) total = 0;
+  clear(starts, destinations);
   std::uint32_t ranks[kItems];
-  for (unsigned i = 0; i < kItems; ++i) {
-    ranks[i] = keys[i] != kNoKey ? atomicAdd(&starts[keys[i] >> shift], 1U) : 0;
-  }
+  for (unsigned i = 0; i < kItems; ++i) ranks[i] = atomicAdd(start_of(keys[i]), 1U);
   __syncthreads();
   // The device's answer to a thread's last request is not needed until the entries are staged.
   unsigned own = kDestinations;
@@ -63,24 +66,24 @@ __device__ __forceinline__ void scatter(const std::uint32_t (&keys)[kItems],
   }
   __syncthreads();
   const std::uint32_t end = total;
-  for (unsigned i = 0; i < kItems; ++i) ranks[i] += keys[i] != kNoKey ? starts[keys[i] >> shift] : 0;
+  for (unsigned i = 0; i < kItems; ++i) ranks[i] += *start_of(keys[i]);
   for (unsigned i = 0; i < kItems; ++i) {
     if (keys[i] != kNoKey) staged[ranks[i]] = {keys[i], entries[i]};
   }
   if (own != kDestinations) offsets[own] = place - start;
   __syncthreads();
-  // Each loop's reads are in flight together.
-  uint2 items[kItems];
-  std::uint32_t places[kItems];
-  for (unsigned i = 0; i < kItems; ++i) {
-    places[i] = i * kSortThreads + threadIdx.x;
-    items[i] = places[i] < end ? staged[places[i]] : uint2{kNoKey, 0};
-  }
-  for (unsigned i = 0; i < kItems; ++i) {
-    places[i] += items[i].x != kNoKey ? offsets[items[i].x >> shift] : 0;
-  }
-  for (unsigned i = 0; i < kItems; ++i) {
-    if (items[i].x != kNoKey) write(places[i], items[i].x, items[i].y);
+  // Reads are in flight four at a time. Threads past the end write the last entry again.
+  constexpr unsigned kTogether = 4;
+#pragma unroll 1
+  for (unsigned first = 0; first < end; first += kTogether * kSortThreads) {
+    uint2 items[kTogether];
+    std::uint32_t places[kTogether];
+    for (unsigned i = 0; i < kTogether; ++i) {
+      places[i] = min(first + i * kSortThreads + threadIdx.x, end - 1);
+      items[i] = staged[places[i]];
+    }
+    for (unsigned i = 0; i < kTogether; ++i) places[i] += offsets[items[i].x >> shift];
+    for (unsigned i = 0; i < kTogether; ++i) write(places[i], items[i].x, items[i].y);
   }
 }
 
@@ -186,12 +189,19 @@ __global__ void __launch_bounds__(kSortThreads) place_buckets_kernel(SortCall ca
 __global__ void __launch_bounds__(kSortThreads, 4) fill_buckets_kernel(SortCall call) {
   const int bits = call.bin_bits;
   const Entries& sorted = call.sorted;
-  for (std::uint32_t i = blockIdx.x, tiles = *call.counters.tiles; i < tiles; i += gridDim.x) {
-    const Tile tile = call.tiles[i];
+  const std::uint32_t tiles = *call.counters.tiles;
+  if (blockIdx.x >= tiles) return;
+  Tile next = call.tiles[blockIdx.x];
+  for (std::uint32_t i = blockIdx.x; i < tiles; i += gridDim.x) {
+    const Tile tile = next;
+    next = call.tiles[min(i + gridDim.x, tiles - 1)];
     std::uint32_t keys[kEntriesPerThread];
     std::uint32_t entries[kEntriesPerThread];
     load_items(call.binned_buckets, tile, keys);
     load_items(call.binned_entries, tile, entries);
+    const std::uint32_t ahead = next.start + min(threadIdx.x * kEntriesPerThread, next.count - 1);
+    prefetch_line(call.binned_buckets + ahead);
+    prefetch_line(call.binned_entries + ahead);
     const std::uint32_t first = tile.bin << bits;
     const auto write = [&](std::uint32_t place, std::uint32_t key, std::uint32_t entry) {
       sorted.entries[place] = entry;
