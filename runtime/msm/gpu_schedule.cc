@@ -191,14 +191,14 @@ GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& 
   sort.bin_bits = schedule.bin_bits;
   sort.multiprocessors = schedule.multiprocessors;
   sort.tiles = arena.take<Tile>(entries / kTileEntries + std::min(entries, schedule.bins()));
-  sort.sorted = {arena.take<std::uint32_t>(groups << schedule.grouping.levels),
-                 arena.take<std::uint32_t>(groups), scratch.counters, schedule.grouping.levels};
+  sort.sorted.entries = arena.take<std::uint32_t>(groups << schedule.grouping.levels);
+  sort.sorted.buckets = arena.take<std::uint32_t>(groups);
+  sort.sorted.levels = schedule.grouping.levels;
   // The bins are spent before the additions begin, so the two share their memory.
   constexpr std::size_t kBinnedBytes = sizeof(std::uint32_t) + sizeof(std::uint16_t);
   std::byte* const shared =
       arena.take<std::byte>(std::max(entries * kBinnedBytes, pending * engine.element_bytes()));
   AccumulateCall& accumulate = scratch.accumulate;
-  accumulate.sorted = sort.sorted;
   accumulate.threads = static_cast<std::uint32_t>(threads);
   accumulate.batch = static_cast<std::uint32_t>(batch);
   accumulate.buckets = points(schedule.buckets());
@@ -209,7 +209,10 @@ GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& 
   sort.binned_entries = reinterpret_cast<std::uint32_t*>(shared);
   sort.binned_buckets = reinterpret_cast<std::uint16_t*>(sort.binned_entries + entries);
   std::uint32_t* const bins = scratch.counters + 3;
-  sort.counters = {scratch.counters + 1, scratch.counters + 2, bins, bins + schedule.bins()};
+  sort.counters = {scratch.counters + 1, scratch.counters + 2, bins};
+  sort.sorted.count = scratch.counters;
+  sort.sorted.ends = bins + schedule.bins();
+  accumulate.sorted = sort.sorted;
   return scratch;
 }
 

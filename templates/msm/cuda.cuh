@@ -56,24 +56,25 @@ class GpuKernels {
       return static_cast<unsigned>(needed < most ? needed : most);
     };
     int error = 0;
-    const auto run = [&](auto kernel, dim3 grid, std::size_t shared_bytes = 0) {
+    const auto run = [&](auto kernel, dim3 grid, unsigned threads, std::size_t shared_bytes = 0) {
       if (error != 0) return;
-      error = launch_blocks(kernel, grid, dim3(kSortThreads), shared_bytes, launch, call);
+      error = launch_blocks(kernel, grid, dim3(threads), shared_bytes, launch, call);
     };
     const Windows& windows = call.windows;
     const std::size_t terms = call.terms.count;
     const std::size_t digits = std::size_t{1} * windows.copies * windows.count;
     const std::size_t bins = std::size_t{1} * windows.count * bins_per_window(call);
     const std::size_t processors = call.multiprocessors;
-    const unsigned columns = blocks(terms, kBlockTerms, 2 * processors);
-    const dim3 over_digits(columns, std::bit_floor(blocks(2 * processors / columns, 1, 2 * digits - 1)));
-    const unsigned tiles = blocks(terms * digits + bins * kTileEntries, kTileEntries, 40 * processors);
-    run(count_bins_kernel<Fr>, over_digits, bins * sizeof(std::uint32_t));
-    run(place_bins_kernel, dim3(blocks(bins, kSortThreads)));
-    run(fill_bins_kernel<Fr>, over_digits);
-    run(count_buckets_kernel, dim3(tiles));
-    run(place_buckets_kernel, dim3(blocks(bins << call.bin_bits, kSortThreads)));
-    run(fill_buckets_kernel, dim3(tiles));
+    const std::size_t resident = processors * (512 / kSortThreads);
+    const unsigned columns = blocks(terms, kBlockTerms, resident);
+    const dim3 over_digits(columns, std::bit_floor(blocks(resident / columns, 1, 2 * digits - 1)));
+    const dim3 tiles(blocks(terms * digits + bins * kTileEntries, kTileEntries, 20 * processors));
+    run(count_bins_kernel<Fr>, over_digits, kSortThreads, bins * sizeof(std::uint32_t));
+    run(place_bins_kernel, dim3(blocks(bins, kSortThreads)), kSortThreads);
+    run(fill_bins_kernel<Fr>, over_digits, kSortThreads, kStagedDigitBytes);
+    run(count_buckets_kernel, tiles, kTileThreads);
+    run(place_buckets_kernel, dim3(blocks(bins << call.bin_bits, kSortThreads)), kSortThreads);
+    run(fill_buckets_kernel, tiles, kTileThreads, kStagedTileBytes);
     return error;
   }
 
@@ -83,8 +84,7 @@ class GpuKernels {
         call.sorted.levels == 0 ? add_entries_kernel<F, kBlocks> : add_groups_kernel<F, kBlocks>,
         heads, launch, call);
     for (int level = 0; error == 0 && 1U << level < heads; ++level) {
-      const std::uint32_t joins = (heads + (1U << level) - 1) >> (level + 1);
-      error = start({Step::Kind::join_heads, level, joins, call}, launch);
+      error = start({Step::Kind::join_heads, level, (heads - 1) >> level, call}, launch);
     }
     return error != 0 ? error : start({Step::Kind::heads_to_buckets, 0, heads, call}, launch);
   }
@@ -106,10 +106,14 @@ class GpuKernels {
 
  public:
   static int load() {
-    // The widest windows have the most bins.
-    constexpr int kMostBinBytes = 12 * kMostBinsPerWindow * sizeof(std::uint32_t);
-    const int error = cudaFuncSetAttribute(
-        count_bins_kernel<Fr>, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostBinBytes);
+    int error = 0;
+    const auto allow = [&](auto kernel, int bytes) {
+      if (error != 0) return;
+      error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
+    };
+    allow(count_bins_kernel<Fr>, kMostBinBytes);
+    allow(fill_bins_kernel<Fr>, kStagedDigitBytes);
+    allow(fill_buckets_kernel, kStagedTileBytes);
     if (error != 0) return error;
     return kernstamp::detail::load_kernels(
         survey_kernel<Fr>, count_bins_kernel<Fr>, place_bins_kernel, fill_bins_kernel<Fr>,

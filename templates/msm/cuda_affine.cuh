@@ -6,53 +6,11 @@
 // That second pass is also the first of the next level, so each level is written and read once.
 #pragma once
 
-#include <cuda_pipeline.h>
-
+#include "templates/msm/cuda_factors.cuh"
 #include "templates/msm/cuda_segments.cuh"
-#include "templates/msm/invert.h"
-
-#ifndef CALLS
-#define CALLS 0
-#endif
-#ifndef ASYNC
-#define ASYNC 1
-#endif
 
 namespace kernstamp::msm::detail {
 namespace {
-
-// With every product inlined, the passes would not fit the instruction cache together.
-template <class F>
-struct CalledField : F {
-  using Element = typename F::Element;
-
-  static KERNSTAMP_MSM_INLINE void mul(Element& out, const Element& a, const Element& b) {
-    if (CALLS & 1) out = product(a, b); else F::mul(out, a, b);
-  }
-  static KERNSTAMP_MSM_INLINE void sqr(Element& out, const Element& a) { if (CALLS & 2) out = square(a); else F::sqr(out, a); }
-
-  // The result may serve only as a factor, since it need not be below the modulus.
-  static KERNSTAMP_MSM_INLINE Element factor(const Element& a, const Element& b) { return CALLS & 4 ? loose(a, b) : loose_inline(a, b); }
-  static KERNSTAMP_MSM_CALLED Element loose(Element a, Element b) { return loose_inline(a, b); }
-  static KERNSTAMP_MSM_INLINE Element loose_inline(Element a, Element b) {
-    if constexpr (requires { F::loose_mul(a, a, b); }) {
-      F::loose_mul(a, a, b);
-    } else {
-      F::mul(a, a, b);
-    }
-    return a;
-  }
-
- private:
-  static KERNSTAMP_MSM_CALLED Element product(Element a, Element b) {
-    F::mul(a, a, b);
-    return a;
-  }
-  static KERNSTAMP_MSM_CALLED Element square(Element a) {
-    F::sqr(a, a);
-    return a;
-  }
-};
 
 // Two points are added along their chord, unless one is infinity or they have the same x. The low
 // words of their x rule that out for nearly all.
@@ -114,50 +72,12 @@ struct PendingSum {
 
   // Makes `first` the sum. `inverse` is that of the denominators up to this one, and loses this one.
   __device__ __forceinline__ void finish(Element& inverse) {
-    const Element slope = F::factor(rise, inverse);
-    inverse = F::factor(run(), inverse);
+    const SharedFactor<F> shared(inverse);
+    Element slope;
+    F::tighten(slope, shared.times(rise));
+    inverse = shared.times(run());
     first = along_slope(first, second_x, slope);
   }
-};
-
-// A warp copies a pair of bases for each lane to shared memory, while it adds the pairs before
-// them. Neighbouring lanes copy one base, so that it takes one request.
-template <class F>
-class BaseFetcher {
- public:
-  __device__ __forceinline__ explicit BaseFetcher(const AccumulateCall& call) : call_(call) {
-    __shared__ Row rows[kThreads / kLanes][2][kLanes];
-    rows_ = rows[threadIdx.x / kLanes];
-  }
-
-  __device__ __forceinline__ void request(uint2 entries) {
-    __syncwarp();
-#pragma unroll
-    for (unsigned i = 0; i < 2 * kVectors; ++i) {
-      const unsigned vector = i % kVectors * kLanes + threadIdx.x % kLanes;
-      const unsigned owner = vector / kVectors;
-      const std::uint32_t entry = __shfl_sync(~0U, i < kVectors ? entries.x : entries.y, owner);
-      if (entry == kPadding) continue;
-      const auto* from = reinterpret_cast<const uint4*>(base_of<F>(call_, entry));
-      __pipeline_memcpy_async(&rows_[i / kVectors][owner][vector % kVectors],
-                              from + vector % kVectors, sizeof(uint4));
-    }
-    __pipeline_commit();
-  }
-
-  __device__ __forceinline__ void take(uint2 entries, Affine<F>& p, Affine<F>& q) const {
-    __pipeline_wait_prior(0);
-    __syncwarp();
-    p = entries.x != kPadding ? load<Affine<F>>(rows_[0][threadIdx.x % kLanes], 0) : Affine<F>{};
-    q = entries.y != kPadding ? load<Affine<F>>(rows_[1][threadIdx.x % kLanes], 0) : Affine<F>{};
-  }
-
- private:
-  static constexpr unsigned kVectors = sizeof(Affine<F>) / sizeof(uint4);
-  using Row = uint4[kVectors + 1];  // An odd length spreads the lanes over the banks.
-
-  const AccumulateCall& call_;
-  Row (*rows_)[kLanes];
 };
 
 // Level 0 adds entries in pairs, level 1 those sums in pairs, and so on. Sum i of level k waits in
@@ -186,33 +106,13 @@ class AffineBatch {
     const int top = call_.sorted.levels - 1;
     multiply_up_bases();
     uint2 next = entries_at(0);
-#if ASYNC
-    uint2 after = entries_at(1);
-    BaseFetcher<F> fetcher(call_);
-    fetcher.request(next);
-#endif
     rise_from(0, [&](std::uint32_t step, Element& inverse) {
       const uint2 entries = next;
       const auto before = load<Element, kLanes>(slots_, place_of_product(step));
       Pending sum;
-#if ASYNC
-      Affine<F> p, q;
-      fetcher.take(entries, p, q);
-      next = after;
-      fetcher.request(next);
-      after = entries_at(step + 2);
-      if (call_.tuning & 8 && step + 1 < sums_at(0)) {
-        const uint4* line = slots_ + place_of_product(step + 1) * (sizeof(Element) / 16) * kLanes;
-        for (unsigned k = 0; k < sizeof(Element) / 16; ++k) prefetch_line(line + k * kLanes);
-      }
-      apply_sign(p, entries.x);
-      apply_sign(q, entries.y);
-      if (sum.begin(p, q)) {
-#else
       next = entries_at(step + 1);
       if (begin(sum, entries)) {
-#endif
-        sum.rise = F::factor(sum.rise, before);
+        F::loose_mul(sum.rise, sum.rise, before);
         sum.finish(inverse);
       }
       return sum.first;
@@ -222,10 +122,10 @@ class AffineBatch {
         return finish(level, finished_at(level, step), inverse);
       });
     }
-    Element inverse = Inverter<F>::invert(product_);
+    Element inverse = invert(top);
     segment.restore();
     for (std::uint32_t i = 0; i < groups_; ++i) {
-      if (call_.tuning & 1) __syncthreads();
+      if (!(call_.tuning & 1)) __syncthreads();
       if (i >= real_) continue;
       const std::uint32_t bucket = call_.sorted.buckets[first_group_ + i];
       segment.add(bucket, finish(top, i, inverse));
@@ -250,6 +150,12 @@ class AffineBatch {
     auto sum = load<Pending, kLanes>(slots_, i << (level - 1));
     if (sum.has_slope()) sum.finish(inverse);
     return sum.first;
+  }
+
+  // A multiprocessor's four schedulers take turns at the inversions.
+  [[nodiscard]] __device__ __forceinline__ Element invert(int level) const {
+    if (call_.tuning & 8) return Inverter<F>::invert(product_);
+    return invert_together<F>(product_, level + blockIdx.x + blockIdx.x * 4 / gridDim.x);
   }
 
   // Returns the pair that level 0 finishes at this step, or padding if there is no such step.
@@ -304,19 +210,19 @@ class AffineBatch {
         run = sum.run();
       }
       store<kLanes>(slots_, place_of_product(step), product_);
-      if (CALLS & 8) product_ = F::factor(product_, run); else product_ = F::loose_inline(product_, run);
+      F::loose_mul(product_, product_, run);
     }
   }
 
   // Takes the sums of a level from `finished(step, inverse)`, and begins those of the next.
   template <class Finished>
   __device__ __forceinline__ void rise_from(int level, const Finished& finished) {
-    Element inverse = Inverter<F>::invert(product_);
+    Element inverse = invert(level);
     product_ = F::one();
     Affine<F> held = {};
 #pragma unroll 1
     for (std::uint32_t step = 0; step < sums_at(level); ++step) {
-      if (call_.tuning & 2) __syncthreads();
+      if (!(call_.tuning & 2)) __syncthreads();
       const Affine<F> point = finished(step, inverse);
       if (step % 2 == 0) {
         held = point;
@@ -324,8 +230,9 @@ class AffineBatch {
       }
       Pending sum;
       if (sum.begin(held, point)) {
-        sum.rise = F::factor(sum.rise, product_);
-        product_ = F::factor(sum.run(), product_);
+        const SharedFactor<F> shared(product_);
+        sum.rise = shared.times(sum.rise);
+        product_ = shared.times(sum.run());
       }
       store<kLanes>(slots_, finished_at(level, step) / 2 << level, sum);
     }
@@ -349,7 +256,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   if (!segments.has(blockIdx.x * kThreads)) return;
   const std::uint32_t first = min(segments.begin(thread), segments.end(thread));
   const std::uint32_t real = segments.end(thread) - first;
-  SegmentSum<CalledField<F>> sum(call, thread, real != 0 ? first : 0);
+  SegmentSum<F> sum(call, thread, real != 0 ? first : 0);
   sum.save();
   // The first pass of a batch waits for memory, and the last for the multiplier. First batches of
   // different lengths keep the blocks of a multiprocessor in different passes.
@@ -358,7 +265,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   const std::uint32_t whole = min(call.batch, length);
   for (std::uint32_t done = 0, size = whole - whole * turn / kBlocks; done < length;) {
     const std::uint32_t begun = min(done, real);
-    AffineBatch<CalledField<F>>(call, thread, first + begun, size, min(size, real - begun)).add_to(sum);
+    AffineBatch<F>(call, thread, first + begun, size, min(size, real - begun)).add_to(sum);
     done += size;
     size = min(whole, length - done);
   }

@@ -72,7 +72,10 @@ class DigitStream {
   std::uint32_t sign_ = 0;
 };
 
-constexpr unsigned kSortThreads = 256;
+#ifndef SORTT
+#define SORTT 512
+#endif
+constexpr unsigned kSortThreads = SORTT;
 constexpr unsigned kTermsPerThread = 8;
 constexpr unsigned kBlockTerms = kSortThreads * kTermsPerThread;
 constexpr std::uint32_t kNoKey = UINT32_MAX;
@@ -83,9 +86,12 @@ struct Digits {
   std::uint32_t entries[kTermsPerThread];
 };
 
-// A block's terms whose scalars have more than one digit can wait here until they fill the block.
+// A block's terms whose scalars have more than one digit can wait here. No more than kFew wait
+// when it takes new terms, and no more than kFew of those join them.
 struct LongTerms {
-  std::uint32_t terms[2 * kBlockTerms];
+  static constexpr unsigned kFew = kBlockTerms / 2 - kLanes;  // A block's memory ends at 64 KiB.
+
+  std::uint32_t terms[2 * kFew];
   std::uint32_t count;
 };
 
@@ -127,12 +133,18 @@ class BlockTerms {
     return count;
   }
 
-  __device__ __forceinline__ void leave_unfinished(LongTerms& waiting) const {
+  // The whole block leaves its unfinished terms after the `before` that wait, if they are few.
+  __device__ __forceinline__ bool leave_unfinished(LongTerms& waiting, std::uint32_t before) const {
     std::uint32_t place = reserve(&waiting.count, unfinished());
+    if (__syncthreads_or(place + unfinished() > before + LongTerms::kFew ? 1 : 0) != 0) {
+      if (threadIdx.x == 0) waiting.count = before;
+      return false;
+    }
 #pragma unroll
     for (unsigned i = 0; i < kTermsPerThread; ++i) {
       if (streams_[i].has_more()) waiting.terms[place++] = terms_[i];
     }
+    return true;
   }
 
  private:
@@ -153,26 +165,21 @@ __device__ __forceinline__ void for_each_digit(const Terms& all, const Windows& 
   for (std::uint32_t first = blockIdx.x * kBlockTerms;;) {
     __syncthreads();
     const std::uint32_t count = waiting.count;
-    const bool resumes = count >= kBlockTerms || first >= all.count;
+    const bool resumes = count > LongTerms::kFew || first >= all.count;
     if (resumes && count == 0) return;
-    const std::uint32_t left = resumes ? count - min(count, kBlockTerms) : count;
     BlockTerms<Fr> terms(all, [&](unsigned i) {
-      return !resumes ? first + i : left + i < count ? waiting.terms[left + i] : UINT32_MAX;
+      return !resumes ? first + i : i < count ? waiting.terms[i] : UINT32_MAX;
     });
     if (!resumes) first += gridDim.x * kBlockTerms;
     __syncthreads();
-    if (threadIdx.x == 0) waiting.count = left;
+    if (resumes && threadIdx.x == 0) waiting.count = 0;
 
     for (int digit = 0, copy = 0, window = 0; copy < windows.copies; ++digit) {
       const Digits digits =
           terms.next(width_of(windows, window), static_cast<std::uint32_t>(copy * all.stride));
       const bool is_own = (digit & (gridDim.y - 1)) == blockIdx.y;
       if (is_own && (digit != 0 || !resumes)) visit(window, digits);
-      if (digit == 0 && !resumes &&
-          __syncthreads_count(terms.unfinished() > kTermsPerThread / 2) < kSortThreads / 2) {
-        terms.leave_unfinished(waiting);
-        break;
-      }
+      if (digit == 0 && !resumes && terms.leave_unfinished(waiting, count)) break;
       // Short scalars end early, but asking after each digit would slow the others.
       if (is_own && digit % 4 == 0 && __syncthreads_or(terms.unfinished()) == 0) break;
       if (++window == windows.count) window = 0, ++copy;

@@ -27,6 +27,9 @@ class Segments {
   [[nodiscard]] __device__ __forceinline__ std::uint32_t end(std::uint32_t thread) const {
     return min(begin(thread + 1), groups_);
   }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t thread_of(std::uint32_t group) const {
+    return group / length_;
+  }
   [[nodiscard]] __device__ __forceinline__ bool has(std::uint32_t thread) const {
     return begin(thread) < groups_;
   }
@@ -94,10 +97,8 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
     const std::uint32_t next = call.sorted.entries[min(i + 1, end - 1)];
     apply_sign(point, entry);
     entry = next;
-    if (!(call.tuning & 1)) {
     prefetch_line(&base_of<F>(call, entry)->x);
     prefetch_line(&base_of<F>(call, entry)->y.w[F::kLimbs - 1]);
-    }
     sum.add(bucket, point);
   }
   sum.save();

@@ -10,7 +10,13 @@
 namespace kernstamp::msm::detail {
 namespace {
 
-constexpr unsigned kEntriesPerThread = kTileEntries / kSortThreads;
+constexpr unsigned kTileThreads = 512;
+constexpr unsigned kEntriesPerThread = kTileEntries / kTileThreads;
+
+// These are the kernels' dynamic shared memory. The widest windows have the most bins, and are 12.
+constexpr int kMostBinBytes = 12 * kMostBinsPerWindow * sizeof(std::uint32_t);
+constexpr int kStagedDigitBytes = kBlockTerms * 2 * sizeof(std::uint32_t);
+constexpr int kStagedTileBytes = kTileEntries * (sizeof(std::uint32_t) + sizeof(std::uint16_t));
 
 KERNSTAMP_MSM_INLINE std::uint32_t bins_per_window(const SortCall& call) {
   return 1U << (call.windows.bits - 1 - call.bin_bits);
@@ -18,7 +24,7 @@ KERNSTAMP_MSM_INLINE std::uint32_t bins_per_window(const SortCall& call) {
 
 // The block clears these counters in shared memory, and waits for that.
 __device__ __forceinline__ void clear(std::uint32_t* counts, unsigned size) {
-  for (unsigned i = threadIdx.x; i < size; i += kSortThreads) counts[i] = 0;
+  for (unsigned i = threadIdx.x; i < size; i += blockDim.x) counts[i] = 0;
   __syncthreads();
 }
 
@@ -26,21 +32,23 @@ __device__ __forceinline__ void clear(std::uint32_t* counts, unsigned size) {
 __device__ __forceinline__ void publish(const std::uint32_t* counts, unsigned size,
                                         std::uint32_t* totals) {
   __syncthreads();
-  for (unsigned i = threadIdx.x; i < size; i += kSortThreads) {
+  for (unsigned i = threadIdx.x; i < size; i += blockDim.x) {
     if (counts[i] != 0) atomicAdd(totals + i, counts[i]);
   }
 }
 
 // The block sends each entry to destination `key >> shift`, at the place that its cursor gives.
 // Entries are first grouped in shared memory, so that neighbouring lanes write neighbouring words.
-template <unsigned kDestinations, unsigned kItems, class Write>
+// The block has dynamic shared memory for a Key and an entry of each item.
+template <class Key, unsigned kDestinations, unsigned kBlock, unsigned kItems, class Write>
 __device__ __forceinline__ void scatter(const std::uint32_t (&keys)[kItems],
                                         const std::uint32_t (&entries)[kItems], int shift,
                                         unsigned destinations, std::uint32_t* cursors,
                                         const Write& write) {
   __shared__ std::uint32_t starts[kDestinations + kLanes];  // They begin as counts.
   __shared__ std::uint32_t offsets[kDestinations];     // from `staged` to the device's places
-  __shared__ uint2 staged[kItems * kSortThreads];
+  auto* staged = reinterpret_cast<std::uint32_t*>(kernstamp::detail::dynamic_shared);
+  auto* staged_keys = reinterpret_cast<Key*>(staged + kItems * kBlock);
   __shared__ std::uint32_t total;
   // Each lane counts kNoKey at a spare place of its own, which is quicker than a branch.
   const auto start_of = [&](std::uint32_t key) {
@@ -56,7 +64,7 @@ __device__ __forceinline__ void scatter(const std::uint32_t (&keys)[kItems],
   unsigned own = kDestinations;
   std::uint32_t place = 0;
   std::uint32_t start = 0;
-  for (unsigned i = threadIdx.x; i / kLanes * kLanes < destinations; i += kSortThreads) {
+  for (unsigned i = threadIdx.x; i / kLanes * kLanes < destinations; i += blockDim.x) {
     if (own != kDestinations) offsets[own] = place - start;
     const std::uint32_t count = i < destinations ? starts[i] : 0;
     own = count != 0 ? i : kDestinations;
@@ -68,19 +76,21 @@ __device__ __forceinline__ void scatter(const std::uint32_t (&keys)[kItems],
   const std::uint32_t end = total;
   for (unsigned i = 0; i < kItems; ++i) ranks[i] += *start_of(keys[i]);
   for (unsigned i = 0; i < kItems; ++i) {
-    if (keys[i] != kNoKey) staged[ranks[i]] = {keys[i], entries[i]};
+    if (keys[i] == kNoKey) continue;
+    staged[ranks[i]] = entries[i];
+    staged_keys[ranks[i]] = static_cast<Key>(keys[i]);
   }
   if (own != kDestinations) offsets[own] = place - start;
   __syncthreads();
   // Reads are in flight four at a time. Threads past the end write the last entry again.
   constexpr unsigned kTogether = 4;
 #pragma unroll 1
-  for (unsigned first = 0; first < end; first += kTogether * kSortThreads) {
+  for (unsigned first = 0; first < end; first += kTogether * kBlock) {
     uint2 items[kTogether];
     std::uint32_t places[kTogether];
     for (unsigned i = 0; i < kTogether; ++i) {
-      places[i] = min(first + i * kSortThreads + threadIdx.x, end - 1);
-      items[i] = staged[places[i]];
+      places[i] = min(first + i * kBlock + threadIdx.x, end - 1);
+      items[i] = {staged_keys[places[i]], staged[places[i]]};
     }
     for (unsigned i = 0; i < kTogether; ++i) places[i] += offsets[items[i].x >> shift];
     for (unsigned i = 0; i < kTogether; ++i) write(places[i], items[i].x, items[i].y);
@@ -91,7 +101,7 @@ __device__ __forceinline__ void scatter(const std::uint32_t (&keys)[kItems],
 
 // It has a word of dynamic shared memory for each bin.
 template <class Fr>
-__global__ void __launch_bounds__(kSortThreads, 2) count_bins_kernel(SortCall call) {
+__global__ void __launch_bounds__(kSortThreads, 512 / kSortThreads) count_bins_kernel(SortCall call) {
   auto* counts = reinterpret_cast<std::uint32_t*>(kernstamp::detail::dynamic_shared);
   const Windows& windows = call.windows;
   const std::uint32_t bins = bins_per_window(call);
@@ -129,14 +139,14 @@ __global__ void __launch_bounds__(kSortThreads) place_bins_kernel(SortCall call)
 }
 
 template <class Fr>
-__global__ void __launch_bounds__(kSortThreads, 2) fill_bins_kernel(SortCall call) {
+__global__ void __launch_bounds__(kSortThreads, 512 / kSortThreads) fill_bins_kernel(SortCall call) {
   const std::uint32_t bins = bins_per_window(call);
   const auto write = [&](std::uint32_t place, std::uint32_t key, std::uint32_t entry) {
     call.binned_entries[place] = entry;
     call.binned_buckets[place] = static_cast<std::uint16_t>(key & ((1U << call.bin_bits) - 1));
   };
   for_each_digit<Fr>(call.terms, call.windows, [&](int window, const Digits& digits) {
-    scatter<kMostBinsPerWindow>(digits.keys, digits.entries, call.bin_bits, bins,
+    scatter<std::uint32_t, kMostBinsPerWindow, kSortThreads>(digits.keys, digits.entries, call.bin_bits, bins,
                                 call.counters.bins + window * bins, write);
   });
 }
@@ -148,12 +158,12 @@ template <class T>
 __device__ __forceinline__ void load_items(const T* array, const Tile& tile,
                                            std::uint32_t (&items)[kEntriesPerThread]) {
   for (unsigned i = 0; i < kEntriesPerThread; ++i) {
-    const unsigned at = i * kSortThreads + threadIdx.x;
+    const unsigned at = i * kTileThreads + threadIdx.x;
     items[i] = array[tile.start + min(at, tile.count - 1)] | (at < tile.count ? 0 : kNoKey);
   }
 }
 
-__global__ void __launch_bounds__(kSortThreads) count_buckets_kernel(SortCall call) {
+__global__ void __launch_bounds__(kTileThreads) count_buckets_kernel(SortCall call) {
   __shared__ std::uint32_t counts[kMostBucketsPerBin];
   const int bits = call.bin_bits;
   for (std::uint32_t i = blockIdx.x, tiles = *call.counters.tiles; i < tiles; i += gridDim.x) {
@@ -164,7 +174,7 @@ __global__ void __launch_bounds__(kSortThreads) count_buckets_kernel(SortCall ca
     for (const std::uint32_t key : keys) {
       if (key != kNoKey) atomicAdd(&counts[key], 1U);
     }
-    publish(counts, 1U << bits, call.counters.buckets + (tile.bin << bits));
+    publish(counts, 1U << bits, call.sorted.ends + (tile.bin << bits));
   }
 }
 
@@ -173,7 +183,7 @@ __global__ void __launch_bounds__(kSortThreads) place_buckets_kernel(SortCall ca
   __shared__ std::uint32_t block[2];  // its places, and the first of them
   const auto bucket = static_cast<std::uint32_t>(thread_number());
   const bool exists = bucket >> (call.windows.bits - 1) < static_cast<unsigned>(call.windows.count);
-  const std::uint32_t count = exists ? call.counters.buckets[bucket] : 0;
+  const std::uint32_t count = exists ? call.sorted.ends[bucket] : 0;
   const std::uint32_t padded = count + (-count & ((1U << call.sorted.levels) - 1));
   clear(block, 2);
   std::uint32_t start = reserve(&block[0], padded);
@@ -182,11 +192,11 @@ __global__ void __launch_bounds__(kSortThreads) place_buckets_kernel(SortCall ca
   __syncthreads();
   if (count == 0) return;
   start += block[1];
-  call.counters.buckets[bucket] = start;
+  call.sorted.ends[bucket] = start;
   for (std::uint32_t i = count; i < padded; ++i) call.sorted.entries[start + i] = kPadding;
 }
 
-__global__ void __launch_bounds__(kSortThreads, 4) fill_buckets_kernel(SortCall call) {
+__global__ void __launch_bounds__(kTileThreads, 2) fill_buckets_kernel(SortCall call) {
   const int bits = call.bin_bits;
   const Entries& sorted = call.sorted;
   const std::uint32_t tiles = *call.counters.tiles;
@@ -208,7 +218,7 @@ __global__ void __launch_bounds__(kSortThreads, 4) fill_buckets_kernel(SortCall 
       const std::uint32_t group = place >> sorted.levels;
       if (group << sorted.levels == place) sorted.buckets[group] = first + key;
     };
-    scatter<kMostBucketsPerBin>(keys, entries, 0, 1U << bits, call.counters.buckets + first, write);
+    scatter<std::uint16_t, kMostBucketsPerBin, kTileThreads>(keys, entries, 0, 1U << bits, call.sorted.ends + first, write);
   }
 }
 

@@ -24,35 +24,41 @@ struct Addition {
   const Xyzz<F>* from;
 };
 
-// Within a group, the first head of each bucket's run holds the run's sum. Only the run that
-// crosses the middle needs an addition.
+// A bucket's heads are joined in a tree that is rooted at the last of them. So a level has work
+// only if some bucket has that many heads.
+struct HeadRun {
+  std::uint32_t bucket;
+  std::uint32_t last;
+
+  __device__ __forceinline__ HeadRun(const Entries& sorted, const Segments& segments,
+                                     std::uint32_t head)
+      : bucket(sorted.buckets[segments.begin(head)]),
+        last(segments.thread_of((sorted.ends[bucket] - 1) >> sorted.levels)) {}
+};
+
+// A join spans one multiple of its distance, which is its thread's.
 template <class F>
 __device__ __forceinline__ Addition<F> join_heads(const Step& step, std::uint32_t thread) {
   const Segments segments(step.call);
-  const auto bucket_of = [&](std::uint32_t head) {
-    return step.call.sorted.buckets[segments.begin(head)];
-  };
-  const std::uint32_t middle = (2 * thread + 1) << step.level;
-  if (!segments.has(middle)) return {};
-  const std::uint32_t bucket = bucket_of(middle);
-  std::uint32_t first = middle - 1;
-  if (bucket_of(first) != bucket) return {};
-  for (std::uint32_t stride = 1U << step.level >> 1; stride != 0; stride >>= 1) {
-    if (bucket_of(first - stride) == bucket) first -= stride;
-  }
+  const std::uint32_t distance = 1U << step.level;
+  const std::uint32_t own = (thread + 1) * distance;
+  if (!segments.has(own)) return {};
+  const HeadRun run(step.call.sorted, segments, own);
+  const std::uint32_t to = own + (run.last - own) % (2 * distance);
+  const std::uint32_t from = to - distance;
+  if (from >= own || step.call.sorted.buckets[segments.begin(from)] != run.bucket) return {};
   auto* heads = static_cast<Xyzz<F>*>(step.call.heads);
-  return {heads + first, heads + middle};
+  return {heads + to, heads + from};
 }
 
 template <class F>
 __device__ __forceinline__ Addition<F> head_to_bucket(const Step& step, std::uint32_t head) {
-  const AccumulateCall& call = step.call;
-  const Segments segments(call);
+  const Segments segments(step.call);
   if (!segments.has(head)) return {};
-  const std::uint32_t bucket = call.sorted.buckets[segments.begin(head)];
-  if (head != 0 && call.sorted.buckets[segments.begin(head - 1)] == bucket) return {};
-  return {static_cast<Xyzz<F>*>(call.buckets) + bucket,
-          static_cast<const Xyzz<F>*>(call.heads) + head};
+  const HeadRun run(step.call.sorted, segments, head);
+  if (head != run.last) return {};
+  return {static_cast<Xyzz<F>*>(step.call.buckets) + run.bucket,
+          static_cast<const Xyzz<F>*>(step.call.heads) + head};
 }
 
 // Returns where a group of buckets keeps the sum of all (0), or of those with bit k set (k + 1).

@@ -32,8 +32,8 @@ namespace emulation {
 void launch(dim3 blocks, dim3 threads, std::size_t shared_bytes,
             const std::function<void()>& kernel);
 
-// Waits for every thread of the block that has not left, and says how many of them voted.
-int barrier(bool vote = false);
+// Waits for every thread of the block that has not left, and says whether any of them voted.
+bool barrier(bool vote = false);
 
 unsigned lane();
 
@@ -139,8 +139,7 @@ inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(va
 inline void __threadfence() {}
 inline void __syncwarp() { emulation::exchange(0); }
 inline void __syncthreads() { emulation::barrier(); }
-inline int __syncthreads_or(int vote) { return emulation::barrier(vote != 0) != 0 ? 1 : 0; }
-inline int __syncthreads_count(int vote) { return emulation::barrier(vote != 0); }
+inline int __syncthreads_or(int vote) { return emulation::barrier(vote != 0) ? 1 : 0; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return std::uint64_t{a} * b >> 32; }
 inline void __threadfence_system() {}
 // NOLINTEND(bugprone-reserved-identifier)

@@ -44,7 +44,7 @@ struct Block {
   std::vector<Thread> threads;
   unsigned running = 0;
   unsigned warp_end = 0;  // the thread after the running warp
-  int votes = 0, verdict = 0;
+  bool vote = false, verdict = false;
   std::array<std::uint64_t, kLanes> given{};
   std::array<std::uint64_t, kLanes> exchanged{};
 } block;
@@ -128,7 +128,7 @@ void run_block(std::size_t shared_bytes) {
   const unsigned warps = volume(blockDim) / kLanes;
   for (bool waits = true; waits;) {
     waits = false;
-    block.verdict = std::exchange(block.votes, 0);
+    block.verdict = std::exchange(block.vote, false);
     // In both orders, so that a missing barrier shows whichever warp writes.
     for (unsigned turn = 0; turn < warps; ++turn) {
       waits |= run_warp((blockIdx.x % 2 == 0 ? turn : warps - 1 - turn) * kLanes);
@@ -163,8 +163,8 @@ const std::uint64_t* exchange(std::uint64_t value) {
   return block.exchanged.data();
 }
 
-int barrier(bool vote) {
-  block.votes += vote ? 1 : 0;
+bool barrier(bool vote) {
+  block.vote |= vote;
   stop(State::at_barrier);
   return block.verdict;
 }

@@ -145,6 +145,8 @@ def translate(line):
         return f"if {op[1:]}: {translate(rest)}"
     name, *modifiers = op.split(".")
     out, *args = re.findall(r"\w+", rest.replace("%", "x"))
+    if op == "mov.u32":
+        return f"{out} = {args[0]}"
     if name == "mov":
         unpack = f"{args[0]}, {out} = divmod({args[1]}, 2**32)"
         return unpack if rest.startswith("{") else f"{out} = {args[0]} + {args[1]} * 2**32"
@@ -186,20 +188,27 @@ def test_ptx_arithmetic(name):
     field = Field(MODULI[name])
     routines = ptx.routines(field)
     assert {"add", "sub", "mul"} <= set(routines)
-    for operation in routines.keys() - {"loose_mul"}:
+    for operation in routines.keys() & OPERATIONS.keys():
         run = interpreter(field, routines[operation])
         for given in inputs(field, operation, 40):
             assert run(given) == expected(field, operation, given), (operation, given)
 
 
 @pytest.mark.parametrize("name", [name for name, p in MODULI.items() if Field(p).holds(5)])
-def test_loose_products_may_be_factors(name):
+def test_loose_products_keep_their_bounds(name):
     field = Field(MODULI[name])
-    p, routines = field.modulus, ptx.routines(field)
-    loose, mul, sqr = (interpreter(field, routines[key]) for key in ("loose_mul", "mul", "sqr"))
-    for a, b in inputs(field, "add", 25):
-        product = expected(field, "mul", (a, b))
-        assert loose((a, b)) in (product, product + p)
-        assert loose((a + p, b + p)) in (product, product + p)
-        assert mul((a + p, b + p)) == product
-        assert sqr((a + p,)) == expected(field, "sqr", (a,))
+    p, radix = field.modulus, field.radix
+    run = {key: interpreter(field, routine) for key, routine in ptx.routines(field).items()}
+    for x, y in inputs(field, "add", 12):
+        product = expected(field, "mul", (x, y))
+        assert run["mul"]((x + p, y + p)) == product
+        assert run["sqr"]((x + p,)) == expected(field, "sqr", (x,))
+        assert [run["tighten"]((x + k * p,)) for k in range(4)] == [x, x + p, x, x + p]
+        loosest = tuple(z + 2 * p if 2 * z < p else z + p for z in (x, y))
+        for a, b in ((x, y), loosest):
+            loose, shifted = run["loose_mul"]((a, b)), run["shift_down"]((b,))
+            split = run["split_mul"]((a, b, shifted))
+            assert loose % p == split % p == product
+            assert shifted <= p + (b >> 32 * field.limbs)
+            assert loose <= p + a * b // radix
+            assert split <= p + shifted + a * b // radix

@@ -23,13 +23,18 @@ class Routine:
 def routines(field: Field) -> dict[str, Routine]:
     """Squares and sums of products save work only where three moduli fit in the limbs.
 
-    A loose product is below two moduli. Where five fit, it may be a factor of mul, sqr or itself.
+    templates/msm/cuda_factors.cuh says what the routines for five moduli do.
     """
     made = {"add": _add(field), "sub": _sub(field), "mul": _mul(field)}
     if field.holds(3):
         made |= {"sqr": _sqr(field), "mul_add": _mul_add(field)}
     if field.holds(5):
-        made["loose_mul"] = _mul(field, trim=False)
+        made |= {
+            "loose_mul": _mul(field, trim=False),
+            "shift_down": _shift_down(field),
+            "split_mul": _split_mul(field),
+            "tighten": _tighten(field),
+        }
     return made
 
 
@@ -37,8 +42,8 @@ def _names(letter: str, field: Field) -> list[str]:
     return [f"{letter}{j}" for j in range(2 * field.limbs)]
 
 
-def _modulus(field: Field) -> list[str]:
-    return [f"{word:#x}" for word in words(field.modulus, 2 * field.limbs, 32)]
+def _modulus(field: Field, times: int = 1) -> list[str]:
+    return [f"{word:#x}" for word in words(times * field.modulus, 2 * field.limbs, 32)]
 
 
 def _routine(field: Field, inputs: str, body: list[str]) -> Routine:
@@ -63,13 +68,18 @@ def _ripple(op: str, out: Sequence[str], left: Sequence[str], right: Sequence[st
 
 def _sum_and_trim(field: Field, left: Sequence[str], right: Sequence[str], top: str) -> list[str]:
     """t = left + right, less the modulus if it is that large. `top` is the word above them."""
+    total = _ripple("add", _names("t", field), left, right)
+    if field.holds(2):
+        return [*total, *_trim(field, 1, "0")]
+    return [*total, f"addc.u32 top, {top}, 0;", *_trim(field, 1, "top")]
+
+
+def _trim(field: Field, moduli: int, top: str) -> list[str]:
+    """Takes that many moduli from t, if it is that large with `top` above it."""
     s, t = _names("s", field), _names("t", field)
-    spare = field.holds(2)
     return [
-        *_ripple("add", t, left, right),
-        *([] if spare else [f"addc.u32 top, {top}, 0;"]),
-        *_ripple("sub", s, t, _modulus(field)),
-        f"subc.u32 top, {'0' if spare else 'top'}, 0;",
+        *_ripple("sub", s, t, _modulus(field, moduli)),
+        f"subc.u32 top, {top}, 0;",
         "setp.ne.u32 borrow, top, 0;",
         *(f"selp.u32 {whole}, {whole}, {less}, borrow;" for whole, less in zip(t, s, strict=True)),
     ]
@@ -100,6 +110,30 @@ def _mul_add(field: Field) -> Routine:
     return _routine(field, "abcd", _montgomery(field, lambda i: [(a, f"b{i}"), (c, f"d{i}")]))
 
 
+def _shift_down(field: Field) -> Routine:
+    """Divides by the square root of R, with half of a product's reduction."""
+    sums = _Sums(2 * field.limbs, spare=True)
+    sums.start_from(_names("a", field))
+    return _routine(field, "a", _reduce(field, sums, lambda _: [], field.limbs, trim=False))
+
+
+def _split_mul(field: Field) -> Routine:
+    """c is b shifted down. It takes the low half of a, so that half a reduction is enough."""
+    half = field.limbs
+    b, c = (dict(enumerate(_names(letter, field))) for letter in "bc")
+
+    def rows(i: int) -> list[_Row]:
+        return [(c, f"a{i}"), (b, f"a{half + i}")]
+
+    sums = _Sums(2 * half, spare=True)
+    return _routine(field, "abc", _reduce(field, sums, rows, half, trim=False))
+
+
+def _tighten(field: Field) -> Routine:
+    copies = [f"mov.u32 t{j}, a{j};" for j in range(2 * field.limbs)]
+    return _routine(field, "a", [*copies, *_trim(field, 2, "0")])
+
+
 def _sqr(field: Field) -> Routine:
     """Row i multiplies word i by itself, and by twice the words above it."""
     n = 2 * field.limbs
@@ -113,10 +147,16 @@ def _sqr(field: Field) -> Routine:
 
 
 def _montgomery(field: Field, rows_at: Callable[[int], list[_Row]], *, trim: bool = True) -> list[str]:
-    """Adds the rows of each position, then the multiple of the modulus that clears that word."""
     n = 2 * field.limbs
-    sums = _Sums(n, spare=field.holds(2))
-    for i in range(n):
+    return _reduce(field, _Sums(n, spare=field.holds(2)), rows_at, n, trim=trim)
+
+
+def _reduce(
+    field: Field, sums: "_Sums", rows_at: Callable[[int], list[_Row]], rounds: int, *, trim: bool
+) -> list[str]:
+    """Each round adds its rows, then the multiple of the modulus that clears its word."""
+    end = rounds + 2 * field.limbs
+    for i in range(rounds):
         for row in rows_at(i):
             sums.add_row(i, row)
         low, other = (f"{letter}{i}" for letter in ("eo" if i % 2 == 0 else "oe"))
@@ -124,10 +164,10 @@ def _montgomery(field: Field, rows_at: Callable[[int], list[_Row]], *, trim: boo
             sums.lines.append(f"add.cc.u32 {low}, {low}, {other};")
         sums.lines.append(f"mul.lo.u32 m, {low}, {field.inverse % (1 << 32):#x};")
         sums.add_row(i, (dict(enumerate(_modulus(field))), "m"), carry=i > 0)
-    even, odd = ([sums.read(f"{letter}{k}") for k in range(n, 2 * n)] for letter in "eo")
+    even, odd = ([sums.read(f"{letter}{k}") for k in range(rounds, end)] for letter in "eo")
     if not trim:
         return [*sums.lines, *_ripple("add", _names("t", field), even, odd)]
-    return [*sums.lines, *_sum_and_trim(field, even, odd, sums.read(f"o{2 * n}"))]
+    return [*sums.lines, *_sum_and_trim(field, even, odd, sums.read(f"o{end}"))]
 
 
 class _Sums:
@@ -137,6 +177,10 @@ class _Sums:
         self.lines: list[str] = []
         self._count, self._spare = count, spare
         self._written: set[str] = set()
+
+    def start_from(self, number: Sequence[str]) -> None:
+        self.lines += [f"mov.u32 e{j}, {word};" for j, word in enumerate(number)]
+        self._written |= {f"e{j}" for j in range(len(number))}
 
     def read(self, word: str) -> str:
         return word if word in self._written else "0"

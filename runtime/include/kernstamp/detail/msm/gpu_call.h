@@ -33,6 +33,7 @@ struct SurveyCall {
 struct Entries {
   std::uint32_t* entries;
   std::uint32_t* buckets;  // one for each group
+  std::uint32_t* ends;     // of each bucket that has entries, before its padding
   std::uint32_t* count;    // with the padding. Only the device knows it.
   int levels;
 };
@@ -43,20 +44,19 @@ inline constexpr std::uint32_t kMostBinsPerWindow = 1U << 10;
 inline constexpr std::uint32_t kMostBucketsPerBin = 1U << 11;
 
 // A block of the second pass takes up to kTileEntries of one bin.
-inline constexpr std::uint32_t kTileEntries = 3072;
+inline constexpr std::uint32_t kTileEntries = 7680;
 struct Tile {
   std::uint32_t bin;
   std::uint32_t start;
   std::uint32_t count;
 };
 
-// All that `counters` points to begins as zeros, and so does `sorted.count`.
+// All that `counters` points to begins as zeros, and so do `sorted.ends` and `sorted.count`.
 struct SortCall {
   struct Counters {
     std::uint32_t* binned;  // one number
     std::uint32_t* tiles;   // one number
     std::uint32_t* bins;
-    std::uint32_t* buckets;
   };
 
   Terms terms;
