@@ -15,9 +15,12 @@ int knob(const char* name) { const char* v = getenv(name); return v ? atoi(v) : 
 
 // Costs are in additions of a base to a bucket, with the whole device at work. They were measured
 // on an H100.
-constexpr double kSort = 0.07;  // for an entry
-constexpr double kAffineAddition = 0.7;
-constexpr double kInversion = 5;
+constexpr double kSort = 0.1;  // for an entry
+constexpr double kWideSort = 0.025;  // more for each bit above kNarrowBits
+constexpr int kNarrowBits = 17;
+constexpr double kAffineAddition = 0.72;
+constexpr double kInversion = 3.3;
+constexpr double kFirstPass = 13;  // for each thread, while no block has much to multiply
 constexpr double kBucketVisit = 0.6;      // to clear it and to find it empty
 constexpr double kBucketAdditions = 2.8;  // two of them
 // A warp adds if any of its lanes does, so an empty bucket among full ones costs as much.
@@ -32,8 +35,11 @@ constexpr std::size_t kOverlappedTerms = std::size_t{1} << 19;
 constexpr std::size_t kOverlappedChunks = 4;
 constexpr int kMostLevels = 4;
 // The entries of a thread's batch. More would save little, and fewer not repay an inversion.
-constexpr std::size_t kLargestBatch = 512;
+constexpr std::size_t kLargestBatch = 1024;
 constexpr std::size_t kSmallestBatch = 64;
+// A thread has about this many entries in the last round of segments, or up to twice as many.
+constexpr double kLastRound = 200;
+constexpr int kMostRounds = 5;
 
 // This share of the scalars has this length.
 struct Length {
@@ -69,7 +75,6 @@ Load load_of(const Windows& windows, std::size_t count, const std::vector<Length
 // The two passes of the sort share a bucket's bits about evenly. A block counts all windows' bins at
 // once, so the widest windows need larger bins.
 int bin_bits_of(int window_bits) {
-  if (knob("BIN") > 0) return knob("BIN");  // TUNING
   const int half = (window_bits + (window_bits > 20 ? 1 : 0)) / 2;
   return std::min(window_bits - 1, std::max(8, half));
 }
@@ -91,42 +96,46 @@ double cost_of(const GpuSchedule& schedule, std::size_t count, const Load& load)
   const double group = 1 << schedule.grouping.levels;
   const double runs = std::min(load.entries, load.filled * chunks);
   const double groups = std::max(runs, (load.entries + runs * (group - 1) / 2) / group);
-  // The first batch of a thread is short, which adds half a batch on average.
-  const double batches = groups / static_cast<double>(schedule.grouping.batch) +
-                         chunks * static_cast<double>(schedule.resident_threads);
-  return load.entries * kSort + groups * (1 + (group - 1) * kAffineAddition) +
-         batches * schedule.grouping.levels * kInversion + buckets * kBucketVisit +
+  const int levels = schedule.grouping.levels;
+  const double threads = chunks * static_cast<double>(schedule.resident_threads);
+  const double batches = groups / static_cast<double>(schedule.grouping.batch) + threads;
+  const double affine = levels == 0 ? 0 : batches * levels * kInversion + threads * kFirstPass;
+  const double sort = kSort + kWideSort * std::max(0, schedule.windows.bits - kNarrowBits);
+  return load.entries * sort + groups * (1 + (group - 1) * kAffineAddition) + affine +
+         buckets * kBucketVisit +
          std::min(buckets, load.filled * kBucketsPerFilled) * kBucketAdditions +
          (chunks * kLaunchesPerChunk + schedule.windows.bits) * kLaunch +
          schedule.windows.shift * kHostBit;
 }
 
-// Offers the fewest chunks that fit.
+// Offers the fewest chunks that fit, from as many as the schedule has.
 void offer(const Engine& engine, GpuSchedule schedule, std::size_t count, const Load& load,
            ScheduleSearch<GpuSchedule>& search) {
   const std::size_t smallest = std::min(count, kSmallestChunk);
-  const std::size_t digits = std::size_t{1} * schedule.windows.copies * schedule.windows.count;
-  std::size_t chunks =
-      std::max(divide_up(count, kMaxEntries / digits),
-               schedule.uploads && count >= kOverlappedTerms ? kOverlappedChunks : 1);
-  for (; schedule.chunk != smallest; chunks += divide_up(chunks, 8)) {
+  GpuSchedule least = schedule;
+  least.chunk = smallest;
+  if (!search.fits(measure(engine, least))) return;
+  for (std::size_t chunks = divide_up(count, schedule.chunk); !search.has_cheaper(schedule.cost);) {
+    if (search.fits(measure(engine, schedule))) return search.offer(schedule);
+    chunks += divide_up(chunks, 8);
     schedule.chunk = std::max(divide_up(count, chunks), smallest);
     schedule.cost = cost_of(schedule, count, load);
-    if (search.has_cheaper(schedule.cost)) return;
-    if (search.fits(measure(engine, schedule))) return search.offer(schedule);
   }
 }
 
-std::vector<Grouping> groupings_of(const Engine& engine) {
-  if (knob("LEVELS") >= 0) return {{knob("LEVELS"), std::size_t(knob("BATCH") >> knob("LEVELS"))}};  // TUNING
-  if (engine.grouping) return {*engine.grouping};
-  std::vector<Grouping> groupings = {{0, 1}};
+// Calls `body` with each grouping that could suit threads with this many entries.
+template <class Body>
+void for_each_grouping(const Engine& engine, double thread_entries, const Body& body) {
+  if (knob("LEVELS") >= 0) return body({knob("LEVELS"), std::size_t(knob("BATCH") >> knob("LEVELS")), std::max(1, knob("R"))});  // TUNING
+  if (engine.grouping) return body(*engine.grouping);
+  body({0, 1});
+  if (thread_entries < kSmallestBatch) return;
+  const int rounds = std::clamp(static_cast<int>(std::log2(thread_entries / kLastRound)) + 1, 1, kMostRounds);
   for (int levels = 2; levels <= kMostLevels; ++levels) {
     for (std::size_t entries = kLargestBatch; entries >= kSmallestBatch; entries /= 2) {
-      groupings.push_back({levels, entries >> levels});
+      body({levels, entries >> levels, rounds});
     }
   }
-  return groupings;
 }
 
 // The lengths are in falling order.
@@ -139,18 +148,31 @@ Result<GpuSchedule> cheapest(const Engine& engine, const GpuWork& work,
       (*core::Gpu::of(engine.context))->driver().properties().multiprocessors;
   schedule.resident_threads =
       static_cast<std::size_t>(engine.entry.gpu->resident_threads) * schedule.multiprocessors;
-  const std::vector<Grouping> groupings = groupings_of(engine);
-  ScheduleSearch<GpuSchedule> search(cap);
+  const std::size_t fewest = work.uploads && work.count >= kOverlappedTerms ? kOverlappedChunks : 1;
+
+  std::vector<std::pair<GpuSchedule, Load>> candidates;
   for_each_width(engine, work.copies, [&](const Windows& windows) {
     const Load load = load_of(windows, work.count, lengths);
+    const std::size_t digits = std::size_t{1} * windows.copies * windows.count;
+    const std::size_t chunks = std::max(divide_up(work.count, kMaxEntries / digits), fewest);
     schedule.windows = windows;
     schedule.bin_bits = bin_bits_of(windows.bits);
-    for (const Grouping& grouping : groupings) {
+    schedule.chunk = divide_up(work.count, chunks);
+    const double threads = static_cast<double>(chunks * schedule.resident_threads);
+    for_each_grouping(engine, load.entries / threads, [&](const Grouping& grouping) {
       schedule.grouping = grouping;
-      offer(engine, schedule, work.count, load, search);
-    }
+      schedule.cost = cost_of(schedule, work.count, load);
+      candidates.emplace_back(schedule, load);
+    });
   });
-  if (knob("SHOW") > 0 && search.result().ok()) { const GpuSchedule s = *search.result(); printf(" [c%d L%d b%zu x%zu m%.0f]", s.windows.bits, s.grouping.levels, s.grouping.batch << s.grouping.levels, divide_up(work.count, s.chunk), s.cost / 1e5); }  // TUNING
+  // More chunks only cost more. So once the cheapest fits, no other needs to be measured.
+  const auto cost = [](const auto& candidate) { return candidate.first.cost; };
+  std::iter_swap(candidates.begin(), std::ranges::min_element(candidates, {}, cost));
+  ScheduleSearch<GpuSchedule> search(cap);
+  for (const auto& [candidate, load] : candidates) {
+    if (!search.has_cheaper(candidate.cost)) offer(engine, candidate, work.count, load, search);
+  }
+  if (knob("SHOW") > 0 && search.result().ok()) { const GpuSchedule s = *search.result(); printf(" [c%d L%d b%zu r%d x%zu m%.0f]", s.windows.bits, s.grouping.levels, s.grouping.batch << s.grouping.levels, s.grouping.rounds, divide_up(work.count, s.chunk), s.cost / 1e5); }  // TUNING
   return search.result();
 }
 
@@ -200,19 +222,21 @@ GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& 
       arena.take<std::byte>(std::max(entries * kBinnedBytes, pending * engine.element_bytes()));
   AccumulateCall& accumulate = scratch.accumulate;
   accumulate.threads = static_cast<std::uint32_t>(threads);
+  accumulate.rounds = schedule.grouping.rounds;
   accumulate.batch = static_cast<std::uint32_t>(batch);
   accumulate.buckets = points(schedule.buckets());
-  accumulate.heads = points(threads);
+  accumulate.heads = points(threads * accumulate.rounds);
   accumulate.pairs = shared;
-  scratch.accumulate.tuning = knob("TUNE") < 0 ? 0 : knob("TUNE");  // TUNING
   if (shared == nullptr) return scratch;  // The arena only measures.
   sort.binned_entries = reinterpret_cast<std::uint32_t*>(shared);
   sort.binned_buckets = reinterpret_cast<std::uint16_t*>(sort.binned_entries + entries);
-  std::uint32_t* const bins = scratch.counters + 3;
+  std::uint32_t* const bins = scratch.counters + 4;
   sort.counters = {scratch.counters + 1, scratch.counters + 2, bins};
   sort.sorted.count = scratch.counters;
   sort.sorted.ends = bins + schedule.bins();
   accumulate.sorted = sort.sorted;
+  scratch.accumulate.tuning = knob("TUNE") < 0 ? 0 : knob("TUNE");  // TUNING
+  accumulate.taken = scratch.counters + 3;
   return scratch;
 }
 

@@ -39,7 +39,7 @@ struct GpuSchedule {
     return static_cast<std::size_t>(windows.count) << (windows.bits - 1);
   }
   [[nodiscard]] std::size_t bins() const { return buckets() >> bin_bits; }
-  [[nodiscard]] std::size_t counters() const { return buckets() + bins() + 3; }
+  [[nodiscard]] std::size_t counters() const { return buckets() + bins() + 4; }
   [[nodiscard]] std::size_t bit_sums() const {
     return static_cast<std::size_t>(windows.count) * windows.bits;
   }

@@ -65,9 +65,8 @@ class GpuKernels {
     const std::size_t digits = std::size_t{1} * windows.copies * windows.count;
     const std::size_t bins = std::size_t{1} * windows.count * bins_per_window(call);
     const std::size_t processors = call.multiprocessors;
-    const std::size_t resident = processors * (512 / kSortThreads);
-    const unsigned columns = blocks(terms, kBlockTerms, resident);
-    const dim3 over_digits(columns, std::bit_floor(blocks(resident / columns, 1, 2 * digits - 1)));
+    const unsigned columns = blocks(terms, kBlockTerms, processors);
+    const dim3 over_digits(columns, std::bit_floor(blocks(processors / columns, 1, 2 * digits - 1)));
     const dim3 tiles(blocks(terms * digits + bins * kTileEntries, kTileEntries, 20 * processors));
     run(count_bins_kernel<Fr>, over_digits, kSortThreads, bins * sizeof(std::uint32_t));
     run(place_bins_kernel, dim3(blocks(bins, kSortThreads)), kSortThreads);
@@ -79,10 +78,10 @@ class GpuKernels {
   }
 
   static int accumulate(const AccumulateCall& call, const Launch& launch) {
-    const std::uint32_t heads = call.threads;
+    const std::uint32_t heads = call.threads * call.rounds;
     int error = start(
         call.sorted.levels == 0 ? add_entries_kernel<F, kBlocks> : add_groups_kernel<F, kBlocks>,
-        heads, launch, call);
+        call.threads, launch, call);
     for (int level = 0; error == 0 && 1U << level < heads; ++level) {
       error = start({Step::Kind::join_heads, level, (heads - 1) >> level, call}, launch);
     }

@@ -89,13 +89,14 @@ class AffineBatch {
   using Pending = PendingSum<F>;
 
  public:
-  __device__ __forceinline__ AffineBatch(const AccumulateCall& call, std::uint32_t thread,
+  __device__ __forceinline__ AffineBatch(const AccumulateCall& call,
                                          std::uint32_t first_group, std::uint32_t groups, std::uint32_t real)
       : call_(call),
         first_group_(first_group),
         groups_(groups),
         real_(real),
         entries_(call.sorted.entries + (first_group << call.sorted.levels)) {
+    const std::size_t thread = thread_number();
     // The lanes of a warp interleave their memory.
     const std::size_t vectors =
         (call.batch << call.sorted.levels) * sizeof(Element) / sizeof(uint4);
@@ -111,21 +112,26 @@ class AffineBatch {
       const auto before = load<Element, kLanes>(slots_, place_of_product(step));
       Pending sum;
       next = entries_at(step + 1);
+      if (!(call_.tuning & 8)) prefetch_slots(place_of_product(step + 1), 1, step + 1 < sums_at(0));
       if (begin(sum, entries)) {
         F::loose_mul(sum.rise, sum.rise, before);
+        if (call_.tuning & 16) {
+          if (next.x != kPadding) prefetch_line(base_of<F>(call_, next.x));
+          if (next.y != kPadding) prefetch_line(base_of<F>(call_, next.y));
+        }
         sum.finish(inverse);
       }
       return sum.first;
     });
     for (int level = 1; level < top; ++level) {
       rise_from(level, [&](std::uint32_t step, Element& inverse) {
-        return finish(level, finished_at(level, step), inverse);
+        return finish(level, step, inverse);
       });
     }
     Element inverse = invert(top);
     segment.restore();
     for (std::uint32_t i = 0; i < groups_; ++i) {
-      if (!(call_.tuning & 1)) __syncthreads();
+      __syncthreads();
       if (i >= real_) continue;
       const std::uint32_t bucket = call_.sorted.buckets[first_group_ + i];
       segment.add(bucket, finish(top, i, inverse));
@@ -146,15 +152,26 @@ class AffineBatch {
     return (call_.sorted.levels - level) % 2 != 0 ? step : sums_at(level) - 1 - step;
   }
 
-  __device__ __forceinline__ Affine<F> finish(int level, std::uint32_t i, Element& inverse) const {
-    auto sum = load<Pending, kLanes>(slots_, i << (level - 1));
+  __device__ __forceinline__ Affine<F> finish(int level, std::uint32_t step, Element& inverse) const {
+    auto sum = load<Pending, kLanes>(slots_, finished_at(level, step) << (level - 1));
+    if (!(call_.tuning & 32)) prefetch_slots((finished_at(level, step + 1) << (level - 1)) * kSlotElements, kSlotElements, step + 1 < sums_at(level));
     if (sum.has_slope()) sum.finish(inverse);
     return sum.first;
   }
 
+  // The warp's lanes share out the cache lines of these elements of all its threads.
+  __device__ __forceinline__ void prefetch_slots(std::uint32_t first, unsigned count, bool exist) const {
+    constexpr unsigned kLine = 128 / sizeof(uint4);
+    constexpr unsigned kVectors = kLanes * sizeof(Element) / sizeof(uint4);
+    const unsigned lane = threadIdx.x % kLanes;
+    for (unsigned start = 0; start < count * kVectors; start += kLanes * kLine) {
+      const unsigned vector = start + lane * kLine;
+      if (exist && vector < count * kVectors) prefetch_line(slots_ + (first * kVectors + vector - lane));
+    }
+  }
+
   // A multiprocessor's four schedulers take turns at the inversions.
   [[nodiscard]] __device__ __forceinline__ Element invert(int level) const {
-    if (call_.tuning & 8) return Inverter<F>::invert(product_);
     return invert_together<F>(product_, level + blockIdx.x + blockIdx.x * 4 / gridDim.x);
   }
 
@@ -185,32 +202,44 @@ class AffineBatch {
     return sum.begin(p, q);
   }
 
-  // A chord's denominator needs no y. This pass has little to compute, so it loads a step ahead.
+  // This holds the x of a pair while they are on their way.
+  struct Abscissas {
+    uint2 entries;
+    Element first, second;
+  };
+
+  __device__ __forceinline__ Abscissas abscissas_of(uint2 entries) const {
+    return {entries, gather<Element>(entries.x), gather<Element>(entries.y)};
+  }
+
+  // A chord's denominator needs no y. This pass has little to compute, so it loads two steps ahead.
   __device__ __forceinline__ void multiply_up_bases() {
     product_ = F::one();
     std::uint32_t step = sums_at(0) - 1;
-    uint2 next = entries_at(step);
-    uint2 after = entries_at(step - 1);
-    Element first = gather<Element>(next.x);
-    Element second = gather<Element>(next.y);
+    Abscissas ahead[] = {abscissas_of(entries_at(step)), abscissas_of(entries_at(step - 1))};
+    uint2 after = entries_at(step - 2);
 #pragma unroll 1
-    for (; step != UINT32_MAX; --step) {
-      const uint2 entries = next;
-      const bool has_chord = surely_have_chord(first, second);
-      Element run;
-      F::sub(run, second, first);
-      next = after;
-      after = entries_at(step - 2);
-      first = gather<Element>(next.x);
-      second = gather<Element>(next.y);
-      if (!has_chord) [[unlikely]] {
-        Pending sum;
+    while (step != UINT32_MAX) {
+#pragma unroll
+      for (Abscissas& pair : ahead) {
+        const uint2 entries = pair.entries;
+        bool has_slope = surely_have_chord(pair.first, pair.second);
+        Element run;
+        F::sub(run, pair.second, pair.first);
+        pair = abscissas_of(after);
+        after = entries_at(step - 3);
         // Padding comes last in a group.
-        if (entries.y == kPadding || !begin(sum, entries)) continue;
-        run = sum.run();
+        if (!has_slope && entries.y != kPadding) [[unlikely]] {
+          Pending sum;
+          has_slope = begin(sum, entries);
+          run = sum.run();
+        }
+        if (has_slope) {
+          store<kLanes>(slots_, place_of_product(step), product_);
+          F::loose_mul(product_, product_, run);
+        }
+        --step;
       }
-      store<kLanes>(slots_, place_of_product(step), product_);
-      F::loose_mul(product_, product_, run);
     }
   }
 
@@ -222,7 +251,7 @@ class AffineBatch {
     Affine<F> held = {};
 #pragma unroll 1
     for (std::uint32_t step = 0; step < sums_at(level); ++step) {
-      if (!(call_.tuning & 2)) __syncthreads();
+      __syncthreads();
       const Affine<F> point = finished(step, inverse);
       if (step % 2 == 0) {
         held = point;
@@ -251,23 +280,28 @@ class AffineBatch {
 template <class F, int kBlocks>
 __global__ void __launch_bounds__(kThreads, kBlocks)
     add_groups_kernel(const __grid_constant__ AccumulateCall call) {
-  const auto thread = static_cast<std::uint32_t>(thread_number());
+  __shared__ std::uint32_t taken;
   const Segments segments(call);
-  if (!segments.has(blockIdx.x * kThreads)) return;
-  const std::uint32_t first = min(segments.begin(thread), segments.end(thread));
-  const std::uint32_t real = segments.end(thread) - first;
-  SegmentSum<F> sum(call, thread, real != 0 ? first : 0);
-  sum.save();
   // The first pass of a batch waits for memory, and the last for the multiplier. First batches of
   // different lengths keep the blocks of a multiprocessor in different passes.
-  const std::uint32_t turn = call.tuning & 4 ? 0 : blockIdx.x * kBlocks / gridDim.x;
-  const std::uint32_t length = segments.begin(1);
-  const std::uint32_t whole = min(call.batch, length);
-  for (std::uint32_t done = 0, size = whole - whole * turn / kBlocks; done < length;) {
-    const std::uint32_t begun = min(done, real);
-    AffineBatch<F>(call, thread, first + begun, size, min(size, real - begun)).add_to(sum);
-    done += size;
-    size = min(whole, length - done);
+  std::uint32_t turn = call.tuning & 4 ? 0 : blockIdx.x * kBlocks / gridDim.x;
+  for (std::uint32_t block = blockIdx.x * kThreads; segments.has(block);) {
+    const std::uint32_t segment = block + threadIdx.x;
+    const std::uint32_t end = segments.end(segment);
+    std::uint32_t first = min(segments.begin(segment), end);
+    SegmentSum<F> sum(call, segment, first != end ? first : 0);
+    sum.save();
+    for (std::uint32_t left = segments.length(block); left != 0; turn = 0) {
+      const std::uint32_t whole = min(call.batch, left);
+      const std::uint32_t size = whole - whole * turn / kBlocks;
+      const std::uint32_t real = min(size, end - first);
+      AffineBatch<F>(call, first, size, real).add_to(sum);
+      first += real;
+      left -= size;
+    }
+    if (threadIdx.x == 0) taken = atomicAdd(call.taken, static_cast<std::uint32_t>(kThreads));
+    __syncthreads();
+    block = call.threads + taken;
   }
 }
 

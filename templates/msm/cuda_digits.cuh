@@ -72,10 +72,7 @@ class DigitStream {
   std::uint32_t sign_ = 0;
 };
 
-#ifndef SORTT
-#define SORTT 512
-#endif
-constexpr unsigned kSortThreads = SORTT;
+constexpr unsigned kSortThreads = 512;
 constexpr unsigned kTermsPerThread = 8;
 constexpr unsigned kBlockTerms = kSortThreads * kTermsPerThread;
 constexpr std::uint32_t kNoKey = UINT32_MAX;

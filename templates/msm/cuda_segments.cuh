@@ -14,39 +14,61 @@
 namespace kernstamp::msm::detail {
 namespace {
 
-// The later threads may have no segment.
+// Segments come in rounds, with one for each thread of the grid. Each round but the last takes half
+// of what is left, so that blocks which take the next as they finish will end at about one time.
+// The later segments may be empty.
 class Segments {
  public:
   __device__ __forceinline__ explicit Segments(const AccumulateCall& call)
       : groups_(*call.sorted.count >> call.sorted.levels),
-        length_(max((groups_ + call.threads - 1) / call.threads, +kShortestSegment)) {}
+        threads_(call.threads),
+        rounds_(call.rounds),
+        share_(max((groups_ + threads_ - 1) / threads_, kShortestSegment << (rounds_ - 1))) {}
 
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t begin(std::uint32_t thread) const {
-    return thread * length_;
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t length(std::uint32_t segment) const {
+    return length_in(segment / threads_);
   }
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t end(std::uint32_t thread) const {
-    return min(begin(thread + 1), groups_);
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t begin(std::uint32_t segment) const {
+    return start_of(segment / threads_) + segment % threads_ * length(segment);
   }
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t thread_of(std::uint32_t group) const {
-    return group / length_;
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t end(std::uint32_t segment) const {
+    return min(begin(segment) + length(segment), groups_);
   }
-  [[nodiscard]] __device__ __forceinline__ bool has(std::uint32_t thread) const {
-    return begin(thread) < groups_;
+  [[nodiscard]] __device__ __forceinline__ bool has(std::uint32_t segment) const {
+    return begin(segment) < groups_;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t with(std::uint32_t group) const {
+    std::uint32_t round = 0;
+    while (start_of(round + 1) <= group) ++round;
+    return round * threads_ + (group - start_of(round)) / length_in(round);
   }
 
  private:
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t left_at(std::uint32_t round) const {
+    return round < rounds_ ? share_ >> round : 0;
+  }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t start_of(std::uint32_t round) const {
+    return (share_ - left_at(round)) * threads_;
+  }
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t length_in(std::uint32_t round) const {
+    return left_at(round) - left_at(round + 1);
+  }
+
   std::uint32_t groups_;
-  std::uint32_t length_;
+  std::uint32_t threads_;
+  std::uint32_t rounds_;
+  std::uint32_t share_;  // of one thread, over all rounds
 };
 
 // Adds up the groups of one segment, in order.
 template <class F>
 class SegmentSum {
  public:
-  __device__ __forceinline__ SegmentSum(const AccumulateCall& call, std::uint32_t thread,
+  __device__ __forceinline__ SegmentSum(const AccumulateCall& call, std::uint32_t segment,
                                         std::uint32_t first_group)
       : call_(call),
-        to_(static_cast<Xyzz<F>*>(call.heads) + thread),
+        to_(static_cast<Xyzz<F>*>(call.heads) + segment),
         bucket_(call.sorted.buckets[first_group]) {}
 
   __device__ __forceinline__ void add(std::uint32_t bucket, const Affine<F>& point) {
@@ -81,7 +103,7 @@ __device__ __forceinline__ void apply_sign(Affine<F>& base, std::uint32_t entry)
   if ((entry & 1) != 0) negate<F>(base.y, base.y);
 }
 
-// Where threads have too few entries to share an inversion, each entry is a group.
+// Where threads have too few entries to share an inversion, each entry is a group. There is one round.
 template <class F, int kBlocks>
 __global__ void __launch_bounds__(kThreads, kBlocks)
     add_entries_kernel(const __grid_constant__ AccumulateCall call) {

@@ -101,7 +101,7 @@ __device__ __forceinline__ void scatter(const std::uint32_t (&keys)[kItems],
 
 // It has a word of dynamic shared memory for each bin.
 template <class Fr>
-__global__ void __launch_bounds__(kSortThreads, 512 / kSortThreads) count_bins_kernel(SortCall call) {
+__global__ void __launch_bounds__(kSortThreads) count_bins_kernel(SortCall call) {
   auto* counts = reinterpret_cast<std::uint32_t*>(kernstamp::detail::dynamic_shared);
   const Windows& windows = call.windows;
   const std::uint32_t bins = bins_per_window(call);
@@ -139,7 +139,7 @@ __global__ void __launch_bounds__(kSortThreads) place_bins_kernel(SortCall call)
 }
 
 template <class Fr>
-__global__ void __launch_bounds__(kSortThreads, 512 / kSortThreads) fill_bins_kernel(SortCall call) {
+__global__ void __launch_bounds__(kSortThreads) fill_bins_kernel(SortCall call) {
   const std::uint32_t bins = bins_per_window(call);
   const auto write = [&](std::uint32_t place, std::uint32_t key, std::uint32_t entry) {
     call.binned_entries[place] = entry;

@@ -33,7 +33,7 @@ struct HeadRun {
   __device__ __forceinline__ HeadRun(const Entries& sorted, const Segments& segments,
                                      std::uint32_t head)
       : bucket(sorted.buckets[segments.begin(head)]),
-        last(segments.thread_of((sorted.ends[bucket] - 1) >> sorted.levels)) {}
+        last(segments.with((sorted.ends[bucket] - 1) >> sorted.levels)) {}
 };
 
 // A join spans one multiple of its distance, which is its thread's.

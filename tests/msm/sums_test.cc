@@ -102,7 +102,7 @@ TEST_P(GpuSums, AffineGroupsOfEveryDepth) {
   const Sample distinct = h().random_sample(300);
   for (const int levels : {2, 3, 4}) {
     SCOPED_TRACE(levels);
-    const auto force = [=](const Plan& plan) { return Access::with_grouping(plan, {levels, 3}); };
+    const auto force = [=](const Plan& plan) { return Access::with_grouping(plan, {levels, 3, levels - 1}); };
     SumSetup way = {.window_bits = 4, .own_workspace = true, .adjust = force};
     EXPECT_TRUE(h().agrees(colliding, h().random(1500, 6), way));
     way.window_bits = 7;
