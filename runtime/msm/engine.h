@@ -22,7 +22,7 @@ namespace core = kernstamp::detail;
 struct Grouping {
   int levels;  // 0 for none, or else 2 or more
   std::size_t batch;
-  int rounds = 1;  // of segments, each of which is half as long as the one before
+  int rounds = 1;  // of segments, which grow shorter so that all blocks end together
 };
 
 struct Engine {

@@ -11,8 +11,8 @@
 namespace kernstamp::msm::detail {
 namespace {
 
-// A survey waits for the device, which a shorter sum would not repay.
-constexpr std::size_t kSurveyedTerms = std::size_t{1} << 16;
+// A survey waits for the device, which fewer terms for each resident thread would not repay.
+constexpr std::size_t kSurveyedTerms = 8;
 
 GpuWork work_of(const Request& request) {
   return {request.count, request.table->copies, request.batch, request.scalars_on_host};
@@ -60,7 +60,7 @@ class StreamTask {
     }
     const std::size_t bytes = measure(engine_, schedule_);
     KERNSTAMP_ASSIGN(std::byte* const memory, workspace_.take(workspace, bytes));
-    if (request_.count >= kSurveyedTerms) {
+    if (request_.count >= kSurveyedTerms * schedule_.resident_threads) {
       KERNSTAMP_ASSIGN(const Survey& found, survey(memory));
       KERNSTAMP_ASSIGN(schedule_, schedule_gpu(engine_, work_of(request_), found, bytes));
     }

@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
-#include <cstdlib>
+#include <utility>
 #include <vector>
 
 #include "cuda/gpu.h"
@@ -11,16 +10,14 @@
 namespace kernstamp::msm::detail {
 namespace {
 
-int knob(const char* name) { const char* v = getenv(name); return v ? atoi(v) : -1; }  // TUNING
-
 // Costs are in additions of a base to a bucket, with the whole device at work. They were measured
-// on an H100.
-constexpr double kSort = 0.1;  // for an entry
+// on an H200.
+constexpr double kSort = 0.1;        // for an entry
 constexpr double kWideSort = 0.025;  // more for each bit above kNarrowBits
 constexpr int kNarrowBits = 17;
 constexpr double kAffineAddition = 0.72;
 constexpr double kInversion = 3.3;
-constexpr double kFirstPass = 13;  // for each thread, while no block has much to multiply
+constexpr double kFirstPass = 18;         // for each thread, while no block has much to multiply
 constexpr double kBucketVisit = 0.6;      // to clear it and to find it empty
 constexpr double kBucketAdditions = 2.8;  // two of them
 // A warp adds if any of its lanes does, so an empty bucket among full ones costs as much.
@@ -37,9 +34,9 @@ constexpr int kMostLevels = 4;
 // The entries of a thread's batch. More would save little, and fewer not repay an inversion.
 constexpr std::size_t kLargestBatch = 1024;
 constexpr std::size_t kSmallestBatch = 64;
-// A thread has about this many entries in the last round of segments, or up to twice as many.
-constexpr double kLastRound = 200;
-constexpr int kMostRounds = 5;
+// With this many entries a thread repays three rounds of segments, and with twice as many four.
+// Two rounds would balance nothing.
+constexpr double kThreeRounds = 800;
 
 // This share of the scalars has this length.
 struct Length {
@@ -57,7 +54,8 @@ Load load_of(const Windows& windows, std::size_t count, const std::vector<Length
   Load load;
   for (int window = 0; window < windows.count; ++window) {
     const int start = window * windows.bits;
-    const auto buckets = static_cast<double>(1 << (std::min(windows.bits, windows.shift - start) - 1));
+    const auto buckets =
+        static_cast<double>(1 << (std::min(windows.bits, windows.shift - start) - 1));
     double filled = 0;
     for (const Length& length : lengths) {
       if (length.bits < start) break;
@@ -72,8 +70,8 @@ Load load_of(const Windows& windows, std::size_t count, const std::vector<Length
   return load;
 }
 
-// The two passes of the sort share a bucket's bits about evenly. A block counts all windows' bins at
-// once, so the widest windows need larger bins.
+// The two passes of the sort share a bucket's bits about evenly. A block counts all windows' bins
+// at once, so the widest windows need larger bins.
 int bin_bits_of(int window_bits) {
   const int half = (window_bits + (window_bits > 20 ? 1 : 0)) / 2;
   return std::min(window_bits - 1, std::max(8, half));
@@ -98,7 +96,8 @@ double cost_of(const GpuSchedule& schedule, std::size_t count, const Load& load)
   const double groups = std::max(runs, (load.entries + runs * (group - 1) / 2) / group);
   const int levels = schedule.grouping.levels;
   const double threads = chunks * static_cast<double>(schedule.resident_threads);
-  const double batches = groups / static_cast<double>(schedule.grouping.batch) + threads;
+  const double batches =
+      groups / static_cast<double>(schedule.grouping.batch) + threads * schedule.grouping.rounds;
   const double affine = levels == 0 ? 0 : batches * levels * kInversion + threads * kFirstPass;
   const double sort = kSort + kWideSort * std::max(0, schedule.windows.bits - kNarrowBits);
   return load.entries * sort + groups * (1 + (group - 1) * kAffineAddition) + affine +
@@ -126,11 +125,10 @@ void offer(const Engine& engine, GpuSchedule schedule, std::size_t count, const 
 // Calls `body` with each grouping that could suit threads with this many entries.
 template <class Body>
 void for_each_grouping(const Engine& engine, double thread_entries, const Body& body) {
-  if (knob("LEVELS") >= 0) return body({knob("LEVELS"), std::size_t(knob("BATCH") >> knob("LEVELS")), std::max(1, knob("R"))});  // TUNING
   if (engine.grouping) return body(*engine.grouping);
   body({0, 1});
   if (thread_entries < kSmallestBatch) return;
-  const int rounds = std::clamp(static_cast<int>(std::log2(thread_entries / kLastRound)) + 1, 1, kMostRounds);
+  const int rounds = thread_entries < kThreeRounds ? 1 : thread_entries < 2 * kThreeRounds ? 3 : 4;
   for (int levels = 2; levels <= kMostLevels; ++levels) {
     for (std::size_t entries = kLargestBatch; entries >= kSmallestBatch; entries /= 2) {
       body({levels, entries >> levels, rounds});
@@ -172,7 +170,6 @@ Result<GpuSchedule> cheapest(const Engine& engine, const GpuWork& work,
   for (const auto& [candidate, load] : candidates) {
     if (!search.has_cheaper(candidate.cost)) offer(engine, candidate, work.count, load, search);
   }
-  if (knob("SHOW") > 0 && search.result().ok()) { const GpuSchedule s = *search.result(); printf(" [c%d L%d b%zu r%d x%zu m%.0f]", s.windows.bits, s.grouping.levels, s.grouping.batch << s.grouping.levels, s.grouping.rounds, divide_up(work.count, s.chunk), s.cost / 1e5); }  // TUNING
   return search.result();
 }
 
@@ -201,8 +198,11 @@ GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& 
   const std::size_t entries = schedule.entries();
   const std::size_t groups = groups_of(schedule);
   const std::size_t threads = threads_of(schedule);
-  const std::size_t batch = std::min(schedule.grouping.batch, divide_up(groups, threads));
-  const std::size_t pending = schedule.grouping.levels == 0 ? 0 : threads * batch << schedule.grouping.levels;
+  const std::size_t longest =
+      divide_up(groups, schedule.grouping.rounds > 1 ? 2 * threads : threads);
+  const std::size_t batch = std::min(schedule.grouping.batch, longest);
+  const std::size_t pending =
+      schedule.grouping.levels == 0 ? 0 : threads * batch << schedule.grouping.levels;
 
   GpuScratch scratch = {};
   scratch.sums = points(schedule.vectors * schedule.bit_sums());
@@ -235,7 +235,6 @@ GpuScratch lay_out(core::Arena& arena, const Engine& engine, const GpuSchedule& 
   sort.sorted.count = scratch.counters;
   sort.sorted.ends = bins + schedule.bins();
   accumulate.sorted = sort.sorted;
-  scratch.accumulate.tuning = knob("TUNE") < 0 ? 0 : knob("TUNE");  // TUNING
   accumulate.taken = scratch.counters + 3;
   return scratch;
 }

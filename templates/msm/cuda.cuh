@@ -1,8 +1,6 @@
 // Launches the kernels of the GPU's bucket method.
 #pragma once
 
-#include <bit>
-
 #include "templates/msm/cuda_affine.cuh"
 #include "templates/msm/cuda_sort.cuh"
 #include "templates/msm/cuda_trees.cuh"
@@ -66,7 +64,7 @@ class GpuKernels {
     const std::size_t bins = std::size_t{1} * windows.count * bins_per_window(call);
     const std::size_t processors = call.multiprocessors;
     const unsigned columns = blocks(terms, kBlockTerms, processors);
-    const dim3 over_digits(columns, std::bit_floor(blocks(processors / columns, 1, 2 * digits - 1)));
+    const dim3 over_digits(columns, blocks(processors / columns, 1, digits));
     const dim3 tiles(blocks(terms * digits + bins * kTileEntries, kTileEntries, 20 * processors));
     run(count_bins_kernel<Fr>, over_digits, kSortThreads, bins * sizeof(std::uint32_t));
     run(place_bins_kernel, dim3(blocks(bins, kSortThreads)), kSortThreads);

@@ -70,7 +70,8 @@ struct PendingSum {
     return run;
   }
 
-  // Makes `first` the sum. `inverse` is that of the denominators up to this one, and loses this one.
+  // Makes `first` the sum. `inverse` is that of the denominators up to this one, and loses this
+  // one.
   __device__ __forceinline__ void finish(Element& inverse) {
     const SharedFactor<F> shared(inverse);
     Element slope;
@@ -83,14 +84,18 @@ struct PendingSum {
 // Level 0 adds entries in pairs, level 1 those sums in pairs, and so on. Sum i of level k waits in
 // slot i 2^(k - 1) of the thread's memory, over a sum that it was made from. Level 0 keeps only its
 // running products there, and reads its bases again.
+//
+// The passes do not fit the instruction cache together. So a block's warps meet at each step, while
+// their loads are on the way, and then fetch the same instructions. For that, all threads take the
+// same number of groups, of which only the first `real` exist.
 template <class F>
 class AffineBatch {
   using Element = typename F::Element;
   using Pending = PendingSum<F>;
 
  public:
-  __device__ __forceinline__ AffineBatch(const AccumulateCall& call,
-                                         std::uint32_t first_group, std::uint32_t groups, std::uint32_t real)
+  __device__ __forceinline__ AffineBatch(const AccumulateCall& call, std::uint32_t first_group,
+                                         std::uint32_t groups, std::uint32_t real)
       : call_(call),
         first_group_(first_group),
         groups_(groups),
@@ -112,29 +117,25 @@ class AffineBatch {
       const auto before = load<Element, kLanes>(slots_, place_of_product(step));
       Pending sum;
       next = entries_at(step + 1);
-      if (!(call_.tuning & 8)) prefetch_slots(place_of_product(step + 1), 1, step + 1 < sums_at(0));
-      if (begin(sum, entries)) {
+      const auto p = gather<Affine<F>>(entries.x);
+      const auto q = gather<Affine<F>>(entries.y);
+      __syncthreads();
+      if (sum.begin(with_sign(p, entries.x), with_sign(q, entries.y))) {
         F::loose_mul(sum.rise, sum.rise, before);
-        if (call_.tuning & 16) {
-          if (next.x != kPadding) prefetch_line(base_of<F>(call_, next.x));
-          if (next.y != kPadding) prefetch_line(base_of<F>(call_, next.y));
-        }
         sum.finish(inverse);
       }
       return sum.first;
     });
     for (int level = 1; level < top; ++level) {
-      rise_from(level, [&](std::uint32_t step, Element& inverse) {
-        return finish(level, step, inverse);
-      });
+      rise_from(level,
+                [&](std::uint32_t step, Element& inverse) { return finish(level, step, inverse); });
     }
     Element inverse = invert(top);
     segment.restore();
     for (std::uint32_t i = 0; i < groups_; ++i) {
-      __syncthreads();
-      if (i >= real_) continue;
-      const std::uint32_t bucket = call_.sorted.buckets[first_group_ + i];
-      segment.add(bucket, finish(top, i, inverse));
+      const std::uint32_t bucket = i < real_ ? call_.sorted.buckets[first_group_ + i] : 0;
+      const Affine<F> point = finish(top, i, inverse);
+      if (i < real_) segment.add(bucket, point);
     }
     segment.save();
   }
@@ -152,22 +153,12 @@ class AffineBatch {
     return (call_.sorted.levels - level) % 2 != 0 ? step : sums_at(level) - 1 - step;
   }
 
-  __device__ __forceinline__ Affine<F> finish(int level, std::uint32_t step, Element& inverse) const {
+  __device__ __forceinline__ Affine<F> finish(int level, std::uint32_t step,
+                                              Element& inverse) const {
     auto sum = load<Pending, kLanes>(slots_, finished_at(level, step) << (level - 1));
-    if (!(call_.tuning & 32)) prefetch_slots((finished_at(level, step + 1) << (level - 1)) * kSlotElements, kSlotElements, step + 1 < sums_at(level));
+    __syncthreads();
     if (sum.has_slope()) sum.finish(inverse);
     return sum.first;
-  }
-
-  // The warp's lanes share out the cache lines of these elements of all its threads.
-  __device__ __forceinline__ void prefetch_slots(std::uint32_t first, unsigned count, bool exist) const {
-    constexpr unsigned kLine = 128 / sizeof(uint4);
-    constexpr unsigned kVectors = kLanes * sizeof(Element) / sizeof(uint4);
-    const unsigned lane = threadIdx.x % kLanes;
-    for (unsigned start = 0; start < count * kVectors; start += kLanes * kLine) {
-      const unsigned vector = start + lane * kLine;
-      if (exist && vector < count * kVectors) prefetch_line(slots_ + (first * kVectors + vector - lane));
-    }
   }
 
   // A multiprocessor's four schedulers take turns at the inversions.
@@ -182,7 +173,8 @@ class AffineBatch {
     return reinterpret_cast<const uint2*>(entries_)[pair];
   }
 
-  [[nodiscard]] __device__ __forceinline__ std::uint32_t place_of_product(std::uint32_t step) const {
+  [[nodiscard]] __device__ __forceinline__ std::uint32_t place_of_product(
+      std::uint32_t step) const {
     const std::uint32_t pair = finished_at(0, step);
     return pair / 2 * kSlotElements + pair % 2;
   }
@@ -191,15 +183,6 @@ class AffineBatch {
   template <class T>
   [[nodiscard]] __device__ __forceinline__ T gather(std::uint32_t entry) const {
     return entry != kPadding ? load<T>(base_of<F>(call_, entry), 0) : T{};
-  }
-
-  // Both loads begin before either is used.
-  __device__ __forceinline__ bool begin(Pending& sum, uint2 entries) const {
-    auto p = gather<Affine<F>>(entries.x);
-    auto q = gather<Affine<F>>(entries.y);
-    apply_sign(p, entries.x);
-    apply_sign(q, entries.y);
-    return sum.begin(p, q);
   }
 
   // This holds the x of a pair while they are on their way.
@@ -231,7 +214,8 @@ class AffineBatch {
         // Padding comes last in a group.
         if (!has_slope && entries.y != kPadding) [[unlikely]] {
           Pending sum;
-          has_slope = begin(sum, entries);
+          has_slope = sum.begin(with_sign(gather<Affine<F>>(entries.x), entries.x),
+                                with_sign(gather<Affine<F>>(entries.y), entries.y));
           run = sum.run();
         }
         if (has_slope) {
@@ -251,7 +235,6 @@ class AffineBatch {
     Affine<F> held = {};
 #pragma unroll 1
     for (std::uint32_t step = 0; step < sums_at(level); ++step) {
-      __syncthreads();
       const Affine<F> point = finished(step, inverse);
       if (step % 2 == 0) {
         held = point;
@@ -276,7 +259,7 @@ class AffineBatch {
   Element product_ = {};
 };
 
-// A group has two levels or more.
+// A group has two levels or more. A block takes a segment for each thread, until none is left.
 template <class F, int kBlocks>
 __global__ void __launch_bounds__(kThreads, kBlocks)
     add_groups_kernel(const __grid_constant__ AccumulateCall call) {
@@ -284,7 +267,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
   const Segments segments(call);
   // The first pass of a batch waits for memory, and the last for the multiplier. First batches of
   // different lengths keep the blocks of a multiprocessor in different passes.
-  std::uint32_t turn = call.tuning & 4 ? 0 : blockIdx.x * kBlocks / gridDim.x;
+  std::uint32_t turn = blockIdx.x * kBlocks / gridDim.x;
   for (std::uint32_t block = blockIdx.x * kThreads; segments.has(block);) {
     const std::uint32_t segment = block + threadIdx.x;
     const std::uint32_t end = segments.end(segment);

@@ -59,10 +59,15 @@ class DigitStream {
 
   __device__ __forceinline__ Digit next(int width) {
     const Digit digit = booth_digit(words_[0] & ((2U << width) - 1), width, sign_);
-    for (int i = 0; i + 1 < kWords; ++i)
-      words_[i] = __funnelshift_r(words_[i], words_[i + 1], width);
-    words_[kWords - 1] >>= width;
+    skip(width);
     return digit;
+  }
+
+  // There are fewer than 32 bits.
+  __device__ __forceinline__ void skip(int bits) {
+    for (int i = 0; i + 1 < kWords; ++i)
+      words_[i] = __funnelshift_r(words_[i], words_[i + 1], bits);
+    words_[kWords - 1] >>= bits;
   }
 
  private:
@@ -111,6 +116,14 @@ class BlockTerms {
     }
   }
 
+  __device__ __forceinline__ void skip(int bits) {
+#pragma unroll 1
+    for (; bits > 0; bits -= 31) {
+#pragma unroll
+      for (DigitStream& stream : streams_) stream.skip(min(bits, 31));
+    }
+  }
+
   // `first_base` is the position of the copy of base 0 that these digits multiply.
   __device__ __forceinline__ Digits next(int width, std::uint32_t first_base) {
     Digits digits;
@@ -150,7 +163,7 @@ class BlockTerms {
 };
 
 // Whole blocks call `visit(window, digits)`, until the grid has seen each digit that is not zero.
-// Where there are few terms, the rows of the grid share out their digits. They are a power of two.
+// Where there are few terms, the rows of the grid share out their digits.
 //
 // One long scalar would keep a whole block in its loop. So unless most are long, the block takes
 // only the lowest digits, and comes back to the long scalars when it has gathered enough.
@@ -158,6 +171,9 @@ template <class Fr, class Visit>
 __device__ __forceinline__ void for_each_digit(const Terms& all, const Windows& windows,
                                                const Visit& visit) {
   __shared__ LongTerms waiting;
+  const unsigned digits = windows.copies * windows.count;
+  const auto lowest = static_cast<int>(blockIdx.y * digits / gridDim.y);
+  const auto end = static_cast<int>((blockIdx.y + 1) * digits / gridDim.y);
   if (threadIdx.x == 0) waiting.count = 0;
   for (std::uint32_t first = blockIdx.x * kBlockTerms;;) {
     __syncthreads();
@@ -171,15 +187,21 @@ __device__ __forceinline__ void for_each_digit(const Terms& all, const Windows& 
     __syncthreads();
     if (resumes && threadIdx.x == 0) waiting.count = 0;
 
-    for (int digit = 0, copy = 0, window = 0; copy < windows.copies; ++digit) {
-      const Digits digits =
-          terms.next(width_of(windows, window), static_cast<std::uint32_t>(copy * all.stride));
-      const bool is_own = (digit & (gridDim.y - 1)) == blockIdx.y;
-      if (is_own && (digit != 0 || !resumes)) visit(window, digits);
-      if (digit == 0 && !resumes && terms.leave_unfinished(waiting, count)) break;
+    int digit = resumes ? lowest + 1 : lowest;
+    int copy = digit / windows.count;
+    int window = digit % windows.count;
+    terms.skip(copy * windows.shift + window * windows.bits);
+    for (;; ++digit) {
+      const auto first_base = static_cast<std::uint32_t>(copy * all.stride);
+      visit(window, terms.next(width_of(windows, window), first_base));
+      if (digit + 1 == end) break;
+      if (digit == lowest && terms.leave_unfinished(waiting, count)) break;
       // Short scalars end early, but asking after each digit would slow the others.
-      if (is_own && digit % 4 == 0 && __syncthreads_or(terms.unfinished()) == 0) break;
-      if (++window == windows.count) window = 0, ++copy;
+      if (digit % 4 == 0 && __syncthreads_or(terms.unfinished() != 0 ? 1 : 0) == 0) break;
+      if (++window == windows.count) {
+        window = 0;
+        ++copy;
+      }
     }
   }
 }

@@ -40,7 +40,7 @@ class SharedFactor {
 // with one inversion a lane.
 template <class F>
 __device__ __attribute__((noinline)) typename F::Element invert_together(typename F::Element own,
-                                                            unsigned worker) {
+                                                                         unsigned worker) {
   using Element = typename F::Element;
   constexpr unsigned kWarps = kThreads / kLanes;
   __shared__ uint4 memory[2 * kWarps * sizeof(Element) / sizeof(uint4)][kLanes];

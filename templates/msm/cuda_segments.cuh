@@ -1,4 +1,4 @@
-// Every thread adds the same number of sorted groups, wherever the buckets begin and end. So no
+// A thread adds a segment of the sorted groups, whose length takes no account of the buckets. So no
 // distribution of the scalars leaves one thread with more work.
 //
 // A segment's first run of one bucket may have begun in an earlier segment, so its sum goes to the
@@ -99,11 +99,13 @@ __device__ __forceinline__ const Affine<F>* base_of(const AccumulateCall& call,
 }
 
 template <class F>
-__device__ __forceinline__ void apply_sign(Affine<F>& base, std::uint32_t entry) {
+__device__ __forceinline__ Affine<F> with_sign(Affine<F> base, std::uint32_t entry) {
   if ((entry & 1) != 0) negate<F>(base.y, base.y);
+  return base;
 }
 
-// Where threads have too few entries to share an inversion, each entry is a group. There is one round.
+// Where threads have too few entries to share an inversion, each entry is a group. There is one
+// round.
 template <class F, int kBlocks>
 __global__ void __launch_bounds__(kThreads, kBlocks)
     add_entries_kernel(const __grid_constant__ AccumulateCall call) {
@@ -117,7 +119,7 @@ __global__ void __launch_bounds__(kThreads, kBlocks)
     auto point = load<Affine<F>>(base_of<F>(call, entry), 0);
     const std::uint32_t bucket = call.sorted.buckets[i];
     const std::uint32_t next = call.sorted.entries[min(i + 1, end - 1)];
-    apply_sign(point, entry);
+    point = with_sign(point, entry);
     entry = next;
     prefetch_line(&base_of<F>(call, entry)->x);
     prefetch_line(&base_of<F>(call, entry)->y.w[F::kLimbs - 1]);

@@ -46,7 +46,7 @@ __device__ __forceinline__ void scatter(const std::uint32_t (&keys)[kItems],
                                         unsigned destinations, std::uint32_t* cursors,
                                         const Write& write) {
   __shared__ std::uint32_t starts[kDestinations + kLanes];  // They begin as counts.
-  __shared__ std::uint32_t offsets[kDestinations];     // from `staged` to the device's places
+  __shared__ std::uint32_t offsets[kDestinations];          // from `staged` to the device's places
   auto* staged = reinterpret_cast<std::uint32_t*>(kernstamp::detail::dynamic_shared);
   auto* staged_keys = reinterpret_cast<Key*>(staged + kItems * kBlock);
   __shared__ std::uint32_t total;
@@ -146,8 +146,9 @@ __global__ void __launch_bounds__(kSortThreads) fill_bins_kernel(SortCall call) 
     call.binned_buckets[place] = static_cast<std::uint16_t>(key & ((1U << call.bin_bits) - 1));
   };
   for_each_digit<Fr>(call.terms, call.windows, [&](int window, const Digits& digits) {
-    scatter<std::uint32_t, kMostBinsPerWindow, kSortThreads>(digits.keys, digits.entries, call.bin_bits, bins,
-                                call.counters.bins + window * bins, write);
+    scatter<std::uint32_t, kMostBinsPerWindow, kSortThreads>(
+        digits.keys, digits.entries, call.bin_bits, bins, call.counters.bins + window * bins,
+        write);
   });
 }
 
@@ -218,7 +219,8 @@ __global__ void __launch_bounds__(kTileThreads, 2) fill_buckets_kernel(SortCall 
       const std::uint32_t group = place >> sorted.levels;
       if (group << sorted.levels == place) sorted.buckets[group] = first + key;
     };
-    scatter<std::uint16_t, kMostBucketsPerBin, kTileThreads>(keys, entries, 0, 1U << bits, call.sorted.ends + first, write);
+    scatter<std::uint16_t, kMostBucketsPerBin, kTileThreads>(keys, entries, 0, 1U << bits,
+                                                             call.sorted.ends + first, write);
   }
 }
 

@@ -23,8 +23,8 @@ std::unique_ptr<core::Rig> open_cpu() {
 }
 std::unique_ptr<core::Rig> open_gpu() { return with_kernels(core::Rig::open(Target::cuda)); }
 
-const auto kGpus = testing::Values(Site{open_gpu, "bn254", (1 << 19) + 3, kMaxWindowBits},
-                                   Site{open_gpu, "bls12_381", 1 << 16, kMaxWindowBits});
+const auto kGpus = testing::Values(Site{open_gpu, "bn254", (1 << 19) + 3, kMaxWindowBits, 600005},
+                                   Site{open_gpu, "bls12_381", 1 << 16, kMaxWindowBits, 600005});
 INSTANTIATE_TEST_SUITE_P(Cpu, Sums,
                          testing::Values(Site{open_cpu, "bn254", 20000, kMaxWindowBits},
                                          Site{open_cpu, "bls12_381", 5000, kMaxWindowBits}),

@@ -43,8 +43,8 @@ std::unique_ptr<core::Rig> open_emulated() {
   return open_on(model);
 }
 
-const auto kSites = testing::Values(Site{open_emulated, "bn254", 3000, 12},
-                                    Site{open_emulated, "bls12_381", 600, 7});
+const auto kSites = testing::Values(Site{open_emulated, "bn254", 3000, 12, 20005},
+                                    Site{open_emulated, "bls12_381", 600, 7, 20005});
 INSTANTIATE_TEST_SUITE_P(Emulated, Sums, testing::Values(Site{open_emulated, "bn254", 3000, 13}),
                          Sums::name);
 INSTANTIATE_TEST_SUITE_P(Emulated, GpuSums, kSites, Sums::name);

@@ -17,8 +17,9 @@ struct Site {
   // With the kernels registered. Null if it has skipped the test.
   std::unique_ptr<core::Rig> (*open)();
   std::string curve;
-  std::size_t large;  // terms
-  int widest;         // window
+  std::size_t large;         // terms
+  int widest;                // window
+  std::size_t surveyed = 0;  // terms, enough for a GPU to sample them
 };
 
 class OnSite : public testing::Test {

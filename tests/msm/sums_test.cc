@@ -102,7 +102,9 @@ TEST_P(GpuSums, AffineGroupsOfEveryDepth) {
   const Sample distinct = h().random_sample(300);
   for (const int levels : {2, 3, 4}) {
     SCOPED_TRACE(levels);
-    const auto force = [=](const Plan& plan) { return Access::with_grouping(plan, {levels, 3, levels - 1}); };
+    const auto force = [=](const Plan& plan) {
+      return Access::with_grouping(plan, {levels, 3, levels - 1});
+    };
     SumSetup way = {.window_bits = 4, .own_workspace = true, .adjust = force};
     EXPECT_TRUE(h().agrees(colliding, h().random(1500, 6), way));
     way.window_bits = 7;
@@ -124,12 +126,11 @@ TEST_P(GpuSums, TheSortHasBinsOfEverySize) {
 
 // The survey sees none of the long scalars, which must count all the same.
 TEST_P(GpuSums, HugeNumberOfShortScalarsAndAFewLong) {
-  constexpr std::size_t kCount = (1 << 16) + 5;
+  const std::size_t count = GetParam().surveyed;
   Sample sample;
-  sample.append(h().random_sample(1000), 66);
-  Numbers scalars = h().random(kCount, 1);
-  for (const std::size_t i : {std::size_t{0}, kCount / 3, kCount - 1})
-    scalars[i] = h().random(1)[0];
+  sample.append(h().random_sample(1000), count / 1000 + 1);
+  Numbers scalars = h().random(count, 1);
+  for (const std::size_t i : {std::size_t{0}, count / 3, count - 1}) scalars[i] = h().random(1)[0];
   const Bytes expected = h().expected(sample, scalars);
   EXPECT_EQ(h().sum(sample, scalars, {.own_workspace = true}), expected);
   EXPECT_EQ(h().sum(sample, scalars, {.form = ScalarForm::montgomery, .scalars_on_host = true}),

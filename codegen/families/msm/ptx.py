@@ -146,7 +146,9 @@ def _sqr(field: Field) -> Routine:
     return _routine(field, "a", [*doubled, *_montgomery(field, rows)])
 
 
-def _montgomery(field: Field, rows_at: Callable[[int], list[_Row]], *, trim: bool = True) -> list[str]:
+def _montgomery(
+    field: Field, rows_at: Callable[[int], list[_Row]], *, trim: bool = True
+) -> list[str]:
     n = 2 * field.limbs
     return _reduce(field, _Sums(n, spare=field.holds(2)), rows_at, n, trim=trim)
 

@@ -81,11 +81,10 @@ struct AccumulateCall {
   std::uint32_t rounds;   // of segments
   std::uint32_t batch;
   std::uint32_t* taken;  // counts the segments past the first round, from 0
-  bool fresh;  // every bucket is still empty
+  bool fresh;            // every bucket is still empty
   void* buckets;
   void* heads;  // a point for each segment
   void* pairs;  // a field element for each entry of each thread's batch
-  int tuning;   // TUNING
 };
 
 // Shorter segments would leave more heads to join than they save additions.
