@@ -14,14 +14,14 @@ namespace kernstamp::detail::pack_shipped {
 namespace {
 
 constexpr Case kCases[] = {
-    {"msm.bn254.scalar", "narrowest=2,widest=16,terms=131072"},
-    {"msm.bls12_381.scalar", "narrowest=2,widest=16,terms=131072"},
-    {"msm.bn254.avx2", "narrowest=2,widest=16,terms=131072"},
-    {"msm.bls12_381.avx2", "narrowest=2,widest=16,terms=131072"},
-    {"msm.bn254.avx512", "narrowest=2,widest=16,terms=131072"},
-    {"msm.bls12_381.avx512", "narrowest=2,widest=16,terms=131072"},
-    {"msm.bn254.cuda", "narrowest=2,widest=16,terms=131072"},
-    {"msm.bls12_381.cuda", "narrowest=2,widest=16,terms=131072"},
+    {"msm.bn254.scalar", "narrowest=2,widest=16,terms=262144"},
+    {"msm.bls12_381.scalar", "narrowest=2,widest=16,terms=262144"},
+    {"msm.bn254.avx2", "narrowest=2,widest=16,terms=262144"},
+    {"msm.bls12_381.avx2", "narrowest=2,widest=16,terms=262144"},
+    {"msm.bn254.avx512", "narrowest=2,widest=16,terms=262144"},
+    {"msm.bls12_381.avx512", "narrowest=2,widest=16,terms=262144"},
+    {"msm.bn254.cuda", "narrowest=2,widest=16,terms=262144"},
+    {"msm.bls12_381.cuda", "narrowest=2,widest=16,terms=262144"},
 };
 
 const bool kListed = list_cases("shipped", kCases, add_msm, testers::test_msm);

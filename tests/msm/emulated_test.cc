@@ -55,7 +55,7 @@ TEST(Emulated, EveryKernelPassesTheTester) {
   ASSERT_EQ(kernels.size(), 2U);
   for (const KernelInfo& kernel : kernels) {
     SCOPED_TRACE(kernel.name);
-    core::testers::test_msm({*rig, kernel, "narrowest=2,widest=8,terms=3200"});
+    core::testers::test_msm({*rig, kernel, "narrowest=2,widest=8,terms=6400"});
   }
 }
 
@@ -148,9 +148,9 @@ TEST(Emulated, LongSumsAloneAddInAffineCoordinates) {
   Spied gpu(record_sorts);
   emulate(gpu.model());
   Harness h = gpu.harness();
-  const Sample sample = h.random_sample(3200);
+  const Sample sample = h.random_sample(6400);
   EXPECT_EQ(watch(h, sample, h.random(200), {.window_bits = 4}).levels, 0);
-  EXPECT_GE(watch(h, sample, h.random(3200), {.window_bits = 4}).levels, 2);
+  EXPECT_GE(watch(h, sample, h.random(6400), {.window_bits = 4}).levels, 2);
 }
 
 TEST(Emulated, ShortScalarsGetNarrowWindowsWhereverTheyAre) {

@@ -10,7 +10,7 @@ from .field import Field, words
 
 # A wider window costs the tester a walk over its empty buckets, and runs no other code.
 _TESTED_WINDOWS = {"narrowest": 2, "widest": 16}
-_TESTED_GPU_TERMS = 1 << 17
+_TESTED_GPU_TERMS = 1 << 18
 # Blocks of 128 threads on a multiprocessor, by limbs: the most whose registers hold an addition.
 _RESIDENT_BLOCKS = {4: 4, 6: 3}
 
