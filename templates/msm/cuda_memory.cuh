@@ -43,7 +43,7 @@ __device__ __forceinline__ std::uint32_t reserve(std::uint32_t* counter, std::ui
   const unsigned lane = threadIdx.x % kLanes;
   std::uint32_t end = count;
   for (unsigned distance = 1; distance < kLanes; distance *= 2) {
-    const std::uint32_t below = __shfl_sync(~0U, end, lane - distance);
+    const std::uint32_t below = __shfl_sync(~0U, end, static_cast<int>(lane - distance));
     if (lane >= distance) end += below;
   }
   const std::uint32_t start = lane == kLanes - 1 && end != 0 ? atomicAdd(counter, end) : 0;

@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kSortThreads) place_bins_kernel(SortCall call)
   if (exists) call.counters.bins[own] = own_start;
   const unsigned lane = own % kLanes;
   for (unsigned bins = __ballot_sync(~0U, own_count != 0); bins != 0; bins &= bins - 1) {
-    const unsigned owner = __ffs(static_cast<int>(bins)) - 1;
+    const int owner = __ffs(static_cast<int>(bins)) - 1;
     const std::uint32_t count = __shfl_sync(~0U, own_count, owner);
     const std::uint32_t start = __shfl_sync(~0U, own_start, owner);
     Tile* tiles = call.tiles + __shfl_sync(~0U, own_tile, owner);
