@@ -2,12 +2,12 @@
 // moduli p fit in the limbs, these need not be below p, and a GPU's field has cheaper ways to them:
 //
 //   loose_mul(out, a, b)     a b / R, below p + a b / R
-//   shift_down(out, b)       b / sqrt(R), hardly above p
+//   shift_down(out, b)       b / sqrt(R), below p + b / sqrt(R)
 //   split_mul(out, a, b, c)  a b / R, below p + c + a b / R, where c is b shifted down
 //   tighten(out, a)          a, below 2 p, where a is below 4 p
 //
-// In all of them, b is below 5 p / 2. That bound holds along a chain, whose every a is below p.
-// mul and sqr take factors below 2 p.
+// The first three may pass these bounds by p / 2^31. In all of them, b is below about 5 p / 2.
+// That bound holds along a chain, whose every a is below p. mul and sqr take factors below 2 p.
 #pragma once
 
 #include "templates/msm/cuda_memory.cuh"

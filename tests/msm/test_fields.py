@@ -21,6 +21,9 @@ MODULI = {
     "one_spare_bit": 2**255 - 19,
     "full_six_limbs": 2**384 - 2**128 - 2**96 + 2**32 - 1,
     "short": 2**130 - 5,
+    # Three or five of these just fit in the limbs, and 1 / 2^32 is nearly as large as each.
+    "barely_three": (2**224 // 3 - 54) * 2**32 + 1,
+    "barely_five": (2**224 // 5 - 152) * 2**32 + 1,
 }
 CPU_FORMS = ("portable", "adx")
 # Inputs, and the result from them and 1 / R.
@@ -199,6 +202,7 @@ def test_loose_products_keep_their_bounds(name):
     field = Field(MODULI[name])
     p, radix = field.modulus, field.radix
     run = {key: interpreter(field, routine) for key, routine in ptx.routines(field).items()}
+    about_p = p + (p >> 31)
     for x, y in inputs(field, "add", 12):
         product = expected(field, "mul", (x, y))
         assert run["mul"]((x + p, y + p)) == product
@@ -209,6 +213,28 @@ def test_loose_products_keep_their_bounds(name):
             loose, shifted = run["loose_mul"]((a, b)), run["shift_down"]((b,))
             split = run["split_mul"]((a, b, shifted))
             assert loose % p == split % p == product
-            assert shifted <= p + (b >> 32 * field.limbs)
-            assert loose <= p + a * b // radix
-            assert split <= p + shifted + a * b // radix
+            assert shifted <= about_p
+            assert loose <= about_p + a * b // radix
+            assert split <= about_p + shifted + a * b // radix
+
+
+@pytest.mark.parametrize("name", ["barely_three", "barely_five"])
+def test_the_largest_rows_lose_no_carry(name):
+    field = Field(MODULI[name])
+    p, rng = field.modulus, random.Random(1)
+    run = {key: interpreter(field, routine) for key, routine in ptx.routines(field).items()}
+
+    def nearly(bound):
+        """Every word but the top one is nearly all ones."""
+        return (bound >> 224 << 224) - 1 - sum(rng.getrandbits(24) << s for s in range(0, 224, 32))
+
+    for _ in range(100):
+        four = tuple(nearly(p) for _ in range(4))
+        assert run["mul_add"](four) == expected(field, "mul_add", four)
+        a = nearly(2 * p if field.holds(5) else p)
+        assert run["sqr"]((a,)) == expected(field, "sqr", (a,))
+        if field.holds(5):
+            b = nearly(5 * p // 2)
+            product = expected(field, "mul", (a, b))
+            assert run["loose_mul"]((b, a)) % p == product
+            assert run["split_mul"]((a, b, run["shift_down"]((b,)))) % p == product

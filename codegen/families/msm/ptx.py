@@ -30,7 +30,7 @@ def routines(field: Field) -> dict[str, Routine]:
         made |= {"sqr": _sqr(field), "mul_add": _mul_add(field)}
     if field.holds(5):
         made |= {
-            "loose_mul": _mul(field, trim=False),
+            "loose_mul": _loose_mul(field),
             "shift_down": _shift_down(field),
             "split_mul": _split_mul(field),
             "tighten": _tighten(field),
@@ -42,8 +42,12 @@ def _names(letter: str, field: Field) -> list[str]:
     return [f"{letter}{j}" for j in range(2 * field.limbs)]
 
 
+def _constant(field: Field, value: int) -> list[str]:
+    return [f"{word:#x}" for word in words(value, 2 * field.limbs, 32)]
+
+
 def _modulus(field: Field, times: int = 1) -> list[str]:
-    return [f"{word:#x}" for word in words(times * field.modulus, 2 * field.limbs, 32)]
+    return _constant(field, times * field.modulus)
 
 
 def _routine(field: Field, inputs: str, body: list[str]) -> Routine:
@@ -100,21 +104,32 @@ def _sub(field: Field) -> Routine:
     return _routine(field, "ab", body)
 
 
-def _mul(field: Field, *, trim: bool = True) -> Routine:
+def _rows_of_product(field: Field) -> Callable[[int], list[_Row]]:
     a = dict(enumerate(_names("a", field)))
-    return _routine(field, "ab", _montgomery(field, lambda i: [(a, f"b{i}")], trim=trim))
+    return lambda i: [(a, f"b{i}")]
+
+
+def _mul(field: Field) -> Routine:
+    """Its last factor may be any integer, which leaves no room for jumps."""
+    return _routine(field, "ab", _montgomery(field, _rows_of_product(field)))
+
+
+def _loose_mul(field: Field) -> Routine:
+    return _routine(field, "ab", _montgomery(field, _rows_of_product(field), moduli=3, trim=False))
 
 
 def _mul_add(field: Field) -> Routine:
     a, c = (dict(enumerate(_names(letter, field))) for letter in "ac")
-    return _routine(field, "abcd", _montgomery(field, lambda i: [(a, f"b{i}"), (c, f"d{i}")]))
+    body = _montgomery(field, lambda i: [(a, f"b{i}"), (c, f"d{i}")], moduli=2)
+    return _routine(field, "abcd", body)
 
 
 def _shift_down(field: Field) -> Routine:
     """Divides by the square root of R, with half of a product's reduction."""
     sums = _Sums(2 * field.limbs, spare=True)
     sums.start_from(_names("a", field))
-    return _routine(field, "a", _reduce(field, sums, lambda _: [], field.limbs, trim=False))
+    _reduce(field, sums, lambda _: [], field.limbs, moduli=0)
+    return _routine(field, "a", _total(field, sums, field.limbs, trim=False))
 
 
 def _split_mul(field: Field) -> Routine:
@@ -126,7 +141,8 @@ def _split_mul(field: Field) -> Routine:
         return [(c, f"a{i}"), (b, f"a{half + i}")]
 
     sums = _Sums(2 * half, spare=True)
-    return _routine(field, "abc", _reduce(field, sums, rows, half, trim=False))
+    _reduce(field, sums, rows, half, moduli=4)
+    return _routine(field, "abc", _total(field, sums, half, trim=False))
 
 
 def _tighten(field: Field) -> Routine:
@@ -143,29 +159,58 @@ def _sqr(field: Field) -> Routine:
     def rows(i: int) -> list[_Row]:
         return [({j: f"{'ats'[min(j - i, 2)]}{j}" for j in range(i, n)}, f"a{i}")]
 
-    return _routine(field, "a", [*doubled, *_montgomery(field, rows)])
+    body = _montgomery(field, rows, moduli=4 if field.holds(5) else 2)
+    return _routine(field, "a", [*doubled, *body])
 
 
 def _montgomery(
-    field: Field, rows_at: Callable[[int], list[_Row]], *, trim: bool = True
+    field: Field,
+    rows_at: Callable[[int], list[_Row]],
+    *,
+    moduli: int | None = None,
+    trim: bool = True,
 ) -> list[str]:
     n = 2 * field.limbs
-    return _reduce(field, _Sums(n, spare=field.holds(2)), rows_at, n, trim=trim)
+    sums = _Sums(n, spare=field.holds(2))
+    _reduce(field, sums, rows_at, n, moduli=moduli)
+    return _total(field, sums, n, trim=trim)
 
 
 def _reduce(
-    field: Field, sums: "_Sums", rows_at: Callable[[int], list[_Row]], rounds: int, *, trim: bool
-) -> list[str]:
-    """Each round adds its rows, then the multiple of the modulus that clears its word."""
-    end = rounds + 2 * field.limbs
+    field: Field,
+    sums: "_Sums",
+    rows_at: Callable[[int], list[_Row]],
+    rounds: int,
+    *,
+    moduli: int | None,
+) -> None:
+    """Each round adds its rows, and then clears its word with a multiple of the modulus.
+
+    Finding that multiple takes a product. A jump saves it, by adding the word times 1 / 2^32 one
+    position up. Rounds jump only if `moduli` bounds the sum of their rows' factors. The last two
+    never do, so jumps add less than the modulus / 2^31 to the result.
+    """
+    jumps = 0 if moduli is None else rounds - 2
+    step = dict(enumerate(_constant(field, pow(1 << 32, -1, field.modulus))))
     for i in range(rounds):
         for row in rows_at(i):
             sums.add_row(i, row)
-        low, other = (f"{letter}{i}" for letter in ("eo" if i % 2 == 0 else "oe"))
-        if i:
-            sums.lines.append(f"add.cc.u32 {low}, {low}, {other};")
+        # A jump follows the next rows, which spares ptxas from clearing a pair of registers.
+        if 0 < i <= jumps:
+            low = sums.join(i - 1)
+            sums.add_row(i, (step, low), carry_at=i if i > 1 else None)
+        if i < jumps:
+            continue
+        low, carry_at = sums.join(i), i + 1 if i else None
         sums.lines.append(f"mul.lo.u32 m, {low}, {field.inverse % (1 << 32):#x};")
-        sums.add_row(i, (dict(enumerate(_modulus(field))), "m"), carry=i > 0)
+        # The last jump lies at this position too.
+        spills = moduli is not None and i == jumps and not field.holds(moduli + 2)
+        sums.add_row(i, (dict(enumerate(_modulus(field))), "m"), carry_at=carry_at, spills=spills)
+
+
+def _total(field: Field, sums: "_Sums", rounds: int, *, trim: bool) -> list[str]:
+    """Returns all lines, up to those that leave in t what is above the cleared words."""
+    end = rounds + 2 * field.limbs
     even, odd = ([sums.read(f"{letter}{k}") for k in range(rounds, end)] for letter in "eo")
     if not trim:
         return [*sums.lines, *_ripple("add", _names("t", field), even, odd)]
@@ -187,13 +232,23 @@ class _Sums:
     def read(self, word: str) -> str:
         return word if word in self._written else "0"
 
-    def add_row(self, i: int, row: _Row, *, carry: bool = False) -> None:
-        """Adds a row at position i. A pending `carry` enters at position i + 1."""
+    def join(self, i: int) -> str:
+        """Returns the sum's word i. Past word 0, a carry out of it is pending."""
+        low, other = (f"{letter}{i}" for letter in ("eo" if i % 2 == 0 else "oe"))
+        if i:
+            self.lines.append(f"add.cc.u32 {low}, {low}, {other};")
+        return low
+
+    def add_row(
+        self, i: int, row: _Row, *, carry_at: int | None = None, spills: bool = False
+    ) -> None:
+        """Adds a row at position i. A pending carry enters there, or at the next position."""
         aligned, shifted = "eo" if i % 2 == 0 else "oe"
         top, above = f"{shifted}{i + self._count}", f"{aligned}{i + self._count + 1}"
-        spill = [] if self._spare else [above]
-        self._chain(shifted, i, row, 1, carry, spill)
-        self._chain(aligned, i, row, 0, False, [top, *spill])
+        spill = [above] if spills or not self._spare else []
+        chains = [(shifted, 1, spill), (aligned, 0, [top, *spill])]
+        for to, parity, ends in reversed(chains) if carry_at == i else chains:
+            self._chain(to, i, row, parity, carry_at == i + parity, ends)
 
     def _chain(self, to: str, i: int, row: _Row, parity: int, carry: bool, ends: list[str]) -> None:
         factor, word = row
