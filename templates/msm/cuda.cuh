@@ -40,10 +40,13 @@ class GpuKernels {
 
   static int survey(const SurveyCall& call, const Launch& launch) {
     if (!call.on_host) return start(survey_kernel<Fr>, kSurveyedScalars, launch, call);
+    // All are read first, so that their cache misses overlap.
+    Scalar scalars[kSurveyedScalars];
     for (std::size_t i = 0; i < kSurveyedScalars; ++i) {
-      Scalar scalar;
-      memcpy(&scalar, call.scalars + surveyed_place(call, i) * sizeof scalar, sizeof scalar);
-      call.lengths[i] = folded_length<Fr>(scalar, call.form);
+      memcpy(&scalars[i], call.scalars + surveyed_place(call, i) * sizeof(Scalar), sizeof(Scalar));
+    }
+    for (std::size_t i = 0; i < kSurveyedScalars; ++i) {
+      call.lengths[i] = folded_length<Fr>(scalars[i], call.form);
     }
     return 0;
   }
