@@ -65,13 +65,15 @@ TEST_F(InAProcess, ASmallCallEndsNoThreadOfALargerOne) {
 }
 
 TEST_F(InAProcess, AKeyswitchStartsThreadsOnlyForWorkThatRepaysThem) {
-  std::jthread([] {
-    const std::set<std::string> before = threads();
-    calls::keyswitch(1, 16, false, 2)();
-    EXPECT_TRUE(std::ranges::includes(before, threads()));
-    calls::keyswitch(1, 512, false, 2)();
-    EXPECT_FALSE(std::ranges::includes(before, threads()));
-  });
+  // LLVM's OpenMP lends the idle threads of earlier tests, so each count needs a new process.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto exit_with_new_threads = [](std::size_t dimension) {
+    const std::size_t before = threads().size();
+    calls::keyswitch(1, dimension, false, 2)();
+    _exit(static_cast<int>(threads().size() - before));
+  };
+  EXPECT_EXIT(exit_with_new_threads(16), testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(exit_with_new_threads(512), testing::ExitedWithCode(1), "");
 }
 
 TEST_F(InAProcess, WorkersTakeTheCallersFloatingPointModeAndGiveItBack) {
