@@ -128,8 +128,8 @@ def _shift_down(field: Field) -> Routine:
     """Divides by the square root of R, with half of a product's reduction."""
     sums = _Sums(2 * field.limbs, spare=True)
     sums.start_from(_names("a", field))
-    _reduce(field, sums, lambda _: [], field.limbs, moduli=0)
-    return _routine(field, "a", _total(field, sums, field.limbs, trim=False))
+    body = _reduce(field, sums, lambda _: [], field.limbs, moduli=0, trim=False)
+    return _routine(field, "a", body)
 
 
 def _split_mul(field: Field) -> Routine:
@@ -141,8 +141,7 @@ def _split_mul(field: Field) -> Routine:
         return [(c, f"a{i}"), (b, f"a{half + i}")]
 
     sums = _Sums(2 * half, spare=True)
-    _reduce(field, sums, rows, half, moduli=4)
-    return _routine(field, "abc", _total(field, sums, half, trim=False))
+    return _routine(field, "abc", _reduce(field, sums, rows, half, moduli=4, trim=False))
 
 
 def _tighten(field: Field) -> Routine:
@@ -171,9 +170,7 @@ def _montgomery(
     trim: bool = True,
 ) -> list[str]:
     n = 2 * field.limbs
-    sums = _Sums(n, spare=field.holds(2))
-    _reduce(field, sums, rows_at, n, moduli=moduli)
-    return _total(field, sums, n, trim=trim)
+    return _reduce(field, _Sums(n, spare=field.holds(2)), rows_at, n, moduli=moduli, trim=trim)
 
 
 def _reduce(
@@ -183,7 +180,8 @@ def _reduce(
     rounds: int,
     *,
     moduli: int | None,
-) -> None:
+    trim: bool,
+) -> list[str]:
     """Each round adds its rows, and then clears its word with a multiple of the modulus.
 
     Finding that multiple takes a product. A jump saves it, by adding the word times 1 / 2^32 one
@@ -206,10 +204,6 @@ def _reduce(
         # The last jump lies at this position too.
         spills = moduli is not None and i == jumps and not field.holds(moduli + 2)
         sums.add_row(i, (dict(enumerate(_modulus(field))), "m"), carry_at=carry_at, spills=spills)
-
-
-def _total(field: Field, sums: "_Sums", rounds: int, *, trim: bool) -> list[str]:
-    """Returns all lines, up to those that leave in t what is above the cleared words."""
     end = rounds + 2 * field.limbs
     even, odd = ([sums.read(f"{letter}{k}") for k in range(rounds, end)] for letter in "eo")
     if not trim:
